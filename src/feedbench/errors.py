@@ -1,0 +1,32 @@
+"""The one error that users see, and the checks that raise it."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class FeedbenchError(Exception):
+    """Bad usage or input. The message names the cause and the way on."""
+
+
+def unknown_name(kind: str, name: str, known: Iterable[str]) -> FeedbenchError:
+    choices = list(known)
+    close = difflib.get_close_matches(name.lower(), choices, n=1, cutoff=0.5)
+    guess = f" Did you mean '{close[0]}'?" if close else ""
+    return FeedbenchError(f"Unknown {kind} '{name}'.{guess} Choose from: {', '.join(choices)}.")
+
+
+def require_count(name: str, value: object, minimum: int = 1) -> None:
+    is_whole = hasattr(value, "__index__") and not isinstance(value, bool)
+    if not is_whole or value < minimum:  # type: ignore[operator]
+        raise FeedbenchError(f"{name} must be a whole number of at least {minimum}, not {value!r}.")
+
+
+def require_duration(name: str, value: object, *, allow_zero: bool = False) -> None:
+    if isinstance(value, int | float) and 0 <= value < float("inf") and (value or allow_zero):
+        return
+    bound = "0 or more" if allow_zero else "above 0"
+    raise FeedbenchError(f"{name} must be a number {bound}, not {value!r}.")
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"

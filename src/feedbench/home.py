@@ -1,0 +1,48 @@
+"""Where feedbench stores things: `$FEEDBENCH_HOME`, or the user's cache folder."""
+
+import os
+import shutil
+import socket
+import tempfile
+from pathlib import Path
+
+import psutil
+
+from feedbench.errors import FeedbenchError
+
+
+def folder(name: str) -> Path:
+    """The writable folder `name` under feedbench's home."""
+    caches = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    home = os.environ.get("FEEDBENCH_HOME") or f"{caches}/feedbench"
+    path = Path(home).expanduser().absolute() / name
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=path).close()
+    except OSError as error:
+        raise FeedbenchError(
+            f"Cannot write to {path}: {error.strerror}. Set FEEDBENCH_HOME to a writable folder."
+        ) from error
+    return path
+
+
+def new_scratch(parent: Path | None = None) -> Path:
+    """A new private folder. Its name holds its owner, so one left by a killed process is found."""
+    parent = parent or folder("scratch")
+    remove_orphaned_scratch(parent)
+    return Path(tempfile.mkdtemp(prefix=f"{_scratch_prefix()}{os.getpid()}-", dir=parent))
+
+
+def remove_orphaned_scratch(parent: Path) -> None:
+    prefix = _scratch_prefix()
+    for path in parent.glob(f"{prefix}*"):
+        owner = path.name.removeprefix(prefix).partition("-")[0]
+        if owner.isdigit() and not psutil.pid_exists(int(owner)):
+            shutil.rmtree(path, ignore_errors=True)
+
+
+def _scratch_prefix() -> str:
+    # A home may be shared between hosts and containers, where a process id means nothing.
+    namespace = Path("/proc/self/ns/pid")
+    namespace_id = namespace.stat().st_ino if namespace.exists() else 0
+    return f"feedbench-{socket.gethostname()}-{namespace_id}-"
