@@ -1,0 +1,1 @@
+"""One description a model, built in TensorFlow or PyTorch from the same initial weights."""

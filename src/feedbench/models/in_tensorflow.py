@@ -1,0 +1,95 @@
+"""A Model in TensorFlow, as towers. It works in a Session's graph and inside tf.function."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from feedbench.models.layers import Activation, Conv, Dense, Dropout, MaxPool, Model, Normalize
+
+
+class Towers:
+    """One copy of the weights on each device, kept equal by averaging the gradients."""
+
+    def __init__(self, model: Model, devices: Sequence[str], *, dropout: bool = True) -> None:
+        self._model, self._devices, self._dropout = model, devices, dropout
+        initial = model.initial_weights()
+        self._initial_feed: dict[Any, Any] = {}
+        if not tf.executing_eagerly():
+            # As constants, the weights would be copied each time the graph is optimised.
+            holders = [tf.compat.v1.placeholder(tf.float32, array.shape) for array in initial]
+            self._initial_feed, initial = dict(zip(holders, initial, strict=True)), holders
+        self._weights, self._velocities = [], []
+        for device in devices:
+            with tf.device(device):
+                self._weights.append([tf.Variable(array) for array in initial])
+                self._velocities.append([tf.Variable(tf.zeros(array.shape)) for array in initial])
+
+    def initialize(self, session: Any) -> None:
+        variables = [variable for tower in self._weights + self._velocities for variable in tower]
+        session.run([variable.initializer for variable in variables], self._initial_feed)
+        self._initial_feed = {}
+
+    def step(self, batches: Sequence[Mapping[str, Any]]) -> Any:
+        """Trains on one batch a tower. The mean loss is ready once every tower is updated."""
+        losses, gradients = [], []
+        for device, weights, batch in zip(self._devices, self._weights, batches, strict=True):
+            with tf.device(device):
+                with tf.GradientTape() as tape:
+                    logits = self._logits(batch["x"], weights)
+                    loss = tf.reduce_mean(
+                        tf.nn.sparse_softmax_cross_entropy_with_logits(batch["y"], logits)
+                    )
+                losses.append(loss)
+                gradients.append(tape.gradient(loss, weights))
+        averaged = [self._mean(parts, n) for n, parts in enumerate(zip(*gradients, strict=True))]
+        for tower, device in enumerate(self._devices):
+            with tf.device(device), tf.control_dependencies(self._update(tower, averaged)):
+                losses[tower] = tf.identity(losses[tower])
+        return self._mean(losses, 0)
+
+    def _mean(self, parts: Sequence[Any], turn: int) -> Any:
+        if len(parts) == 1:
+            return parts[0]
+        # Devices take turns, so that no one link carries every gradient.
+        with tf.device(self._devices[turn % len(parts)]):
+            return tf.add_n(parts) / len(parts)
+
+    def _update(self, tower: int, gradients: Sequence[Any]) -> list[Any]:
+        # Updates are in place, so none may start while a gradient still reads the weights.
+        with tf.control_dependencies(gradients):
+            updates = [
+                tf.raw_ops.ResourceApplyMomentum(
+                    var=weight.handle,
+                    accum=velocity.handle,
+                    lr=self._model.learning_rate,
+                    grad=gradient,
+                    momentum=self._model.momentum,
+                )
+                for weight, velocity, gradient in zip(
+                    self._weights[tower], self._velocities[tower], gradients, strict=True
+                )
+            ]
+        return updates
+
+    def _logits(self, x: Any, weights: Sequence[Any]) -> Any:
+        remaining = iter(weights)
+        for layer in self._model.layers:
+            match layer:
+                case Normalize(mean, deviation):
+                    x = (tf.cast(x, tf.float32) - mean) / deviation
+                case Conv(_, _, padding, stride):
+                    edges = [[0, 0], [padding] * 2, [padding] * 2, [0, 0]]
+                    x = tf.nn.conv2d(x, next(remaining), stride, edges)
+                    x = tf.nn.bias_add(x, next(remaining))
+                case MaxPool(size, stride):
+                    x = tf.nn.max_pool2d(x, size, stride, "VALID")
+                case Dense():
+                    kernel = next(remaining)
+                    x = tf.matmul(tf.reshape(x, [-1, kernel.shape[0]]), kernel)
+                    x = tf.nn.bias_add(x, next(remaining))
+                case Activation(name):
+                    x = getattr(tf.nn, name)(x)
+                case Dropout(rate) if self._dropout:
+                    x = tf.nn.dropout(x, rate)
+        return x

@@ -1,0 +1,1 @@
+"""Recipes, their lowerings to each framework, and the named workloads."""

@@ -1,0 +1,61 @@
+"""Recipes lowered to NumPy and Pillow for speed. Both release the GIL, so threads can share it."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from feedbench.data import images
+from feedbench.data.source import Array, ArraySource, FileSource
+from feedbench.workloads import recipe
+from feedbench.workloads.workload import Workload
+
+_ALIGNMENT = 64
+
+
+def empty_x(work: Workload) -> Array:
+    """Aligned, because TensorFlow copies any array that is not and adopts one that is."""
+    shape, dtype = (work.batch_size, *work.model.input_shape), work.recipe.dtype
+    size = math.prod(shape) * dtype.itemsize
+    memory = np.empty(size + _ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % _ALIGNMENT
+    return memory[start : start + size].view(dtype).reshape(shape)
+
+
+def fill_tasks(work: Workload, x: Array, ids: Array, epoch: int) -> list[Callable[[], None]]:
+    """Independent tasks that together write these samples into `x`."""
+    operations, source = work.recipe.operations, work.source
+    if isinstance(source, ArraySource):
+        return [partial(_gather, x, source.array, ids, operations)]
+    assert isinstance(source, FileSource)
+    drawn = {name: values.tolist() for name, values in work.draws(ids, epoch).items()}
+    return [
+        partial(_load_image, x[n], source.paths[row], operations, {k: drawn[k][n] for k in drawn})
+        for n, row in enumerate(ids)
+    ]
+
+
+def _gather(x: Array, array: Array, ids: Array, operations: tuple[recipe.Operation, ...]) -> None:
+    rows = array.take(ids, axis=0).reshape(x.shape)
+    if recipe.ToFloat() in operations:
+        np.multiply(rows, np.float32(1 / 255), out=x)
+    else:
+        x[...] = rows
+
+
+def _load_image(
+    out: Array, path: str, operations: tuple[recipe.Operation, ...], draws: dict[str, Any]
+) -> None:
+    image = images.decode(path)
+    kept = recipe.window(operations, image.height, image.width, draws)
+    box = (
+        kept.left * image.width / kept.resized_width,
+        kept.top * image.height / kept.resized_height,
+        (kept.left + kept.size) * image.width / kept.resized_width,
+        (kept.top + kept.size) * image.height / kept.resized_height,
+    )
+    image = image.resize((kept.size, kept.size), Image.Resampling.BILINEAR, box)
+    out[...] = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if kept.flip else image
