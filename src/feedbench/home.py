@@ -1,5 +1,6 @@
 """Where feedbench stores things: `$FEEDBENCH_HOME`, or the user's cache folder."""
 
+import atexit
 import os
 import shutil
 import socket
@@ -9,6 +10,8 @@ from pathlib import Path
 import psutil
 
 from feedbench.errors import FeedbenchError
+
+_scratch_owners: dict[Path, int] = {}
 
 
 def folder(name: str) -> Path:
@@ -30,7 +33,21 @@ def new_scratch(parent: Path | None = None) -> Path:
     """A new private folder. Its name holds its owner, so one left by a killed process is found."""
     parent = parent or folder("scratch")
     remove_orphaned_scratch(parent)
-    return Path(tempfile.mkdtemp(prefix=f"{_scratch_prefix()}{os.getpid()}-", dir=parent))
+    try:
+        path = Path(tempfile.mkdtemp(prefix=f"{_scratch_prefix()}{os.getpid()}-", dir=parent))
+    except OSError as error:
+        raise FeedbenchError(
+            f"Cannot write to {parent}: {error.strerror}. Choose a writable folder that exists."
+        ) from error
+    _scratch_owners[path] = os.getpid()
+    return path
+
+
+@atexit.register
+def remove_own_scratch() -> None:
+    for path, owner in _scratch_owners.items():
+        if owner == os.getpid():  # a forked child inherits its parent's entries
+            shutil.rmtree(path, ignore_errors=True)
 
 
 def remove_orphaned_scratch(parent: Path) -> None:

@@ -17,7 +17,9 @@ def apply(operations: Sequence[recipe.Operation], sample: Any, draws: Mapping[st
             case recipe.DecodeImage():
                 sample = np.asarray(images.decode(sample))
             case recipe.ResizeAndCenterCrop(size):
-                height, width = (int(n * size / min(sample.shape[:2]) + 0.5) for n in sample.shape[:2])
+                height, width = (
+                    int(n * size / min(sample.shape[:2]) + 0.5) for n in sample.shape[:2]
+                )
                 resized = Image.fromarray(sample).resize((width, height), Image.Resampling.BILINEAR)
                 sample = _crop(np.asarray(resized), (height - size) // 2, (width - size) // 2, size)
             case recipe.RandomCrop(size):

@@ -1,0 +1,29 @@
+"""Builders from a workload to a framework's own input pipeline.
+
+Every builder takes the same five keywords, then its own settings:
+
+- `rank` and `world`: this replica, and how many replicas share the data.
+- `shuffle`: whether the order changes from epoch to epoch.
+- `first_epoch` and `epochs`: one pass yields `epochs` epochs, and iterating again gives the
+  following ones.
+
+A batch is a dict of `id`, `x` and `y`. A framework is imported when its builder is first called.
+"""
+
+from feedbench.pipelines._dali import dali
+from feedbench.pipelines._dataloader import dataloader
+from feedbench.pipelines._datasets import datasets, datasets_disk, datasets_memory
+from feedbench.pipelines._feed_dict import feed_dict
+from feedbench.pipelines._graph_input import GraphInput
+from feedbench.pipelines._queue import queue
+
+__all__ = [
+    "GraphInput",
+    "dali",
+    "dataloader",
+    "datasets",
+    "datasets_disk",
+    "datasets_memory",
+    "feed_dict",
+    "queue",
+]

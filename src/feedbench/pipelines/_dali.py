@@ -1,0 +1,45 @@
+"""NVIDIA DALI: CPU operators without a GPU, mixed decoding with one."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from feedbench import frameworks
+from feedbench.data.source import FileSource
+from feedbench.machine.cores import cores_per_replica
+from feedbench.pipelines._schedule import Schedule
+from feedbench.pipelines._settings import Settings, count
+from feedbench.workloads.workload import Workload
+
+
+def dali(
+    work: Workload,
+    *,
+    rank: int = 0,
+    world: int = 1,
+    shuffle: bool = True,
+    first_epoch: int = 0,
+    epochs: int = 1,
+    threads: int | None = None,
+    prefetch: int | None = None,
+) -> Any:
+    """A `DALIGenericIterator` of PyTorch tensors, on PyTorch's current GPU where there is one."""
+    schedule = Schedule(work, rank, world, shuffle, first_epoch, epochs)
+    settings = DaliSettings(threads, prefetch).resolved(work, world)
+    frameworks.DALI.require("dali")
+    from feedbench.pipelines._dali_iterator import DaliIterator
+
+    return DaliIterator(schedule, settings.threads, settings.prefetch)
+
+
+@dataclass(frozen=True)
+class DaliSettings(Settings):
+    threads: Any = count(minimum=1)
+    prefetch: Any = count(minimum=1)
+
+    def defaults(self, work: Workload, world: int) -> dict[str, Any]:
+        images = isinstance(work.source, FileSource)
+        return {"threads": cores_per_replica(world) if images else 1, "prefetch": 2}
+
+    @property
+    def depth(self) -> int:
+        return int(self.prefetch)

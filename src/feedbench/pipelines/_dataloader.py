@@ -1,0 +1,78 @@
+"""PyTorch's DataLoader, with whole batches made by each worker."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from feedbench import frameworks
+from feedbench.data.source import FileSource
+from feedbench.machine.cores import cores_per_replica
+from feedbench.pipelines._schedule import Schedule, Step
+from feedbench.pipelines._settings import Settings, count
+from feedbench.workloads import on_host
+from feedbench.workloads.workload import Workload
+
+
+def dataloader(
+    work: Workload,
+    *,
+    rank: int = 0,
+    world: int = 1,
+    shuffle: bool = True,
+    first_epoch: int = 0,
+    epochs: int = 1,
+    workers: int | None = None,
+    prefetch: int | None = None,
+) -> Any:
+    """A `DataLoader` with `workers` lasting processes, each `prefetch` batches ahead."""
+    schedule = Schedule(work, rank, world, shuffle, first_epoch, epochs)
+    settings = DataLoaderSettings(workers, prefetch).resolved(work, world)
+    frameworks.TORCH.require("dataloader")
+    import torch
+
+    return torch.utils.data.DataLoader(
+        _Batches(work),
+        batch_size=None,
+        sampler=schedule,
+        num_workers=settings.workers,
+        prefetch_factor=settings.prefetch if settings.workers else None,
+        persistent_workers=settings.workers > 0,
+        # Without workers there is no pinning thread, and the loop would wait for the copy.
+        pin_memory=settings.workers > 0 and torch.cuda.is_available(),
+    )
+
+
+@dataclass(frozen=True)
+class DataLoaderSettings(Settings):
+    workers: Any = count(minimum=0)
+    prefetch: Any = count(minimum=1)
+
+    def defaults(self, work: Workload, world: int) -> dict[str, Any]:
+        # Gathering a batch from an array costs less than receiving one from a worker.
+        images = isinstance(work.source, FileSource)
+        return {"workers": cores_per_replica(world) if images else 0, "prefetch": 2}
+
+    @property
+    def depth(self) -> int:
+        return int(self.workers * self.prefetch)
+
+
+class _Batches:
+    """A map-style dataset whose items are batches, so there is nothing to collate."""
+
+    def __init__(self, work: Workload) -> None:
+        self._work = work
+
+    def __len__(self) -> int:
+        return len(self._work)
+
+    def __getitem__(self, step: Step) -> dict[str, Any]:
+        import torch
+
+        work, (epoch, ids) = self._work, step
+        x = torch.from_numpy(on_host.empty_x(work))
+        if torch.utils.data.get_worker_info() is not None:
+            # Written straight into shared memory, as default_collate does, to save a copy.
+            x = x.new(x.untyped_storage()._new_shared(x.nbytes)).view(x.shape)
+        for task in on_host.fill_tasks(work, x.numpy(), ids, epoch):
+            task()
+        return {"id": torch.tensor(ids), "x": x, "y": torch.from_numpy(work.source.labels[ids])}

@@ -1,0 +1,118 @@
+"""tf.data, with no cache, a memory cache or a disk cache."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from feedbench import frameworks, home
+from feedbench.data.source import FileSource
+from feedbench.errors import FeedbenchError
+from feedbench.machine.cores import cores_per_replica
+from feedbench.pipelines._schedule import Schedule
+from feedbench.pipelines._settings import Settings, count
+from feedbench.workloads.workload import Workload
+
+
+def datasets(
+    work: Workload,
+    *,
+    rank: int = 0,
+    world: int = 1,
+    shuffle: bool = True,
+    first_epoch: int = 0,
+    epochs: int = 1,
+    threads: int | None = None,
+    prefetch: int | None = None,
+) -> Any:
+    """A `tf.data.Dataset` that maps with `threads` parallel calls and holds `prefetch` batches."""
+    schedule = Schedule(work, rank, world, shuffle, first_epoch, epochs)
+    settings = DatasetsSettings(threads, prefetch).resolved(work, world)
+    frameworks.TENSORFLOW.require("datasets")
+    from feedbench.pipelines import _tf_data
+
+    return _tf_data.uncached(schedule, settings.threads, settings.prefetch)
+
+
+def datasets_memory(
+    work: Workload,
+    *,
+    rank: int = 0,
+    world: int = 1,
+    shuffle: bool = True,
+    first_epoch: int = 0,
+    epochs: int = 1,
+    threads: int | None = None,
+    prefetch: int | None = None,
+) -> Any:
+    """As `datasets`, but the first epoch leaves this replica's decoded samples in memory."""
+    schedule = Schedule(work, rank, world, shuffle, first_epoch, epochs)
+    settings = DatasetsSettings(threads, prefetch).resolved(work, world)
+    frameworks.TENSORFLOW.require("datasets_memory")
+    from feedbench.pipelines import _tf_data
+
+    # Shuffling what is in memory already moves only references, so the whole shard is mixed.
+    whole_shard = schedule.steps_per_epoch + 1
+    return _tf_data.cached(schedule, settings.threads, settings.prefetch, whole_shard, None)
+
+
+def datasets_disk(
+    work: Workload,
+    *,
+    rank: int = 0,
+    world: int = 1,
+    shuffle: bool = True,
+    first_epoch: int = 0,
+    epochs: int = 1,
+    threads: int | None = None,
+    prefetch: int | None = None,
+    shuffle_batches: int | None = None,
+    directory: str | os.PathLike[str] | None = None,
+) -> Any:
+    """As `datasets_memory`, with the cache in a new folder in `directory` until Python exits.
+
+    The cache can only be read in sequence, so it is written in a random order and each epoch
+    mixes `shuffle_batches` batches at a time.
+    """
+    schedule = Schedule(work, rank, world, shuffle, first_epoch, epochs)
+    settings = DiskSettings(threads, prefetch, shuffle_batches, directory).resolved(work, world)
+    frameworks.TENSORFLOW.require("datasets_disk")
+    from feedbench.pipelines import _tf_data
+
+    folder = home.new_scratch(None if directory is None else Path(directory).expanduser())
+    return _tf_data.cached(
+        schedule, settings.threads, settings.prefetch, settings.shuffle_batches, folder
+    )
+
+
+@dataclass(frozen=True)
+class DatasetsSettings(Settings):
+    threads: Any = count(minimum=1)
+    prefetch: Any = count(minimum=1)
+
+    def defaults(self, work: Workload, world: int) -> dict[str, Any]:
+        # Fixed, not AUTOTUNE: the autotuner takes longer to settle than a short run lasts.
+        # Spare calls keep the cores busy while one slow image holds up the order.
+        images = isinstance(work.source, FileSource)
+        return {"threads": 4 * cores_per_replica(world) if images else 1, "prefetch": 2}
+
+    @property
+    def depth(self) -> int:
+        return int(self.prefetch) + 1
+
+
+@dataclass(frozen=True)
+class DiskSettings(DatasetsSettings):
+    shuffle_batches: Any = count(minimum=1)
+    directory: Any = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.directory is None:
+            return
+        named = isinstance(self.directory, str | os.PathLike)
+        if not named or not Path(self.directory).expanduser().is_dir():
+            raise FeedbenchError(f"directory must be a folder that exists, not {self.directory!r}.")
+
+    def defaults(self, work: Workload, world: int) -> dict[str, Any]:
+        return super().defaults(work, world) | {"shuffle_batches": 8}

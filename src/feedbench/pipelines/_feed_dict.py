@@ -1,0 +1,60 @@
+"""Placeholders, fed with NumPy arrays at each `Session.run`."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from feedbench import frameworks
+from feedbench.machine.cores import cores_per_replica, usable_cores
+from feedbench.pipelines._graph_input import Feeds, GraphInput
+from feedbench.pipelines._host_batches import host_batches
+from feedbench.pipelines._schedule import Schedule
+from feedbench.pipelines._settings import Settings, count
+from feedbench.workloads.workload import Workload
+
+
+def feed_dict(
+    work: Workload,
+    *,
+    rank: int = 0,
+    world: int = 1,
+    shuffle: bool = True,
+    first_epoch: int = 0,
+    epochs: int = 1,
+    threads: int | None = None,
+    prefetch: int | None = None,
+) -> GraphInput:
+    """Each batch is made between steps by `threads` threads, or `prefetch` batches ahead."""
+    schedule = Schedule(work, rank, world, shuffle, first_epoch, epochs)
+    settings = FeedDictSettings(threads, prefetch).resolved(work, world)
+    frameworks.TENSORFLOW.require("feed_dict")
+    return _FeedDict(schedule, settings)
+
+
+@dataclass(frozen=True)
+class FeedDictSettings(Settings):
+    threads: Any = count(minimum=1)
+    prefetch: Any = count(minimum=0)
+
+    def defaults(self, work: Workload, world: int) -> dict[str, Any]:
+        # Without prefetch the towers' batches are made one after another, so each has every core.
+        threads = cores_per_replica(world) if self.prefetch else usable_cores()
+        return {"threads": threads, "prefetch": 0}
+
+    @property
+    def depth(self) -> int:
+        return int(self.prefetch)
+
+
+class _FeedDict(GraphInput):
+    def __init__(self, schedule: Schedule, settings: FeedDictSettings) -> None:
+        super().__init__(schedule)
+        self._settings = settings
+        self.batch = self._placeholders()
+
+    @contextmanager
+    def running(self, session: Any) -> Iterator[Feeds]:
+        threads, ahead = self._settings.threads, self._settings.prefetch
+        with closing(host_batches(self._schedule.work, self._schedule, threads, ahead)) as batches:
+            yield ({self.batch[key]: batch[key] for key in batch} for batch in batches)

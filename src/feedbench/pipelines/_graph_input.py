@@ -1,0 +1,57 @@
+"""What the graph-mode builders return."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from typing import Any
+
+from feedbench.data.source import Array
+from feedbench.pipelines._schedule import Schedule
+
+Feeds = Iterator[dict[Any, Array]]
+
+
+class GraphInput(ABC):
+    """Input for a `tf.compat.v1.Session`. Build the model on `batch`, a dict of tensors in `graph`.
+
+    `graph` is the default graph where the builder was called in one, and otherwise a new graph.
+    """
+
+    batch: dict[str, Any]
+
+    def __init__(self, schedule: Schedule) -> None:
+        import tensorflow as tf
+
+        self._schedule = schedule
+        self.graph = tf.Graph() if tf.executing_eagerly() else tf.compat.v1.get_default_graph()
+
+    @abstractmethod
+    def running(self, session: Any) -> AbstractContextManager[Feeds]:
+        """Starts one pass and stops it on exit. Gives the `feed_dict` for each step in turn."""
+
+    def __len__(self) -> int:
+        return len(self._schedule)
+
+    def __iter__(self) -> Iterator[dict[str, Array]]:
+        """One pass as NumPy batches, through a session of its own."""
+        import tensorflow as tf
+
+        session = tf.compat.v1.Session(graph=self.graph)
+        try:
+            with self.running(session) as feeds:
+                for feed in feeds:
+                    yield session.run(self.batch, feed)
+        finally:
+            session.close()
+
+    def _placeholders(self) -> dict[str, Any]:
+        import tensorflow as tf
+
+        work = self._schedule.work
+        rows, placeholder = (work.batch_size,), tf.compat.v1.placeholder
+        with self.graph.as_default():
+            return {
+                "id": placeholder(tf.int64, rows, "id"),
+                "x": placeholder(work.recipe.dtype, rows + work.model.input_shape, "x"),
+                "y": placeholder(tf.int64, rows, "y"),
+            }

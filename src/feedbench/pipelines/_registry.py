@@ -1,0 +1,161 @@
+"""Pipelines as users name them: `dataloader:workers=0`, or `my_file.py:my_builder`."""
+
+import ast
+import importlib.util
+import inspect
+import re
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+from feedbench import frameworks
+from feedbench.errors import FeedbenchError, unknown_name
+from feedbench.pipelines import _dali, _dataloader, _datasets, _feed_dict, _queue
+from feedbench.pipelines._settings import Settings
+from feedbench.workloads.workload import Workload
+
+_KEYWORDS = ("rank", "world", "shuffle", "first_epoch", "epochs")
+
+
+@dataclass(frozen=True)
+class Stock:
+    builder: Callable[..., Any]
+    settings: type[Settings]
+    requirement: frameworks.Requirement
+    framework: str  # whose build of the model it feeds
+    fix: str  # what to try when it cannot keep up
+    has_fallback: bool = False  # whether odd files leave its own decoder for the reference's
+
+
+_CACHE_IT = "Decode once with datasets_memory or datasets_disk, or give the host more cores."
+_MORE_CORES = "Give the host more cores, or raise `threads` or `prefetch` if cores are spare."
+
+STOCK = {
+    "feed_dict": Stock(
+        _feed_dict.feed_dict,
+        _feed_dict.FeedDictSettings,
+        frameworks.TENSORFLOW,
+        "tensorflow",
+        "Make batches while the step runs: feed_dict:prefetch=2, queue or datasets.",
+    ),
+    "queue": Stock(
+        _queue.queue, _queue.QueueSettings, frameworks.TENSORFLOW, "tensorflow", _CACHE_IT
+    ),
+    **{
+        builder.__name__: Stock(builder, settings, frameworks.TENSORFLOW, "tensorflow", fix, True)
+        for builder, settings, fix in (
+            (_datasets.datasets, _datasets.DatasetsSettings, _CACHE_IT),
+            (_datasets.datasets_memory, _datasets.DatasetsSettings, _MORE_CORES),
+            (_datasets.datasets_disk, _datasets.DiskSettings, _MORE_CORES),
+        )
+    },
+    "dataloader": Stock(
+        _dataloader.dataloader,
+        _dataloader.DataLoaderSettings,
+        frameworks.TORCH,
+        "torch",
+        "Raise `workers` if cores are spare; otherwise decode less or give the host more cores.",
+    ),
+    "dali": Stock(_dali.dali, _dali.DaliSettings, frameworks.DALI, "torch", _MORE_CORES, True),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class PipelineSpec:
+    label: str  # as typed
+    name: str  # of the stock pipeline, or of the function in `file`
+    settings: dict[str, Any]
+    file: Path | None = None
+
+    @property
+    def stock(self) -> Stock | None:
+        return None if self.file else STOCK[self.name]
+
+    def resolved_settings(self, work: Workload, world: int) -> Settings | None:
+        return self.stock.settings(**self.settings).resolved(work, world) if self.stock else None
+
+    def load(self) -> Callable[..., Any]:
+        """The builder, with its settings bound. A user's file runs here, so call it in a child."""
+        builder = self.stock.builder if self.stock else self._users_builder()
+        return lambda work, **keywords: builder(work, **keywords, **self.settings)
+
+    def _users_builder(self) -> Callable[..., Any]:
+        assert self.file is not None
+        sys.path.append(str(self.file.parent))  # for the modules beside it
+        spec = importlib.util.spec_from_file_location("feedbench_users_builder", self.file)
+        assert spec is not None and spec.loader is not None
+        module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+        functions = {name: value for name, value in vars(module).items() if callable(value)}
+        if self.name not in functions:
+            own = [n for n, f in functions.items() if getattr(f, "__module__", "") == spec.name]
+            raise BadBuilder(unknown_name(f"function in {self.file.name}", self.name, own))
+        try:
+            inspect.signature(functions[self.name]).bind(
+                None, **dict.fromkeys(_KEYWORDS), **self.settings
+            )
+        except TypeError as error:
+            raise BadBuilder(
+                f"{self.label} cannot be called as a builder: {error}. It must take the workload, "
+                f"the keywords {', '.join(_KEYWORDS)}, and any settings given after it."
+            ) from error
+        builder: Callable[..., Any] = functions[self.name]
+        return builder
+
+
+class BadBuilder(FeedbenchError):
+    """A usage error that shows only once a user's file has been run."""
+
+
+def parse(text: object) -> PipelineSpec:
+    if not isinstance(text, str):
+        raise FeedbenchError(
+            f"Name each pipeline with a string, not {text!r}. Builders run in other processes, "
+            "so give your own as 'path/to/file.py:function'."
+        )
+    label = text.strip()
+    if users := re.fullmatch(r"(.+?\.py)(?::(.*))?", label):
+        name, *settings = (users[2] or "").split(":")
+        return PipelineSpec(label, name, _settings(label, settings), _file(users[1], name))
+    name, *parts = label.split(":")
+    if name not in STOCK:
+        raise unknown_name("pipeline", name, STOCK)
+    given, known = _settings(label, parts), [field.name for field in fields(STOCK[name].settings)]
+    if unknown := [key for key in given if key not in known]:
+        raise unknown_name(f"{name} setting", unknown[0], known)
+    try:
+        STOCK[name].settings(**given)
+    except FeedbenchError as error:
+        raise FeedbenchError(f"In '{label}': {error}") from error
+    return PipelineSpec(label, name, given)
+
+
+def _file(text: str, function: str) -> Path:
+    path = Path(text).expanduser().absolute()
+    if not function.isidentifier():
+        raise FeedbenchError(f"Name the builder in {text} after a colon, as in {text}:build.")
+    try:
+        ast.parse(path.read_bytes())
+    except OSError as error:
+        raise FeedbenchError(f"Cannot open {text}: {error.strerror}. Check the path.") from error
+    except (SyntaxError, ValueError) as error:
+        raise FeedbenchError(f"{text} is not valid Python: {error}. Correct it.") from error
+    return path
+
+
+def _settings(label: str, parts: list[str]) -> dict[str, Any]:
+    settings = {}
+    for part in parts:
+        key, equals, value = (piece.strip() for piece in part.partition("="))
+        if not equals or not key.isidentifier() or key in settings or key in _KEYWORDS:
+            raise FeedbenchError(
+                f"Cannot use '{part}' in '{label}'. Write each of the pipeline's own settings "
+                "once, as in dataloader:workers=2:prefetch=4."
+            )
+        try:
+            settings[key] = ast.literal_eval({"true": "True", "false": "False"}.get(value, value))
+        except (ValueError, SyntaxError):
+            settings[key] = value
+    return settings
