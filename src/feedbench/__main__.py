@@ -1,0 +1,3 @@
+from feedbench.cli import app
+
+app(prog_name="feedbench")

@@ -1,0 +1,70 @@
+"""Rates and idle time from a Timeline. All are totals over wall time, so no stall can hide."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from feedbench.analysis.timeline import Timeline
+from feedbench.data.source import Array
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """One run, from the end of its warm-up to the end of its last step.
+
+    Fractions are of that wall time. Input wait, replica wait and other idle time are means over
+    the replicas and add up to `idle_fraction`.
+    """
+
+    samples_per_s: float
+    idle_fraction: float
+    input_wait_fraction: float
+    replica_wait_fraction: float
+    other_idle_fraction: float
+    slowest_input_wait_fraction: float  # each step's longest wait: what input costs the job
+    step_p50_ms: float
+    step_p99_ms: float
+    first_step_s: float
+    warmup_s: float
+    steps: int
+    wall_s: float
+
+
+def measurement(timeline: Timeline, warmup_steps: int) -> Measurement:
+    ends = timeline.finished.max(axis=0)
+    timed = slice(warmup_steps, None)
+    previous_end, end = ends[warmup_steps - 1 : -1], ends[timed]
+    wall = float(end[-1] - previous_end[0])
+
+    def while_free(stamps: Array) -> Any:
+        # What happens while the previous step still runs costs the device nothing.
+        return np.maximum(stamps[:, timed], previous_end)
+
+    asked, ready, started = map(while_free, (timeline.asked, timeline.ready, timeline.started))
+    # In lock step nothing finishes sooner for an early start, so busy runs from the last one.
+    last_start = started.max(axis=0)
+    idle = float((last_start - previous_end).sum() / wall)
+    input_wait = float((ready - asked).mean(axis=0).sum() / wall)
+    replica_wait = float((last_start - started).mean(axis=0).sum() / wall)
+    p50, p99 = np.percentile(step_ms(timeline, warmup_steps), [50, 99])
+    began = timeline.asked[:, 0].min()
+    return Measurement(
+        samples_per_s=float(timeline.samples[:, timed].sum() / wall),
+        idle_fraction=idle,
+        input_wait_fraction=input_wait,
+        replica_wait_fraction=replica_wait,
+        other_idle_fraction=max(0.0, idle - input_wait - replica_wait),
+        slowest_input_wait_fraction=float((ready - asked).max(axis=0).sum() / wall),
+        step_p50_ms=float(p50),
+        step_p99_ms=float(p99),
+        first_step_s=float(ends[0] - began),
+        warmup_s=float(previous_end[0] - began),
+        steps=len(end),
+        wall_s=wall,
+    )
+
+
+def step_ms(timeline: Timeline, warmup_steps: int) -> Array:
+    """From the end of one step to the end of the next."""
+    return np.diff(1000 * timeline.finished.max(axis=0)[warmup_steps - 1 :])

@@ -1,0 +1,29 @@
+"""A Timeline is what happened in one run, as raw stamps in seconds on one monotonic clock."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from feedbench.data.source import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Timeline:
+    """Each array has a row a replica and a column a step."""
+
+    asked: Array  # the loop asked for the batch
+    ready: Array  # the batch was in hand
+    started: Array  # the device began on it
+    finished: Array  # the step was over
+    samples: Array
+
+    @property
+    def steps(self) -> int:
+        return int(self.asked.shape[1])
+
+
+def side_by_side(timelines: Sequence[Timeline]) -> Timeline:
+    """One timeline from those of processes that stepped together."""
+    names = vars(timelines[0])
+    return Timeline(**{name: np.vstack([vars(t)[name] for t in timelines]) for name in names})

@@ -1,0 +1,26 @@
+"""The `feedbench` command: one thin file for each subcommand."""
+
+import importlib.metadata
+from typing import Annotated
+
+import typer
+
+from feedbench.cli import compare
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app.command(epilog=compare.EXAMPLES)(compare.compare)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"feedbench {importlib.metadata.version('feedbench')}")
+        raise typer.Exit
+
+
+@app.callback(epilog="Start with: feedbench compare")
+def main(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Is your GPU waiting for data, why, and which input pipeline ends the wait?"""

@@ -1,0 +1,73 @@
+"""What every command does alike: errors, signals, progress and where output goes."""
+
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from time import monotonic
+
+import typer
+from rich.console import Console
+from rich.live import Live
+from rich.text import Text
+
+from feedbench.errors import FeedbenchError
+from feedbench.report.table import WIDTH
+
+ROW_FAILED, BAD_USAGE, INTERRUPTED = 1, 2, 130
+
+
+def results_console() -> Console:
+    console = Console(highlight=False)
+    console.width = min(console.width, WIDTH) if console.is_terminal else WIDTH
+    return console
+
+
+def say(message: str) -> None:
+    """On stderr, unwrapped, so that paths can be copied and stdout holds only the result."""
+    print(message, file=sys.stderr)
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    try:
+        yield
+    except FeedbenchError as error:
+        say(f"Error: {error}")
+        raise typer.Exit(BAD_USAGE) from error
+    except KeyboardInterrupt as interrupt:
+        raise typer.Exit(INTERRUPTED) from interrupt
+
+
+@contextmanager
+def one_interrupt() -> Iterator[None]:
+    """Ctrl-C and SIGTERM both interrupt, and only once, so that clearing up can finish."""
+
+    def interrupt(*_: object) -> None:
+        for number in earlier:
+            signal.signal(number, signal.SIG_IGN)
+        raise KeyboardInterrupt
+
+    earlier = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    for number in earlier:
+        signal.signal(number, interrupt)
+    try:
+        yield
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
+
+
+@contextmanager
+def progress(began: float) -> Iterator[Callable[[str], None]]:
+    """It redraws only between jobs: a spinner would take CPU from what is being timed."""
+    console = Console(stderr=True)
+
+    def line(title: str) -> str:
+        return f"[{monotonic() - began:3.0f} s] {title}"
+
+    if not console.is_terminal:
+        yield lambda title: say(line(title))
+        return
+    with Live(console=console, auto_refresh=False, transient=True) as live:
+        yield lambda title: live.update(Text(line(title)), refresh=True)

@@ -1,0 +1,63 @@
+"""The one loop that every row runs: take a batch, start the step, wait for the step to end."""
+
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from time import monotonic
+from typing import Any, Protocol
+
+import numpy as np
+
+from feedbench.analysis.timeline import Timeline
+
+# A batch for each of this process's replicas, and when each was in hand.
+Step = tuple[list[Any], list[float]]
+_END = object()
+
+
+class Device(Protocol):
+    idle_method: str
+
+    def submit(self, batches: list[Any], ready: list[float]) -> None:
+        """Starts a step."""
+
+    def wait(self) -> None:
+        """Returns when the host may take the next batch."""
+
+    def finish(self) -> tuple[list[list[float]], list[float]]:
+        """Waits for every step; gives when each started, for each replica, and when it ended."""
+
+
+def record(steps: Iterator[Step], device: Device, observe: Callable[[list[Any]], int]) -> Timeline:
+    """`observe` sees each step's batches once it has started, and gives the samples in one."""
+    asked, ready, samples = [], [], []
+    while True:
+        now = monotonic()
+        step = next(steps, None)
+        if step is None:
+            break
+        device.submit(*step)
+        asked.append(now)
+        ready.append(step[1])
+        samples.append(observe(step[0]))
+        device.wait()
+    started, finished = device.finish()
+    shape = (len(asked), len(ready[0]) if ready else 1)
+
+    def by_replica(column: Any) -> Any:
+        values = np.array(column).reshape(shape[0], -1 if column else 1)
+        return np.broadcast_to(values, shape).T
+
+    return Timeline(*(by_replica(each) for each in (asked, ready, started, finished, samples)))
+
+
+def eager_steps(pipelines: Sequence[Iterable[Any]]) -> Generator[Step, None, None]:
+    """One pass over one pipeline a replica. It ends when any of them does."""
+    iterators = [iter(pipeline) for pipeline in pipelines]
+    while True:
+        batches, ready = [], []
+        for iterator in iterators:
+            batch = next(iterator, _END)
+            if batch is _END:
+                return
+            ready.append(monotonic())
+            batches.append(batch)
+        yield batches, ready

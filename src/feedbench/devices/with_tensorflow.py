@@ -1,0 +1,64 @@
+"""Real training in TensorFlow: a tower for each replica, all in one process."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from feedbench.errors import FeedbenchError
+from feedbench.machine.cores import usable_cores
+from feedbench.models.in_tensorflow import Towers
+from feedbench.models.layers import Model
+
+
+def start(kind: str, world: int) -> list[str]:
+    """Configures TensorFlow, which must not have run yet, and names each tower's device."""
+    # TensorFlow sizes its pools by affinity and would overrun a cgroup's quota.
+    tf.config.threading.set_intra_op_parallelism_threads(usable_cores())
+    if kind == "cuda":
+        gpus = tf.config.list_physical_devices("GPU")
+        if len(gpus) < world:
+            raise FeedbenchError(
+                f"TensorFlow sees {len(gpus)} GPUs and needs {world}. "
+                "Install its CUDA libraries with: pip install 'tensorflow[and-cuda]'"
+            )
+        tf.config.set_visible_devices(gpus[:world], "GPU")
+        for gpu in gpus[:world]:
+            tf.config.experimental.set_memory_growth(gpu, True)
+        return [f"/GPU:{rank}" for rank in range(world)]
+    if kind == "emulated":
+        return ["/CPU:0"] * world
+    tf.config.set_logical_device_configuration(
+        tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * world
+    )
+    return [f"/CPU:{rank}" for rank in range(world)]
+
+
+def new_session(graph: Any) -> Any:
+    # With no config of its own, a Session takes the one that `start` has set.
+    return tf.compat.v1.Session(graph=graph)
+
+
+def in_place(batch: Mapping[str, Any], device: str) -> dict[str, Any]:
+    with tf.device("/CPU:0"):
+        ids = tf.constant(batch["id"])
+    with tf.device(device):
+        return {"id": ids, "x": tf.identity(batch["x"]), "y": tf.identity(batch["y"])}
+
+
+def eager_trainer(
+    model: Model, devices: Sequence[str], *, dropout: bool = True
+) -> Callable[[list[Any]], float]:
+    step = tf.function(Towers(model, devices, dropout=dropout).step, autograph=False)
+    return lambda batches: float(step([{"x": b["x"], "y": b["y"]} for b in batches]))
+
+
+def graph_trainer(
+    model: Model, devices: Sequence[str], session: Any, batches: Sequence[Mapping[str, Any]]
+) -> Any:
+    """The loss tensor; fetching it runs a whole training step."""
+    with session.graph.as_default():
+        towers = Towers(model, devices)
+        loss = towers.step(batches)
+    towers.initialize(session)
+    return loss

@@ -1,0 +1,1 @@
+"""The Result, its file, and everything that is drawn from it alone."""

@@ -1,0 +1,72 @@
+"""The sentence or two that a comparison comes down to."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from feedbench.analysis.ids import MIXING_FLOOR
+from feedbench.analysis.ties import is_tie
+from feedbench.errors import plural
+from feedbench.report.findings import is_input_bound
+from feedbench.report.result import SYNTHETIC, Row
+
+FRAMEWORK_TITLES = {"tensorflow": "TensorFlow", "torch": "PyTorch"}
+
+
+def conclude(rows: Sequence[Row], device: Mapping[str, Any]) -> str:
+    eligible = [row for row in rows if _can_win(row)]
+    if not eligible:
+        return "There is no winner: no pipeline was timed with equivalent, well-mixed data."
+    gpus = max(row.gpus for row in eligible)
+    ranked = sorted((r for r in eligible if r.gpus == gpus), key=lambda r: -(r.samples_per_s or 0))
+    if device["kind"] == "emulated":
+        return _on_emulated(ranked, device["step_ms"])
+    # Each framework trains its own build of the model, so rates compare only within one.
+    where = plural(gpus, "GPU" if device["kind"] == "cuda" else "CPU replica")
+    return " ".join(
+        _on_real(own, f"{title} on {where}")
+        for framework, title in FRAMEWORK_TITLES.items()
+        if (own := [row for row in ranked if row.framework == framework])
+    )
+
+
+def _can_win(row: Row) -> bool:
+    mixed = row.mixing is not None and row.mixing >= MIXING_FLOOR
+    return row.pipeline != SYNTHETIC and row.status == "ok" and bool(row.repeats) and mixed
+
+
+def _on_emulated(ranked: list[Row], step_ms: float) -> str:
+    best, last, (leaders, names) = ranked[0], ranked[-1], _leaders(ranked)
+    gpus, rate = plural(best.gpus, "emulated GPU"), f"{best.samples_per_s:,.0f} samples/s"
+    if not step_ms:
+        first = f"Flat out, this host delivers up to {rate} to {gpus}, with {names}."
+        behind = f" {last.pipeline} delivers {last.samples_per_s:,.0f}."
+        return first + ("" if last in leaders else behind)
+    target = f"{gpus} at a {step_ms:.4g} ms step"
+    if is_input_bound(best):
+        first = (
+            f"No pipeline here lets this host feed {target}: the best is {names}, at {rate} and "
+            f"{best.idle_fraction:.0%} idle."
+        )
+    else:
+        first = f"This host can feed {target}, best with {names}, at {best.idle_fraction:.1%} idle."
+    behind = f" With {last.pipeline}, idle time is {last.idle_fraction:.1%}."
+    return first + ("" if last in leaders else behind)
+
+
+def _on_real(ranked: list[Row], where: str) -> str:
+    best, (leaders, names) = ranked[0], _leaders(ranked)
+    figures = f"{best.samples_per_s:,.0f} samples/s and {best.idle_fraction:.1%} idle"
+    if len(ranked) == 1:
+        return f"In {where}, {names} gives {figures}."
+    if len(leaders) == len(ranked):
+        return f"In {where}, the pipelines tie, at up to {figures}."
+    return f"In {where}, the fastest is {names}, at {figures}."
+
+
+def _leaders(ranked: list[Row]) -> tuple[list[Row], str]:
+    def rates(row: Row) -> list[float]:
+        return [repeat["samples_per_s"] for repeat in row.repeats]
+
+    leaders = [row for row in ranked if is_tie(rates(ranked[0]), rates(row))]
+    *others, last = [row.pipeline for row in leaders]
+    return leaders, f"{', '.join(others)} or {last} (a tie)" if others else last

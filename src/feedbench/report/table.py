@@ -1,0 +1,83 @@
+"""The table of rows: one of 100 columns, or two on a narrower terminal."""
+
+from collections.abc import Callable, Sequence
+from itertools import groupby
+
+from rich import box
+from rich.table import Table
+from rich.text import Text
+
+from feedbench.report.result import SYNTHETIC, Result, Row
+
+WIDTH = 100
+_SHORT_FRAMEWORKS = {"tensorflow": "tf", "torch": "torch"}
+_VERDICT_STYLES = {"different": "bold red", "failed": "bold red", "skipped": "yellow"}
+
+Column = tuple[str, Callable[[Row], str | Text]]
+
+
+def tables(result: Result, width: int) -> list[Table]:
+    emulated, flat_out = result.device["kind"] == "emulated", result.device["step_ms"] == 0
+    speed: list[Column] = [
+        ("samples/s", _rate),
+        ("idle\n%", lambda row: "-" if flat_out else _number(row.idle_fraction, 100, 1)),
+        ("% of\nceil.", lambda row: _number(row.ceiling_share, 100, 0)),
+        ("p50\nms", lambda row: _three_digits(row.step_p50_ms)),
+        ("p99\nms", lambda row: _three_digits(row.step_p99_ms)),
+    ]
+    rest: list[Column] = [
+        ("first\nstep s", lambda row: _number(row.first_step_s, 1, 2)),
+        ("peak\nMB", lambda row: _number(row.peak_memory_bytes, 1e-6, 0)),
+        (
+            "input\nscaling" if emulated else "scaling",
+            lambda row: "-" if row.gpus == 1 else _number(row.scaling_efficiency, 100, 0, "%"),
+        ),
+        ("check", _verdict),
+        ("check\nloss", lambda row: _number(row.check_loss, 1, 3)),
+    ]
+    count = {"emulated": "emul.\nGPUs", "cuda": "GPUs", "cpu": "CPU\nrepl."}[result.device["kind"]]
+    parts = [speed + rest] if width >= WIDTH else [speed, rest]
+    return [_table(result.rows, [(count, lambda row: str(row.gpus)), *part]) for part in parts]
+
+
+def label(row: Row) -> str:
+    if row.pipeline == SYNTHETIC and row.framework:
+        return f"{SYNTHETIC} {_SHORT_FRAMEWORKS[row.framework]}"
+    return row.pipeline
+
+
+def _table(rows: Sequence[Row], columns: list[Column]) -> Table:
+    table = Table(box=box.HORIZONTALS, show_edge=False, padding=0)
+    table.add_column("pipeline", overflow="fold")
+    for heading, _ in columns:
+        table.add_column(heading, justify="right", no_wrap=True)
+    for _, group in groupby(rows, key=lambda row: row.gpus):
+        for row in group:
+            style = "dim" if row.pipeline == SYNTHETIC else None
+            table.add_row(Text(label(row)), *(cell(row) for _, cell in columns), style=style)
+        table.add_section()
+    return table
+
+
+def _rate(row: Row) -> str:
+    if not row.samples_per_s:
+        return "-"
+    rate = _number(row.samples_per_s, 1, 0 if row.samples_per_s >= 100 else 1)
+    if row.samples_per_s_stdev is None:
+        return rate
+    spread = 100 * row.samples_per_s_stdev / row.samples_per_s
+    return f"{rate} ±{spread:.1f}%" if spread < 9.95 else f"{rate}  ±{spread:.0f}%"
+
+
+def _verdict(row: Row) -> Text:
+    if row.status != "ok":
+        return Text(row.status, _VERDICT_STYLES[row.status])
+    return Text("-" if row.pipeline == SYNTHETIC else "same")
+
+
+def _three_digits(value: float | None) -> str:
+    return _number(value, 1, 0 if value is None or value >= 100 else 1 if value >= 10 else 2)
+
+
+def _number(value: float | None, scale: float, decimals: int, unit: str = "") -> str:
+    return "-" if value is None else f"{value * scale:,.{decimals}f}{unit}"

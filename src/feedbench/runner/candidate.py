@@ -1,0 +1,94 @@
+"""A Candidate is one pipeline in a comparison, and all that is known of it so far."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from feedbench import frameworks
+from feedbench.analysis import ids, metrics, timeline
+from feedbench.analysis.problem import Problem
+from feedbench.data.source import Array
+from feedbench.pipelines._registry import PipelineSpec
+from feedbench.report.result import SYNTHETIC
+from feedbench.runner.check_job import Checked
+from feedbench.runner.children import Finished, Modules
+from feedbench.runner.plan import EpochPlan
+from feedbench.runner.timed_job import Timed
+
+
+@dataclass(frozen=True)
+class Repeat:
+    measurement: metrics.Measurement
+    step_ms: Array
+    idle_method: str
+    startup_s: float
+    memory_bytes: int
+    cache_bytes_by_epoch: list[int]
+    mixing: float
+
+
+@dataclass
+class Runs:
+    """Of one candidate on one number of GPUs."""
+
+    repeats: list[Repeat] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+    failure: str | None = None
+    ran_dry: bool = False
+    last_s: float = 0  # how long the latest repeat took
+
+    def add(self, finished: Finished[Timed], epoch: EpochPlan, *, check_ids: bool) -> None:
+        self.last_s, processes = finished.seconds, finished.outcomes
+        due = epoch.steps * (1 + epoch.timed_epochs)
+        if (steps := min(process.timeline.steps for process in processes)) < due:
+            self.problems = [Problem(f"it drops samples: it ended after {steps} of {due} steps")]
+            self.ran_dry = True
+            return
+        delivered = [
+            np.concatenate([batch for process in processes for batch in process.ids[step]])
+            for step in range(due)
+        ]
+        epochs = [delivered[start : start + epoch.steps] for start in range(0, due, epoch.steps)]
+        if check_ids and not self.problems:
+            self.problems = _id_problems(epochs, epoch)
+        whole = timeline.side_by_side([process.timeline for process in processes])
+        self.repeats.append(
+            Repeat(
+                metrics.measurement(whole, warmup_steps=epoch.steps),
+                metrics.step_ms(whole, warmup_steps=epoch.steps),
+                processes[0].idle_method,
+                max(process.startup_s for process in processes),
+                max(finished.untimed_peak_bytes, processes[0].memory_bytes),
+                np.sum([process.cache_bytes_by_epoch for process in processes], axis=0).tolist(),
+                ids.mixing(epochs),
+            )
+        )
+
+
+def _id_problems(epochs: list[list[Array]], plan: EpochPlan) -> list[Problem]:
+    global_batch = plan.samples // plan.steps
+    if sizes := {len(step) for epoch in epochs for step in epoch} - {global_batch}:
+        return [Problem(f"a step had {sizes.pop():,} samples, not {global_batch:,}")]
+    return ids.coverage_problems(epochs, plan.samples, global_batch) or ids.order_problems(epochs)
+
+
+@dataclass(eq=False)
+class Candidate:
+    spec: PipelineSpec | None  # None for a framework's synthetic row
+    framework: str | None
+    runs: dict[int, Runs]
+    missing: str | None = None  # how to install what it needs
+    failure: str | None = None  # before any timing
+    checked: Checked | None = None
+    losses: tuple[list[float], list[float]] | None = None  # its own, and the reference's
+
+    @property
+    def label(self) -> str:
+        return self.spec.label if self.spec else SYNTHETIC
+
+    @property
+    def modules(self) -> Modules:
+        """What its fork server imports."""
+        if self.spec and self.spec.stock:
+            return self.spec.stock.requirement.modules
+        return frameworks.FOR_MODELS[self.framework].modules if self.framework else ()

@@ -1,0 +1,137 @@
+"""A process that imports a framework once, never starts it, and forks each job's processes.
+
+It reaps whatever a job leaves behind, and ends the job if the parent goes away.
+"""
+
+import ctypes
+import faulthandler
+import gc
+import importlib
+import os
+import shutil
+import signal
+import sys
+import sysconfig
+import traceback
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
+from time import monotonic, sleep
+from typing import NoReturn
+
+import psutil
+
+from feedbench import home
+from feedbench.errors import FeedbenchError
+from feedbench.pipelines._registry import BadBuilder
+from feedbench.runner import job
+
+_PR_SET_CHILD_SUBREAPER = 36
+_POLL_S = 0.05
+_GRACE_S = 1.0
+_LONGEST_CAUSE = 400
+_NOT_THE_USERS = (*sysconfig.get_paths().values(), str(Path(__file__).parents[1]), "<")
+
+
+def serve(descriptor: int, modules: list[str], temporary: str) -> NoReturn:
+    """Replies None once ready. Then, for each (folder, processes), replies with the exit codes."""
+    parent = Connection(descriptor)
+    try:
+        if sys.platform == "linux":  # so that orphaned workers come here and not to init
+            ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        try:
+            for module in modules:
+                importlib.import_module(module)
+        except Exception as error:
+            traceback.print_exc()
+            parent.send(f"importing {module} raised {_cause(error)}")
+        else:
+            gc.freeze()  # or each job's first collection would copy every page that was imported
+            parent.send(None)
+            while True:
+                if request := parent.recv():  # None asks to stop a job, and may come too late
+                    parent.send(_run(parent, *request))
+    except (EOFError, OSError):
+        pass
+    finally:
+        shutil.rmtree(temporary, ignore_errors=True)
+        os._exit(0)
+
+
+def _run(parent: Connection, folder: Path, processes: int) -> list[int | None]:
+    """Stops at the first failure, or when the parent says anything. None: still running then."""
+    pids, codes = [], dict[int, int]()
+    try:
+        for process in range(processes):
+            if not (pid := os.fork()):
+                parent.close()
+                _be_job(folder, process)
+            pids.append(pid)
+        while len(codes) < processes and not any(codes.values()) and not parent.poll(_POLL_S):
+            for pid in set(pids) - set(codes):
+                ended, status = os.waitpid(pid, os.WNOHANG)
+                if ended:
+                    codes[pid] = os.waitstatus_to_exitcode(status)
+    finally:
+        _clear_away(pids)
+    return [codes.get(pid) for pid in pids]
+
+
+def _be_job(folder: Path, process: int) -> NoReturn:
+    code = 1
+    try:
+        faulthandler.enable()
+        faulthandler.register(signal.SIGUSR1)
+        context = job.Context(folder, process, job.Heartbeat(folder))
+        try:
+            outcome = job.fetch(job.job_file(folder)).run(context)
+            job.store(outcome, job.outcome_file(folder, process))
+            code = 0
+        except BaseException as error:
+            raised = job.Raised(_cause(error), isinstance(error, BadBuilder), monotonic())
+            traceback.print_exc()
+            job.store(raised, job.outcome_file(folder, process))
+        home.remove_own_scratch()
+        sys.stdout.flush()
+        sys.stderr.flush()
+    finally:
+        os._exit(code)
+
+
+def _clear_away(job_pids: list[int]) -> None:
+    seen, deadline = set(job_pids), monotonic() + _GRACE_S
+    while left := psutil.Process().children(recursive=True):
+        for process in left:
+            seen.add(process.pid)
+            with suppress(psutil.Error):
+                # Python's resource tracker outlives SIGTERM just long enough to free shared memory.
+                process.send_signal(signal.SIGTERM if monotonic() < deadline else signal.SIGKILL)
+        sleep(0.01)
+        with suppress(ChildProcessError):
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass
+    remove_shared_memory(seen)
+
+
+def remove_shared_memory(dead_pids: set[int]) -> None:
+    """PyTorch names its segments by process, and a killed one may not have unlinked them."""
+    for pid in dead_pids:
+        for segment in Path("/dev/shm").glob(f"torch_{pid}_*"):
+            segment.unlink(missing_ok=True)
+
+
+def _cause(error: BaseException) -> str:
+    if isinstance(error, SystemExit):
+        lines = [f"exit({error.code!r}) was called"]
+    else:
+        lines = [line.strip() for line in str(error).splitlines() if line.strip()] or [""]
+    if "Original Traceback (most recent call last):" in lines:  # relayed from a DataLoader's worker
+        text = lines[-1]
+    elif isinstance(error, FeedbenchError):
+        return str(error)
+    else:
+        text = f"{type(error).__name__}: {' '.join(lines)}".rstrip(": ")
+    text = text if len(text) <= _LONGEST_CAUSE else f"{text[:_LONGEST_CAUSE]}..."
+    frames = traceback.extract_tb(error.__traceback__)
+    users = [frame for frame in frames if not frame.filename.startswith(_NOT_THE_USERS)]
+    return f"{text} ({Path(users[-1].filename).name}, line {users[-1].lineno})" if users else text

@@ -1,0 +1,75 @@
+"""What a parent and its job's processes share: a folder, and a heartbeat in it."""
+
+import pickle
+from dataclasses import dataclass
+from pathlib import Path
+from time import monotonic
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+
+Outcome_co = TypeVar("Outcome_co", covariant=True)
+
+
+class Heartbeat:
+    """When the job last made progress, and whether it is being timed and must be left alone."""
+
+    def __init__(self, folder: Path) -> None:
+        path = folder / "heartbeat"
+        mode: Any = "r+" if path.exists() else "w+"
+        self._shared = np.asarray(np.memmap(path, np.float64, mode, shape=2))
+
+    def beat(self) -> None:
+        self._shared[0] = monotonic()
+
+    def silent_s(self) -> float:
+        return monotonic() - float(self._shared[0])
+
+    @property
+    def timing(self) -> bool:
+        return bool(self._shared[1])
+
+    @timing.setter
+    def timing(self, value: bool) -> None:
+        self._shared[1] = value
+
+
+@dataclass(frozen=True)
+class Context:
+    folder: Path
+    process: int  # which of the job's processes this is
+    heartbeat: Heartbeat
+
+
+class Job(Protocol[Outcome_co]):
+    def run(self, context: Context) -> Outcome_co: ...
+
+
+@dataclass(frozen=True)
+class Raised:
+    """What a job's process leaves in place of its outcome."""
+
+    cause: str
+    is_bad_usage: bool
+    moment: float
+
+
+def job_file(folder: Path) -> Path:
+    return folder / "job.pickle"
+
+
+def outcome_file(folder: Path, process: int) -> Path:
+    return folder / f"outcome-{process}.pickle"
+
+
+def store(value: object, path: Path) -> Path:
+    """Only for the run's private folder, which holds nothing that feedbench did not write."""
+    partial = path.with_suffix(".partial")
+    with partial.open("wb") as file:
+        pickle.dump(value, file, pickle.HIGHEST_PROTOCOL)
+    return partial.rename(path)
+
+
+def fetch(path: Path) -> Any:
+    with path.open("rb") as file:
+        return pickle.load(file)

@@ -1,0 +1,53 @@
+"""A few real training steps on the CPU, from the same weights, with dropout off."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from feedbench.data.source import Array
+from feedbench.models.layers import Model
+from feedbench.runner import job
+
+Batches = list[dict[str, Array]]
+
+
+@dataclass(frozen=True)
+class LossJob:
+    framework: str
+    sample: Path
+    delivered: Sequence[Batches]  # by each pipeline
+
+    def run(self, context: job.Context) -> list[tuple[list[float], list[float]]]:
+        """For each pipeline, the losses on its batches and on the reference's for the same ids."""
+        work, new_trainer = job.fetch(self.sample), self._start(context.folder)
+        known: dict[bytes, list[float]] = {}
+
+        def losses(batches: Batches) -> list[float]:
+            # Pipelines often deliver the very same bytes, and training is the slow part.
+            digest = hashlib.sha256(
+                b"".join(b[k].tobytes() for b in batches for k in "xy")
+            ).digest()
+            if digest not in known:
+                train, known[digest] = new_trainer(work.model), []
+                for batch in batches:
+                    context.heartbeat.beat()
+                    known[digest].append(train([batch]))
+            return known[digest]
+
+        return [
+            (losses(batches), losses([work.reference(batch["id"], 0) for batch in batches]))
+            for batches in self.delivered
+        ]
+
+    def _start(self, folder: Path) -> Callable[[Model], Callable[[list[Any]], float]]:
+        if self.framework == "tensorflow":
+            from feedbench.devices import with_tensorflow
+
+            devices = with_tensorflow.start("cpu", 1)
+            return lambda model: with_tensorflow.eager_trainer(model, devices, dropout=False)
+        from feedbench.devices import with_torch
+
+        with_torch.start("cpu", 0, 1, folder)
+        return lambda model: with_torch.cpu_trainer(model, dropout=False)

@@ -1,0 +1,60 @@
+"""`measure`: any iterable of batches against one emulated GPU, in the caller's own process."""
+
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing
+from typing import Any
+
+from feedbench.analysis.metrics import Measurement, measurement
+from feedbench.devices import loop
+from feedbench.devices.emulated import Emulated
+from feedbench.errors import FeedbenchError, plural, require_count, require_duration
+from feedbench.pipelines import GraphInput
+from feedbench.runner.batches import sample_count
+
+
+def measure(batches: Iterable[Any], step_ms: float = 15, epochs: int = 1) -> Measurement:
+    """How long a GPU whose step takes `step_ms` would wait for these batches.
+
+    `batches` is iterated `epochs` times. The first step is the warm-up; everything after it
+    counts, the pauses between epochs included. `step_ms=0` measures the batches flat out.
+    """
+    require_duration("step_ms", step_ms, allow_zero=True)
+    require_count("epochs", epochs)
+    if not isinstance(batches, Iterable) and not hasattr(batches, "__getitem__"):
+        raise FeedbenchError(f"measure takes an iterable of batches, not {batches!r}.")
+    if epochs > 1 and isinstance(batches, Generator):
+        raise _spent()
+    with closing(_steps(batches, epochs)) as steps:
+        timeline = loop.record(steps, Emulated(step_ms), lambda each: sample_count(each[0]))
+    if timeline.steps < 2:
+        raise FeedbenchError(
+            f"There {'was' if timeline.steps else 'were'} {plural(timeline.steps, 'step')} to "
+            "measure, and the first is the warm-up. Give at least 2 batches."
+        )
+    return measurement(timeline, warmup_steps=1)
+
+
+def _steps(batches: Iterable[Any], epochs: int) -> Generator[loop.Step, None, None]:
+    if isinstance(batches, GraphInput):
+        from feedbench.devices import session, with_tensorflow
+
+        with closing(with_tensorflow.new_session(batches.graph)) as opened:
+            steps = session.SessionSteps(opened, [batches])
+            for _ in range(epochs):
+                yield from steps
+        return
+    for epoch in range(epochs):
+        this_epoch: Iterator[loop.Step] = loop.eager_steps([batches])
+        if (first := next(this_epoch, None)) is None:
+            if epoch:
+                raise _spent()
+            return
+        yield first
+        yield from this_epoch
+
+
+def _spent() -> FeedbenchError:
+    return FeedbenchError(
+        "These batches can be iterated only once. Use epochs=1, or pass an object that starts "
+        "again each time it is iterated."
+    )

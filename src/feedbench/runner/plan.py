@@ -1,0 +1,84 @@
+"""How long each epoch is and how many are timed, so that the run fits its time budget."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+FEWEST_STEPS = 20  # an epoch, so that its boundary weighs no more than it would in a real job
+_FEWEST_TIMED_STEPS = 40
+_WINDOW_IN_PREFETCH_DEPTHS = 10
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Seconds that one pipeline is expected to take, from a short trial on one replica."""
+
+    fixed_s: float  # to start and end a repeat
+    filling_batch_s: float  # in the first epoch
+    batch_s: float
+    step_s: float  # the device's own
+    depth: int  # batches held ready
+    shares_cores: bool  # whether the steps run on the pipeline's cores
+
+    def repeat_s(self, epoch: "EpochPlan") -> float:
+        def each_step(batch_s: float) -> float:
+            input_s = batch_s * epoch.gpus  # the replicas share the host
+            if self.shares_cores:
+                return input_s + self.step_s * epoch.gpus
+            return max(input_s, self.step_s) if self.depth else input_s + self.step_s
+
+        steps_s = each_step(self.filling_batch_s) + epoch.timed_epochs * each_step(self.batch_s)
+        return self.fixed_s * math.sqrt(epoch.gpus) + epoch.steps * steps_s
+
+
+@dataclass(frozen=True)
+class EpochPlan:
+    gpus: int
+    steps: int
+    samples: int
+    timed_epochs: int
+    extent: str  # whole, tiled or subset
+
+
+@dataclass(frozen=True)
+class Planner:
+    source_samples: int
+    batch_size: int
+    gpus: Sequence[int]
+    tile: bool
+    timed_epochs: int | None  # None leaves it to the plan
+
+    def fit(self, costs: Sequence[Cost], repeats: int, seconds: float) -> list[EpochPlan]:
+        """The longest epochs that fit; failing that, the shortest that still mean something."""
+        window = wanted_window(costs)
+
+        def fits(epochs: list[EpochPlan]) -> bool:
+            return repeats * round_s(costs, epochs) <= seconds
+
+        longest = max(FEWEST_STEPS, self.source_samples // self.batch_size)
+        while longest > FEWEST_STEPS and not fits(self.epochs(longest, window)):
+            longest = max(FEWEST_STEPS, longest * 9 // 10)
+        while window > FEWEST_STEPS and not fits(self.epochs(longest, window)):
+            window -= FEWEST_STEPS
+        return self.epochs(longest, window)
+
+    def epochs(self, longest: int, window: int) -> list[EpochPlan]:
+        plans = []
+        for gpus in self.gpus:
+            whole = self.source_samples // (self.batch_size * gpus)
+            steps = min(longest, max(whole, FEWEST_STEPS) if self.tile else whole)
+            extent = "whole" if steps == whole else "tiled" if steps > whole else "subset"
+            timed = self.timed_epochs or math.ceil(window / steps)
+            plans.append(EpochPlan(gpus, steps, steps * gpus * self.batch_size, timed, extent))
+        return plans
+
+
+def wanted_window(costs: Sequence[Cost]) -> int:
+    """Timed steps enough that what was prefetched before them hardly counts."""
+    deepest = max((cost.depth for cost in costs), default=0)
+    return max(_FEWEST_TIMED_STEPS, _WINDOW_IN_PREFETCH_DEPTHS * deepest)
+
+
+def round_s(costs: Sequence[Cost], epochs: Sequence[EpochPlan]) -> float:
+    """For one repeat of every row."""
+    return sum(cost.repeat_s(epoch) for cost in costs for epoch in epochs)

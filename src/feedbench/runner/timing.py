@@ -1,0 +1,135 @@
+"""The timed stages: a short trial of each pipeline to plan by, then the repeats, in turns."""
+
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+
+from feedbench.analysis.metrics import Measurement, measurement
+from feedbench.data.source import FileSource
+from feedbench.devices.choice import DeviceSpec
+from feedbench.errors import plural
+from feedbench.runner import plan
+from feedbench.runner.bench import Bench, failing
+from feedbench.runner.candidate import Candidate
+from feedbench.runner.children import Finished, JobFailed
+from feedbench.runner.request import DEFAULT_REPEATS
+from feedbench.runner.timed_job import Timed, TimedJob
+from feedbench.workloads.workload import resized
+
+_FLAT_OUT = DeviceSpec("emulated", step_ms=0)
+_PLANNED_SHARE = 0.9  # of the time left, since the costs are only estimates
+_FIRST_BATCH_S = 0.15  # about what a framework takes to deliver anything at all
+_DEPTH_OF_UNKNOWN_PIPELINES = 4
+_TRIAL_STEPS = {"model": 2, "files": 3, "array": 12}
+
+
+def planned_epochs(bench: Bench, warn: Callable[[str], None]) -> list[plan.EpochPlan]:
+    request = bench.request
+    costs = list(_costs(bench))
+    planner = plan.Planner(
+        len(request.work), request.work.batch_size, request.gpus, request.tile, request.epochs
+    )
+    seconds = _PLANNED_SHARE * bench.seconds_left
+    epochs = planner.fit(costs, request.repeats or DEFAULT_REPEATS, seconds)
+    window = min(epoch.steps * epoch.timed_epochs for epoch in epochs)
+    if costs and window < (wanted := plan.wanted_window(costs)):
+        warn(
+            f"Only {plural(window, 'step')} are timed where {wanted} would be better, so "
+            f"prefetching may sway the figures. Raise --{'epochs' if request.epochs else 'budget'}."
+        )
+    return epochs
+
+
+def time_in_turns(
+    bench: Bench,
+    workloads: Mapping[plan.EpochPlan, Path],
+    warn: Callable[[str], None],
+    after_each: Callable[[], None],
+) -> None:
+    request = bench.request
+    repeats = request.repeats or DEFAULT_REPEATS
+    may_cut = request.repeats is None or request.budget_s is not None
+    for repeat in range(repeats):
+        due = [
+            (candidate, epoch, runs)
+            for epoch in workloads
+            for candidate in bench.running
+            if not (runs := candidate.runs[epoch.gpus]).failure and not runs.ran_dry
+        ]
+        if repeat and may_cut and sum(runs.last_s for *_, runs in due) > bench.seconds_left:
+            warn(f"The time budget allowed {repeat} of {repeats} repeats. Raise --budget for more.")
+            return
+        for number, (candidate, epoch, runs) in enumerate(due, start=1):
+            title = (
+                f"Repeat {repeat + 1} of {repeats}, row {number} of {len(due)}: "
+                f"{candidate.label} on {epoch.gpus}"
+            )
+            try:
+                finished = _timed(bench, title, candidate, workloads[epoch], request.device, epoch)
+                runs.add(finished, epoch, check_ids=candidate.spec is not None)
+            except JobFailed as failure:
+                runs.failure = str(failure)
+            after_each()
+
+
+def _costs(bench: Bench) -> Iterator[plan.Cost]:
+    request, device = bench.request, bench.request.device
+    models = dict.fromkeys(("tensorflow", "torch", None), (0.0, (device.step_ms or 0) / 1000))
+    # Synthetic rows first: on a real device they show what the model itself costs.
+    for candidate in sorted(bench.running, key=lambda each: each.spec is not None):
+        fixed_s, filling_s, batch_s, depth = _FIRST_BATCH_S, 0.0, 0.0, 0
+        with failing(candidate):
+            if candidate.spec:
+                settings = candidate.spec.resolved_settings(request.work, request.gpus[0])
+                depth = settings.depth if settings else _DEPTH_OF_UNKNOWN_PIPELINES
+                kind = "files" if isinstance(request.work.source, FileSource) else "array"
+                steps = max(_TRIAL_STEPS[kind], depth)
+                trial, fixed_s = _trial(bench, candidate, _FLAT_OUT, steps)
+                if trial:
+                    batch_s = trial.wall_s / steps
+                    filling_s = max(batch_s, (trial.warmup_s - _FIRST_BATCH_S) / steps)
+                    fixed_s += _FIRST_BATCH_S
+            elif device.kind != "emulated":
+                trial, start_s = _trial(bench, candidate, device, _TRIAL_STEPS["model"])
+                assert trial is not None
+                step_s = trial.wall_s / trial.steps
+                models[candidate.framework] = (start_s + trial.first_step_s - step_s, step_s)
+            model_start_s, step_s = models[candidate.framework]
+            yield plan.Cost(
+                fixed_s + model_start_s, filling_s, batch_s, step_s, depth, device.kind == "cpu"
+            )
+
+
+def _trial(
+    bench: Bench, candidate: Candidate, device: DeviceSpec, steps: int
+) -> tuple[Measurement | None, float]:
+    """None if the data ran out early. Also gives the seconds spent outside the steps."""
+    work = bench.request.work
+    epoch = plan.EpochPlan(1, steps, steps * work.batch_size, timed_epochs=1, extent="subset")
+    stored = bench.store(resized(work, epoch.samples), "trial")
+    finished = _timed(bench, f"Trying {candidate.label}", candidate, stored, device, epoch)
+    timeline = finished.outcomes[0].timeline
+    if timeline.steps < 2 * steps:
+        return None, finished.seconds
+    trial = measurement(timeline, warmup_steps=steps)
+    return trial, finished.seconds - trial.warmup_s - trial.wall_s
+
+
+def _timed(
+    bench: Bench,
+    title: str,
+    candidate: Candidate,
+    workload: Path,
+    device: DeviceSpec,
+    epoch: plan.EpochPlan,
+) -> Finished[Timed]:
+    uses_session = bool(candidate.checked and candidate.checked.uses_session)
+    timed = TimedJob(
+        candidate.spec,
+        candidate.framework,
+        uses_session,
+        workload,
+        device,
+        epoch.gpus,
+        epoch.timed_epochs,
+    )
+    return bench.run(title, timed, candidate, timed.processes)
