@@ -11,6 +11,7 @@ class Requirement:
     title: str
     modules: tuple[str, ...]
     packages: str
+    framework: str  # whose build of the model a pipeline on it feeds
 
     @property
     def installed(self) -> bool:
@@ -28,9 +29,11 @@ class Requirement:
             raise FeedbenchError(f"{user} cannot run: {self.advice}")
 
 
-TENSORFLOW = Requirement("TensorFlow", ("tensorflow",), "tensorflow")
-TORCH = Requirement("PyTorch", ("torch",), "torch")
-DALI = Requirement("DALI with PyTorch", ("torch", "nvidia.dali"), "nvidia-dali-cuda120 torch")
+TENSORFLOW = Requirement("TensorFlow", ("tensorflow",), "tensorflow", "tensorflow")
+TORCH = Requirement("PyTorch", ("torch",), "torch", "torch")
+DALI = Requirement(
+    "DALI with PyTorch", ("torch", "nvidia.dali"), "nvidia-dali-cuda120 torch", "torch"
+)
 
 # The frameworks that models are built in, by the name that results give them.
 FOR_MODELS = {"tensorflow": TENSORFLOW, "torch": TORCH}

@@ -67,4 +67,5 @@ def measurement(timeline: Timeline, warmup_steps: int) -> Measurement:
 
 def step_ms(timeline: Timeline, warmup_steps: int) -> Array:
     """From the end of one step to the end of the next."""
-    return np.diff(1000 * timeline.finished.max(axis=0)[warmup_steps - 1 :])
+    ends: Array = timeline.finished.max(axis=0)[warmup_steps - 1 :]
+    return 1000 * np.diff(ends)

@@ -23,8 +23,11 @@ class DaliIterator(DALIGenericIterator):
         work, on_gpu = schedule.work, torch.cuda.is_available()
         self._inputs, self._length = _Inputs(schedule), len(schedule)
         self._taken = self._taken_this_pass = 0
+        # DALI's overhead for each sample is more than a small row costs, so a batch of rows
+        # travels as one sample.
+        self._packed = isinstance(work.source, ArraySource)
         pipeline = Pipeline(
-            work.batch_size,
+            1 if self._packed else work.batch_size,
             threads,
             device_id=torch.cuda.current_device() if on_gpu else None,
             prefetch_queue_depth=prefetch,
@@ -35,8 +38,9 @@ class DaliIterator(DALIGenericIterator):
             ids, y, stored, *drawn = fn.external_source(
                 self._inputs.next_batch, num_outputs=3 + len(names), no_copy=True
             )
-            if isinstance(work.source, ArraySource):
-                x = on_dali.on_rows(work.recipe.operations, stored.gpu() if on_gpu else stored)
+            if self._packed:
+                rows = stored.gpu() if on_gpu else stored
+                x = on_dali.on_rows(work.recipe.operations, rows, work.batch_size)
             else:
                 draws = dict(zip(names, drawn, strict=True))
                 x = on_dali.on_files(work.recipe.operations, stored, draws, on_gpu=on_gpu)
@@ -67,7 +71,7 @@ class DaliIterator(DALIGenericIterator):
     def _take(self) -> dict[str, Any]:
         self._taken += 1
         batch: dict[str, Any] = super().__next__()[0]
-        return batch
+        return {key: batch[key][0] if self._packed else batch[key] for key in self.output_map}
 
 
 class _Inputs:
@@ -81,17 +85,17 @@ class _Inputs:
             self._paths = [os.fsencode(path) for path in source.paths]
             self._odd = source.needs_reference_decoder()
             self._decoded_folder = home.new_scratch() if self._odd.any() else None
-        self._decoded: dict[int, list[Any]] = {}
 
     def next_batch(self) -> list[Any]:
         epoch, ids = next(self._steps)
         self._given += 1
         source = self._work.source
         if isinstance(source, ArraySource):
-            stored: Any = source.array.take(ids, axis=0)
-        else:
-            stored = [np.frombuffer(self._path(row), np.uint8) for row in ids]
-        return [ids, source.labels[ids], stored, *self._work.draws(ids, epoch).values()]
+            return [
+                part[None] for part in (ids, source.labels[ids], source.array.take(ids, axis=0))
+            ]
+        paths = [np.frombuffer(self._path(row), np.uint8) for row in ids]
+        return [ids, source.labels[ids], paths, *self._work.draws(ids, epoch).values()]
 
     def skip_to(self, position: int) -> int:
         """Drops the steps before `position` that DALI has not been given; says how many it has."""

@@ -69,10 +69,22 @@ class _Batches:
         import torch
 
         work, (epoch, ids) = self._work, step
-        x = torch.from_numpy(on_host.empty_x(work))
+        batch = {
+            "id": torch.tensor(ids),
+            "y": torch.from_numpy(work.source.labels[ids]),
+            "x": torch.from_numpy(on_host.empty_x(work)),
+        }
         if torch.utils.data.get_worker_info() is not None:
-            # Written straight into shared memory, as default_collate does, to save a copy.
-            x = x.new(x.untyped_storage()._new_shared(x.nbytes)).view(x.shape)
-        for task in on_host.fill_tasks(work, x.numpy(), ids, epoch):
+            # Written straight into shared memory, as default_collate does, which saves a copy.
+            # One segment for all three, since each costs the loop a hand-shake with the worker.
+            sizes = [tensor.nbytes for tensor in batch.values()]
+            segment = torch.empty(0, dtype=torch.uint8).set_(
+                torch.UntypedStorage._new_shared(sum(sizes))
+            )
+            for (key, tensor), part in zip(list(batch.items()), segment.split(sizes), strict=True):
+                batch[key] = part.view(tensor.dtype).view(tensor.shape)
+                if key != "x":
+                    batch[key].copy_(tensor)
+        for task in on_host.fill_tasks(work, batch["x"].numpy(), ids, epoch):
             task()
-        return {"id": torch.tensor(ids), "x": x, "y": torch.from_numpy(work.source.labels[ids])}
+        return {key: batch[key] for key in ("id", "x", "y")}

@@ -10,8 +10,8 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
-from feedbench import frameworks
 from feedbench.errors import FeedbenchError, unknown_name
+from feedbench.frameworks import DALI, TENSORFLOW, TORCH, Requirement
 from feedbench.pipelines import _dali, _dataloader, _datasets, _feed_dict, _queue
 from feedbench.pipelines._settings import Settings
 from feedbench.workloads.workload import Workload
@@ -23,42 +23,23 @@ _KEYWORDS = ("rank", "world", "shuffle", "first_epoch", "epochs")
 class Stock:
     builder: Callable[..., Any]
     settings: type[Settings]
-    requirement: frameworks.Requirement
-    framework: str  # whose build of the model it feeds
-    fix: str  # what to try when it cannot keep up
-    has_fallback: bool = False  # whether odd files leave its own decoder for the reference's
+    requirement: Requirement
+    has_own_decoder: bool = False  # and so hands unusual files to the reference's
 
-
-_CACHE_IT = "Decode once with datasets_memory or datasets_disk, or give the host more cores."
-_MORE_CORES = "Give the host more cores, or raise `threads` or `prefetch` if cores are spare."
 
 STOCK = {
-    "feed_dict": Stock(
-        _feed_dict.feed_dict,
-        _feed_dict.FeedDictSettings,
-        frameworks.TENSORFLOW,
-        "tensorflow",
-        "Make batches while the step runs: feed_dict:prefetch=2, queue or datasets.",
-    ),
-    "queue": Stock(
-        _queue.queue, _queue.QueueSettings, frameworks.TENSORFLOW, "tensorflow", _CACHE_IT
-    ),
-    **{
-        builder.__name__: Stock(builder, settings, frameworks.TENSORFLOW, "tensorflow", fix, True)
-        for builder, settings, fix in (
-            (_datasets.datasets, _datasets.DatasetsSettings, _CACHE_IT),
-            (_datasets.datasets_memory, _datasets.DatasetsSettings, _MORE_CORES),
-            (_datasets.datasets_disk, _datasets.DiskSettings, _MORE_CORES),
-        )
-    },
-    "dataloader": Stock(
-        _dataloader.dataloader,
-        _dataloader.DataLoaderSettings,
-        frameworks.TORCH,
-        "torch",
-        "Raise `workers` if cores are spare; otherwise decode less or give the host more cores.",
-    ),
-    "dali": Stock(_dali.dali, _dali.DaliSettings, frameworks.DALI, "torch", _MORE_CORES, True),
+    stock.builder.__name__: stock
+    for stock in (
+        Stock(_feed_dict.feed_dict, _feed_dict.FeedDictSettings, TENSORFLOW),
+        Stock(_queue.queue, _queue.QueueSettings, TENSORFLOW),
+        Stock(_datasets.datasets, _datasets.DatasetsSettings, TENSORFLOW, has_own_decoder=True),
+        Stock(
+            _datasets.datasets_memory, _datasets.DatasetsSettings, TENSORFLOW, has_own_decoder=True
+        ),
+        Stock(_datasets.datasets_disk, _datasets.DiskSettings, TENSORFLOW, has_own_decoder=True),
+        Stock(_dataloader.dataloader, _dataloader.DataLoaderSettings, TORCH),
+        Stock(_dali.dali, _dali.DaliSettings, DALI, has_own_decoder=True),
+    )
 }
 
 

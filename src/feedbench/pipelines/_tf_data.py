@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import tensorflow as tf
@@ -17,6 +18,7 @@ from feedbench.workloads.workload import Workload
 Dataset = tf.data.Dataset
 # Nothing here needs AutoGraph, which is slow and cannot parse `match`.
 _without_autograph = tf.autograph.experimental.do_not_convert
+_tensors: WeakKeyDictionary[ArraySource, Any] = WeakKeyDictionary()
 
 
 @_without_autograph
@@ -39,7 +41,7 @@ def uncached(schedule: Schedule, threads: int, prefetch: int) -> Any:
         )
         steps = steps.flat_map(epoch_steps)
         if isinstance(source, ArraySource):
-            array = tf.constant(source.array)
+            array = _as_tensor(source)
             batches = steps.map(
                 lambda ids: (ids, lowered.on_rows(operations, tf.gather(array, ids))),
                 _parallel(threads),
@@ -94,7 +96,7 @@ def _cached_rows(
     block_count = max(1, schedule.steps_per_epoch // mixed_batches)
     edges = np.arange(block_count + 1) * schedule.steps_per_epoch // block_count * size
     edges[-1] = len(shard)
-    array, shard = tf.constant(work.source.array), tf.constant(shard)
+    array, shard = _as_tensor(work.source), tf.constant(shard)
 
     def block(start: Any, end: Any) -> Any:
         ids = shard[start:end]
@@ -145,6 +147,15 @@ def _cached_images(
         # Not `take`: a cache is complete only once it has been read to its end.
         samples = samples.filter(lambda number, _: number % len(shard) < used)
     return samples.map(augment, threads).batch(size, drop_remainder=True)
+
+
+def _as_tensor(source: ArraySource) -> Any:
+    """One copy for all the towers' datasets."""
+    if not tf.executing_eagerly():
+        return tf.constant(source.array)
+    if source not in _tensors:
+        _tensors[source] = tf.constant(source.array)
+    return _tensors[source]
 
 
 def _passes(schedule: Schedule) -> Any:

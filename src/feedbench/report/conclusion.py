@@ -45,7 +45,7 @@ def _on_emulated(ranked: list[Row], step_ms: float) -> str:
     if is_input_bound(best):
         first = (
             f"No pipeline here lets this host feed {target}: the best is {names}, at {rate} and "
-            f"{best.idle_fraction:.0%} idle."
+            f"{best.idle_fraction:.1%} idle."
         )
     else:
         first = f"This host can feed {target}, best with {names}, at {best.idle_fraction:.1%} idle."

@@ -11,18 +11,32 @@ _FIXES = {
     "frozen-order": "Seed the shuffle with the epoch, and shuffle after any cache.",
     "frozen-augmentation": "Take new draws for each epoch, and augment after any cache.",
 }
-_FOR_ANY_PIPELINE = "Make batches ahead of the step, in threads or workers, or do less for each."
 
 
 def is_input_bound(row: Row) -> bool:
     return (row.slowest_input_wait_fraction or 0) >= _INPUT_BOUND_FROM
 
 
-def input_bound(row: Row, fix: str | None) -> list[Finding]:
+def input_bound(row: Row, stock_name: str | None, *, decodes: bool) -> list[Finding]:
     if not is_input_bound(row):
         return []
     evidence = f"steps waited for input {row.slowest_input_wait_fraction:.0%} of the time"
-    return [Finding("input-bound", evidence, fix or _FOR_ANY_PIPELINE, row.pipeline, row.gpus)]
+    fix = _input_fix(row, stock_name, decodes)
+    return [Finding("input-bound", evidence, fix, row.pipeline, row.gpus)]
+
+
+def _input_fix(row: Row, stock_name: str | None, decodes: bool) -> str:
+    if stock_name is None:
+        return "Make batches ahead of the step, in threads or workers, or do less for each."
+    if row.settings.get("prefetch") == 0:
+        return "Make batches while the step runs: feed_dict:prefetch=2, queue or datasets."
+    if row.settings.get("workers") == 0 and decodes:
+        return "Make batches while the step runs: raise `workers` to the cores of one replica."
+    if not decodes:
+        return "Rows cost little, so this is each step's hand-over; a longer step dilutes it."
+    if any(row.cache_bytes_by_epoch):
+        return "Even decoded images cost too much here: give each GPU more cores."
+    return "Decode once, as datasets_memory and datasets_disk do, or give each GPU more cores."
 
 
 def from_problems(row: Row, problems: Iterable[Problem]) -> list[Finding]:

@@ -1,12 +1,12 @@
 """A Result as text: what was run, the table, the notes and the conclusion."""
 
 import io
+import textwrap
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
 from feedbench.errors import plural
@@ -21,22 +21,24 @@ def as_text(result: Result) -> str:
 
 
 def show(result: Result, console: Console) -> None:
-    console.print(Text(banner(result.device, result.machine), "bold"))
+    def paragraph(text: str, style: str = "", indent: str = "") -> None:
+        wrapped = textwrap.fill(
+            text, console.width, subsequent_indent=indent, break_on_hyphens=False
+        )
+        console.print(Text(wrapped, style), soft_wrap=True)
+
+    paragraph(banner(result.device, result.machine), "bold")
     for line in _setting(result):
-        console.print(Text(line))
+        paragraph(line)
     for part in table.tables(result, console.width):
         console.print()
         console.print(part)
     if notes := [*_row_notes(result), *_findings(result), *result.warnings]:
-        bullets = Table.grid(padding=(0, 1))
-        bullets.add_column()
-        bullets.add_column(overflow="fold")
-        for note in notes:
-            bullets.add_row("-", Text(note))
         console.print()
-        console.print(bullets)
+    for note in notes:
+        paragraph(f"- {note}", indent="  ")
     console.print()
-    console.print(Text(result.conclusion, "bold"))
+    paragraph(result.conclusion, "bold")
 
 
 def banner(device: Mapping[str, Any], machine: Mapping[str, Any]) -> str:
@@ -88,8 +90,11 @@ def _row_notes(result: Result) -> Iterator[str]:
 
 
 def _findings(result: Result) -> Iterator[str]:
-    """Each pipeline's findings at the most GPUs where they hold. The JSON has them all."""
+    """Each fix once, for the most GPUs at which a pipeline needs it. The JSON has them all."""
     latest = {(finding.pipeline, finding.code): finding for finding in result.findings}
+    names_by_fix = defaultdict(list)
     for finding in latest.values():
-        evidence = f"{finding.evidence}. " if finding.code == "input-bound" else ""
-        yield f"{finding.pipeline} on {finding.gpus}: {finding.code}: {evidence}{finding.fix}"
+        names_by_fix[finding.code, finding.gpus, finding.fix].append(finding.pipeline)
+    for (code, gpus, fix), names in names_by_fix.items():
+        where = f" on {gpus}" if result.rows[-1].gpus > 1 else ""
+        yield f"{', '.join(names)}{where}: {code}. {fix}"

@@ -14,18 +14,22 @@ from feedbench.pipelines import GraphInput
 from feedbench.pipelines._registry import PipelineSpec
 from feedbench.runner import job
 from feedbench.runner.batches import framework_of, to_array
+from feedbench.workloads.catalog import WORKLOADS
 from feedbench.workloads.workload import Workload, resized
 
 LOSS_STEPS = 3
 # Batch size and steps an epoch. Decoding and training cost far more for an image than for a row.
-_FOR_FILES, _FOR_ARRAYS = (4, 24), (32, 48)
+_FOR_FILES, _FOR_ARRAYS = (4, 16), (32, 48)
 
 
 def sample_of(work: Workload, world: int) -> Workload:
     """Whole global batches, so that even one dropped sample breaks the rule on drops."""
     batch_size, steps = _FOR_FILES if isinstance(work.source, FileSource) else _FOR_ARRAYS
     steps = -(-steps // world) * world
-    return replace(resized(work, batch_size * steps), batch_size=batch_size)
+    # At the full batch's learning rate a small batch diverges, and rounding would decide the loss.
+    rate = work.model.learning_rate * batch_size / WORKLOADS[work.name].batch_size
+    model = replace(work.model, learning_rate=rate)
+    return replace(resized(work, batch_size * steps), batch_size=batch_size, model=model)
 
 
 @dataclass

@@ -153,7 +153,8 @@ class Comparison:
     def _candidate(self, spec: PipelineSpec | None, framework: str | None = None) -> Candidate:
         candidate = Candidate(spec, framework, {gpus: Runs() for gpus in self._request.gpus})
         if spec and spec.stock:
-            candidate.framework, needs = spec.stock.framework, spec.stock.requirement
+            needs = spec.stock.requirement
+            candidate.framework = needs.framework
             candidate.missing = None if needs.installed else needs.advice
         return candidate
 

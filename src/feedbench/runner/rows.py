@@ -44,8 +44,9 @@ def rows_and_findings(
                 _describe_pipeline(row, candidate, request, sized.get(gpus))
                 found += findings.from_problems(row, problems)
                 if request.device.step_ms != 0:  # flat out, there is nothing but input to wait for
-                    stock = candidate.spec.stock
-                    found += findings.input_bound(row, stock.fix if stock else None)
+                    name = candidate.spec.name if candidate.spec.stock else None
+                    decodes = isinstance(request.work.source, FileSource)
+                    found += findings.input_bound(row, name, decodes=decodes)
             rows.append(row)
     _add_ratios(rows)
     return rows, found
@@ -102,7 +103,7 @@ def _describe_pipeline(
         row.worst_sample_error = _finite(checked.worst_error)
     if not row.repeats:
         return
-    if spec.stock and spec.stock.has_fallback and work and isinstance(work.source, FileSource):
+    if spec.stock and spec.stock.has_own_decoder and work and isinstance(work.source, FileSource):
         odd = np.flatnonzero(work.source.needs_reference_decoder())
         row.reference_decoded_files = len({work.source.paths[sample] for sample in odd})
         if row.reference_decoded_files:

@@ -16,7 +16,7 @@ from feedbench.runner.timed_job import Timed, TimedJob
 from feedbench.workloads.workload import resized
 
 _FLAT_OUT = DeviceSpec("emulated", step_ms=0)
-_PLANNED_SHARE = 0.9  # of the time left, since the costs are only estimates
+_PLANNED_SHARE = 0.95  # of the time left, since the costs are only estimates
 _FIRST_BATCH_S = 0.15  # about what a framework takes to deliver anything at all
 _DEPTH_OF_UNKNOWN_PIPELINES = 4
 _TRIAL_STEPS = {"model": 2, "files": 3, "array": 12}

@@ -8,13 +8,14 @@ from nvidia.dali import fn, math, types
 from feedbench.workloads import recipe
 
 
-def on_rows(operations: Sequence[recipe.Operation], rows: Any) -> Any:
+def on_rows(operations: Sequence[recipe.Operation], rows: Any, count: int) -> Any:
+    """For `count` rows of an array, held in one DALI sample."""
     for operation in operations:
         match operation:
             case recipe.Flatten():
-                rows = fn.reshape(rows, shape=[-1])
+                rows = fn.reshape(rows, shape=[count, -1])
             case recipe.ToFloat():
-                rows = rows * types.Constant(1 / 255).float32()
+                rows = fn.normalize(rows, mean=0.0, stddev=255.0)
     return rows
 
 
