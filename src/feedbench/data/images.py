@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, UnidentifiedImageError
@@ -12,6 +13,12 @@ from feedbench.errors import FeedbenchError
 
 _END_MARKS = {"JPEG": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
 _PNG_BIT_DEPTH_OFFSET = 24
+
+
+class Header(NamedTuple):
+    height: int
+    width: int
+    needs_reference_decoder: bool  # every framework decodes only plain 8-bit JPEG and PNG alike
 
 
 def decode(path: str) -> Image.Image:
@@ -26,8 +33,7 @@ def decode(path: str) -> Image.Image:
         return image.convert("RGB")
 
 
-def needs_reference_decoder(path: str) -> bool:
-    """False for the files that every framework decodes alike: plain 8-bit JPEG and PNG."""
+def header(path: str) -> Header:
     with _opened(path) as image, Path(path).open("rb") as file:
         end_mark = _END_MARKS.get(image.format or "")
         plain = image.mode in ("RGB", "L") and "transparency" not in image.info
@@ -39,7 +45,7 @@ def needs_reference_decoder(path: str) -> bool:
             if file.read() != end_mark:
                 # Trailing bytes are harmless, but a file cut short must be named now.
                 image.load()
-        return end_mark is None or not plain
+        return Header(image.height, image.width, end_mark is None or not plain)
 
 
 @contextmanager

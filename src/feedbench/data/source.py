@@ -31,17 +31,20 @@ class FileSource:
     origin: str
     generated: bool = False
     # Shared by every subset and tiling of a source, so that each header is read once.
-    _needs_reference: dict[str, bool] = field(default_factory=dict, repr=False)
+    _headers: dict[str, images.Header] = field(default_factory=dict, repr=False)
 
     def take(self, rows: Array) -> Self:
         return replace(self, paths=[self.paths[row] for row in rows], labels=self.labels[rows])
 
     def needs_reference_decoder(self) -> Array:
         """For each sample, whether a framework might refuse its file or decode it differently."""
+        return np.array([header.needs_reference_decoder for header in self.headers()], dtype=bool)
+
+    def headers(self) -> list[images.Header]:
         for path in self.paths:
-            if path not in self._needs_reference:
-                self._needs_reference[path] = images.needs_reference_decoder(path)
-        return np.array([self._needs_reference[path] for path in self.paths], dtype=bool)
+            if path not in self._headers:
+                self._headers[path] = images.header(path)
+        return [self._headers[path] for path in self.paths]
 
 
 Source = ArraySource | FileSource

@@ -1,4 +1,4 @@
-"""The DALI graph and its iterator. Ids and draws enter through `external_source`."""
+"""The DALI graph and its iterator. Ids and crops enter through `external_source`."""
 
 import os
 from collections.abc import Iterator
@@ -34,17 +34,15 @@ class DaliIterator(DALIGenericIterator):
             exec_dynamic=True,
         )
         with pipeline:
-            names = list(work.recipe.draw_bounds)
-            ids, y, stored, *drawn = fn.external_source(
-                self._inputs.next_batch, num_outputs=3 + len(names), no_copy=True
+            ids, y, stored, *corners = fn.external_source(
+                self._inputs.next_batch, num_outputs=3 if self._packed else 7
             )
             if self._packed:
                 rows = stored.gpu() if on_gpu else stored
                 x = on_dali.on_rows(work.recipe.operations, rows, work.batch_size)
             else:
-                draws = dict(zip(names, drawn, strict=True))
-                x = on_dali.on_files(work.recipe.operations, stored, draws, on_gpu=on_gpu)
-            pipeline.set_outputs(fn.copy(ids), x, y.gpu() if on_gpu else fn.copy(y))
+                x = on_dali.on_files(work.recipe.operations, stored, corners, on_gpu=on_gpu)
+            pipeline.set_outputs(ids, x, y.gpu() if on_gpu else y)
         super().__init__(pipeline, ["id", "x", "y"], prepare_first_batch=False)
 
     def __len__(self) -> int:
@@ -75,7 +73,7 @@ class DaliIterator(DALIGenericIterator):
 
 
 class _Inputs:
-    """What `external_source` reads: pass after pass of ids, labels, rows or paths, and draws."""
+    """What `external_source` reads, pass after pass: ids, labels, and rows or paths and crops."""
 
     def __init__(self, schedule: Schedule) -> None:
         self._work, self._steps, self._given = schedule.work, _endless(schedule), 0
@@ -83,6 +81,7 @@ class _Inputs:
         self._odd = self._decoded_folder = None
         if isinstance(source := self._work.source, FileSource):
             self._paths = [os.fsencode(path) for path in source.paths]
+            self._sizes = np.array([(each.height, each.width) for each in source.headers()])
             self._odd = source.needs_reference_decoder()
             self._decoded_folder = home.new_scratch() if self._odd.any() else None
 
@@ -95,7 +94,9 @@ class _Inputs:
                 part[None] for part in (ids, source.labels[ids], source.array.take(ids, axis=0))
             ]
         paths = [np.frombuffer(self._path(row), np.uint8) for row in ids]
-        return [ids, source.labels[ids], paths, *self._work.draws(ids, epoch).values()]
+        drawn = self._work.draws(ids, epoch)
+        corners = on_dali.regions(self._work.recipe.operations, self._sizes[ids], drawn)
+        return [ids, source.labels[ids], paths, *corners]
 
     def skip_to(self, position: int) -> int:
         """Drops the steps before `position` that DALI has not been given; says how many it has."""

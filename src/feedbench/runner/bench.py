@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from time import monotonic
 
+from feedbench.data.source import FileSource
 from feedbench.runner import job
 from feedbench.runner.candidate import Candidate
 from feedbench.runner.children import Children, Finished, JobFailed, Outcome
@@ -32,6 +33,10 @@ class Bench:
         return self.began + (self.request.budget_s or DEFAULT_BUDGET_S) - monotonic()
 
     def store(self, work: Workload, name: str) -> Path:
+        """Hands a workload to the jobs. A file that cannot be read stops the run here, by name."""
+        if isinstance(work.source, FileSource):
+            work.source.headers()
+            _read_once(work.source)
         return job.store(work, self.scratch / f"{name}.pickle")
 
     def run(
@@ -40,6 +45,12 @@ class Bench:
         self.progress(title)
         deadline = self.began + (self.request.budget_s or math.inf)
         return self.children.run(title, work, candidate.modules, processes, deadline)
+
+
+def _read_once(source: FileSource) -> None:
+    """Or the first row would pay for the disk, and the later ones find the page cache warm."""
+    for path in set(source.paths):
+        Path(path).read_bytes()
 
 
 @contextmanager

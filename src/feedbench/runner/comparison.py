@@ -10,7 +10,6 @@ from pathlib import Path
 from time import monotonic
 
 from feedbench import frameworks, home
-from feedbench.data.source import FileSource
 from feedbench.errors import FeedbenchError, plural
 from feedbench.pipelines._registry import PipelineSpec
 from feedbench.report.conclusion import conclude
@@ -23,8 +22,6 @@ from feedbench.runner.plan import EpochPlan
 from feedbench.runner.request import DEFAULT_BUDGET_S, DEFAULT_TIMEOUT_S, Request, checked_request
 from feedbench.runner.rows import rows_and_findings
 from feedbench.workloads.workload import Workload, resized
-
-_READ_CHUNK_BYTES = 1 << 20
 
 
 def compare(
@@ -144,10 +141,8 @@ class Comparison:
         stored = {}
         for epoch in timing.planned_epochs(bench, warn):
             bench.progress(f"Preparing the data for {plural(epoch.gpus, 'replica')}")
-            work = resized(request.work, epoch.samples)
-            _read_once(work)
-            self._sized[epoch] = work
-            stored[epoch] = bench.store(work, f"on-{epoch.gpus}")
+            self._sized[epoch] = resized(request.work, epoch.samples)
+            stored[epoch] = bench.store(self._sized[epoch], f"on-{epoch.gpus}")
         timing.time_in_turns(bench, stored, warn, after_each=self._save)
 
     def _candidate(self, spec: PipelineSpec | None, framework: str | None = None) -> Candidate:
@@ -174,16 +169,6 @@ class Comparison:
         # This copy is a safety net; a full disk must not cost the table as well.
         with suppress(FeedbenchError):
             self.result().save(self.saved)
-
-
-def _read_once(work: Workload) -> None:
-    """Or the first row would pay for the disk, and the later ones find the page cache warm."""
-    if isinstance(work.source, FileSource):
-        work.source.needs_reference_decoder()
-        for path in set(work.source.paths):
-            with Path(path).open("rb") as file:
-                while file.read(_READ_CHUNK_BYTES):
-                    pass
 
 
 def _crowding(request: Request) -> Iterator[str]:

@@ -3,8 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from nvidia.dali import fn, math, types
+import numpy as np
+from nvidia.dali import fn, types
 
+from feedbench.data.source import Array
 from feedbench.workloads import recipe
 
 
@@ -19,28 +21,47 @@ def on_rows(operations: Sequence[recipe.Operation], rows: Any, count: int) -> An
     return rows
 
 
+def regions(
+    operations: Sequence[recipe.Operation], sizes: Array, drawn: Mapping[str, Array]
+) -> list[Array]:
+    """For images of these heights and widths: the corners to decode, and those to resample.
+
+    NumPy works this out for a batch in less time than one DALI operator takes to be scheduled.
+    """
+    kept = recipe.window(operations, sizes[:, 0], sizes[:, 1], drawn, np.minimum)
+    scale = sizes / np.stack([kept.resized_height, kept.resized_width], axis=1)
+    start = np.stack([kept.top, kept.left], axis=1) * scale
+    end = start + kept.size * scale
+    reach = np.maximum(scale, 1) + 1  # of the resampling filter
+    first = np.floor(start - reach).clip(0, None)
+    last = np.minimum(np.ceil(end + reach), sizes)
+    if kept.flip is not None:  # DALI mirrors a region whose right edge comes first
+        flipped = kept.flip.astype(bool)
+        start[flipped, 1], end[flipped, 1] = end[flipped, 1], start[flipped, 1]
+    decoded = [corner.astype(np.int32) for corner in (first, last)]
+    return decoded + [(corner - first).astype(np.float32) for corner in (start, end)]
+
+
 def on_files(
-    operations: Sequence[recipe.Operation], paths: Any, drawn: Mapping[str, Any], *, on_gpu: bool
+    operations: Sequence[recipe.Operation], paths: Any, corners: Sequence[Any], *, on_gpu: bool
 ) -> Any:
-    encoded = fn.io.file.read(paths)
-    image = fn.decoders.image(
-        encoded,
+    """`corners` are what `regions` gives."""
+    first, last, start, end = corners
+    image = fn.decoders.image_slice(
+        fn.io.file.read(paths, dont_use_mmap=True),  # mapping a small file costs more than reading
+        start=first,
+        end=last,
+        axes=[0, 1],
         device="mixed" if on_gpu else "cpu",
         output_type=types.RGB,
         adjust_orientation=False,
         jpeg_fancy_upsampling=True,  # libjpeg's way with chroma, which nvJPEG skips by default
     )
-    shape = fn.peek_image_shape(encoded, adjust_orientation=False, dtype=types.INT32)
-    height, width = shape[0], shape[1]
-    kept = recipe.window(operations, height, width, drawn, math.min)
-    # DALI mirrors a region whose right edge comes first.
-    mirrored = 0 if kept.flip is None else kept.flip * kept.size
-    scale = fn.stack(height / kept.resized_height, width / kept.resized_width)
     return fn.resize(
         image,
-        size=[kept.size, kept.size],
-        roi_start=fn.stack(kept.top, kept.left + mirrored) * scale,
-        roi_end=fn.stack(kept.top + kept.size, kept.left + kept.size - mirrored) * scale,
+        size=recipe.shape_after(operations)[:2],
+        roi_start=start,
+        roi_end=end,
         interp_type=types.INTERP_LINEAR,
         antialias=True,
     )
