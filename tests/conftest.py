@@ -1,0 +1,73 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import settings
+from PIL import Image
+
+from feedbench.data import generated_digits
+from feedbench.machine.gpus import visible_gpus
+
+settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
+settings.load_profile("quick")
+
+BUILDERS = Path(__file__).with_name("faulty_builders.py")
+
+
+def pytest_collection_modifyitems(config, items):
+    found = len(visible_gpus())
+    beyond = [i for i in items if (mark := i.get_closest_marker("gpu")) and mark.args[0] > found]
+    config.hook.pytest_deselected(items=beyond)
+    items[:] = [item for item in items if item not in beyond]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def home(tmp_path_factory):
+    os.environ["FEEDBENCH_HOME"] = str(path := tmp_path_factory.mktemp("home"))
+    return path
+
+
+@pytest.fixture(scope="session")
+def digits(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("digits")
+    generated_digits.write(folder, count=203)
+    return folder
+
+
+def textured(seed, width, height):
+    """Smooth colour with fine detail, so that a wrong crop, flip or filter shows."""
+    random = np.random.default_rng(seed)
+    scene = Image.fromarray(random.integers(40, 215, (5, 5, 3), np.uint8)).resize((width, height))
+    grain = random.integers(-40, 40, (height, width, 1))
+    return Image.fromarray((np.asarray(scene) + grain).clip(0, 255).astype(np.uint8))
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("phötos with spaces")
+    sizes = [(400, 300), (301, 433), (256, 256), (120, 90), (511, 337)]
+    for number in range(25):
+        path = folder / f"class {number % 3}" / f"{number}.jpg"
+        path.parent.mkdir(exist_ok=True)
+        textured(number, *sizes[number % len(sizes)]).save(path, quality=90)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def odd_photos(tmp_path_factory):
+    """Seven files for the reference decoder, and three that only look odd."""
+    folder = tmp_path_factory.mktemp("odd") / "class"
+    folder.mkdir()
+    image, rotated = textured(0, 300, 280), Image.Exif()
+    rotated[0x0112] = 6
+    image.save(folder / "rotated.jpg", exif=rotated)
+    image.convert("L").save(folder / "grey.JPG")
+    image.save(folder / "png.jpeg", "PNG")
+    image.convert("CMYK").save(folder / "cmyk.jpg")
+    image.convert("P").save(folder / "palette.png")
+    image.convert("RGBA").save(folder / "alpha.png")
+    Image.fromarray(np.asarray(image.convert("L")).astype(np.uint16) * 257).save(folder / "16.png")
+    for suffix in ("gif", "tiff", "webp"):
+        image.save(folder / f"other.{suffix}")
+    return folder.parent

@@ -1,0 +1,172 @@
+"""`feedbench compare` as users run it."""
+
+import json
+import os
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+from conftest import BUILDERS
+from typer.testing import CliRunner
+
+import feedbench as fb
+from feedbench.cli import app
+from feedbench.pipelines._registry import STOCK
+
+QUICK = ["--repeats", "1", "--epochs", "1"]
+
+
+def compare(*arguments):
+    return CliRunner().invoke(app, ["compare", *map(str, arguments)])
+
+
+@pytest.fixture(scope="module")
+def every_pipeline(digits, tmp_path_factory):
+    saved = tmp_path_factory.mktemp("result") / "result.json"
+    options = ["--batch-size", 16, "--gpus", 2, "--step-ms", 2, "--repeats", 2, "--epochs", 2]
+    ran = compare("--data", digits, *options, "--json", saved)
+    assert ran.exit_code == 0, ran.output
+    return ran, saved
+
+
+def test_every_pipeline_is_equivalent_and_measured(every_pipeline):
+    stored = json.loads(every_pipeline[1].read_text())
+    assert (stored["schema"], stored["device"]["kind"]) == (1, "emulated")
+    names = [*STOCK, "synthetic", "synthetic"]
+    assert [(r["pipeline"], r["gpus"]) for r in stored["rows"]] == [
+        (name, gpus) for gpus in (1, 2) for name in names
+    ]
+    rates = {(r["pipeline"], r["framework"], r["gpus"]): r["samples_per_s"] for r in stored["rows"]}
+    for row in stored["rows"]:
+        name, framework, gpus, rate = (
+            row[k] for k in ("pipeline", "framework", "gpus", "samples_per_s")
+        )
+        assert (row["status"], row["idle_method"]) == ("ok", "emulated")
+        assert [repeat["steps"] for repeat in row["repeats"]] == [40, 40]
+        assert rate == pytest.approx((1 - row["idle_fraction"]) * gpus * 16 / 0.002)
+        assert row["scaling_efficiency"] == pytest.approx(rate / gpus / rates[name, framework, 1])
+        assert row["ceiling_share"] == pytest.approx(rate / rates["synthetic", framework, gpus])
+        assert row["first_step_s"] >= 0.002 and row["peak_memory_bytes"] > 50e6
+        cached = gpus * 20 * 16 * (784 + 8) if name in ("datasets_memory", "datasets_disk") else 0
+        assert row["cache_bytes_by_epoch"][1:] == pytest.approx([cached] * 2, rel=0.01)
+    losses = [row["check_loss"] for row in stored["rows"] if row["pipeline"] != "synthetic"]
+    assert losses == pytest.approx([losses[0]] * len(losses), rel=1e-4)
+
+
+def test_the_report_is_labelled_and_fits_100_columns(every_pipeline):
+    ran, saved = every_pipeline
+    assert ran.stdout.startswith("EMULATED GPUs")
+    assert max(map(len, ran.stdout.splitlines())) <= 100
+    for words in ("2 ms wait (set by the user)", "tiled", "dali: CPU operators", "2 emulated GPUs"):
+        assert words in " ".join(ran.stdout.split())
+    assert str(fb.Result.load(saved)) == ran.stdout
+
+
+def test_pipelines_take_turns(every_pipeline):
+    titles = [line for line in every_pipeline[0].stderr.splitlines() if "Repeat" in line]
+    order = [title.split(": ")[1] for title in titles]
+    assert len(order) == 36 and order[:18] == order[18:]
+
+
+def test_framework_noise_goes_to_the_log(digits):
+    options = ["--data", digits, "--batch-size", "8", "--step-ms", "0", "--no-tile", *QUICK]
+    ran = subprocess.run(
+        [sys.executable, "-m", "feedbench", "compare", "--pipelines", "queue", *options],
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    *progress, _, _, log = ran.stderr.splitlines()
+    assert all(line.startswith("[") for line in progress)
+    assert ".cc:" in Path(log.removeprefix("Framework output: ")).read_text()
+    assert "200 samples in 25 steps" in ran.stdout and "Flat out" in ran.stdout
+
+
+def test_image_pipelines_agree_and_count_their_fallback(odd_photos):
+    work = fb.workload("alexnet", odd_photos, batch_size=1)
+    result = fb.compare(work, ["datasets", "dali"], step_ms=1, repeats=1, epochs=1)
+    assert [(row.status, row.reference_decoded_files) for row in result.rows[:2]] == [("ok", 7)] * 2
+    assert result.rows[0].check_loss == pytest.approx(result.rows[1].check_loss, rel=1e-3)
+
+
+def test_training_on_the_cpu(digits):
+    work = fb.workload("fcn5", digits, batch_size=32)
+    names = ["queue", "dataloader"]
+    result = fb.compare(work, names, gpus=2, device="cpu", tile=False, repeats=1, epochs=1)
+    assert {(row.status, row.idle_method) for row in result.rows} == {("ok", "host")}
+    assert all(0 < row.idle_fraction < 1 for row in result.rows)
+    assert "In TensorFlow on 2 CPU replicas" in result.conclusion
+    assert "In PyTorch on 2 CPU replicas" in result.conclusion
+
+
+def test_a_different_row_gives_exit_status_1(digits):
+    wrong = f"{BUILDERS}:shifts_labels"
+    ran = compare("--pipelines", wrong, "--data", digits, "--batch-size", 8, *QUICK)
+    assert ran.exit_code == 1
+    assert "different" in ran.stdout and "There is no winner" in ran.stdout
+
+
+@pytest.fixture(scope="module")
+def without_tensorflow(tmp_path_factory):
+    """Runs the command in a Python that has every installed package but TensorFlow and DALI."""
+    packages = tmp_path_factory.mktemp("packages")
+    for entry in Path(sysconfig.get_path("purelib")).iterdir():
+        if not entry.name.startswith(("tensorflow", "nvidia")):
+            (packages / entry.name).symlink_to(entry)
+    path = f"{packages}{os.pathsep}{Path(fb.__file__).parents[1]}"
+    return lambda *arguments: subprocess.run(
+        [sys.executable, "-S", "-m", "feedbench", "compare", *arguments],
+        env=os.environ | {"PYTHONPATH": path},
+        capture_output=True,
+        text=True,
+    )
+
+
+def test_a_missing_framework_is_skipped_with_its_install_command(without_tensorflow, tmp_path):
+    ran = without_tensorflow("--step-ms", "1", *QUICK, "--json", tmp_path / "result.json")
+    assert ran.returncode == 0, ran.stderr
+    statuses = {row.pipeline: row.status for row in fb.Result.load(tmp_path / "result.json").rows}
+    assert statuses == dict.fromkeys(STOCK, "skipped") | {"dataloader": "ok", "synthetic": "ok"}
+    assert "pip install tensorflow" in " ".join(ran.stdout.split())
+
+
+def test_a_missing_framework_is_an_error_when_named(without_tensorflow):
+    ran = without_tensorflow("--pipelines", "dali")
+    assert ran.returncode == 2
+    assert "pip install nvidia-dali-cuda120" in ran.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--pipelines", "feeddict"], "Did you mean 'feed_dict'?"),
+        (["--pipelines", "dataloader:worker=2"], "Did you mean 'workers'?"),
+        (["--pipelines", "dataloader:workers=two"], "workers must be a whole number"),
+        (["--pipelines", "dataloader:workers"], "as in dataloader:workers=2"),
+        (["--pipelines", "datasets_disk:directory=/no/such"], "a folder that exists"),
+        (["--pipelines", ","], "Name at least one pipeline"),
+        (["--pipelines", "absent.py:build"], "Cannot open absent.py"),
+        (["--pipelines", BUILDERS], "Name the builder"),
+        (["--pipelines", f"{BUILDERS}:corect"], "Did you mean 'correct'?"),
+        (["--pipelines", f"{BUILDERS}:takes_too_little"], "cannot be called as a builder"),
+        (["--workload", "AlexNett"], "Did you mean 'alexnet'?"),
+        (["--device", "emulate"], "Did you mean 'emulated'?"),
+        (["--device", "cuda", "--gpus", "64"], "needs 64 GPUs"),
+        (["--device", "cpu", "--step-ms", "5"], "Drop --step-ms"),
+        (["--data", "no/such"], "Cannot open the data at no/such"),
+        (["--gpus", "four"], "--gpus takes counts"),
+        (["--gpus", "0"], "at least 1, not 0"),
+        (["--batch-size", "-1"], "at least 1, not -1"),
+        (["--batch-size", "70000", "--no-tile"], "too few for a batch"),
+        (["--step-ms", "nan"], "not nan"),
+        (["--repeats", "0"], "repeats must be"),
+        (["--budget", "0"], "above 0"),
+        (["--json", "no/such/result.json"], "Cannot write no/such/result.json"),
+    ],
+)
+def test_bad_usage_names_the_cause(arguments, message):
+    ran = compare(*arguments)
+    assert ran.exit_code == 2
+    assert message in ran.stderr

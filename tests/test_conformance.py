@@ -1,0 +1,157 @@
+"""The contract that every stock builder keeps."""
+
+import multiprocessing
+import threading
+from itertools import islice
+
+import numpy as np
+import pytest
+
+import feedbench as fb
+from feedbench.analysis import ids, values
+from feedbench.pipelines import _cache_meter
+from feedbench.pipelines._registry import STOCK, parse
+from feedbench.runner.batches import to_array
+
+SETTINGS = [
+    "feed_dict:prefetch=2",
+    "queue:threads=2",
+    "datasets:threads=2",
+    "datasets_disk:shuffle_batches=3",
+    "dataloader:workers=0",
+    "dataloader:workers=2",
+]
+
+
+@pytest.fixture(params=["fcn5", "alexnet"])
+def work(request, digits, photos):
+    if request.param == "fcn5":
+        return fb.workload("fcn5", digits, batch_size=8)
+    return fb.workload("alexnet", photos, batch_size=2)
+
+
+def read(pipeline, most=None):
+    return [{key: to_array(batch[key]) for key in batch} for batch in islice(pipeline, most)]
+
+
+def assert_reference(work, batches, first_epoch, steps):
+    assert batches
+    for step, batch in enumerate(batches):
+        assert list(batch) == ["id", "x", "y"]
+        assert values.layout_problem(work, batch) is None
+        assert values.content_problem(work, batch, first_epoch + step // steps)[0] is None
+
+
+@pytest.mark.parametrize("name", [*STOCK, *SETTINGS])
+def test_builder_conforms(name, work):
+    build, steps = parse(name).load(), work.steps_per_epoch(world=2)
+    pipelines = [build(work, rank=rank, world=2, first_epoch=3, epochs=2) for rank in (0, 1)]
+    assert [len(pipeline) for pipeline in pipelines] == [2 * steps] * 2
+
+    epochs = []
+    for first_epoch in (3, 5):
+        passes = [read(pipeline) for pipeline in pipelines]
+        assert [len(batches) for batches in passes] == [2 * steps] * 2
+        assert_reference(work, passes[1], first_epoch, steps)
+        both = [np.concatenate([a["id"], b["id"]]) for a, b in zip(*passes, strict=True)]
+        epochs += [both[:steps], both[steps:]]
+    assert ids.coverage_problems(epochs, len(work), 2 * work.batch_size) == []
+    assert ids.order_problems(epochs) == []
+
+    # A pass that is left early is still spent.
+    assert_reference(work, read(pipelines[0], most=2), 7, steps)
+    assert_reference(work, read(pipelines[0], most=steps + 1), 9, steps)
+
+    unshuffled = np.concatenate([batch["id"] for batch in read(build(work, shuffle=False))])
+    assert unshuffled.tolist() == list(range(work.steps_per_epoch() * work.batch_size))
+
+
+@pytest.mark.parametrize("name", STOCK)
+def test_default_shuffle_clears_the_floor(name):
+    work = fb.workload("fcn5", batch_size=500)
+    delivered = [to_array(batch["id"]) for batch in parse(name).load()(work, epochs=2)]
+    assert ids.mixing([delivered[:120], delivered[120:]]) >= ids.MIXING_FLOOR
+
+
+@pytest.mark.parametrize("name", STOCK)
+def test_unusual_files_are_delivered_as_the_reference_decodes_them(name, odd_photos):
+    work = fb.workload("alexnet", odd_photos, batch_size=5)
+    assert work.source.needs_reference_decoder().sum() == 7
+    assert_reference(work, read(parse(name).load()(work)), 0, steps=2)
+
+
+@pytest.mark.parametrize("name", STOCK)
+def test_a_kept_batch_is_never_overwritten(name, work):
+    kept = list(parse(name).load()(work))
+    assert_reference(work, read(kept), 0, work.steps_per_epoch())
+
+
+@pytest.mark.parametrize("name", STOCK)
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"rank": 2, "world": 2}, "rank must be below world"),
+        ({"epochs": 0}, "epochs must be a whole number of at least 1, not 0"),
+        ({"world": 100}, "too few for a batch of 8 on 100 replicas"),
+        ({"prefetch": -1}, "prefetch must be a whole number"),
+    ],
+)
+def test_bad_keywords_are_named(name, keywords, message, digits):
+    with pytest.raises(fb.FeedbenchError, match=message):
+        getattr(fb.pipelines, name)(fb.workload("fcn5", digits, 8), **keywords)
+
+
+@pytest.mark.parametrize("name", ["datasets_memory", "datasets_disk"])
+def test_a_cache_fills_once_and_then_needs_no_files(name, photos, tmp_path):
+    (tmp_path / "link").symlink_to(photos / "class 0")
+    work = fb.workload("alexnet", tmp_path, batch_size=2)
+    dataset = getattr(fb.pipelines, name)(work)
+    held = _cache_meter.meter_of(dataset)
+    assert held() == 0
+    read(dataset)
+    filled = held()
+    assert filled == pytest.approx(len(work) * 256 * 256 * 3, rel=0.01)
+    (tmp_path / "link").unlink()
+    assert len(read(dataset)) == 4
+    assert held() == filled
+
+
+def test_builders_return_their_frameworks_own_objects(digits):
+    import tensorflow as tf
+    import torch
+    from nvidia.dali.plugin.pytorch import DALIGenericIterator
+
+    work = fb.workload("fcn5", digits, 8)
+    assert isinstance(fb.pipelines.datasets(work), tf.data.Dataset)
+    assert isinstance(fb.pipelines.dataloader(work), torch.utils.data.DataLoader)
+    assert isinstance(fb.pipelines.dali(work), DALIGenericIterator)
+    assert fb.pipelines.feed_dict(work).batch["x"].op.type == "Placeholder"
+    assert "FIFOQueueV2" in {op.type for op in fb.pipelines.queue(work).graph.get_operations()}
+
+
+@pytest.mark.parametrize("name", ["feed_dict:prefetch=2", "queue"])
+def test_leaving_a_graph_input_early_stops_its_threads_and_it_runs_again(name, work):
+    import tensorflow as tf
+
+    source = parse(name).load()(work)
+    with tf.compat.v1.Session(graph=source.graph) as session:
+        for epoch in range(2):
+            with source.running(session) as feeds:
+                assert_reference(work, [session.run(source.batch, next(feeds))], epoch, 1)
+            assert not [t for t in threading.enumerate() if t.name.startswith("feedbench")]
+
+
+@pytest.mark.parametrize("name", ["feed_dict", "queue", "dataloader:workers=1"])
+def test_a_file_that_goes_missing_is_named(name, photos, tmp_path):
+    (tmp_path / "link").symlink_to(photos / "class 0")
+    pipeline = parse(name).load()(fb.workload("alexnet", tmp_path, batch_size=2))
+    (tmp_path / "link").unlink()
+    with pytest.raises(fb.FeedbenchError, match=r"Cannot read the image .*link"):
+        read(pipeline)
+
+
+def test_dataloader_works_where_workers_are_spawned(digits):
+    work = fb.workload("fcn5", digits, 8)
+    loader = fb.pipelines.dataloader(work, workers=1)
+    loader.multiprocessing_context = multiprocessing.get_context("spawn")
+    assert_reference(work, read(loader), 0, work.steps_per_epoch())

@@ -1,0 +1,102 @@
+from types import SimpleNamespace
+
+import pynvml
+import pytest
+
+import feedbench as fb
+from feedbench import home
+from feedbench.devices.choice import choose
+from feedbench.machine import cores, gpus
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "quota"),
+    [
+        ("0::/job/task", {"job/cpu.max": "150000 100000", "job/task/cpu.max": "max 100000"}, 1.5),
+        ("0::/", {"cpu.max": "max 100000"}, None),
+        ("3:cpu:/", {"cpu/cpu.cfs_quota_us": "200000", "cpu/cpu.cfs_period_us": "50000"}, 4),
+        ("3:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "50000"}, None),
+    ],
+)
+def test_cgroup_quota(membership, files, quota, tmp_path):
+    for name, text in (files | {"membership": membership}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert cores.cgroup_cores(tmp_path / "membership", tmp_path) == quota
+
+
+@pytest.fixture
+def three_gpus(monkeypatch):
+    """A driver whose GPUs 0 and 1 are peers, and which does not report clock limits."""
+
+    def unsupported(*_):
+        raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
+
+    answers = {
+        "nvmlInit": lambda: None,
+        "nvmlShutdown": lambda: None,
+        "nvmlSystemGetDriverVersion": lambda: "570.1",
+        "nvmlDeviceGetCount": lambda: 3,
+        "nvmlDeviceGetHandleByIndex": lambda index: index,
+        "nvmlDeviceGetName": lambda gpu: f"card {gpu}",
+        "nvmlDeviceGetUUID": lambda gpu: f"GPU-{gpu}abc",
+        "nvmlDeviceGetMemoryInfo": lambda gpu: SimpleNamespace(total=8 << 30),
+        "nvmlDeviceGetClockInfo": lambda gpu, clock: 1000 + clock,
+        "nvmlDeviceGetMaxClockInfo": unsupported,
+        "nvmlDeviceGetP2PStatus": lambda a, b, index: int(index) + (0 if a + b == 1 else 5),
+    }
+    for name, answer in answers.items():
+        monkeypatch.setattr(pynvml, name, answer)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+
+
+def test_gpus_are_described(three_gpus):
+    found = gpus.visible_gpus()
+    assert [gpu["peers"] for gpu in found] == [[1], [0], []]
+    assert found[0]["clocks_mhz"] == {"sm": 1001, "memory": 1002}
+    assert found[0]["max_clocks_mhz"] == {"sm": None, "memory": None}
+
+
+@pytest.mark.parametrize(
+    ("visible", "cards"), [("2,0", [2, 0]), ("", []), ("-1", []), ("1,7,0", [1]), ("GPU-2a", [2])]
+)
+def test_cuda_visible_devices_is_followed(three_gpus, monkeypatch, visible, cards):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    assert [gpu["name"] for gpu in gpus.visible_gpus()] == [f"card {n}" for n in cards]
+
+
+def test_too_few_gpus_is_an_error_with_the_count_and_the_way_on(three_gpus, digits):
+    with pytest.raises(fb.FeedbenchError, match=r"shows 3\. Use --gpus 3, or --device emulated"):
+        fb.compare(fb.workload("fcn5", digits), ["queue"], gpus=4)
+
+
+@pytest.mark.parametrize(
+    ("found", "step_ms", "kind"), [(0, None, "emulated"), (4, None, "cuda"), (4, 10, "emulated")]
+)
+def test_the_default_device(found, step_ms, kind, digits):
+    assert choose(fb.workload("fcn5", digits), None, step_ms, 1, 4, found).kind == kind
+
+
+@pytest.mark.parametrize(
+    ("batch_size", "step_ms", "origin"), [(1024, 15.3, "published"), (512, 7.65, "assumed")]
+)
+def test_the_emulated_step_says_where_it_came_from(batch_size, step_ms, origin, digits):
+    device = choose(fb.workload("fcn5", digits, batch_size), None, None, 1, 1, 0)
+    assert device.step_ms == pytest.approx(step_ms) and device.step_origin.startswith(origin)
+
+
+def test_only_scratch_whose_owner_is_dead_is_removed(tmp_path):
+    live = home.new_scratch(tmp_path)
+    prefix = live.name.rsplit("-", 2)[0]
+    dead, foreign = tmp_path / f"{prefix}-99999999-x", tmp_path / "feedbench-results"
+    dead.mkdir()
+    foreign.mkdir()
+    home.remove_orphaned_scratch(tmp_path)
+    assert set(tmp_path.iterdir()) == {live, foreign}
+
+
+def test_an_unwritable_home_names_the_way_on(monkeypatch, tmp_path):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("FEEDBENCH_HOME", str(tmp_path / "file"))
+    with pytest.raises(fb.FeedbenchError, match="Set FEEDBENCH_HOME"):
+        fb.workload("fcn5")

@@ -1,0 +1,72 @@
+"""The shape of the package, and its examples."""
+
+import ast
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import feedbench as fb
+from feedbench.pipelines._registry import STOCK
+
+ROOT = Path(__file__).parents[1]
+PACKAGE = Path(fb.__file__).parent
+LAYERS = [
+    *("errors", "home", "frameworks", "machine", "data", "models", "workloads"),
+    *("pipelines", "analysis", "devices", "report", "runner", "cli"),
+]
+
+
+def imported_layers(file):
+    for node in ast.walk(ast.parse(file.read_text())):
+        if isinstance(node, ast.ImportFrom | ast.Import):
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            for parts in (f"{prefix}{alias.name}".split(".") for alias in node.names):
+                if parts[0] == "feedbench":
+                    yield parts[1]
+
+
+def test_imports_run_one_way():
+    upward = [
+        (str(file.relative_to(PACKAGE)), imported)
+        for file in PACKAGE.rglob("*.py")
+        if not (layer := file.relative_to(PACKAGE).parts[0].removesuffix(".py")).startswith("__")
+        for imported in imported_layers(file)
+        if LAYERS.index(imported) > LAYERS.index(layer)
+    ]
+    assert upward == []
+
+
+@pytest.mark.parametrize(
+    "arguments", [["-c", "import feedbench"], ["-m", "feedbench", "compare", "--help"]]
+)
+def test_no_framework_is_loaded_until_needed(arguments):
+    ran = subprocess.run(
+        [sys.executable, "-X", "importtime", *arguments], capture_output=True, text=True, check=True
+    )
+    loaded = {line.split("|")[-1].strip().split(".")[0] for line in ran.stderr.splitlines()}
+    assert "feedbench" in loaded
+    assert not loaded & {"tensorflow", "torch", "nvidia", "keras"}
+
+
+@pytest.mark.parametrize("name", STOCK)
+def test_each_pipeline_has_an_example_that_learns(name):
+    example = ROOT / "pipelines" / f"train_with_{name}.py"
+    ran = subprocess.run([sys.executable, example], capture_output=True, text=True, timeout=300)
+    assert ran.returncode == 0, ran.stderr
+    first, second = map(float, re.findall(r"loss ([\d.]+)", ran.stdout))
+    assert second < first
+
+
+def test_the_example_builder_passes_the_check(photos):
+    own = f"{ROOT / 'pipelines' / 'own_builder.py'}:build"
+    result = fb.compare(fb.workload("alexnet", photos, 1), [own], step_ms=1, repeats=1)
+    assert (result.rows[0].status, result.rows[0].worst_sample_error) == ("ok", 0)
+
+
+def test_the_library_page_example_runs(tmp_path):
+    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "library.md").read_text(), re.S)
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True, timeout=300)
+    assert {row.status for row in fb.Result.load(tmp_path / "result.json").rows} == {"ok"}
