@@ -61,8 +61,10 @@ def test_a_stored_result_opens_whole(tmp_path):
         ('{"schema": 99}', "Upgrade feedbench"),
         ('{"schema": 1, "rows": [', "not a whole feedbench result"),
         ('{"traceEvents": []}', "not a whole feedbench result"),
+        (SCHEMA_1.read_text().replace('"in_flight": 1', '"in_flight": null'), "not a whole"),
         ("[]", "not a whole feedbench result"),
     ],
+    ids=["newer", "truncated", "foreign", "edited", "a list"],
 )
 def test_other_files_get_a_message(text, message, tmp_path):
     (tmp_path / "file").write_text(text)
@@ -74,11 +76,11 @@ def test_other_files_get_a_message(text, message, tmp_path):
 def test_long_names_and_large_figures_fit_without_losing_a_digit(width):
     result = fb.Result.load(SCHEMA_1)
     first = result.rows[0]
-    first.pipeline, first.status = "[bold]some/long/path/" * 4 + "input.py:build", "different"
+    first.pipeline, first.status = "some/path/input.py:[bold]" + ":setting=1" * 8, "different"
     first.samples_per_s, first.samples_per_s_stdev = 12_345_678, 3e6
     first.step_p50_ms, first.step_p99_ms, first.peak_memory_bytes = 12_345, 23_456, 123_456e6
     text = io.StringIO()
     terminal.show(result, Console(file=text, width=width))
     assert max(map(len, text.getvalue().splitlines())) <= width
-    for figure in ("12,345,678", "23,456", "123,456", "different", "[bold]"):
+    for figure in ("12,345,678", "23,456", "123,456", "different", "input.py:[b"):
         assert figure in text.getvalue()

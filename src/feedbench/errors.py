@@ -12,7 +12,8 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> FeedbenchError:
     choices = list(known)
     close = difflib.get_close_matches(name.lower(), choices, n=1, cutoff=0.5)
     guess = f" Did you mean '{close[0]}'?" if close else ""
-    return FeedbenchError(f"Unknown {kind} '{name}'.{guess} Choose from: {', '.join(choices)}.")
+    offer = f"Choose from: {', '.join(choices)}." if choices else "There is none to choose from."
+    return FeedbenchError(f"Unknown {kind} '{name}'.{guess} {offer}")
 
 
 def require_count(name: str, value: object, minimum: int = 1) -> None:

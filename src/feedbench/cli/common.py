@@ -1,5 +1,6 @@
 """What every command does alike: errors, signals, progress and where output goes."""
 
+import io
 import signal
 import sys
 from collections.abc import Callable, Iterator
@@ -18,6 +19,8 @@ ROW_FAILED, BAD_USAGE, INTERRUPTED = 1, 2, 130
 
 
 def results_console() -> Console:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a "±" or a path must not cost the whole report
     console = Console(highlight=False)
     console.width = min(console.width, WIDTH) if console.is_terminal else WIDTH
     return console
@@ -59,7 +62,7 @@ def one_interrupt() -> Iterator[None]:
 
 
 @contextmanager
-def progress(began: float) -> Iterator[Callable[[str], None]]:
+def progress(began: float, heading: str) -> Iterator[Callable[[str], None]]:
     """It redraws only between jobs: a spinner would take CPU from what is being timed."""
     console = Console(stderr=True)
 
@@ -70,4 +73,4 @@ def progress(began: float) -> Iterator[Callable[[str], None]]:
         yield lambda title: say(line(title))
         return
     with Live(console=console, auto_refresh=False, transient=True) as live:
-        yield lambda title: live.update(Text(line(title)), refresh=True)
+        yield lambda title: live.update(Text(f"{heading}\n{line(title)}"), refresh=True)

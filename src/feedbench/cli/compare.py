@@ -97,7 +97,8 @@ def compare(
         )
         comparison = Comparison(request, began)
         try:
-            with common.progress(began) as progress:
+            heading = terminal.banner(vars(request.device), request.machine)
+            with common.progress(began, heading) as progress:
                 result = comparison.run(progress)
         except KeyboardInterrupt:
             result = comparison.result()

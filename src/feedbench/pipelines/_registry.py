@@ -102,7 +102,7 @@ def parse(text: object) -> PipelineSpec:
         return PipelineSpec(label, name, _settings(label, settings), _file(users[1], name))
     name, *parts = label.split(":")
     if name not in STOCK:
-        raise unknown_name("pipeline", name, STOCK)
+        raise unknown_name("pipeline", name, [*STOCK, "FILE.py:FUNCTION"])
     given, known = _settings(label, parts), [field.name for field in fields(STOCK[name].settings)]
     if unknown := [key for key in given if key not in known]:
         raise unknown_name(f"{name} setting", unknown[0], known)

@@ -110,7 +110,9 @@ class Result:
                 raise unreadable(f"its schema {schema} is newer than {SCHEMA}. Upgrade feedbench")
             stored["rows"] = [Row(**row) for row in stored["rows"]]
             stored["findings"] = [Finding(**finding) for finding in stored["findings"]]
-            return cls(**stored)
+            result = cls(**stored)
+            str(result)  # a value of the wrong kind fails here, not in the caller's hands
+            return result
         except OSError as error:
             raise unreadable(f"{error.strerror}. Check the path") from error
         except (ValueError, TypeError, KeyError, AttributeError) as error:

@@ -1,5 +1,6 @@
 """The table of rows: one of 100 columns, or two on a narrower terminal."""
 
+import re
 from collections.abc import Callable, Sequence
 from itertools import groupby
 
@@ -40,10 +41,17 @@ def tables(result: Result, width: int) -> list[Table]:
     return [_table(result.rows, [(count, lambda row: str(row.gpus)), *part]) for part in parts]
 
 
-def label(row: Row) -> str:
+def label(row: Row, rows: Sequence[Row]) -> str:
     if row.pipeline == SYNTHETIC and row.framework:
         return f"{SYNTHETIC} {_SHORT_FRAMEWORKS[row.framework]}"
-    return row.pipeline
+    # A builder's folder would fold over several lines, so it is left out where that is clear.
+    short = _without_folder(row.pipeline)
+    twins = {other.pipeline for other in rows if _without_folder(other.pipeline) == short}
+    return short if len(twins) == 1 else row.pipeline
+
+
+def _without_folder(pipeline: str) -> str:
+    return re.sub(r"^.*/(?=[^/]+\.py:)", "", pipeline)
 
 
 def _table(rows: Sequence[Row], columns: list[Column]) -> Table:
@@ -54,7 +62,7 @@ def _table(rows: Sequence[Row], columns: list[Column]) -> Table:
     for _, group in groupby(rows, key=lambda row: row.gpus):
         for row in group:
             style = "dim" if row.pipeline == SYNTHETIC else None
-            table.add_row(Text(label(row)), *(cell(row) for _, cell in columns), style=style)
+            table.add_row(Text(label(row, rows)), *(cell(row) for _, cell in columns), style=style)
         table.add_section()
     return table
 

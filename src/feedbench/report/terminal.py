@@ -79,7 +79,7 @@ def _row_notes(result: Result) -> Iterator[str]:
     rows_by_note: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
     for row in result.rows:
         for note in [f"{row.status}: {reason}" for reason in row.reasons] + row.notes:
-            rows_by_note[note][table.label(row)].append(row.gpus)
+            rows_by_note[note][table.label(row, result.rows)].append(row.gpus)
     every_count = {row.gpus for row in result.rows}
     for note, rows in rows_by_note.items():
         names = [

@@ -7,6 +7,9 @@ from dataclasses import dataclass
 FEWEST_STEPS = 20  # an epoch, so that its boundary weighs no more than it would in a real job
 _FEWEST_TIMED_STEPS = 40
 _WINDOW_IN_PREFETCH_DEPTHS = 10
+# Costs are estimates, and longer epochs are not worth the risk of losing a repeat.
+_SHARE_FOR_LONG_EPOCHS, _SHARE_FOR_THE_WINDOW = 0.75, 0.95
+_LOOP_S = 0.0005  # the host's own time in each step
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,7 @@ class Cost:
             input_s = batch_s * epoch.gpus  # the replicas share the host
             if self.shares_cores:
                 return input_s + self.step_s * epoch.gpus
-            return max(input_s, self.step_s) if self.depth else input_s + self.step_s
+            return _LOOP_S + (max(input_s, self.step_s) if self.depth else input_s + self.step_s)
 
         steps_s = each_step(self.filling_batch_s) + epoch.timed_epochs * each_step(self.batch_s)
         return self.fixed_s * math.sqrt(epoch.gpus) + epoch.steps * steps_s
@@ -52,13 +55,13 @@ class Planner:
         """The longest epochs that fit; failing that, the shortest that still mean something."""
         window = wanted_window(costs)
 
-        def fits(epochs: list[EpochPlan]) -> bool:
-            return repeats * round_s(costs, epochs) <= seconds
+        def fits(share: float) -> bool:
+            return repeats * round_s(costs, self.epochs(longest, window)) <= share * seconds
 
         longest = max(FEWEST_STEPS, self.source_samples // self.batch_size)
-        while longest > FEWEST_STEPS and not fits(self.epochs(longest, window)):
+        while longest > FEWEST_STEPS and not fits(_SHARE_FOR_LONG_EPOCHS):
             longest = max(FEWEST_STEPS, longest * 9 // 10)
-        while window > FEWEST_STEPS and not fits(self.epochs(longest, window)):
+        while window > FEWEST_STEPS and not fits(_SHARE_FOR_THE_WINDOW):
             window -= FEWEST_STEPS
         return self.epochs(longest, window)
 

@@ -111,8 +111,9 @@ def _describe_pipeline(
             row.notes.append(f"{files} in unusual formats went through the reference decoder")
     if spec.stock and spec.name == "dali" and request.device.kind != "cuda":
         row.notes.append("CPU operators; with a GPU it would decode there")
-    if checked and checked.uses_session and request.device.in_flight > 1:
-        row.notes.append("Session.run cannot run ahead, so one step was in flight")
+    waits = row.idle_method == "host" or (checked and checked.uses_session)
+    if waits and request.device.in_flight > 1:
+        row.notes.append("its loop cannot run ahead, so one step was in flight")
     if row.status == "ok" and row.mixing is not None and row.mixing < MIXING_FLOOR:
         row.notes.append(f"cannot win: its order mixes at {row.mixing:.2f}, under {MIXING_FLOOR}")
     if row.status == "ok" and not candidate.losses:

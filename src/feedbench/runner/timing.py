@@ -16,7 +16,6 @@ from feedbench.runner.timed_job import Timed, TimedJob
 from feedbench.workloads.workload import resized
 
 _FLAT_OUT = DeviceSpec("emulated", step_ms=0)
-_PLANNED_SHARE = 0.95  # of the time left, since the costs are only estimates
 _FIRST_BATCH_S = 0.15  # about what a framework takes to deliver anything at all
 _DEPTH_OF_UNKNOWN_PIPELINES = 4
 _TRIAL_STEPS = {"model": 2, "files": 3, "array": 12}
@@ -28,8 +27,7 @@ def planned_epochs(bench: Bench, warn: Callable[[str], None]) -> list[plan.Epoch
     planner = plan.Planner(
         len(request.work), request.work.batch_size, request.gpus, request.tile, request.epochs
     )
-    seconds = _PLANNED_SHARE * bench.seconds_left
-    epochs = planner.fit(costs, request.repeats or DEFAULT_REPEATS, seconds)
+    epochs = planner.fit(costs, request.repeats or DEFAULT_REPEATS, bench.seconds_left)
     window = min(epoch.steps * epoch.timed_epochs for epoch in epochs)
     if costs and window < (wanted := plan.wanted_window(costs)):
         warn(
