@@ -1,0 +1,221 @@
+"""What is on disk at a tf.data cache's prefix, whoever wrote it. Nothing is changed."""
+
+import contextlib
+import math
+import os
+import re
+from collections import defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from feedbench.cache import bundle
+from feedbench.cache.ownership import Folder, OwnedFile, locate
+from feedbench.cache.writers import Liveness, find_writer
+from feedbench.errors import FeedbenchError
+
+State = Literal["complete", "damaged", "incomplete", "absent"]
+
+_ATTEMPTS = 5
+_LOCK_CONTENT = re.compile(rb"Created at: (\d{1,11})\s*")
+
+
+@dataclass(frozen=True)
+class Component:
+    """One tensor of an element, over all elements. Shapes are ranked by their number of values."""
+
+    dtype: str
+    smallest_shape: list[int]
+    largest_shape: list[int]
+    bytes: int
+
+
+@dataclass(frozen=True)
+class CacheFile:
+    path: str
+    bytes: int
+
+
+@dataclass(frozen=True)
+class Lock:
+    path: str
+    created: float  # seconds since the epoch
+    writer: Liveness
+    pid: int | None  # of a live writer, where this process may see it
+    reason: str
+
+
+@dataclass(frozen=True)
+class Inspection:
+    prefix: str
+    state: State
+    problem: str | None
+    elements: int | None  # None without a readable index
+    components: list[Component]
+    bytes: int  # of all the prefix's files, with leftovers, locks and a live writer's files
+    shards: int
+    files: list[CacheFile]  # the index and the data that it names
+    leftovers: list[CacheFile]  # what no reader uses; empty while a writer is alive
+    locks: list[Lock]
+    modified: float | None  # of the index, in seconds since the epoch
+
+    def __str__(self) -> str:
+        from feedbench.cache import explanation  # which needs this module
+
+        return explanation.as_text(self)
+
+
+@dataclass
+class _Contents:
+    """What an index says, and the files that go with it."""
+
+    files: list[OwnedFile] = field(default_factory=list)
+    shards: int = 0
+    elements: int | None = None
+    components: list[Component] = field(default_factory=list)
+    problem: str | None = None
+
+
+def inspect_cache(prefix: str | os.PathLike[str]) -> Inspection:
+    """`prefix` is the path given to `dataset.cache`, one of the cache's files, or its folder."""
+    try:
+        folder, name = locate(os.fspath(prefix))
+        for _ in range(_ATTEMPTS):
+            files = Folder(folder).files_of(name)
+            with contextlib.suppress(FileNotFoundError):
+                found = _inspect(folder, name, files)
+                # A writer that finishes while we look can seem dead, and its cache damaged.
+                condemned = found.state == "damaged" or any(k.writer == "dead" for k in found.locks)
+                if not condemned or files == Folder(folder).files_of(name):
+                    return found
+    except OSError as error:
+        raise FeedbenchError(
+            f"Cannot read {error.filename or prefix}: {error.strerror}. "
+            "Check the path and its permissions."
+        ) from error
+    raise FeedbenchError(f"The files of {prefix} keep changing. Try again when its writer is done.")
+
+
+def _inspect(folder: Path, name: str, files: list[OwnedFile]) -> Inspection:
+    prefix = f"{str(folder).removesuffix('/')}/{name}"
+    index = next((file for file in files if file.path.name == f"{name}.index"), None)
+    state: State
+    if index:
+        contents = _read_contents(prefix, index, files)
+        state = "damaged" if contents.problem else "complete"
+    else:
+        contents = _Contents(shards=len({file.shard for file in files} - {None}))
+        state = "incomplete" if files else "absent"
+        contents.problem = _obstacle(folder, name, files)
+
+    used = set(contents.files)
+    unused = [file for file in files if file not in used]
+    leftovers, locks = [file for file in unused if file.kind != "lockfile"], []
+    if unused:
+        writer = find_writer(files)
+        locks = [
+            Lock(str(file.path), _created(file), writer.liveness, writer.pid, writer.reason)
+            for file in unused
+            if file.kind == "lockfile"
+        ]
+        if writer.liveness == "alive":
+            leftovers = []
+            if index and contents.elements is None:  # the index is written last, and in place
+                state, contents.problem = "incomplete", None
+            elif not index and not locks:
+                contents.problem = f"There is no lock, but {writer.reason}."
+    return Inspection(
+        prefix=prefix,
+        state=state,
+        problem=contents.problem,
+        elements=contents.elements,
+        components=contents.components,
+        bytes=sum(file.size for file in files),
+        shards=contents.shards,
+        files=[CacheFile(str(file.path), file.size) for file in contents.files],
+        leftovers=[CacheFile(str(file.path), file.size) for file in leftovers],
+        locks=locks,
+        modified=index.modified if index else None,
+    )
+
+
+def _obstacle(folder: Path, name: str, files: list[OwnedFile]) -> str | None:
+    """What, other than a lock, is amiss at a prefix without an index."""
+    first_shard = folder / f"{name}_0.index"
+    if not folder.is_dir():
+        return f"There is no folder {folder}."
+    if first_shard.exists() and all(file.shard != 0 for file in files):
+        return (
+            f"TensorFlow refuses to write a cache here while {first_shard.name} exists. That is "
+            "another cache, or a checkpointed part of this one whose lock was deleted."
+        )
+    if any(file.shard is None and file.kind == "data" for file in files):
+        return f"There is data, but no {name}.index to read it by."
+    return None
+
+
+def _read_contents(prefix: str, index: OwnedFile, files: list[OwnedFile]) -> _Contents:
+    data = {file.path: file for file in files if file.kind == "data" and file.shard is None}
+    try:
+        shards = bundle.shard_count(index.path)
+        elements, components, shard_sizes = _tally(index.path)
+    except bundle.DamagedIndexError as error:
+        problem = f"Cannot read {index.path.name}: {error}."
+        return _Contents([index, *data.values()], len(data), problem=problem)
+    except bundle.NotACacheError as error:
+        raise FeedbenchError(
+            f"{prefix} is a model checkpoint, not a tf.data cache: it holds a tensor named "
+            f"{str(error)!r}. Name the path that was given to dataset.cache()."
+        ) from error
+
+    contents, problems = _Contents([index], shards, elements, components), []
+    for shard, needed in sorted(shard_sizes.items()):
+        path = Path(f"{prefix}.data-{shard:05}-of-{shards:05}")
+        if (file := data.get(path)) is None:
+            problems.append(f"{path.name} is missing.")
+            continue
+        contents.files.append(file)
+        if file.size < needed:
+            problems.append(f"{path.name} holds {file.size:,} of its {needed:,} bytes.")
+    if problems:
+        extent = f" In all, {len(problems):,} shards are missing or short." if problems[1:] else ""
+        contents.problem = problems[0] + extent
+        last_shard_is_empty = len(shard_sizes) == shards - 1
+        if last_shard_is_empty and Path(f"{prefix}.data-00000-of-{shards - 1:05}") in data:
+            contents.problem += (
+                f" The data is there, but its names end in -of-{shards - 1:05}: TensorFlow "
+                "miscounts the shards when the iterator is checkpointed after its last element. "
+                f"Renaming them to end in -of-{shards:05} mends the cache."
+            )
+    return contents
+
+
+def _tally(index: Path) -> tuple[int, list[Component], dict[int, int]]:
+    """The number of elements, their components, and the bytes that each shard must hold."""
+    elements = 0
+    dtypes: dict[int, str] = {}
+    smallest: dict[int, tuple[int, tuple[int, ...]]] = {}
+    largest: dict[int, tuple[int, tuple[int, ...]]] = {}
+    sizes: defaultdict[int, int] = defaultdict(int)
+    shard_sizes: defaultdict[int, int] = defaultdict(int)
+    for _, component, dtype, shape, shard, offset, size in bundle.entries(index):
+        elements += component == 0
+        ranked = math.prod(shape), shape
+        dtypes[component] = dtype
+        smallest[component] = min(smallest.get(component, ranked), ranked)
+        largest[component] = max(largest.get(component, ranked), ranked)
+        sizes[component] += size
+        shard_sizes[shard] = max(shard_sizes[shard], offset + size)
+    components = [
+        Component(dtype, list(smallest[number][1]), list(largest[number][1]), sizes[number])
+        for number, dtype in sorted(dtypes.items())
+    ]
+    return elements, components, shard_sizes
+
+
+def _created(lock: OwnedFile) -> float:
+    with contextlib.suppress(OSError):
+        if lock.size < 100 and lock.path.is_file():
+            stamp = _LOCK_CONTENT.fullmatch(lock.path.read_bytes())
+            return float(stamp[1]) if stamp else lock.modified
+    return lock.modified
