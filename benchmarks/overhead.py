@@ -15,7 +15,7 @@ import feedbench as fb
 from feedbench.devices import loop
 from feedbench.devices.emulated import Emulated
 from feedbench.runner.job import Heartbeat
-from feedbench.runner.timed_job import Observer
+from feedbench.runner.observer import Observer
 
 STEPS = 20_000
 

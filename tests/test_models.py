@@ -52,7 +52,7 @@ def test_alexnet_trains_alike_in_both_frameworks(photos):
     batch = work.reference([0, 24], epoch=0)
     trainers = (
         with_torch.cpu_trainer(work.model, dropout=False),
-        with_tensorflow.eager_trainer(work.model, ["/CPU:0"], dropout=False),
+        with_tensorflow.eager_trainer(work, ["/CPU:0"], dropout=False),
     )
     in_torch, in_tensorflow = ([train([batch]) for _ in range(2)] for train in trainers)
     assert in_torch[1] < in_torch[0] - 0.1

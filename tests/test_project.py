@@ -15,7 +15,7 @@ ROOT = Path(__file__).parents[1]
 PACKAGE = Path(fb.__file__).parent
 LAYERS = [
     *("errors", "home", "frameworks", "machine", "data", "models", "workloads"),
-    *("pipelines", "analysis", "devices", "report", "runner", "cli"),
+    *("cache", "pipelines", "scenarios", "analysis", "devices", "report", "runner", "cli"),
 ]
 
 

@@ -24,7 +24,7 @@ if framework == "torch":
     device = with_torch.start(kind, rank, world, folder / "rendezvous")
     replica = Replica(work.model, device)
     placed = [with_torch.in_place(batch, device) for batch in batches(rank)]
-    losses = [float(replica.step(batch["x"], batch["y"])) for batch in placed]
+    losses = [float(replica.step(batch)) for batch in placed]
     with_torch.barrier()
 else:
     import tensorflow as tf
@@ -34,7 +34,7 @@ else:
     devices = with_tensorflow.start(kind, world)
     steps = list(zip(*map(batches, range(world)), strict=True))
     if framework == "tensorflow":
-        losses = list(map(with_tensorflow.eager_trainer(work.model, devices), steps))
+        losses = list(map(with_tensorflow.eager_trainer(work, devices), steps))
     else:
         with tf.Graph().as_default() as graph:
             towers = [fb.pipelines.feed_dict(work, rank=n, world=world).batch for n in range(world)]

@@ -11,7 +11,7 @@ class Requirement:
     title: str
     modules: tuple[str, ...]
     packages: str
-    framework: str  # whose build of the model a pipeline on it feeds
+    framework: str | None = None  # whose build of the model a pipeline on it feeds
 
     @property
     def installed(self) -> bool:
@@ -34,6 +34,7 @@ TORCH = Requirement("PyTorch", ("torch",), "torch", "torch")
 DALI = Requirement(
     "DALI with PyTorch", ("torch", "nvidia.dali"), "nvidia-dali-cuda120 torch", "torch"
 )
+MATPLOTLIB = Requirement("Matplotlib", ("matplotlib",), "matplotlib")
 
 # The frameworks that models are built in, by the name that results give them.
 FOR_MODELS = {"tensorflow": TENSORFLOW, "torch": TORCH}

@@ -33,9 +33,9 @@ def coverage_problems(epochs: Sequence[Epoch], samples: int, global_batch: int) 
 
 
 def order_problems(epochs: Sequence[Epoch]) -> list[Problem]:
-    for number, (earlier, later) in enumerate(pairwise(map(np.concatenate, epochs))):
+    for earlier, later in pairwise(map(np.concatenate, epochs)):
         if len(earlier) >= _FEWEST_TO_CALL_FROZEN and np.array_equal(earlier, later):
-            text = f"epochs {number} and {number + 1} have the same order, with shuffling on"
+            text = "an epoch has the same order as the one before, with shuffling on"
             return [Problem(text, "frozen-order")]
     return []
 
@@ -53,6 +53,17 @@ def mixing(epochs: Sequence[Epoch]) -> float:
         [_unsorted(np.concatenate(epoch)) for epoch in epochs],
     )
     return min(1.0, *(float(np.mean(each)) for each in scores if each))
+
+
+def mixing_within(epochs: Sequence[Epoch], bucket_of_each: Array) -> float:
+    """For samples that are batched by length: the mean of each bucket's own score."""
+
+    def own_steps(epoch: Epoch, bucket: int) -> list[Array]:
+        steps = (ids[bucket_of_each.take(ids, mode="clip") == bucket] for ids in epoch)
+        return [ids for ids in steps if len(ids)]
+
+    buckets = [[own_steps(epoch, each) for epoch in epochs] for each in np.unique(bucket_of_each)]
+    return float(np.mean([mixing(own) if all(own) else 0 for own in buckets]))
 
 
 def _parted(earlier: Epoch, later: Epoch) -> float:

@@ -69,3 +69,12 @@ def step_ms(timeline: Timeline, warmup_steps: int) -> Array:
     """From the end of one step to the end of the next."""
     ends: Array = timeline.finished.max(axis=0)[warmup_steps - 1 :]
     return 1000 * np.diff(ends)
+
+
+def by_epoch(timeline: Timeline, steps_per_epoch: int) -> tuple[Array, Array]:
+    """Each epoch's seconds and idle fraction. The first runs from the first request for a batch."""
+    ends = timeline.finished.max(axis=0)
+    previous_ends = np.append(timeline.asked[:, 0].min(), ends[:-1])
+    idle = (timeline.started.max(axis=0) - previous_ends).clip(0)
+    seconds = (ends - previous_ends).reshape(-1, steps_per_epoch).sum(axis=1)
+    return seconds, idle.reshape(-1, steps_per_epoch).sum(axis=1) / seconds

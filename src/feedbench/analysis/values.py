@@ -6,9 +6,11 @@ import numpy as np
 
 from feedbench.analysis.problem import Problem
 from feedbench.data.source import Array
+from feedbench.workloads import layout
 from feedbench.workloads.workload import Workload
 
 IMAGE_TOLERANCE = 1.0  # mean absolute error of each image, in 255ths of full scale
+MFCC_TOLERANCE = 0.01  # mean absolute error of each clip
 LOSS_TOLERANCE = 1e-3  # relative
 
 Batch = Mapping[str, Array]
@@ -16,44 +18,47 @@ Batch = Mapping[str, Array]
 
 def layout_problem(work: Workload, batch: Batch) -> Problem | None:
     """Whatever would stop the batch from being compared at all."""
-    rows, whole = (work.batch_size,), np.dtype(np.int64)
-    expected = {
-        "id": (rows, whole),
-        "x": (rows + work.model.input_shape, work.recipe.dtype),
-        "y": (rows, whole),
-    }
-    for key, (shape, dtype) in expected.items():
+    columns = layout.columns(work)
+    for key, (shape, dtype) in columns.items():
         if key not in batch:
-            return Problem(f"a batch has no '{key}'; it must be a dict of id, x and y")
+            return Problem(f"a batch has no '{key}'; it must be a dict of {', '.join(columns)}")
+        if None in shape:  # the ids, which come first, say how far it is padded
+            ids = batch["id"]
+            shape = (
+                layout.x_shape(work, ids) if key == "x" else layout.targets(work, ids)[key].shape
+            )
         if batch[key].shape != shape:
             return Problem(f"{key} has shape {batch[key].shape}, not {shape}")
         if batch[key].dtype != dtype:
             return Problem(f"{key} is {batch[key].dtype}, not {dtype}")
-    if len(unknown := batch["id"][(batch["id"] < 0) | (batch["id"] >= len(work))]):
-        return Problem(f"id {unknown[0]} is not one of the source's 0 to {len(work) - 1}")
+        if key == "id" and len(unknown := batch[key][(batch[key] < 0) | (batch[key] >= len(work))]):
+            return Problem(f"id {unknown[0]} is not one of the source's 0 to {len(work) - 1}")
     return None
 
 
 def content_problem(work: Workload, batch: Batch, epoch: int) -> tuple[Problem | None, float]:
     """Also gives the worst sample's error."""
     expected = work.reference(batch["id"], epoch)
-    errors = _errors(batch["x"], expected["x"])
+    tolerance, unit = (IMAGE_TOLERANCE, "/255") if work.lengths is None else (MFCC_TOLERANCE, "")
+    errors = _errors(batch["x"], expected)
     worst = int(errors.argmax())
     error = float(errors[worst])
-    if wrong := int((batch["y"] != expected["y"]).sum()):
-        text = f"{wrong} of a batch's {work.batch_size} labels are not their samples' labels"
-        return Problem(text), error
-    if error <= IMAGE_TOLERANCE:
+    for key, what in {"y": "labels", "x_len": "x_len", "y_len": "y_len"}.items():
+        unequal = batch[key] != expected[key] if key in expected else []
+        if wrong := sum(bool(np.any(sample)) for sample in unequal):
+            text = f"{wrong} of a batch's {work.batch_size} {what} are not their samples' {what}"
+            return Problem(text), error
+    if error <= tolerance:
         return None, error
     if epoch and work.recipe.draw_bounds:
-        last_epoch = work.reference(batch["id"], epoch - 1)["x"]
-        if _errors(batch["x"], last_epoch).max() <= IMAGE_TOLERANCE:
-            text = f"epoch {epoch} has the same augmentation as epoch {epoch - 1}"
+        last_epoch = work.reference(batch["id"], epoch - 1)
+        if _errors(batch["x"], last_epoch).max() <= tolerance:
+            text = "an epoch has the same augmentation as the one before"
             return Problem(text, "frozen-augmentation"), error
     row = batch["id"][worst]
     sample = paths[row] if (paths := getattr(work.source, "paths", None)) else f"sample {row}"
-    how_far = f"is off by {error:.3g}/255 on average" if np.isfinite(error) else "is not finite"
-    return Problem(f"x {how_far} for {sample}; the limit is {IMAGE_TOLERANCE:g}/255"), error
+    how_far = f"is off by {error:.3g}{unit} on average" if np.isfinite(error) else "is not finite"
+    return Problem(f"x {how_far} for {sample}; the limit is {tolerance:g}{unit}"), error
 
 
 def loss_problem(losses: list[float], reference: list[float]) -> Problem | None:
@@ -63,7 +68,10 @@ def loss_problem(losses: list[float], reference: list[float]) -> Problem | None:
     return None
 
 
-def _errors(x: Array, expected: Array) -> Array:
-    scale = 1 if expected.dtype == np.uint8 else 255
-    errors = np.abs(x.astype(np.float32) - expected).reshape(len(x), -1).mean(axis=1) * scale
+def _errors(x: Array, expected: Batch) -> Array:
+    errors = np.abs(x.astype(np.float32) - expected["x"]).reshape(len(x), -1).mean(axis=1)
+    if "x_len" in expected:
+        errors *= x.shape[1] / expected["x_len"]  # so that padding dilutes no error
+    elif expected["x"].dtype != np.uint8:
+        errors *= 255
     return np.where(np.isnan(errors), np.inf, errors)

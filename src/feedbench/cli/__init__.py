@@ -5,10 +5,11 @@ from typing import Annotated
 
 import typer
 
-from feedbench.cli import compare
+from feedbench.cli import cache, compare
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command(epilog=compare.EXAMPLES)(compare.compare)
+app.add_typer(cache.app, name="cache")
 
 
 def _show_version(wanted: bool) -> None:

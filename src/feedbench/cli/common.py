@@ -5,6 +5,7 @@ import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from time import monotonic
 
 import typer
@@ -13,9 +14,37 @@ from rich.live import Live
 from rich.text import Text
 
 from feedbench.errors import FeedbenchError
+from feedbench.report import terminal
 from feedbench.report.table import WIDTH
+from feedbench.runner.comparison import Comparison
 
 ROW_FAILED, BAD_USAGE, INTERRUPTED = 1, 2, 130
+
+
+def run_and_report(comparison: Comparison, json: Path | None, plot: Path | None = None) -> None:
+    """Ends the command, with the status that the rows call for."""
+    request = comparison.request
+    try:
+        with progress(
+            comparison.began, terminal.banner(vars(request.device), request.machine)
+        ) as on:
+            result = comparison.run(on)
+    except KeyboardInterrupt:
+        result = comparison.result()
+        say("Interrupted.")
+    try:
+        if json:
+            result.save(json)
+        if plot:
+            result.plot(plot)
+    finally:
+        terminal.show(result, results_console())
+        say(f"\nResult: {comparison.saved}\nFramework output: {comparison.log}")
+    if not result.run["finished"]:
+        raise typer.Exit(INTERRUPTED)
+    statuses = {row.status for row in result.rows}
+    if statuses & {"failed", "different"} or "ok" not in statuses:
+        raise typer.Exit(ROW_FAILED)
 
 
 def results_console() -> Console:

@@ -8,7 +8,14 @@ from pathlib import Path
 from filelock import FileLock
 
 from feedbench import home
-from feedbench.data import generated_digits, generated_photos, idx, image_folder
+from feedbench.data import (
+    generated_clips,
+    generated_digits,
+    generated_photos,
+    idx,
+    image_folder,
+    manifest,
+)
 from feedbench.data.source import Source
 from feedbench.errors import FeedbenchError
 
@@ -52,3 +59,4 @@ class Builtin:
 
 DIGITS = Builtin("digits", generated_digits.write, idx.read)
 PHOTOS = Builtin("photos", generated_photos.write, image_folder.read)
+CLIPS = Builtin("clips", generated_clips.write, manifest.read)

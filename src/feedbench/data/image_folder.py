@@ -6,14 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from feedbench.data.source import FileSource
+from feedbench.data.source import ImageSource
 from feedbench.errors import FeedbenchError
 
 _SUFFIXES = (".jpg", ".jpeg", ".mpo", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm")
 _SPLITS = {"train", "val", "valid", "validation", "test"}
 
 
-def read(path: Path) -> FileSource:
+def read(path: Path) -> ImageSource:
     root = path.absolute()
     folders = [entry for entry in _entries(root) if entry.is_dir()] if root.is_dir() else []
     if any(folder.name == "train" for folder in folders) and all(
@@ -26,7 +26,7 @@ def read(path: Path) -> FileSource:
             f"No images in class folders under {path}. Expected a folder laid out as "
             "CLASS/IMAGE.jpg; for MNIST IDX files, use --workload fcn5."
         )
-    return FileSource(
+    return ImageSource(
         paths=[file for files in classes for file in files],
         labels=np.repeat(np.arange(len(classes), dtype=np.int64), [len(f) for f in classes]),
         classes=len(classes),

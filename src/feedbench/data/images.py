@@ -18,7 +18,7 @@ _PNG_BIT_DEPTH_OFFSET = 24
 class Header(NamedTuple):
     height: int
     width: int
-    needs_reference_decoder: bool  # every framework decodes only plain 8-bit JPEG and PNG alike
+    native_readers: tuple[str, ...]  # they decode only plain 8-bit JPEG and PNG as Pillow does
 
 
 def decode(path: str) -> Image.Image:
@@ -45,7 +45,7 @@ def header(path: str) -> Header:
             if file.read() != end_mark:
                 # Trailing bytes are harmless, but a file cut short must be named now.
                 image.load()
-        return Header(image.height, image.width, end_mark is None or not plain)
+        return Header(image.height, image.width, ("tf.data", "dali") if end_mark and plain else ())
 
 
 @contextmanager

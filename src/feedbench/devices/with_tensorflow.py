@@ -9,6 +9,8 @@ from feedbench.errors import FeedbenchError
 from feedbench.machine.cores import usable_cores
 from feedbench.models.in_tensorflow import Towers
 from feedbench.models.layers import Model
+from feedbench.workloads import layout
+from feedbench.workloads.workload import Workload
 
 
 def start(kind: str, world: int) -> list[str]:
@@ -43,14 +45,17 @@ def in_place(batch: Mapping[str, Any], device: str) -> dict[str, Any]:
     with tf.device("/CPU:0"):
         ids = tf.constant(batch["id"])
     with tf.device(device):
-        return {"id": ids, "x": tf.identity(batch["x"]), "y": tf.identity(batch["y"])}
+        return {"id": ids} | {key: tf.identity(batch[key]) for key in batch if key != "id"}
 
 
 def eager_trainer(
-    model: Model, devices: Sequence[str], *, dropout: bool = True
+    work: Workload, devices: Sequence[str], *, dropout: bool = True
 ) -> Callable[[list[Any]], float]:
-    step = tf.function(Towers(model, devices, dropout=dropout).step, autograph=False)
-    return lambda batches: float(step([{"x": b["x"], "y": b["y"]} for b in batches]))
+    # With no signature, each new padded length would be traced afresh.
+    specs = {key: tf.TensorSpec(*spec) for key, spec in layout.columns(work).items() if key != "id"}
+    towers = Towers(work.model, devices, dropout=dropout)
+    step = tf.function(towers.step, [[specs] * len(devices)], autograph=False)
+    return lambda batches: float(step([{key: batch[key] for key in specs} for batch in batches]))
 
 
 def graph_trainer(

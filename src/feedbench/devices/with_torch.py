@@ -10,14 +10,14 @@ from typing import Any
 import torch
 
 from feedbench.errors import FeedbenchError
-from feedbench.machine.cores import cores_per_replica
+from feedbench.machine.cores import usable_cores
 from feedbench.models.in_torch import Replica
 from feedbench.models.layers import Model
 
 
 def start(kind: str, rank: int, world: int, rendezvous: Path) -> str:
     """Joins this process to the others, and names its device."""
-    torch.set_num_threads(cores_per_replica(world))
+    torch.set_num_threads(max(1, usable_cores() // world))
     torch.set_flush_denormal(True)  # as TensorFlow does; denormals slow a CPU step several times
     device = f"cuda:{rank}" if kind == "cuda" else "cpu"
     if kind == "cuda":
@@ -49,17 +49,14 @@ def barrier() -> None:
 
 def in_place(batch: Mapping[str, Any], device: str) -> dict[str, Any]:
     moved = {key: torch.as_tensor(batch[key]).to(device, non_blocking=True) for key in ("x", "y")}
-    return {"id": batch["id"], **moved}
+    # CTC reads the lengths on the host.
+    lengths = {key: torch.as_tensor(batch[key]) for key in ("x_len", "y_len") if key in batch}
+    return {"id": batch["id"], **moved, **lengths}
 
 
 def cpu_trainer(model: Model, *, dropout: bool = True) -> Callable[[list[Any]], float]:
     replica = Replica(model, "cpu", dropout=dropout)
-
-    def train(batches: list[Any]) -> float:
-        batch = in_place(batches[0], "cpu")
-        return float(replica.step(batch["x"], batch["y"]))
-
-    return train
+    return lambda batches: float(replica.step(in_place(batches[0], "cpu")))
 
 
 class CudaEvents:
@@ -78,7 +75,7 @@ class CudaEvents:
     def submit(self, batches: list[Any], ready: list[float]) -> None:
         batch = in_place(batches[0], self._device)
         started = _event()
-        self._replica.step(batch["x"], batch["y"])
+        self._replica.step(batch)
         self._events.append((started, _event()))
 
     def wait(self) -> None:

@@ -4,6 +4,8 @@ import math
 import os
 from pathlib import Path
 
+from feedbench.machine import cgroup
+
 
 def usable_cores() -> int:
     quota = cgroup_cores()
@@ -11,7 +13,8 @@ def usable_cores() -> int:
 
 
 def cores_per_replica(world: int) -> int:
-    return max(1, usable_cores() // world)
+    """Rounded up, so that the replicas together leave no core unused."""
+    return math.ceil(usable_cores() / world)
 
 
 def affinity_cores() -> int:
@@ -20,30 +23,14 @@ def affinity_cores() -> int:
     return os.cpu_count() or 1
 
 
-def cgroup_cores(
-    membership: Path = Path("/proc/self/cgroup"), mount: Path = Path("/sys/fs/cgroup")
-) -> float | None:
+def cgroup_cores(membership: Path = cgroup.MEMBERSHIP, mount: Path = cgroup.MOUNT) -> float | None:
     """The tightest CPU quota on this process's cgroup or any above it, in cores."""
-    quotas = []
-    for line in _read(membership).splitlines():
-        _, controllers, group = line.split(":", 2)
-        if controllers and "cpu" not in controllers.split(","):
-            continue
-        relative = Path(group.lstrip("/"))
-        quotas += [_quota(mount / controllers / level) for level in (relative, *relative.parents)]
-    return min((quota for quota in quotas if quota), default=None)
+    return min(filter(None, map(_quota, cgroup.groups("cpu", membership, mount))), default=None)
 
 
 def _quota(group: Path) -> float | None:
-    version_1 = f"{_read(group / 'cpu.cfs_quota_us')} {_read(group / 'cpu.cfs_period_us')}"
-    fields = (_read(group / "cpu.max") or version_1).split()
+    version_1 = [cgroup.read(group / f"cpu.cfs_{name}_us").strip() for name in ("quota", "period")]
+    fields = cgroup.read(group / "cpu.max").split() or version_1
     if len(fields) == 2 and fields[0].isdigit():
         return int(fields[0]) / int(fields[1])
     return None
-
-
-def _read(path: Path) -> str:
-    try:
-        return path.read_text()
-    except OSError:
-        return ""

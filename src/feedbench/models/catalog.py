@@ -1,6 +1,17 @@
 """The models. Each keeps its published number of outputs unless the data has more classes."""
 
-from feedbench.models.layers import Activation, Conv, Dense, Dropout, MaxPool, Model, Normalize
+from feedbench.models.layers import (
+    Activation,
+    ClippedRelu,
+    Context,
+    Conv,
+    Dense,
+    Dropout,
+    Lstm,
+    MaxPool,
+    Model,
+    Normalize,
+)
 
 _RELU = Activation("relu")
 _SIGMOID = Activation("sigmoid")
@@ -27,3 +38,14 @@ def alexnet(input_shape: tuple[int, ...], classes: int) -> Model:
         Dense(max(classes, 1000)),
     )
     return Model(input_shape, layers, learning_rate=0.01)
+
+
+def speech(input_shape: tuple[int | None, ...], classes: int) -> Model:
+    """DeepSpeech's layers at 256 units, where it has 2,048, so that a CPU can check its loss."""
+    dense = (Dense(256), ClippedRelu(20), Dropout(0.05))
+    layers = (
+        *(Normalize(mean=(0.0,), deviation=(10.0,)), Context(9)),
+        *(*dense, *dense, *dense, Lstm(256), *dense),
+        Dense(classes + 1),
+    )
+    return Model(input_shape, layers, learning_rate=0.02)

@@ -5,7 +5,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from feedbench.models.layers import Activation, Conv, Dense, Dropout, MaxPool, Model, Normalize
+from feedbench.models import layers
+from feedbench.models.layers import Model
 
 
 class Towers:
@@ -37,9 +38,8 @@ class Towers:
             with tf.device(device):
                 with tf.GradientTape() as tape:
                     logits = self._logits(batch["x"], weights)
-                    loss = tf.reduce_mean(
-                        tf.nn.sparse_softmax_cross_entropy_with_logits(batch["y"], logits)
-                    )
+                    each = _ctc if self._model.reads_sequences else _cross_entropy
+                    loss = tf.reduce_mean(each(logits, batch))
                 losses.append(loss)
                 gradients.append(tape.gradient(loss, weights))
         averaged = [self._mean(parts, n) for n, parts in enumerate(zip(*gradients, strict=True))]
@@ -73,23 +73,57 @@ class Towers:
         return updates
 
     def _logits(self, x: Any, weights: Sequence[Any]) -> Any:
-        remaining = iter(weights)
+        remaining, samples = iter(weights), x.shape[0]
         for layer in self._model.layers:
             match layer:
-                case Normalize(mean, deviation):
+                case layers.Normalize(mean, deviation):
                     x = (tf.cast(x, tf.float32) - mean) / deviation
-                case Conv(_, _, padding, stride):
+                case layers.Conv(_, _, padding, stride):
                     edges = [[0, 0], [padding] * 2, [padding] * 2, [0, 0]]
                     x = tf.nn.conv2d(x, next(remaining), stride, edges)
                     x = tf.nn.bias_add(x, next(remaining))
-                case MaxPool(size, stride):
+                case layers.MaxPool(size, stride):
                     x = tf.nn.max_pool2d(x, size, stride, "VALID")
-                case Dense():
+                case layers.Dense():
                     kernel = next(remaining)
                     x = tf.matmul(tf.reshape(x, [-1, kernel.shape[0]]), kernel)
                     x = tf.nn.bias_add(x, next(remaining))
-                case Activation(name):
+                case layers.Activation(name):
                     x = getattr(tf.nn, name)(x)
-                case Dropout(rate) if self._dropout:
+                case layers.Dropout(rate) if self._dropout:
                     x = tf.nn.dropout(x, rate)
+                case layers.ClippedRelu(ceiling):
+                    x = tf.minimum(tf.nn.relu(x), ceiling)
+                case layers.Context(each_side):
+                    x = tf.pad(tf.transpose(x, [1, 0, 2]), [[each_side] * 2, [0, 0], [0, 0]])
+                    x = tf.transpose(tf.signal.frame(x, 2 * each_side + 1, 1, axis=0), [0, 2, 1, 3])
+                case layers.Lstm(units):
+                    x = tf.reshape(x, [-1, samples, x.shape[-1]])
+                    x = _lstm(x, next(remaining), next(remaining), tf.zeros([samples, units]))
         return x
+
+
+def _lstm(x: Any, kernel: Any, bias: Any, at_rest: Any) -> Any:
+    """The fused operator, as DeepSpeech used it."""
+    no_peepholes = dict.fromkeys(("wci", "wcf", "wco"), at_rest[0])
+    frames = tf.shape(x, tf.int64)[0]
+    return tf.raw_ops.BlockLSTMV2(
+        seq_len_max=frames, x=x, cs_prev=at_rest, h_prev=at_rest, w=kernel, b=bias, **no_peepholes
+    ).h
+
+
+def _cross_entropy(logits: Any, batch: Mapping[str, Any]) -> Any:
+    return tf.nn.sparse_softmax_cross_entropy_with_logits(batch["y"], logits)
+
+
+def _ctc(logits: Any, batch: Mapping[str, Any]) -> Any:
+    y, frames = tf.cast(batch["y"], tf.int32), tf.cast(batch["x_len"], tf.int32)
+    spoken = tf.sequence_mask(batch["y_len"], tf.shape(y, tf.int64)[1])
+    # A doubled letter needs a blank between. A clip too short for its text counts as no loss.
+    doubled = tf.math.count_nonzero(spoken[:, 1:] & tf.equal(y[:, 1:], y[:, :-1]), axis=1)
+    fits = batch["y_len"] + doubled <= batch["x_len"]
+    places = tf.where(spoken & (fits[:, None] | (tf.range(tf.shape(y)[1]) < 1)))
+    text = tf.SparseTensor(places, tf.gather_nd(y, places), tf.shape(y, tf.int64))
+    by_time = tf.reshape(logits, [-1, y.shape[0], logits.shape[-1]])
+    losses = tf.compat.v1.nn.ctc_loss(text, by_time, frames)
+    return tf.where(fits, losses / tf.cast(frames, tf.float32), 0.0)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -49,20 +49,46 @@ class Dropout:
     rate: float
 
 
-Layer = Normalize | Conv | MaxPool | Dense | Activation | Dropout
+@dataclass(frozen=True)
+class ClippedRelu:
+    ceiling: float
+
+
+@dataclass(frozen=True)
+class Context:
+    """Joins each frame to its neighbours. From here on a row is a frame, in order of time."""
+
+    each_side: int
+
+
+@dataclass(frozen=True)
+class Lstm:
+    """One kernel for input and state, with gates in the order input, forget, cell, output."""
+
+    units: int
+
+
+Layer = Normalize | Conv | MaxPool | Dense | Activation | Dropout | ClippedRelu | Context | Lstm
 
 
 @dataclass(frozen=True)
 class Model:
-    """A classifier, trained on softmax cross-entropy by SGD with momentum."""
+    """Trained by SGD with momentum, on softmax cross-entropy or, for sequences, on CTC.
 
-    input_shape: tuple[int, ...]
+    Each clip's CTC loss is divided by its frames, and the blank is the last output.
+    """
+
+    input_shape: tuple[Any, ...]  # None first, for sequences
     layers: tuple[Layer, ...]
     learning_rate: float
     momentum: float = 0.9
 
+    @property
+    def reads_sequences(self) -> bool:
+        return self.input_shape[0] is None
+
     def initial_weights(self) -> list[Array]:
-        """A kernel and a bias for each Conv and Dense, with outputs on the kernel's last axis."""
+        """A kernel and a bias for each layer that learns, with outputs on the last axis."""
         random = np.random.default_rng(0)
         weights = []
         for shape in self._kernel_shapes():
@@ -83,4 +109,9 @@ class Model:
                     shape = (*((n - size) // stride + 1 for n in shape[:2]), shape[-1])
                 case Dense(units):
                     yield (math.prod(shape), units)
+                    shape = (units,)
+                case Context(each_side):
+                    shape = ((2 * each_side + 1) * shape[-1],)
+                case Lstm(units):
+                    yield (shape[-1] + units, 4 * units)
                     shape = (units,)

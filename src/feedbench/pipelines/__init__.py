@@ -7,7 +7,8 @@ Every builder takes the same five keywords, then its own settings:
 - `first_epoch` and `epochs`: one pass yields `epochs` epochs, and iterating again gives the
   following ones.
 
-A batch is a dict of `id`, `x` and `y`. A framework is imported when its builder is first called.
+A batch is a dict of `id`, `x` and `y`, with `x_len` and `y_len` where those are padded. A
+framework is imported when its builder is first called.
 """
 
 from feedbench.pipelines._dali import dali

@@ -37,8 +37,8 @@ class DaliSettings(Settings):
     prefetch: Any = count(minimum=1)
 
     def defaults(self, work: Workload, world: int) -> dict[str, Any]:
-        images = isinstance(work.source, FileSource)
-        return {"threads": cores_per_replica(world) if images else 1, "prefetch": 2}
+        files = isinstance(work.source, FileSource)
+        return {"threads": cores_per_replica(world) if files else 1, "prefetch": 2}
 
     @property
     def depth(self) -> int:

@@ -8,7 +8,7 @@ from feedbench.data.source import FileSource
 from feedbench.machine.cores import cores_per_replica
 from feedbench.pipelines._schedule import Schedule, Step
 from feedbench.pipelines._settings import Settings, count
-from feedbench.workloads import on_host
+from feedbench.workloads import layout, on_host
 from feedbench.workloads.workload import Workload
 
 
@@ -48,8 +48,8 @@ class DataLoaderSettings(Settings):
 
     def defaults(self, work: Workload, world: int) -> dict[str, Any]:
         # Gathering a batch from an array costs less than receiving one from a worker.
-        images = isinstance(work.source, FileSource)
-        return {"workers": cores_per_replica(world) if images else 0, "prefetch": 2}
+        files = isinstance(work.source, FileSource)
+        return {"workers": cores_per_replica(world) if files else 0, "prefetch": 2}
 
     @property
     def depth(self) -> int:
@@ -69,14 +69,11 @@ class _Batches:
         import torch
 
         work, (epoch, ids) = self._work, step
-        batch = {
-            "id": torch.tensor(ids),
-            "y": torch.from_numpy(work.source.labels[ids]),
-            "x": torch.from_numpy(on_host.empty_x(work)),
-        }
+        arrays = {"id": ids.copy(), **layout.targets(work, ids), "x": on_host.empty_x(work, ids)}
+        batch = {key: torch.from_numpy(array) for key, array in arrays.items()}
         if torch.utils.data.get_worker_info() is not None:
             # Written straight into shared memory, as default_collate does, which saves a copy.
-            # One segment for all three, since each costs the loop a hand-shake with the worker.
+            # One segment for them all, since each costs the loop a hand-shake with the worker.
             sizes = [tensor.nbytes for tensor in batch.values()]
             segment = torch.empty(0, dtype=torch.uint8).set_(
                 torch.UntypedStorage._new_shared(sum(sizes))
@@ -87,4 +84,4 @@ class _Batches:
                     batch[key].copy_(tensor)
         for task in on_host.fill_tasks(work, batch["x"].numpy(), ids, epoch):
             task()
-        return {key: batch[key] for key in ("id", "x", "y")}
+        return {key: batch[key] for key in layout.columns(work)}

@@ -2,12 +2,11 @@
 
 import os
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from feedbench import frameworks, home
-from feedbench.data.source import FileSource
-from feedbench.errors import FeedbenchError
+from feedbench import frameworks
+from feedbench.cache import size, store
+from feedbench.data.source import ClipSource, FileSource
 from feedbench.machine.cores import cores_per_replica
 from feedbench.pipelines._schedule import Schedule
 from feedbench.pipelines._settings import Settings, count
@@ -45,15 +44,20 @@ def datasets_memory(
     threads: int | None = None,
     prefetch: int | None = None,
 ) -> Any:
-    """As `datasets`, but the first epoch leaves this replica's decoded samples in memory."""
+    """As `datasets`, but the first epoch leaves this replica's decoded samples in memory.
+
+    It is refused if the caches of this host's replicas cannot fit.
+    """
     schedule = Schedule(work, rank, world, shuffle, first_epoch, epochs)
     settings = DatasetsSettings(threads, prefetch).resolved(work, world)
     frameworks.TENSORFLOW.require("datasets_memory")
+    on_this_host = min(world, int(os.environ.get("LOCAL_WORLD_SIZE") or world))
+    size.require_memory(
+        size.predict(work).memory_needed_bytes * on_this_host / world, "Use datasets_disk."
+    )
     from feedbench.pipelines import _tf_data
 
-    # Shuffling what is in memory already moves only references, so the whole shard is mixed.
-    whole_shard = schedule.steps_per_epoch + 1
-    return _tf_data.cached(schedule, settings.threads, settings.prefetch, whole_shard, None)
+    return _tf_data.in_memory(schedule, settings.threads, settings.prefetch)
 
 
 def datasets_disk(
@@ -69,7 +73,7 @@ def datasets_disk(
     shuffle_batches: int | None = None,
     directory: str | os.PathLike[str] | None = None,
 ) -> Any:
-    """As `datasets_memory`, with the cache in a new folder in `directory` until Python exits.
+    """As `datasets_memory`, with a lasting cache in `directory`, keyed by data, recipe and shard.
 
     The cache can only be read in sequence, so it is written in a random order and each epoch
     mixes `shuffle_batches` batches at a time.
@@ -79,9 +83,8 @@ def datasets_disk(
     frameworks.TENSORFLOW.require("datasets_disk")
     from feedbench.pipelines import _tf_data
 
-    folder = home.new_scratch(None if directory is None else Path(directory).expanduser())
-    return _tf_data.cached(
-        schedule, settings.threads, settings.prefetch, settings.shuffle_batches, folder
+    return _tf_data.on_disk(
+        schedule, settings.threads, settings.prefetch, settings.shuffle_batches, directory
     )
 
 
@@ -92,9 +95,9 @@ class DatasetsSettings(Settings):
 
     def defaults(self, work: Workload, world: int) -> dict[str, Any]:
         # Fixed, not AUTOTUNE: the autotuner takes longer to settle than a short run lasts.
-        # Spare calls keep the cores busy while one slow image holds up the order.
-        images = isinstance(work.source, FileSource)
-        return {"threads": 4 * cores_per_replica(world) if images else 1, "prefetch": 2}
+        # Spare calls keep the cores busy while one slow file holds up the order.
+        files = isinstance(work.source, FileSource)
+        return {"threads": 4 * cores_per_replica(world) if files else 1, "prefetch": 2}
 
     @property
     def depth(self) -> int:
@@ -108,11 +111,9 @@ class DiskSettings(DatasetsSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.directory is None:
-            return
-        named = isinstance(self.directory, str | os.PathLike)
-        if not named or not Path(self.directory).expanduser().is_dir():
-            raise FeedbenchError(f"directory must be a folder that exists, not {self.directory!r}.")
+        store.require_directory(self.directory)
 
     def defaults(self, work: Workload, world: int) -> dict[str, Any]:
-        return super().defaults(work, world) | {"shuffle_batches": 8}
+        # Clips need more, since the buffer is shared between the length buckets.
+        clips = isinstance(work.source, ClipSource)
+        return super().defaults(work, world) | {"shuffle_batches": 32 if clips else 8}

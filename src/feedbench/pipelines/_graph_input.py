@@ -7,6 +7,7 @@ from typing import Any
 
 from feedbench.data.source import Array
 from feedbench.pipelines._schedule import Schedule
+from feedbench.workloads import layout
 
 Feeds = Iterator[dict[Any, Array]]
 
@@ -47,11 +48,8 @@ class GraphInput(ABC):
     def _placeholders(self) -> dict[str, Any]:
         import tensorflow as tf
 
-        work = self._schedule.work
-        rows, placeholder = (work.batch_size,), tf.compat.v1.placeholder
         with self.graph.as_default():
             return {
-                "id": placeholder(tf.int64, rows, "id"),
-                "x": placeholder(work.recipe.dtype, rows + work.model.input_shape, "x"),
-                "y": placeholder(tf.int64, rows, "y"),
+                key: tf.compat.v1.placeholder(dtype, shape, key)
+                for key, (shape, dtype) in layout.columns(self._schedule.work).items()
             }

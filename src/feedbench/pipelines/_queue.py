@@ -60,12 +60,13 @@ class _Queue(GraphInput):
             fifo = tf.queue.FIFOQueue(
                 settings.prefetch,
                 dtypes=[tensor.dtype for tensor in self._inputs.values()],
-                shapes=[tensor.shape for tensor in self._inputs.values()],
                 names=list(self._inputs),
             )
             self._enqueue = fifo.enqueue(self._inputs)
             self._size, self._close = fifo.size(), fifo.close()
             self.batch = fifo.dequeue()
+            for key, tensor in self._inputs.items():  # a queue's own shapes could not vary
+                self.batch[key].set_shape(tensor.shape)
 
     @contextmanager
     def running(self, session: Any) -> Iterator[Feeds]:

@@ -24,7 +24,7 @@ class Stock:
     builder: Callable[..., Any]
     settings: type[Settings]
     requirement: Requirement
-    has_own_decoder: bool = False  # and so hands unusual files to the reference's
+    reader: str | None = None  # its own decoder, which hands unusual files to the reference's
 
 
 STOCK = {
@@ -32,13 +32,11 @@ STOCK = {
     for stock in (
         Stock(_feed_dict.feed_dict, _feed_dict.FeedDictSettings, TENSORFLOW),
         Stock(_queue.queue, _queue.QueueSettings, TENSORFLOW),
-        Stock(_datasets.datasets, _datasets.DatasetsSettings, TENSORFLOW, has_own_decoder=True),
-        Stock(
-            _datasets.datasets_memory, _datasets.DatasetsSettings, TENSORFLOW, has_own_decoder=True
-        ),
-        Stock(_datasets.datasets_disk, _datasets.DiskSettings, TENSORFLOW, has_own_decoder=True),
+        Stock(_datasets.datasets, _datasets.DatasetsSettings, TENSORFLOW, reader="tf.data"),
+        Stock(_datasets.datasets_memory, _datasets.DatasetsSettings, TENSORFLOW, reader="tf.data"),
+        Stock(_datasets.datasets_disk, _datasets.DiskSettings, TENSORFLOW, reader="tf.data"),
         Stock(_dataloader.dataloader, _dataloader.DataLoaderSettings, TORCH),
-        Stock(_dali.dali, _dali.DaliSettings, DALI, has_own_decoder=True),
+        Stock(_dali.dali, _dali.DaliSettings, DALI, reader="dali"),
     )
 }
 
@@ -62,10 +60,14 @@ class PipelineSpec:
         builder = self.stock.builder if self.stock else self._users_builder()
         return lambda work, **keywords: builder(work, **keywords, **self.settings)
 
-    def _users_builder(self) -> Callable[..., Any]:
+    def users_function(self) -> Callable[..., Any]:
         assert self.file is not None
         sys.path.append(str(self.file.parent))  # for the modules beside it
-        spec = importlib.util.spec_from_file_location("feedbench_users_builder", self.file)
+        # Under its own name where that finds it, so that spawned workers can import its classes.
+        stem = self.file.stem
+        found = importlib.util.find_spec(stem) if stem.isidentifier() else None
+        name = stem if found and found.origin == str(self.file) else "feedbench_users_builder"
+        spec = importlib.util.spec_from_file_location(name, self.file)
         assert spec is not None and spec.loader is not None
         module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(module)
@@ -73,16 +75,18 @@ class PipelineSpec:
         if self.name not in functions:
             own = [n for n, f in functions.items() if getattr(f, "__module__", "") == spec.name]
             raise BadBuilder(unknown_name(f"function in {self.file.name}", self.name, own))
+        function: Callable[..., Any] = functions[self.name]
+        return function
+
+    def _users_builder(self) -> Callable[..., Any]:
+        builder = self.users_function()
         try:
-            inspect.signature(functions[self.name]).bind(
-                None, **dict.fromkeys(_KEYWORDS), **self.settings
-            )
+            inspect.signature(builder).bind(None, **dict.fromkeys(_KEYWORDS), **self.settings)
         except TypeError as error:
             raise BadBuilder(
                 f"{self.label} cannot be called as a builder: {error}. It must take the workload, "
                 f"the keywords {', '.join(_KEYWORDS)}, and any settings given after it."
             ) from error
-        builder: Callable[..., Any] = functions[self.name]
         return builder
 
 

@@ -30,6 +30,7 @@ class Schedule:
         require_rank(self.rank, self.world)
         require_count("first_epoch", self.next_epoch, minimum=0)
         require_count("epochs", self.epochs)
+        self.lengths = self.work.lengths  # read now, or each forked worker would read them all
 
     def __len__(self) -> int:
         return self.steps_per_epoch * self.epochs

@@ -18,14 +18,20 @@ def conclude(rows: Sequence[Row], device: Mapping[str, Any]) -> str:
         return "There is no winner: no pipeline was timed with equivalent, well-mixed data."
     gpus = max(row.gpus for row in eligible)
     ranked = sorted((r for r in eligible if r.gpus == gpus), key=lambda r: -(r.samples_per_s or 0))
+    unrun = [r.pipeline for r in rows if (r.gpus, r.status) == (gpus, "skipped")]
+    unrun = [name for name in unrun if name != SYNTHETIC]
+    caveat = f" That leaves out {', '.join(unrun)}, which did not run." if unrun else ""
     if device["kind"] == "emulated":
-        return _on_emulated(ranked, device["step_ms"])
+        return _on_emulated(ranked, device["step_ms"]) + caveat
     # Each framework trains its own build of the model, so rates compare only within one.
     where = plural(gpus, "GPU" if device["kind"] == "cuda" else "CPU replica")
-    return " ".join(
-        _on_real(own, f"{title} on {where}")
-        for framework, title in FRAMEWORK_TITLES.items()
-        if (own := [row for row in ranked if row.framework == framework])
+    return (
+        " ".join(
+            _on_real(own, f"{title} on {where}")
+            for framework, title in FRAMEWORK_TITLES.items()
+            if (own := [row for row in ranked if row.framework == framework])
+        )
+        + caveat
     )
 
 
@@ -44,8 +50,8 @@ def _on_emulated(ranked: list[Row], step_ms: float) -> str:
     target = f"{gpus} at a {step_ms:.4g} ms step"
     if is_input_bound(best):
         first = (
-            f"No pipeline here lets this host feed {target}: the best is {names}, at {rate} and "
-            f"{best.idle_fraction:.1%} idle."
+            f"No pipeline that ran lets this host feed {target}: the best is {names}, at {rate} "
+            f"and {best.idle_fraction:.1%} idle."
         )
     else:
         first = f"This host can feed {target}, best with {names}, at {best.idle_fraction:.1%} idle."

@@ -35,7 +35,7 @@ def _input_fix(row: Row, stock_name: str | None, decodes: bool) -> str:
     if not decodes:
         return "Rows cost little, so this is each step's hand-over; a longer step dilutes it."
     if any(row.cache_bytes_by_epoch):
-        return "Even decoded images cost too much here: give each GPU more cores."
+        return "Even decoded samples cost too much here: give each GPU more cores."
     return "Decode once, as datasets_memory and datasets_disk do, or give each GPU more cores."
 
 

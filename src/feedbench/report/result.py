@@ -1,13 +1,13 @@
-"""A Result is one comparison. Its attributes are the keys of its JSON file."""
+"""A Result is one run of `compare` or `cache`. Its attributes are the keys of its JSON file."""
 
 import json
 import os
-import tempfile
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
 from feedbench.errors import FeedbenchError
+from feedbench.report import files
 
 SCHEMA = 1
 SYNTHETIC = "synthetic"
@@ -50,6 +50,11 @@ class Row:
     mixing: float | None = None
     reference_decoded_files: int | None = None
 
+    # Only a cache run has these.
+    cache: dict[str, Any] | None = None
+    by_epoch: list[dict[str, Any]] = field(default_factory=list)
+    curve: dict[str, list[Any]] = field(default_factory=dict)
+
 
 @dataclass
 class Finding:
@@ -72,6 +77,8 @@ class Result:
     findings: list[Finding]
     warnings: list[str]
     conclusion: str
+    command: str = "compare"  # or "cache"
+    prediction: dict[str, Any] | None = None
 
     def __repr__(self) -> str:
         return f"<feedbench.Result of {len(self.rows)} rows: {self.conclusion}>"
@@ -84,19 +91,19 @@ class Result:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the whole file or leaves what was there."""
         text = json.dumps({"schema": SCHEMA, **asdict(self)}, indent=1, allow_nan=False) + "\n"
-        target = Path(path).expanduser()
-        try:
-            if target.exists() and not target.is_file():  # a pipe or a device cannot be replaced
-                target.write_text(text)
-                return
-            partial = target.resolve().with_name(f".{target.name}.{os.getpid()}.partial")
-            try:
-                partial.write_text(text)
-                partial.replace(target.resolve())
-            finally:
-                partial.unlink(missing_ok=True)
-        except OSError as error:
-            raise _unwritable(path, error) from error
+        files.write_whole(Path(path).expanduser(), text.encode())
+
+    def plot(self, path: str | os.PathLike[str] | None = None) -> Any:
+        """The curves of a cache run as a Matplotlib figure, also saved at `path` if given."""
+        from feedbench.report import plot
+
+        target = None if path is None else Path(path).expanduser()
+        if target:
+            plot.require_plottable(target)
+        figure = plot.curves(self)
+        if target:
+            plot.save(figure, target)
+        return figure
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
@@ -117,20 +124,3 @@ class Result:
             raise unreadable(f"{error.strerror}. Check the path") from error
         except (ValueError, TypeError, KeyError, AttributeError) as error:
             raise unreadable(foreign) from error
-
-
-def require_writable(path: Path) -> None:
-    """Fails now where `save` would fail after the whole run."""
-    try:
-        if path.is_dir():
-            raise IsADirectoryError(0, "It is a folder")
-        if path.is_file() or not path.exists():
-            tempfile.TemporaryFile(dir=path.resolve().parent).close()
-    except OSError as error:
-        raise _unwritable(path, error) from error
-
-
-def _unwritable(path: object, error: OSError) -> FeedbenchError:
-    return FeedbenchError(
-        f"Cannot write {path}: {error.strerror}. Name a file in a writable folder that exists."
-    )

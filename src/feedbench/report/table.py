@@ -21,20 +21,20 @@ def tables(result: Result, width: int) -> list[Table]:
     emulated, flat_out = result.device["kind"] == "emulated", result.device["step_ms"] == 0
     speed: list[Column] = [
         ("samples/s", _rate),
-        ("idle\n%", lambda row: "-" if flat_out else _number(row.idle_fraction, 100, 1)),
-        ("% of\nceil.", lambda row: _number(row.ceiling_share, 100, 0)),
+        ("idle\n%", lambda row: "-" if flat_out else number(row.idle_fraction, 100, 1)),
+        ("% of\nceil.", lambda row: number(row.ceiling_share, 100, 0)),
         ("p50\nms", lambda row: _three_digits(row.step_p50_ms)),
         ("p99\nms", lambda row: _three_digits(row.step_p99_ms)),
     ]
     rest: list[Column] = [
-        ("first\nstep s", lambda row: _number(row.first_step_s, 1, 2)),
-        ("peak\nMB", lambda row: _number(row.peak_memory_bytes, 1e-6, 0)),
+        ("first\nstep s", lambda row: number(row.first_step_s, 1, 2)),
+        ("peak\nMB", lambda row: number(row.peak_memory_bytes, 1e-6, 0)),
         (
             "input\nscaling" if emulated else "scaling",
-            lambda row: "-" if row.gpus == 1 else _number(row.scaling_efficiency, 100, 0, "%"),
+            lambda row: "-" if row.gpus == 1 else number(row.scaling_efficiency, 100, 0, "%"),
         ),
-        ("check", _verdict),
-        ("check\nloss", lambda row: _number(row.check_loss, 1, 3)),
+        ("check", verdict),
+        ("check\nloss", lambda row: number(row.check_loss, 1, 3)),
     ]
     count = {"emulated": "emul.\nGPUs", "cuda": "GPUs", "cpu": "CPU\nrepl."}[result.device["kind"]]
     parts = [speed + rest] if width >= WIDTH else [speed, rest]
@@ -70,22 +70,22 @@ def _table(rows: Sequence[Row], columns: list[Column]) -> Table:
 def _rate(row: Row) -> str:
     if not row.samples_per_s:
         return "-"
-    rate = _number(row.samples_per_s, 1, 0 if row.samples_per_s >= 100 else 1)
+    rate = number(row.samples_per_s, 1, 0 if row.samples_per_s >= 100 else 1)
     if row.samples_per_s_stdev is None:
         return rate
     spread = 100 * row.samples_per_s_stdev / row.samples_per_s
     return f"{rate} ±{spread:.1f}%" if spread < 9.95 else f"{rate}  ±{spread:.0f}%"
 
 
-def _verdict(row: Row) -> Text:
+def verdict(row: Row) -> Text:
     if row.status != "ok":
         return Text(row.status, _VERDICT_STYLES[row.status])
     return Text("-" if row.pipeline == SYNTHETIC else "same")
 
 
 def _three_digits(value: float | None) -> str:
-    return _number(value, 1, 0 if value is None or value >= 100 else 1 if value >= 10 else 2)
+    return number(value, 1, 0 if value is None or value >= 100 else 1 if value >= 10 else 2)
 
 
-def _number(value: float | None, scale: float, decimals: int, unit: str = "") -> str:
+def number(value: float | None, scale: float, decimals: int, unit: str = "") -> str:
     return "-" if value is None else f"{value * scale:,.{decimals}f}{unit}"

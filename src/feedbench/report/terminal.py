@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.text import Text
 
 from feedbench.errors import plural
-from feedbench.report import table
+from feedbench.report import cache_table, cache_verdict, table
 from feedbench.report.result import Result
 
 
@@ -30,7 +30,10 @@ def show(result: Result, console: Console) -> None:
     paragraph(banner(result.device, result.machine), "bold")
     for line in _setting(result):
         paragraph(line)
-    for part in table.tables(result, console.width):
+    of_caches = result.command == "cache"
+    for part in (
+        [cache_table.by_epoch(result)] if of_caches else table.tables(result, console.width)
+    ):
         console.print()
         console.print(part)
     if notes := [*_row_notes(result), *_findings(result), *result.warnings]:
@@ -38,7 +41,11 @@ def show(result: Result, console: Console) -> None:
     for note in notes:
         paragraph(f"- {note}", indent="  ")
     console.print()
-    paragraph(result.conclusion, "bold")
+    if result.prediction:
+        paragraph(cache_verdict.prediction(result.prediction))
+        console.print()
+    for line in result.conclusion.splitlines():
+        paragraph(line, "bold", indent="  " if of_caches else "")
 
 
 def banner(device: Mapping[str, Any], machine: Mapping[str, Any]) -> str:
@@ -53,25 +60,41 @@ def banner(device: Mapping[str, Any], machine: Mapping[str, Any]) -> str:
     return f"EMULATED GPUs: no GPU is used. The pipelines are real; each step is {step}."
 
 
-def _setting(result: Result) -> Iterator[str]:
+def workload_line(result: Result) -> str:
     work, machine = result.workload, result.machine
-    yield (
+    return (
         f"{work['name']}, batch {work['batch_size']:,} a replica, on {work['data']} "
         f"({plural(work['samples'], 'sample')}). "
         f"{machine['cpu']}, {plural(machine['usable_cores'], 'usable core')}."
     )
+
+
+def _setting(result: Result) -> Iterator[str]:
+    yield workload_line(result)
+    of_caches = result.command == "cache"
     for epoch in result.epochs:
         extent = {"whole": "", "tiled": " (the source, tiled)", "subset": " (a subset)"}
+        timed = epoch["timed_epochs"]
+        epochs = f"{timed + 1} epochs" if of_caches else plural(timed, "timed epoch")
         yield (
-            f"On {epoch['gpus']}: {plural(epoch['timed_epochs'], 'timed epoch')} of "
+            f"On {epoch['gpus']}: {epochs} of "
             f"{plural(epoch['samples'], 'sample')}{extent[epoch['extent']]} in "
-            f"{plural(epoch['steps'], 'step')}, after one of warm-up."
+            f"{plural(epoch['steps'], 'step')}{'' if of_caches else ', after one of warm-up'}."
         )
     methods = sorted({row.idle_method for row in result.rows if row.idle_method})
     if repeats := max((len(row.repeats) for row in result.rows), default=0):
-        spread = "; ± is their standard deviation" if repeats > 1 else ""
+        spread = "; times are their means" if of_caches else "; ± is their standard deviation"
+        found = [
+            row.pipeline for row in result.rows if row.cache and row.cache["started"] == "found"
+        ]
+        but = f" but {', '.join(dict.fromkeys(found))}" if found else ""
+        start = f", with every cache{but} empty at the start"
         ahead = f" Steps in flight: {n}." if (n := result.device["in_flight"]) > 1 else ""
-        yield f"{plural(repeats, 'repeat')}{spread}. Idle method: {', '.join(methods)}.{ahead}"
+        has_caches = any(row.cache or any(row.cache_bytes_by_epoch) for row in result.rows)
+        yield (
+            f"{plural(repeats, 'repeat')}{start if has_caches else ''}"
+            f"{spread if repeats > 1 else ''}. Idle method: {', '.join(methods)}.{ahead}"
+        )
 
 
 def _row_notes(result: Result) -> Iterator[str]:
@@ -92,9 +115,13 @@ def _row_notes(result: Result) -> Iterator[str]:
 def _findings(result: Result) -> Iterator[str]:
     """Each fix once, for the most GPUs at which a pipeline needs it. The JSON has them all."""
     latest = {(finding.pipeline, finding.code): finding for finding in result.findings}
+    labels = {row.pipeline: table.label(row, result.rows) for row in result.rows}
     names_by_fix = defaultdict(list)
     for finding in latest.values():
-        names_by_fix[finding.code, finding.gpus, finding.fix].append(finding.pipeline)
-    for (code, gpus, fix), names in names_by_fix.items():
+        # The table and the notes hold the evidence for the others.
+        own_evidence = finding.code.startswith(("cache-", "memory-"))
+        what = f"{finding.code}: {finding.evidence}" if own_evidence else finding.code
+        names_by_fix[what, finding.gpus, finding.fix].append(labels[finding.pipeline])
+    for (what, gpus, fix), names in names_by_fix.items():
         where = f" on {gpus}" if result.rows[-1].gpus > 1 else ""
-        yield f"{', '.join(names)}{where}: {code}. {fix}"
+        yield f"{', '.join(names)}{where}: {what}. {fix}"

@@ -7,12 +7,14 @@ import numpy as np
 
 from feedbench.data.source import Array
 
+_MOST_COLUMNS = 4
+
 
 def to_array(value: Any) -> Array:
     """A copy, since a pipeline may reuse its buffers."""
-    if hasattr(value, "detach"):
-        value = value.detach().cpu()
-    return np.array(value.numpy() if hasattr(value, "numpy") else value)
+    if hasattr(type(value), "detach"):  # on the type, since TensorFlow is slow to say no
+        return np.array(value.detach().cpu().numpy())
+    return np.asarray(value.numpy()) if hasattr(value, "numpy") else np.array(value)
 
 
 def framework_of(value: object) -> str | None:
@@ -28,11 +30,15 @@ def sample_count(batch: Any) -> int:
     if isinstance(batch, Mapping):
         parts = [batch["id"]] if "id" in batch else list(batch.values())
         return max(map(sample_count, parts), default=1)
-    if isinstance(batch, tuple) and batch:
-        return sample_count(batch[0])
-    if isinstance(batch, list) and batch:
-        # A DataLoader gives [x, y] and DALI [{...}]; any other list holds the samples themselves.
-        first = batch[0]
-        columns = len(batch) <= 4 and (isinstance(first, Mapping) or np.ndim(first) > 0)
-        return sample_count(first) if columns else len(batch)
-    return 1
+    if not isinstance(batch, tuple | list) or not batch:
+        return 1
+    # A DataLoader gives [x, y] and DALI [{...}]; any other list holds the samples themselves.
+    if isinstance(batch, list) and len(batch) > _MOST_COLUMNS:
+        return len(batch)
+    first = batch[0]
+    if isinstance(first, Mapping) or hasattr(first, "shape"):
+        is_scalar = getattr(first, "ndim", 1) == 0
+        return len(batch) if is_scalar and isinstance(batch, list) else sample_count(first)
+    if isinstance(first, tuple | list) and len({type(each) for each in first}) == 1:
+        return len(first)  # a column of strings, or of arrays that differ in shape
+    return len(batch) if isinstance(batch, list) else 1

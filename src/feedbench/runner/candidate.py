@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from feedbench import frameworks
-from feedbench.analysis import ids, metrics, timeline
+from feedbench.analysis import ids, metrics, timeline, values
 from feedbench.analysis.problem import Problem
 from feedbench.data.source import Array
 from feedbench.pipelines._registry import PipelineSpec
@@ -13,7 +13,10 @@ from feedbench.report.result import SYNTHETIC
 from feedbench.runner.check_job import Checked
 from feedbench.runner.children import Finished, Modules
 from feedbench.runner.plan import EpochPlan
+from feedbench.runner.probe import Probed
 from feedbench.runner.timed_job import Timed
+from feedbench.workloads import buckets
+from feedbench.workloads.workload import Workload
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,9 @@ class Repeat:
     memory_bytes: int
     cache_bytes_by_epoch: list[int]
     mixing: float
+    epoch_seconds: Array
+    epoch_idle_fractions: Array
+    probed: list[Probed]  # by each process, if the job was watched
 
 
 @dataclass
@@ -34,23 +40,36 @@ class Runs:
     repeats: list[Repeat] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
     failure: str | None = None
-    ran_dry: bool = False
+    untimable: bool = False
+    as_found: bool = False  # see Watch
     last_s: float = 0  # how long the latest repeat took
 
-    def add(self, finished: Finished[Timed], epoch: EpochPlan, *, check_ids: bool) -> None:
+    def add(
+        self, finished: Finished[Timed], epoch: EpochPlan, work: Workload, *, check: bool
+    ) -> None:
         self.last_s, processes = finished.seconds, finished.outcomes
         due = epoch.steps * (1 + epoch.timed_epochs)
         if (steps := min(process.timeline.steps for process in processes)) < due:
             self.problems = [Problem(f"it drops samples: it ended after {steps} of {due} steps")]
-            self.ran_dry = True
+            self.untimable = True
+            return
+        kinds = {(i.ndim, i.dtype.kind) for each in processes for step in each.ids for i in step}
+        if kinds - {(1, "i"), (1, "u")}:
+            self.problems, self.untimable = [Problem("its ids are not a row of integers")], True
             return
         delivered = [
             np.concatenate([batch for process in processes for batch in process.ids[step]])
             for step in range(due)
         ]
         epochs = [delivered[start : start + epoch.steps] for start in range(0, due, epoch.steps)]
-        if check_ids and not self.problems:
-            self.problems = _id_problems(epochs, epoch)
+        global_batch = epoch.gpus * work.batch_size
+        if check and not self.problems:
+            self.problems = _id_problems(epochs, len(work), global_batch)
+        if check and not self.problems and "x" in (batch := processes[0].first_batch):
+            problem = (
+                values.layout_problem(work, batch) or values.content_problem(work, batch, 0)[0]
+            )
+            self.problems = [problem] if problem else []
         whole = timeline.side_by_side([process.timeline for process in processes])
         self.repeats.append(
             Repeat(
@@ -60,16 +79,23 @@ class Runs:
                 max(process.startup_s for process in processes),
                 max(finished.untimed_peak_bytes, processes[0].memory_bytes),
                 np.sum([process.cache_bytes_by_epoch for process in processes], axis=0).tolist(),
-                ids.mixing(epochs),
+                _mixing(epochs, work, global_batch),
+                *metrics.by_epoch(whole, epoch.steps),
+                [process.probed for process in processes if process.probed],
             )
         )
 
 
-def _id_problems(epochs: list[list[Array]], plan: EpochPlan) -> list[Problem]:
-    global_batch = plan.samples // plan.steps
+def _mixing(epochs: list[list[Array]], work: Workload, global_batch: int) -> float:
+    if work.lengths is None:
+        return ids.mixing(epochs)
+    return ids.mixing_within(epochs, buckets.bucket_of_each(work.lengths, global_batch))
+
+
+def _id_problems(epochs: list[list[Array]], samples: int, global_batch: int) -> list[Problem]:
     if sizes := {len(step) for epoch in epochs for step in epoch} - {global_batch}:
         return [Problem(f"a step had {sizes.pop():,} samples, not {global_batch:,}")]
-    return ids.coverage_problems(epochs, plan.samples, global_batch) or ids.order_problems(epochs)
+    return ids.coverage_problems(epochs, samples, global_batch) or ids.order_problems(epochs)
 
 
 @dataclass(eq=False)

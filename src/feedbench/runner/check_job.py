@@ -9,16 +9,18 @@ from typing import Any
 
 from feedbench.analysis import ids, values
 from feedbench.analysis.problem import Problem
+from feedbench.cache import isolation
 from feedbench.data.source import Array, FileSource
 from feedbench.pipelines import GraphInput
 from feedbench.pipelines._registry import PipelineSpec
 from feedbench.runner import job
 from feedbench.runner.batches import framework_of, to_array
+from feedbench.workloads import layout
 from feedbench.workloads.catalog import WORKLOADS
 from feedbench.workloads.workload import Workload, resized
 
 LOSS_STEPS = 3
-# Batch size and steps an epoch. Decoding and training cost far more for an image than for a row.
+# Batch size and steps an epoch. Decoding and training cost far more for a file than for a row.
 _FOR_FILES, _FOR_ARRAYS = (4, 16), (32, 48)
 
 
@@ -48,6 +50,7 @@ class CheckJob:
     world: int
 
     def run(self, context: job.Context) -> Checked:
+        isolation.begin(isolation.Isolation())
         check = _Check(job.fetch(self.sample), self.spec.load(), context.heartbeat)
         try:
             check.shuffled_epochs()
@@ -95,6 +98,7 @@ class _Check:
 
     def _read(self, most: int, **keywords: Any) -> list[dict[str, Array]]:
         defaults = {"rank": 0, "world": 1, "shuffle": True, "first_epoch": 0, "epochs": 1}
+        isolation.begin(isolation.Isolation())  # so that no build reads an earlier one's cache
         pipeline = self._build(self.work, **defaults | keywords)
         if not isinstance(pipeline, Iterable) and not hasattr(pipeline, "__getitem__"):
             kind = type(pipeline).__name__
@@ -109,7 +113,8 @@ class _Check:
             self.outcome.framework = (
                 "tensorflow" if self.outcome.uses_session else framework_of(batch.get("x"))
             )
-            batches.append({key: to_array(batch[key]) for key in ("id", "x", "y") if key in batch})
+            keys = [key for key in layout.columns(self.work) if key in batch]
+            batches.append({key: to_array(batch[key]) for key in keys})
             if problem := values.layout_problem(self.work, batches[-1]):
                 raise _Differs(problem)
         return batches

@@ -10,6 +10,7 @@ from pathlib import Path
 from time import monotonic
 
 from feedbench import frameworks, home
+from feedbench.cache import size
 from feedbench.errors import FeedbenchError, plural
 from feedbench.pipelines._registry import PipelineSpec
 from feedbench.report.conclusion import conclude
@@ -21,6 +22,7 @@ from feedbench.runner.children import Children, OutOfTime
 from feedbench.runner.plan import EpochPlan
 from feedbench.runner.request import DEFAULT_BUDGET_S, DEFAULT_TIMEOUT_S, Request, checked_request
 from feedbench.runner.rows import rows_and_findings
+from feedbench.runner.timed_job import Watch
 from feedbench.workloads.workload import Workload, resized
 
 
@@ -56,7 +58,10 @@ def compare(
         tile=tile,
         in_flight=in_flight,
     )
-    comparison = Comparison(request, began=monotonic())
+    return run_quietly(Comparison(request, began=monotonic()))
+
+
+def run_quietly(comparison: "Comparison") -> Result:
     try:
         return comparison.run(progress=lambda title: None)
     except KeyboardInterrupt as interrupt:
@@ -66,7 +71,7 @@ def compare(
 
 class Comparison:
     def __init__(self, request: Request, began: float) -> None:
-        self._request, self._began, self._created = request, began, datetime.now(UTC)
+        self.request, self.began, self._created = request, began, datetime.now(UTC)
         stamp = f"{self._created:%Y%m%d-%H%M%S}-"
         folder = Path(tempfile.mkdtemp(prefix=stamp, dir=home.folder("runs")))
         self.log, self.saved = folder / "log.txt", folder / "result.json"
@@ -76,13 +81,13 @@ class Comparison:
         self._finished = False
 
     def run(self, progress: Callable[[str], None]) -> Result:
-        request, scratch = self._request, home.new_scratch()
+        request, scratch = self.request, home.new_scratch()
         hide_gpus = request.device.kind != "cuda"
         children = Children(scratch, self.log, request.timeout_s, hide_gpus=hide_gpus)
         try:
             with closing(children), suppress(OutOfTime):
                 self._stages(
-                    Bench(request, self._candidates, children, scratch, self._began, progress)
+                    Bench(request, self._candidates, children, scratch, self.began, progress)
                 )
             self._finished = True
         except OSError as error:
@@ -98,7 +103,7 @@ class Comparison:
 
     def result(self) -> Result:
         """What is known so far."""
-        request, work = self._request, self._request.work
+        request, work = self.request, self.request.work
         budget_s, device = request.budget_s or DEFAULT_BUDGET_S, asdict(request.device)
         why_unrun = "the run was stopped first"
         if self._finished:
@@ -120,9 +125,10 @@ class Comparison:
             machine=request.machine,
             run={
                 "finished": self._finished,
-                "elapsed_s": monotonic() - self._began,
+                "elapsed_s": monotonic() - self.began,
                 "budget_s": budget_s,
                 "log": str(self.log),
+                "cache_state": "empty",
             },
             epochs=[asdict(epoch) for epoch in self._sized],
             rows=rows,
@@ -132,21 +138,37 @@ class Comparison:
         )
 
     def _stages(self, bench: Bench) -> None:
-        request, warn = self._request, self._warnings.append
+        warn = self._warnings.append
         checking.check_candidates(bench)
         self._add_synthetic_rows(bench)
         bench.children.prepare([each.modules for each in bench.running])
         if not bench.running:
             return
-        stored = {}
-        for epoch in timing.planned_epochs(bench, warn):
-            bench.progress(f"Preparing the data for {plural(epoch.gpus, 'replica')}")
-            self._sized[epoch] = resized(request.work, epoch.samples)
-            stored[epoch] = bench.store(self._sized[epoch], f"on-{epoch.gpus}")
-        timing.time_in_turns(bench, stored, warn, after_each=self._save)
+        prepared = [self._prepared(bench, epoch) for epoch in timing.planned_epochs(bench, warn)]
+        self._warn_of_memory(warn)
+        timing.time_in_turns(bench, prepared, self._watch, warn, self._after_repeat)
+
+    def _prepared(self, bench: Bench, epoch: EpochPlan) -> timing.Prepared:
+        bench.progress(f"Preparing the data for {plural(epoch.gpus, 'replica')}")
+        work = self._sized[epoch] = resized(self.request.work, epoch.samples)
+        return timing.Prepared(epoch, work, bench.store(work, f"on-{epoch.gpus}"))
+
+    def _watch(self, bench: Bench, candidate: Candidate, epoch: EpochPlan) -> Watch | None:
+        return None
+
+    def _after_repeat(self) -> None:
+        self._save()
+
+    def _warn_of_memory(self, warn: Callable[[str], None]) -> None:
+        """A subset fits where the whole source may not."""
+        if any(spec.stock and spec.name == "datasets_memory" for spec in self.request.specs):
+            try:
+                size.require_memory(size.predict(self.request.work).memory_needed_bytes, "")
+            except FeedbenchError as refusal:
+                warn(f"Warning: datasets_memory cannot hold the whole source. {refusal}")
 
     def _candidate(self, spec: PipelineSpec | None, framework: str | None = None) -> Candidate:
-        candidate = Candidate(spec, framework, {gpus: Runs() for gpus in self._request.gpus})
+        candidate = Candidate(spec, framework, {gpus: Runs() for gpus in self.request.gpus})
         if spec and spec.stock:
             needs = spec.stock.requirement
             candidate.framework = needs.framework
@@ -154,14 +176,14 @@ class Comparison:
         return candidate
 
     def _add_synthetic_rows(self, bench: Bench) -> None:
-        if self._request.device.step_ms == 0:  # flat out there is no ceiling
+        if self.request.device.step_ms == 0:  # flat out there is no ceiling
             return
         used = {candidate.framework for candidate in bench.running}
         in_order = [name for name in (*frameworks.FOR_MODELS, None) if name in used]
         self._candidates += [self._candidate(None, name) for name in in_order]
 
     def _remove_caches_of_killed_jobs(self, scratch_home: Path) -> None:
-        named = [spec.settings.get("directory") for spec in self._request.specs if spec.stock]
+        named = [spec.settings.get("directory") for spec in self.request.specs if spec.stock]
         for folder in [scratch_home, *filter(None, named)]:
             home.remove_orphaned_scratch(Path(folder).expanduser())
 

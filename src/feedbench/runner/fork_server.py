@@ -8,6 +8,7 @@ import faulthandler
 import gc
 import importlib
 import os
+import re
 import shutil
 import signal
 import sys
@@ -19,6 +20,7 @@ from pathlib import Path
 from time import monotonic, sleep
 from typing import NoReturn
 
+import numpy as np
 import psutil
 
 from feedbench import home
@@ -82,6 +84,7 @@ def _be_job(folder: Path, process: int) -> NoReturn:
     try:
         faulthandler.enable()
         faulthandler.register(signal.SIGUSR1)
+        _reseed()
         context = job.Context(folder, process, job.Heartbeat(folder))
         try:
             outcome = job.fetch(job.job_file(folder)).run(context)
@@ -96,6 +99,13 @@ def _be_job(folder: Path, process: int) -> NoReturn:
         sys.stderr.flush()
     finally:
         os._exit(code)
+
+
+def _reseed() -> None:
+    """Separate processes would not share a random state, and a builder must not rely on one."""
+    np.random.seed()
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.seed()
 
 
 def _clear_away(job_pids: list[int]) -> None:
@@ -131,6 +141,7 @@ def _cause(error: BaseException) -> str:
         return str(error)
     else:
         text = f"{type(error).__name__}: {' '.join(lines)}".rstrip(": ")
+    text = re.sub(r"\{\{function_node [^}]*\}\} ", "", text)  # which only buries TensorFlow's cause
     text = text if len(text) <= _LONGEST_CAUSE else f"{text[:_LONGEST_CAUSE]}..."
     frames = traceback.extract_tb(error.__traceback__)
     users = [frame for frame in frames if not frame.filename.startswith(_NOT_THE_USERS)]

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from feedbench.data.source import Array
-from feedbench.models.layers import Model
 from feedbench.runner import job
+from feedbench.workloads.workload import Workload
 
 Batches = list[dict[str, Array]]
 
@@ -27,10 +27,10 @@ class LossJob:
         def losses(batches: Batches) -> list[float]:
             # Pipelines often deliver the very same bytes, and training is the slow part.
             digest = hashlib.sha256(
-                b"".join(b[k].tobytes() for b in batches for k in "xy")
+                b"".join(column.tobytes() for batch in batches for column in batch.values())
             ).digest()
             if digest not in known:
-                train, known[digest] = new_trainer(work.model), []
+                train, known[digest] = new_trainer(work), []
                 for batch in batches:
                     context.heartbeat.beat()
                     known[digest].append(train([batch]))
@@ -41,13 +41,13 @@ class LossJob:
             for batches in self.delivered
         ]
 
-    def _start(self, folder: Path) -> Callable[[Model], Callable[[list[Any]], float]]:
+    def _start(self, folder: Path) -> Callable[[Workload], Callable[[list[Any]], float]]:
         if self.framework == "tensorflow":
             from feedbench.devices import with_tensorflow
 
             devices = with_tensorflow.start("cpu", 1)
-            return lambda model: with_tensorflow.eager_trainer(model, devices, dropout=False)
+            return lambda work: with_tensorflow.eager_trainer(work, devices, dropout=False)
         from feedbench.devices import with_torch
 
         with_torch.start("cpu", 0, 1, folder)
-        return lambda model: with_torch.cpu_trainer(model, dropout=False)
+        return lambda work: with_torch.cpu_trainer(work.model, dropout=False)

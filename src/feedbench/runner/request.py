@@ -66,15 +66,20 @@ def pipeline_specs(pipelines: Iterable[str] | None) -> list[_registry.PipelineSp
     """None is every stock pipeline, installed or not."""
     if pipelines is None:
         return [_registry.parse(name) for name in _registry.STOCK]
-    if isinstance(pipelines, str):
-        pipelines = [name for name in pipelines.split(",") if name.strip()]
-    specs = list({spec.label: spec for spec in map(_registry.parse, pipelines)}.values())
+    specs = list({spec.label: spec for spec in map(_registry.parse, names_in(pipelines))}.values())
     if not specs:
         raise FeedbenchError(f"Name at least one pipeline: {', '.join(_registry.STOCK)}.")
     for spec in specs:
         if spec.stock:
             spec.stock.requirement.require(spec.label)
     return specs
+
+
+def names_in(names: Iterable[str]) -> list[str]:
+    """A string is a comma-separated list."""
+    if isinstance(names, str):
+        return [name.strip() for name in names.split(",") if name.strip()]
+    return list(names)
 
 
 def _gpu_counts(gpus: int | Iterable[int]) -> list[int]:

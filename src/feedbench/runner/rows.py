@@ -103,14 +103,14 @@ def _describe_pipeline(
         row.worst_sample_error = _finite(checked.worst_error)
     if not row.repeats:
         return
-    if spec.stock and spec.stock.has_own_decoder and work and isinstance(work.source, FileSource):
-        odd = np.flatnonzero(work.source.needs_reference_decoder())
+    if spec.stock and spec.stock.reader and work and isinstance(work.source, FileSource):
+        odd = np.flatnonzero(work.source.needs_reference_decoder(spec.stock.reader))
         row.reference_decoded_files = len({work.source.paths[sample] for sample in odd})
         if row.reference_decoded_files:
             files = plural(row.reference_decoded_files, "file")
             row.notes.append(f"{files} in unusual formats went through the reference decoder")
     if spec.stock and spec.name == "dali" and request.device.kind != "cuda":
-        row.notes.append("CPU operators; with a GPU it would decode there")
+        row.notes.append("CPU operators; with a GPU, most of its work would run there")
     waits = row.idle_method == "host" or (checked and checked.uses_session)
     if waits and request.device.in_flight > 1:
         row.notes.append("its loop cannot run ahead, so one step was in flight")

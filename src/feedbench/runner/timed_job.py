@@ -4,14 +4,13 @@ import os
 from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import dataclass, field
-from itertools import islice, repeat
+from itertools import cycle, islice
 from pathlib import Path
 from time import monotonic
 from typing import Any
 
-import numpy as np
-
 from feedbench.analysis.timeline import Timeline
+from feedbench.cache import isolation
 from feedbench.data.source import Array
 from feedbench.devices import loop
 from feedbench.devices.choice import DeviceSpec
@@ -19,13 +18,20 @@ from feedbench.devices.emulated import Emulated, LockStep
 from feedbench.devices.host_timed import HostTimed
 from feedbench.errors import FeedbenchError
 from feedbench.machine import memory
-from feedbench.pipelines import _cache_meter
 from feedbench.pipelines._registry import PipelineSpec
-from feedbench.runner import job
-from feedbench.runner.batches import to_array
+from feedbench.runner import job, synthetic
+from feedbench.runner.observer import Observer
+from feedbench.runner.probe import Probe, Probed
 from feedbench.workloads.workload import Workload
 
-_DISTINCT_SYNTHETIC_SAMPLES = 16
+
+@dataclass(frozen=True)
+class Watch:
+    """Asks a job to follow its caches closely."""
+
+    as_found: bool  # whether a builder's own cache starts as it is on disk, and not empty
+    named_log: Path
+    keep: bool
 
 
 @dataclass(frozen=True)
@@ -38,11 +44,13 @@ class Timed:
     startup_s: float
     memory_bytes: int  # of the whole job, in process 0
     cache_bytes_by_epoch: list[int]
+    probed: Probed | None
+    first_batch: dict[str, Array]  # kept only under a Watch
 
 
 @dataclass(frozen=True)
 class _Rig:
-    pipelines: list[Any]
+    pipelines: list[Any]  # kept alive
     steps: Generator[loop.Step, None, None]
     device: loop.Device
     barrier: Callable[[], None] = field(default=lambda: None)
@@ -57,6 +65,7 @@ class TimedJob:
     device: DeviceSpec
     world: int
     timed_epochs: int
+    watch: Watch | None = None
 
     @property
     def processes(self) -> int:
@@ -66,6 +75,14 @@ class TimedJob:
         work: Workload = job.fetch(self.workload)
         steps_per_epoch = work.steps_per_epoch(self.world)
         due = steps_per_epoch * (1 + self.timed_epochs)
+        caches, probe = isolation.Isolation(), None
+        if watch := self.watch:
+            caches = isolation.Isolation(True, watch.as_found, watch.named_log)
+            # One process sees every process's reads.
+            probe = Probe(
+                caches.meters, [] if context.process else getattr(work.source, "paths", [])
+            )
+        isolation.begin(caches)
         began = monotonic()
         if self.framework == "torch":
             rig = self._in_torch(work, context, due)
@@ -75,25 +92,36 @@ class TimedJob:
             pipelines = [self._pipeline(work, rank, dict) for rank in range(self.world)]
             rig = _Rig(pipelines, loop.eager_steps(pipelines), self._emulated())
         startup_s = monotonic() - began
-        observer = Observer(rig.pipelines, steps_per_epoch, context.heartbeat)
+        observer = Observer(caches.meters, steps_per_epoch, context.heartbeat, probe)
         context.heartbeat.beat()
         with closing(rig.steps):
             rig.barrier()
+            if probe:
+                probe.start()
             timeline = loop.record(islice(rig.steps, due), rig.device, observer)
+            probed = probe.stop() if probe else None
             if timeline.steps < due and self.processes > 1 and self.device.kind != "emulated":
                 # The other replicas are waiting for this one's gradients.
                 raise FeedbenchError(f"a replica ran out of data at step {timeline.steps} of {due}")
             rig.barrier()
             held = 0 if context.process else memory.tree_bytes(os.getppid())
             rig.barrier()
-        method = rig.device.idle_method
-        return Timed(timeline, observer.ids, method, startup_s, held, observer.cache_bytes)
+        if watch and watch.keep:
+            caches.keep_caches()
+        return Timed(
+            timeline,
+            observer.ids,
+            rig.device.idle_method,
+            startup_s,
+            held,
+            observer.cache_bytes,
+            probed,
+            observer.first_batch,
+        )
 
     def _pipeline(self, work: Workload, rank: int, place: Callable[[Any], Any]) -> Any:
         if self.spec is None:
-            few = work.reference(np.arange(min(len(work), _DISTINCT_SYNTHETIC_SAMPLES)), 0)
-            rows = np.arange(work.batch_size) % len(few["id"])
-            return repeat(place({key: column[rows] for key, column in few.items()}))
+            return cycle([place(each) for each in synthetic.batches(work, rank, self.world)])
         # The last epoch is never read. Without it the loaders would rest during the final steps,
         # while the batches that they made during warm-up counted as free.
         epochs = 1 + self.timed_epochs + 1
@@ -139,7 +167,7 @@ class TimedJob:
 
         if not self.uses_session:
             pipelines = build()
-            train = with_tensorflow.eager_trainer(work.model, names) if real else None
+            train = with_tensorflow.eager_trainer(work, names) if real else None
             device = HostTimed(train) if real else self._emulated()
             return _Rig(pipelines, loop.eager_steps(pipelines), device)
         with tf.Graph().as_default() as graph:
@@ -148,23 +176,3 @@ class TimedJob:
         loss = with_tensorflow.graph_trainer(work.model, names, session, batches) if real else None
         steps = iter(SessionSteps(session, inputs, loss))
         return _Rig(inputs, steps, HostTimed(None) if real else self._emulated())
-
-
-class Observer:
-    """Keeps each step's ids and each epoch's cache size, and tells the parent that all is well."""
-
-    def __init__(self, pipelines: list[Any], steps_per_epoch: int, heart: job.Heartbeat) -> None:
-        self.ids: list[list[Array]] = []
-        self.cache_bytes: list[int] = []
-        self._meters = [meter for each in pipelines if (meter := _cache_meter.meter_of(each))]
-        self._steps_per_epoch, self._heartbeat = steps_per_epoch, heart
-
-    def __call__(self, batches: list[Any]) -> int:
-        self._heartbeat.beat()
-        self.ids.append([to_array(batch["id"]) for batch in batches])
-        # Early, so that a reading of memory that has just begun is over before timing starts.
-        if len(self.ids) == (self._steps_per_epoch + 1) // 2:
-            self._heartbeat.timing = True
-        if len(self.ids) % self._steps_per_epoch == 0:
-            self.cache_bytes.append(sum(meter() for meter in self._meters))
-        return len(self.ids[-1][0])

@@ -1,6 +1,7 @@
 """The timed stages: a short trial of each pipeline to plan by, then the repeats, in turns."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from feedbench.analysis.metrics import Measurement, measurement
@@ -12,13 +13,20 @@ from feedbench.runner.bench import Bench, failing
 from feedbench.runner.candidate import Candidate
 from feedbench.runner.children import Finished, JobFailed
 from feedbench.runner.request import DEFAULT_REPEATS
-from feedbench.runner.timed_job import Timed, TimedJob
-from feedbench.workloads.workload import resized
+from feedbench.runner.timed_job import Timed, TimedJob, Watch
+from feedbench.workloads.workload import Workload, resized
 
 _FLAT_OUT = DeviceSpec("emulated", step_ms=0)
 _FIRST_BATCH_S = 0.15  # about what a framework takes to deliver anything at all
 _DEPTH_OF_UNKNOWN_PIPELINES = 4
 _TRIAL_STEPS = {"model": 2, "files": 3, "array": 12}
+
+
+@dataclass(frozen=True)
+class Prepared:
+    epoch: plan.EpochPlan
+    work: Workload  # of the epoch's size
+    stored: Path
 
 
 def planned_epochs(bench: Bench, warn: Callable[[str], None]) -> list[plan.EpochPlan]:
@@ -39,7 +47,8 @@ def planned_epochs(bench: Bench, warn: Callable[[str], None]) -> list[plan.Epoch
 
 def time_in_turns(
     bench: Bench,
-    workloads: Mapping[plan.EpochPlan, Path],
+    workloads: Sequence[Prepared],
+    watch_of: Callable[[Bench, Candidate, plan.EpochPlan], Watch | None],
     warn: Callable[[str], None],
     after_each: Callable[[], None],
 ) -> None:
@@ -48,22 +57,26 @@ def time_in_turns(
     may_cut = request.repeats is None or request.budget_s is not None
     for repeat in range(repeats):
         due = [
-            (candidate, epoch, runs)
-            for epoch in workloads
+            (candidate, prepared, runs)
+            for prepared in workloads
             for candidate in bench.running
-            if not (runs := candidate.runs[epoch.gpus]).failure and not runs.ran_dry
+            if not (runs := candidate.runs[prepared.epoch.gpus]).failure and not runs.untimable
         ]
         if repeat and may_cut and sum(runs.last_s for *_, runs in due) > bench.seconds_left:
             warn(f"The time budget allowed {repeat} of {repeats} repeats. Raise --budget for more.")
             return
-        for number, (candidate, epoch, runs) in enumerate(due, start=1):
+        for number, (candidate, prepared, runs) in enumerate(due, start=1):
+            epoch, watch = prepared.epoch, watch_of(bench, candidate, prepared.epoch)
+            runs.as_found = bool(watch and watch.as_found)
             title = (
                 f"Repeat {repeat + 1} of {repeats}, row {number} of {len(due)}: "
                 f"{candidate.label} on {epoch.gpus}"
             )
             try:
-                finished = _timed(bench, title, candidate, workloads[epoch], request.device, epoch)
-                runs.add(finished, epoch, check_ids=candidate.spec is not None)
+                finished = _timed(
+                    bench, title, candidate, prepared.stored, request.device, epoch, watch
+                )
+                runs.add(finished, epoch, prepared.work, check=candidate.spec is not None)
             except JobFailed as failure:
                 runs.failure = str(failure)
             after_each()
@@ -119,6 +132,7 @@ def _timed(
     workload: Path,
     device: DeviceSpec,
     epoch: plan.EpochPlan,
+    watch: Watch | None = None,
 ) -> Finished[Timed]:
     uses_session = bool(candidate.checked and candidate.checked.uses_session)
     timed = TimedJob(
@@ -129,5 +143,6 @@ def _timed(
         device,
         epoch.gpus,
         epoch.timed_epochs,
+        watch,
     )
     return bench.run(title, timed, candidate, timed.processes)

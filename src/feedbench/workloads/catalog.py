@@ -4,8 +4,9 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from feedbench.data import builtin, idx, image_folder
+from feedbench.data import builtin, idx, image_folder, manifest
 from feedbench.data.source import ArraySource, Source
 from feedbench.errors import FeedbenchError, require_count, unknown_name
 from feedbench.models import catalog as models
@@ -19,10 +20,10 @@ class Definition:
     read: Callable[[Path], Source]
     builtin: builtin.Builtin
     recipe: recipe.Recipe
-    model: Callable[[tuple[int, ...], int], Model]
+    model: Callable[[tuple[Any, ...], int], Model]
     batch_size: int
-    published_step_ms: float  # at `batch_size`
-    published_by: str
+    step_ms: float  # at `batch_size`
+    published_by: str | None
 
 
 WORKLOADS = {
@@ -32,7 +33,7 @@ WORKLOADS = {
         recipe.Recipe(before_cache=(), after_cache=(recipe.Flatten(), recipe.ToFloat())),
         models.fcn5,
         batch_size=1024,
-        published_step_ms=15.3,
+        step_ms=15.3,
         published_by="a GTX 1080 in dlbench",
     ),
     "alexnet": Definition(
@@ -44,8 +45,20 @@ WORKLOADS = {
         ),
         models.alexnet,
         batch_size=128,
-        published_step_ms=81,
+        step_ms=81,
         published_by="a Titan X in convnet-benchmarks",
+    ),
+    "speech": Definition(
+        manifest.read,
+        builtin.CLIPS,
+        recipe.Recipe(
+            before_cache=(recipe.DecodeAudio(), recipe.Mfcc(26, window=512, step=320)),
+            after_cache=(recipe.RandomTimeMask(),),
+        ),
+        models.speech,
+        batch_size=32,
+        step_ms=20,
+        published_by=None,
     ),
 }
 
@@ -74,14 +87,31 @@ def workload(
     return Workload(name, int(batch_size), int(seed), source, definition.recipe, model)
 
 
+def fitting(data: str | None, without_data: str) -> str:
+    """The name of the workload that reads what is at `data`."""
+    if data is None:
+        return without_data
+    path = _existing(data)
+    names = [each.name.lower() for each in path.glob("[!.]*")] if path.is_dir() else [path.name]
+    if any("ubyte" in name.lower() for name in names):
+        return "fcn5"
+    if not path.is_dir():
+        return "speech" if path.suffix.lower() in (".csv", ".tsv") else "fcn5"
+    # A folder of class folders often has a CSV of its own, so only a manifest's header counts.
+    return "speech" if manifest.is_in(path) else "alexnet"
+
+
 def default_step_ms(work: Workload) -> tuple[float, str]:
     """The step time to emulate, and where that figure comes from."""
     known = WORKLOADS[work.name]
+    step_ms = known.step_ms * work.batch_size / known.batch_size
+    if known.published_by is None:
+        return step_ms, "assumed: none is published, so give your own with --step-ms"
     if work.batch_size == known.batch_size:
-        return known.published_step_ms, f"published for {known.published_by}"
+        return step_ms, f"published for {known.published_by}"
     return (
-        known.published_step_ms * work.batch_size / known.batch_size,
-        f"assumed: scaled from {known.published_step_ms:g} ms at batch {known.batch_size:,}, "
+        step_ms,
+        f"assumed: scaled from {known.step_ms:g} ms at batch {known.batch_size:,}, "
         f"published for {known.published_by}",
     )
 

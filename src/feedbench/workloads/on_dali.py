@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from nvidia.dali import fn, types
+from nvidia.dali import fn, math, types
 
+from feedbench.data import audio
 from feedbench.data.source import Array
-from feedbench.workloads import recipe
+from feedbench.workloads import filters, recipe
 
 
 def on_rows(operations: Sequence[recipe.Operation], rows: Any, count: int) -> Any:
@@ -65,3 +66,28 @@ def on_files(
         interp_type=types.INTERP_LINEAR,
         antialias=True,
     )
+
+
+def on_clips(
+    operations: Sequence[recipe.Operation], encoded: Any, mask: Sequence[Any], *, on_gpu: bool
+) -> Any:
+    """`mask` is the first frame to zero, and how many."""
+    mfcc = recipe.mfcc_of(operations)
+    # The default quality is the sinc of 16 lobes.
+    wave, _ = fn.decoders.audio(encoded, dtype=types.FLOAT, downmix=True, sample_rate=audio.RATE)
+    power = fn.spectrogram(
+        wave.gpu() if on_gpu else wave,
+        nfft=mfcc.window,
+        window_length=mfcc.window,
+        window_step=mfcc.step,
+        window_fn=filters.hann(mfcc).tolist(),
+        center_windows=False,
+        layout="tf",
+    )
+    energies = fn.mel_filter_bank(
+        power, nfilter=mfcc.filters, sample_rate=audio.RATE, mel_formula="htk", normalize=False
+    )
+    features = fn.mfcc(
+        math.log(math.max(energies, mfcc.floor)), axis=1, n_mfcc=mfcc.coefficients, normalize=True
+    )
+    return fn.pad(fn.erase(features, anchor=mask[0], shape=mask[1], axes=[0]), axes=[0])

@@ -9,16 +9,16 @@ import numpy as np
 from PIL import Image
 
 from feedbench.data import images
-from feedbench.data.source import Array, ArraySource, FileSource
-from feedbench.workloads import recipe
+from feedbench.data.source import Array, ArraySource
+from feedbench.workloads import clips_on_host, layout, recipe
 from feedbench.workloads.workload import Workload
 
 _ALIGNMENT = 64
 
 
-def empty_x(work: Workload) -> Array:
+def empty_x(work: Workload, ids: Array) -> Array:
     """Aligned, because TensorFlow copies any array that is not and adopts one that is."""
-    shape, dtype = (work.batch_size, *work.model.input_shape), work.recipe.dtype
+    shape, dtype = layout.x_shape(work, ids), work.recipe.dtype
     size = math.prod(shape) * dtype.itemsize
     memory = np.empty(size + _ALIGNMENT, np.uint8)
     start = -memory.ctypes.data % _ALIGNMENT
@@ -30,11 +30,14 @@ def fill_tasks(work: Workload, x: Array, ids: Array, epoch: int) -> list[Callabl
     operations, source = work.recipe.operations, work.source
     if isinstance(source, ArraySource):
         return [partial(_gather, x, source.array, ids, operations)]
-    assert isinstance(source, FileSource)
     drawn = {name: values.tolist() for name, values in work.draws(ids, epoch).items()}
+    draws = [{name: drawn[name][n] for name in drawn} for n in range(len(ids))]
+    samples = zip(x, [source.paths[row] for row in ids], draws, strict=True)
+    if work.lengths is None:
+        return [partial(_load_image, out, path, operations, own) for out, path, own in samples]
     return [
-        partial(_load_image, x[n], source.paths[row], operations, {k: drawn[k][n] for k in drawn})
-        for n, row in enumerate(ids)
+        partial(clips_on_host.load, out, path, frames, operations, own)
+        for (out, path, own), frames in zip(samples, work.lengths[ids].tolist(), strict=True)
     ]
 
 

@@ -42,7 +42,32 @@ class ToFloat:
     """Bytes to float32 from 0 to 1."""
 
 
-Operation = DecodeImage | ResizeAndCenterCrop | RandomCrop | RandomFlip | Flatten | ToFloat
+@dataclass(frozen=True)
+class DecodeAudio:
+    """A file to one channel at 16 kHz, resampled by a Hann-windowed sinc of 16 lobes."""
+
+
+@dataclass(frozen=True)
+class Mfcc:
+    """A periodic Hann window with no centring, power, mel filters, a floored log, and the DCT."""
+
+    coefficients: int
+    window: int  # in samples, as is `step`
+    step: int
+    filters: int = 40
+    floor: float = 1e-6
+
+    def frames(self, samples: Any) -> Any:
+        return 1 + np.maximum(0, samples - self.window) // self.step
+
+
+@dataclass(frozen=True)
+class RandomTimeMask:
+    """Zeroes frames. The draws `mask_start` and `mask_length` are in thousandths of the clip."""
+
+
+ImageOperation = DecodeImage | ResizeAndCenterCrop | RandomCrop | RandomFlip
+Operation = ImageOperation | Flatten | ToFloat | DecodeAudio | Mfcc | RandomTimeMask
 
 
 @dataclass(frozen=True)
@@ -56,7 +81,7 @@ class Recipe:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return np.dtype(np.float32 if ToFloat() in self.operations else np.uint8)
+        return dtype_after(self.operations)
 
     @property
     def draw_bounds(self) -> dict[str, int]:
@@ -71,17 +96,37 @@ class Recipe:
                     side = size
                 case RandomFlip():
                     bounds["flip"] = 2
+                case RandomTimeMask():
+                    bounds |= {"mask_start": 850, "mask_length": 150}
         return bounds
 
 
-def shape_after(operations: Sequence[Operation], shape: tuple[int, ...] = ()) -> tuple[int, ...]:
+def dtype_after(operations: Sequence[Operation]) -> np.dtype[Any]:
+    floats = any(isinstance(operation, ToFloat | Mfcc) for operation in operations)
+    return np.dtype(np.float32 if floats else np.uint8)
+
+
+def shape_after(operations: Sequence[Operation], shape: tuple[Any, ...] = ()) -> tuple[Any, ...]:
+    """None is a length that differs between samples."""
     for operation in operations:
         match operation:
             case ResizeAndCenterCrop(size) | RandomCrop(size):
                 shape = (size, size, 3)
             case Flatten():
                 shape = (math.prod(shape),)
+            case Mfcc(coefficients):
+                shape = (None, coefficients)
     return shape
+
+
+def mfcc_of(operations: Sequence[Operation]) -> Mfcc:
+    return next(operation for operation in operations if isinstance(operation, Mfcc))
+
+
+def masked_frames(frames: Any, draws: Mapping[str, Any]) -> tuple[Any, Any]:
+    """The start and the end, in Python's integers or any framework's."""
+    start = frames * draws["mask_start"] // 1000
+    return start, start + 1 + frames * draws["mask_length"] // 1000
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,16 @@
 """The plain lowering that all others are checked against: one sample, one operation at a time."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from PIL import Image
 
-from feedbench.data import images
+from feedbench.data import audio, images
 from feedbench.data.source import Array
-from feedbench.workloads import recipe
+from feedbench.workloads import filters, recipe
 
 
 def apply(operations: Sequence[recipe.Operation], sample: Any, draws: Mapping[str, int]) -> Array:
@@ -30,7 +32,36 @@ def apply(operations: Sequence[recipe.Operation], sample: Any, draws: Mapping[st
                 sample = sample.reshape(-1)
             case recipe.ToFloat():
                 sample = sample.astype(np.float32) / 255
+            case recipe.DecodeAudio():
+                sample = resample(*audio.decode(sample))
+            case recipe.Mfcc():
+                sample = _mfcc(sample, operation)
+            case recipe.RandomTimeMask():
+                sample[slice(*recipe.masked_frames(len(sample), draws))] = 0
     return np.asarray(sample)
+
+
+def resample(wave: Array, rate: int) -> Array:
+    if rate == audio.RATE:
+        return wave
+    common, reach = math.gcd(rate, audio.RATE), filters.sinc_reach(rate)
+    inputs, outputs = rate // common, audio.RATE // common  # after which the pattern repeats
+    around = sliding_window_view(np.pad(wave.astype(np.float64), reach), 2 * reach + 1)
+    resampled = np.empty(filters.resampled_length(len(wave), rate))
+    for phase in range(min(outputs, len(resampled))):
+        whole, part = divmod(phase * inputs, outputs)
+        weights = filters.sinc_weights(np.arange(-reach, reach + 1) - part / outputs, rate)
+        resampled[phase::outputs] = np.einsum("nk,k->n", around[whole::inputs], weights)
+    return resampled
+
+
+def _mfcc(wave: Array, mfcc: recipe.Mfcc) -> Array:
+    wave = np.pad(wave.astype(np.float64), (0, max(0, mfcc.window - len(wave))))
+    frames = sliding_window_view(wave, mfcc.window)[:: mfcc.step]
+    power = np.abs(np.fft.rfft(frames * filters.hann(mfcc))) ** 2
+    energies = np.log(np.maximum(power @ filters.mel_matrix(mfcc), mfcc.floor))
+    coefficients: Array = energies @ filters.dct_matrix(mfcc)
+    return coefficients.astype(np.float32)
 
 
 def _crop(image: Array, top: int, left: int, size: int) -> Array:

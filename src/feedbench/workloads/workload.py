@@ -1,15 +1,16 @@
 """A Workload is a source of samples, the recipe applied to each, a model and a batch size."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from feedbench.data.source import Array, FileSource, Source
+from feedbench.data.source import Array, ClipSource, FileSource, Source
 from feedbench.errors import FeedbenchError, plural, require_count
 from feedbench.models.layers import Model
-from feedbench.workloads import draws, reference
-from feedbench.workloads.recipe import Recipe
+from feedbench.workloads import buckets, draws, filters, layout, reference
+from feedbench.workloads.recipe import Recipe, mfcc_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +30,15 @@ class Workload:
     def __len__(self) -> int:
         return len(self.source.labels)
 
+    @cached_property
+    def lengths(self) -> Array | None:
+        """Each sample's `x_len`, from its file's header. None where all samples have one shape."""
+        if not isinstance(self.source, ClipSource):
+            return None
+        samples = [filters.resampled_length(h.samples, h.rate) for h in self.source.headers()]
+        frames: Array = mfcc_of(self.recipe.operations).frames(np.array(samples, np.int64))
+        return frames
+
     def steps_per_epoch(self, world: int = 1) -> int:
         """Batches for each of `world` replicas; what does not fill a global batch is dropped."""
         require_count("world", world)
@@ -45,10 +55,14 @@ class Workload:
         require_count("epoch", epoch, minimum=0)
         steps = self.steps_per_epoch(world)
         require_rank(rank, world)
-        order = np.arange(len(self), dtype=np.int64)
-        if shuffle:
-            np.random.default_rng([self.seed, epoch]).shuffle(order)
-        return order[: steps * world * self.batch_size].reshape(steps, world, -1)[:, rank]
+        random = np.random.default_rng([self.seed, epoch]) if shuffle else None
+        global_batch = world * self.batch_size
+        if self.lengths is not None:
+            order = buckets.global_batches(self.lengths, global_batch, random)
+        else:
+            order = random.permutation(len(self)) if random else np.arange(len(self))
+            order = order[: steps * global_batch]
+        return order.reshape(steps, world, -1)[:, rank]
 
     def draws(self, ids: ArrayLike, epoch: int) -> dict[str, Array]:
         """The recipe's random numbers for these samples in this epoch, by name."""
@@ -75,7 +89,7 @@ class Workload:
             )
             for position, row in enumerate(rows)
         ]
-        return {"id": rows, "x": np.stack(samples), "y": source.labels[rows]}
+        return {"id": rows, "x": layout.padded(samples), **layout.targets(self, rows)}
 
 
 def resized(work: Workload, samples: int) -> Workload:

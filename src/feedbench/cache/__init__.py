@@ -1,0 +1,1 @@
+"""Caches: their keys, the store that keeps them whole, and ways to measure and explain them."""

@@ -1,0 +1,130 @@
+"""An Entry is one folder that holds one attempt at a tf.data cache.
+
+No two writers share an entry, and nothing reads one until its seal lists the finished files. Each
+process that uses an entry holds a shared lock on it, which the kernel drops if the process dies.
+"""
+
+import fcntl
+import json
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import IO, Any, Self
+
+FORMAT = 1
+_LABEL, _SEAL, _LOCK, _PREFIX = "feedbench-cache.json", "complete.json", "lock", "cache"
+_NAME_DIGITS = 12
+
+
+@dataclass(frozen=True)
+class Entry:
+    folder: Path
+    key: str
+    about: str
+    created: str
+
+    @classmethod
+    def create(cls, root: Path, key: str, about: str) -> Self:
+        folder = Path(tempfile.mkdtemp(prefix=f"{key[:_NAME_DIGITS]}-", dir=root))
+        label = {"key": key, "about": about, "created": f"{datetime.now(UTC):%FT%TZ}"}
+        entry = cls(folder, **label)
+        try:
+            (folder / _LABEL).write_text(json.dumps({"format": FORMAT, **label}))
+        except OSError:
+            entry.remove()
+            raise
+        return entry
+
+    @classmethod
+    def found_at(cls, folder: Path) -> Self | None:
+        """None for anything that feedbench did not write."""
+        label = None if folder.is_symlink() else _json(folder / _LABEL)
+        if not isinstance(label, dict) or label.get("format") != FORMAT:
+            return None
+        entry = cls(folder, *(str(label.get(name)) for name in ("key", "about", "created")))
+        return entry if folder.name.startswith(f"{entry.key[:_NAME_DIGITS]}-") else None
+
+    @property
+    def prefix(self) -> Path:
+        return self.folder / _PREFIX
+
+    @property
+    def state(self) -> str:
+        """complete, damaged or unfinished."""
+        if not (self.folder / _SEAL).exists():
+            return "unfinished"
+        seal, sizes = _json(self.folder / _SEAL), self._finished_files("st_size")
+        whole = sizes and isinstance(seal, dict) and seal.get("sizes") == sizes
+        return "complete" if whole else "damaged"
+
+    @property
+    def bytes(self) -> int:
+        return bytes_at(self.prefix)
+
+    def seal(self) -> None:
+        """Does nothing unless tf.data has finished."""
+        sizes = self._finished_files("st_size")
+        if f"{_PREFIX}.index" in sizes:
+            partial = self.folder / f"{_SEAL}.partial"
+            times = self._finished_files("st_mtime_ns")
+            partial.write_text(json.dumps({"sizes": sizes, "times": times}))
+            partial.replace(self.folder / _SEAL)
+
+    def is_sound(self, passes_checksums: Callable[[Path], bool]) -> bool:
+        """Files that were copied or written to since they were sealed are read in full."""
+        if self.state != "complete":
+            return False
+        if _json(self.folder / _SEAL).get("times") != self._finished_files("st_mtime_ns"):
+            if not passes_checksums(self.prefix):
+                return False
+            self.seal()
+        return True
+
+    def hold(self) -> IO[Any]:
+        """Keeps the entry from being removed until the file that this gives is closed."""
+        lock = (self.folder / _LOCK).open("a+")
+        fcntl.flock(lock, fcntl.LOCK_SH)
+        return lock
+
+    def is_held(self) -> bool:
+        try:
+            with (self.folder / _LOCK).open("r+") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except FileNotFoundError:
+            return False
+        except OSError:
+            return True
+        return False
+
+    def remove(self) -> None:
+        """The seal goes first and the label last, so that a removal cut short can be resumed."""
+        for pattern in (f"{_SEAL}*", f"{_PREFIX}.index", f"{_PREFIX}.data-*", f"{_PREFIX}_[0-9]*"):
+            for file in self.folder.glob(pattern):
+                file.unlink(missing_ok=True)
+        for name in (_LOCK, _LABEL):
+            (self.folder / name).unlink(missing_ok=True)
+        with suppress(OSError):  # it may hold something of the user's
+            self.folder.rmdir()
+
+    def _finished_files(self, field: str) -> dict[str, int]:
+        files = [*self.folder.glob(f"{_PREFIX}.index"), *self.folder.glob(f"{_PREFIX}.data-*")]
+        return {file.name: getattr(file.stat(), field) for file in files}
+
+
+def bytes_at(prefix: Path) -> int:
+    """Of a cache, finished or not, that shares its folder with no other."""
+    total = 0
+    for file in prefix.parent.glob(f"{prefix.name}[._]*"):
+        with suppress(FileNotFoundError):  # the writer renames its files as it finishes
+            total += file.stat().st_size
+    return total
+
+
+def _json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except (OSError, ValueError):
+        return None

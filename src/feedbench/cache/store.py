@@ -1,0 +1,82 @@
+"""A Store is a folder of entries. One lock guards every choice, creation and removal in it."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock
+
+from feedbench import home
+from feedbench.cache.entry import Entry
+from feedbench.errors import FeedbenchError
+
+Directory = str | os.PathLike[str] | None
+_SUBFOLDER = "feedbench-caches"
+
+
+@dataclass(frozen=True)
+class Store:
+    root: Path
+
+    @classmethod
+    def at(cls, directory: Directory) -> "Store":
+        """In `directory`, or under feedbench's home. Nothing is created in `directory` yet."""
+        require_directory(directory)
+        if directory is None:
+            return cls(home.folder("caches"))
+        return cls(Path(directory).expanduser().absolute() / _SUBFOLDER)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        try:
+            self.root.mkdir(parents=True, exist_ok=True)
+            with FileLock(self.root / ".lock"):
+                yield
+        except OSError as error:
+            raise FeedbenchError(
+                f"Cannot write a cache in {self.root}: {error.strerror or error}. "
+                "Free some space, or set `directory` or FEEDBENCH_HOME to a writable folder."
+            ) from error
+
+    def entries(self) -> list[Entry]:
+        """Oldest first."""
+        found = filter(None, map(Entry.found_at, self.root.glob("*-*")))
+        return sorted(found, key=lambda entry: (entry.created, entry.folder))
+
+    def listing(self) -> list[tuple[Entry, bool]]:
+        """Each entry, and whether it is in use."""
+        if not self.root.exists():
+            return []
+        with self.locked():
+            return [(entry, entry.is_held()) for entry in self.entries()]
+
+    def discard(self, entry: Entry) -> bool:
+        """Removes an entry unless it is in use. The store must be locked."""
+        if entry.is_held():
+            return False
+        entry.remove()
+        return True
+
+    def clear(self, entries: Iterable[Entry]) -> list[Entry]:
+        """Gives those that are in use, and so were kept."""
+        if not self.root.exists():
+            return []
+        with self.locked():
+            return [entry for entry in entries if not self.discard(entry)]
+
+    def adopt(self, other: "Store") -> None:
+        """Moves in the complete entries of a store on the same disk."""
+        with self.locked():
+            known = {entry.key for entry in self.entries() if entry.state == "complete"}
+            for entry in other.entries():
+                if entry.state == "complete" and entry.key not in known:
+                    entry.folder.rename(self.root / entry.folder.name)
+
+
+def require_directory(directory: object) -> None:
+    if directory is None:
+        return
+    if not isinstance(directory, str | os.PathLike) or not Path(directory).expanduser().is_dir():
+        raise FeedbenchError(f"directory must be a folder that exists, not {directory!r}.")

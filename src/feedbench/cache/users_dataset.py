@@ -1,0 +1,110 @@
+"""What can be learned of a user's tf.data.Dataset without running it to its end."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import tensorflow as tf
+
+from feedbench.cache import counting, keys, size
+from feedbench.errors import FeedbenchError, size_text
+from feedbench.machine import memory
+
+_RANDOM = re.compile(
+    r"Random.*|Stateful(?!Partitioned).*|Rng.*|(Parameterized)?TruncatedNormal|Multinomial"
+    r"|SampleDistortedBoundingBox.*|ShuffleAndRepeatDataset.*"
+)
+_PYTHON = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
+_IGNORE_EXTERNAL_STATE = 1
+_SAMPLED = 128  # each is really decoded
+_WAY_ON = "Cache it on disk instead, or cache less."
+
+
+def checked_graph(dataset: Any) -> Any:
+    if not isinstance(dataset, tf.data.Dataset):
+        raise FeedbenchError(f"cached takes a tf.data.Dataset, not {type(dataset).__name__}.")
+    if not tf.executing_eagerly():
+        raise FeedbenchError("Call cached eagerly: outside any tf.function, map or tf.Graph.")
+    if dataset.cardinality() == tf.data.INFINITE_CARDINALITY:
+        raise FeedbenchError(
+            "This dataset never ends, so its cache would grow for ever. Call repeat after cached."
+        )
+    try:
+        serialized = tf.raw_ops.DatasetToGraphV2(
+            input_dataset=tf.data.experimental.to_variant(dataset),
+            external_state_policy=_IGNORE_EXTERNAL_STATE,
+        )
+        graph = tf.compat.v1.GraphDef.FromString(serialized.numpy())
+    except Exception as error:  # protobuf's errors have no useful base class
+        raise FeedbenchError(
+            f"This dataset's operations cannot be read, so a change to them would go unseen: "
+            f"{error}. Build it from files, not from gigabytes of arrays."
+        ) from error
+    for node in _nodes(graph):
+        reshuffles = node.attr.get("reshuffle_each_iteration")
+        if "Shuffle" in node.op and reshuffles and reshuffles.b:
+            raise FeedbenchError(
+                "This dataset shuffles, and a cache would keep one order for every epoch. Shuffle "
+                "after cached, and give list_files shuffle=False. To store one random order on "
+                "purpose, pass reshuffle_each_iteration=False."
+            )
+        if _RANDOM.fullmatch(node.op):
+            raise FeedbenchError(
+                f"This dataset draws random numbers ({node.op}), and a cache would keep the same "
+                "draws for every epoch. Augment after cached."
+            )
+    return graph
+
+
+def calls_python(graph: Any) -> bool:
+    return any(node.op in _PYTHON for node in _nodes(graph))
+
+
+def fingerprint(dataset: Any, graph: Any) -> str:
+    # TensorFlow's own leaves seeds out, though they decide what a shuffle and take would keep.
+    constants = [node.attr["value"] for node in graph.node if node.op == "Const"]
+    values = sorted(keys.digest([each.SerializeToString()]) for each in constants)
+    return keys.digest([int(dataset.fingerprint()), dataset.element_spec, *values])
+
+
+def predict(dataset: Any, per_tensor: int = 0) -> float:
+    """The cache's bytes, or 0 for a dataset of unknown length or with no random access."""
+    count, specs = int(dataset.cardinality()), tf.nest.flatten(dataset.element_spec)
+    if count <= 0:
+        return 0
+    if all(map(_has_one_size, specs)):
+        sizes = [sum(spec.shape.num_elements() * spec.dtype.size for spec in specs)]
+    else:
+        rows = size.spread_rows(count, _SAMPLED).tolist()
+        try:
+            sizes = [counting.element_bytes(tf.data.experimental.at(dataset, n)) for n in rows]
+        except tf.errors.OpError:
+            return 0
+    return count * (float(sum(sizes)) / len(sizes) + per_tensor * len(specs))
+
+
+@tf.autograph.experimental.do_not_convert
+def within_memory(dataset: Any) -> Any:
+    """Refuses now what can be predicted; anything else is stopped before memory runs out."""
+    size.require_memory(predict(dataset, size.IN_MEMORY_BYTES), _WAY_ON)
+    free = memory.room().free
+    overhead = size.IN_MEMORY_BYTES * len(tf.nest.flatten(dataset.element_spec))
+    message = f"The memory cache has filled most of the {size_text(free)} that was free. {_WAY_ON}"
+
+    def add(held: Any, element: Any) -> tuple[Any, Any]:
+        held += counting.element_bytes(element) + overhead
+        tf.debugging.Assert(held < 0.9 * free, [message])
+        return held, element
+
+    return dataset.scan(tf.constant(0, tf.float64), add)
+
+
+def _has_one_size(spec: Any) -> bool:
+    dense = isinstance(spec, tf.TensorSpec) and spec.dtype != tf.string
+    return bool(dense and spec.shape.is_fully_defined())
+
+
+def _nodes(graph: Any) -> Iterator[Any]:
+    yield from graph.node
+    for function in graph.library.function:
+        yield from function.node_def

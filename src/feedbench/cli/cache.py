@@ -1,0 +1,146 @@
+"""`feedbench cache`, and its subcommands for caches on disk."""
+
+import json as json_format
+from dataclasses import asdict
+from pathlib import Path
+from time import monotonic
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from feedbench.cache.inspection import inspect_cache
+from feedbench.cache.store import Store
+from feedbench.cli import common, options
+from feedbench.errors import plural, size_text, unknown_name
+from feedbench.report import files
+from feedbench.report.plot import require_plottable
+from feedbench.report.result import SCHEMA
+from feedbench.runner import growth
+from feedbench.runner import request as requests
+from feedbench.scenarios import SCENARIOS
+from feedbench.workloads import catalog
+
+_EXAMPLES = """Examples:
+
+feedbench cache --workload speech --data train.csv --plot cache.png
+
+feedbench cache --scenario after-repeat
+
+feedbench cache --data train.csv --pipelines datasets,my_input.py:build
+"""
+Directory = Annotated[
+    Path | None,
+    Option(help="The `directory` that the builder was given.", show_default="feedbench's home"),
+]
+
+app = typer.Typer()
+
+
+@app.callback(invoke_without_command=True, epilog=_EXAMPLES)
+def cache(
+    context: typer.Context,
+    pipelines: Annotated[
+        str | None, Option(help=options.PIPELINES, show_default="tf.data with each cache and none")
+    ] = None,
+    scenario: Annotated[
+        str | None, Option(help=f"Run real mistakes too: {', '.join(SCENARIOS)}.")
+    ] = None,
+    workload: Annotated[
+        str | None, Option(help=options.WORKLOAD, show_default="what fits --data, or speech")
+    ] = None,
+    data: options.Data = None,
+    gpus: options.Gpus = "1",
+    device: options.Device = None,
+    step_ms: options.StepMs = None,
+    batch_size: options.BatchSize = None,
+    epochs: Annotated[
+        int, Option(help="All of them, with the one that fills the cache.")
+    ] = growth.DEFAULT_EPOCHS,
+    repeats: Annotated[int, Option(help="Runs of each row.")] = 1,
+    budget: options.Budget = None,
+    timeout: options.Timeout = requests.DEFAULT_TIMEOUT_S,
+    tile: options.Tile = True,
+    in_flight: options.InFlight = 1,
+    keep: Annotated[bool, Option("--keep", help="Keep feedbench's finished disk caches.")] = False,
+    json: options.Json = None,
+    plot: Annotated[
+        Path | None, Option(metavar="FILE", help="Draw the curves, as .png, .svg or .pdf.")
+    ] = None,
+) -> None:
+    """Run several epochs, and show how each cache grows, what it costs and what it saves."""
+    if context.invoked_subcommand:
+        return
+    began = monotonic()
+    with common.plain_errors(), common.one_interrupt():
+        if pipelines is not None:
+            requests.pipeline_specs(pipelines)  # before the data is read, which can be slow
+        counts = options.gpu_counts(gpus)
+        if json:
+            files.require_writable(json)
+        if plot:
+            require_plottable(plot)
+        request = growth.growth_request(
+            catalog.workload(workload or catalog.fitting(data, "speech"), data, batch_size),
+            pipelines,
+            scenario,
+            epochs,
+            gpus=counts,
+            device=device,
+            step_ms=step_ms,
+            repeats=repeats,
+            budget_s=budget,
+            timeout_s=timeout,
+            tile=tile,
+            in_flight=in_flight,
+        )
+        common.run_and_report(growth.Growth(request, began, keep=keep), json, plot)
+
+
+@app.command(epilog="Example: feedbench cache inspect /data/cache/train")
+def inspect(
+    prefix: Annotated[str, Argument(help="The path that was given to Dataset.cache.")],
+    json: options.Json = None,
+) -> None:
+    """Explain any tf.data cache on disk. It changes nothing."""
+    with common.plain_errors():
+        found = inspect_cache(prefix)
+        common.results_console().out(str(found))
+        if json:
+            text = json_format.dumps({"schema": SCHEMA, **asdict(found)}, indent=1)
+            files.write_whole(json, f"{text}\n".encode())
+
+
+@app.command("list", epilog="Example: feedbench cache list --directory /data/cache")
+def list_caches(directory: Directory = None) -> None:
+    """List the disk caches that feedbench wrote."""
+    with common.plain_errors():
+        store, console = Store.at(directory), common.results_console()
+        listing = store.listing()
+        for entry, in_use in listing:
+            state = f"{entry.state}{', in use' if in_use else ''}"
+            console.out(f"{entry.folder.name}  {size_text(entry.bytes):>8}  {state}")
+            console.out(f"  {entry.about}; made {entry.created}")
+        total = size_text(sum(entry.bytes for entry, _ in listing))
+        console.out(f"{plural(len(listing), 'cache')} and {total} in {store.root}")
+
+
+@app.command(epilog="Example: feedbench cache clear")
+def clear(
+    names: Annotated[
+        list[str] | None, Argument(help="As `cache list` shows them.", show_default="all")
+    ] = None,
+    directory: Directory = None,
+) -> None:
+    """Remove disk caches that feedbench wrote, unless they are in use. Nothing else is touched."""
+    with common.plain_errors():
+        store, console = Store.at(directory), common.results_console()
+        entries = {entry.folder.name: entry for entry, _ in store.listing()}
+        if unknown := [name for name in names or [] if name not in entries]:
+            raise unknown_name("cache", unknown[0], entries)
+        sizes = {entries[name]: entries[name].bytes for name in names or entries}
+        kept = store.clear(sizes)
+        freed = size_text(sum(size for entry, size in sizes.items() if entry not in kept))
+        console.out(f"Removed {plural(len(sizes) - len(kept), 'cache')} and {freed}.")
+        for entry in kept:
+            console.out(f"Kept {entry.folder.name}: a running process uses it.")

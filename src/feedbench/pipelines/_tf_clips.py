@@ -1,0 +1,91 @@
+"""tf.data for clips, which are mapped in parallel, then padded and masked a batch at a time."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from feedbench.data.source import Array, ClipSource
+from feedbench.pipelines import _tf_common as common
+from feedbench.pipelines._schedule import Schedule
+from feedbench.workloads import buckets, clips_on_tensorflow, on_tensorflow
+from feedbench.workloads.workload import Workload
+
+Dataset = tf.data.Dataset
+_MIXED_BATCHES_IN_EPOCH_0 = 2
+
+
+def uncached(schedule: Schedule, threads: int) -> Any:
+    work, size, steps = schedule.work, schedule.work.batch_size, schedule.steps_per_epoch
+    assert work.lengths is not None
+    bucket_of, by_length = _bucket_of_each(schedule), tf.constant(buckets.by_length(work.lengths))
+
+    def one_epoch(epoch: Any) -> Any:
+        ids = by_length
+        if schedule.shuffle:
+            within = common.order(schedule, len(work), [work.seed, 2 * epoch])
+            ids = tf.argsort(bucket_of * len(work) + within)
+        ids = tf.cast(ids[-steps * schedule.world * size :], tf.int64)
+        ids = tf.reshape(ids, [steps, schedule.world, size])[:, schedule.rank]
+        ids = tf.gather(ids, common.order(schedule, steps, [work.seed, 2 * epoch + 1]))
+        return Dataset.from_tensor_slices(tf.reshape(ids, [-1])).map(lambda row: (epoch, row))
+
+    load = decoder(work)
+    clips = common.epochs(schedule).flat_map(one_epoch)
+    batches = clips.map(lambda epoch, row: (epoch, load(row)), threads).padded_batch(size)
+    return batches.map(lambda epochs, batch: augmented(work, batch, epochs[0]))
+
+
+def cached(
+    schedule: Schedule, shard: Array, cache: common.Cache, threads: int, mixed_batches: int
+) -> Any:
+    work = schedule.work
+    clips = cache(Dataset.from_tensor_slices(shard).map(decoder(work), threads), None)
+    bucket_of = _bucket_of_each(schedule)
+
+    def one_epoch(epoch: Any) -> Any:
+        mixed = clips
+        if schedule.shuffle:
+            # The shard is in a random order already, so training can start as the cache fills.
+            ahead = tf.where(epoch > 0, mixed_batches, _MIXED_BATCHES_IN_EPOCH_0)
+            buffer = tf.cast(ahead, tf.int64) * work.batch_size
+            mixed = mixed.shuffle(buffer, seed=common.shuffle_seed(work, epoch))
+        batches = _bucketed(mixed, bucket_of, work.batch_size)
+        return batches.map(lambda *batch: augmented(work, batch, epoch))
+
+    return common.epochs(schedule).flat_map(one_epoch)
+
+
+def decoder(work: Workload) -> Callable[[Any], Any]:
+    assert isinstance(work.source, ClipSource)
+    load = clips_on_tensorflow.loader(work.source, work.recipe.before_cache)
+
+    def decoded(row: Any) -> Any:
+        features = load(row)
+        return row, features, tf.shape(features, tf.int64)[0]
+
+    return decoded
+
+
+def augmented(work: Workload, sample: Any, epoch: Any) -> Any:
+    """For one clip or a batch."""
+    ids, x, frames = sample
+    return ids, clips_on_tensorflow.masked(x, frames, on_tensorflow.draws(work, ids, epoch)), frames
+
+
+def batched(schedule: Schedule, samples: Any) -> Any:
+    return _bucketed(samples, _bucket_of_each(schedule), schedule.work.batch_size)
+
+
+def _bucketed(clips: Any, bucket_of: Any, size: int) -> Any:
+    return clips.group_by_window(
+        lambda row, *_: tf.gather(bucket_of, row),
+        lambda _, window: window.padded_batch(size, drop_remainder=True),
+        window_size=size,
+    )
+
+
+def _bucket_of_each(schedule: Schedule) -> Any:
+    work = schedule.work
+    assert work.lengths is not None
+    return tf.constant(buckets.bucket_of_each(work.lengths, schedule.world * work.batch_size))

@@ -1,0 +1,93 @@
+"""What the tf.data graphs for rows, images and clips share."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from feedbench.data.source import Array
+from feedbench.pipelines._schedule import Schedule
+from feedbench.workloads import buckets, layout
+from feedbench.workloads.workload import Workload
+
+Dataset = tf.data.Dataset
+# Takes one epoch's elements, and whatever decides how samples are grouped into them.
+Cache = Callable[[Any, object], Any]
+
+
+def passes(schedule: Schedule) -> Any:
+    """One element: the first epoch of this pass, which moves on with each new iterator."""
+    upcoming = tf.Variable(schedule.next_epoch, dtype=tf.int64, trainable=False)
+    return Dataset.range(1).map(lambda _: upcoming.assign_add(schedule.epochs) - schedule.epochs)
+
+
+def epochs(schedule: Schedule) -> Any:
+    return passes(schedule).flat_map(lambda first: Dataset.range(first, first + schedule.epochs))
+
+
+def order(schedule: Schedule, count: Any, seed: list[Any]) -> Any:
+    in_order = tf.range(count, dtype=tf.int64)
+    if not schedule.shuffle:
+        return in_order
+    return tf.random.experimental.stateless_shuffle(in_order, tf.stack(seed))
+
+
+def batch_ids(schedule: Schedule, epoch: Any) -> Any:
+    """This replica's ids, a row a batch."""
+    work = schedule.work
+    ids = order(schedule, len(work), [work.seed, epoch])
+    ids = ids[: schedule.steps_per_epoch * schedule.world * work.batch_size]
+    return tf.reshape(ids, [-1, schedule.world, work.batch_size])[:, schedule.rank]
+
+
+def shard(schedule: Schedule) -> Array:
+    """The ids that this replica caches, in the order in which they are stored."""
+    work, world, random = schedule.work, schedule.world, np.random.default_rng(schedule.work.seed)
+    if work.lengths is None:
+        ids = random.permutation(len(work)) if schedule.shuffle else np.arange(len(work))
+        return ids[schedule.rank :: world][: len(work) // world]
+    # Dealt by length, so that every replica has a clip from the same bucket in the same place.
+    ids = buckets.by_length(work.lengths)[len(work) % world :][schedule.rank :: world]
+    return random.permutation(ids) if schedule.shuffle else ids
+
+
+def shuffle_seed(work: Workload, epoch: Any) -> Any:
+    return epoch * 1009 + work.seed + 1
+
+
+def parallel(threads: int) -> int | None:
+    """A plain map runs in the prefetch thread, which saves a hand-over for each batch."""
+    return threads if threads > 1 else None
+
+
+def batched(schedule: Schedule, samples: Any) -> Any:
+    return samples.batch(schedule.work.batch_size, drop_remainder=True)
+
+
+def finished(batches: Any, schedule: Schedule, prefetch: int) -> Any:
+    """From batches of ids, x and, for clips, x_len."""
+    work = schedule.work
+    if work.lengths is None:
+        labels = tf.constant(work.source.labels)
+    else:
+        y_lens = tf.constant([len(label) for label in work.source.labels], tf.int64)
+        starts, texts = tf.cumsum(y_lens, exclusive=True), np.concatenate(list(work.source.labels))
+        labels = tf.constant(np.append(texts, 0))
+
+    def labelled(ids: Any, x: Any, x_len: Any = None) -> dict[str, Any]:
+        batch, places = {"id": ids, "x": x, "x_len": x_len}, ids
+        if x_len is not None:
+            y_len = batch["y_len"] = tf.gather(y_lens, ids)
+            along = tf.range(tf.reduce_max(y_len))
+            places = tf.where(
+                along < y_len[:, None], tf.gather(starts, ids)[:, None] + along, len(texts)
+            )
+        batch["y"] = tf.gather(labels, places)
+        shapes = layout.columns(work)
+        return {key: tf.ensure_shape(batch[key], shape) for key, (shape, _) in shapes.items()}
+
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    dataset = batches.map(labelled).apply(tf.data.experimental.assert_cardinality(len(schedule)))
+    return dataset.prefetch(prefetch).with_options(options)

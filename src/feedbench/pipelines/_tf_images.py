@@ -1,0 +1,72 @@
+"""tf.data for image files, which are mapped in parallel."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from feedbench.data.source import Array, FileSource
+from feedbench.pipelines import _tf_common as common
+from feedbench.pipelines._schedule import Schedule
+from feedbench.workloads import on_tensorflow as lowered
+from feedbench.workloads.workload import Workload
+
+Dataset = tf.data.Dataset
+batched = common.batched
+
+
+def uncached(schedule: Schedule, threads: int) -> Any:
+    work = schedule.work
+    load = _loader(work, work.recipe.operations)
+
+    def one_epoch(epoch: Any) -> Any:
+        ids = tf.reshape(common.batch_ids(schedule, epoch), [-1])
+        return Dataset.from_tensor_slices((ids, lowered.draws(work, ids, epoch)))
+
+    return batched(schedule, common.epochs(schedule).flat_map(one_epoch).map(load, threads))
+
+
+def cached(
+    schedule: Schedule, shard: Array, cache: common.Cache, threads: int, mixed_batches: int
+) -> Any:
+    work, size = schedule.work, schedule.work.batch_size
+    images = cache(Dataset.from_tensor_slices(shard).map(decoder(work), threads), None)
+    used = schedule.steps_per_epoch * size
+
+    def one_pass(first: Any) -> Any:
+        mixed = images
+        if schedule.shuffle:
+            # tf.data fuses shuffle and repeat, which refills the buffer as the last epoch drains.
+            mixed = mixed.shuffle(mixed_batches * size, seed=common.shuffle_seed(work, first))
+        return mixed.repeat(schedule.epochs).enumerate(first * len(shard))
+
+    samples = common.passes(schedule).flat_map(one_pass)
+    if used < len(shard):
+        # Not `take`: a cache is complete only once it has been read to its end.
+        samples = samples.filter(lambda number, _: number % len(shard) < used)
+    samples = samples.map(lambda n, sample: augmented(work, sample, n // len(shard)), threads)
+    return batched(schedule, samples)
+
+
+def decoder(work: Workload) -> Callable[[Any], Any]:
+    load = _loader(work, work.recipe.before_cache)
+    return lambda row: load(row, {})
+
+
+def augmented(work: Workload, sample: Any, epoch: Any) -> Any:
+    row, image = sample
+    return row, lowered.on_image(work.recipe.after_cache, image, lowered.draws(work, row, epoch))
+
+
+def _loader(work: Workload, operations: Any) -> Callable[[Any, Any], Any]:
+    assert isinstance(work.source, FileSource)
+    paths = tf.constant([os.fsencode(path) for path in work.source.paths])
+    needs_reference = work.source.needs_reference_decoder("tf.data")
+    odd = tf.constant(needs_reference) if needs_reference.any() else None
+
+    def load(row: Any, drawn: Any) -> Any:
+        is_odd = None if odd is None else tf.gather(odd, row)
+        return row, lowered.on_file(operations, tf.gather(paths, row), is_odd, drawn)
+
+    return load

@@ -1,0 +1,80 @@
+"""tf.data for an array, which is gathered a batch at a time."""
+
+from collections.abc import Callable
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import tensorflow as tf
+
+from feedbench.data.source import Array, ArraySource, Source
+from feedbench.pipelines import _tf_common as common
+from feedbench.pipelines._schedule import Schedule
+from feedbench.workloads import on_tensorflow as lowered
+from feedbench.workloads.workload import Workload
+
+Dataset = tf.data.Dataset
+batched = common.batched
+_tensors: WeakKeyDictionary[ArraySource, Any] = WeakKeyDictionary()
+
+
+def uncached(schedule: Schedule, threads: int) -> Any:
+    work, array = schedule.work, _as_tensor(schedule.work.source)
+    steps = common.epochs(schedule).flat_map(
+        lambda epoch: Dataset.from_tensor_slices(common.batch_ids(schedule, epoch))
+    )
+    return steps.map(
+        lambda ids: (ids, lowered.on_rows(work.recipe.operations, tf.gather(array, ids))),
+        common.parallel(threads),
+    )
+
+
+def cached(
+    schedule: Schedule, shard: Array, cache: common.Cache, threads: int, mixed_batches: int
+) -> Any:
+    """One element a row would cost more than the row, so the cache holds blocks of batches."""
+    work, size = schedule.work, schedule.work.batch_size
+    block_count = max(1, schedule.steps_per_epoch // mixed_batches)
+    edges = np.arange(block_count + 1) * schedule.steps_per_epoch // block_count * size
+    edges[-1] = len(shard)
+    load, shard_ids = decoder(work), tf.constant(shard)
+
+    def block_batches(number: Any, element: Any) -> Any:
+        ids, rows = element
+        order = common.order(schedule, tf.size(ids, tf.int64), [work.seed, number])
+        positions = tf.reshape(order[: tf.size(ids) // size * size], [-1, size])
+        return Dataset.from_tensor_slices(positions).map(
+            lambda at: (tf.gather(ids, at), tf.gather(rows, at))
+        )
+
+    spans = Dataset.from_tensor_slices((edges[:-1], edges[1:]))
+    blocks = cache(spans.map(lambda start, end: load(shard_ids[start:end])), edges.tolist())
+    numbered = common.passes(schedule).flat_map(
+        lambda first: blocks.repeat(schedule.epochs).enumerate(first * block_count)
+    )
+    # The next block is read while this one's batches are served.
+    batches = numbered.prefetch(1).flat_map(block_batches)
+    return batches.map(
+        lambda ids, rows: (ids, lowered.on_rows(work.recipe.after_cache, rows)),
+        common.parallel(threads),
+    )
+
+
+def decoder(work: Workload) -> Callable[[Any], Any]:
+    array = _as_tensor(work.source)
+    return lambda ids: (ids, lowered.on_rows(work.recipe.before_cache, tf.gather(array, ids)))
+
+
+def augmented(work: Workload, sample: Any, epoch: Any) -> Any:
+    row, stored = sample
+    return row, lowered.on_rows(work.recipe.after_cache, stored[None])[0]
+
+
+def _as_tensor(source: Source) -> Any:
+    """One copy for all the towers' datasets."""
+    assert isinstance(source, ArraySource)
+    if not tf.executing_eagerly():
+        return tf.constant(source.array)
+    if source not in _tensors:
+        _tensors[source] = tf.constant(source.array)
+    return _tensors[source]

@@ -1,0 +1,71 @@
+"""What each cache came to, and what the whole source's would need."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from feedbench.analysis import growth
+from feedbench.errors import size_text
+from feedbench.report import table
+from feedbench.report.result import Row
+
+
+def conclude(rows: Sequence[Row]) -> str:
+    """A line for each pipeline that has a cache, on the most GPUs that it ran on."""
+    cached = {row.pipeline: row for row in rows if row.cache}
+    where = " on {}" if any(row.gpus > 1 for row in rows) else ""
+    lines = [
+        f"{table.label(row, rows)}{where.format(row.gpus)}: {_verdict(row)}"
+        for row in cached.values()
+    ]
+    return "\n".join(lines) or "No cache was measured."
+
+
+def prediction(predicted: Mapping[str, Any]) -> str:
+    def against(needed: str, free: str) -> str:
+        fits = predicted[needed] <= predicted[free]
+        return f"{'fits' if fits else 'does NOT fit'} in the {size_text(predicted[free])} free"
+
+    return (
+        f"Predicted from {predicted['sampled']:,} samples, a cache of all {predicted['samples']:,} "
+        f"takes {size_text(predicted['disk_bytes'])} on disk, which "
+        f"{against('disk_bytes', 'free_disk_bytes')}, or {size_text(predicted['memory_bytes'])} of "
+        f"memory, which {against('memory_needed_bytes', 'free_memory_bytes')} of this "
+        f"{predicted['memory_limited_by']}'s {size_text(predicted['memory_limit_bytes'])}."
+    )
+
+
+def _verdict(row: Row) -> str:
+    assert row.cache is not None
+    last, source = row.by_epoch[-1], row.cache["source_bytes"]
+    if row.cache["verdict"] == growth.NEVER_COMPLETED:
+        return "never completed. Every epoch does all the work again, and writes it for nothing."
+    growing = row.cache["verdict"] == growth.GROWING
+    # A growing cache's files lag behind it.
+    held = sum(epoch["written_bytes"] for epoch in row.by_epoch) if growing else last["cache_bytes"]
+    ratio = held / source
+    size = (
+        f"{size_text(held)}, {ratio:,.{0 if ratio >= 10 else 2}f} times "
+        f"the source's {size_text(source)}"
+    )
+    if growing:
+        return (
+            f"growing by {size_text(last['written_bytes'])} an epoch, and now at {size}. "
+            "It is never read, so it never pays for itself."
+        )
+    history = "found complete" if row.cache["started"] == "found" else "filled once"
+    return f"{history} and stable at {size}.{_payback(row, row.cache)}"
+
+
+def _payback(row: Row, cache: Mapping[str, Any]) -> str:
+    if row.status != "ok":
+        return " But its data is not the reference's."
+    if cache["saved_s_per_epoch"] is None:
+        return " Run `datasets` beside it to see what it saves."
+    if cache["payback_epochs"] is None:
+        return " It saves no time at this step time, so it never pays for itself."
+    saves = f" It saves {cache['saved_s_per_epoch']:.2f} s an epoch"
+    if cache["started"] == "found":
+        return f"{saves}."
+    epochs = cache["payback_epochs"]
+    pays = "has paid for itself after" if epochs <= len(row.by_epoch) else "pays for itself in about"
+    return f"{saves} and {pays} {epochs:,} epochs."

@@ -1,0 +1,40 @@
+"""Files that a user names for output."""
+
+import os
+import tempfile
+from pathlib import Path
+
+from feedbench.errors import FeedbenchError
+
+
+def write_whole(path: Path, contents: bytes) -> None:
+    """Writes the whole file or leaves what was there."""
+    try:
+        if path.exists() and not path.is_file():  # a pipe or a device cannot be replaced
+            path.write_bytes(contents)
+            return
+        partial = path.resolve().with_name(f".{path.name}.{os.getpid()}.partial")
+        try:
+            partial.write_bytes(contents)
+            partial.replace(path.resolve())
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise _unwritable(path, error) from error
+
+
+def require_writable(path: Path) -> None:
+    """Fails now where `write_whole` would fail after the whole run."""
+    try:
+        if path.is_dir():
+            raise IsADirectoryError(0, "It is a folder")
+        if path.is_file() or not path.exists():
+            tempfile.TemporaryFile(dir=path.resolve().parent).close()
+    except OSError as error:
+        raise _unwritable(path, error) from error
+
+
+def _unwritable(path: Path, error: OSError) -> FeedbenchError:
+    return FeedbenchError(
+        f"Cannot write {path}: {error.strerror}. Name a file in a writable folder that exists."
+    )

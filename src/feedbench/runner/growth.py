@@ -1,0 +1,185 @@
+"""A run of several epochs that watches each pipeline's cache."""
+
+import os
+import shutil
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from time import monotonic
+from typing import Any
+
+from feedbench import frameworks, scenarios
+from feedbench.cache import size
+from feedbench.cache.inspection import Inspection, inspect_cache
+from feedbench.cache.store import Store
+from feedbench.errors import FeedbenchError, require_count
+from feedbench.machine import memory
+from feedbench.pipelines._registry import PipelineSpec
+from feedbench.report import cache_verdict
+from feedbench.report.result import Result
+from feedbench.runner import growth_rows, job
+from feedbench.runner.bench import Bench
+from feedbench.runner.candidate import Candidate
+from feedbench.runner.children import JobFailed
+from feedbench.runner.comparison import Comparison, run_quietly
+from feedbench.runner.plan import EpochPlan
+from feedbench.runner.request import DEFAULT_TIMEOUT_S, Request, checked_request, names_in
+from feedbench.runner.timed_job import Watch
+from feedbench.runner.timing import Prepared
+from feedbench.workloads.workload import Workload
+
+DEFAULT_EPOCHS = 4
+_PIPELINES = ("datasets", "datasets_memory", "datasets_disk")
+_BESIDE_A_SCENARIO = ("datasets", "datasets_disk")
+
+
+def cache_growth(
+    work: Workload,
+    pipelines: Iterable[str] | None = None,
+    *,
+    scenario: str | Iterable[str] | None = None,
+    gpus: int | Iterable[int] = 1,
+    device: str | None = None,
+    step_ms: float | None = None,
+    epochs: int = DEFAULT_EPOCHS,
+    repeats: int = 1,
+    budget_s: float | None = None,
+    timeout_s: float = DEFAULT_TIMEOUT_S,
+    tile: bool = True,
+    in_flight: int = 1,
+    keep: bool = False,
+) -> Result:
+    """Runs each pipeline for `epochs` epochs, and says what its cache did and what it saved.
+
+    The arguments are the options of `feedbench cache`.
+    """
+    request = growth_request(
+        work,
+        pipelines,
+        scenario,
+        epochs,
+        gpus=gpus,
+        device=device,
+        step_ms=step_ms,
+        repeats=repeats,
+        budget_s=budget_s,
+        timeout_s=timeout_s,
+        tile=tile,
+        in_flight=in_flight,
+    )
+    return run_quietly(Growth(request, monotonic(), keep=keep))
+
+
+def growth_request(
+    work: Workload,
+    pipelines: Iterable[str] | None,
+    scenario: str | Iterable[str] | None,
+    epochs: int,
+    **options: Any,
+) -> Request:
+    require_count("The number of epochs, with the one that fills the cache,", epochs, minimum=2)
+    names = names_in(scenario or [])
+    if pipelines is None:
+        pipelines = _BESIDE_A_SCENARIO if names else _PIPELINES
+    request = checked_request(work, pipelines, epochs=epochs - 1, **options)
+    if names:
+        frameworks.TENSORFLOW.require("A scenario")
+    planted = [scenarios.spec_of(name, work) for name in dict.fromkeys(names)]
+    return replace(request, specs=request.specs + planted)
+
+
+@dataclass(frozen=True)
+class _HistoryJob:
+    """Not isolated: what it leaves on disk is its purpose."""
+
+    spec: PipelineSpec
+    workload: Path
+    world: int
+
+    def run(self, context: job.Context) -> None:
+        self.spec.users_function()(job.fetch(self.workload), self.world)
+
+
+class Growth(Comparison):
+    def __init__(self, request: Request, began: float, *, keep: bool) -> None:
+        self._prediction = _prediction(request)
+        super().__init__(request, began)
+        self._keep = keep
+        self._named_logs: dict[tuple[Candidate, int], Path] = {}
+        self._found: dict[tuple[Candidate, int], list[Inspection]] = {}
+        self._study = growth_rows.Study(self._prediction)
+
+    def result(self) -> Result:
+        result = super().result()
+        sized = {epoch.gpus: work for epoch, work in self._sized.items()}
+        by_label = {candidate.label: candidate for candidate in self._candidates}
+        findings = []
+        for row in result.rows:
+            if row.gpus in sized:
+                candidate = by_label[row.pipeline]
+                found = self._found.get((candidate, row.gpus), [])
+                findings += self._study.describe(row, candidate, sized[row.gpus], found)
+        growth_rows.add_paybacks(result.rows, by_label)
+        # Wrong data and waiting follow from such a fault, and their own fixes would mislead.
+        faulty = {(f.pipeline, f.gpus) for f in findings if f.code.startswith("cache-")}
+        findings += [each for each in result.findings if (each.pipeline, each.gpus) not in faulty]
+        result.command, result.prediction, result.findings = "cache", self._prediction, findings
+        result.conclusion = cache_verdict.conclude(result.rows)
+        return result
+
+    def _candidate(self, spec: PipelineSpec | None, framework: str | None = None) -> Candidate:
+        planted = spec is not None and scenarios.is_scenario(spec)
+        return super()._candidate(spec, "tensorflow" if planted else framework)
+
+    def _add_synthetic_rows(self, bench: Bench) -> None:
+        """The row with no cache is the yardstick here."""
+
+    def _prepared(self, bench: Bench, epoch: EpochPlan) -> Prepared:
+        if epoch.extent == "whole":  # with the last part batch, as a user's own cache has it
+            epoch = replace(epoch, samples=len(self.request.work))
+        prepared = super()._prepared(bench, epoch)
+        for candidate in bench.running:
+            if candidate.spec and (history := scenarios.history_of(candidate.spec)):
+                with suppress(JobFailed):  # one of them is killed on purpose
+                    earlier_run = _HistoryJob(history, prepared.stored, epoch.gpus)
+                    bench.run(f"Setting the scene for {candidate.label}", earlier_run, candidate)
+        return prepared
+
+    def _watch(self, bench: Bench, candidate: Candidate, epoch: EpochPlan) -> Watch:
+        assert candidate.spec is not None
+        log = bench.scratch / f"named-{len(self._named_logs)}"
+        log = self._named_logs.setdefault((candidate, epoch.gpus), log)
+        # A cache that was made from the whole source would look stale beside a part of it.
+        as_found = epoch.extent == "whole" or scenarios.is_scenario(candidate.spec)
+        return Watch(as_found, log, self._keep)
+
+    def _after_repeat(self) -> None:
+        for row, log in self._named_logs.items():
+            if row not in self._found and log.exists():
+                prefixes = dict.fromkeys(log.read_bytes().split(b"\0")[:-1])
+                self._found[row] = list(filter(None, map(_inspected, prefixes)))
+        super()._after_repeat()
+
+    def _warn_of_memory(self, warn: Callable[[str], None]) -> None:
+        """The prediction says more."""
+
+
+def _inspected(prefix: bytes) -> Inspection | None:
+    with suppress(FeedbenchError):
+        if (found := inspect_cache(os.fsdecode(prefix))).state != "absent":
+            return found
+    return None
+
+
+def _prediction(request: Request) -> dict[str, Any]:
+    named = [spec.settings.get("directory") for spec in request.specs if spec.stock]
+    directory = next(filter(None, named), None)
+    folder, room = Path(directory or Store.at(None).root).expanduser(), memory.room()
+    return asdict(size.predict(request.work)) | {
+        "folder": str(folder),
+        "free_disk_bytes": shutil.disk_usage(folder).free,
+        "free_memory_bytes": room.free,
+        "memory_limit_bytes": room.limit,
+        "memory_limited_by": room.limited_by,
+    }

@@ -1,0 +1,65 @@
+"""What a timed job keeps of each step, beside its stamps."""
+
+import threading
+from collections.abc import Mapping
+from typing import Any
+
+from feedbench.cache.meter import Meter
+from feedbench.data.source import Array
+from feedbench.runner import job
+from feedbench.runner.batches import to_array
+from feedbench.runner.probe import Probe
+
+_FILL_POLL_S = 0.5
+
+
+class Observer:
+    """Keeps each step's ids and each epoch's cache size, and tells the parent that all is well."""
+
+    def __init__(
+        self,
+        meters: list[Meter],
+        steps_per_epoch: int,
+        heartbeat: job.Heartbeat,
+        probe: Probe | None = None,
+    ) -> None:
+        self.ids: list[list[Array]] = []
+        self.cache_bytes: list[int] = []
+        self.first_batch: dict[str, Array] = {}
+        self._meters, self._probe = meters, probe
+        self._steps_per_epoch, self._heartbeat = steps_per_epoch, heartbeat
+        self._has_stepped = threading.Event()
+        if meters:
+            threading.Thread(target=self._beat_while_filling, daemon=True).start()
+
+    def __call__(self, batches: list[Any]) -> int:
+        self._heartbeat.beat()
+        self.ids.append([to_array(batch["id"]) for batch in batches])
+        if len(self.ids) == 1:
+            self._after_first_step(batches[0])
+        # Early, so that a reading of memory that has just begun is over before timing starts.
+        if len(self.ids) == (self._steps_per_epoch + 1) // 2:
+            self._heartbeat.timing = True
+        if len(self.ids) % self._steps_per_epoch == 0:
+            if self._probe:
+                self.cache_bytes.append(int(self._probe.end_epoch().cache_bytes))
+            else:
+                self.cache_bytes.append(self._cache_bytes())
+        return self.ids[-1][0].size
+
+    def _after_first_step(self, batch: Mapping[str, Any]) -> None:
+        self._has_stepped.set()
+        if self._probe:
+            self._probe.find_workers()
+            self.first_batch = {key: to_array(batch[key]) for key in batch}
+
+    def _beat_while_filling(self) -> None:
+        """A shuffle buffer may take in the whole cache before it gives a batch. That is no hang."""
+        seen = 0
+        while not self._has_stepped.wait(_FILL_POLL_S):
+            if (held := self._cache_bytes()) > seen:
+                self._heartbeat.beat()
+                seen = held
+
+    def _cache_bytes(self) -> int:
+        return sum(meter.bytes for meter in self._meters)

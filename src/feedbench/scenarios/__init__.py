@@ -1,0 +1,50 @@
+"""Real tf.data mistakes. Each runs as a user's own builder would, so nothing knows what to find."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from feedbench.errors import FeedbenchError, unknown_name
+from feedbench.pipelines._registry import PipelineSpec
+from feedbench.workloads.workload import Workload
+
+_BUILDERS = Path(__file__).with_name("mistakes.py")
+
+
+@dataclass(frozen=True)
+class Scenario:
+    builder: str
+    history: str | None = None  # what ran before it, and left files behind
+    workloads: tuple[str, ...] | None = None  # None for all
+
+
+SCENARIOS = {
+    "healthy": Scenario("healthy"),
+    "after-repeat": Scenario("cache_after_repeat"),
+    "cut-short": Scenario("pass_cut_short"),
+    "augment-before": Scenario("augment_before_cache", workloads=("speech", "alexnet")),
+    "shuffle-before": Scenario("shuffle_before_cache"),
+    "stale": Scenario("after_an_edit", history="run_before_the_edit"),
+    "locked": Scenario("after_a_kill", history="run_until_killed"),
+    "sorted-memory": Scenario("memory_cache_sorted_by_length", workloads=("speech",)),
+}
+
+
+def spec_of(name: str, work: Workload) -> PipelineSpec:
+    if name not in SCENARIOS:
+        raise unknown_name("scenario", str(name), SCENARIOS)
+    scenario = SCENARIOS[name]
+    if scenario.workloads and work.name not in scenario.workloads:
+        raise FeedbenchError(
+            f"The scenario {name} cannot happen to {work.name}. "
+            f"Use --workload {' or '.join(scenario.workloads)}."
+        )
+    return PipelineSpec(name, scenario.builder, {}, _BUILDERS)
+
+
+def is_scenario(spec: PipelineSpec) -> bool:
+    return spec.file == _BUILDERS
+
+
+def history_of(spec: PipelineSpec) -> PipelineSpec | None:
+    history = SCENARIOS[spec.label].history if is_scenario(spec) else None
+    return PipelineSpec(spec.label, history, {}, _BUILDERS) if history else None

@@ -1,0 +1,45 @@
+"""What is in a batch: its keys, their shapes and dtypes, and all that needs no decoding."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from feedbench.data.source import Array
+
+if TYPE_CHECKING:
+    from feedbench.workloads.workload import Workload
+
+Shape = tuple[int | None, ...]
+_WHOLE = np.dtype(np.int64)
+
+
+def columns(work: "Workload") -> dict[str, tuple[Shape, np.dtype[Any]]]:
+    """None is a length that differs between batches."""
+    rows = (work.batch_size,)
+    fixed = {"id": (rows, _WHOLE), "x": ((*rows, *work.model.input_shape), work.recipe.dtype)}
+    if not work.model.reads_sequences:
+        return {**fixed, "y": (rows, _WHOLE)}
+    return {**fixed, "y": ((*rows, None), _WHOLE), "x_len": (rows, _WHOLE), "y_len": (rows, _WHOLE)}
+
+
+def x_shape(work: "Workload", ids: Array) -> tuple[int, ...]:
+    longest = 0 if work.lengths is None else int(work.lengths[ids].max())
+    return (len(ids), *(side or longest for side in work.model.input_shape))
+
+
+def targets(work: "Workload", ids: Array) -> dict[str, Array]:
+    """A batch without its `id` and `x`."""
+    labels = work.source.labels[ids]
+    if work.lengths is None:
+        return {"y": labels}
+    y_len = np.array([len(label) for label in labels], np.int64)
+    return {"y": padded(list(labels)), "x_len": work.lengths[ids], "y_len": y_len}
+
+
+def padded(samples: list[Array]) -> Array:
+    """Stacked, with zeros after each up to the longest."""
+    first = samples[0]
+    stacked = np.zeros((len(samples), max(map(len, samples)), *first.shape[1:]), first.dtype)
+    for row, sample in zip(stacked, samples, strict=True):
+        row[: len(sample)] = sample
+    return stacked
