@@ -14,7 +14,7 @@ from feedbench.pipelines._registry import STOCK
 ROOT = Path(__file__).parents[1]
 PACKAGE = Path(fb.__file__).parent
 LAYERS = [
-    *("errors", "home", "frameworks", "machine", "data", "models", "workloads"),
+    *("errors", "names", "home", "frameworks", "machine", "data", "models", "workloads"),
     *("cache", "pipelines", "scenarios", "analysis", "devices", "report", "runner", "cli"),
 ]
 

@@ -7,17 +7,21 @@ them; `measure` times any iterable; `cache_growth` follows their caches from epo
 The public API is the names below and those in `feedbench.pipelines`. Importing loads no framework.
 """
 
-from feedbench import pipelines
-from feedbench.analysis.metrics import Measurement
-from feedbench.cache.inspection import Inspection, inspect_cache
-from feedbench.cache.protect import cached
-from feedbench.errors import FeedbenchError
-from feedbench.report.result import Result
-from feedbench.runner.comparison import compare
-from feedbench.runner.growth import cache_growth
-from feedbench.runner.measure import measure
-from feedbench.workloads.catalog import workload
-from feedbench.workloads.workload import Workload
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from feedbench import pipelines
+    from feedbench.analysis.metrics import Measurement
+    from feedbench.cache.inspection import Inspection, inspect_cache
+    from feedbench.cache.protect import cached
+    from feedbench.errors import FeedbenchError
+    from feedbench.report.result import Result
+    from feedbench.runner.comparison import compare
+    from feedbench.runner.growth import cache_growth
+    from feedbench.runner.measure import measure
+    from feedbench.workloads.catalog import workload
+    from feedbench.workloads.workload import Workload
 
 __all__ = [
     "FeedbenchError",
@@ -33,3 +37,30 @@ __all__ = [
     "pipelines",
     "workload",
 ]
+
+# Each is imported on first use, so that the command's help need not wait for NumPy.
+_MODULES = {
+    "FeedbenchError": "errors",
+    "Inspection": "cache.inspection",
+    "Measurement": "analysis.metrics",
+    "Result": "report.result",
+    "Workload": "workloads.workload",
+    "cache_growth": "runner.growth",
+    "cached": "cache.protect",
+    "compare": "runner.comparison",
+    "inspect_cache": "cache.inspection",
+    "measure": "runner.measure",
+    "workload": "workloads.catalog",
+}
+
+if not TYPE_CHECKING:  # or a type checker would accept any name
+
+    def __getattr__(name: str) -> object:
+        if name == "pipelines":
+            return importlib.import_module("feedbench.pipelines")
+        if name not in _MODULES:
+            raise AttributeError(f"module 'feedbench' has no attribute '{name}'")
+        return getattr(importlib.import_module(f"feedbench.{_MODULES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return __all__

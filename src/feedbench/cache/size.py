@@ -4,6 +4,7 @@ import math
 import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +18,9 @@ from feedbench.workloads.workload import Workload
 SAMPLED = 1024
 _ID_BYTES = 8
 # What tf.data adds for each tensor: an entry in the index, or the object around it.
-_ON_DISK_BYTES, IN_MEMORY_BYTES = 26, 150
+_ON_DISK_BYTES, _IN_MEMORY_BYTES = 26, 150
+# Cached tensors lie between the gaps that decoding leaves in the heap. About 1.22 was measured.
+_FRAGMENTATION = 1.25
 
 
 @dataclass(frozen=True)
@@ -27,7 +30,7 @@ class Prediction:
     source_bytes: int
     disk_bytes: int
     memory_bytes: int  # of the samples themselves
-    memory_needed_bytes: int  # with the objects around them
+    memory_needed_bytes: int  # by the process that holds them
 
 
 def predict(work: Workload) -> Prediction:
@@ -47,9 +50,13 @@ def predict(work: Workload) -> Prediction:
         source_bytes(few.source),
         payload + tensors * _ON_DISK_BYTES,
         payload,
-        payload + tensors * IN_MEMORY_BYTES,
+        memory_needed(payload, tensors),
     )
     return Prediction(len(work), len(rows), *(round(size * scale) for size in sizes))
+
+
+def memory_needed(payload: Any, tensors: Any) -> Any:
+    return _FRAGMENTATION * payload + tensors * _IN_MEMORY_BYTES
 
 
 def spread_rows(count: int, most: int) -> Array:

@@ -67,7 +67,7 @@ def fingerprint(dataset: Any, graph: Any) -> str:
     return keys.digest([int(dataset.fingerprint()), dataset.element_spec, *values])
 
 
-def predict(dataset: Any, per_tensor: int = 0) -> float:
+def predict(dataset: Any) -> float:
     """The cache's bytes, or 0 for a dataset of unknown length or with no random access."""
     count, specs = int(dataset.cardinality()), tf.nest.flatten(dataset.element_spec)
     if count <= 0:
@@ -80,20 +80,20 @@ def predict(dataset: Any, per_tensor: int = 0) -> float:
             sizes = [counting.element_bytes(tf.data.experimental.at(dataset, n)) for n in rows]
         except tf.errors.OpError:
             return 0
-    return count * (float(sum(sizes)) / len(sizes) + per_tensor * len(specs))
+    return count * float(sum(sizes)) / len(sizes)
 
 
 @tf.autograph.experimental.do_not_convert
 def within_memory(dataset: Any) -> Any:
     """Refuses now what can be predicted; anything else is stopped before memory runs out."""
-    size.require_memory(predict(dataset, size.IN_MEMORY_BYTES), _WAY_ON)
+    tensors, count = len(tf.nest.flatten(dataset.element_spec)), max(0, int(dataset.cardinality()))
+    size.require_memory(size.memory_needed(predict(dataset), tensors * count), _WAY_ON)
     free = memory.room().free
-    overhead = size.IN_MEMORY_BYTES * len(tf.nest.flatten(dataset.element_spec))
-    message = f"The memory cache has filled most of the {size_text(free)} that was free. {_WAY_ON}"
+    message = f"The memory cache has filled the {size_text(free)} that was free. {_WAY_ON}"
 
     def add(held: Any, element: Any) -> tuple[Any, Any]:
-        held += counting.element_bytes(element) + overhead
-        tf.debugging.Assert(held < 0.9 * free, [message])
+        held += size.memory_needed(counting.element_bytes(element), tensors)
+        tf.debugging.Assert(held < free, [message])
         return held, element
 
     return dataset.scan(tf.constant(0, tf.float64), add)

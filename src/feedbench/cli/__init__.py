@@ -1,6 +1,8 @@
-"""The `feedbench` command: one thin file for each subcommand."""
+"""The `feedbench` command: one thin file for each subcommand.
 
-import importlib.metadata
+Each imports what it needs when it runs, so that help is quick.
+"""
+
 from typing import Annotated
 
 import typer
@@ -14,6 +16,8 @@ app.add_typer(cache.app, name="cache")
 
 def _show_version(wanted: bool) -> None:
     if wanted:
+        import importlib.metadata
+
         typer.echo(f"feedbench {importlib.metadata.version('feedbench')}")
         raise typer.Exit
 

@@ -9,17 +9,9 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from feedbench.cache.inspection import inspect_cache
-from feedbench.cache.store import Store
+from feedbench import names
 from feedbench.cli import common, options
 from feedbench.errors import plural, size_text, unknown_name
-from feedbench.report import files
-from feedbench.report.plot import require_plottable
-from feedbench.report.result import SCHEMA
-from feedbench.runner import growth
-from feedbench.runner import request as requests
-from feedbench.scenarios import SCENARIOS
-from feedbench.workloads import catalog
 
 _EXAMPLES = """Examples:
 
@@ -44,7 +36,7 @@ def cache(
         str | None, Option(help=options.PIPELINES, show_default="tf.data with each cache and none")
     ] = None,
     scenario: Annotated[
-        str | None, Option(help=f"Run real mistakes too: {', '.join(SCENARIOS)}.")
+        str | None, Option(help=f"Run real mistakes too: {', '.join(names.SCENARIOS)}.")
     ] = None,
     workload: Annotated[
         str | None, Option(help=options.WORKLOAD, show_default="what fits --data, or speech")
@@ -56,10 +48,10 @@ def cache(
     batch_size: options.BatchSize = None,
     epochs: Annotated[
         int, Option(help="All of them, with the one that fills the cache.")
-    ] = growth.DEFAULT_EPOCHS,
+    ] = names.DEFAULT_CACHE_EPOCHS,
     repeats: Annotated[int, Option(help="Runs of each row.")] = 1,
     budget: options.Budget = None,
-    timeout: options.Timeout = requests.DEFAULT_TIMEOUT_S,
+    timeout: options.Timeout = names.DEFAULT_TIMEOUT_S,
     tile: options.Tile = True,
     in_flight: options.InFlight = 1,
     keep: Annotated[bool, Option("--keep", help="Keep feedbench's finished disk caches.")] = False,
@@ -73,6 +65,13 @@ def cache(
         return
     began = monotonic()
     with common.plain_errors(), common.one_interrupt():
+        from feedbench.cli.running import run_and_report
+        from feedbench.report import files
+        from feedbench.report.plot import require_plottable
+        from feedbench.runner import growth
+        from feedbench.runner import request as requests
+        from feedbench.workloads import catalog
+
         if pipelines is not None:
             requests.pipeline_specs(pipelines)  # before the data is read, which can be slow
         counts = options.gpu_counts(gpus)
@@ -94,7 +93,7 @@ def cache(
             tile=tile,
             in_flight=in_flight,
         )
-        common.run_and_report(growth.Growth(request, began, keep=keep), json, plot)
+        run_and_report(growth.Growth(request, began, keep=keep), json, plot)
 
 
 @app.command(epilog="Example: feedbench cache inspect /data/cache/train")
@@ -104,8 +103,12 @@ def inspect(
 ) -> None:
     """Explain any tf.data cache on disk. It changes nothing."""
     with common.plain_errors():
+        from feedbench.cache.inspection import inspect_cache
+        from feedbench.report import files
+        from feedbench.report.result import SCHEMA
+
         found = inspect_cache(prefix)
-        common.results_console().out(str(found))
+        print(found)
         if json:
             text = json_format.dumps({"schema": SCHEMA, **asdict(found)}, indent=1)
             files.write_whole(json, f"{text}\n".encode())
@@ -115,32 +118,36 @@ def inspect(
 def list_caches(directory: Directory = None) -> None:
     """List the disk caches that feedbench wrote."""
     with common.plain_errors():
-        store, console = Store.at(directory), common.results_console()
+        from feedbench.cache.store import Store
+
+        store = Store.at(directory)
         listing = store.listing()
         for entry, in_use in listing:
             state = f"{entry.state}{', in use' if in_use else ''}"
-            console.out(f"{entry.folder.name}  {size_text(entry.bytes):>8}  {state}")
-            console.out(f"  {entry.about}; made {entry.created}")
+            print(f"{entry.folder.name}  {size_text(entry.bytes):>8}  {state}")
+            print(f"  {entry.about}; made {entry.created}")
         total = size_text(sum(entry.bytes for entry, _ in listing))
-        console.out(f"{plural(len(listing), 'cache')} and {total} in {store.root}")
+        print(f"{plural(len(listing), 'cache')} and {total} in {store.root}")
 
 
 @app.command(epilog="Example: feedbench cache clear")
 def clear(
-    names: Annotated[
+    caches: Annotated[
         list[str] | None, Argument(help="As `cache list` shows them.", show_default="all")
     ] = None,
     directory: Directory = None,
 ) -> None:
     """Remove disk caches that feedbench wrote, unless they are in use. Nothing else is touched."""
     with common.plain_errors():
-        store, console = Store.at(directory), common.results_console()
+        from feedbench.cache.store import Store
+
+        store = Store.at(directory)
         entries = {entry.folder.name: entry for entry, _ in store.listing()}
-        if unknown := [name for name in names or [] if name not in entries]:
+        if unknown := [name for name in caches or [] if name not in entries]:
             raise unknown_name("cache", unknown[0], entries)
-        sizes = {entries[name]: entries[name].bytes for name in names or entries}
+        sizes = {entries[name]: entries[name].bytes for name in caches or entries}
         kept = store.clear(sizes)
         freed = size_text(sum(size for entry, size in sizes.items() if entry not in kept))
-        console.out(f"Removed {plural(len(sizes) - len(kept), 'cache')} and {freed}.")
+        print(f"Removed {plural(len(sizes) - len(kept), 'cache')} and {freed}.")
         for entry in kept:
-            console.out(f"Kept {entry.folder.name}: a running process uses it.")
+            print(f"Kept {entry.folder.name}: a running process uses it.")

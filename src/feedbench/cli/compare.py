@@ -5,11 +5,8 @@ from typing import Annotated
 
 from typer import Option
 
+from feedbench import names
 from feedbench.cli import common, options
-from feedbench.report.files import require_writable
-from feedbench.runner import request as requests
-from feedbench.runner.comparison import Comparison
-from feedbench.workloads import catalog
 
 EXAMPLES = """Examples:
 
@@ -35,10 +32,10 @@ def compare(
         int | None, Option(help="Timed epochs, after one of warm-up.", show_default="40+ steps")
     ] = None,
     repeats: Annotated[
-        int | None, Option(help="Runs of each row.", show_default=str(requests.DEFAULT_REPEATS))
+        int | None, Option(help="Runs of each row.", show_default=str(names.DEFAULT_REPEATS))
     ] = None,
     budget: options.Budget = None,
-    timeout: options.Timeout = requests.DEFAULT_TIMEOUT_S,
+    timeout: options.Timeout = names.DEFAULT_TIMEOUT_S,
     tile: options.Tile = True,
     in_flight: options.InFlight = 1,
     json: options.Json = None,
@@ -46,6 +43,12 @@ def compare(
     """Check that input pipelines deliver the same data, then time how long GPUs wait for each."""
     began = monotonic()
     with common.plain_errors(), common.one_interrupt():
+        from feedbench.cli.running import run_and_report
+        from feedbench.report.files import require_writable
+        from feedbench.runner import request as requests
+        from feedbench.runner.comparison import Comparison
+        from feedbench.workloads import catalog
+
         requests.pipeline_specs(pipelines)  # before the data is read, which can be slow
         counts = options.gpu_counts(gpus)
         if json:
@@ -63,4 +66,4 @@ def compare(
             tile=tile,
             in_flight=in_flight,
         )
-        common.run_and_report(Comparison(request, began), json)
+        run_and_report(Comparison(request, began), json)

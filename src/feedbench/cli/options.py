@@ -5,17 +5,14 @@ from typing import Annotated
 
 from typer import Option
 
-from feedbench.devices.choice import KINDS
+from feedbench import names
 from feedbench.errors import FeedbenchError
-from feedbench.pipelines._registry import STOCK
-from feedbench.runner.request import DEFAULT_BUDGET_S
-from feedbench.workloads.catalog import WORKLOADS
 
 PIPELINES = (
-    f"Comma-separated, from {', '.join(STOCK)}. Settings follow colons (dataloader:workers=2); "
-    "your own builder is FILE.py:FUNCTION."
+    f"Comma-separated, from {', '.join(names.PIPELINES)}. Settings follow colons "
+    "(dataloader:workers=2); your own builder is FILE.py:FUNCTION."
 )
-WORKLOAD = f"{', '.join(WORKLOADS)}."
+WORKLOAD = f"{', '.join(names.WORKLOADS)}."
 
 Data = Annotated[
     str | None,
@@ -27,7 +24,8 @@ Data = Annotated[
 ]
 Gpus = Annotated[str, Option(help="Replicas, as 4 or 1,2,4. One is always measured.")]
 Device = Annotated[
-    str | None, Option(help=f"{', '.join(KINDS)}.", show_default="cuda, or emulated if no GPU")
+    str | None,
+    Option(help=f"{', '.join(names.DEVICES)}.", show_default="cuda, or emulated if no GPU"),
 ]
 StepMs = Annotated[
     float | None,
@@ -39,7 +37,7 @@ Budget = Annotated[
     Option(
         metavar="SECONDS",
         help="End within this time, by shorter epochs, then fewer repeats, then fewer rows.",
-        show_default=f"aim for {DEFAULT_BUDGET_S}, but keep every row",
+        show_default=f"aim for {names.DEFAULT_BUDGET_S}, but keep every row",
     ),
 ]
 Timeout = Annotated[

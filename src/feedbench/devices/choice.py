@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 
 from feedbench.errors import FeedbenchError, plural, require_count, require_duration, unknown_name
+from feedbench.names import DEVICES
 from feedbench.workloads.catalog import default_step_ms
 from feedbench.workloads.workload import Workload
-
-KINDS = ("cuda", "cpu", "emulated")
 
 
 @dataclass(frozen=True)
@@ -24,8 +23,8 @@ def choose(
     require_count("The number of steps in flight", in_flight)
     if kind is None:
         kind = "cuda" if found and step_ms is None else "emulated"
-    if kind not in KINDS:
-        raise unknown_name("device", str(kind), KINDS)
+    if kind not in DEVICES:
+        raise unknown_name("device", str(kind), DEVICES)
     if kind == "emulated":
         if step_ms is None:
             return DeviceSpec(kind, *default_step_ms(work), in_flight)

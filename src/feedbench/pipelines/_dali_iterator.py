@@ -1,7 +1,7 @@
 """The DALI pipeline and its iterator. Ids and draws enter through `external_source`."""
 
 from collections.abc import Iterator
-from typing import Any, Self
+from typing import Any
 
 import torch
 from nvidia.dali import Pipeline, fn
@@ -43,9 +43,10 @@ class DaliIterator(DALIGenericIterator):
     def __len__(self) -> int:
         return self._length
 
-    def __iter__(self) -> Self:
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        # Not itself, or `islice` or a second loop on the iterator would move on to the next pass.
         self.reset()
-        return self
+        return (next(self) for _ in range(self._length))
 
     def __next__(self) -> dict[str, Any]:
         if self._taken_this_pass == self._length:

@@ -9,7 +9,15 @@ from rich.text import Text
 from feedbench.report import table
 from feedbench.report.result import Result, Row
 
-_HEADINGS = ("epoch", "cache\nMB", "growth\nMB", "put in\nMB", "memory\nMB", "source\nread MB", "time\ns")
+_HEADINGS = (
+    "epoch",
+    "cache\nMB",
+    "growth\nMB",
+    "put in\nMB",
+    "memory\nMB",
+    "source\nread MB",
+    "time\ns",
+)
 
 
 def by_epoch(result: Result) -> Table:
@@ -36,7 +44,11 @@ def _cells(row: Row, number: int, epoch: dict[str, Any], flat_out: bool) -> list
     return [
         str(number),
         table.number(epoch["cache_bytes"] if row.cache else None, 1e-6, decimals),
-        "-" if not row.cache else f"{growth / 1e6:+,.{decimals}f}" if round(growth / 1e6, decimals) else "0",
+        "-"
+        if not row.cache
+        else f"{growth / 1e6:+,.{decimals}f}"
+        if round(growth / 1e6, decimals)
+        else "0",
         table.number(epoch["written_bytes"] if row.cache else None, 1e-6, decimals),
         table.number(epoch["memory_bytes"], 1e-6, 0),
         table.number(epoch["source_bytes_read"], 1e-6, 1),

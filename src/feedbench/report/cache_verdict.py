@@ -21,16 +21,18 @@ def conclude(rows: Sequence[Row]) -> str:
 
 
 def prediction(predicted: Mapping[str, Any]) -> str:
+    sizes = {key: size_text(value) for key, value in predicted.items() if key.endswith("_bytes")}
+
     def against(needed: str, free: str) -> str:
         fits = predicted[needed] <= predicted[free]
-        return f"{'fits' if fits else 'does NOT fit'} in the {size_text(predicted[free])} free"
+        return f"{'fits' if fits else 'does NOT fit'} in the {sizes[free]} free"
 
     return (
         f"Predicted from {predicted['sampled']:,} samples, a cache of all {predicted['samples']:,} "
-        f"takes {size_text(predicted['disk_bytes'])} on disk, which "
-        f"{against('disk_bytes', 'free_disk_bytes')}, or {size_text(predicted['memory_bytes'])} of "
-        f"memory, which {against('memory_needed_bytes', 'free_memory_bytes')} of this "
-        f"{predicted['memory_limited_by']}'s {size_text(predicted['memory_limit_bytes'])}."
+        f"takes {sizes['disk_bytes']} on disk, which {against('disk_bytes', 'free_disk_bytes')}. "
+        f"In memory it takes {sizes['memory_bytes']}, or {sizes['memory_needed_bytes']} with "
+        f"overheads, which {against('memory_needed_bytes', 'free_memory_bytes')} of this "
+        f"{predicted['memory_limited_by']}'s {sizes['memory_limit_bytes']}."
     )
 
 
@@ -67,5 +69,7 @@ def _payback(row: Row, cache: Mapping[str, Any]) -> str:
     if cache["started"] == "found":
         return f"{saves}."
     epochs = cache["payback_epochs"]
-    pays = "has paid for itself after" if epochs <= len(row.by_epoch) else "pays for itself in about"
+    pays = (
+        "has paid for itself after" if epochs <= len(row.by_epoch) else "pays for itself in about"
+    )
     return f"{saves} and {pays} {epochs:,} epochs."

@@ -8,10 +8,11 @@ from pathlib import Path
 from time import monotonic
 
 from feedbench.data.source import FileSource
+from feedbench.names import DEFAULT_BUDGET_S
 from feedbench.runner import job
 from feedbench.runner.candidate import Candidate
 from feedbench.runner.children import Children, Finished, JobFailed, Outcome
-from feedbench.runner.request import DEFAULT_BUDGET_S, Request
+from feedbench.runner.request import Request
 from feedbench.workloads.workload import Workload
 
 

@@ -12,6 +12,7 @@ from time import monotonic
 from feedbench import frameworks, home
 from feedbench.cache import size
 from feedbench.errors import FeedbenchError, plural
+from feedbench.names import DEFAULT_BUDGET_S, DEFAULT_TIMEOUT_S
 from feedbench.pipelines._registry import PipelineSpec
 from feedbench.report.conclusion import conclude
 from feedbench.report.result import Result
@@ -20,7 +21,7 @@ from feedbench.runner.bench import Bench
 from feedbench.runner.candidate import Candidate, Runs
 from feedbench.runner.children import Children, OutOfTime
 from feedbench.runner.plan import EpochPlan
-from feedbench.runner.request import DEFAULT_BUDGET_S, DEFAULT_TIMEOUT_S, Request, checked_request
+from feedbench.runner.request import Request, checked_request
 from feedbench.runner.rows import rows_and_findings
 from feedbench.runner.timed_job import Watch
 from feedbench.workloads.workload import Workload, resized

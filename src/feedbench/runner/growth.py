@@ -15,6 +15,7 @@ from feedbench.cache.inspection import Inspection, inspect_cache
 from feedbench.cache.store import Store
 from feedbench.errors import FeedbenchError, require_count
 from feedbench.machine import memory
+from feedbench.names import DEFAULT_CACHE_EPOCHS, DEFAULT_TIMEOUT_S
 from feedbench.pipelines._registry import PipelineSpec
 from feedbench.report import cache_verdict
 from feedbench.report.result import Result
@@ -24,12 +25,11 @@ from feedbench.runner.candidate import Candidate
 from feedbench.runner.children import JobFailed
 from feedbench.runner.comparison import Comparison, run_quietly
 from feedbench.runner.plan import EpochPlan
-from feedbench.runner.request import DEFAULT_TIMEOUT_S, Request, checked_request, names_in
+from feedbench.runner.request import Request, checked_request, names_in
 from feedbench.runner.timed_job import Watch
 from feedbench.runner.timing import Prepared
 from feedbench.workloads.workload import Workload
 
-DEFAULT_EPOCHS = 4
 _PIPELINES = ("datasets", "datasets_memory", "datasets_disk")
 _BESIDE_A_SCENARIO = ("datasets", "datasets_disk")
 
@@ -42,7 +42,7 @@ def cache_growth(
     gpus: int | Iterable[int] = 1,
     device: str | None = None,
     step_ms: float | None = None,
-    epochs: int = DEFAULT_EPOCHS,
+    epochs: int = DEFAULT_CACHE_EPOCHS,
     repeats: int = 1,
     budget_s: float | None = None,
     timeout_s: float = DEFAULT_TIMEOUT_S,

@@ -10,9 +10,6 @@ from feedbench.errors import FeedbenchError, require_count, require_duration
 from feedbench.pipelines import _registry
 from feedbench.workloads.workload import Workload
 
-DEFAULT_REPEATS = 3
-DEFAULT_BUDGET_S = 150
-DEFAULT_TIMEOUT_S = 60
 _MOST_REPLICAS = 64
 
 

@@ -8,11 +8,11 @@ from feedbench.analysis.metrics import Measurement, measurement
 from feedbench.data.source import FileSource
 from feedbench.devices.choice import DeviceSpec
 from feedbench.errors import plural
+from feedbench.names import DEFAULT_REPEATS
 from feedbench.runner import plan
 from feedbench.runner.bench import Bench, failing
 from feedbench.runner.candidate import Candidate
 from feedbench.runner.children import Finished, JobFailed
-from feedbench.runner.request import DEFAULT_REPEATS
 from feedbench.runner.timed_job import Timed, TimedJob, Watch
 from feedbench.workloads.workload import Workload, resized
 

@@ -44,7 +44,9 @@ def resampled(path: str) -> Array:
 def _mfcc(wave: Array, mfcc: recipe.Mfcc) -> Array:
     if len(wave) < mfcc.window:
         wave = np.pad(wave, (0, mfcc.window - len(wave)))
-    spectra = np.fft.rfft(sliding_window_view(wave, mfcc.window)[:: mfcc.step] * filters.hann(mfcc))
+    frames = sliding_window_view(wave, mfcc.window)[:: mfcc.step]
+    # NumPy stays in float32 only when it normalises, so the window undoes that beforehand.
+    spectra = np.fft.rfft(frames * (filters.hann(mfcc) * mfcc.window), norm="forward")
     power = np.square(spectra.real)
     power += np.square(spectra.imag)
     energies = np.log(np.maximum(_product(power, filters.mel_matrix(mfcc)), mfcc.floor))

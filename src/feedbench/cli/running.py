@@ -1,0 +1,63 @@
+"""Runs a comparison as a command: its progress, its report and its exit status."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from time import monotonic
+
+import typer
+from rich.console import Console
+from rich.live import Live
+from rich.text import Text
+
+from feedbench.cli.common import INTERRUPTED, ROW_FAILED, say
+from feedbench.report import terminal
+from feedbench.report.table import WIDTH
+from feedbench.runner.comparison import Comparison
+
+
+def run_and_report(comparison: Comparison, json: Path | None, plot: Path | None = None) -> None:
+    """Ends the command, with the status that the rows call for."""
+    request = comparison.request
+    try:
+        with _progress(
+            comparison.began, terminal.banner(vars(request.device), request.machine)
+        ) as on:
+            result = comparison.run(on)
+    except KeyboardInterrupt:
+        result = comparison.result()
+        say("Interrupted.")
+    try:
+        if json:
+            result.save(json)
+        if plot:
+            result.plot(plot)
+    finally:
+        terminal.show(result, _results_console())
+        say(f"\nResult: {comparison.saved}\nFramework output: {comparison.log}")
+    if not result.run["finished"]:
+        raise typer.Exit(INTERRUPTED)
+    statuses = {row.status for row in result.rows}
+    if statuses & {"failed", "different"} or "ok" not in statuses:
+        raise typer.Exit(ROW_FAILED)
+
+
+def _results_console() -> Console:
+    console = Console(highlight=False)
+    console.width = min(console.width, WIDTH) if console.is_terminal else WIDTH
+    return console
+
+
+@contextmanager
+def _progress(began: float, heading: str) -> Iterator[Callable[[str], None]]:
+    """It redraws only between jobs: a spinner would take CPU from what is being timed."""
+    console = Console(stderr=True)
+
+    def line(title: str) -> str:
+        return f"[{monotonic() - began:3.0f} s] {title}"
+
+    if not console.is_terminal:
+        yield lambda title: say(line(title))
+        return
+    with Live(console=console, auto_refresh=False, transient=True) as live:
+        yield lambda title: live.update(Text(f"{heading}\n{line(title)}"), refresh=True)

@@ -1,0 +1,28 @@
+"""The choices and defaults that the command's help lists, in a module that imports nothing."""
+
+PIPELINES = (
+    "feed_dict",
+    "queue",
+    "datasets",
+    "datasets_memory",
+    "datasets_disk",
+    "dataloader",
+    "dali",
+)
+WORKLOADS = ("fcn5", "alexnet", "speech")
+DEVICES = ("cuda", "cpu", "emulated")
+SCENARIOS = (
+    "healthy",
+    "after-repeat",
+    "cut-short",
+    "augment-before",
+    "shuffle-before",
+    "stale",
+    "locked",
+    "sorted-memory",
+)
+
+DEFAULT_REPEATS = 3
+DEFAULT_BUDGET_S = 150
+DEFAULT_TIMEOUT_S = 60
+DEFAULT_CACHE_EPOCHS = 4
