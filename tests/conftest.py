@@ -6,7 +6,7 @@ import pytest
 from hypothesis import settings
 from PIL import Image
 
-from feedbench.data import generated_digits
+from feedbench.data import generated_clips, generated_digits
 from feedbench.machine.gpus import visible_gpus
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
@@ -32,6 +32,13 @@ def home(tmp_path_factory):
 def digits(tmp_path_factory):
     folder = tmp_path_factory.mktemp("digits")
     generated_digits.write(folder, count=203)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def clips(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("clïps with spaces")
+    generated_clips.write(folder, count=51, seconds=(0.3, 1.5))
     return folder
 
 

@@ -42,6 +42,19 @@ def gives_tuples(work, **keywords):
     return ((batch["x"], batch["y"]) for batch in correct(work, **keywords))
 
 
+def gives_a_column_of_ids(work, **keywords):
+    return (batch | {"id": batch["id"][:, None]} for batch in correct(work, **keywords))
+
+
+def shards_an_unseeded_order(work, rank, world, shuffle, first_epoch, epochs):
+    import torch
+
+    for epoch in range(first_epoch, first_epoch + epochs):
+        order = torch.randperm(len(work)).numpy() if shuffle else np.arange(len(work))
+        for ids in order[rank::world].reshape(-1, work.batch_size):
+            yield work.reference(ids, epoch)
+
+
 def never_ends(work, epochs, **keywords):
     return correct(work, epochs=10**9, **keywords)
 

@@ -14,10 +14,15 @@ WRONG = {
     "shifts_labels": "labels are not their samples' labels",
     "gives_doubles": "x is float64, not float32",
     "gives_tuples": "a batch is a tuple, not a dict",
+    "gives_a_column_of_ids": "id has shape (8, 1), not (8,)",
     "never_ends": "it goes on past",
-    "freezes_order": "have the same order",
+    "freezes_order": "has the same order",
 }
-WRONG_ON_TWO = {"repeats_a_shard": "epoch 0 repeats", "runs_dry_on_rank_1": "it ended after"}
+WRONG_ON_TWO = {
+    "repeats_a_shard": "epoch 0 repeats",
+    "shards_an_unseeded_order": "repeats",
+    "runs_dry_on_rank_1": "it ended after",
+}
 SLOW = "correct:delay_ms=4"
 
 

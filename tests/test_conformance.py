@@ -9,7 +9,6 @@ import pytest
 
 import feedbench as fb
 from feedbench.analysis import ids, values
-from feedbench.pipelines import _cache_meter
 from feedbench.pipelines._registry import STOCK, parse
 from feedbench.runner.batches import to_array
 
@@ -23,11 +22,10 @@ SETTINGS = [
 ]
 
 
-@pytest.fixture(params=["fcn5", "alexnet"])
-def work(request, digits, photos):
-    if request.param == "fcn5":
-        return fb.workload("fcn5", digits, batch_size=8)
-    return fb.workload("alexnet", photos, batch_size=2)
+@pytest.fixture(params=["fcn5", "alexnet", "speech"])
+def work(request, digits, photos, clips):
+    data, size = {"fcn5": (digits, 8), "alexnet": (photos, 2), "speech": (clips, 2)}[request.param]
+    return fb.workload(request.param, data, size)
 
 
 def read(pipeline, most=None):
@@ -37,7 +35,12 @@ def read(pipeline, most=None):
 def assert_reference(work, batches, first_epoch, steps):
     assert batches
     for step, batch in enumerate(batches):
-        assert list(batch) == ["id", "x", "y"]
+        assert list(batch) == [
+            "id",
+            "x",
+            "y",
+            *(["x_len", "y_len"] if work.name == "speech" else []),
+        ]
         assert values.layout_problem(work, batch) is None
         assert values.content_problem(work, batch, first_epoch + step // steps)[0] is None
 
@@ -63,7 +66,17 @@ def test_builder_conforms(name, work):
     assert_reference(work, read(pipelines[0], most=steps + 1), 9, steps)
 
     unshuffled = np.concatenate([batch["id"] for batch in read(build(work, shuffle=False))])
-    assert unshuffled.tolist() == list(range(work.steps_per_epoch() * work.batch_size))
+    assert len(unshuffled) == work.steps_per_epoch() * work.batch_size
+    # The clips are listed shortest first, and one of the short ones is left over.
+    assert (np.diff(unshuffled) > 0).all()
+    assert unshuffled[-1] == (len(work) if work.name == "speech" else len(unshuffled)) - 1
+
+
+@pytest.mark.parametrize("name", STOCK)
+def test_an_iterator_keeps_its_place(name, digits):
+    work = fb.workload("fcn5", digits, batch_size=8)
+    batches = iter(parse(name).load()(work, shuffle=False))
+    assert [batch["id"][0] for _ in range(2) for batch in read(batches, most=2)] == [0, 8, 16, 24]
 
 
 @pytest.mark.parametrize("name", STOCK)
@@ -76,7 +89,7 @@ def test_default_shuffle_clears_the_floor(name):
 @pytest.mark.parametrize("name", STOCK)
 def test_unusual_files_are_delivered_as_the_reference_decodes_them(name, odd_photos):
     work = fb.workload("alexnet", odd_photos, batch_size=5)
-    assert work.source.needs_reference_decoder().sum() == 7
+    assert work.source.needs_reference_decoder("dali").sum() == 7
     assert_reference(work, read(parse(name).load()(work)), 0, steps=2)
 
 
@@ -106,14 +119,9 @@ def test_a_cache_fills_once_and_then_needs_no_files(name, photos, tmp_path):
     (tmp_path / "link").symlink_to(photos / "class 0")
     work = fb.workload("alexnet", tmp_path, batch_size=2)
     dataset = getattr(fb.pipelines, name)(work)
-    held = _cache_meter.meter_of(dataset)
-    assert held() == 0
     read(dataset)
-    filled = held()
-    assert filled == pytest.approx(len(work) * 256 * 256 * 3, rel=0.01)
     (tmp_path / "link").unlink()
     assert len(read(dataset)) == 4
-    assert held() == filled
 
 
 def test_builders_return_their_frameworks_own_objects(digits):

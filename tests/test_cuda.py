@@ -11,7 +11,7 @@ from feedbench.devices import loop
 
 @pytest.mark.parametrize("gpus", [pytest.param(n, marks=pytest.mark.gpu(n)) for n in (1, 2)])
 @pytest.mark.parametrize("name", ["feed_dict", "queue", "datasets", "dataloader", "dali"])
-@pytest.mark.parametrize("workload", ["fcn5", "alexnet"])
+@pytest.mark.parametrize("workload", ["fcn5", "alexnet", "speech"])
 def test_cuda_is_the_default_and_trains(workload, name, gpus):
     result = fb.compare(fb.workload(workload, batch_size=16), [name], gpus=gpus, repeats=1)
     assert result.device["kind"] == "cuda"

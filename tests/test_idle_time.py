@@ -122,6 +122,9 @@ def test_measure_runs_a_graph_input_for_each_epoch(digits):
         ([{"x": np.zeros((7, 3))}], 7),
         (np.zeros((7, 3)), 7),
         (["a", "b", "c"], 3),
+        ([("a", "b", "c"), np.zeros(3)], 3),
+        (((np.zeros((3, 9)), np.zeros((3, 5))), ("a", "b")), 2),
+        ([(np.zeros((5, 9)), 0)] * 3, 3),
         (None, 1),
     ],
 )

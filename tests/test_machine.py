@@ -6,7 +6,7 @@ import pytest
 import feedbench as fb
 from feedbench import home
 from feedbench.devices.choice import choose
-from feedbench.machine import cores, gpus
+from feedbench.machine import cores, gpus, memory
 
 
 @pytest.mark.parametrize(
@@ -23,6 +23,36 @@ def test_cgroup_quota(membership, files, quota, tmp_path):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     assert cores.cgroup_cores(tmp_path / "membership", tmp_path) == quota
+
+
+@pytest.mark.parametrize(
+    ("membership", "files"),
+    [
+        (
+            "0::/pod/job",
+            {
+                "pod/job/memory.max": "max",
+                "pod/memory.max": "1000",
+                "pod/memory.current": "700",
+                "pod/memory.stat": "anon 400\nactive_file 100\ninactive_file 200",
+            },
+        ),
+        (
+            "4:memory:/job",
+            {
+                "memory/job/memory.limit_in_bytes": "1000",
+                "memory/job/memory.usage_in_bytes": "700",
+                "memory/job/memory.stat": "inactive_file 1\ntotal_inactive_file 300",
+            },
+        ),
+    ],
+)
+def test_room_under_a_containers_memory_limit(membership, files, tmp_path):
+    for name, text in (files | {"membership": membership}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert memory.room(tmp_path / "membership", tmp_path) == memory.Room(600, 1000, "container")
+    assert memory.room(tmp_path / "absent", tmp_path).limited_by == "machine"
 
 
 @pytest.fixture

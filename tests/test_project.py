@@ -9,7 +9,10 @@ from pathlib import Path
 import pytest
 
 import feedbench as fb
+from feedbench import names
 from feedbench.pipelines._registry import STOCK
+from feedbench.scenarios import SCENARIOS
+from feedbench.workloads.catalog import WORKLOADS
 
 ROOT = Path(__file__).parents[1]
 PACKAGE = Path(fb.__file__).parent
@@ -51,6 +54,16 @@ def test_no_framework_is_loaded_until_needed(arguments):
     assert not loaded & {"tensorflow", "torch", "nvidia", "keras"}
 
 
+def test_the_help_lists_what_exists():
+    registered = tuple(map(tuple, (STOCK, WORKLOADS, SCENARIOS)))
+    assert registered == (names.PIPELINES, names.WORKLOADS, names.SCENARIOS)
+
+
+def test_every_public_name_is_there_and_documented():
+    page = (ROOT / "docs" / "library.md").read_text()
+    assert [name for name in fb.__all__ if not getattr(fb, name) or name not in page] == []
+
+
 @pytest.mark.parametrize("name", STOCK)
 def test_each_pipeline_has_an_example_that_learns(name):
     example = ROOT / "pipelines" / f"train_with_{name}.py"
@@ -70,3 +83,10 @@ def test_the_library_page_example_runs(tmp_path):
     (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "library.md").read_text(), re.S)
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True, timeout=300)
     assert {row.status for row in fb.Result.load(tmp_path / "result.json").rows} == {"ok"}
+
+
+def test_the_cached_example_runs():
+    page = (ROOT / "docs" / "disk-caches.md").read_text()
+    (code,) = re.findall(r"```python\n(.*?)```", page, re.S)
+    exec(code, defined := {})
+    assert defined["batch"].shape[0] == 32

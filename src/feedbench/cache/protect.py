@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from feedbench import frameworks
-from feedbench.cache import keys
+from feedbench.cache import graph_digest, keys
 from feedbench.cache.store import Directory, Store
 from feedbench.errors import FeedbenchError
 
@@ -38,16 +38,18 @@ def cached(
             "Name the files or folders that the dataset reads, as in cached(dataset, "
             "files='clips/'), so that a change to them rebuilds the cache. If none, pass files=[]."
         )
-    if version is None and users_dataset.calls_python(graph):
+    if version is None and users_dataset.is_opaque(graph):
         raise FeedbenchError(
-            "This dataset calls Python code, in which a change cannot be seen. Pass version='1', "
-            "and change that whenever the code or its settings change."
+            "This dataset uses Python code or state in which a change cannot be seen. Pass a name "
+            "for what it does, such as version='train-1', and change that whenever it changes."
         )
     named = [files] if isinstance(files, str | os.PathLike) else list(files)
     paths = sorted({str(Path(os.fsdecode(each)).expanduser().absolute()) for each in named})
     caches = Store.at(directory).root
     states = keys.file_states(file for path in paths for file in _files_at(path, caches))
-    key = keys.digest([users_dataset.fingerprint(dataset, graph), version, keys.digest(states)])
+    key = keys.digest(
+        [graph_digest.of_graph(graph), dataset.element_spec, version, keys.digest(states)]
+    )
     more = f" and {len(paths) - 1:,} more" if paths[1:] else ""
     about = f"your dataset on {paths[0]}{more}" if paths else "your dataset"
     return safe.on_disk(dataset, key, about, directory, lambda: users_dataset.predict(dataset))

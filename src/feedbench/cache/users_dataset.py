@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from feedbench.cache import counting, keys, size
+from feedbench.cache import counting, graph_digest, size
 from feedbench.errors import FeedbenchError, size_text
 from feedbench.machine import memory
 
@@ -25,10 +25,6 @@ def checked_graph(dataset: Any) -> Any:
         raise FeedbenchError(f"cached takes a tf.data.Dataset, not {type(dataset).__name__}.")
     if not tf.executing_eagerly():
         raise FeedbenchError("Call cached eagerly: outside any tf.function, map or tf.Graph.")
-    if dataset.cardinality() == tf.data.INFINITE_CARDINALITY:
-        raise FeedbenchError(
-            "This dataset never ends, so its cache would grow for ever. Call repeat after cached."
-        )
     try:
         serialized = tf.raw_ops.DatasetToGraphV2(
             input_dataset=tf.data.experimental.to_variant(dataset),
@@ -40,6 +36,10 @@ def checked_graph(dataset: Any) -> Any:
             f"This dataset's operations cannot be read, so a change to them would go unseen: "
             f"{error}. Build it from files, not from gigabytes of arrays."
         ) from error
+    if _never_ends(dataset, graph):
+        raise FeedbenchError(
+            "This dataset never ends, so its cache would grow for ever. Call repeat after cached."
+        )
     for node in _nodes(graph):
         reshuffles = node.attr.get("reshuffle_each_iteration")
         if "Shuffle" in node.op and reshuffles and reshuffles.b:
@@ -56,15 +56,12 @@ def checked_graph(dataset: Any) -> Any:
     return graph
 
 
-def calls_python(graph: Any) -> bool:
-    return any(node.op in _PYTHON for node in _nodes(graph))
-
-
-def fingerprint(dataset: Any, graph: Any) -> str:
-    # TensorFlow's own leaves seeds out, though they decide what a shuffle and take would keep.
-    constants = [node.attr["value"] for node in graph.node if node.op == "Const"]
-    values = sorted(keys.digest([each.SerializeToString()]) for each in constants)
-    return keys.digest([int(dataset.fingerprint()), dataset.element_spec, *values])
+def is_opaque(graph: Any) -> bool:
+    """Whether it depends on Python code, or on state that the graph does not spell out."""
+    handles = {node.name for node in graph.node if graph_digest.is_handle(node)}
+    users = [node.op for node in graph.node if handles & set(node.input)]
+    hidden_state = any(not op.startswith(("Shuffle", "Cache")) for op in users)
+    return hidden_state or any(node.op in _PYTHON for node in _nodes(graph))
 
 
 def predict(dataset: Any) -> float:
@@ -97,6 +94,17 @@ def within_memory(dataset: Any) -> Any:
         return held, element
 
     return dataset.scan(tf.constant(0, tf.float64), add)
+
+
+def _never_ends(dataset: Any, graph: Any) -> bool:
+    if dataset.cardinality() != tf.data.UNKNOWN_CARDINALITY:
+        return bool(dataset.cardinality() == tf.data.INFINITE_CARDINALITY)
+    # A filter or a bucketing step hides the length of an endless repeat before it.
+    by_name = {node.name: node for node in graph.node}
+    counts = [by_name[node.input[1]] for node in graph.node if node.op == "RepeatDataset"]
+    endless = any(tf.make_ndarray(count.attr["value"].tensor) < 0 for count in counts)
+    ends_early = ("Take", "Zip", "DirectedInterleave")
+    return endless and not any(node.op.startswith(ends_early) for node in graph.node)
 
 
 def _has_one_size(spec: Any) -> bool:

@@ -12,22 +12,21 @@ from feedbench.data import manifest
 _RATE = 8_000  # telephone speech, so that the recipe has resampling to do
 _ALPHABET = f" '{string.ascii_lowercase}"
 _LETTER_SAMPLES = 800
-_SECONDS = (1, 10)
 _LOUDNESS, _NOISE = (600, 2400), 60
 
 
-def write(folder: Path, count: int = 2048) -> None:
+def write(folder: Path, count: int = 2048, seconds: tuple[float, float] = (1, 10)) -> None:
     random = np.random.default_rng(0)
     letters = np.arange(len(_ALPHABET))[:, None]
     turns = 2 * np.pi * np.arange(_LETTER_SAMPLES) / _RATE
     chords = np.sin((250 + 130 * (letters % 7)) * turns)
     chords += 0.5 * np.sin((1400 + 450 * (letters // 7)) * turns)
     chords = (chords * np.hanning(_LETTER_SAMPLES)).astype(np.float32)
-    noise = random.normal(0, _NOISE, 2 * _SECONDS[1] * _RATE).astype(np.float32)
+    noise = random.normal(0, _NOISE, int(2 * seconds[1] * _RATE)).astype(np.float32)
 
     (folder / "clips").mkdir()
     rows = []
-    for number, samples in enumerate(np.linspace(*_SECONDS, count) * _RATE):
+    for number, samples in enumerate(np.linspace(*seconds, count) * _RATE):
         codes = random.integers(len(_ALPHABET), size=int(samples) // _LETTER_SAMPLES)
         transcript = " ".join("".join(_ALPHABET[code] for code in codes).split())
         sound = chords[[_ALPHABET.index(letter) for letter in transcript]].ravel()

@@ -104,11 +104,11 @@ class Towers:
 
 
 def _lstm(x: Any, kernel: Any, bias: Any, at_rest: Any) -> Any:
-    """The fused operator, as DeepSpeech used it."""
-    no_peepholes = dict.fromkeys(("wci", "wcf", "wco"), at_rest[0])
+    """The fused operator, as DeepSpeech used it. BlockLSTMV2's gradient mixes up two gates."""
+    plain = {"forget_bias": 0, "cell_clip": -1} | dict.fromkeys(("wci", "wcf", "wco"), at_rest[0])
     frames = tf.shape(x, tf.int64)[0]
-    return tf.raw_ops.BlockLSTMV2(
-        seq_len_max=frames, x=x, cs_prev=at_rest, h_prev=at_rest, w=kernel, b=bias, **no_peepholes
+    return tf.raw_ops.BlockLSTM(
+        seq_len_max=frames, x=x, cs_prev=at_rest, h_prev=at_rest, w=kernel, b=bias, **plain
     ).h
 
 

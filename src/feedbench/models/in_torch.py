@@ -80,6 +80,8 @@ class _Network(nn.Module):
 
 def _lstm(kernel: Any, bias: Any, units: int) -> Any:
     lstm = nn.LSTM(len(kernel) - units, units)
+    gates = torch.arange(4 * units).view(4, units)[[0, 2, 1, 3]].flatten()  # forget before cell
+    kernel, bias = kernel[:, gates], bias[gates]
     weights = {"weight_ih_l0": kernel[:-units].T, "weight_hh_l0": kernel[-units:].T}
     lstm.load_state_dict(weights | {"bias_ih_l0": bias, "bias_hh_l0": torch.zeros_like(bias)})
     lstm.bias_hh_l0.requires_grad_(False)  # with two that learn, the bias would move twice as fast

@@ -63,7 +63,7 @@ class Context:
 
 @dataclass(frozen=True)
 class Lstm:
-    """One kernel for input and state, with gates in the order input, forget, cell, output."""
+    """One kernel for input and state, with gates in the order input, cell, forget, output."""
 
     units: int
 
