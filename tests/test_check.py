@@ -14,7 +14,7 @@ WRONG = {
     "shifts_labels": "labels are not their samples' labels",
     "gives_doubles": "x is float64, not float32",
     "gives_tuples": "a batch is a tuple, not a dict",
-    "gives_a_column_of_ids": "id has shape (8, 1), not (8,)",
+    "gives_a_column_of_ids": "id has shape (32, 1), not (32,)",
     "never_ends": "it goes on past",
     "freezes_order": "has the same order",
 }

@@ -68,7 +68,6 @@ def wait_until(condition, seconds=120):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL], ids=lambda n: n.name)
 def test_a_signal_keeps_finished_rows_and_leaves_nothing_behind(number, digits, tmp_path):
-    shared_before = set(Path("/dev/shm").iterdir())
     command = subprocess.Popen(
         [
             *(sys.executable, "-m", "feedbench", "compare", "--data", digits, "--gpus", "2"),
@@ -89,7 +88,9 @@ def test_a_signal_keeps_finished_rows_and_leaves_nothing_behind(number, digits, 
             for process in family
             for connection in process.net_connections("inet")
         }
-        assert set(Path("/dev/shm").iterdir()) > shared_before
+        mapped = {Path(region.path) for process in family for region in process.memory_maps()}
+        shared = mapped & set(Path("/dev/shm").iterdir())
+        assert shared
     finally:
         os.killpg(command.pid, number)  # as a terminal does
         output = command.communicate(timeout=60)[0]
@@ -105,7 +106,8 @@ def test_a_signal_keeps_finished_rows_and_leaves_nothing_behind(number, digits, 
         wait_until(lambda: not any(map(is_alive, family)), seconds=30)
         (saved,) = tmp_path.glob("runs/*/result.json")
     assert not any(map(is_alive, family))
-    assert set(Path("/dev/shm").iterdir()) <= shared_before
+    of_workers = [file for each in family for file in Path("/dev/shm").glob(f"torch_{each.pid}_*")]
+    assert not [file for file in (*shared, *of_workers) if file.exists()]
     statuses = [(row["gpus"], row["status"]) for row in json.loads(saved.read_text())["rows"]]
     assert statuses == [(1, "ok"), (1, "ok"), (2, "skipped"), (2, "skipped")]
 

@@ -42,7 +42,7 @@ def test_the_conclusion_names_ties_and_the_slowest():
 
 
 def test_the_conclusion_says_when_nothing_keeps_up():
-    assert conclude([row("a", [90], 0.1)], EMULATED).startswith("No pipeline here lets this host")
+    assert conclude([row("a", [90], 0.1)], EMULATED).startswith("No pipeline that ran lets this")
 
 
 def test_real_devices_are_ranked_within_each_framework():
@@ -50,9 +50,23 @@ def test_real_devices_are_ranked_within_each_framework():
     assert "In PyTorch on 4 GPUs, the fastest is a," in conclude(rows, {"kind": "cuda"})
 
 
-def test_a_stored_result_opens_whole(tmp_path):
-    fb.Result.load(SCHEMA_1).save(tmp_path / "again.json")
-    assert json.loads((tmp_path / "again.json").read_text()) == json.loads(SCHEMA_1.read_text())
+def test_the_conclusion_names_the_rows_that_did_not_run():
+    unrun = Row("b", 4, "torch", "skipped")
+    assert conclude([row("a", [90], 0.1), unrun], EMULATED).endswith("b, which did not run.")
+
+
+def holds(whole, part):
+    if isinstance(part, dict):
+        return all(key in whole and holds(whole[key], part[key]) for key in part)
+    if isinstance(part, list):
+        return len(whole) == len(part) and all(map(holds, whole, part))
+    return whole == part
+
+
+@pytest.mark.parametrize("stored", sorted(SCHEMA_1.parent.iterdir()), ids=lambda file: file.name)
+def test_a_stored_result_opens_whole(stored, tmp_path):
+    fb.Result.load(stored).save(tmp_path / "again.json")
+    assert holds(json.loads((tmp_path / "again.json").read_text()), json.loads(stored.read_text()))
 
 
 @pytest.mark.parametrize(

@@ -26,6 +26,7 @@ from feedbench.runner.children import JobFailed
 from feedbench.runner.comparison import Comparison, run_quietly
 from feedbench.runner.plan import EpochPlan
 from feedbench.runner.request import Request, checked_request, names_in
+from feedbench.runner.rows import CANNOT_WIN
 from feedbench.runner.timed_job import Watch
 from feedbench.runner.timing import Prepared
 from feedbench.workloads.workload import Workload
@@ -116,6 +117,7 @@ class Growth(Comparison):
         by_label = {candidate.label: candidate for candidate in self._candidates}
         findings = []
         for row in result.rows:
+            row.notes = [note.removeprefix(CANNOT_WIN) for note in row.notes]  # it is no race
             if row.gpus in sized:
                 candidate = by_label[row.pipeline]
                 found = self._found.get((candidate, row.gpus), [])

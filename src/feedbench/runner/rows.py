@@ -17,6 +17,7 @@ from feedbench.runner.candidate import Candidate, Repeat
 from feedbench.runner.request import Request
 from feedbench.workloads.workload import Workload
 
+CANNOT_WIN = "cannot win: "
 _AVERAGED = (
     "samples_per_s",
     "idle_fraction",
@@ -115,7 +116,7 @@ def _describe_pipeline(
     if waits and request.device.in_flight > 1:
         row.notes.append("its loop cannot run ahead, so one step was in flight")
     if row.status == "ok" and row.mixing is not None and row.mixing < MIXING_FLOOR:
-        row.notes.append(f"cannot win: its order mixes at {row.mixing:.2f}, under {MIXING_FLOOR}")
+        row.notes.append(f"{CANNOT_WIN}its order mixes at {row.mixing:.2f}, under {MIXING_FLOOR}")
     if row.status == "ok" and not candidate.losses:
         row.notes.append("its loss was not checked, since no framework is installed")
 
