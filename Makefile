@@ -5,7 +5,7 @@ ARGS ?=
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/installed
 
-.PHONY: run test lint env
+.PHONY: run test lint notebooks env
 
 run: $(INSTALLED)
 	$(BIN)/feedbench compare $(ARGS)
@@ -17,6 +17,9 @@ lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+notebooks: $(INSTALLED)
+	$(BIN)/python tests/test_notebooks.py $(ARGS)
 
 env: $(INSTALLED)
 

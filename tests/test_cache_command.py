@@ -108,6 +108,39 @@ def test_a_users_own_cache_is_measured_as_found_and_never_changed(digits, tmp_pa
     assert {file: file.read_bytes() for file in caches.iterdir()} == before
 
 
+@pytest.fixture(scope="module")
+def own_builders(digits, tmp_path_factory):
+    names = [
+        "rebuilt_each_epoch:memory=false",
+        "rebuilt_each_epoch:memory=true",
+        "repeated_into_a_large_buffer",
+        f"build:path={tmp_path_factory.mktemp('caches') / 'no-such-folder' / 'one'}",
+    ]
+    work = fb.workload("fcn5", digits, 8)
+    result = fb.cache_growth(
+        work, [f"{cache_builders.__file__}:{n}" for n in names], gpus=2, **QUICK
+    )
+    return result, result.rows[len(names) :]
+
+
+def test_a_dataset_that_is_rebuilt_each_epoch_has_one_cache(own_builders):
+    on_disk, in_memory = own_builders[1][:2]
+    assert (on_disk.cache["verdict"], in_memory.cache["verdict"]) == ("stable", "never-completed")
+    for row in (on_disk, in_memory):
+        assert row.cache_bytes_by_epoch == pytest.approx([203 * 784 * 4] * 3, rel=0.03)
+
+
+def test_a_repeat_is_seen_even_if_a_buffer_draws_it_all_in_at_once(own_builders):
+    assert codes(own_builders[0], own_builders[1][2].pipeline) == {"cache-growing"}
+
+
+def test_replicas_that_share_a_path_are_told_so(own_builders):
+    result, row = own_builders[0], own_builders[1][3]
+    (finding,) = [f for f in result.findings if (f.pipeline, f.gpus) == (row.pipeline, 2)]
+    assert "each replica and each iterator a path of its own" in finding.fix
+    assert "no-such-folder does not exist" in row.notes[-1]
+
+
 def test_other_workloads_and_replicas(photos):
     work = fb.workload("alexnet", photos, batch_size=2)
     result = fb.cache_growth(work, ["dataloader", "datasets_disk"], gpus=2, **QUICK)

@@ -26,6 +26,11 @@ def table_of(value):
     return tf.lookup.StaticHashTable(initializer, -1)
 
 
+def keras_noise():
+    layer = tf.keras.layers.GaussianNoise(1)
+    return lambda n: layer(tf.cast(n, tf.float32), training=True)
+
+
 CHANGES = {
     "length": lambda n: Dataset.range(3 * n),
     "constant": lambda n: Dataset.range(3).map(lambda x: x * n),
@@ -98,6 +103,36 @@ def test_structure_length_and_options_pass_through(keywords):
         assert [rows.to_list() for _, rows in protected][-1] == [[0, 1, 2], [0]]
 
 
+def test_a_variable_that_is_set_after_the_call_is_part_of_the_key(tmp_path):
+    def scaled_by(variable):
+        return fb.cached(Dataset.range(3).map(variable.__mul__), files=[], directory=tmp_path)
+
+    dataset = scaled_by(variable := tf.Variable(11, dtype=tf.int64))
+    variable.assign(7)
+    assert listed(dataset) == [0, 7, 14]
+    assert listed(scaled_by(tf.Variable(11, dtype=tf.int64))) == [0, 11, 22]
+    assert [entry.state for entry in Store.at(tmp_path).entries()] == ["complete"] * 2
+
+
+@pytest.mark.parametrize("texts", [["1", "x", "3"], ["1", "3", "x", "x"]])
+@pytest.mark.parametrize("length_known", [True, False])
+def test_a_pass_that_skips_an_error_ends_and_seals_nothing(texts, length_known, tmp_path):
+    numbers = Dataset.from_tensor_slices(texts).map(tf.strings.to_number)
+    numbers = numbers if length_known else numbers.filter(lambda _: True)
+    assert listed(fb.cached(numbers, files=[], directory=tmp_path).ignore_errors()) == [1, 3]
+    assert [entry.state for entry in Store.at(tmp_path).entries()] == ["unfinished"]
+    assert listed(fb.cached(numbers.ignore_errors(), files=[], directory=tmp_path)) == [1, 3]
+    assert "complete" in [entry.state for entry in Store.at(tmp_path).entries()]
+
+
+def test_inspection_finds_the_cache_in_its_directory(tmp_path):
+    listed(fb.cached(Dataset.range(3), files=[], directory=tmp_path))
+    assert fb.inspect_cache(tmp_path).elements == 3
+    listed(fb.cached(Dataset.range(4), files=[], directory=tmp_path))
+    with pytest.raises(fb.FeedbenchError, match="holds 2 of feedbench's caches"):
+        fb.inspect_cache(tmp_path)
+
+
 def test_two_iterators_can_fill_at_once(tmp_path):
     dataset = fb.cached(Dataset.range(500), files=[], directory=tmp_path)
     assert listed(Dataset.zip(dataset, dataset).map(tf.add)) == list(range(0, 1000, 2))
@@ -115,6 +150,9 @@ def test_two_iterators_can_fill_at_once(tmp_path):
         (lambda: Dataset.range(3).map(lambda _: tf.random.normal([])), {}, "Augment after"),
         (lambda: Dataset.zip(Dataset.range(3), Dataset.random()), {}, "Augment after"),
         (lambda: Dataset.range(3).map(lambda n: tf.py_function(abs, [n], n.dtype)), {}, "version="),
+        (lambda: Dataset.range(3).shuffle(3, reshuffle_each_iteration=False), {}, "no seed"),
+        (lambda: Dataset.range(3).map(keras_noise()), {"memory": True}, "Keras's random layers"),
+        (lambda: Dataset.range(3).cache(), {}, "a cache of its own"),
         (lambda: Dataset.range(3), {"files": None}, "Name the files"),
         (lambda: Dataset.range(3), {"files": "no/such"}, "Cannot open .*no/such"),
         (lambda: Dataset.range(3), {"directory": "no/such"}, "a folder that exists"),

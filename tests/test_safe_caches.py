@@ -97,7 +97,9 @@ def test_a_changed_array_recipe_or_shard_gets_a_cache_of_its_own(work, digits, t
         checked_pass(each, tmp_path)
     for rank in (0, 1):
         checked_pass(work, tmp_path, rank=rank, world=2)
-    assert states(tmp_path) == ["complete"] * 7
+    rows.source.array[:] = 0
+    checked_pass(rows, tmp_path)
+    assert states(tmp_path) == ["complete"] * 8
 
 
 def flip_a_byte(file):

@@ -17,19 +17,21 @@ class Reading(NamedTuple):
     moment: float
     cache_bytes: float  # in its files, or held in memory
     held_bytes: float  # put in by its latest fill, whether or not they have reached a file
-    unfinished: float  # how many caches on disk have no index yet
+    unfinished: float  # how many caches on disk were begun and have no index yet
     memory_bytes: float
     fills: float
     written_bytes: float
     source_bytes_read: float
 
 
-def verdict(epoch_ends: Sequence[Reading]) -> str:
+def verdict(epoch_ends: Sequence[Reading], elements_per_sample: float = 1) -> str:
     first, before, last = epoch_ends[0], epoch_ends[-2], epoch_ends[-1]
     written = last.written_bytes - before.written_bytes
     # With only two epochs, the very end of a healthy fill may fall in the second.
     allowed = _LATE_SHARE_OF_A_FILL * first.written_bytes if len(epoch_ends) == 2 else 0
     if written <= allowed:
+        if elements_per_sample >= 2:  # a large shuffle buffer has drawn in every epoch already
+            return GROWING
         return NEVER_COMPLETED if last.unfinished else STABLE
     restarted = last.fills > first.fills and last.held_bytes < 1.5 * written
     return NEVER_COMPLETED if restarted else GROWING

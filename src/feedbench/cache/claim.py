@@ -12,42 +12,56 @@ from feedbench.cache.store import Store
 # tf.data deletes every file named like its partial ones when a writer ends, this one included.
 _WRITING = "_0.writing"
 _CUT_SHORT = (
-    "A pass ended before the cache was complete, so it is being filled again from the start. "
-    "Read one whole epoch to its end, or put take() before the cache."
+    "A pass ended before the cache was complete, or skipped an error, so it is being filled again. "
+    "Read one whole epoch to its end, and put take() and ignore_errors() before the cache."
 )
 
 
 class Claim:
     def __init__(
-        self, store: Store, key: str, about: str, passes_checksums: Callable[[Path], bool]
+        self,
+        store: Store,
+        key: Callable[[], str],
+        about: str,
+        passes_checksums: Callable[[Path], bool],
     ) -> None:
         self.store, self._key, self._about = store, key, about
         self._passes_checksums = passes_checksums
         self._held: dict[Entry, IO[Any]] = {}
+        self._whole: set[Path] = set()
 
     def is_complete(self) -> bool:
+        key = self._key()
         with self.store.locked():
-            return self._sound_entry() is not None
+            return self._sound_entry(key) is not None
 
     def begin_epoch(self) -> Path:
         """The prefix of a complete cache, or else of a new one that no one else writes."""
+        key = self._key()
         with self.store.locked():
             abandoned = [entry for entry in self._held if _was_abandoned(entry)]
             for each in abandoned:
                 self._held.pop(each).close()
-            if entry := self._sound_entry():
+            if entry := self._sound_entry(key):
                 return entry.prefix
             if abandoned:
                 warnings.warn(_CUT_SHORT, RuntimeWarning, stacklevel=1)
-            entry = Entry.create(self.store.root, self._key, self._about)
+            entry = Entry.create(self.store.root, key, self._about)
             self._held[entry] = entry.hold()
             Path(f"{entry.prefix}{_WRITING}").touch()
             return entry.prefix
 
+    def lost_nothing(self, prefix: Path) -> None:
+        self._whole.add(prefix)
+
     def end_epoch(self, prefix: Path) -> None:
+        if prefix not in self._whole:
+            return
+        self._whole.remove(prefix)
+        key = self._key()
         with self.store.locked():
             for entry in self._held:
-                if entry.prefix == prefix and entry.state == "unfinished":
+                if (entry.prefix, entry.key) == (prefix, key):
                     entry.seal()
 
     def files(self) -> tuple[int, bool]:
@@ -58,13 +72,13 @@ class Claim:
                 return complete[0].bytes, True
         return sum(entry.bytes for entry in held), False
 
-    def _sound_entry(self) -> Entry | None:
+    def _sound_entry(self, key: str) -> Entry | None:
         """Clears away what dead writers left, and this key's damaged and surplus entries."""
         chosen = None
         for entry in sorted(self.store.entries(), key=lambda each: each not in self._held):
             if entry.state == "unfinished":
                 self.store.discard(entry)
-            elif entry.key != self._key:
+            elif entry.key != key:
                 continue
             elif chosen is None and entry.is_sound(self._passes_checksums):
                 chosen = entry

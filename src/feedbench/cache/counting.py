@@ -4,16 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from feedbench.cache import isolation
-from feedbench.cache.meter import Counts, Files, Meter
-
-
-def metered(elements: Any, files: Files | None) -> Any:
-    """As it is, except in a run that measures caches."""
-    if isolation.current is None:
-        return elements
-    isolation.current.meters.append(meter := Meter(files))
-    return counted(elements, meter)
+from feedbench.cache.meter import Counts, Meter
 
 
 @tf.autograph.experimental.do_not_convert

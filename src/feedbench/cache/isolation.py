@@ -7,14 +7,19 @@ that names its path, so one that a job left there, of a subset, would spoil the 
 import functools
 import os
 import sys
+import traceback
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from feedbench import home
 from feedbench.cache.entry import bytes_at
-from feedbench.cache.meter import Meter
+from feedbench.cache.meter import Files, Meter
 from feedbench.cache.store import Directory, Store
+
+_PACKAGE = str(Path(__file__).parents[1])
 
 
 @dataclass
@@ -24,7 +29,10 @@ class Isolation:
     named_log: Path | None = None  # gets each prefix that is named, even if the job then fails
     meters: list[Meter] = field(default_factory=list)
     _stores: dict[Store, Store] = field(default_factory=dict)
-    _prefixes: dict[str, tuple[Path, Meter]] = field(default_factory=dict)
+    rank: int = 0  # whose pipeline is being built or read
+    _prefixes: dict[str, Path] = field(default_factory=dict)
+    _meter_of: dict[Hashable, Meter] = field(default_factory=dict)
+    _made_this_step: Counter[Hashable] = field(default_factory=Counter)
 
     def store_for(self, directory: Directory) -> Store:
         lasting = Store.at(directory)
@@ -37,18 +45,44 @@ class Isolation:
         for lasting, private in self._stores.items():
             lasting.adopt(private)
 
+    def followed(self, pipeline: Iterable[Any], rank: int) -> Iterator[Any]:
+        """A builder that is a generator makes its caches as it is read."""
+        self.rank = rank
+        for batch in pipeline:
+            yield batch
+            self.rank = rank
+            self._made_this_step.clear()
+
+    def meter_on_disk(self, identity: Hashable, files: Files) -> Meter:
+        meter = self._meter(identity, files)
+        meter.files = files
+        return meter
+
+    def meter_in_memory(self) -> Meter:
+        """A cache that the same lines make again in a later step takes the earlier one's place."""
+        stack = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(None)]
+        lines = (self.rank, *(each for each in stack if not each[0].startswith(_PACKAGE)))
+        self._made_this_step[lines] += 1
+        return self._meter((lines, self._made_this_step[lines]), files=None)
+
     def redirected(self, named: str) -> tuple[Path, Meter]:
+        found = Path(named).absolute()
+        if self.named_log and "://" not in named:
+            with self.named_log.open("ab") as log:
+                log.write(os.fsencode(f"{self.rank}:{found}\0"))
         if named not in self._prefixes:
-            private, found = home.new_scratch() / "cache", Path(named).absolute()
-            if self.named_log and "://" not in named:
-                with self.named_log.open("ab") as log:
-                    log.write(os.fsencode(found) + b"\0")
+            self._prefixes[named] = home.new_scratch() / "cache"
             if self.as_found:
-                _link_files(found, private)
-            index = private.with_suffix(".index")
-            self.meters.append(meter := Meter(lambda: (bytes_at(private), index.exists())))
-            self._prefixes[named] = private, meter
-        return self._prefixes[named]
+                _link_files(found, self._prefixes[named])
+        private = self._prefixes[named]
+        index = private.with_suffix(".index")
+        return private, self._meter(private, lambda: (bytes_at(private), index.exists()))
+
+    def _meter(self, identity: Hashable, files: Files | None) -> Meter:
+        """One for each cache, however often its dataset is built."""
+        if identity not in self._meter_of:
+            self.meters.append(self._meter_of.setdefault(identity, Meter(files)))
+        return self._meter_of[identity]
 
 
 current: Isolation | None = None
@@ -64,6 +98,14 @@ def begin(isolation: Isolation) -> Isolation:
         return isolation
     wrapt.register_post_import_hook(_take_over_cache, "tensorflow")
     return isolation
+
+
+def ranks_by_prefix(named_log: Path) -> dict[Path, set[int]]:
+    ranks: dict[Path, set[int]] = {}
+    for record in os.fsdecode(named_log.read_bytes()).split("\0")[:-1]:
+        rank, _, prefix = record.partition(":")
+        ranks.setdefault(Path(prefix), set()).add(int(rank))
+    return ranks
 
 
 def store_at(directory: Directory) -> Store:
@@ -91,7 +133,7 @@ def _take_over_cache(tf: Any) -> None:
             private, meter = current.redirected(os.fsdecode(known))
             filename = os.fsencode(private)
         else:
-            current.meters.append(meter := Meter(files=None))
+            meter = current.meter_in_memory()
         if current.counts_users_caches:
             dataset = counting.counted(dataset, meter)
         return original(dataset, filename, name)

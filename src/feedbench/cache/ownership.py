@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from feedbench.cache import bundle
+from feedbench.cache.store import Store
 from feedbench.errors import FeedbenchError
 
 _FILE_NAME = re.compile(r"(.*)\.(index|lockfile|data(?=-))(-\d+-of-\d+)?(\.tempstate\d+)?", re.S)
@@ -154,6 +155,13 @@ def locate(given: str) -> tuple[Path, str]:
         )
     if names:
         return path, names[0]
+    if entries := Store(path).entries() or Store.at(path).entries():
+        if len(entries) > 1:
+            raise FeedbenchError(
+                f"{path} holds {len(entries):,} of feedbench's caches. Name one of their folders, "
+                f"such as {entries[-1].folder}; `feedbench cache list` describes them."
+            )
+        return entries[0].folder, entries[0].prefix.name
     return (path, "") if names_a_folder and not is_prefix else (path.parent, path.name)
 
 

@@ -33,6 +33,7 @@ def cached(
     graph = users_dataset.checked_graph(dataset)
     if memory:
         return safe.in_memory(users_dataset.within_memory(dataset))
+    users_dataset.require_repeatable(graph)
     if files is None:
         raise FeedbenchError(
             "Name the files or folders that the dataset reads, as in cached(dataset, "
@@ -46,10 +47,14 @@ def cached(
     named = [files] if isinstance(files, str | os.PathLike) else list(files)
     paths = sorted({str(Path(os.fsdecode(each)).expanduser().absolute()) for each in named})
     caches = Store.at(directory).root
-    states = keys.file_states(file for path in paths for file in _files_at(path, caches))
-    key = keys.digest(
-        [graph_digest.of_graph(graph), dataset.element_spec, version, keys.digest(states)]
-    )
+    states = keys.digest(keys.file_states(f for path in paths for f in _files_at(path, caches)))
+    fixed = None if users_dataset.has_state(graph) else graph_digest.of_graph(graph)
+
+    def key() -> str:
+        # A variable or a table may be set between now and the epoch that fills the cache.
+        operations = fixed or graph_digest.of_graph(users_dataset.graph_of(dataset))
+        return keys.digest([operations, dataset.element_spec, version, states])
+
     more = f" and {len(paths) - 1:,} more" if paths[1:] else ""
     about = f"your dataset on {paths[0]}{more}" if paths else "your dataset"
     return safe.on_disk(dataset, key, about, directory, lambda: users_dataset.predict(dataset))

@@ -16,35 +16,73 @@ without_autograph = tf.autograph.experimental.do_not_convert
 
 
 def in_memory(elements: Any) -> Any:
-    return isolation.plain_cache(counting.metered(elements, files=None))
+    if isolation.current:
+        elements = counting.counted(elements, isolation.current.meter_in_memory())
+    return isolation.plain_cache(elements)
 
 
 @without_autograph
 def on_disk(
-    elements: Any, key: str, about: str, directory: Directory, predict: Callable[[], float]
+    elements: Any,
+    key: Callable[[], str],
+    about: str,
+    directory: Directory,
+    predict: Callable[[], float],
 ) -> Any:
-    """`predict` gives the bytes that filling the cache would take."""
+    """`key` is asked at each epoch's start and end. `predict` gives the bytes of a full cache."""
     claim = Claim(isolation.store_at(directory), key, about, _passes_checksums)
     if not claim.is_complete():
         size.require_disk(predict(), claim.store.root)
-    count = int(elements.cardinality())
-    if count >= 0:
-        # A loop that carries on after an error must not finish a cache that lacks a sample.
-        elements = elements.apply(tf.data.experimental.assert_cardinality(count))
-    elements = counting.metered(elements, claim.files)
+    if isolation.current:
+        meter = isolation.current.meter_on_disk((claim.store, key()), claim.files)
+        elements = counting.counted(elements, meter)
+
+    def tell(method: Callable[[Path], None], prefix: Any) -> None:
+        tf.numpy_function(lambda name: method(Path(os.fsdecode(name))), [prefix], [])
 
     def sealed(prefix: Any) -> Any:
-        tf.numpy_function(lambda name: claim.end_epoch(Path(os.fsdecode(name))), [prefix], [])
+        tell(claim.end_epoch, prefix)
         return elements.take(0)
 
     def one_epoch(_: Any) -> Any:
         prefix = tf.numpy_function(lambda: os.fsencode(claim.begin_epoch()), [], tf.string)
         prefix.set_shape([])
-        cached = isolation.plain_cache(elements, prefix)
+        watched = _watched_for_errors(elements, lambda: tell(claim.lost_nothing, prefix))
+        cached = isolation.plain_cache(watched, prefix)
         return cached.concatenate(Dataset.from_tensors(prefix).flat_map(sealed))
 
     epoch = Dataset.range(1).flat_map(one_epoch).with_options(elements.options())
-    return epoch.apply(tf.data.experimental.assert_cardinality(count)) if count >= 0 else epoch
+    count = int(elements.cardinality())
+    return with_length(epoch, count) if count >= 0 else epoch
+
+
+def with_length(dataset: Any, length: int) -> Any:
+    """A wrong length raises. The zip ends that, or a loop that ignores errors would never end."""
+    asserted = dataset.apply(tf.data.experimental.assert_cardinality(length))
+    return Dataset.zip(asserted, Dataset.range(length + 1)).map(lambda element, _: element)
+
+
+def _watched_for_errors(elements: Any, if_none: Callable[[], None]) -> Any:
+    """A loop may carry on after an error, and tf.data would then finish a cache with a hole in it.
+
+    `enumerate` numbers the failed attempts too, so at an end mark its count tells if any failed.
+    """
+    end = Dataset.from_tensors(tf.experimental.Optional.empty(elements.element_spec))
+    marked = elements.map(lambda *parts: _optional(elements, parts)).concatenate(end).enumerate()
+
+    def count(delivered: Any, numbered: Any) -> tuple[Any, Any]:
+        attempts, element = numbered
+        tf.cond(~element.has_value() & tf.equal(attempts, delivered), if_none, lambda: None)
+        return delivered + 1, element
+
+    counted = marked.scan(tf.constant(0, tf.int64), count)
+    return counted.take_while(lambda each: each.has_value()).map(lambda each: each.get_value())
+
+
+def _optional(elements: Any, parts: tuple[Any, ...]) -> Any:
+    # `map` unpacks a plain tuple, and nothing else.
+    whole = parts if type(elements.element_spec) is tuple else parts[0]
+    return tf.experimental.Optional.from_value(whole)
 
 
 def _passes_checksums(prefix: Path) -> bool:

@@ -14,6 +14,7 @@ _RANDOM = re.compile(
     r"Random.*|Stateful(?!Partitioned).*|Rng.*|(Parameterized)?TruncatedNormal|Multinomial"
     r"|SampleDistortedBoundingBox.*|ShuffleAndRepeatDataset.*"
 )
+_WRITES_STATE = re.compile(r"Assign.*VariableOp|ResourceScatter.*")
 _PYTHON = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 _IGNORE_EXTERNAL_STATE = 1
 _SAMPLED = 128  # each is really decoded
@@ -25,17 +26,7 @@ def checked_graph(dataset: Any) -> Any:
         raise FeedbenchError(f"cached takes a tf.data.Dataset, not {type(dataset).__name__}.")
     if not tf.executing_eagerly():
         raise FeedbenchError("Call cached eagerly: outside any tf.function, map or tf.Graph.")
-    try:
-        serialized = tf.raw_ops.DatasetToGraphV2(
-            input_dataset=tf.data.experimental.to_variant(dataset),
-            external_state_policy=_IGNORE_EXTERNAL_STATE,
-        )
-        graph = tf.compat.v1.GraphDef.FromString(serialized.numpy())
-    except Exception as error:  # protobuf's errors have no useful base class
-        raise FeedbenchError(
-            f"This dataset's operations cannot be read, so a change to them would go unseen: "
-            f"{error}. Build it from files, not from gigabytes of arrays."
-        ) from error
+    graph = graph_of(dataset)
     if _never_ends(dataset, graph):
         raise FeedbenchError(
             "This dataset never ends, so its cache would grow for ever. Call repeat after cached."
@@ -46,14 +37,56 @@ def checked_graph(dataset: Any) -> Any:
             raise FeedbenchError(
                 "This dataset shuffles, and a cache would keep one order for every epoch. Shuffle "
                 "after cached, and give list_files shuffle=False. To store one random order on "
-                "purpose, pass reshuffle_each_iteration=False."
+                "purpose, pass a seed and reshuffle_each_iteration=False."
             )
         if _RANDOM.fullmatch(node.op):
             raise FeedbenchError(
                 f"This dataset draws random numbers ({node.op}), and a cache would keep the same "
                 "draws for every epoch. Augment after cached."
             )
+    # Only in functions: the graph itself assigns each variable its present value.
+    if any(_WRITES_STATE.fullmatch(n.op) for each in graph.library.function for n in each.node_def):
+        raise FeedbenchError(
+            "This dataset changes a variable as it runs, as Keras's random layers do, and a cache "
+            "would keep one pass for every epoch. Augment after cached."
+        )
     return graph
+
+
+def graph_of(dataset: Any) -> Any:
+    try:
+        serialized = tf.raw_ops.DatasetToGraphV2(
+            input_dataset=tf.data.experimental.to_variant(dataset),
+            external_state_policy=_IGNORE_EXTERNAL_STATE,
+        )
+        return tf.compat.v1.GraphDef.FromString(serialized.numpy())
+    except Exception as error:  # protobuf's errors have no useful base class
+        raise FeedbenchError(
+            f"This dataset's operations cannot be read, so a change to them would go unseen: "
+            f"{error}. Build it from files, not from gigabytes of arrays."
+        ) from error
+
+
+def require_repeatable(graph: Any) -> None:
+    """A cache on disk outlives the process, so another must be able to make the same one."""
+    for nodes in (graph.node, *(function.node_def for function in graph.library.function)):
+        constants = {node.name: node.attr["value"].tensor for node in nodes if node.op == "Const"}
+        for node in nodes:
+            if node.op.startswith("CacheDataset"):
+                raise FeedbenchError(
+                    "This dataset has a cache of its own, which could pass on old samples. "
+                    "Take that out, and keep only cached."
+                )
+            seeds = [constants.get(name.partition(":")[0]) for name in node.input[2:4]]
+            if node.op.startswith("ShuffleDataset") and all(map(_is_zero, seeds)):
+                raise FeedbenchError(
+                    "This dataset shuffles with no seed, so a split made from it would differ "
+                    "between runs, and their caches would overlap. Give shuffle a seed."
+                )
+
+
+def has_state(graph: Any) -> bool:
+    return any(node.op == "VarHandleOp" or "Table" in node.op for node in graph.node)
 
 
 def is_opaque(graph: Any) -> bool:
@@ -105,6 +138,10 @@ def _never_ends(dataset: Any, graph: Any) -> bool:
     endless = any(tf.make_ndarray(count.attr["value"].tensor) < 0 for count in counts)
     ends_early = ("Take", "Zip", "DirectedInterleave")
     return endless and not any(node.op.startswith(ends_early) for node in graph.node)
+
+
+def _is_zero(constant: Any) -> bool:
+    return constant is not None and not tf.make_ndarray(constant).any()
 
 
 def _has_one_size(spec: Any) -> bool:

@@ -72,7 +72,7 @@ def cache(
         from feedbench.runner import request as requests
         from feedbench.workloads import catalog
 
-        if pipelines is not None:
+        if pipelines:
             requests.pipeline_specs(pipelines)  # before the data is read, which can be slow
         counts = options.gpu_counts(gpus)
         if json:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from feedbench.cache.safe import with_length
 from feedbench.data.source import Array
 from feedbench.pipelines._schedule import Schedule
 from feedbench.workloads import buckets, layout
@@ -89,5 +90,5 @@ def finished(batches: Any, schedule: Schedule, prefetch: int) -> Any:
 
     options = tf.data.Options()
     options.autotune.enabled = False
-    dataset = batches.map(labelled).apply(tf.data.experimental.assert_cardinality(len(schedule)))
+    dataset = with_length(batches.map(labelled), len(schedule))
     return dataset.prefetch(prefetch).with_options(options)

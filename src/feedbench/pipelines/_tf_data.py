@@ -43,7 +43,7 @@ def on_disk(
     def cache(elements: Any, layout: object) -> Any:
         key = keys.of_shard(work, common.shard(schedule), layout)
         return safe.on_disk(
-            elements, key, about, directory, lambda: size.predict(work).disk_bytes / world
+            elements, lambda: key, about, directory, lambda: size.predict(work).disk_bytes / world
         )
 
     return _cached(schedule, cache, threads, prefetch, mixed_batches)

@@ -71,10 +71,10 @@ def augmented(work: Workload, sample: Any, epoch: Any) -> Any:
 
 
 def _as_tensor(source: Source) -> Any:
-    """One copy for all the towers' datasets."""
+    """One copy for all the towers' datasets, while the array is not edited."""
     assert isinstance(source, ArraySource)
     if not tf.executing_eagerly():
         return tf.constant(source.array)
-    if source not in _tensors:
+    if source not in _tensors or not np.array_equal(_tensors[source], source.array):
         _tensors[source] = tf.constant(source.array)
     return _tensors[source]

@@ -1,6 +1,7 @@
 """Findings about caches, from what was read of them and never from how they were built."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from feedbench.analysis import growth
@@ -40,7 +41,9 @@ def of_growth(
     last, epochs = row.by_epoch[-1], len(row.by_epoch)
     if row.cache["verdict"] == growth.GROWING:
         evidence = f"{size_text(last['written_bytes'])} more went into it in epoch {epochs}"
-        if "disk" in row.cache["kind"] and not last["cache_growth_bytes"]:
+        if not last["written_bytes"]:
+            evidence = f"it took in {row.cache['elements']:,} elements, several epochs' worth"
+        elif "disk" in row.cache["kind"] and not last["cache_growth_bytes"]:
             evidence += ", which its files do not show yet, since the writer holds megabytes back"
         return [_finding(row, "cache-growing", evidence, _GROWING)]
     if row.cache["verdict"] == growth.NEVER_COMPLETED:
@@ -51,7 +54,9 @@ def of_growth(
         return [_finding(row, "cache-incomplete", evidence, _INCOMPLETE)]
     if "memory" not in row.cache["kind"]:
         return []
-    needed, free = prediction["memory_needed_bytes"], prediction["free_memory_bytes"]
+    # From this row's own cache, which may hold more for each sample than feedbench's does.
+    overheads = prediction["memory_needed_bytes"] / prediction["memory_bytes"]
+    needed, free = overheads * row.cache["whole_source_bytes"], prediction["free_memory_bytes"]
     against = f"the whole source needs about {size_text(needed)}, and {size_text(free)} is free"
     if rise:
         evidence = (
@@ -73,6 +78,13 @@ def of_locks(row: Row, found: Sequence[Inspection]) -> list[Finding]:
     if failed_on_a_lock(row):
         return [_finding(row, "cache-locked", "two of its iterators wrote one cache", _SHARED_PATH)]
     return []
+
+
+def of_shared_paths(row: Row, shared: Sequence[Path]) -> list[Finding]:
+    if not shared or row.status != "different":
+        return []
+    evidence = f"its replicas all name {shared[0]}, so one was served another's samples"
+    return [_finding(row, "cache-stale", evidence, _SHARED_PATH)]
 
 
 def failed_on_a_lock(row: Row) -> bool:

@@ -8,6 +8,8 @@ from feedbench.errors import size_text
 from feedbench.report import table
 from feedbench.report.result import Row
 
+_SUBSET_FROM = 1.05
+
 
 def conclude(rows: Sequence[Row]) -> str:
     """A line for each pipeline that has a cache, on the most GPUs that it ran on."""
@@ -28,8 +30,9 @@ def prediction(predicted: Mapping[str, Any]) -> str:
         return f"{'fits' if fits else 'does NOT fit'} in the {sizes[free]} free"
 
     return (
-        f"Predicted from {predicted['sampled']:,} samples, a cache of all {predicted['samples']:,} "
-        f"takes {sizes['disk_bytes']} on disk, which {against('disk_bytes', 'free_disk_bytes')}. "
+        f"Predicted from {predicted['sampled']:,} samples, feedbench's cache of all "
+        f"{predicted['samples']:,} takes {sizes['disk_bytes']} on disk, which "
+        f"{against('disk_bytes', 'free_disk_bytes')}. "
         f"In memory it takes {sizes['memory_bytes']}, or {sizes['memory_needed_bytes']} with "
         f"overheads, which {against('memory_needed_bytes', 'free_memory_bytes')} of this "
         f"{predicted['memory_limited_by']}'s {sizes['memory_limit_bytes']}."
@@ -50,11 +53,14 @@ def _verdict(row: Row) -> str:
         f"the source's {size_text(source)}"
     )
     if growing:
-        return (
-            f"growing by {size_text(last['written_bytes'])} an epoch, and now at {size}. "
-            "It is never read, so it never pays for itself."
+        rate = (
+            f"by {size_text(last['written_bytes'])} an" if last["written_bytes"] else "with every"
         )
+        return f"growing {rate} epoch, and now at {size}. It is never read, so it never pays back."
     history = "found complete" if row.cache["started"] == "found" else "filled once"
+    whole = row.cache["whole_source_bytes"]
+    if whole > _SUBSET_FROM * held:
+        size += f", or about {size_text(whole)} for the whole source"
     return f"{history} and stable at {size}.{_payback(row, row.cache)}"
 
 

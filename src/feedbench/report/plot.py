@@ -51,13 +51,19 @@ def curves(result: Result) -> Any:
     rows = [row for row in result.rows if row.curve]
     for place, (row, colour, dashes) in enumerate(zip(rows, cycle(_COLOURS), cycle(_DASHES))):
         width = 1.5 + 2.5 * (len(rows) - 1 - place) / len(rows)  # so that none hides an earlier one
+        style = {
+            "linestyle": dashes,
+            "color": colour,
+            "linewidth": width,
+            "label": _legend(row, result),
+        }
         for panel, key in zip(panels, _CURVES, strict=True):
             if None not in row.curve[key] and (row.cache or key != "cache_bytes"):
                 megabytes = [size / 1e6 for size in row.curve[key]]
-                panel.plot(row.curve["epoch"], megabytes, dashes, color=colour, linewidth=width)
+                panel.plot(row.curve["epoch"], megabytes, **style)
         if max(row.curve["cache_bytes"]) < row.by_epoch[-1]["written_bytes"] / 2:
             _draw_held_back(panels[0], row, colour)
-        _draw_times(times, row, place / len(rows), 1 / len(rows), colour, _legend(row, result))
+        _draw_times(times, row, place / len(rows), 1 / len(rows), colour)
     for panel, title in zip(panels, _CURVES.values(), strict=True):
         panel.set(title=title, xlabel="Epochs done")
         top = panel.get_ylim()[1]
@@ -74,7 +80,13 @@ def curves(result: Result) -> Any:
     heading = f"{terminal.workload_line(result)} {terminal.banner(result.device, result.machine)}"
     figure.suptitle(_plain(textwrap.fill(heading, 135)), fontsize=9)
     if rows:
-        figure.legend(loc="outside lower center", ncols=min(3, len(rows)), frameon=False)
+        figure.legend(
+            handles=panels[1].lines,
+            handlelength=4,
+            loc="outside lower center",
+            ncols=min(3, len(rows)),
+            frameon=False,
+        )
     return figure
 
 
@@ -86,12 +98,12 @@ def _draw_held_back(panel: Any, row: Row, colour: str) -> None:
     panel.annotate("put in, but not on disk  ", end, color=colour, ha="right", va="center")
 
 
-def _draw_times(panel: Any, row: Row, place: float, width: float, colour: str, name: str) -> None:
+def _draw_times(panel: Any, row: Row, place: float, width: float, colour: str) -> None:
     lefts = [number + 0.6 + 0.8 * place for number in range(len(row.by_epoch))]
     idle = [epoch["seconds"] * epoch["idle_fraction"] for epoch in row.by_epoch]
     busy = [epoch["seconds"] - waited for epoch, waited in zip(row.by_epoch, idle, strict=True)]
     style = {"width": 0.72 * width, "align": "edge", "color": colour}
-    panel.bar(lefts, busy, label=name, **style)
+    panel.bar(lefts, busy, **style)
     panel.bar(lefts, idle, bottom=busy, alpha=0.35, **style)
 
 

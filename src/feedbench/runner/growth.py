@@ -1,6 +1,5 @@
 """A run of several epochs that watches each pipeline's cache."""
 
-import os
 import shutil
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -10,10 +9,9 @@ from time import monotonic
 from typing import Any
 
 from feedbench import frameworks, scenarios
-from feedbench.cache import size
-from feedbench.cache.inspection import Inspection, inspect_cache
+from feedbench.cache import isolation, size
 from feedbench.cache.store import Store
-from feedbench.errors import FeedbenchError, require_count
+from feedbench.errors import require_count
 from feedbench.machine import memory
 from feedbench.names import DEFAULT_CACHE_EPOCHS, DEFAULT_TIMEOUT_S
 from feedbench.pipelines._registry import PipelineSpec
@@ -83,11 +81,14 @@ def growth_request(
     names = names_in(scenario or [])
     if pipelines is None:
         pipelines = _BESIDE_A_SCENARIO if names else _PIPELINES
-    request = checked_request(work, pipelines, epochs=epochs - 1, **options)
+    beside = names_in(pipelines)
+    request = checked_request(
+        work, None if names and not beside else beside, epochs=epochs - 1, **options
+    )
     if names:
         frameworks.TENSORFLOW.require("A scenario")
     planted = [scenarios.spec_of(name, work) for name in dict.fromkeys(names)]
-    return replace(request, specs=request.specs + planted)
+    return replace(request, specs=(request.specs if beside else []) + planted)
 
 
 @dataclass(frozen=True)
@@ -108,7 +109,7 @@ class Growth(Comparison):
         super().__init__(request, began)
         self._keep = keep
         self._named_logs: dict[tuple[Candidate, int], Path] = {}
-        self._found: dict[tuple[Candidate, int], list[Inspection]] = {}
+        self._found: dict[tuple[Candidate, int], growth_rows.Found] = {}
         self._study = growth_rows.Study(self._prediction)
 
     def result(self) -> Result:
@@ -120,7 +121,7 @@ class Growth(Comparison):
             row.notes = [note.removeprefix(CANNOT_WIN) for note in row.notes]  # it is no race
             if row.gpus in sized:
                 candidate = by_label[row.pipeline]
-                found = self._found.get((candidate, row.gpus), [])
+                found = self._found.get((candidate, row.gpus)) or growth_rows.found_at({})
                 findings += self._study.describe(row, candidate, sized[row.gpus], found)
         growth_rows.add_paybacks(result.rows, by_label)
         # Wrong data and waiting follow from such a fault, and their own fixes would mislead.
@@ -159,19 +160,11 @@ class Growth(Comparison):
     def _after_repeat(self) -> None:
         for row, log in self._named_logs.items():
             if row not in self._found and log.exists():
-                prefixes = dict.fromkeys(log.read_bytes().split(b"\0")[:-1])
-                self._found[row] = list(filter(None, map(_inspected, prefixes)))
+                self._found[row] = growth_rows.found_at(isolation.ranks_by_prefix(log))
         super()._after_repeat()
 
     def _warn_of_memory(self, warn: Callable[[str], None]) -> None:
         """The prediction says more."""
-
-
-def _inspected(prefix: bytes) -> Inspection | None:
-    with suppress(FeedbenchError):
-        if (found := inspect_cache(os.fsdecode(prefix))).state != "absent":
-            return found
-    return None
 
 
 def _prediction(request: Request) -> dict[str, Any]:

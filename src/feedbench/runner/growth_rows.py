@@ -2,7 +2,10 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,8 +13,9 @@ import numpy as np
 from feedbench.analysis import growth
 from feedbench.analysis.growth import Reading
 from feedbench.cache import keys, size
-from feedbench.cache.inspection import Inspection
+from feedbench.cache.inspection import Inspection, inspect_cache
 from feedbench.data.source import FileSource
+from feedbench.errors import FeedbenchError
 from feedbench.report import cache_findings
 from feedbench.report.result import Finding, Row
 from feedbench.runner.candidate import Candidate, Repeat
@@ -21,19 +25,48 @@ _CURVE_POINTS = 400
 _SUBSET_NOTE = "it started with no cache, since the one at its path is not of this run's samples"
 
 
+@dataclass(frozen=True)
+class Found:
+    """What is at the paths that a builder gave to `Dataset.cache`."""
+
+    caches: list[Inspection]
+    shared: list[Path]  # named by more than one replica
+    missing_folders: list[Path]
+
+
+def found_at(ranks_by_prefix: Mapping[Path, set[int]]) -> Found:
+    caches = []
+    for prefix in ranks_by_prefix:
+        with suppress(FeedbenchError):
+            caches.append(inspect_cache(prefix))
+    return Found(
+        [each for each in caches if each.state != "absent"],
+        [prefix for prefix, ranks in ranks_by_prefix.items() if len(ranks) > 1],
+        sorted({prefix.parent for prefix in ranks_by_prefix if not prefix.parent.is_dir()}),
+    )
+
+
 class Study:
     """Remembers what it learns of the source's files, since a result is made many times."""
 
     def __init__(self, prediction: Mapping[str, Any]) -> None:
         self._prediction = prediction
         self._source_bytes = cache(size.source_bytes)
+        self._scale_to_whole = cache(
+            lambda work: prediction["memory_bytes"] / size.predict(work).memory_bytes
+        )
         self._changed_since = cache(_changed_since)
 
     def describe(
-        self, row: Row, candidate: Candidate, work: Workload, found: Sequence[Inspection]
+        self, row: Row, candidate: Candidate, work: Workload, found: Found
     ) -> list[Finding]:
         repeats = candidate.runs[row.gpus].repeats if row.repeats else []
-        findings = cache_findings.of_locks(row, found)
+        findings = cache_findings.of_locks(row, found.caches)
+        findings += cache_findings.of_shared_paths(row, found.shared)
+        row.notes += [
+            f"its cache's folder {folder} does not exist, so outside feedbench it would fail"
+            for folder in found.missing_folders
+        ]
         if cache_findings.failed_on_a_lock(row):  # tf.data's own words name our private copy
             row.reasons = ["tf.data found its cache locked, and raised AlreadyExistsError"]
         if repeats:
@@ -42,15 +75,17 @@ class Study:
             ends = _epoch_ends(repeats[0])
             row.cache = {
                 "kind": " and ".join(probed.kinds),
-                "verdict": growth.verdict(ends),
+                "verdict": growth.verdict(ends, probed.most_elements / len(work)),
                 "started": "found" if repeats[0].probed[0].curve[0].cache_bytes else "empty",
                 "fills": int(ends[-1].fills),
                 "source_bytes": self._source_bytes(work.source),
+                "elements": probed.most_elements,
+                "whole_source_bytes": round(ends[-1].cache_bytes * self._scale_to_whole(work)),
                 "payback_epochs": None,
                 "saved_s_per_epoch": None,
             }
             findings += cache_findings.of_growth(row, probed.rise, self._prediction)
-        for each in found:
+        for each in found.caches:
             if each.state in ("complete", "damaged"):
                 findings += self._staleness(row, candidate, work, each)
         # Each replica's cache has the same fault.

@@ -21,6 +21,7 @@ class Probed:
     epoch_ends: list[Reading]
     kinds: list[str]  # "disk", "memory", both or neither
     rise: tuple[float, float] | None  # see Meter.rise
+    most_elements: int  # in any one cache
 
 
 class Probe:
@@ -48,10 +49,12 @@ class Probe:
     def stop(self) -> Probed:
         self._stopped.set()
         self._thread.join()
-        kinds = {"disk" if meter.files else "memory" for meter in self._meters}
+        used = [meter for meter in self._meters if meter.counts.fills or meter.bytes]
+        kinds = {"disk" if meter.files else "memory" for meter in used}
         rises = [meter.rise() for meter in self._meters if not meter.files]
         curve = sorted(self._curve + self._epoch_ends)
-        return Probed(curve, self._epoch_ends, sorted(kinds), next(filter(None, rises), None))
+        most = int(max((meter.counts.elements for meter in self._meters), default=0))
+        return Probed(curve, self._epoch_ends, sorted(kinds), next(filter(None, rises), None), most)
 
     def _sample(self) -> None:
         taken, kept_every = 0, 1
@@ -74,7 +77,10 @@ class Probe:
                 monotonic(),
                 cache_bytes=sum(size for size, _ in states),
                 held_bytes=sum(count.bytes for count in counts),
-                unfinished=sum(not complete for _, complete in states),
+                unfinished=sum(
+                    bool(count.fills) and not complete
+                    for count, (_, complete) in zip(counts, states, strict=True)
+                ),
                 memory_bytes=self._resident_bytes(),
                 fills=sum(count.fills for count in counts),
                 written_bytes=sum(count.written_bytes for count in counts),

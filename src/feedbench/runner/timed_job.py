@@ -126,7 +126,11 @@ class TimedJob:
         # while the batches that they made during warm-up counted as free.
         epochs = 1 + self.timed_epochs + 1
         keywords = {"rank": rank, "world": self.world, "shuffle": True, "first_epoch": 0}
-        return self.spec.load()(work, **keywords, epochs=epochs)
+        assert isolation.current is not None
+        isolation.current.rank = rank
+        pipeline = self.spec.load()(work, **keywords, epochs=epochs)
+        followed = self.watch and not self.uses_session
+        return isolation.current.followed(pipeline, rank) if followed else pipeline
 
     def _emulated(self, others: LockStep | None = None) -> Emulated:
         assert self.device.step_ms is not None
