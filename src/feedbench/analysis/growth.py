@@ -1,9 +1,10 @@
 """What a cache did over the epochs, from readings alone."""
 
 import math
-import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from feedbench.analysis.ties import is_tie
 
@@ -43,9 +44,15 @@ def payback(
     """From each repeat's seconds by epoch: the epochs after which the cache has saved what filling
     it cost, or None if it saves nothing beyond the noise; and the seconds saved in an epoch.
     """
-    later = [[seconds for repeat in runs for seconds in repeat[1:]] for runs in (cached, uncached)]
-    first = [statistics.fmean(repeat[0] for repeat in runs) for runs in (cached, uncached)]
-    saved = statistics.fmean(later[1]) - statistics.fmean(later[0])
-    if saved <= 0 or is_tie(*later):
+    runs = np.array(cached), np.array(uncached)
+    ahead = np.cumsum(runs[1].mean(axis=0) - runs[0].mean(axis=0))
+    saved = float(ahead[-1] - ahead[0]) / (len(ahead) - 1)
+    # Processes differ from one another by more than one process's epochs do.
+    by_epoch = [each[:, 1:].ravel().tolist() for each in runs]
+    by_repeat = [each[:, 1:].mean(axis=1).tolist() for each in runs]
+    if saved <= 0 or is_tie(*by_epoch) or is_tie(*by_repeat):
         return None, saved
-    return 1 + max(1, math.ceil((first[0] - first[1]) / saved)), saved
+    if ahead[-1] < 0:
+        return len(ahead) + math.ceil(-ahead[-1] / saved), saved
+    epochs_behind = max(np.flatnonzero(ahead < 0), default=0) + 1
+    return int(epochs_behind) + 1, saved

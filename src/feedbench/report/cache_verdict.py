@@ -70,7 +70,7 @@ def _payback(row: Row, cache: Mapping[str, Any]) -> str:
     if cache["saved_s_per_epoch"] is None:
         return " Run `datasets` beside it to see what it saves."
     if cache["payback_epochs"] is None:
-        return " It saves no time at this step time, so it never pays for itself."
+        return " At this step time it saves nothing beyond the noise, so it does not pay."
     saves = f" It saves {cache['saved_s_per_epoch']:.2f} s an epoch"
     if cache["started"] == "found":
         return f"{saves}."

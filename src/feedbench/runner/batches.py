@@ -13,7 +13,7 @@ _MOST_COLUMNS = 4
 def to_array(value: Any) -> Array:
     """A copy, since a pipeline may reuse its buffers."""
     if hasattr(type(value), "detach"):  # on the type, since TensorFlow is slow to say no
-        return np.array(value.detach().cpu().numpy())
+        return np.array(value.numpy(force=True))
     return np.asarray(value.numpy()) if hasattr(value, "numpy") else np.array(value)
 
 

@@ -23,7 +23,7 @@ class Observer:
         heartbeat: job.Heartbeat,
         probe: Probe | None = None,
     ) -> None:
-        self.ids: list[list[Array]] = []
+        self._ids: list[list[Any]] = []
         self.cache_bytes: list[int] = []
         self.first_batch: dict[str, Array] = {}
         self._meters, self._probe = meters, probe
@@ -34,18 +34,22 @@ class Observer:
 
     def __call__(self, batches: list[Any]) -> int:
         self._heartbeat.beat()
-        self.ids.append([to_array(batch["id"]) for batch in batches])
-        if len(self.ids) == 1:
+        self._ids.append([_kept(batch["id"]) for batch in batches])
+        if len(self._ids) == 1:
             self._after_first_step(batches[0])
         # Early, so that a reading of memory that has just begun is over before timing starts.
-        if len(self.ids) == (self._steps_per_epoch + 1) // 2:
+        if len(self._ids) == (self._steps_per_epoch + 1) // 2:
             self._heartbeat.timing = True
-        if len(self.ids) % self._steps_per_epoch == 0:
+        if len(self._ids) % self._steps_per_epoch == 0:
             if self._probe:
                 self.cache_bytes.append(int(self._probe.end_epoch().cache_bytes))
             else:
                 self.cache_bytes.append(self._cache_bytes())
-        return self.ids[-1][0].size
+        return len(self._ids[-1][0])
+
+    @property
+    def ids(self) -> list[list[Array]]:
+        return [[to_array(each) for each in step] for step in self._ids]
 
     def _after_first_step(self, batch: Mapping[str, Any]) -> None:
         self._has_stepped.set()
@@ -63,3 +67,8 @@ class Observer:
 
     def _cache_bytes(self) -> int:
         return sum(meter.bytes for meter in self._meters)
+
+
+def _kept(ids: Any) -> Any:
+    """TensorFlow's tensors never change, so they can be copied once the timing is over."""
+    return ids if type(ids).__name__ == "EagerTensor" else to_array(ids)
