@@ -75,7 +75,12 @@ class Claim:
     def _sound_entry(self, key: str) -> Entry | None:
         """Clears away what dead writers left, and this key's damaged and surplus entries."""
         chosen = None
-        for entry in sorted(self.store.entries(), key=lambda each: each not in self._held):
+
+        def preference(entry: Entry) -> tuple[bool, bool]:
+            # One that is in use cannot be removed, so choosing it lets the others go.
+            return entry not in self._held, not (entry.key == key and entry.is_held())
+
+        for entry in sorted(self.store.entries(), key=preference):
             if entry.state == "unfinished":
                 self.store.discard(entry)
             elif entry.key != key:
