@@ -15,11 +15,17 @@ _FEWEST_TO_CALL_FROZEN = 10  # fewer samples could repeat an order by chance
 Epoch = Sequence[Array]  # for each step, the ids of all replicas together
 
 
+def range_problem(ids: Array, samples: int) -> Problem | None:
+    if len(unknown := ids[(ids < 0) | (ids >= samples)]):
+        return Problem(f"id {unknown[0]} is not one of the source's 0 to {samples - 1}")
+    return None
+
+
 def coverage_problems(epochs: Sequence[Epoch], samples: int, global_batch: int) -> list[Problem]:
     for number, epoch in enumerate(epochs):
         ids, counts = np.unique(np.concatenate(epoch), return_counts=True)
-        if len(unknown := ids[(ids < 0) | (ids >= samples)]):
-            return [Problem(f"id {unknown[0]} is not one of the source's 0 to {samples - 1}")]
+        if unknown := range_problem(ids, samples):
+            return [unknown]
         problems = []
         if len(repeated := ids[counts > 1]):
             text = f"epoch {number} repeats {plural(len(repeated), 'id')}, such as {repeated[0]}"

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from feedbench.analysis.ids import range_problem
 from feedbench.analysis.problem import Problem
 from feedbench.data.source import Array
 from feedbench.workloads import layout
@@ -31,8 +32,8 @@ def layout_problem(work: Workload, batch: Batch) -> Problem | None:
             return Problem(f"{key} has shape {batch[key].shape}, not {shape}")
         if batch[key].dtype != dtype:
             return Problem(f"{key} is {batch[key].dtype}, not {dtype}")
-        if key == "id" and len(unknown := batch[key][(batch[key] < 0) | (batch[key] >= len(work))]):
-            return Problem(f"id {unknown[0]} is not one of the source's 0 to {len(work) - 1}")
+        if key == "id" and (unknown := range_problem(batch[key], len(work))):
+            return unknown
     return None
 
 

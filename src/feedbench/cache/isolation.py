@@ -88,16 +88,15 @@ class Isolation:
 current: Isolation | None = None
 
 
-def begin(isolation: Isolation) -> Isolation:
+def begin(isolation: Isolation) -> None:
     """For the rest of this process, or until the next call."""
     global current
     current = isolation
     try:
         import wrapt
     except ImportError:  # TensorFlow requires it, so there is no tf.data here either
-        return isolation
+        return
     wrapt.register_post_import_hook(_take_over_cache, "tensorflow")
-    return isolation
 
 
 def ranks_by_prefix(named_log: Path) -> dict[Path, set[int]]:

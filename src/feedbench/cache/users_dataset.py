@@ -93,7 +93,7 @@ def is_opaque(graph: Any) -> bool:
     """Whether it depends on Python code, or on state that the graph does not spell out."""
     handles = {node.name for node in graph.node if graph_digest.is_handle(node)}
     users = [node.op for node in graph.node if handles & set(node.input)]
-    hidden_state = any(not op.startswith(("Shuffle", "Cache")) for op in users)
+    hidden_state = any(not op.startswith("Shuffle") for op in users)
     return hidden_state or any(node.op in _PYTHON for node in _nodes(graph))
 
 

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from feedbench.cache import keys, safe, size
 from feedbench.cache.store import Directory
-from feedbench.data.source import ArraySource, ClipSource, ImageSource
+from feedbench.data.source import Array, ArraySource, ClipSource, ImageSource
 from feedbench.pipelines import _tf_clips, _tf_images, _tf_rows
 from feedbench.pipelines import _tf_common as common
 from feedbench.pipelines._schedule import Schedule
@@ -31,29 +31,37 @@ def uncached(schedule: Schedule, threads: int, prefetch: int) -> Any:
 def in_memory(schedule: Schedule, threads: int, prefetch: int) -> Any:
     # Shuffling what is in memory already moves only references, so the whole shard is mixed.
     whole_shard = schedule.steps_per_epoch + 1
-    return _cached(schedule, lambda each, _: safe.in_memory(each), threads, prefetch, whole_shard)
+    shard = common.shard(schedule)
+    return _cached(
+        schedule, shard, lambda each, _: safe.in_memory(each), threads, prefetch, whole_shard
+    )
 
 
 def on_disk(
     schedule: Schedule, threads: int, prefetch: int, mixed_batches: int, directory: Directory
 ) -> Any:
-    work, world = schedule.work, schedule.world
+    work, world, shard = schedule.work, schedule.world, common.shard(schedule)
     about = f"{work.name} on {work.source.origin}, shard {schedule.rank + 1} of {world}"
 
     def cache(elements: Any, layout: object) -> Any:
-        key = keys.of_shard(work, common.shard(schedule), layout)
+        key = keys.of_shard(work, shard, layout)
         return safe.on_disk(
             elements, lambda: key, about, directory, lambda: size.predict(work).disk_bytes / world
         )
 
-    return _cached(schedule, cache, threads, prefetch, mixed_batches)
+    return _cached(schedule, shard, cache, threads, prefetch, mixed_batches)
 
 
 @safe.without_autograph
 def _cached(
-    schedule: Schedule, cache: common.Cache, threads: int, prefetch: int, mixed_batches: int
+    schedule: Schedule,
+    shard: Array,
+    cache: common.Cache,
+    threads: int,
+    prefetch: int,
+    mixed_batches: int,
 ) -> Any:
     with tf.device("/CPU:0"):
         build = graphs_for(schedule.work).cached
-        batches = build(schedule, common.shard(schedule), cache, threads, mixed_batches)
+        batches = build(schedule, shard, cache, threads, mixed_batches)
         return common.finished(batches, schedule, prefetch)

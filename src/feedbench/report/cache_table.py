@@ -21,14 +21,13 @@ _HEADINGS = (
 
 
 def by_epoch(result: Result) -> Table:
-    several = any(row.gpus > 1 for row in result.rows)
     emulated, flat_out = result.device["kind"] == "emulated", result.device["step_ms"] == 0
     drawn = Table(box=box.HORIZONTALS, show_edge=False, padding=0)
     drawn.add_column("pipeline", overflow="fold")
     for heading in (*_HEADINGS, "emul.\nidle %" if emulated else "idle\n%", "check"):
         drawn.add_column(heading, justify="right", no_wrap=True)
     for row in result.rows:
-        name = table.label(row, result.rows) + (f" on {row.gpus}" if several else "")
+        name = table.label_with_count(row, result.rows)
         lines = [_cells(row, n, epoch, flat_out) for n, epoch in enumerate(row.by_epoch, start=1)]
         first, *rest = lines or [["-"] * (len(_HEADINGS) + 1)]
         drawn.add_row(Text(name), *first, table.verdict(row))
@@ -40,18 +39,17 @@ def by_epoch(result: Result) -> Table:
 
 def _cells(row: Row, number: int, epoch: dict[str, Any], flat_out: bool) -> list[str]:
     decimals = 2 if max(row.cache_bytes_by_epoch) < 1e8 else 0
-    growth = epoch["cache_growth_bytes"]
     return [
         str(number),
         table.number(epoch["cache_bytes"] if row.cache else None, 1e-6, decimals),
-        "-"
-        if not row.cache
-        else f"{growth / 1e6:+,.{decimals}f}"
-        if round(growth / 1e6, decimals)
-        else "0",
+        _signed(epoch["cache_growth_bytes"] / 1e6, decimals) if row.cache else "-",
         table.number(epoch["written_bytes"] if row.cache else None, 1e-6, decimals),
         table.number(epoch["memory_bytes"], 1e-6, 0),
         table.number(epoch["source_bytes_read"], 1e-6, 1),
         table.number(epoch["seconds"], 1, 2),
         table.number(None if flat_out else epoch["idle_fraction"], 100, 1),
     ]
+
+
+def _signed(value: float, decimals: int) -> str:
+    return f"{value:+,.{decimals}f}" if round(value, decimals) else "0"

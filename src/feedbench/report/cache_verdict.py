@@ -14,11 +14,7 @@ _SUBSET_FROM = 1.05
 def conclude(rows: Sequence[Row]) -> str:
     """A line for each pipeline that has a cache, on the most GPUs that it ran on."""
     cached = {row.pipeline: row for row in rows if row.cache}
-    where = " on {}" if any(row.gpus > 1 for row in rows) else ""
-    lines = [
-        f"{table.label(row, rows)}{where.format(row.gpus)}: {_verdict(row)}"
-        for row in cached.values()
-    ]
+    lines = [f"{table.label_with_count(row, rows)}: {_verdict(row)}" for row in cached.values()]
     return "\n".join(lines) or "No cache was measured."
 
 

@@ -108,11 +108,10 @@ def _draw_times(panel: Any, row: Row, place: float, width: float, colour: str) -
 
 
 def _legend(row: Row, result: Result) -> str:
-    where = f" on {row.gpus}" if any(each.gpus > 1 for each in result.rows) else ""
     verdict = row.cache["verdict"].replace("-", " ") if row.cache else "no cache"
     differs = "" if row.status == "ok" else f", {row.status}"
     # The space keeps a name that starts with an underscore in the legend.
-    return _plain(f" {table.label(row, result.rows)}{where} ({verdict}{differs})")
+    return _plain(f" {table.label_with_count(row, result.rows)} ({verdict}{differs})")
 
 
 def _plain(text: str) -> str:

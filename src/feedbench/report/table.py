@@ -50,6 +50,11 @@ def label(row: Row, rows: Sequence[Row]) -> str:
     return short if len(twins) == 1 else row.pipeline
 
 
+def label_with_count(row: Row, rows: Sequence[Row]) -> str:
+    several = any(each.gpus > 1 for each in rows)
+    return label(row, rows) + (f" on {row.gpus}" if several else "")
+
+
 def _without_folder(pipeline: str) -> str:
     return re.sub(r"^.*/(?=[^/]+\.py:)", "", pipeline)
 

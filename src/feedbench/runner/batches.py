@@ -1,6 +1,6 @@
 """Reading batches whose framework is not known in advance."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,11 @@ def to_array(value: Any) -> Array:
     if hasattr(type(value), "detach"):  # on the type, since TensorFlow is slow to say no
         return np.array(value.numpy(force=True))
     return np.asarray(value.numpy()) if hasattr(value, "numpy") else np.array(value)
+
+
+def is_iterable(value: object) -> bool:
+    """Without calling `iter`, which would start a pipeline's workers."""
+    return isinstance(value, Iterable) or hasattr(value, "__getitem__")
 
 
 def framework_of(value: object) -> str | None:

@@ -1,7 +1,7 @@
 """The untimed pass of the equivalence check, on a bounded sample at a small batch."""
 
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
@@ -14,7 +14,7 @@ from feedbench.data.source import Array, FileSource
 from feedbench.pipelines import GraphInput
 from feedbench.pipelines._registry import PipelineSpec
 from feedbench.runner import job
-from feedbench.runner.batches import framework_of, to_array
+from feedbench.runner.batches import framework_of, is_iterable, to_array
 from feedbench.workloads import layout
 from feedbench.workloads.catalog import WORKLOADS
 from feedbench.workloads.workload import Workload, resized
@@ -100,7 +100,7 @@ class _Check:
         defaults = {"rank": 0, "world": 1, "shuffle": True, "first_epoch": 0, "epochs": 1}
         isolation.begin(isolation.Isolation())  # so that no build reads an earlier one's cache
         pipeline = self._build(self.work, **defaults | keywords)
-        if not isinstance(pipeline, Iterable) and not hasattr(pipeline, "__getitem__"):
+        if not is_iterable(pipeline):
             kind = type(pipeline).__name__
             raise _Differs(Problem(f"the builder returned {kind}, not an iterable of batches"))
         self.outcome.uses_session = isinstance(pipeline, GraphInput)

@@ -184,9 +184,8 @@ class Comparison:
         self._candidates += [self._candidate(None, name) for name in in_order]
 
     def _remove_caches_of_killed_jobs(self, scratch_home: Path) -> None:
-        named = [spec.settings.get("directory") for spec in self.request.specs if spec.stock]
-        for folder in [scratch_home, *filter(None, named)]:
-            home.remove_orphaned_scratch(Path(folder).expanduser())
+        for folder in [scratch_home, *self.request.cache_directories]:
+            home.remove_orphaned_scratch(folder)
 
     def _save(self) -> None:
         # This copy is a safety net; a full disk must not cost the table as well.

@@ -168,9 +168,8 @@ class Growth(Comparison):
 
 
 def _prediction(request: Request) -> dict[str, Any]:
-    named = [spec.settings.get("directory") for spec in request.specs if spec.stock]
-    directory = next(filter(None, named), None)
-    folder, room = Path(directory or Store.at(None).root).expanduser(), memory.room()
+    folder = next(iter(request.cache_directories), None) or Store.at(None).root
+    room = memory.room()
     return asdict(size.predict(request.work)) | {
         "folder": str(folder),
         "free_disk_bytes": shutil.disk_usage(folder).free,

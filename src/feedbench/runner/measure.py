@@ -9,7 +9,7 @@ from feedbench.devices import loop
 from feedbench.devices.emulated import Emulated
 from feedbench.errors import FeedbenchError, plural, require_count, require_duration
 from feedbench.pipelines import GraphInput
-from feedbench.runner.batches import sample_count
+from feedbench.runner.batches import is_iterable, sample_count
 
 
 def measure(batches: Iterable[Any], step_ms: float = 15, epochs: int = 1) -> Measurement:
@@ -20,7 +20,7 @@ def measure(batches: Iterable[Any], step_ms: float = 15, epochs: int = 1) -> Mea
     """
     require_duration("step_ms", step_ms, allow_zero=True)
     require_count("epochs", epochs)
-    if not isinstance(batches, Iterable) and not hasattr(batches, "__getitem__"):
+    if not is_iterable(batches):
         raise FeedbenchError(f"measure takes an iterable of batches, not {batches!r}.")
     if epochs > 1 and isinstance(batches, Generator):
         raise _spent()

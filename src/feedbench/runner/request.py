@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from feedbench import frameworks, machine
@@ -25,6 +26,11 @@ class Request:
     timeout_s: float
     tile: bool
     machine: dict[str, Any]
+
+    @property
+    def cache_directories(self) -> list[Path]:
+        named = (spec.settings.get("directory") for spec in self.specs if spec.stock)
+        return [Path(directory).expanduser() for directory in named if directory]
 
 
 def checked_request(

@@ -92,7 +92,7 @@ def fitting(data: str | None, without_data: str) -> str:
     if data is None:
         return without_data
     path = _existing(data)
-    names = [each.name.lower() for each in path.glob("[!.]*")] if path.is_dir() else [path.name]
+    names = [each.name for each in path.glob("[!.]*")] if path.is_dir() else [path.name]
     if any("ubyte" in name.lower() for name in names):
         return "fcn5"
     if not path.is_dir():

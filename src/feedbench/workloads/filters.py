@@ -38,10 +38,6 @@ class ResamplingBank:
     reach: int
     matrix: Array
 
-    @property
-    def outputs(self) -> int:
-        return int(self.matrix.shape[1])
-
 
 @cache
 def resampling_bank(rate: int) -> ResamplingBank:
