@@ -255,3 +255,14 @@ def test_list_and_clear_touch_only_what_feedbench_wrote(tmp_path):
     assert list(entry.folder.iterdir()) == [entry.folder / "mine.txt"]
     assert all(file.exists() for file in others)
     assert "0 caches" in command("list", "--directory", directory).stdout
+
+
+@pytest.mark.parametrize("how", ["builder", "cached"])
+def test_a_program_that_fails_mid_epoch_exits(how, digits, tmp_path):
+    path = digits if how == "builder" else tmp_path
+    script = Path(__file__).with_name("leave_early.py")
+    ran = subprocess.run(
+        [sys.executable, script, how, path], capture_output=True, text=True, timeout=120
+    )
+    assert ran.returncode == 1 and ran.stderr.count("Traceback") == 1, ran.stderr
+    assert "the loop failed" in ran.stderr

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from feedbench.cache import counting, isolation, size
 from feedbench.cache.claim import Claim
+from feedbench.cache.clean_exit import stopped_at_exit
 from feedbench.cache.store import Directory
 
 Dataset = tf.data.Dataset
@@ -53,7 +54,7 @@ def on_disk(
 
     epoch = Dataset.range(1).flat_map(one_epoch).with_options(elements.options())
     count = int(elements.cardinality())
-    return with_length(epoch, count) if count >= 0 else epoch
+    return stopped_at_exit(with_length(epoch, count) if count >= 0 else epoch)
 
 
 def with_length(dataset: Any, length: int) -> Any:

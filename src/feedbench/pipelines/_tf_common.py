@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from feedbench.cache.clean_exit import stopped_at_exit
 from feedbench.cache.safe import with_length
 from feedbench.data.source import Array
 from feedbench.pipelines._schedule import Schedule
@@ -91,4 +92,4 @@ def finished(batches: Any, schedule: Schedule, prefetch: int) -> Any:
     options = tf.data.Options()
     options.autotune.enabled = False
     dataset = with_length(batches.map(labelled), len(schedule))
-    return dataset.prefetch(prefetch).with_options(options)
+    return stopped_at_exit(dataset.prefetch(prefetch).with_options(options))
