@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from hypothesis import settings
+from network import own_network
 from PIL import Image
 
 from feedbench.data import generated_clips, generated_digits
@@ -26,6 +27,12 @@ def pytest_collection_modifyitems(config, items):
 def home(tmp_path_factory):
     os.environ["FEEDBENCH_HOME"] = str(path := tmp_path_factory.mktemp("home"))
     return path
+
+
+@pytest.fixture
+def isolated():
+    with own_network() as prefix:
+        yield prefix
 
 
 @pytest.fixture(scope="session")
