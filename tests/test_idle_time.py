@@ -69,8 +69,9 @@ def test_a_step_in_flight_hides_a_step_of_delay(clock, delay_ms, idle):
     assert measured.input_wait_fraction == pytest.approx(idle, abs=1e-9)
 
 
-def test_replicas_wait_for_the_slowest(clock):
-    measured = run([repeat(BATCH), clock.batches([10] * 5)], emulated.Emulated(30))
+@pytest.mark.parametrize("order", [1, -1], ids=["asked last", "asked first"])
+def test_replicas_wait_for_the_slowest(clock, order):
+    measured = run([repeat(BATCH), clock.batches([10] * 5)][::order], emulated.Emulated(30))
     assert measured.samples_per_s == pytest.approx(20 / 0.04)
     assert measured.idle_fraction == measured.slowest_input_wait_fraction == pytest.approx(0.25)
     assert measured.input_wait_fraction == pytest.approx(0.125)
@@ -101,7 +102,7 @@ def test_the_stamp_comes_after_a_wait_inside_session_run(digits):
 
     with source.graph.as_default(), tf.compat.v1.Session() as session:
         source.batch["x"] = tf.numpy_function(late, [source.batch["x"]], tf.float32)
-        stamps = [ready[0] for _, ready in SessionSteps(session, [source])]
+        stamps = [ready[0] for _, ready, _ in SessionSteps(session, [source])]
     assert len(stamps) == 5
     assert (np.array(stamps) > np.array(arrivals) - 0.001).all()
 

@@ -1,7 +1,6 @@
 """Rates and idle time from a Timeline. All are totals over wall time, so no stall can hide."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -31,22 +30,30 @@ class Measurement:
     wall_s: float
 
 
+def waits(timeline: Timeline, warmup_steps: int) -> tuple[Array, Array]:
+    """Seconds that each replica waited in each timed step: for its own loader, and for others."""
+    asked, turn, ready, started = _while_free(timeline, warmup_steps)
+    return ready - turn, turn - asked + started.max(axis=0) - started
+
+
+def _while_free(timeline: Timeline, warmup_steps: int) -> list[Array]:
+    """What happens while the previous step still runs costs the device nothing."""
+    previous_end = timeline.finished.max(axis=0)[warmup_steps - 1 : -1]
+    stamps = timeline.asked, timeline.turn, timeline.ready, timeline.started
+    return [np.maximum(each[:, warmup_steps:], previous_end) for each in stamps]
+
+
 def measurement(timeline: Timeline, warmup_steps: int) -> Measurement:
     ends = timeline.finished.max(axis=0)
     timed = slice(warmup_steps, None)
     previous_end, end = ends[warmup_steps - 1 : -1], ends[timed]
     wall = float(end[-1] - previous_end[0])
-
-    def while_free(stamps: Array) -> Any:
-        # What happens while the previous step still runs costs the device nothing.
-        return np.maximum(stamps[:, timed], previous_end)
-
-    asked, ready, started = map(while_free, (timeline.asked, timeline.ready, timeline.started))
+    asked, _, ready, started = _while_free(timeline, warmup_steps)
     # In lock step nothing finishes sooner for an early start, so busy runs from the last one.
-    last_start = started.max(axis=0)
-    idle = float((last_start - previous_end).sum() / wall)
-    input_wait = float((ready - asked).mean(axis=0).sum() / wall)
-    replica_wait = float((last_start - started).mean(axis=0).sum() / wall)
+    idle = float((started.max(axis=0) - previous_end).sum() / wall)
+    input_wait, replica_wait = (
+        float(each.mean(axis=0).sum() / wall) for each in waits(timeline, warmup_steps)
+    )
     p50, p99 = np.percentile(step_ms(timeline, warmup_steps), [50, 99])
     began = timeline.asked[:, 0].min()
     return Measurement(

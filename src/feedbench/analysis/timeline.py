@@ -7,12 +7,15 @@ import numpy as np
 
 from feedbench.data.source import Array
 
+STAMPS = ("asked", "turn", "ready", "started", "finished")
+
 
 @dataclass(frozen=True, eq=False)
 class Timeline:
     """Each array has a row a replica and a column a step."""
 
     asked: Array  # the loop asked for the batch
+    turn: Array  # its own loader was asked: later, where one loop serves several replicas
     ready: Array  # the batch was in hand
     started: Array  # the device began on it
     finished: Array  # the step was over
@@ -25,5 +28,5 @@ class Timeline:
 
 def side_by_side(timelines: Sequence[Timeline]) -> Timeline:
     """One timeline from those of processes that stepped together."""
-    names = vars(timelines[0])
+    names = (*STAMPS, "samples")
     return Timeline(**{name: np.vstack([vars(t)[name] for t in timelines]) for name in names})

@@ -8,8 +8,9 @@ import numpy as np
 
 from feedbench.analysis.timeline import Timeline
 
-# A batch for each of this process's replicas, and when each was in hand.
-Step = tuple[list[Any], list[float]]
+# For each of this process's replicas: its batch, when that was in hand, and how many of the
+# seconds until then went to the others' loaders.
+Step = tuple[list[Any], list[float], list[float]]
 _END = object()
 
 
@@ -28,15 +29,16 @@ class Device(Protocol):
 
 def record(steps: Iterator[Step], device: Device, observe: Callable[[list[Any]], int]) -> Timeline:
     """`observe` sees each step's batches once it has started, and gives the samples in one."""
-    asked, ready, samples = [], [], []
+    asked, queued, ready, samples = [], [], [], []
     while True:
         now = monotonic()
         step = next(steps, None)
         if step is None:
             break
-        device.submit(*step)
+        device.submit(step[0], step[1])
         asked.append(now)
         ready.append(step[1])
+        queued.append(step[2])
         samples.append(observe(step[0]))
         device.wait()
     started, finished = device.finish()
@@ -46,18 +48,25 @@ def record(steps: Iterator[Step], device: Device, observe: Callable[[list[Any]],
         values = np.array(column).reshape(shape[0], -1 if column else 1)
         return np.broadcast_to(values, shape).T
 
-    return Timeline(*(by_replica(each) for each in (asked, ready, started, finished, samples)))
+    return Timeline(
+        asked=by_replica(asked),
+        turn=by_replica(asked) + by_replica(queued),
+        ready=by_replica(ready),
+        started=by_replica(started),
+        finished=by_replica(finished),
+        samples=by_replica(samples),
+    )
 
 
 def eager_steps(pipelines: Sequence[Iterable[Any]]) -> Generator[Step, None, None]:
     """One pass over one pipeline a replica. It ends when any of them does."""
     iterators = [iter(pipeline) for pipeline in pipelines]
     while True:
-        batches, ready = [], []
+        batches, ready, began = [], [], monotonic()
         for iterator in iterators:
             batch = next(iterator, _END)
             if batch is _END:
                 return
             ready.append(monotonic())
             batches.append(batch)
-        yield batches, ready
+        yield batches, ready, [moment - began for moment in (began, *ready[:-1])]

@@ -5,6 +5,7 @@ A timer around the call's feeds would see none of it, so the graph stamps each b
 
 from collections.abc import Generator, Sequence
 from contextlib import ExitStack
+from itertools import pairwise
 from time import monotonic, time
 from typing import Any
 
@@ -31,9 +32,14 @@ class SessionSteps:
     def __iter__(self) -> Generator[Step, None, None]:
         with ExitStack() as stack:
             passes = [stack.enter_context(i.running(self._session)) for i in self._inputs]
-            for parts in zip(*passes, strict=False):
-                feed = {tensor: value for part in parts for tensor, value in part.items()}
-                called = monotonic()
+            while True:
+                feed, moments = dict[Any, Any](), [monotonic()]
+                for feeds in passes:
+                    if (part := next(feeds, None)) is None:
+                        return
+                    feed |= part
+                    moments.append(monotonic())
+                called = moments[-1]
                 fetched = (
                     self._session.run(self._fetches, feed) if feed else self._run_without_feed()
                 )
@@ -43,4 +49,5 @@ class SessionSteps:
                 ready = [
                     min(max(stamp + offset, called), returned) for stamp in fetched[0].tolist()
                 ]
-                yield [{"id": row} for row in fetched[1]], ready
+                queued = [called - moments[0] - (end - start) for start, end in pairwise(moments)]
+                yield [{"id": row} for row in fetched[1]], ready, queued
