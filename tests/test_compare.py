@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 
 import feedbench as fb
 from feedbench.cli import app
-from feedbench.pipelines._registry import STOCK
+from feedbench.pipelines._registry import DEFAULT
 
 QUICK = ["--repeats", "1", "--epochs", "1"]
 
@@ -34,7 +34,7 @@ def every_pipeline(digits, tmp_path_factory):
 def test_every_pipeline_is_equivalent_and_measured(every_pipeline):
     stored = json.loads(every_pipeline[1].read_text())
     assert (stored["schema"], stored["device"]["kind"]) == (1, "emulated")
-    names = [*STOCK, "synthetic", "synthetic"]
+    names = [*DEFAULT, "synthetic", "synthetic"]
     assert [(r["pipeline"], r["gpus"]) for r in stored["rows"]] == [
         (name, gpus) for gpus in (1, 2) for name in names
     ]
@@ -128,7 +128,7 @@ def test_a_missing_framework_is_skipped_with_its_install_command(without_tensorf
     ran = without_tensorflow("--step-ms", "1", *QUICK, "--json", tmp_path / "result.json")
     assert ran.returncode == 0, ran.stderr
     statuses = {row.pipeline: row.status for row in fb.Result.load(tmp_path / "result.json").rows}
-    assert statuses == dict.fromkeys(STOCK, "skipped") | {"dataloader": "ok", "synthetic": "ok"}
+    assert statuses == dict.fromkeys(DEFAULT, "skipped") | {"dataloader": "ok", "synthetic": "ok"}
     assert "pip install tensorflow" in " ".join(ran.stdout.split())
 
 

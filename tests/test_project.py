@@ -10,7 +10,7 @@ import pytest
 
 import feedbench as fb
 from feedbench import names
-from feedbench.pipelines._registry import STOCK
+from feedbench.pipelines._registry import DEFAULT, STOCK
 from feedbench.scenarios import SCENARIOS
 from feedbench.workloads.catalog import WORKLOADS
 
@@ -18,7 +18,8 @@ ROOT = Path(__file__).parents[1]
 PACKAGE = Path(fb.__file__).parent
 LAYERS = [
     *("errors", "names", "home", "frameworks", "machine", "data", "models", "workloads"),
-    *("cache", "pipelines", "scenarios", "analysis", "devices", "report", "runner", "cli"),
+    *("cache", "pipelines", "scenarios", "analysis", "capture", "devices", "report", "runner"),
+    "cli",
 ]
 
 
@@ -65,9 +66,10 @@ def test_every_public_name_is_there_and_documented():
 
 
 @pytest.mark.parametrize("name", STOCK)
-def test_each_pipeline_has_an_example_that_learns(name):
-    example = ROOT / "pipelines" / f"train_with_{name}.py"
-    ran = subprocess.run([sys.executable, example], capture_output=True, text=True, timeout=300)
+def test_each_pipeline_has_an_example_that_learns(name, request):
+    prefix = [] if name in DEFAULT else request.getfixturevalue("isolated")
+    command = [*prefix, sys.executable, ROOT / "pipelines" / f"train_with_{name}.py"]
+    ran = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert ran.returncode == 0, ran.stderr
     first, second = map(float, re.findall(r"loss ([\d.]+)", ran.stdout))
     assert second < first

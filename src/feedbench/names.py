@@ -8,6 +8,7 @@ PIPELINES = (
     "datasets_disk",
     "dataloader",
     "dali",
+    "datasets_service",
 )
 WORKLOADS = ("fcn5", "alexnet", "speech")
 DEVICES = ("cuda", "cpu", "emulated")

@@ -17,6 +17,7 @@ from feedbench.pipelines._datasets import datasets, datasets_disk, datasets_memo
 from feedbench.pipelines._feed_dict import feed_dict
 from feedbench.pipelines._graph_input import GraphInput
 from feedbench.pipelines._queue import queue
+from feedbench.pipelines._service import datasets_service
 
 __all__ = [
     "GraphInput",
@@ -25,6 +26,7 @@ __all__ = [
     "datasets",
     "datasets_disk",
     "datasets_memory",
+    "datasets_service",
     "feed_dict",
     "queue",
 ]

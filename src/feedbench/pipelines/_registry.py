@@ -12,7 +12,7 @@ from typing import Any
 
 from feedbench.errors import FeedbenchError, unknown_name
 from feedbench.frameworks import DALI, TENSORFLOW, TORCH, Requirement
-from feedbench.pipelines import _dali, _dataloader, _datasets, _feed_dict, _queue
+from feedbench.pipelines import _dali, _dataloader, _datasets, _feed_dict, _queue, _service
 from feedbench.pipelines._settings import Settings
 from feedbench.workloads.workload import Workload
 
@@ -37,8 +37,11 @@ STOCK = {
         Stock(_datasets.datasets_disk, _datasets.DiskSettings, TENSORFLOW, reader="tf.data"),
         Stock(_dataloader.dataloader, _dataloader.DataLoaderSettings, TORCH),
         Stock(_dali.dali, _dali.DaliSettings, DALI, reader="dali"),
+        Stock(_service.datasets_service, _service.ServiceSettings, TENSORFLOW, reader="tf.data"),
     )
 }
+# Servers are started only for someone who asks for them.
+DEFAULT = tuple(name for name in STOCK if name != "datasets_service")
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +54,12 @@ class PipelineSpec:
     @property
     def stock(self) -> Stock | None:
         return None if self.file else STOCK[self.name]
+
+    @property
+    def notice(self) -> str | None:
+        """What to tell the user before this pipeline runs."""
+        is_service = self.stock and self.stock.builder is _service.datasets_service
+        return _service.NOTICE if is_service and not self.settings.get("address") else None
 
     def resolved_settings(self, work: Workload, world: int) -> Settings | None:
         return self.stock.settings(**self.settings).resolved(work, world) if self.stock else None
@@ -102,9 +111,9 @@ def parse(text: object) -> PipelineSpec:
         )
     label = text.strip()
     if users := re.fullmatch(r"(.+?\.py)(?::(.*))?", label):
-        name, *settings = (users[2] or "").split(":")
+        name, *settings = _split(users[2] or "")
         return PipelineSpec(label, name, _settings(label, settings), _file(users[1], name))
-    name, *parts = label.split(":")
+    name, *parts = _split(label)
     if name not in STOCK:
         raise unknown_name("pipeline", name, [*STOCK, "FILE.py:FUNCTION"])
     given, known = _settings(label, parts), [field.name for field in fields(STOCK[name].settings)]
@@ -115,6 +124,17 @@ def parse(text: object) -> PipelineSpec:
     except FeedbenchError as error:
         raise FeedbenchError(f"In '{label}': {error}") from error
     return PipelineSpec(label, name, given)
+
+
+def _split(text: str) -> list[str]:
+    """At each colon, except that an address runs on to the next setting."""
+    parts: list[str] = []
+    for piece in text.split(":"):
+        if parts and "=" not in piece and re.match(r"\s*address\s*=", parts[-1]):
+            parts[-1] += f":{piece}"
+        else:
+            parts.append(piece)
+    return parts
 
 
 def _file(text: str, function: str) -> Path:

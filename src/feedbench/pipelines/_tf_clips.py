@@ -15,25 +15,42 @@ Dataset = tf.data.Dataset
 _MIXED_BATCHES_IN_EPOCH_0 = 2
 
 
-def uncached(schedule: Schedule, threads: int) -> Any:
+def batch_ids(schedule: Schedule, epoch: Any) -> Any:
+    """This replica's ids, a row a batch."""
     work, size, steps = schedule.work, schedule.work.batch_size, schedule.steps_per_epoch
     assert work.lengths is not None
-    bucket_of, by_length = _bucket_of_each(schedule), tf.constant(buckets.by_length(work.lengths))
+    if schedule.shuffle:
+        within = common.order(schedule, len(work), [work.seed, 2 * epoch])
+        ids = tf.argsort(_bucket_of_each(schedule) * len(work) + within)
+    else:
+        ids = tf.constant(buckets.by_length(work.lengths))
+    ids = tf.cast(ids[-steps * schedule.world * size :], tf.int64)
+    ids = tf.reshape(ids, [steps, schedule.world, size])[:, schedule.rank]
+    return tf.gather(ids, common.order(schedule, steps, [work.seed, 2 * epoch + 1]))
+
+
+def uncached(schedule: Schedule, threads: int) -> Any:
+    work, size = schedule.work, schedule.work.batch_size
 
     def one_epoch(epoch: Any) -> Any:
-        ids = by_length
-        if schedule.shuffle:
-            within = common.order(schedule, len(work), [work.seed, 2 * epoch])
-            ids = tf.argsort(bucket_of * len(work) + within)
-        ids = tf.cast(ids[-steps * schedule.world * size :], tf.int64)
-        ids = tf.reshape(ids, [steps, schedule.world, size])[:, schedule.rank]
-        ids = tf.gather(ids, common.order(schedule, steps, [work.seed, 2 * epoch + 1]))
-        return Dataset.from_tensor_slices(tf.reshape(ids, [-1])).map(lambda row: (epoch, row))
+        ids = tf.reshape(batch_ids(schedule, epoch), [-1])
+        return Dataset.from_tensor_slices(ids).map(lambda row: (epoch, row))
 
     load = decoder(work)
     clips = common.epochs(schedule).flat_map(one_epoch)
     batches = clips.map(lambda epoch, row: (epoch, load(row)), threads).padded_batch(size)
     return batches.map(lambda epochs, batch: augmented(work, batch, epochs[0]))
+
+
+def numbered(work: Workload, steps: Any, threads: int) -> Any:
+    def samples(number: Any, epoch: Any, ids: Any) -> Any:
+        return Dataset.from_tensor_slices(ids).map(lambda row: (number, epoch, row))
+
+    load = decoder(work)
+    clips = steps.flat_map(samples).map(lambda n, epoch, row: (n, epoch, load(row)), threads)
+    return clips.padded_batch(work.batch_size).map(
+        lambda numbers, epochs, batch: (numbers[0], augmented(work, batch, epochs[0]))
+    )
 
 
 def cached(

@@ -63,6 +63,12 @@ def parallel(threads: int) -> int | None:
     return threads if threads > 1 else None
 
 
+def untuned() -> Any:
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    return options
+
+
 def batched(schedule: Schedule, samples: Any) -> Any:
     return samples.batch(schedule.work.batch_size, drop_remainder=True)
 
@@ -89,7 +95,5 @@ def finished(batches: Any, schedule: Schedule, prefetch: int) -> Any:
         shapes = layout.columns(work)
         return {key: tf.ensure_shape(batch[key], shape) for key, (shape, _) in shapes.items()}
 
-    options = tf.data.Options()
-    options.autotune.enabled = False
     dataset = with_length(batches.map(labelled), len(schedule))
-    return stopped_at_exit(dataset.prefetch(prefetch).with_options(options))
+    return stopped_at_exit(dataset.prefetch(prefetch).with_options(untuned()))

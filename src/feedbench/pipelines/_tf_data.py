@@ -16,7 +16,11 @@ _GRAPHS = {ArraySource: _tf_rows, ImageSource: _tf_images, ClipSource: _tf_clips
 
 
 def graphs_for(work: Workload) -> Any:
-    """A module with `uncached` and `cached`, and the parts `decoder`, `augmented` and `batched`."""
+    """A module with `uncached` and `cached`, and the parts `decoder`, `augmented` and `batched`.
+
+    For the service it has `batch_ids`, and `numbered`, which turns a dataset of (number, epoch,
+    ids) into one of (number, batch).
+    """
     return _GRAPHS[type(work.source)]
 
 

@@ -13,7 +13,7 @@ from feedbench.workloads import on_tensorflow as lowered
 from feedbench.workloads.workload import Workload
 
 Dataset = tf.data.Dataset
-batched = common.batched
+batch_ids, batched = common.batch_ids, common.batched
 
 
 def uncached(schedule: Schedule, threads: int) -> Any:
@@ -25,6 +25,17 @@ def uncached(schedule: Schedule, threads: int) -> Any:
         return Dataset.from_tensor_slices((ids, lowered.draws(work, ids, epoch)))
 
     return batched(schedule, common.epochs(schedule).flat_map(one_epoch).map(load, threads))
+
+
+def numbered(work: Workload, steps: Any, threads: int) -> Any:
+    def samples(number: Any, epoch: Any, ids: Any) -> Any:
+        numbers = tf.fill([work.batch_size], number)
+        return Dataset.from_tensor_slices((numbers, ids, lowered.draws(work, ids, epoch)))
+
+    load = _loader(work, work.recipe.operations)
+    images = steps.flat_map(samples).map(lambda n, row, drawn: (n, load(row, drawn)), threads)
+    batches = images.batch(work.batch_size, drop_remainder=True)
+    return batches.map(lambda numbers, batch: (numbers[0], batch))
 
 
 def cached(

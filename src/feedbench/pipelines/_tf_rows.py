@@ -14,19 +14,21 @@ from feedbench.workloads import on_tensorflow as lowered
 from feedbench.workloads.workload import Workload
 
 Dataset = tf.data.Dataset
-batched = common.batched
+batch_ids, batched = common.batch_ids, common.batched
 _tensors: WeakKeyDictionary[ArraySource, Any] = WeakKeyDictionary()
 
 
 def uncached(schedule: Schedule, threads: int) -> Any:
-    work, array = schedule.work, _as_tensor(schedule.work.source)
+    load = _loader(schedule.work, schedule.work.recipe.operations)
     steps = common.epochs(schedule).flat_map(
         lambda epoch: Dataset.from_tensor_slices(common.batch_ids(schedule, epoch))
     )
-    return steps.map(
-        lambda ids: (ids, lowered.on_rows(work.recipe.operations, tf.gather(array, ids))),
-        common.parallel(threads),
-    )
+    return steps.map(load, common.parallel(threads))
+
+
+def numbered(work: Workload, steps: Any, threads: int) -> Any:
+    load = _loader(work, work.recipe.operations)
+    return steps.map(lambda number, _, ids: (number, load(ids)), common.parallel(threads))
 
 
 def cached(
@@ -61,13 +63,17 @@ def cached(
 
 
 def decoder(work: Workload) -> Callable[[Any], Any]:
-    array = _as_tensor(work.source)
-    return lambda ids: (ids, lowered.on_rows(work.recipe.before_cache, tf.gather(array, ids)))
+    return _loader(work, work.recipe.before_cache)
 
 
 def augmented(work: Workload, sample: Any, epoch: Any) -> Any:
     row, stored = sample
     return row, lowered.on_rows(work.recipe.after_cache, stored[None])[0]
+
+
+def _loader(work: Workload, operations: Any) -> Callable[[Any], Any]:
+    array = _as_tensor(work.source)
+    return lambda ids: (ids, lowered.on_rows(operations, tf.gather(array, ids)))
 
 
 def _as_tensor(source: Source) -> Any:

@@ -68,7 +68,7 @@ def checked_request(
 def pipeline_specs(pipelines: Iterable[str] | None) -> list[_registry.PipelineSpec]:
     """None is every stock pipeline, installed or not."""
     if pipelines is None:
-        return [_registry.parse(name) for name in _registry.STOCK]
+        return [_registry.parse(name) for name in _registry.DEFAULT]
     specs = list({spec.label: spec for spec in map(_registry.parse, names_in(pipelines))}.values())
     if not specs:
         raise FeedbenchError(f"Name at least one pipeline: {', '.join(_registry.STOCK)}.")

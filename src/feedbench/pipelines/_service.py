@@ -1,0 +1,96 @@
+"""tf.data, run on the workers of a tf.data service."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from feedbench import frameworks
+from feedbench.data.source import ArraySource
+from feedbench.errors import FeedbenchError, plural, size_text
+from feedbench.pipelines._datasets import DatasetsSettings
+from feedbench.pipelines._schedule import Schedule
+from feedbench.pipelines._settings import count
+from feedbench.workloads.workload import Workload
+
+NOTICE = (
+    "datasets_service starts TensorFlow's dispatcher and workers, which listen on every network "
+    "interface with no authentication until it ends."
+)
+REQUESTS_A_WORKER = 2  # one in flight, and room for its answer while the last waits to be taken
+_BATCHES_IN_A_WORKER = 3
+_ASSUMED_WORKERS = 2  # at an address
+_LARGEST_ARRAY = 2_000_000_000  # a graph travels as one protocol buffer, of at most 2 GiB
+_ADDRESS = re.compile(r"(?:grpc://)?(?:[\w.-]+|\[[0-9a-fA-F:.]+\]):([0-9]{1,5})")
+
+
+def datasets_service(
+    work: Workload,
+    *,
+    rank: int = 0,
+    world: int = 1,
+    shuffle: bool = True,
+    first_epoch: int = 0,
+    epochs: int = 1,
+    threads: int | None = None,
+    prefetch: int | None = None,
+    address: str | None = None,
+    workers: int | None = None,
+) -> Any:
+    """The batches of `datasets`, made by a service's workers with `threads` parallel calls each.
+
+    With the `address` of a dispatcher, as `host:port`, it uses all of that service's workers, and
+    needs at least `workers`. Otherwise it starts a dispatcher and `workers` workers in this
+    process. **Those listen on every interface** until the last dataset that uses them is gone.
+    """
+    schedule = Schedule(work, rank, world, shuffle, first_epoch, epochs)
+    settings = ServiceSettings(threads, prefetch, address, workers).resolved(work, world)
+    frameworks.TENSORFLOW.require("datasets_service")
+    _require_portable(work, is_remote=address is not None)
+    from feedbench.pipelines import _tf_service
+
+    return _tf_service.served(schedule, settings)
+
+
+@dataclass(frozen=True)
+class ServiceSettings(DatasetsSettings):
+    address: Any = None
+    workers: Any = count(minimum=1)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        found = isinstance(self.address, str) and _ADDRESS.fullmatch(self.address)
+        if self.address is not None and not (found and 0 < int(found[1]) < 2**16):
+            raise FeedbenchError(
+                "address must be a dispatcher's host and port, as in host:5050 or "
+                f"grpc://host:5050, not {self.address!r}."
+            )
+
+    def defaults(self, work: Workload, world: int) -> dict[str, Any]:
+        if self.address:
+            # This host's cores say nothing of theirs, so each worker chooses its own threads.
+            return super().defaults(work, world) | {"threads": None}
+        # One worker can use every core, and each further one holds another copy of the graph.
+        return super().defaults(work, world * (self.workers or 1)) | {"workers": 1}
+
+    @property
+    def depth(self) -> int:
+        workers = int(self.workers or _ASSUMED_WORKERS)
+        return super().depth + workers * (REQUESTS_A_WORKER + _BATCHES_IN_A_WORKER)
+
+
+def _require_portable(work: Workload, is_remote: bool) -> None:
+    source = work.source
+    if isinstance(source, ArraySource):
+        if source.array.nbytes > _LARGEST_ARRAY:
+            raise FeedbenchError(
+                f"{source.origin} is {size_text(source.array.nbytes)}, and a tf.data service "
+                f"cannot be sent an array of over {size_text(_LARGEST_ARRAY)}. Use datasets."
+            )
+    elif is_remote:
+        needs_python = source.needs_reference_decoder("tf.data").nonzero()[0]
+        if odd := sorted({source.paths[row] for row in needs_python}):
+            raise FeedbenchError(
+                f"Only Python can decode {plural(len(odd), 'file')}, such as {odd[0]}, and a "
+                "worker in another process cannot call it. Convert to 8-bit JPEG or PNG, or to "
+                "16-bit WAV, or leave out the address."
+            )

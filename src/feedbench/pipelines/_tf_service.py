@@ -1,0 +1,149 @@
+"""The graphs on both sides of a tf.data service.
+
+A replica's steps are numbered on through the epochs. The dispatcher deals the numbers out, and the
+worker that draws one makes that whole batch, so none is short and no worker waits for an epoch to
+end. A **job** is such a run of numbers, which has no end: a pass that is read to its end leaves
+the job to the next. A job for each pass would stall there, and leave one more copy of the graph in
+the dispatcher, which forgets none.
+"""
+
+import atexit
+import math
+import os
+import weakref
+from collections.abc import Iterator
+from typing import Any
+
+import tensorflow as tf
+
+from feedbench.cache.safe import without_autograph
+from feedbench.pipelines import _service_probe, _service_servers
+from feedbench.pipelines import _tf_common as common
+from feedbench.pipelines._schedule import Schedule
+from feedbench.pipelines._service import REQUESTS_A_WORKER, ServiceSettings
+from feedbench.pipelines._tf_data import graphs_for
+from feedbench.pipelines._tf_reorder import in_order
+from feedbench.workloads import layout
+
+Dataset = tf.data.Dataset
+_service = tf.data.experimental.service
+_NO_END = 2**62
+# How far the others may run ahead of a batch before its worker is taken for lost.
+_MOST_HELD_BYTES, _MOST_HELD, _FEWEST_HELD_A_WORKER = 2**31, 4096, 16
+_clients: "weakref.WeakSet[_Client]" = weakref.WeakSet()
+os.register_at_fork(after_in_child=_clients.clear)
+
+
+@without_autograph
+def served(schedule: Schedule, settings: ServiceSettings) -> Any:
+    client = _Client(schedule, settings)
+    # TensorFlow keeps every Python function that a graph has called, so this must not own it.
+    weak = weakref.proxy(client)
+    specs = client.batch_specs
+    structure = {
+        "output_types": [spec.dtype for spec in specs],
+        "output_shapes": [spec.shape for spec in specs],
+    }
+
+    def job_for(first_epoch: Any) -> Any:
+        return Dataset.from_generator(
+            lambda epoch: weak.lend_job(int(epoch)),
+            args=[first_epoch],
+            output_types=tf.string,
+            output_shapes=[],
+        )
+
+    def one_pass(handle: Any) -> Any:
+        job = tf.raw_ops.IteratorFromStringHandleV2(string_handle=handle, **structure)
+        return Dataset.range(len(schedule)).map(
+            lambda _: tuple(tf.raw_ops.IteratorGetNextSync(iterator=job, **structure))
+        )
+
+    with tf.device("/CPU:0"):
+        batches = common.passes(schedule).flat_map(job_for).flat_map(one_pass)
+        dataset = common.finished(batches, schedule, settings.prefetch)
+    dataset._feedbench_client = client
+    return dataset
+
+
+class _Client:
+    """One dataset's jobs: iterators, which Python touches only as a pass starts or ends."""
+
+    def __init__(self, schedule: Schedule, settings: ServiceSettings) -> None:
+        self._schedule, self._settings = schedule, settings
+        self._idle: dict[int, Any] = {}  # by the epoch that it has reached
+        self._servers = None if settings.address else _service_servers.shared(settings.workers)
+        self._address = self._servers.address if self._servers else settings.address
+        self._count_workers()
+        self.batch_specs = self._on_workers(0).element_spec[1]
+        _clients.add(self)
+
+    def lend_job(self, epoch: int) -> Iterator[bytes]:
+        """Goes on past its one item if the pass is read to its end, and is dropped if not."""
+        job = self._idle.pop(epoch, None) or self._start_job(epoch)
+        try:
+            yield tf.raw_ops.IteratorToStringHandle(resource_handle=job._iterator_resource).numpy()
+            if self in _clients:
+                self._idle = {epoch + self._schedule.epochs: job}
+        finally:
+            del job  # before the servers, which cannot stop while a worker is calling Python
+
+    def close(self) -> None:
+        _clients.discard(self)
+        self._idle = {}
+
+    def _count_workers(self) -> int:
+        if self._servers:
+            return int(self._settings.workers)
+        return _service_probe.count_workers(self._address, self._settings.workers or 1)
+
+    @without_autograph
+    def _start_job(self, epoch: int) -> Any:
+        first, workers = epoch * self._schedule.steps_per_epoch, self._count_workers()
+        from_service = _service.distribute(
+            _service.ShardingPolicy.DYNAMIC,
+            self._address,
+            max_outstanding_requests=REQUESTS_A_WORKER * workers,
+            compression=None,
+            # LOCAL hands tensors over with no copy, and frees the workers' buffers afterwards.
+            target_workers="LOCAL" if self._servers else "ANY",
+        )
+        with tf.device("/CPU:0"):
+            numbered = self._on_workers(first).apply(from_service)
+            ordered = in_order(numbered, first, self._most_held(workers))
+            return iter(ordered.with_options(common.untuned()))
+
+    def _on_workers(self, first: int) -> Any:
+        schedule, threads = self._schedule, self._settings.threads
+        graphs, steps = graphs_for(schedule.work), schedule.steps_per_epoch
+
+        def look_up(known: Any, number: Any) -> Any:
+            epoch = number // steps
+            ids = tf.cond(
+                epoch == known[0], lambda: known[1], lambda: graphs.batch_ids(schedule, epoch)
+            )
+            return (epoch, ids), (number, epoch, ids[number % steps])
+
+        with tf.device("/CPU:0"):
+            unknown = (
+                tf.constant(-1, tf.int64),
+                tf.zeros([steps, schedule.work.batch_size], tf.int64),
+            )
+            drawn = Dataset.range(first, _NO_END).scan(unknown, look_up)
+            batches = graphs.numbered(schedule.work, drawn, threads or tf.data.AUTOTUNE)
+            return batches.with_options(common.untuned()) if threads else batches
+
+    def _most_held(self, workers: int) -> int:
+        work = self._schedule.work
+        widest = [0 if work.lengths is None else work.lengths.argmax()] * work.batch_size
+        size = math.prod(layout.x_shape(work, widest)) * work.recipe.dtype.itemsize
+        return max(_FEWEST_HELD_A_WORKER * workers, min(_MOST_HELD, _MOST_HELD_BYTES // size))
+
+    __del__ = close
+
+
+@atexit.register
+def _end_idle_jobs() -> None:
+    """While Python can still answer the workers. `stopped_at_exit` ends those that are in use."""
+    for client in list(_clients):
+        client.close()
