@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from feedbench.analysis.activity import Activity
 from feedbench.data.source import Array
 
 STAMPS = ("asked", "turn", "ready", "started", "finished")
@@ -20,6 +21,7 @@ class Timeline:
     started: Array  # the device began on it
     finished: Array  # the step was over
     samples: Array
+    activity: tuple[Activity, ...] = ()  # from a profiler: one a GPU, by rank and then device
 
     @property
     def steps(self) -> int:
@@ -29,4 +31,5 @@ class Timeline:
 def side_by_side(timelines: Sequence[Timeline]) -> Timeline:
     """One timeline from those of processes that stepped together."""
     names = (*STAMPS, "samples")
-    return Timeline(**{name: np.vstack([vars(t)[name] for t in timelines]) for name in names})
+    arrays = {name: np.vstack([vars(t)[name] for t in timelines]) for name in names}
+    return Timeline(**arrays, activity=tuple(gpu for t in timelines for gpu in t.activity))

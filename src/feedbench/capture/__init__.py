@@ -1,0 +1,1 @@
+"""Timelines from outside feedbench: profiler traces."""

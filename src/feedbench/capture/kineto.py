@@ -1,0 +1,104 @@
+"""Reads the JSON of PyTorch's profiler, Kineto, as written for NVIDIA and AMD GPUs."""
+
+import re
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import IO, Any
+
+from feedbench.capture import trace_json
+from feedbench.capture.problems import NotATrace
+from feedbench.capture.recording import LOADER_MARK, UNLINKED, Recording
+
+# Kineto's names, then its older ones, all in lower case. Its other GPU-side categories, such as
+# gpu_user_annotation and cuda_sync, are labels over time in which the GPU may do nothing.
+_GPU_ROLES = {"kernel": "kernel", "gpu_memcpy": "copy", "gpu_memset": "copy"}
+_GPU_ROLES |= {"memcpy": "copy", "memset": "copy"}
+_DRIVER = {"cuda_runtime", "cuda_driver", "runtime"}
+_OPERATORS = {"cpu_op", "operator"}
+_MARKS = {*_OPERATORS, "user_annotation", "python_function"}
+
+_STEP = re.compile(r"ProfilerStep ?#(\d{1,18})$")
+_LOADER = re.compile(
+    r"enumerate\(Data(Loader|Pipe)\)#|DALI\w*Iterator|^IteratorGetNext|^QueueDequeue"
+    r"|(dali/plugin/.*|utils/data/dataloader)\.py\(\d+\): __next__$"  # from with_stack=True
+)
+_BLOCKING = re.compile(r"Synchronize|Memcpy(?!.*Async)|^(cuda|hip)Free$")
+_LOST_EVENTS = re.compile(r"exceeded max gpu buffer|dropped|stopped early", re.I)
+
+
+def read(file: IO[bytes], path: Path) -> Recording:
+    recording = Recording()
+    try:
+        document = trace_json.stream(file, path, partial(_record, recording))
+    except (ValueError, ArithmeticError) as error:
+        raise NotATrace(path, "an event's time or id is not a number in range") from error
+    recording.origin = document.base_time_nanoseconds or 0
+    recording.rank = _whole(document.distributed_info, "rank")
+    recording.world_size = _whole(document.distributed_info, "world_size")
+    for device in _listed(document.device_properties):
+        if (number := _whole(device, "id")) is not None and device.get("name"):
+            recording.device_names[number] = str(device["name"])
+    if any(_LOST_EVENTS.search(str(warning)) for warning in _listed(document.warnings)):
+        recording.warnings.append("the profiler lost GPU events, so idle time is overstated")
+    return recording
+
+
+def _record(recording: Recording, events: list[trace_json.Event]) -> None:
+    threads = recording.threads
+    for event in events:
+        if event.ph != "X" or not (role := _role(event.cat, event.name)):
+            continue
+        if event.ts is None or event.dur is None:
+            continue
+        start = round(event.ts * 1000)
+        end = start + round(float(event.dur) * 1000)
+        if role == "operator":
+            threads[event.pid, event.tid].operators.extend((start, end))
+            continue
+        link, device = (event.args.correlation, event.args.device) if event.args else (None, None)
+        link = UNLINKED if link is None else link if type(link) is int else int(str(link))
+        if role == "kernel" or role == "copy":
+            if type(device) is not int:
+                device = _device(event.pid if device is None else device)
+            name = recording.place(str(event.name), role == "copy")
+            recording.work[device].extend((start, end, link, name))
+            continue
+        thread = threads[event.pid, event.tid]
+        if role == "call" or role == "blocking call":
+            thread.calls.extend((start, end, link))
+            if role == "blocking call":
+                thread.syncs.extend((start, end))
+        elif role == "step":
+            thread.steps.extend((start, end, int(str(event.name).rpartition("#")[2])))
+        else:
+            (recording.waits if role == "wait" else thread.loads).extend((start, end))
+
+
+@lru_cache(maxsize=1 << 14)
+def _role(category: str | None, name: str | int | None) -> str | None:
+    category, name = str(category).lower(), str(name)
+    if category in _DRIVER:
+        return "blocking call" if _BLOCKING.search(name) else "call"
+    if category not in _MARKS:
+        return _GPU_ROLES.get(category)
+    if _STEP.match(name):
+        return "step"
+    if name == LOADER_MARK:
+        return "wait"
+    if _LOADER.search(name):
+        return "load"
+    return "operator" if category in _OPERATORS else None
+
+
+def _device(label: object) -> int:
+    digits = re.search(r"\d+", str(label))
+    return int(digits[0]) if digits else 0
+
+
+def _whole(mapping: Any, key: str) -> int | None:
+    value = mapping.get(key) if isinstance(mapping, dict) else None
+    return value if isinstance(value, int) else None
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else []
