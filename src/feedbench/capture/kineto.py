@@ -32,6 +32,8 @@ def read(file: IO[bytes], path: Path) -> Recording:
         document = trace_json.stream(file, path, partial(_record, recording))
     except (ValueError, ArithmeticError) as error:
         raise NotATrace(path, "an event's time or id is not a number in range") from error
+    for key, thread in recording.threads.items():
+        thread.is_main = isinstance(key, tuple) and str(key[0]) == str(key[1])
     recording.origin = document.base_time_nanoseconds or 0
     recording.rank = _whole(document.distributed_info, "rank")
     recording.world_size = _whole(document.distributed_info, "world_size")

@@ -11,8 +11,8 @@ from feedbench.data.source import Array
 from feedbench.errors import plural
 
 _HOUR_NS = 3600 * 10**9
-# With no step marks, a thread trains if it launches this share of what the busiest one does. The
-# backward pass has a thread of its own; one that only prepares batches launches far less.
+# With no step marks, the main thread trains, and so does any that launches this share of what the
+# busiest one does. A thread that only prepares batches launches far less.
 _TRAINING_SHARE = 0.2
 
 
@@ -123,7 +123,8 @@ def _host(
     training = [thread for thread in threads if thread.steps]
     if not training:
         enough = _TRAINING_SHARE * max(computing, default=0)
-        training = [each for each, count in zip(threads, computing, strict=True) if count >= enough]
+        counts = zip(threads, computing, strict=True)
+        training = [thread for thread, count in counts if thread.is_main or count >= enough]
     driving = [
         (thread, launched)
         for thread, count, launched in zip(threads, computing, launching, strict=True)

@@ -36,6 +36,7 @@ class Thread:
     syncs: Rows = field(default_factory=_rows)  # start, end, as are the rest
     operators: Rows = field(default_factory=_rows)
     loads: Rows = field(default_factory=_rows)
+    is_main: bool = False
 
 
 @dataclass

@@ -19,6 +19,7 @@ from feedbench.errors import FeedbenchError, plural
 __all__ = ["NoGpuEvents", "Reading", "load", "read"]
 
 _XPLANE, _JSON = (".xplane.pb", ".xplane.pb.gz"), (".json", ".json.gz")
+_RANK_IN_NAME = re.compile(r"rank[-_=]?(\d+)", re.I)
 _GZIP_MAGIC = b"\x1f\x8b"
 
 
@@ -26,6 +27,7 @@ _GZIP_MAGIC = b"\x1f\x8b"
 class Reading:
     gpus: list[Activity] = field(default_factory=list)  # by rank and then device
     files: list[str] = field(default_factory=list)  # the traces, with or without GPU events
+    numbered: dict[str, int] = field(default_factory=dict)  # ranks given to files that state none
     world_size: int | None = None
     warnings: list[str] = field(default_factory=list)
 
@@ -54,25 +56,31 @@ def load(path: Path) -> Reading:
     reading.gpus.sort(key=lambda gpu: (gpu.rank, gpu.device))
     without = [name for name in reading.files if all(gpu.file != name for gpu in reading.gpus)]
     reading.warnings += [f"{name}: left out, since it has no GPU events." for name in without]
+    if reading.numbered and len(reading.files) > 1:
+        ranks = _some([f"{rank} is {name}" for name, rank in reading.numbered.items()])
+        reading.warnings.append(f"Ranks that no file states follow the order of names: {ranks}.")
     return reading
 
 
 def _add_folder(reading: Reading, folder: Path) -> None:
     """Its own traces or, if it has none, those in the folders under it."""
-    strays: list[Path] = []
+    strays: list[str] = []
     for pattern in ("*", "*/**/*"):
         for file in _candidates(folder, folder.glob(pattern), reading.warnings):
             try:
                 _add(reading, file, str(file.relative_to(folder)))
             except NotATrace:
-                strays.append(file.relative_to(folder))
+                strays.append(str(file.relative_to(folder)))
         if reading.files:
             break
     else:
         raise FeedbenchError(f"There is no profiler trace in {folder}. {WHAT_IS_READ}")
     if strays:
-        listed = ", ".join(map(str, strays[:5])) + (", ..." if len(strays) > 5 else "")
-        reading.warnings.append(f"Not traces, so left out: {listed}.")
+        reading.warnings.append(f"Not traces, so left out: {_some(strays)}.")
+
+
+def _some(items: list[str]) -> str:
+    return ", ".join(items[:5]) + (f" and {len(items) - 5:,} more" if len(items) > 5 else "")
 
 
 def _candidates(folder: Path, found: Iterable[Path], warnings: list[str]) -> list[Path]:
@@ -105,7 +113,10 @@ def _in_counting_order(file: Path) -> list[str]:
 
 def _add(reading: Reading, path: Path, name: str) -> None:
     recording = _recording(path)
-    rank = len(reading.files) if recording.rank is None else recording.rank
+    if (rank := recording.rank) is None and (in_name := _RANK_IN_NAME.findall(name)):
+        rank = int(in_name[-1])
+    if rank is None:
+        rank = reading.numbered[name] = len(reading.files)
     reading.gpus += linking.activities(recording, name, rank)
     reading.files.append(name)
     reading.world_size = recording.world_size or reading.world_size

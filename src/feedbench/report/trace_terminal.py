@@ -1,0 +1,84 @@
+"""A TraceResult as text: what was read, the tables, the findings and the conclusion."""
+
+import textwrap
+from collections.abc import Iterator
+
+from rich.console import Console
+from rich.text import Text
+
+from feedbench.errors import plural
+from feedbench.report import trace_tables
+from feedbench.report.trace_result import TraceResult, duration
+
+_LEGEND = (
+    "Shares of the span. Copies and comm. count only where compute does not hide them. Idle is "
+    "nothing at all running; loader, launch, sync and other split it by what the host was doing."
+)
+
+
+def show(result: TraceResult, console: Console, *, every_step: bool = False) -> None:
+    def paragraph(text: str, style: str = "", indent: str = "") -> None:
+        lines = textwrap.wrap(
+            trace_tables.plain(text),
+            console.width,
+            subsequent_indent=indent,
+            break_on_hyphens=False,
+        )
+        console.print(Text("\n".join(lines), style), soft_wrap=True)
+
+    paragraph(_heading(result), "bold")
+    for table in trace_tables.times(result, console.width, every_step):
+        console.print()
+        console.print(table)
+    console.print()
+    paragraph(_LEGEND + ("" if every_step else _steps_left_out(result)), "dim")
+    for title, table in (
+        ("Longest gaps", trace_tables.gaps(result, console.width)),
+        ("Costliest kernels, of all kernel time", trace_tables.kernels(result, console.width)),
+    ):
+        if table.row_count:
+            console.print()
+            paragraph(title, "bold")
+            console.print(table)
+    console.print()
+    if notes := list(_notes(result)):
+        for note in notes:
+            paragraph(f"- {note}", indent="  ")
+        console.print()
+    paragraph(result.conclusion, "bold")
+
+
+def _heading(result: TraceResult) -> str:
+    names = ", ".join(dict.fromkeys(gpu["name"] for gpu in result.gpus if gpu["name"]))
+    parts = [plural(len(result.gpus), "GPU") + (f" ({names})" if names else "")]
+    ranks = {gpu["rank"] for gpu in result.gpus}
+    if result.world_size and result.world_size > len(ranks):
+        which = f"rank {min(ranks)}" if len(ranks) == 1 else plural(len(ranks), "rank")
+        parts.append(f"{which} of {result.world_size:,}")
+    return f"{result.path}: {', '.join(parts)}."
+
+
+def _steps_left_out(result: TraceResult) -> str:
+    marked = [len(gpu["steps"]) for gpu in result.gpus if gpu["steps"][0]["step"] is not None]
+    if marked and len(result.gpus) > trace_tables.GPUS_WITH_STEPS:
+        return " --every-step shows the steps."
+    if (most := max(marked, default=0)) > trace_tables.STEPS_SHOWN:
+        shown = trace_tables.STEPS_SHOWN
+        return f" These are the {shown} idlest of {most:,} steps; --every-step shows all."
+    return ""
+
+
+def _notes(result: TraceResult) -> Iterator[str]:
+    if result.convolutions:
+        each = (
+            f"{one['algorithm']} {duration(one['total_us'])} ({one['share']:.1%})"
+            for one in result.convolutions
+        )
+        yield f"Convolutions: {', '.join(each)}."
+    if len(result.gpus) > 1 and not result.straggler:
+        yield f"Straggler: none among these, as {result.no_straggler_because}."
+    for code in dict.fromkeys(finding["code"] for finding in result.findings):
+        first, *rest = (finding for finding in result.findings if finding["code"] == code)
+        more = f"; this is also found on {plural(len(rest), 'more GPU')}" if rest else ""
+        yield f"{code}: {first['evidence']}{more}. {first['fix']}"
+    yield from result.warnings
