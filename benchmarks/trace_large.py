@@ -39,7 +39,7 @@ _LAUNCH = (
 )
 _STEP = '{{"ph":"X","cat":"user_annotation","name":"ProfilerStep#{n}","pid":1,"tid":1,"ts":{ts},"dur":{dur}}},'  # noqa: E501
 
-# The text for one kernel. In the dense forms, every event has to be kept, and is as short as can be.
+# The text for one kernel. In the dense forms, events are short and all must be kept.
 FORMS = {
     "pretty-printed": _PRETTY,
     "on one line": " ".join(_PRETTY.split()),

@@ -22,14 +22,14 @@ from targets import Targets
 TURNS, TIMES_AS_FAST, GB = 3, 3, 10**9
 
 # Each is given a trace and a file for its answer, and prints the seconds it took after importing.
+# HTA prints no report, so that time leaves ours out too. The whole process is the real command.
 OURS = """
-import sys, time
-import feedbench.capture.traces, feedbench.report.trace_figures, feedbench.report.trace_terminal
-from feedbench.cli import app
-began = time.perf_counter()
-status = app(["trace", sys.argv[1], "--json", sys.argv[2]], standalone_mode=False)
+import pathlib, sys, time
+from feedbench.capture import traces
+from feedbench.report import trace_figures
+began, path = time.perf_counter(), pathlib.Path(sys.argv[1])
+trace_figures.result(path, traces.load(path)).save(pathlib.Path(sys.argv[2]))
 print(time.perf_counter() - began)
-sys.exit(status)
 """
 HTA = """
 import json, pathlib, sys, time
@@ -46,57 +46,62 @@ print(time.perf_counter() - began)
 
 class Run(NamedTuple):
     whole_s: float
-    work_s: float
     peak_bytes: int  # of the largest process, which flatters HTA where it starts one for each rank
+    printed: bytes
     idle: list[float]
 
 
-def run(python, script, trace):
-    """None if it fails."""
+def run(command):
+    """The name of the file for the answer is added to `command`. None if it fails."""
     with tempfile.TemporaryDirectory() as folder:
         answer, began = Path(folder, "answer.json"), time.perf_counter()
-        command = [python, "-c", script, trace, answer]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as child:
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+        with subprocess.Popen([*command, answer], **pipes) as child:
             printed = child.stdout.read()
             _, status, usage = os.wait4(child.pid, 0)
         took = time.perf_counter() - began
         if status:
             return None
         idle = [gpu["idle_fraction"] for gpu in json.loads(answer.read_text())["gpus"]]
-        return Run(took, float(printed.split()[-1]), usage.ru_maxrss * 1024, idle)
+        return Run(took, usage.ru_maxrss * 1024, printed, idle)
 
 
-def middle(runs):
-    return Run(*map(statistics.median, list(zip(*runs, strict=True))[:3]), runs[0].idle)
+def command_for(trace):
+    return [sys.executable, "-m", "feedbench", "trace", trace, "--json"]
 
 
 def side_by_side(targets, trace, hta_python):
-    contenders = ((sys.executable, OURS), (hta_python, HTA))
-    ours, theirs = (run(*contender, trace) for contender in contenders)  # and warms the disk cache
+    commands = (
+        command_for(trace),
+        [sys.executable, "-c", OURS, trace],
+        [hta_python, "-c", HTA, trace],
+    )
+    ours, _, theirs = map(run, commands)  # which also warms the caches
     if not ours or not theirs:
-        outcome = (
-            f"feedbench {'reads' if ours else 'refuses'} it, HTA {'reads' if theirs else 'fails'}"
+        outcomes = ("reads it" if each else "gives no figure" for each in (ours, theirs))
+        targets.report(
+            trace.name, "feedbench {}, HTA {}".format(*outcomes), bool(ours) or not theirs
         )
-        targets.report(trace.name, outcome, not ours and not theirs)
         return
-    turns = [[run(*contender, trace) for contender in contenders] for _ in range(TURNS)]
-    ours, theirs = map(middle, zip(*turns, strict=True))
-    for what, mine, other in (
-        ("whole process", ours.whole_s, theirs.whole_s),
-        ("after imports", ours.work_s, theirs.work_s),
+    idle = [", ".join(f"{share:.2%}" for share in each.idle) for each in (ours, theirs)]
+    print(f"     {trace.name}: idle {idle[0]}; by HTA {idle[1]}")
+    whole, library, hta = zip(*(list(map(run, commands)) for _ in range(TURNS)), strict=True)
+    for what, runs, seconds in (
+        ("whole process", whole, lambda run: run.whole_s),
+        ("after imports", library, lambda run: float(run.printed.split()[-1])),
     ):
+        mine, other = (statistics.median(map(seconds, each)) for each in (runs, hta))
         figure = f"{mine:.3f} s against {other:.3f} s: {other / mine:.1f} times as fast"
         targets.report(f"{trace.name}, {what}", figure, other >= TIMES_AS_FAST * mine)
-    figure = f"{ours.peak_bytes / 1e6:.0f} MB against {theirs.peak_bytes / 1e6:.0f} MB"
-    targets.report(f"{trace.name}, memory", figure, ours.peak_bytes < theirs.peak_bytes)
-    idle = (", ".join(f"{share:.2%}" for share in each.idle) for each in (ours, theirs))
-    print("     idle {} against {}".format(*idle))
+    mine, other = (statistics.median(run.peak_bytes for run in each) for each in (whole, hta))
+    figure = f"{mine / 1e6:.0f} MB against {other / 1e6:.0f} MB"
+    targets.report(f"{trace.name}, memory", figure, mine < other)
 
 
 def large(targets, form):
     with tempfile.TemporaryDirectory() as folder:
         kernels = trace_large.write(trace := Path(folder, "trace.json"), form, GB)
-        ours = run(sys.executable, OURS, trace)
+        ours = run(command_for(trace))
     if not ours:
         targets.report(f"1 GB, {form}", "failed", False)
         return
@@ -110,10 +115,14 @@ def main():
     if len(sys.argv) not in (1, 3):
         sys.exit(__doc__)
     targets = Targets()
-    for trace in sorted(Path(sys.argv[1]).iterdir()) if sys.argv[1:] else ():
-        side_by_side(targets, trace, sys.argv[2])
-    for form in trace_large.FORMS:
-        large(targets, form)
+    with tempfile.TemporaryDirectory() as bytecode:
+        # An editable install may have no compiled files, where pip has made them for HTA.
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+        os.environ["PYTHONPYCACHEPREFIX"] = bytecode
+        for trace in sorted(Path(sys.argv[1]).iterdir()) if sys.argv[1:] else ():
+            side_by_side(targets, trace, sys.argv[2])
+        for form in trace_large.FORMS:
+            large(targets, form)
     targets.exit()
 
 

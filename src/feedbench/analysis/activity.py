@@ -5,8 +5,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from feedbench.analysis.intervals import Intervals
-from feedbench.data.source import Array
+from feedbench.analysis.intervals import Array, Intervals
 
 
 class Kind(IntEnum):

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from feedbench.analysis.activity import Activity, Kind
+from feedbench.analysis.intervals import Array
 from feedbench.analysis.stamps import shared_steps
-from feedbench.data.source import Array
 
 _LEAST_SHARE = 0.05  # of the time: a smaller wait is not worth a finding
 _LEAST_STEADINESS = 0.5  # net wait over gross: at 0.5, three parts in four point one way

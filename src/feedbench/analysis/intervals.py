@@ -1,11 +1,12 @@
 """Sets of time, in whole nanoseconds, so that their sums are exact."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
-from feedbench.data.source import Array
+Array = NDArray[Any]  # that of `data` would load Pillow, which reading a trace can do without
 
 
 @dataclass(frozen=True, eq=False)

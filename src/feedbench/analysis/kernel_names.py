@@ -4,31 +4,43 @@ import re
 
 from feedbench.analysis.activity import Kind
 
-_COMMUNICATION = re.compile(r"(?<![a-z])(nccl|rccl|msccl)", re.I)
-_DECODING = re.compile(r"\bdali::|N4dali\d|nvjpeg|nvimgcodec|nvtiff|rocjpeg", re.I)
+# Patterns are in lower case and begin with a literal, which is many times faster on long names.
+_COMMUNICATION = tuple(re.compile(f"{word}(?<![a-z]{word})") for word in ("nccl", "rccl", "msccl"))
+_DECODING = ("dali::", "n4dali", "nvjpeg", "nvimgcodec", "nvtiff", "rocjpeg")
 
 # The first that matches. cuFFT's and cuBLAS's kernels serve more than convolutions, so a bare
 # "fft" or "gemm" names nothing.
 _ALGORITHMS = {
-    "Winograd": r"winograd|miopenSp3AsmConv|miopenGcnAsmWino",
-    "FFT": r"fft[12]d_(r2c|c2r)|DSE::\w*fft|pointwise_mult_and_sum_complex|MIOpenConvFFT",
-    "implicit GEMM": (
-        r"implicit_?gemm|implicit_convolve|(?<![a-z])igemm_(fwd|bwd|wrw)|conv\w*_xdl"
-        r"|(xmma|cutlass)\w*(fprop|dgrad|wgrad)|(?<![a-z])[sh]\d*cudnn_\w*\d+x\d+"
+    "Winograd": ("winograd", "miopensp3asmconv", "miopengcnasmwino"),
+    "FFT": (
+        *("fft[12]d_(r2c|c2r)", r"dse::\w*fft", "pointwise_mult_and_sum_complex"),
+        "miopenconvfft",
     ),
-    "explicit GEMM": r"explicit_convolve|im2col|col2im|Im[23]d2Col",
-    "depthwise": r"depthwise",
-    "direct": r"conv\w*_direct|direct_?conv|naive_conv|MIOpenConv(Uni|1x1)|gcnAsmConv|MIOpenCvBwd",
+    "implicit GEMM": (
+        *("implicit_?gemm", "implicit_convolve", "igemm_(fwd|bwd|wrw)", r"conv_(fwd|bwd)\w*_xdl"),
+        *(r"xmma\w*(fprop|[dw]grad)", r"cutlass\w*(fprop|[dw]grad)", r"_[sh]\d*cudnn_\w*\dx\d"),
+    ),
+    "explicit GEMM": ("explicit_convolve", "im([23]d)?2col", "col2im"),
+    "depthwise": ("depthwise",),
+    "direct": (
+        r"conv\w*_direct",
+        "direct_?conv",
+        "naive_conv",
+        "miopenconv(uni|1x1)",
+        "gcnasmconv",
+    ),
 }
-_ALGORITHM_PATTERNS = {name: re.compile(text, re.I) for name, text in _ALGORITHMS.items()}
+_PATTERNS = [(name, re.compile(form)) for name, forms in _ALGORITHMS.items() for form in forms]
 
 
 def kind(kernel: str) -> Kind:
-    if _COMMUNICATION.search(kernel):
+    kernel = kernel.lower()
+    if any(form.search(kernel) for form in _COMMUNICATION):
         return Kind.COMMUNICATION
-    return Kind.DECODING if _DECODING.search(kernel) else Kind.COMPUTE
+    return Kind.DECODING if any(word in kernel for word in _DECODING) else Kind.COMPUTE
 
 
 def convolution_algorithm(kernel: str) -> str | None:
     """As cuDNN, CUTLASS and MIOpen name their kernels."""
-    return next((name for name, form in _ALGORITHM_PATTERNS.items() if form.search(kernel)), None)
+    kernel = kernel.lower()
+    return next((name for name, form in _PATTERNS if form.search(kernel)), None)

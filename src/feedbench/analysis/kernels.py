@@ -6,8 +6,7 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from feedbench.analysis.activity import Activity, Kind
-from feedbench.analysis.intervals import Intervals
-from feedbench.data.source import Array
+from feedbench.analysis.intervals import Array, Intervals
 
 
 @dataclass(frozen=True)

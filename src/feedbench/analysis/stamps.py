@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from feedbench.analysis.activity import Activity, Kind
+from feedbench.analysis.intervals import Array
 from feedbench.analysis.timeline import Timeline
-from feedbench.data.source import Array
 
 
 def timeline(gpus: Sequence[Activity]) -> Timeline:

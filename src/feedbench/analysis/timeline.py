@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from feedbench.analysis.activity import Activity
-from feedbench.data.source import Array
+from feedbench.analysis.intervals import Array
 
 STAMPS = ("asked", "turn", "ready", "started", "finished")
 

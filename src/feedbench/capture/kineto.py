@@ -60,8 +60,9 @@ def _record(recording: Recording, events: list[trace_json.Event]) -> None:
         link, device = (event.args.correlation, event.args.device) if event.args else (None, None)
         link = UNLINKED if link is None else link if type(link) is int else int(str(link))
         if role == "kernel" or role == "copy":
+            device = event.pid if device is None else device
             if type(device) is not int:
-                device = _device(event.pid if device is None else device)
+                device = _device(device)
             name = recording.place(str(event.name), role == "copy")
             recording.work[device].extend((start, end, link, name))
             continue

@@ -5,9 +5,8 @@ from collections.abc import Iterable
 import numpy as np
 
 from feedbench.analysis.activity import Activity, Host, Kind
-from feedbench.analysis.intervals import Intervals
+from feedbench.analysis.intervals import Array, Intervals
 from feedbench.capture.recording import UNLINKED, Recording, Rows, Thread, columns
-from feedbench.data.source import Array
 from feedbench.errors import plural
 
 _HOUR_NS = 3600 * 10**9

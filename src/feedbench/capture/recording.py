@@ -13,7 +13,7 @@ import numpy as np
 
 from feedbench.analysis import kernel_names
 from feedbench.analysis.activity import Kind
-from feedbench.data.source import Array
+from feedbench.analysis.intervals import Array
 
 LOADER_MARK = "feedbench.loader"
 UNLINKED = -1  # in place of a correlation id

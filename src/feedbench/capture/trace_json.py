@@ -17,13 +17,13 @@ import msgspec
 from feedbench.capture.problems import NotATrace, damaged
 
 _BLOCK = 1 << 20
-_LONGEST_PIECE = 64 << 20  # no header or event is this long, so the text is damaged
+_LONGEST_HEADER, _LONGEST_EVENT = 64 << 20, 16 << 20  # so that a bad file is not read to its end
 _CUTS_TRIED = 16
 
 _EVENTS_BEGIN = re.compile(rb'\A\s*\[(?=\s*\{)|"traceEvents"\s*:\s*\[')
 _BETWEEN_OBJECTS = re.compile(rb"\}\s*,\s*(?=\{)")
 # Kineto prints these bare, as the bandwidth of a copy that took no time.
-_NOT_A_NUMBER = re.compile(rb'(?<=":)\s*(?:-?(?:inf|Infinity|nan|NaN)|N/A)(?=\s*[,}])')
+_NOT_A_NUMBER = re.compile(rb'":\s*(?:-?(?:inf|Infinity|nan|NaN)|N/A)(?=\s*[,}])')
 
 T = TypeVar("T")
 
@@ -58,7 +58,7 @@ def stream(file: IO[bytes], path: Path, take: Callable[[list[Event]], None]) -> 
     try:
         # Reading as much again keeps the work linear where no cut is found for a while.
         while more := file.read(max(_BLOCK, len(text))):
-            if len(text) > _LONGEST_PIECE:
+            if len(text) > _LONGEST_EVENT:
                 raise damaged(path, "its list of events is not valid JSON")
             events, text = _whole_events(text + more)
             take(events)
@@ -84,7 +84,7 @@ def _header(file: IO[bytes], path: Path) -> tuple[bytes, bytes]:
     if not text.lstrip().startswith((b"{", b"[")):
         raise NotATrace(path, "it is not JSON in UTF-8" if text.strip() else "it is empty")
     while not (found := _EVENTS_BEGIN.search(text)):
-        if len(text) > _LONGEST_PIECE or not (more := file.read(len(text))):
+        if len(text) > _LONGEST_HEADER or not (more := file.read(len(text))):
             if b'"deviceProperties"' in text or b'"distributedInfo"' in text:
                 raise damaged(path, "it stops before its first event")
             raise NotATrace(path, "it has no list of traceEvents")
@@ -114,5 +114,5 @@ def _decoded(text: bytes, kind: type[T]) -> T:
         return msgspec.json.decode(text, type=kind)
     except (msgspec.DecodeError, UnicodeDecodeError):
         # Kineto also writes names as the bytes that it was given.
-        repaired = _NOT_A_NUMBER.sub(b"null", text).decode(errors="replace")
+        repaired = _NOT_A_NUMBER.sub(b'":null', text).decode(errors="replace")
         return msgspec.json.decode(repaired, type=kind)
