@@ -142,6 +142,13 @@ def test_older_category_names(tmp_path):
     assert steps_of(write(path, events)) == expected
 
 
+def test_numbers_may_be_rewritten_as_floats(tmp_path):
+    path = write(tmp_path / "t.json", training([0, 30]), rank=3, baseTimeNanoseconds=10**9)
+    expected = result_of(path)
+    path.write_text(json.dumps(json.loads(path.read_text(), parse_int=float)))
+    assert result_of(path) == expected
+
+
 def test_kinetos_own_faults_are_tolerated(tmp_path):
     events = [gpu(10**12, 10**12 + 5, "k?"), gpu(0, 0), gpu(10**12 + 9, 0)]
     events[0]["args"]["bandwidth"] = float("inf")

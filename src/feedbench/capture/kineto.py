@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from feedbench.capture import trace_json
-from feedbench.capture.problems import NotATrace
+from feedbench.capture.problems import damaged
 from feedbench.capture.recording import LOADER_MARK, UNLINKED, Recording
 
 # Kineto's names, then its older ones, all in lower case. Its other GPU-side categories, such as
@@ -30,11 +30,11 @@ def read(file: IO[bytes], path: Path) -> Recording:
     recording = Recording()
     try:
         document = trace_json.stream(file, path, partial(_record, recording))
-    except (ValueError, ArithmeticError) as error:
-        raise NotATrace(path, "an event's time or id is not a number in range") from error
+    except (ValueError, TypeError, ArithmeticError) as error:
+        raise damaged(path, "an event's time or id is not a number in range") from error
     for key, thread in recording.threads.items():
         thread.is_main = isinstance(key, tuple) and str(key[0]) == str(key[1])
-    recording.origin = document.base_time_nanoseconds or 0
+    recording.origin = int(document.base_time_nanoseconds or 0)
     recording.rank = _whole(document.distributed_info, "rank")
     recording.world_size = _whole(document.distributed_info, "world_size")
     for device in _listed(document.device_properties):
@@ -58,7 +58,7 @@ def _record(recording: Recording, events: list[trace_json.Event]) -> None:
             threads[event.pid, event.tid].operators.extend((start, end))
             continue
         link, device = (event.args.correlation, event.args.device) if event.args else (None, None)
-        link = UNLINKED if link is None else link if type(link) is int else int(str(link))
+        link = UNLINKED if link is None else int(link)
         if role == "kernel" or role == "copy":
             device = event.pid if device is None else device
             if type(device) is not int:
@@ -100,7 +100,8 @@ def _device(label: object) -> int:
 
 def _whole(mapping: Any, key: str) -> int | None:
     value = mapping.get(key) if isinstance(mapping, dict) else None
-    return value if isinstance(value, int) else None
+    is_number = isinstance(value, int | float) or str(value).isdecimal()
+    return int(value) if value is not None and is_number else None
 
 
 def _listed(value: Any) -> list[Any]:

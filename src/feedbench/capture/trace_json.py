@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable
 from decimal import Decimal
 from pathlib import Path
-from typing import IO, Any, TypeVar
+from typing import IO, Annotated, Any, TypeVar
 
 import msgspec
 
@@ -48,7 +48,7 @@ class Document(msgspec.Struct, rename="camel"):
     trace_events: list[Event]
     device_properties: Any = None
     distributed_info: Any = None
-    base_time_nanoseconds: int | None = None
+    base_time_nanoseconds: Annotated[int, msgspec.Meta(ge=0, le=2**62)] | None = None
     warnings: Any = msgspec.field(default=None, name="WARNING")
 
 
@@ -69,7 +69,7 @@ def stream(file: IO[bytes], path: Path, take: Callable[[list[Event]], None]) -> 
     except msgspec.ValidationError as error:
         # The event's number is within one piece, so it would mislead.
         cause = re.sub(r"\$(\.traceEvents)?\[\d+\]", "event", str(error))
-        raise NotATrace(path, f"it has an unexpected value ({cause})") from error
+        raise damaged(path, f"it has an unexpected value ({cause})") from error
     except (msgspec.DecodeError, RecursionError) as error:
         cut_short = "truncated" in str(error)
         cause = "its JSON stops before the end" if cut_short else "it is not valid JSON"
@@ -111,8 +111,8 @@ def _whole_events(text: bytes) -> tuple[list[Event], bytes]:
 
 def _decoded(text: bytes, kind: type[T]) -> T:
     try:
-        return msgspec.json.decode(text, type=kind)
+        return msgspec.json.decode(text, type=kind, strict=False)
     except (msgspec.DecodeError, UnicodeDecodeError):
         # Kineto also writes names as the bytes that it was given.
         repaired = _NOT_A_NUMBER.sub(b'":null', text).decode(errors="replace")
-        return msgspec.json.decode(repaired, type=kind)
+        return msgspec.json.decode(repaired, type=kind, strict=False)

@@ -66,7 +66,7 @@ def _straggling(straggler: Figures, gpus: list[Figures]) -> Figures:
     )
     if excess(cause) < straggler["wait_fraction"] / 3:
         return _finding("straggler", gpu, evidence, "Compare its steps with another rank's.")
-    more = f", and {excess(cause):.1%} of its time more than they do {doing}"
+    more = f", and {100 * excess(cause):.1f} points more of its time {doing}"
     return _finding("straggler", gpu, evidence + more, fix)
 
 
