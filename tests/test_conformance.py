@@ -1,6 +1,7 @@
 """The contract that every stock builder keeps."""
 
 import multiprocessing
+import os
 import threading
 from itertools import islice
 
@@ -9,9 +10,11 @@ import pytest
 
 import feedbench as fb
 from feedbench.analysis import ids, values
-from feedbench.pipelines._registry import DEFAULT, parse
+from feedbench.pipelines._registry import DEFAULT, STOCK, parse
 from feedbench.runner.batches import to_array
 
+# The others start servers, so test_service.py runs these tests for them in a network of their own.
+NAMES = tuple(STOCK) if os.environ.get("IN_OWN_NETWORK") else DEFAULT
 SETTINGS = [
     "feed_dict:prefetch=2",
     "queue:threads=2",
@@ -45,7 +48,7 @@ def assert_reference(work, batches, first_epoch, steps):
         assert values.content_problem(work, batch, first_epoch + step // steps)[0] is None
 
 
-@pytest.mark.parametrize("name", [*DEFAULT, *SETTINGS])
+@pytest.mark.parametrize("name", [*NAMES, *SETTINGS])
 def test_builder_conforms(name, work):
     build, steps = parse(name).load(), work.steps_per_epoch(world=2)
     pipelines = [build(work, rank=rank, world=2, first_epoch=3, epochs=2) for rank in (0, 1)]
@@ -72,34 +75,34 @@ def test_builder_conforms(name, work):
     assert unshuffled[-1] == (len(work) if work.name == "speech" else len(unshuffled)) - 1
 
 
-@pytest.mark.parametrize("name", DEFAULT)
+@pytest.mark.parametrize("name", NAMES)
 def test_an_iterator_keeps_its_place(name, digits):
     work = fb.workload("fcn5", digits, batch_size=8)
     batches = iter(parse(name).load()(work, shuffle=False))
     assert [batch["id"][0] for _ in range(2) for batch in read(batches, most=2)] == [0, 8, 16, 24]
 
 
-@pytest.mark.parametrize("name", DEFAULT)
+@pytest.mark.parametrize("name", NAMES)
 def test_default_shuffle_clears_the_floor(name):
     work = fb.workload("fcn5", batch_size=500)
     delivered = [to_array(batch["id"]) for batch in parse(name).load()(work, epochs=2)]
     assert ids.mixing([delivered[:120], delivered[120:]]) >= ids.MIXING_FLOOR
 
 
-@pytest.mark.parametrize("name", DEFAULT)
+@pytest.mark.parametrize("name", NAMES)
 def test_unusual_files_are_delivered_as_the_reference_decodes_them(name, odd_photos):
     work = fb.workload("alexnet", odd_photos, batch_size=5)
     assert work.source.needs_reference_decoder("dali").sum() == 7
     assert_reference(work, read(parse(name).load()(work)), 0, steps=2)
 
 
-@pytest.mark.parametrize("name", DEFAULT)
+@pytest.mark.parametrize("name", NAMES)
 def test_a_kept_batch_is_never_overwritten(name, work):
     kept = list(parse(name).load()(work))
     assert_reference(work, read(kept), 0, work.steps_per_epoch())
 
 
-@pytest.mark.parametrize("name", DEFAULT)
+@pytest.mark.parametrize("name", NAMES)
 @pytest.mark.parametrize(
     ("keywords", "message"),
     [

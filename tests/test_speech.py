@@ -8,12 +8,12 @@ import pytest
 import soundfile
 from hypothesis import given
 from hypothesis import strategies as st
-from test_conformance import assert_reference, read
+from test_conformance import NAMES, assert_reference, read
 
 import feedbench as fb
 from feedbench.analysis import ids, values
 from feedbench.data import audio
-from feedbench.pipelines._registry import DEFAULT, parse
+from feedbench.pipelines._registry import parse
 from feedbench.workloads import buckets, catalog, recipe, reference
 
 # Name: the rate, the channels, the subtype, and which readers decode it themselves.
@@ -51,7 +51,7 @@ def odd_clips(tmp_path_factory):
     return manifest(folder, "\n".join([HEADER, *rows]))
 
 
-@pytest.mark.parametrize("name", DEFAULT)
+@pytest.mark.parametrize("name", NAMES)
 def test_every_pipeline_delivers_every_kind_of_clip(name, odd_clips):
     work = fb.workload("speech", odd_clips, batch_size=3)
     readers = [header.native_readers for header in work.source.headers()]
@@ -108,7 +108,7 @@ def test_every_batch_comes_from_one_bucket(lengths, global_batch):
     assert (np.diff(bucket_of[buckets.by_length(lengths)]) >= 0).all()
 
 
-@pytest.mark.parametrize("name", DEFAULT)
+@pytest.mark.parametrize("name", NAMES)
 def test_replicas_take_their_batches_from_the_same_bucket(name, clips):
     work = fb.workload("speech", clips, batch_size=2)
     bucket_of = buckets.bucket_of_each(work.lengths, 4)

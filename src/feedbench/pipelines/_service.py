@@ -86,9 +86,9 @@ def _require_portable(work: Workload, is_remote: bool) -> None:
                 f"{source.origin} is {size_text(source.array.nbytes)}, and a tf.data service "
                 f"cannot be sent an array of over {size_text(_LARGEST_ARRAY)}. Use datasets."
             )
-    elif is_remote:
+    else:
         needs_python = source.needs_reference_decoder("tf.data").nonzero()[0]
-        if odd := sorted({source.paths[row] for row in needs_python}):
+        if is_remote and (odd := sorted({source.paths[row] for row in needs_python})):
             raise FeedbenchError(
                 f"Only Python can decode {plural(len(odd), 'file')}, such as {odd[0]}, and a "
                 "worker in another process cannot call it. Convert to 8-bit JPEG or PNG, or to "

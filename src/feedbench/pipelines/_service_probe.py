@@ -6,12 +6,12 @@ from time import monotonic, sleep
 from typing import Any
 
 import grpc  # type: ignore[import-untyped]
-from google.protobuf import empty_pb2, unknown_fields  # type: ignore[import-untyped]
+from google.protobuf import empty_pb2, unknown_fields
 
 from feedbench.errors import FeedbenchError, plural
 
 PATIENCE_S = 10.0  # enough for a service that was started a moment ago
-_RETRY_S = 0.2
+_ANSWER_S, _RETRY_S = 3.0, 0.2
 
 
 def count_workers(address: str, fewest: int) -> int:
@@ -59,7 +59,7 @@ def _ask(address: str, method: str) -> Any:
     # A channel of its own, or gRPC would remember the last failure and not try again.
     with grpc.insecure_channel(address, [("grpc.use_local_subchannel_pool", 1)]) as channel:
         try:
-            return channel.unary_unary(f"/tensorflow.data.{method}")(b"", timeout=PATIENCE_S / 2)
+            return channel.unary_unary(f"/tensorflow.data.{method}")(b"", timeout=_ANSWER_S)
         except grpc.RpcError:
             return None
 

@@ -7,13 +7,12 @@ the job to the next. A job for each pass would stall there, and leave one more c
 the dispatcher, which forgets none.
 """
 
-import atexit
-import math
-import os
 import weakref
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 from feedbench.cache.safe import without_autograph
@@ -30,8 +29,6 @@ _service = tf.data.experimental.service
 _NO_END = 2**62
 # How far the others may run ahead of a batch before its worker is taken for lost.
 _MOST_HELD_BYTES, _MOST_HELD, _FEWEST_HELD_A_WORKER = 2**31, 4096, 16
-_clients: "weakref.WeakSet[_Client]" = weakref.WeakSet()
-os.register_at_fork(after_in_child=_clients.clear)
 
 
 @without_autograph
@@ -39,18 +36,15 @@ def served(schedule: Schedule, settings: ServiceSettings) -> Any:
     client = _Client(schedule, settings)
     # TensorFlow keeps every Python function that a graph has called, so this must not own it.
     weak = weakref.proxy(client)
-    specs = client.batch_specs
-    structure = {
-        "output_types": [spec.dtype for spec in specs],
-        "output_shapes": [spec.shape for spec in specs],
-    }
+    columns = layout.columns(schedule.work)
+    shapes, types = zip(*(columns[k] for k in ("id", "x", "x_len") if k in columns), strict=True)
+    structure = {"output_types": types, "output_shapes": shapes}
 
     def job_for(first_epoch: Any) -> Any:
         return Dataset.from_generator(
             lambda epoch: weak.lend_job(int(epoch)),
             args=[first_epoch],
-            output_types=tf.string,
-            output_shapes=[],
+            output_signature=tf.TensorSpec([], tf.string),
         )
 
     def one_pass(handle: Any) -> Any:
@@ -66,39 +60,58 @@ def served(schedule: Schedule, settings: ServiceSettings) -> Any:
     return dataset
 
 
+class _Job(NamedTuple):
+    # The bare resource. `stopped_at_exit` would keep a Python iterator alive past its servers.
+    iterator: Any
+    dataset: Any  # which the iterator needs
+
+
+@dataclass
+class _Held:
+    """Lets go of jobs first, since servers cannot stop while a worker is calling Python."""
+
+    servers: _service_servers.Servers | None
+    jobs: dict[int, _Job] = field(default_factory=dict)  # by the epoch that each starts at
+
+    def release(self) -> None:
+        self.jobs = {}
+        self.servers = None
+
+
 class _Client:
     """One dataset's jobs: iterators, which Python touches only as a pass starts or ends."""
 
     def __init__(self, schedule: Schedule, settings: ServiceSettings) -> None:
-        self._schedule, self._settings = schedule, settings
-        self._idle: dict[int, Any] = {}  # by the epoch that it has reached
-        self._servers = None if settings.address else _service_servers.shared(settings.workers)
-        self._address = self._servers.address if self._servers else settings.address
+        self._schedule, self._settings, self._is_local = schedule, settings, not settings.address
+        servers = _service_servers.shared(settings.workers) if self._is_local else None
+        self._address = servers.address if servers else settings.address
         self._count_workers()
-        self.batch_specs = self._on_workers(0).element_spec[1]
-        _clients.add(self)
+        self._held = _Held(servers)  # with the job that the last pass left
+        # It runs at exit too, when `stopped_at_exit` ends the jobs that are in use.
+        self._release = weakref.finalize(self, self._held.release)
 
-    def lend_job(self, epoch: int) -> Iterator[bytes]:
+    def lend_job(self, epoch: int) -> Iterator[Any]:
         """Goes on past its one item if the pass is read to its end, and is dropped if not."""
-        job = self._idle.pop(epoch, None) or self._start_job(epoch)
+        mine = _Held(self._held.servers)
         try:
-            yield tf.raw_ops.IteratorToStringHandle(resource_handle=job._iterator_resource).numpy()
-            if self in _clients:
-                self._idle = {epoch + self._schedule.epochs: job}
+            if self._release.alive:
+                try:
+                    mine.jobs[epoch] = self._held.jobs.pop(epoch)
+                except KeyError:
+                    mine.jobs[epoch] = self._start_job(epoch)
+                yield tf.raw_ops.IteratorToStringHandle(resource_handle=mine.jobs[epoch].iterator)
+            if self._release.alive:
+                self._held.jobs = {epoch + self._schedule.epochs: mine.jobs[epoch]}
         finally:
-            del job  # before the servers, which cannot stop while a worker is calling Python
-
-    def close(self) -> None:
-        _clients.discard(self)
-        self._idle = {}
+            mine.release()
 
     def _count_workers(self) -> int:
-        if self._servers:
+        if self._is_local:
             return int(self._settings.workers)
         return _service_probe.count_workers(self._address, self._settings.workers or 1)
 
     @without_autograph
-    def _start_job(self, epoch: int) -> Any:
+    def _start_job(self, epoch: int) -> _Job:
         first, workers = epoch * self._schedule.steps_per_epoch, self._count_workers()
         from_service = _service.distribute(
             _service.ShardingPolicy.DYNAMIC,
@@ -106,12 +119,16 @@ class _Client:
             max_outstanding_requests=REQUESTS_A_WORKER * workers,
             compression=None,
             # LOCAL hands tensors over with no copy, and frees the workers' buffers afterwards.
-            target_workers="LOCAL" if self._servers else "ANY",
+            target_workers="LOCAL" if self._is_local else "ANY",
         )
         with tf.device("/CPU:0"):
             numbered = self._on_workers(first).apply(from_service)
-            ordered = in_order(numbered, first, self._most_held(workers))
-            return iter(ordered.with_options(common.untuned()))
+            if self._is_local and workers == 1:  # which no other can join, or overtake
+                ordered = numbered.map(lambda _, batch: batch)
+            else:
+                ordered = in_order(numbered, first, self._most_held(workers))
+            dataset = ordered.with_options(common.untuned())
+            return _Job(iter(dataset)._iterator_resource, dataset)
 
     def _on_workers(self, first: int) -> Any:
         schedule, threads = self._schedule, self._settings.threads
@@ -135,15 +152,6 @@ class _Client:
 
     def _most_held(self, workers: int) -> int:
         work = self._schedule.work
-        widest = [0 if work.lengths is None else work.lengths.argmax()] * work.batch_size
-        size = math.prod(layout.x_shape(work, widest)) * work.recipe.dtype.itemsize
+        widest = np.full(work.batch_size, 0 if work.lengths is None else work.lengths.argmax())
+        size = int(np.prod(layout.x_shape(work, widest))) * work.recipe.dtype.itemsize
         return max(_FEWEST_HELD_A_WORKER * workers, min(_MOST_HELD, _MOST_HELD_BYTES // size))
-
-    __del__ = close
-
-
-@atexit.register
-def _end_idle_jobs() -> None:
-    """While Python can still answer the workers. `stopped_at_exit` ends those that are in use."""
-    for client in list(_clients):
-        client.close()
