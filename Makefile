@@ -5,13 +5,17 @@ ARGS ?=
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/installed
 
-.PHONY: run test lint notebooks env
+.PHONY: run test test-gpu lint notebooks env
 
 run: $(INSTALLED)
 	$(BIN)/feedbench compare $(ARGS)
 
 test: $(INSTALLED)
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+# One at a time, since they time the GPU.
+test-gpu: $(INSTALLED)
+	$(BIN)/python -m pytest -m gpu $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

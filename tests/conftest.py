@@ -18,6 +18,8 @@ BUILDERS = Path(__file__).with_name("faulty_builders.py")
 
 def pytest_collection_modifyitems(config, items):
     found = len(visible_gpus())
+    if config.option.markexpr == "gpu" and not found:
+        pytest.exit("No NVIDIA GPU is visible. Check nvidia-smi and CUDA_VISIBLE_DEVICES.", 1)
     beyond = [i for i in items if (mark := i.get_closest_marker("gpu")) and mark.args[0] > found]
     config.hook.pytest_deselected(items=beyond)
     items[:] = [item for item in items if item not in beyond]

@@ -18,6 +18,10 @@ def correct(work, rank, world, shuffle, first_epoch, epochs, delay_ms=0):
             yield work.reference(ids, epoch)
 
 
+def is_slow_on_rank_1(work, rank, delay_ms=10, **keywords):
+    return correct(work, rank, **keywords, delay_ms=delay_ms * (rank == 1))
+
+
 def drops_a_sample(work, rank, world, shuffle, first_epoch, epochs):
     for epoch in range(first_epoch, first_epoch + epochs):
         ids = work.batch_ids(epoch, rank, world, shuffle).ravel()
@@ -139,6 +143,26 @@ def stalls_with_resources(work, marker, **keywords):
         Path(f"{marker}{keywords['rank']}").touch()
         time.sleep(600)
     return correct(work, **keywords)
+
+
+def shifts_labels_where_told(work, **keywords):
+    return (shifts_labels if "FAULTY_HOST" in os.environ else correct)(work, **keywords)
+
+
+def raises_on_rank_1(work, rank, epochs, **keywords):
+    for step, batch in enumerate(correct(work, rank, epochs=epochs, **keywords)):
+        if rank == 1 and epochs > 1 and step == 5:
+            raise ValueError("the shard [1] is gone")
+        yield batch
+
+
+def marks_a_step_of_rank_1(work, rank, epochs, marker, **keywords):
+    """It then goes on slowly, so that there is time to interfere."""
+    for step, batch in enumerate(correct(work, rank, epochs=epochs, **keywords)):
+        if rank == 1 and epochs > 1 and step >= 5:
+            Path(marker).touch()
+            time.sleep(1)
+        yield batch
 
 
 def takes_too_little(work):

@@ -99,6 +99,9 @@ def test_training_on_the_cpu(digits):
     assert all(0 < row.idle_fraction < 1 for row in result.rows)
     assert "In TensorFlow on 2 CPU replicas" in result.conclusion
     assert "In PyTorch on 2 CPU replicas" in result.conclusion
+    for row in result.rows[len(result.rows) // 2 :]:
+        assert row.scaling_loss["exchange"] >= 0 and row.most_gpus_fed is None
+        assert row.scaling_efficiency + sum(row.scaling_loss.values()) == pytest.approx(1)
 
 
 def test_a_different_row_gives_exit_status_1(digits):
@@ -162,6 +165,11 @@ def test_a_missing_framework_is_an_error_when_named(without_tensorflow):
         (["--batch-size", "70000", "--no-tile"], "too few for a batch"),
         (["--step-ms", "nan"], "not nan"),
         (["--repeats", "0"], "repeats must be"),
+        (["--global-batch", "10", "--gpus", "2,3"], "by 3 GPUs. Use a multiple of 6"),
+        (["--global-batch", "8", "--batch-size", "8"], "not both"),
+        (["--framework", "pytorch"], "Did you mean 'torch'?"),
+        (["--torch-python", "no/such"], "no such program"),
+        (["--multi-worker"], "TF_CONFIG, which is not set"),
         (["--budget", "0"], "above 0"),
         (["--json", "no/such/result.json"], "Cannot write no/such/result.json"),
     ],

@@ -11,7 +11,7 @@ from feedbench.report.conclusion import conclude
 from feedbench.report.result import Row
 
 SCHEMA_1 = Path(__file__).with_name("results") / "schema-1.json"
-EMULATED = {"kind": "emulated", "step_ms": 10}
+EMULATED = {4: {"kind": "emulated", "step_ms": 10}}
 
 
 def row(name, rates, idle, framework="torch"):
@@ -47,7 +47,7 @@ def test_the_conclusion_says_when_nothing_keeps_up():
 
 def test_real_devices_are_ranked_within_each_framework():
     rows = [row("a", [10], 0.1), row("b", [5], 0.5), row("c", [90], 0.1, "tensorflow")]
-    assert "In PyTorch on 4 GPUs, the fastest is a," in conclude(rows, {"kind": "cuda"})
+    assert "In PyTorch on 4 GPUs, the fastest is a," in conclude(rows, {4: {"kind": "cuda"}})
 
 
 def test_the_conclusion_names_the_rows_that_did_not_run():

@@ -30,10 +30,17 @@ else:
     import tensorflow as tf
 
     from feedbench.devices import with_tensorflow
+    from feedbench.devices.peers import Peers
+    from feedbench.devices.tf_workers import Workers
 
-    devices = with_tensorflow.start(kind, world)
+    devices = with_tensorflow.start(kind, *((1, rank) if "workers" in framework else (world,)))
     steps = list(zip(*map(batches, range(world)), strict=True))
-    if framework == "tensorflow":
+    if framework == "tensorflow-workers":
+        workers = Workers(Peers(rank, rank, ("127.0.0.1:2222", "127.0.0.1:2223"), "test"))
+        train = with_tensorflow.eager_trainer(work, [workers.device], workers)
+        losses = [train([batch]) for batch in batches(rank)]
+        workers.barrier()
+    elif framework == "tensorflow":
         losses = list(map(with_tensorflow.eager_trainer(work, devices), steps))
     else:
         with tf.Graph().as_default() as graph:

@@ -8,6 +8,10 @@ class FeedbenchError(Exception):
     """Bad usage or input. The message names the cause and the way on."""
 
 
+class RankLost(Exception):
+    """A run over several launches cannot go on. The message names the rank and the cause."""
+
+
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> FeedbenchError:
     choices = list(known)
     close = difflib.get_close_matches(name.lower(), choices, n=1, cutoff=0.5)

@@ -26,7 +26,7 @@ def stopped_at_exit(dataset: Any) -> Any:
 def _stop_iterators() -> None:
     kinds = set(tf.data.Iterator.__subclasses__())
     for iterator in [each for each in gc.get_objects() if type(each) in kinds] if _datasets else []:
-        dataset = getattr(iterator, "_dataset", None)
+        dataset: Any = getattr(iterator, "_dataset", None)
         if _is_built_on_ours(dataset) and not tf.is_symbolic_tensor(iterator._iterator_resource):
             # A traceback may hold the iterator, so it is emptied instead of deleted.
             with tf.device(iterator._iterator_resource.device):

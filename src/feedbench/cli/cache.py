@@ -93,7 +93,7 @@ def cache(
             tile=tile,
             in_flight=in_flight,
         )
-        run_and_report(growth.Growth(request, began, keep=keep), json, plot)
+        raise typer.Exit(run_and_report(growth.Growth(request, began, keep=keep), json, plot))
 
 
 @app.command(epilog="Example: feedbench cache inspect /data/cache/train")

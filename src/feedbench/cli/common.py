@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import typer
 
-from feedbench.errors import FeedbenchError
+from feedbench.errors import FeedbenchError, RankLost
 
 ROW_FAILED, BAD_USAGE, INTERRUPTED = 1, 2, 130
 
@@ -27,6 +27,9 @@ def plain_errors() -> Iterator[None]:
     except FeedbenchError as error:
         say(f"Error: {error}")
         raise typer.Exit(BAD_USAGE) from error
+    except RankLost as lost:
+        say(f"Error: {lost}. Check that host and its log, then start all the ranks again.")
+        raise typer.Exit(ROW_FAILED) from lost
     except KeyboardInterrupt as interrupt:
         raise typer.Exit(INTERRUPTED) from interrupt
 

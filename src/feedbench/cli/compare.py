@@ -1,12 +1,15 @@
 """`feedbench compare`."""
 
+import os
+from contextlib import nullcontext
 from time import monotonic
 from typing import Annotated
 
-from typer import Option
+from typer import Exit, Option
 
 from feedbench import names
 from feedbench.cli import common, options
+from feedbench.errors import FeedbenchError, require_duration
 
 EXAMPLES = """Examples:
 
@@ -15,19 +18,51 @@ feedbench compare --pipelines feed_dict,datasets --gpus 4
 feedbench compare --workload alexnet --data photos/ --batch-size 40
 
 feedbench compare --pipelines dataloader:workers=2,my_input.py:build --json result.json
+
+feedbench compare --gpus 2,4,8 --global-batch 1024 --framework torch
+
+torchrun --nnodes 2 --nproc-per-node 4 ... -m feedbench compare
 """
+_PYTHON = "An environment, or its Python, for {}'s jobs."
+_STRAY_TF_CONFIG = (
+    "TF_CONFIG is set, but this run is on one machine. To use it, add --multi-worker."
+)
 
 
 def compare(
-    pipelines: Annotated[str | None, Option(help=options.PIPELINES, show_default="all")] = None,
+    pipelines: Annotated[
+        str | None, Option(help=options.PIPELINES, show_default=options.DEFAULT_SET)
+    ] = None,
     workload: Annotated[
         str | None, Option(help=options.WORKLOAD, show_default="what fits --data, or fcn5")
     ] = None,
     data: options.Data = None,
-    gpus: options.Gpus = "1",
+    gpus: Annotated[
+        str | None, Option(help=options.GPUS, show_default="1, or all the ranks")
+    ] = None,
     device: options.Device = None,
     step_ms: options.StepMs = None,
     batch_size: options.BatchSize = None,
+    global_batch: Annotated[
+        int | None, Option(help="One batch for all the GPUs to share: strong scaling.")
+    ] = None,
+    framework: Annotated[
+        str | None,
+        Option(help="tensorflow or torch: one model for all.", show_default="each pipeline's own"),
+    ] = None,
+    tensorflow_python: Annotated[
+        str | None, Option(metavar="PATH", help=_PYTHON.format("TensorFlow"))
+    ] = None,
+    torch_python: Annotated[
+        str | None, Option(metavar="PATH", help=_PYTHON.format("PyTorch"))
+    ] = None,
+    multi_worker: Annotated[
+        bool,
+        Option(
+            "--multi-worker",
+            help="Be the worker that TF_CONFIG names. Its server listens on every interface.",
+        ),
+    ] = False,
     epochs: Annotated[
         int | None, Option(help="Timed epochs, after one of warm-up.", show_default="40+ steps")
     ] = None,
@@ -46,24 +81,45 @@ def compare(
         from feedbench.cli.running import run_and_report
         from feedbench.report.files import require_writable
         from feedbench.runner import request as requests
-        from feedbench.runner.comparison import Comparison
+        from feedbench.runner.cluster import following, joining, launch
+        from feedbench.runner.comparison import Comparison, notices
         from feedbench.workloads import catalog
 
         requests.pipeline_specs(pipelines)  # before the data is read, which can be slow
-        counts = options.gpu_counts(gpus)
-        if json:
-            require_writable(json)
-        request = requests.checked_request(
-            catalog.workload(workload or catalog.fitting(data, "fcn5"), data, batch_size),
-            pipelines,
-            gpus=counts,
-            device=device,
-            step_ms=step_ms,
-            epochs=epochs,
-            repeats=repeats,
-            budget_s=budget,
-            timeout_s=timeout,
-            tile=tile,
-            in_flight=in_flight,
-        )
-        run_and_report(Comparison(request, began), json)
+        counts = None if gpus is None else options.gpu_counts(gpus)
+        require_duration("The timeout", timeout)
+        if batch_size is not None and global_batch is not None:
+            raise FeedbenchError("Give --batch-size for each GPU, or --global-batch, not both.")
+        place = launch.from_environment(multi_worker=multi_worker)
+        if not place and os.environ.get("TF_CONFIG"):
+            common.say(_STRAY_TF_CONFIG)
+        with joining.joined(place, timeout) if place else nullcontext() as team:
+            follows = team is not None and team.launch.rank > 0
+            if json and not follows:
+                require_writable(json)
+            request = requests.checked_request(
+                catalog.workload(workload or catalog.fitting(data, "fcn5"), data, batch_size),
+                pipelines,
+                gpus=counts,
+                device=device,
+                step_ms=step_ms,
+                epochs=epochs,
+                repeats=repeats,
+                budget_s=budget,
+                timeout_s=timeout,
+                tile=tile,
+                in_flight=in_flight,
+                global_batch=global_batch,
+                framework=framework,
+                tensorflow_python=tensorflow_python,
+                torch_python=torch_python,
+                launch=place,
+            )
+            if team and follows:
+                log = following.new_log(team)
+                for line in [*notices(request), f"Rank 0 reports. This rank's log: {log}"]:
+                    common.say(line)
+                following.follow(request, team, log)
+                return
+            status = run_and_report(Comparison(request, began, team), json)
+        raise Exit(status)

@@ -12,6 +12,8 @@ PIPELINES = (
     f"Comma-separated, from {', '.join(names.PIPELINES)}. Settings follow colons "
     "(dataloader:workers=2); your own builder is FILE.py:FUNCTION."
 )
+DEFAULT_SET = "all but datasets_service"
+GPUS = "Replicas, as 4 or 1,2,4. One is always measured."
 WORKLOAD = f"{', '.join(names.WORKLOADS)}."
 
 Data = Annotated[
@@ -22,7 +24,7 @@ Data = Annotated[
         show_default="built-in generated data",
     ),
 ]
-Gpus = Annotated[str, Option(help="Replicas, as 4 or 1,2,4. One is always measured.")]
+Gpus = Annotated[str, Option(help=GPUS)]
 Device = Annotated[
     str | None,
     Option(help=f"{', '.join(names.DEVICES)}.", show_default="cuda, or emulated if no GPU"),

@@ -5,28 +5,31 @@ from contextlib import contextmanager
 from pathlib import Path
 from time import monotonic
 
-import typer
 from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from feedbench.cli.common import INTERRUPTED, ROW_FAILED, say
+from feedbench.cli.common import ROW_FAILED, say
+from feedbench.errors import RankLost
 from feedbench.report import terminal
 from feedbench.report.table import WIDTH
-from feedbench.runner.comparison import Comparison
+from feedbench.runner.comparison import Comparison, notices
 
 
-def run_and_report(comparison: Comparison, json: Path | None, plot: Path | None = None) -> None:
-    """Ends the command, with the status that the rows call for."""
-    request = comparison.request
+def run_and_report(comparison: Comparison, json: Path | None, plot: Path | None = None) -> int:
+    """Gives the exit status that the rows call for. A run that is cut short is reported too."""
+    request, cut_short = comparison.request, None
+    for notice in notices(request):
+        say(notice)
     try:
         with _progress(
             comparison.began, terminal.banner(vars(request.device), request.machine)
         ) as on:
             result = comparison.run(on)
-    except KeyboardInterrupt:
-        result = comparison.result()
-        say("Interrupted.")
+    except (KeyboardInterrupt, RankLost) as cause:
+        result, cut_short = comparison.result(), cause
+        if isinstance(cause, KeyboardInterrupt):
+            say("Interrupted.")
     try:
         if json:
             result.save(json)
@@ -35,11 +38,10 @@ def run_and_report(comparison: Comparison, json: Path | None, plot: Path | None 
     finally:
         terminal.show(result, _results_console())
         say(f"\nResult: {comparison.saved}\nFramework output: {comparison.log}")
-    if not result.run["finished"]:
-        raise typer.Exit(INTERRUPTED)
+    if cut_short:
+        raise cut_short
     statuses = {row.status for row in result.rows}
-    if statuses & {"failed", "different"} or "ok" not in statuses:
-        raise typer.Exit(ROW_FAILED)
+    return ROW_FAILED if statuses & {"failed", "different"} or "ok" not in statuses else 0
 
 
 def _results_console() -> Console:

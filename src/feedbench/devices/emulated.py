@@ -4,6 +4,8 @@ It is arithmetic on stamps, and a sleep for the host. Copies to the device, grad
 GPU decoding are not modelled.
 """
 
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from time import monotonic, sleep
 from typing import Any
@@ -39,10 +41,38 @@ class LockStep:
         return float(max(stamps))
 
 
+class DistantLockStep:
+    """The same between hosts, whose clocks need not agree: it shares only seconds since step 0.
+
+    `largest` is a reduction over all the replicas. It runs during the step, so its own time shows
+    only if it is longer than that.
+    """
+
+    def __init__(self, largest: Callable[[float], float]) -> None:
+        self._largest, self._thread = largest, ThreadPoolExecutor(1, "feedbench-lock-step")
+        self._origin = 0.0
+        self._latest: dict[int, Future[float]] = {}
+
+    def post(self, step: int, ready: float) -> None:
+        if not step:
+            self._largest(0.0)
+            self._origin = monotonic()
+        self._latest[step] = self._thread.submit(self._largest, max(0.0, ready - self._origin))
+
+    def leave(self, step: int) -> None:
+        """The others cannot go on without this one, and the job ends them."""
+
+    def latest(self, step: int, poll_s: float) -> float:
+        return self._origin + self._latest.pop(step).result()
+
+
+Others = LockStep | DistantLockStep
+
+
 class Emulated:
     idle_method = "emulated"
 
-    def __init__(self, step_ms: float, in_flight: int = 1, others: LockStep | None = None) -> None:
+    def __init__(self, step_ms: float, in_flight: int = 1, others: Others | None = None) -> None:
         self._step_s, self._in_flight, self._others = step_ms / 1000, in_flight, others
         self._ready: list[list[float]] = []
         self._started: list[list[float]] = []

@@ -1,10 +1,12 @@
 """Real training in TensorFlow: a tower for each replica, all in one process."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import tensorflow as tf
 
+from feedbench.devices.tf_workers import Workers
 from feedbench.errors import FeedbenchError
 from feedbench.machine.cores import usable_cores
 from feedbench.models.in_tensorflow import Towers
@@ -13,21 +15,26 @@ from feedbench.workloads import layout
 from feedbench.workloads.workload import Workload
 
 
-def start(kind: str, world: int) -> list[str]:
-    """Configures TensorFlow, which must not have run yet, and names each tower's device."""
+def start(kind: str, world: int, first_gpu: int = 0, processes: int = 1) -> list[str]:
+    """Configures TensorFlow, which must not have run yet, and names each tower's device.
+
+    `processes` share this host's cores.
+    """
     # TensorFlow sizes its pools by affinity and would overrun a cgroup's quota.
-    tf.config.threading.set_intra_op_parallelism_threads(usable_cores())
+    tf.config.threading.set_intra_op_parallelism_threads(max(1, usable_cores() // processes))
     if kind == "cuda":
         gpus = tf.config.list_physical_devices("GPU")
-        if len(gpus) < world:
+        if len(own := gpus[first_gpu : first_gpu + world]) < world:
             raise FeedbenchError(
-                f"TensorFlow sees {len(gpus)} GPUs and needs {world}. "
-                "Install its CUDA libraries with: pip install 'tensorflow[and-cuda]'"
+                f"TensorFlow sees {len(gpus)} GPUs and needs {first_gpu + world}. Install its CUDA "
+                "libraries with pip install 'tensorflow[and-cuda]', or name a Python that has "
+                "them with --tensorflow-python."
             )
-        tf.config.set_visible_devices(gpus[:world], "GPU")
-        for gpu in gpus[:world]:
+        tf.config.set_visible_devices(own, "GPU")
+        for gpu in own:
             tf.config.experimental.set_memory_growth(gpu, True)
         return [f"/GPU:{rank}" for rank in range(world)]
+    tf.config.set_visible_devices([], "GPU")
     if kind == "emulated":
         return ["/CPU:0"] * world
     tf.config.set_logical_device_configuration(
@@ -48,14 +55,27 @@ def in_place(batch: Mapping[str, Any], device: str) -> dict[str, Any]:
         return {"id": ids} | {key: tf.identity(batch[key]) for key in batch if key != "id"}
 
 
+def prefetched_to(device: str, dataset: Any) -> Any:
+    return dataset.apply(tf.data.experimental.prefetch_to_device(device, buffer_size=1))
+
+
 def eager_trainer(
-    work: Workload, devices: Sequence[str], *, dropout: bool = True
-) -> Callable[[list[Any]], float]:
+    work: Workload, devices: Sequence[str], workers: Workers | None = None, *, dropout: bool = True
+) -> Callable[..., float]:
+    """Takes a batch for each tower, and returns when the step is over."""
     # With no signature, each new padded length would be traced afresh.
     specs = {key: tf.TensorSpec(*spec) for key, spec in layout.columns(work).items() if key != "id"}
     towers = Towers(work.model, devices, dropout=dropout)
-    step = tf.function(towers.step, [[specs] * len(devices)], autograph=False)
-    return lambda batches: float(step([{key: batch[key] for key in specs} for batch in batches]))
+    joined: Callable[[Any], Any] = towers.step
+    if workers:
+        joined = workers.on_each(partial(towers.step, across=workers.averaged))
+    steps = {
+        alone: tf.function(step, [[specs] * len(devices)], autograph=False)
+        for alone, step in ((False, joined), (True, lambda each: towers.step(each, alone=True)))
+    }
+    return lambda batches, alone=False: float(
+        steps[alone]([{key: batch[key] for key in specs} for batch in batches])
+    )
 
 
 def graph_trainer(

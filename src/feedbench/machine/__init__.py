@@ -9,7 +9,7 @@ import psutil
 
 from feedbench.machine import cores, gpus
 
-_PACKAGES = ("feedbench", "numpy", "pillow", "tensorflow", "torch", "nvidia-dali-cuda120")
+PACKAGES = ("feedbench", "numpy", "pillow", "tensorflow", "torch", "nvidia-dali-cuda120")
 
 
 def describe() -> dict[str, Any]:
@@ -20,7 +20,7 @@ def describe() -> dict[str, Any]:
         "affinity_cores": cores.affinity_cores(),
         "cgroup_cores": cores.cgroup_cores(),
         "memory_bytes": psutil.virtual_memory().total,
-        "versions": {"python": platform.python_version()} | {p: _version(p) for p in _PACKAGES},
+        "versions": {"python": platform.python_version()} | {p: _version(p) for p in PACKAGES},
         "gpus": gpus.visible_gpus(),
     }
 

@@ -14,7 +14,12 @@ def usable_cores() -> int:
 
 def cores_per_replica(world: int) -> int:
     """Rounded up, so that the replicas together leave no core unused."""
-    return math.ceil(usable_cores() / world)
+    return math.ceil(usable_cores() / replicas_on_this_host(world))
+
+
+def replicas_on_this_host(world: int) -> int:
+    launched = os.environ.get("LOCAL_WORLD_SIZE", "")  # which torchrun sets
+    return min(world, int(launched) or world) if launched.isdecimal() else world
 
 
 def affinity_cores() -> int:

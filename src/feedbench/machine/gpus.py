@@ -1,7 +1,8 @@
 """NVIDIA GPUs as NVML reports them. Asking NVML starts no CUDA context."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import pynvml
@@ -10,18 +11,24 @@ _P2P_READ = 0  # pynvml's own NVML_P2P_CAPS_INDEX_READ is a tuple by mistake
 
 
 def visible_gpus() -> list[dict[str, Any]]:
+    with visible_handles() as handles:
+        return [_describe(handle, handles) for handle in handles]
+
+
+@contextmanager
+def visible_handles() -> Iterator[list[Any]]:
     """The GPUs that CUDA_VISIBLE_DEVICES leaves, in its order; none without a driver."""
     try:
         pynvml.nvmlInit()
     except pynvml.NVMLError:
-        return []
+        yield []
+        return
     try:
         found = [
-            _ask(pynvml.nvmlDeviceGetHandleByIndex, index)
+            ask(pynvml.nvmlDeviceGetHandleByIndex, index)
             for index in range(pynvml.nvmlDeviceGetCount())
         ]
-        handles = _visible([handle for handle in found if handle is not None])
-        return [_describe(handle, handles) for handle in handles]
+        yield _visible([handle for handle in found if handle is not None])
     finally:
         pynvml.nvmlShutdown()
 
@@ -35,7 +42,7 @@ def _visible(handles: list[Any]) -> list[Any]:
         if entry.isdigit():
             matches = handles[int(entry) : int(entry) + 1]
         elif entry.startswith("MIG-"):
-            matches = [_ask(pynvml.nvmlDeviceGetHandleByUUID, entry)]
+            matches = [ask(pynvml.nvmlDeviceGetHandleByUUID, entry)]
         else:
             matches = [h for h in handles if entry and _uuid(h).startswith(entry)]
         # CUDA ignores everything from the first entry that it cannot resolve.
@@ -46,18 +53,18 @@ def _visible(handles: list[Any]) -> list[Any]:
 
 
 def _describe(handle: Any, handles: list[Any]) -> dict[str, Any]:
-    memory = _ask(pynvml.nvmlDeviceGetMemoryInfo, handle)
+    memory = ask(pynvml.nvmlDeviceGetMemoryInfo, handle)
     clocks = {"sm": pynvml.NVML_CLOCK_SM, "memory": pynvml.NVML_CLOCK_MEM}
     return {
-        "name": _ask(pynvml.nvmlDeviceGetName, handle),
-        "driver": _ask(pynvml.nvmlSystemGetDriverVersion),
+        "name": ask(pynvml.nvmlDeviceGetName, handle),
+        "driver": ask(pynvml.nvmlSystemGetDriverVersion),
         "memory_bytes": memory.total if memory else None,
         "clocks_mhz": {
-            name: _ask(pynvml.nvmlDeviceGetClockInfo, handle, clock)
+            name: ask(pynvml.nvmlDeviceGetClockInfo, handle, clock)
             for name, clock in clocks.items()
         },
         "max_clocks_mhz": {
-            name: _ask(pynvml.nvmlDeviceGetMaxClockInfo, handle, clock)
+            name: ask(pynvml.nvmlDeviceGetMaxClockInfo, handle, clock)
             for name, clock in clocks.items()
         },
         "peers": [
@@ -69,15 +76,15 @@ def _describe(handle: Any, handles: list[Any]) -> dict[str, Any]:
 
 
 def _can_read(handle: Any, other: Any) -> bool:
-    status = _ask(pynvml.nvmlDeviceGetP2PStatus, handle, other, _P2P_READ)
+    status = ask(pynvml.nvmlDeviceGetP2PStatus, handle, other, _P2P_READ)
     return bool(status == pynvml.NVML_P2P_STATUS_OK)
 
 
 def _uuid(handle: Any) -> str:
-    return str(_ask(pynvml.nvmlDeviceGetUUID, handle))
+    return str(ask(pynvml.nvmlDeviceGetUUID, handle))
 
 
-def _ask(query: Callable[..., Any], *arguments: Any) -> Any:
+def ask(query: Callable[..., Any], *arguments: Any) -> Any:
     """None where this GPU or driver does not answer the query."""
     try:
         return query(*arguments)

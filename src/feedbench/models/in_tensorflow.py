@@ -1,6 +1,6 @@
 """A Model in TensorFlow, as towers. It works in a Session's graph and inside tf.function."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -31,8 +31,17 @@ class Towers:
         session.run([variable.initializer for variable in variables], self._initial_feed)
         self._initial_feed = {}
 
-    def step(self, batches: Sequence[Mapping[str, Any]]) -> Any:
-        """Trains on one batch a tower. The mean loss is ready once every tower is updated."""
+    def step(
+        self,
+        batches: Sequence[Mapping[str, Any]],
+        *,
+        across: Callable[[list[Any]], Any] = list,
+        alone: bool = False,
+    ) -> Any:
+        """Trains on one batch a tower. The mean loss is ready once every tower is updated.
+
+        `across` averages gradients over other processes. `alone` leaves out every exchange.
+        """
         losses, gradients = [], []
         for device, weights, batch in zip(self._devices, self._weights, batches, strict=True):
             with tf.device(device):
@@ -42,9 +51,11 @@ class Towers:
                     loss = tf.reduce_mean(each(logits, batch))
                 losses.append(loss)
                 gradients.append(tape.gradient(loss, weights))
-        averaged = [self._mean(parts, n) for n, parts in enumerate(zip(*gradients, strict=True))]
+        if not alone:
+            by_weight = enumerate(zip(*gradients, strict=True))
+            gradients = [across([self._mean(parts, n) for n, parts in by_weight])] * len(losses)
         for tower, device in enumerate(self._devices):
-            with tf.device(device), tf.control_dependencies(self._update(tower, averaged)):
+            with tf.device(device), tf.control_dependencies(self._update(tower, gradients[tower])):
                 losses[tower] = tf.identity(losses[tower])
         return self._mean(losses, 0)
 

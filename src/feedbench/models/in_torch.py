@@ -1,6 +1,7 @@
 """A Model in PyTorch. Where a process group exists, its replicas average their gradients."""
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -22,11 +23,15 @@ class Replica:
         learned = [weight for weight in self._network.parameters() if weight.requires_grad]
         self._optimizer = torch.optim.SGD(learned, model.learning_rate, model.momentum, fused=True)
 
-    def step(self, batch: Mapping[str, Any]) -> Any:
-        """Trains on one batch that is already on the device; gives this replica's loss."""
+    def step(self, batch: Mapping[str, Any], alone: bool = False) -> Any:
+        """Trains on one batch that is already on the device; gives this replica's loss.
+
+        `alone` leaves out the exchange of gradients.
+        """
         self._optimizer.zero_grad()
-        loss = self._loss(self._network(batch["x"]), batch)
-        loss.backward()
+        with self._network.no_sync() if alone else nullcontext():
+            loss = self._loss(self._network(batch["x"]), batch)
+            loss.backward()
         self._optimizer.step()
         return loss.detach()
 

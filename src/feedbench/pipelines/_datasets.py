@@ -7,7 +7,7 @@ from typing import Any
 from feedbench import frameworks
 from feedbench.cache import size, store
 from feedbench.data.source import ClipSource, FileSource
-from feedbench.machine.cores import cores_per_replica
+from feedbench.machine.cores import cores_per_replica, replicas_on_this_host
 from feedbench.pipelines._schedule import Schedule
 from feedbench.pipelines._settings import Settings, count
 from feedbench.workloads.workload import Workload
@@ -51,10 +51,8 @@ def datasets_memory(
     schedule = Schedule(work, rank, world, shuffle, first_epoch, epochs)
     settings = DatasetsSettings(threads, prefetch).resolved(work, world)
     frameworks.TENSORFLOW.require("datasets_memory")
-    on_this_host = min(world, int(os.environ.get("LOCAL_WORLD_SIZE") or world))
-    size.require_memory(
-        size.predict(work).memory_needed_bytes * on_this_host / world, "Use datasets_disk."
-    )
+    share = replicas_on_this_host(world) / world
+    size.require_memory(size.predict(work).memory_needed_bytes * share, "Use datasets_disk.")
     from feedbench.pipelines import _tf_data
 
     return _tf_data.in_memory(schedule, settings.threads, settings.prefetch)

@@ -6,13 +6,14 @@ from typing import Any
 from feedbench.analysis.ids import MIXING_FLOOR
 from feedbench.analysis.ties import is_tie
 from feedbench.errors import plural
-from feedbench.report.findings import is_input_bound
+from feedbench.report.findings import is_input_bound, straggling_ranks
 from feedbench.report.result import SYNTHETIC, Row
 
 FRAMEWORK_TITLES = {"tensorflow": "TensorFlow", "torch": "PyTorch"}
 
 
-def conclude(rows: Sequence[Row], device: Mapping[str, Any]) -> str:
+def conclude(rows: Sequence[Row], devices: Mapping[int, Mapping[str, Any]]) -> str:
+    """`devices` are by the number of GPUs, since a shared batch makes a shorter step."""
     eligible = [row for row in rows if _can_win(row)]
     if not eligible:
         return "There is no winner: no pipeline was timed with equivalent, well-mixed data."
@@ -21,7 +22,7 @@ def conclude(rows: Sequence[Row], device: Mapping[str, Any]) -> str:
     unrun = [r.pipeline for r in rows if (r.gpus, r.status) == (gpus, "skipped")]
     unrun = [name for name in unrun if name != SYNTHETIC]
     caveat = f" That leaves out {', '.join(unrun)}, which did not run." if unrun else ""
-    if device["kind"] == "emulated":
+    if (device := devices[gpus])["kind"] == "emulated":
         return _on_emulated(ranked, device["step_ms"]) + caveat
     # Each framework trains its own build of the model, so rates compare only within one.
     where = plural(gpus, "GPU" if device["kind"] == "cuda" else "CPU replica")
@@ -43,18 +44,23 @@ def _can_win(row: Row) -> bool:
 def _on_emulated(ranked: list[Row], step_ms: float) -> str:
     best, last, (leaders, names) = ranked[0], ranked[-1], _leaders(ranked)
     gpus, rate = plural(best.gpus, "emulated GPU"), f"{best.samples_per_s:,.0f} samples/s"
+    hosts = len({replica["host"] for replica in best.replicas})
+    host = f"these {hosts} hosts" if hosts > 1 else "this host"
     if not step_ms:
-        first = f"Flat out, this host delivers up to {rate} to {gpus}, with {names}."
+        first = f"Flat out, {host} can deliver up to {rate} to {gpus}, with {names}."
         behind = f" {last.pipeline} delivers {last.samples_per_s:,.0f}."
         return first + ("" if last in leaders else behind)
     target = f"{gpus} at a {step_ms:.4g} ms step"
     if is_input_bound(best):
         first = (
-            f"No pipeline that ran lets this host feed {target}: the best is {names}, at {rate} "
+            f"No pipeline that ran lets {host} feed {target}: the best is {names}, at {rate} "
             f"and {best.idle_fraction:.1%} idle."
         )
     else:
-        first = f"This host can feed {target}, best with {names}, at {best.idle_fraction:.1%} idle."
+        idle = f"{best.idle_fraction:.1%} idle"
+        first = f"{host.capitalize()} can feed {target}, best with {names}, at {idle}."
+    if best.straggler:
+        first += f" There, {straggling_ranks(best)} holds up the rest."
     behind = f" With {last.pipeline}, idle time is {last.idle_fraction:.1%}."
     return first + ("" if last in leaders else behind)
 

@@ -1,5 +1,6 @@
 """Findings: what is wrong with a row, the evidence, and the fix."""
 
+import statistics
 from collections.abc import Iterable
 
 from feedbench.analysis.problem import Problem
@@ -17,8 +18,30 @@ def is_input_bound(row: Row) -> bool:
     return (row.slowest_input_wait_fraction or 0) >= _INPUT_BOUND_FROM
 
 
+def straggler(row: Row) -> list[Finding]:
+    if not (found := row.straggler):
+        return []
+    others = [each for each in row.replicas if each["rank"] not in found["ranks"]]
+    waited = statistics.fmean(each["replica_wait_fraction"] for each in others)
+    evidence = (
+        f"{straggling_ranks(row)} loads {found['times_slower']:.1f} times as slowly as the others, "
+        f"which wait for replicas {waited:.0%} of the time"
+    )
+    fix = "Look at what differs there: its share of the data, its disk, its cores, other jobs."
+    return [Finding("straggler", evidence, fix, row.pipeline, row.gpus)]
+
+
+def straggling_ranks(row: Row) -> str:
+    assert row.straggler is not None
+    slow = [row.replicas[rank] for rank in row.straggler["ranks"]]
+    names = [f"{each['rank']} ({each['host']})" if each["host"] else each["rank"] for each in slow]
+    return f"{'each of ranks' if names[1:] else 'rank'} {', '.join(map(str, names))}"
+
+
 def input_bound(row: Row, stock_name: str | None, *, decodes: bool) -> list[Finding]:
-    if not is_input_bound(row):
+    """What a straggler costs has its own finding and another fix."""
+    straggling = row.straggler["lost_fraction"] if row.straggler else 0
+    if (row.slowest_input_wait_fraction or 0) - straggling < _INPUT_BOUND_FROM:
         return []
     evidence = f"steps waited for input {row.slowest_input_wait_fraction:.0%} of the time"
     fix = _input_fix(row, stock_name, decodes)

@@ -24,6 +24,7 @@ class Row:
     reasons: list[str] = field(default_factory=list)  # why it is not ok
     notes: list[str] = field(default_factory=list)
     settings: dict[str, Any] = field(default_factory=dict)
+    batch_size: int | None = None
 
     samples_per_s: float | None = None
     samples_per_s_stdev: float | None = None
@@ -43,6 +44,18 @@ class Row:
     peak_memory_bytes: int | None = None
     cache_bytes_by_epoch: list[int] = field(default_factory=list)
     repeats: list[dict[str, float]] = field(default_factory=list)
+
+    speedup: float | None = None
+    scaling_loss: dict[str, float | None] | None = None
+    replicas: list[dict[str, Any]] = field(default_factory=list)
+    straggler: dict[str, Any] | None = None
+    flat_out_samples_per_s: float | None = None
+    most_gpus_fed: float | None = None
+    handover_ms: float | None = None
+
+    # Only a run on cuda has these.
+    kernels: dict[str, Any] | None = None
+    nvml: list[dict[str, Any]] = field(default_factory=list)
 
     check_loss: float | None = None
     reference_loss: float | None = None

@@ -36,9 +36,10 @@ def tables(result: Result, width: int) -> list[Table]:
         ("check", verdict),
         ("check\nloss", lambda row: number(row.check_loss, 1, 3)),
     ]
-    count = {"emulated": "emul.\nGPUs", "cuda": "GPUs", "cpu": "CPU\nrepl."}[result.device["kind"]]
+    if any(row.handover_ms is not None for row in result.rows):
+        rest.insert(0, ("DLPack\nms", lambda row: number(row.handover_ms, 1, 2)))
     parts = [speed + rest] if width >= WIDTH else [speed, rest]
-    return [_table(result.rows, [(count, lambda row: str(row.gpus)), *part]) for part in parts]
+    return [of_rows(result, result.rows, part) for part in parts]
 
 
 def label(row: Row, rows: Sequence[Row]) -> str:
@@ -59,7 +60,9 @@ def _without_folder(pipeline: str) -> str:
     return re.sub(r"^.*/(?=[^/]+\.py:)", "", pipeline)
 
 
-def _table(rows: Sequence[Row], columns: list[Column]) -> Table:
+def of_rows(result: Result, rows: Sequence[Row], figures: list[Column]) -> Table:
+    count = {"emulated": "emul.\nGPUs", "cuda": "GPUs", "cpu": "CPU\nrepl."}[result.device["kind"]]
+    columns: list[Column] = [(count, lambda row: str(row.gpus)), *figures]
     table = Table(box=box.HORIZONTALS, show_edge=False, padding=0)
     table.add_column("pipeline", overflow="fold")
     for heading, _ in columns:
@@ -67,7 +70,8 @@ def _table(rows: Sequence[Row], columns: list[Column]) -> Table:
     for _, group in groupby(rows, key=lambda row: row.gpus):
         for row in group:
             style = "dim" if row.pipeline == SYNTHETIC else None
-            table.add_row(Text(label(row, rows)), *(cell(row) for _, cell in columns), style=style)
+            name = Text(label(row, result.rows))
+            table.add_row(name, *(cell(row) for _, cell in columns), style=style)
         table.add_section()
     return table
 
@@ -93,4 +97,4 @@ def _three_digits(value: float | None) -> str:
 
 
 def number(value: float | None, scale: float, decimals: int, unit: str = "") -> str:
-    return "-" if value is None else f"{value * scale:,.{decimals}f}{unit}"
+    return "-" if value is None else f"{value * scale:z,.{decimals}f}{unit}"

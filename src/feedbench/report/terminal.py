@@ -10,8 +10,11 @@ from rich.console import Console
 from rich.text import Text
 
 from feedbench.errors import plural
-from feedbench.report import cache_table, cache_verdict, table
-from feedbench.report.result import Result
+from feedbench.report import cache_table, cache_verdict, gpu_table, scaling_table, table
+from feedbench.report.conclusion import FRAMEWORK_TITLES
+from feedbench.report.result import Result, Row
+
+_MOST_HOSTS_NAMED = 4
 
 
 def as_text(result: Result) -> str:
@@ -36,6 +39,13 @@ def show(result: Result, console: Console) -> None:
     ):
         console.print()
         console.print(part)
+    for about in () if of_caches else (gpu_table, scaling_table):
+        for number, part in enumerate(about.tables(result, console.width)):
+            if not number:
+                console.print()
+                paragraph(about.heading(result))
+            console.print()
+            console.print(part)
     if notes := [*_row_notes(result), *_findings(result), *result.warnings]:
         console.print()
     for note in notes:
@@ -62,8 +72,9 @@ def banner(device: Mapping[str, Any], machine: Mapping[str, Any]) -> str:
 
 def workload_line(result: Result) -> str:
     work, machine = result.workload, result.machine
+    sharers = "over all replicas" if result.run.get("scaling") == "strong" else "a replica"
     return (
-        f"{work['name']}, batch {work['batch_size']:,} a replica, on {work['data']} "
+        f"{work['name']}, batch {work['batch_size']:,} {sharers}, on {work['data']} "
         f"({plural(work['samples'], 'sample')}). "
         f"{machine['cpu']}, {plural(machine['usable_cores'], 'usable core')}."
     )
@@ -71,6 +82,7 @@ def workload_line(result: Result) -> str:
 
 def _setting(result: Result) -> Iterator[str]:
     yield workload_line(result)
+    yield from _arrangement(result)
     of_caches = result.command == "cache"
     for epoch in result.epochs:
         extent = {"whole": "", "tiled": " (the source, tiled)", "subset": " (a subset)"}
@@ -97,11 +109,33 @@ def _setting(result: Result) -> Iterator[str]:
         )
 
 
+def _arrangement(result: Result) -> Iterator[str]:
+    run = result.run
+    if engine := run.get("engine"):
+        hosts = list(dict.fromkeys(run["hosts"]))
+        named = ", ".join(hosts) if len(hosts) <= _MOST_HOSTS_NAMED else plural(len(hosts), "host")
+        yield f"{plural(len(run['hosts']), 'rank')} under {engine}, on {named}."
+    elif framework := run.get("framework"):
+        yield f"Every pipeline feeds {FRAMEWORK_TITLES[framework]}'s model."
+    if any(row.handover_ms is not None for row in result.rows):
+        yield "The other framework's batches cross through DLPack, which counts as input time."
+    for name, python in run.get("pythons", {}).items():
+        yield f"{FRAMEWORK_TITLES[name]} {python['versions'][name] or ''} runs in {python['path']}."
+    if run.get("scaling") == "strong" and result.device["step_ms"]:
+        yield "That step is for one GPU. On N, it is assumed to be N times as short."
+
+
+def _notes_of(row: Row) -> Iterator[str]:
+    yield from (f"{row.status}: {reason}" for reason in row.reasons)
+    yield from row.notes
+    yield from gpu_table.notes(row)
+
+
 def _row_notes(result: Result) -> Iterator[str]:
     """Each note once, with the rows that it is about."""
     rows_by_note: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
     for row in result.rows:
-        for note in [f"{row.status}: {reason}" for reason in row.reasons] + row.notes:
+        for note in _notes_of(row):
             rows_by_note[note][table.label(row, result.rows)].append(row.gpus)
     every_count = {row.gpus for row in result.rows}
     for note, rows in rows_by_note.items():
@@ -119,7 +153,7 @@ def _findings(result: Result) -> Iterator[str]:
     names_by_fix = defaultdict(list)
     for finding in latest.values():
         # The table and the notes hold the evidence for the others.
-        own_evidence = finding.code.startswith(("cache-", "memory-"))
+        own_evidence = finding.code.startswith(("cache-", "memory-", "straggler"))
         what = f"{finding.code}: {finding.evidence}" if own_evidence else finding.code
         names_by_fix[what, finding.gpus, finding.fix].append(labels[finding.pipeline])
     for (what, gpus, fix), names in names_by_fix.items():

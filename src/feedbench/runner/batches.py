@@ -22,11 +22,6 @@ def is_iterable(value: object) -> bool:
     return isinstance(value, Iterable) or hasattr(value, "__getitem__")
 
 
-def framework_of(value: object) -> str | None:
-    packages = {kind.__module__.partition(".")[0] for kind in type(value).__mro__}
-    return next((name for name in ("tensorflow", "torch") if name in packages), None)
-
-
 def sample_count(batch: Any) -> int:
     """The length of the batch's first array. What holds no array counts as one sample."""
     if (shape := getattr(batch, "shape", None)) is not None:

@@ -1,19 +1,32 @@
 """What every stage of a comparison works with."""
 
-import math
+import shutil
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from itertools import count
 from pathlib import Path
 from time import monotonic
+from typing import Any
 
+from feedbench import home
 from feedbench.data.source import FileSource
+from feedbench.devices.choice import DeviceSpec
 from feedbench.names import DEFAULT_BUDGET_S
 from feedbench.runner import job
 from feedbench.runner.candidate import Candidate
 from feedbench.runner.children import Children, Finished, JobFailed, Outcome
+from feedbench.runner.cluster import leading
+from feedbench.runner.cluster.team import Team
+from feedbench.runner.orders import JOBS, Order
+from feedbench.runner.plan import EpochPlan
 from feedbench.runner.request import Request
-from feedbench.workloads.workload import Workload
+from feedbench.runner.rigs.base import Setup, Watch
+from feedbench.workloads.workload import Workload, resized
+
+
+class OutOfTime(Exception):
+    pass
 
 
 @dataclass(frozen=True)
@@ -24,6 +37,9 @@ class Bench:
     scratch: Path
     began: float
     progress: Callable[[str], None]
+    team: Team | None
+    _sized: dict[EpochPlan, tuple[Workload, Path]] = field(default_factory=dict)
+    _numbers: Iterator[int] = field(default_factory=count)
 
     @property
     def running(self) -> list[Candidate]:
@@ -40,12 +56,90 @@ class Bench:
             _read_once(work.source)
         return job.store(work, self.scratch / f"{name}.pickle")
 
+    def sized(self, epoch: EpochPlan) -> tuple[Workload, Path]:
+        """The workload for such epochs, and where it is stored."""
+        if epoch not in self._sized:
+            work = resized(self.request.work_on(epoch.gpus), epoch.samples)
+            self._sized[epoch] = work, self.store(work, f"sized-{len(self._sized)}")
+        return self._sized[epoch]
+
     def run(
-        self, title: str, work: job.Job[Outcome], candidate: Candidate, processes: int = 1
+        self,
+        title: str,
+        work: job.Job[Outcome],
+        candidate: Candidate,
+        processes: int = 1,
+        stop_if: Callable[[], None] = lambda: None,
     ) -> Finished[Outcome]:
+        """On this host. `stop_if` ends the job by raising."""
+
+        def stop_if_due() -> None:
+            if self.request.budget_s and self.seconds_left <= 0:
+                raise OutOfTime
+            if self.team:
+                self.team.check()
+            stop_if()
+
         self.progress(title)
-        deadline = self.began + (self.request.budget_s or math.inf)
-        return self.children.run(title, work, candidate.modules, processes, deadline)
+        return self.children.run(title, work, candidate.imports, processes, stop_if_due)
+
+    def run_row(
+        self,
+        title: str,
+        job_name: str,
+        candidate: Candidate,
+        epoch: EpochPlan,
+        device: DeviceSpec | None = None,
+        watch: Watch | None = None,
+    ) -> Finished[Any]:
+        """On all the row's replicas, wherever they are."""
+        device = device or self.request.device_on(epoch.gpus)
+        order = Order(job_name, candidate.label, epoch, device, next(self._numbers))
+        own_share = self.share_of(title, order, candidate, watch)
+        if self.team and epoch.gpus > 1:
+            return leading.run_on_ranks(self.team, epoch.gpus, order, own_share)
+        return own_share(lambda: None)
+
+    def share_of(
+        self, title: str, order: Order, candidate: Candidate, watch: Watch | None = None
+    ) -> leading.Share:
+        """Does whatever is slow before this launch's part of a job can start."""
+        world, launch = order.epoch.gpus, self.request.launch
+        setup = Setup(
+            candidate.spec,
+            candidate.framework,
+            candidate.hands_over,
+            bool(candidate.checked and candidate.checked.uses_session),
+            self.sized(order.epoch)[1],
+            order.device,
+            world,
+            order.epoch.timed_epochs,
+            watch,
+            launch.peers(world, order.number) if launch and world > 1 else None,
+        )
+        self.children.prepare([candidate.imports])
+        work = JOBS[order.job](setup)
+        return lambda stop_if: self.run(title, work, candidate, setup.processes, stop_if)
+
+
+@contextmanager
+def opened(
+    request: Request,
+    candidates: list[Candidate],
+    log: Path,
+    began: float,
+    progress: Callable[[str], None],
+    team: Team | None,
+) -> Iterator[Bench]:
+    scratch = home.new_scratch()
+    children = Children(scratch, log, request.timeout_s, hide_gpus=request.device.kind != "cuda")
+    try:
+        with closing(children):
+            yield Bench(request, candidates, children, scratch, began, progress, team)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+        for folder in [scratch.parent, *request.cache_directories]:  # what killed jobs left
+            home.remove_orphaned_scratch(folder)
 
 
 def _read_once(source: FileSource) -> None:

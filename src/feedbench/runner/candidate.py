@@ -5,17 +5,22 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from feedbench import frameworks
-from feedbench.analysis import ids, metrics, timeline, values
+from feedbench.analysis import clocks, ids, metrics, timeline, values
 from feedbench.analysis.problem import Problem
 from feedbench.data.source import Array
+from feedbench.machine.gpu_watch import GpuSamples
 from feedbench.pipelines._registry import PipelineSpec
 from feedbench.report.result import SYNTHETIC
 from feedbench.runner.check_job import Checked
-from feedbench.runner.children import Finished, Modules
+from feedbench.runner.children import Finished
 from feedbench.runner.plan import EpochPlan
 from feedbench.runner.probe import Probed
+from feedbench.runner.pythons import Python
+from feedbench.runner.request import Request
+from feedbench.runner.server import Imports
+from feedbench.runner.side_jobs import Profiled
 from feedbench.runner.timed_job import Timed
-from feedbench.workloads import buckets
+from feedbench.workloads import buckets, layout
 from feedbench.workloads.workload import Workload
 
 
@@ -31,6 +36,11 @@ class Repeat:
     epoch_seconds: Array
     epoch_idle_fractions: Array
     probed: list[Probed]  # by each process, if the job was watched
+    input_waits: Array  # see metrics.waits
+    replica_waits: Array
+    load: float  # of one replica's timed batches
+    handover_s: list[float]  # in each process that hands batches over
+    gpu_samples: list[GpuSamples]
 
 
 @dataclass
@@ -43,6 +53,13 @@ class Runs:
     untimable: bool = False
     as_found: bool = False  # see Watch
     last_s: float = 0  # how long the latest repeat took
+    profiled: list[Profiled] = field(default_factory=list)
+    exchange_s: float | None = None
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def is_timed(self) -> bool:
+        return bool(self.repeats) and not self.failure
 
     def add(
         self, finished: Finished[Timed], epoch: EpochPlan, work: Workload, *, check: bool
@@ -70,18 +87,24 @@ class Runs:
                 values.layout_problem(work, batch) or values.content_problem(work, batch, 0)[0]
             )
             self.problems = [problem] if problem else []
-        whole = timeline.side_by_side([process.timeline for process in processes])
+        timelines = [process.timeline for process in processes]
+        whole = timeline.side_by_side(clocks.aligned(timelines) if finished.apart else timelines)
+        timed = (batch for each in processes for step in each.ids[epoch.steps :] for batch in step)
         self.repeats.append(
             Repeat(
                 metrics.measurement(whole, warmup_steps=epoch.steps),
                 metrics.step_ms(whole, warmup_steps=epoch.steps),
                 processes[0].idle_method,
                 max(process.startup_s for process in processes),
-                max(finished.untimed_peak_bytes, processes[0].memory_bytes),
+                max(finished.untimed_peak_bytes, sum(each.memory_bytes for each in processes)),
                 np.sum([process.cache_bytes_by_epoch for process in processes], axis=0).tolist(),
                 _mixing(epochs, work, global_batch),
                 *metrics.by_epoch(whole, epoch.steps),
                 [process.probed for process in processes if process.probed],
+                *metrics.waits(whole, warmup_steps=epoch.steps),
+                sum(layout.load(work, batch) for batch in timed) / epoch.gpus,
+                [each.handover_s for each in processes if each.handover_s is not None],
+                [gpu for process in processes for gpu in process.gpu_samples],
             )
         )
 
@@ -101,20 +124,38 @@ def _id_problems(epochs: list[list[Array]], samples: int, global_batch: int) -> 
 @dataclass(eq=False)
 class Candidate:
     spec: PipelineSpec | None  # None for a framework's synthetic row
-    framework: str | None
+    framework: str | None  # of the model that it feeds
+    native: str | None  # the framework of its batches
+    python: Python
     runs: dict[int, Runs]
-    missing: str | None = None  # how to install what it needs
+    missing: str | None = None  # why it cannot run here
     failure: str | None = None  # before any timing
     checked: Checked | None = None
     losses: tuple[list[float], list[float]] | None = None  # its own, and the reference's
+    flat_out_s: list[float] = field(default_factory=list)  # a batch from each loader, on most GPUs
 
     @property
     def label(self) -> str:
         return self.spec.label if self.spec else SYNTHETIC
 
     @property
-    def modules(self) -> Modules:
-        """What its fork server imports."""
+    def hands_over(self) -> bool:
+        return self.native not in (None, self.framework)
+
+    @property
+    def imports(self) -> Imports:
+        needed = [frameworks.FOR_MODELS[name] for name in (self.framework, self.native) if name]
         if self.spec and self.spec.stock:
-            return self.spec.stock.requirement.modules
-        return frameworks.FOR_MODELS[self.framework].modules if self.framework else ()
+            needed.append(self.spec.stock.requirement)
+        modules = dict.fromkeys(module for each in needed for module in each.modules)
+        return Imports(self.python.executable, tuple(modules))
+
+
+def candidate_for(
+    spec: PipelineSpec | None, request: Request, native: str | None = None
+) -> Candidate:
+    missing = None
+    if spec and spec.stock:
+        native, missing = spec.stock.requirement.framework, request.lack(spec.stock)
+    framework, runs = request.framework or native, {gpus: Runs() for gpus in request.gpus}
+    return Candidate(spec, framework, native, request.pythons[framework], runs, missing)

@@ -11,10 +11,11 @@ from feedbench.analysis import ids, values
 from feedbench.analysis.problem import Problem
 from feedbench.cache import isolation
 from feedbench.data.source import Array, FileSource
+from feedbench.devices.handover import Handover, framework_of
 from feedbench.pipelines import GraphInput
 from feedbench.pipelines._registry import PipelineSpec
 from feedbench.runner import job
-from feedbench.runner.batches import framework_of, is_iterable, to_array
+from feedbench.runner.batches import is_iterable, to_array
 from feedbench.workloads import layout
 from feedbench.workloads.catalog import WORKLOADS
 from feedbench.workloads.workload import Workload, resized
@@ -48,10 +49,12 @@ class CheckJob:
     spec: PipelineSpec
     sample: Path
     world: int
+    framework: str | None = None  # that the batches are handed to
 
     def run(self, context: job.Context) -> Checked:
         isolation.begin(isolation.Isolation())
         check = _Check(job.fetch(self.sample), self.spec.load(), context.heartbeat)
+        check.handover = Handover(self.framework) if self.framework else None
         try:
             check.shuffled_epochs()
             check.outcome.loss_batches = check.take(LOSS_STEPS, shuffle=False)
@@ -73,6 +76,7 @@ class _Check:
     def __init__(self, work: Workload, build: Callable[..., Any], heart: job.Heartbeat) -> None:
         self.work, self.outcome = work, Checked()
         self._build, self._heartbeat = build, heart
+        self.handover: Handover | None = None
 
     def shuffled_epochs(self) -> None:
         work, steps = self.work, self.work.steps_per_epoch()
@@ -113,6 +117,8 @@ class _Check:
             self.outcome.framework = (
                 "tensorflow" if self.outcome.uses_session else framework_of(batch.get("x"))
             )
+            if self.handover:
+                batch = self.handover.of_batch(batch)
             keys = [key for key in layout.columns(self.work) if key in batch]
             batches.append({key: to_array(batch[key]) for key in keys})
             if problem := values.layout_problem(self.work, batches[-1]):

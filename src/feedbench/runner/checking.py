@@ -1,35 +1,59 @@
 """The stage before any timing: are the pipelines' values and losses the reference's?"""
 
+import re
 from pathlib import Path
 
 from feedbench import frameworks
 from feedbench.analysis import values
 from feedbench.runner.bench import Bench, failing
-from feedbench.runner.check_job import CheckJob, sample_of
+from feedbench.runner.candidate import Candidate
+from feedbench.runner.check_job import Checked, CheckJob, sample_of
+from feedbench.runner.children import JobFailed
 from feedbench.runner.loss_job import LossJob
+from feedbench.runner.request import Request
+
+_NEEDS_A_SESSION = "it runs only inside a TensorFlow Session, "
 
 
 def check_candidates(bench: Bench) -> None:
-    world = bench.request.gpus[-1]
-    sample = bench.store(sample_of(bench.request.work, world), "check")
+    request = bench.request
+    sample = bench.store(sample_of(request.work, request.gpus[-1]), "check")
     bench.progress("Importing frameworks")
-    bench.children.prepare([each.modules for each in bench.running])
+    bench.children.prepare([each.imports for each in bench.running])
     # Users' builders go first, so that a mistake in naming one is reported at once.
-    for candidate in sorted(bench.running, key=lambda each: each.framework is not None):
-        assert candidate.spec is not None
+    for candidate in sorted(bench.running, key=lambda each: bool(each.spec and each.spec.stock)):
         with failing(candidate):
-            check = CheckJob(candidate.spec, sample, world)
-            candidate.checked = bench.run(f"Checking {candidate.label}", check, candidate).outcomes[
-                0
-            ]
-            candidate.framework = candidate.checked.framework or _any_framework()
+            checked = candidate.checked = _checked(bench, candidate, sample)
+            candidate.native = checked.framework
+            candidate.framework = request.framework or checked.framework or _any_framework(request)
+            candidate.python = request.pythons[candidate.framework]
+            if checked.uses_session and candidate.framework == "torch":
+                candidate.missing = _NEEDS_A_SESSION + "so it cannot feed PyTorch's model"
+            elif checked.uses_session and request.launch:
+                candidate.missing = _NEEDS_A_SESSION + "which cannot span workers"
     for framework in frameworks.FOR_MODELS:
         _check_losses(bench, framework, sample)
 
 
-def _any_framework() -> str | None:
+def _checked(bench: Bench, candidate: Candidate, sample: Path) -> Checked:
+    """A user's builder that cannot import what it needs is tried in each framework's Python."""
+    assert candidate.spec is not None
+    request = bench.request
+    check = CheckJob(candidate.spec, sample, request.gpus[-1], request.framework)
+    untried = [] if candidate.framework else [*set(request.pythons.values()) - {candidate.python}]
+    while True:
+        try:
+            return bench.run(f"Checking {candidate.label}", check, candidate).outcomes[0]
+        except JobFailed as failure:
+            if not untried or not re.search("ModuleNotFoundError|is not installed", str(failure)):
+                raise
+            candidate.python = untried.pop()
+
+
+def _any_framework(request: Request) -> str | None:
     """PyTorch first: a process for each replica suits plain Python better than towers do."""
-    return next((n for n in ("torch", "tensorflow") if frameworks.FOR_MODELS[n].installed), None)
+    names = ("torch", "tensorflow")
+    return next((n for n in names if not request.pythons[n].lack(frameworks.FOR_MODELS[n])), None)
 
 
 def _check_losses(bench: Bench, framework: str, sample: Path) -> None:

@@ -1,9 +1,9 @@
 """One comparison from start to end, with its result saved as it grows."""
 
-import shutil
+import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
@@ -11,20 +11,21 @@ from time import monotonic
 
 from feedbench import frameworks, home
 from feedbench.cache import size
-from feedbench.errors import FeedbenchError, plural
+from feedbench.errors import FeedbenchError, RankLost, plural
 from feedbench.names import DEFAULT_BUDGET_S, DEFAULT_TIMEOUT_S
 from feedbench.pipelines._registry import PipelineSpec
 from feedbench.report.conclusion import conclude
 from feedbench.report.result import Result
-from feedbench.runner import checking, timing
-from feedbench.runner.bench import Bench
-from feedbench.runner.candidate import Candidate, Runs
-from feedbench.runner.children import Children, OutOfTime
+from feedbench.runner import checking, explaining, timing
+from feedbench.runner.bench import Bench, OutOfTime, opened
+from feedbench.runner.candidate import Candidate, candidate_for
+from feedbench.runner.cluster import agreement
+from feedbench.runner.cluster.team import Team
 from feedbench.runner.plan import EpochPlan
 from feedbench.runner.request import Request, checked_request
+from feedbench.runner.rigs.base import Watch
 from feedbench.runner.rows import rows_and_findings
-from feedbench.runner.timed_job import Watch
-from feedbench.workloads.workload import Workload, resized
+from feedbench.workloads.workload import Workload
 
 
 def compare(
@@ -40,6 +41,10 @@ def compare(
     timeout_s: float = DEFAULT_TIMEOUT_S,
     tile: bool = True,
     in_flight: int = 1,
+    global_batch: int | None = None,
+    framework: str | None = None,
+    tensorflow_python: str | os.PathLike[str] | None = None,
+    torch_python: str | os.PathLike[str] | None = None,
 ) -> Result:
     """Checks that the pipelines deliver the same data, then times each on the same model.
 
@@ -58,6 +63,10 @@ def compare(
         timeout_s=timeout_s,
         tile=tile,
         in_flight=in_flight,
+        global_batch=global_batch,
+        framework=framework,
+        tensorflow_python=tensorflow_python,
+        torch_python=torch_python,
     )
     return run_quietly(Comparison(request, began=monotonic()))
 
@@ -71,46 +80,57 @@ def run_quietly(comparison: "Comparison") -> Result:
 
 
 class Comparison:
-    def __init__(self, request: Request, began: float) -> None:
+    explains = True  # whether it runs the side jobs
+
+    def __init__(self, request: Request, began: float, team: Team | None = None) -> None:
         self.request, self.began, self._created = request, began, datetime.now(UTC)
         stamp = f"{self._created:%Y%m%d-%H%M%S}-"
         folder = Path(tempfile.mkdtemp(prefix=stamp, dir=home.folder("runs")))
         self.log, self.saved = folder / "log.txt", folder / "result.json"
+        self._team, self._hosts = team, team.hosts if team else []
         self._candidates = [self._candidate(spec) for spec in request.specs]
         self._sized: dict[EpochPlan, Workload] = {}
-        self._warnings = list(_crowding(request))
+        self._warnings = [*notices(request), *_crowding(request, self._hosts)]
         self._finished = False
+        self._lost: str | None = None
 
     def run(self, progress: Callable[[str], None]) -> Result:
-        request, scratch = self.request, home.new_scratch()
-        hide_gpus = request.device.kind != "cuda"
-        children = Children(scratch, self.log, request.timeout_s, hide_gpus=hide_gpus)
+        request, team = self.request, self._team
         try:
-            with closing(children), suppress(OutOfTime):
-                self._stages(
-                    Bench(request, self._candidates, children, scratch, self.began, progress)
-                )
+            with (
+                opened(request, self._candidates, self.log, self.began, progress, team) as bench,
+                suppress(OutOfTime),
+            ):
+                self._stages(bench)
             self._finished = True
+        except RankLost as lost:
+            self._lost = str(lost)
+            raise
+        except KeyboardInterrupt:
+            # When a rank dies, torchrun stops the others on its host.
+            self._lost = team.lost() if team else None
+            if self._lost:
+                raise RankLost(self._lost) from None
+            raise
         except OSError as error:
             raise FeedbenchError(
                 f"The run stopped: {error}. If space ran out, free some or set FEEDBENCH_HOME to "
                 f"another folder. Any finished rows are in {self.saved}."
             ) from error
         finally:
-            shutil.rmtree(scratch, ignore_errors=True)
-            self._remove_caches_of_killed_jobs(scratch.parent)
             self._save()
         return self.result()
 
     def result(self) -> Result:
         """What is known so far."""
         request, work = self.request, self.request.work
-        budget_s, device = request.budget_s or DEFAULT_BUDGET_S, asdict(request.device)
-        why_unrun = "the run was stopped first"
+        budget_s = request.budget_s or DEFAULT_BUDGET_S
+        why_unrun = self._lost or "the run was stopped first"
         if self._finished:
             why_unrun = f"the time budget of {budget_s:g} s ran out first. Raise --budget"
         sized = {epoch.gpus: each for epoch, each in self._sized.items()}
-        rows, findings = rows_and_findings(request, self._candidates, sized, why_unrun)
+        rows, findings = rows_and_findings(request, self._candidates, sized, self._hosts, why_unrun)
+        devices = {gpus: asdict(request.device_on(gpus)) for gpus in request.gpus}
         return Result(
             created=self._created.isoformat(timespec="seconds"),
             workload={
@@ -122,7 +142,7 @@ class Comparison:
                 "batch_size": work.batch_size,
                 "seed": work.seed,
             },
-            device=device,
+            device=devices[1],
             machine=request.machine,
             run={
                 "finished": self._finished,
@@ -130,29 +150,50 @@ class Comparison:
                 "budget_s": budget_s,
                 "log": str(self.log),
                 "cache_state": "empty",
+                "scaling": "strong" if request.is_strong else "weak",
+                "framework": request.framework,
+                "pythons": {
+                    name: {"path": python.executable, "versions": dict(python.versions)}
+                    for name, python in request.pythons.items()
+                    if python.executable
+                },
+                "engine": request.launch and request.launch.engine,
+                "hosts": list(self._hosts),
+                "lost": self._lost,
             },
             epochs=[asdict(epoch) for epoch in self._sized],
             rows=rows,
             findings=findings,
             warnings=list(self._warnings),
-            conclusion=conclude(rows, device),
+            conclusion=conclude(rows, devices),
         )
 
     def _stages(self, bench: Bench) -> None:
         warn = self._warnings.append
+        if bench.team:
+            agreement.require_same_terms(bench.team, self.request)
         checking.check_candidates(bench)
+        if bench.team:
+            agreement.add_verdicts_of_others(bench.team, self._candidates)
         self._add_synthetic_rows(bench)
-        bench.children.prepare([each.modules for each in bench.running])
+        bench.children.prepare([each.imports for each in bench.running])
         if not bench.running:
             return
-        prepared = [self._prepared(bench, epoch) for epoch in timing.planned_epochs(bench, warn)]
+        planned = timing.planned_epochs(
+            bench, self.explains * explaining.rounds(self.request), warn
+        )
+        epochs = [self._prepared(bench, epoch) for epoch in planned]
         self._warn_of_memory(warn)
-        timing.time_in_turns(bench, prepared, self._watch, warn, self._after_repeat)
+        for finished in timing.time_in_turns(bench, epochs, self._watch, warn, self._after_repeat):
+            if (
+                self.explains and finished == 0
+            ):  # now, so that a short budget costs a repeat instead
+                explaining.explain(bench, epochs)
 
-    def _prepared(self, bench: Bench, epoch: EpochPlan) -> timing.Prepared:
+    def _prepared(self, bench: Bench, epoch: EpochPlan) -> EpochPlan:
         bench.progress(f"Preparing the data for {plural(epoch.gpus, 'replica')}")
-        work = self._sized[epoch] = resized(self.request.work, epoch.samples)
-        return timing.Prepared(epoch, work, bench.store(work, f"on-{epoch.gpus}"))
+        self._sized[epoch] = bench.sized(epoch)[0]
+        return epoch
 
     def _watch(self, bench: Bench, candidate: Candidate, epoch: EpochPlan) -> Watch | None:
         return None
@@ -168,24 +209,15 @@ class Comparison:
             except FeedbenchError as refusal:
                 warn(f"Warning: datasets_memory cannot hold the whole source. {refusal}")
 
-    def _candidate(self, spec: PipelineSpec | None, framework: str | None = None) -> Candidate:
-        candidate = Candidate(spec, framework, {gpus: Runs() for gpus in self.request.gpus})
-        if spec and spec.stock:
-            needs = spec.stock.requirement
-            candidate.framework = needs.framework
-            candidate.missing = None if needs.installed else needs.advice
-        return candidate
+    def _candidate(self, spec: PipelineSpec) -> Candidate:
+        return candidate_for(spec, self.request)
 
     def _add_synthetic_rows(self, bench: Bench) -> None:
         if self.request.device.step_ms == 0:  # flat out there is no ceiling
             return
         used = {candidate.framework for candidate in bench.running}
         in_order = [name for name in (*frameworks.FOR_MODELS, None) if name in used]
-        self._candidates += [self._candidate(None, name) for name in in_order]
-
-    def _remove_caches_of_killed_jobs(self, scratch_home: Path) -> None:
-        for folder in [scratch_home, *self.request.cache_directories]:
-            home.remove_orphaned_scratch(folder)
+        self._candidates += [candidate_for(None, self.request, name) for name in in_order]
 
     def _save(self) -> None:
         # This copy is a safety net; a full disk must not cost the table as well.
@@ -193,8 +225,21 @@ class Comparison:
             self.result().save(self.saved)
 
 
-def _crowding(request: Request) -> Iterator[str]:
+def notices(request: Request) -> list[str]:
+    """What a user must know before the run starts."""
+    said = [spec.notice for spec in request.specs if spec.notice]
+    if request.launch and request.launch.framework == "tensorflow":
+        said.append(
+            "Each worker starts a TensorFlow server, which listens on every interface and asks "
+            "for no password. Use a network that you trust."
+        )
+    return list(dict.fromkeys(said))
+
+
+def _crowding(request: Request, hosts: list[str]) -> Iterator[str]:
     replicas, cores = request.gpus[-1], request.machine["usable_cores"]
+    if hosts:
+        replicas = hosts[:replicas].count(hosts[0])
     if replicas > cores:
         yield (
             f"Warning: {replicas} replicas share {plural(cores, 'core')}. A host with more cores "

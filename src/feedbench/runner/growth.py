@@ -11,7 +11,7 @@ from typing import Any
 from feedbench import frameworks, scenarios
 from feedbench.cache import isolation, size
 from feedbench.cache.store import Store
-from feedbench.errors import require_count
+from feedbench.errors import FeedbenchError, require_count
 from feedbench.machine import memory
 from feedbench.names import DEFAULT_CACHE_EPOCHS, DEFAULT_TIMEOUT_S
 from feedbench.pipelines._registry import PipelineSpec
@@ -19,14 +19,13 @@ from feedbench.report import cache_verdict
 from feedbench.report.result import Result
 from feedbench.runner import growth_rows, job
 from feedbench.runner.bench import Bench
-from feedbench.runner.candidate import Candidate
+from feedbench.runner.candidate import Candidate, candidate_for
 from feedbench.runner.children import JobFailed
 from feedbench.runner.comparison import Comparison, run_quietly
 from feedbench.runner.plan import EpochPlan
 from feedbench.runner.request import Request, checked_request, names_in
+from feedbench.runner.rigs.base import Watch
 from feedbench.runner.rows import CANNOT_WIN
-from feedbench.runner.timed_job import Watch
-from feedbench.runner.timing import Prepared
 from feedbench.workloads.workload import Workload
 
 _PIPELINES = ("datasets", "datasets_memory", "datasets_disk")
@@ -85,8 +84,8 @@ def growth_request(
     request = checked_request(
         work, None if names and not beside else beside, epochs=epochs - 1, **options
     )
-    if names:
-        frameworks.TENSORFLOW.require("A scenario")
+    if names and (advice := request.pythons["tensorflow"].lack(frameworks.TENSORFLOW)):
+        raise FeedbenchError(f"A scenario cannot run: {advice}")
     planted = [scenarios.spec_of(name, work) for name in dict.fromkeys(names)]
     return replace(request, specs=(request.specs if beside else []) + planted)
 
@@ -104,6 +103,8 @@ class _HistoryJob:
 
 
 class Growth(Comparison):
+    explains = False
+
     def __init__(self, request: Request, began: float, *, keep: bool) -> None:
         self._prediction = _prediction(request)
         super().__init__(request, began)
@@ -131,23 +132,23 @@ class Growth(Comparison):
         result.conclusion = cache_verdict.conclude(result.rows)
         return result
 
-    def _candidate(self, spec: PipelineSpec | None, framework: str | None = None) -> Candidate:
-        planted = spec is not None and scenarios.is_scenario(spec)
-        return super()._candidate(spec, "tensorflow" if planted else framework)
+    def _candidate(self, spec: PipelineSpec) -> Candidate:
+        native = "tensorflow" if scenarios.is_scenario(spec) else None
+        return candidate_for(spec, self.request, native)
 
     def _add_synthetic_rows(self, bench: Bench) -> None:
         """The row with no cache is the yardstick here."""
 
-    def _prepared(self, bench: Bench, epoch: EpochPlan) -> Prepared:
+    def _prepared(self, bench: Bench, epoch: EpochPlan) -> EpochPlan:
         if epoch.extent == "whole":  # with the last part batch, as a user's own cache has it
             epoch = replace(epoch, samples=len(self.request.work))
-        prepared = super()._prepared(bench, epoch)
+        super()._prepared(bench, epoch)
         for candidate in bench.running:
             if candidate.spec and (history := scenarios.history_of(candidate.spec)):
                 with suppress(JobFailed):  # one of them is killed on purpose
-                    earlier_run = _HistoryJob(history, prepared.stored, epoch.gpus)
+                    earlier_run = _HistoryJob(history, bench.sized(epoch)[1], epoch.gpus)
                     bench.run(f"Setting the scene for {candidate.label}", earlier_run, candidate)
-        return prepared
+        return epoch
 
     def _watch(self, bench: Bench, candidate: Candidate, epoch: EpochPlan) -> Watch:
         assert candidate.spec is not None

@@ -50,4 +50,4 @@ class LossJob:
         from feedbench.devices import with_torch
 
         with_torch.start("cpu", 0, 1, folder)
-        return lambda work: with_torch.cpu_trainer(work.model, dropout=False)
+        return lambda work: with_torch.trainer(work.model, dropout=False)

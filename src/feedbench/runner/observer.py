@@ -48,6 +48,10 @@ class Observer:
         return len(self._ids[-1][0])
 
     @property
+    def is_warm(self) -> bool:
+        return len(self._ids) > self._steps_per_epoch
+
+    @property
     def ids(self) -> list[list[Array]]:
         return [[to_array(each) for each in step] for step in self._ids]
 

@@ -22,13 +22,17 @@ class Cost:
     step_s: float  # the device's own
     depth: int  # batches held ready
     shares_cores: bool  # whether the steps run on the pipeline's cores
+    shares_batch: bool = False  # whether the replicas split the trial's batch between them
 
     def repeat_s(self, epoch: "EpochPlan") -> float:
+        share = 1 / epoch.gpus if self.shares_batch else 1
+
         def each_step(batch_s: float) -> float:
-            input_s = batch_s * epoch.gpus  # the replicas share the host
+            input_s = share * batch_s * epoch.gpus  # the replicas share the host
+            step_s = share * self.step_s
             if self.shares_cores:
-                return input_s + self.step_s * epoch.gpus
-            return _LOOP_S + (max(input_s, self.step_s) if self.depth else input_s + self.step_s)
+                return input_s + step_s * epoch.gpus
+            return _LOOP_S + (max(input_s, step_s) if self.depth else input_s + step_s)
 
         steps_s = each_step(self.filling_batch_s) + epoch.timed_epochs * each_step(self.batch_s)
         return self.fixed_s * math.sqrt(epoch.gpus) + epoch.steps * steps_s
@@ -50,8 +54,9 @@ class Planner:
     gpus: Sequence[int]
     tile: bool
     timed_epochs: int | None  # None leaves it to the plan
+    shares_batch: bool = False
 
-    def fit(self, costs: Sequence[Cost], repeats: int, seconds: float) -> list[EpochPlan]:
+    def fit(self, costs: Sequence[Cost], repeats: float, seconds: float) -> list[EpochPlan]:
         """The longest epochs that fit; failing that, the shortest that still mean something."""
         window = wanted_window(costs)
 
@@ -68,11 +73,12 @@ class Planner:
     def epochs(self, longest: int, window: int) -> list[EpochPlan]:
         plans = []
         for gpus in self.gpus:
-            whole = self.source_samples // (self.batch_size * gpus)
+            global_batch = self.batch_size * (1 if self.shares_batch else gpus)
+            whole = self.source_samples // global_batch
             steps = min(longest, max(whole, FEWEST_STEPS) if self.tile else whole)
             extent = "whole" if steps == whole else "tiled" if steps > whole else "subset"
             timed = self.timed_epochs or math.ceil(window / steps)
-            plans.append(EpochPlan(gpus, steps, steps * gpus * self.batch_size, timed, extent))
+            plans.append(EpochPlan(gpus, steps, steps * global_batch, timed, extent))
         return plans
 
 

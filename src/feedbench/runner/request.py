@@ -1,14 +1,18 @@
 """What a comparison is asked to do, checked in full before any work starts."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+import math
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from feedbench import frameworks, machine
 from feedbench.devices import choice
-from feedbench.errors import FeedbenchError, require_count, require_duration
+from feedbench.errors import FeedbenchError, plural, require_count, require_duration, unknown_name
 from feedbench.pipelines import _registry
+from feedbench.runner import pythons
+from feedbench.runner.cluster.launch import Launch
 from feedbench.workloads.workload import Workload
 
 _MOST_REPLICAS = 64
@@ -16,28 +20,47 @@ _MOST_REPLICAS = 64
 
 @dataclass(frozen=True)
 class Request:
-    work: Workload
+    work: Workload  # as it runs on one GPU
     specs: list[_registry.PipelineSpec]
     gpus: list[int]
-    device: choice.DeviceSpec
+    device: choice.DeviceSpec  # likewise
     epochs: int | None
     repeats: int | None  # None: the default, or fewer if the budget runs out
     budget_s: float | None  # None: the default, which gives way to one repeat of every row
     timeout_s: float
     tile: bool
     machine: dict[str, Any]
+    is_strong: bool  # whether more GPUs share the batch, where they would each take one
+    framework: str | None  # whose model every pipeline feeds
+    pythons: Mapping[str | None, pythons.Python]
+    launch: Launch | None
 
     @property
     def cache_directories(self) -> list[Path]:
         named = (spec.settings.get("directory") for spec in self.specs if spec.stock)
         return [Path(directory).expanduser() for directory in named if directory]
 
+    def work_on(self, gpus: int) -> Workload:
+        if self.is_strong and gpus > 1:
+            return replace(self.work, batch_size=self.work.batch_size // gpus)
+        return self.work
+
+    def device_on(self, gpus: int) -> choice.DeviceSpec:
+        if self.is_strong and self.device.step_ms:
+            return replace(self.device, step_ms=self.device.step_ms / gpus)
+        return self.device
+
+    def lack(self, stock: _registry.Stock) -> str | None:
+        """How to install what a pipeline needs, if that is not where it would run."""
+        needed = stock.requirement
+        return self.pythons[self.framework or needed.framework].lack(needed)
+
 
 def checked_request(
     work: Workload,
     pipelines: Iterable[str] | None,
     *,
-    gpus: int | Iterable[int],
+    gpus: int | Iterable[int] | None,
     device: str | None,
     step_ms: float | None,
     epochs: int | None,
@@ -46,35 +69,56 @@ def checked_request(
     timeout_s: float,
     tile: bool,
     in_flight: int,
+    global_batch: int | None = None,
+    framework: str | None = None,
+    tensorflow_python: str | os.PathLike[str] | None = None,
+    torch_python: str | os.PathLike[str] | None = None,
+    launch: Launch | None = None,
 ) -> Request:
     if not isinstance(work, Workload):
         raise FeedbenchError(f"compare takes a workload, not {work!r}. See feedbench.workload.")
-    specs, counts = pipeline_specs(pipelines), _gpu_counts(gpus)
+    specs, counts = pipeline_specs(pipelines), _gpu_counts(gpus, launch)
+    if launch and pipelines is None and framework is None:
+        specs = [s for s in specs if s.stock and s.stock.requirement.framework == launch.framework]
     for name, count in {"The number of epochs": epochs, "The number of repeats": repeats}.items():
         if count is not None:
             require_count(name, count)
     if budget_s is not None:
         require_duration("The time budget", budget_s)
     require_duration("The timeout", timeout_s)
-    if not tile:
-        work.steps_per_epoch(counts[-1])
+    if global_batch is not None:
+        work = replace(work, batch_size=_shared_evenly(global_batch, counts))
     facts = machine.describe()
-    chosen = choice.choose(work, device, step_ms, in_flight, counts[-1], len(facts["gpus"]))
-    if chosen.kind != "emulated" and not any(f.installed for f in frameworks.FOR_MODELS.values()):
-        frameworks.TORCH.require(f"Training on {chosen.kind}")
-    return Request(work, specs, counts, chosen, epochs, repeats, budget_s, timeout_s, tile, facts)
+    here = min(counts[-1], launch.local_world) if launch else counts[-1]
+    request = Request(
+        work,
+        specs,
+        counts,
+        choice.choose(work, device, step_ms, in_flight, here, len(facts["gpus"])),
+        epochs,
+        repeats,
+        budget_s,
+        timeout_s,
+        tile,
+        facts,
+        global_batch is not None,
+        _one_framework(framework, launch),
+        pythons.chosen({"tensorflow": tensorflow_python, "torch": torch_python}),
+        launch,
+    )
+    if not tile:
+        request.work_on(counts[-1]).steps_per_epoch(counts[-1])
+    _require_frameworks(request, are_named=pipelines is not None)
+    return request
 
 
 def pipeline_specs(pipelines: Iterable[str] | None) -> list[_registry.PipelineSpec]:
-    """None is every stock pipeline, installed or not."""
+    """None is the default set, installed or not."""
     if pipelines is None:
         return [_registry.parse(name) for name in _registry.DEFAULT]
     specs = list({spec.label: spec for spec in map(_registry.parse, names_in(pipelines))}.values())
     if not specs:
         raise FeedbenchError(f"Name at least one pipeline: {', '.join(_registry.STOCK)}.")
-    for spec in specs:
-        if spec.stock:
-            spec.stock.requirement.require(spec.label)
     return specs
 
 
@@ -85,12 +129,51 @@ def names_in(names: Iterable[str]) -> list[str]:
     return list(names)
 
 
-def _gpu_counts(gpus: int | Iterable[int]) -> list[int]:
+def _require_frameworks(request: Request, *, are_named: bool) -> None:
+    lacks = {n: request.pythons[n].lack(needed) for n, needed in frameworks.FOR_MODELS.items()}
+    if request.framework and lacks[request.framework]:
+        raise FeedbenchError(f"The model cannot run: {lacks[request.framework]}")
+    if request.device.kind != "emulated" and all(lacks.values()):
+        raise FeedbenchError(f"Training on {request.device.kind} cannot run: {lacks['torch']}")
+    for spec in request.specs if are_named else []:
+        if spec.stock and (advice := request.lack(spec.stock)):
+            raise FeedbenchError(f"{spec.label} cannot run: {advice}")
+
+
+def _one_framework(framework: str | None, launch: Launch | None) -> str | None:
+    if framework is not None and framework not in frameworks.FOR_MODELS:
+        raise unknown_name("framework", str(framework), frameworks.FOR_MODELS)
+    if launch and framework not in (None, launch.framework):
+        raise FeedbenchError(
+            f"{launch.engine} cannot run {frameworks.FOR_MODELS[str(framework)].title}'s model. "
+            f"Use --framework {launch.framework}, or leave it out."
+        )
+    return launch.framework if launch else framework
+
+
+def _shared_evenly(global_batch: int, counts: list[int]) -> int:
+    require_count("The global batch", global_batch)
+    if uneven := [count for count in counts if global_batch % count]:
+        raise FeedbenchError(
+            f"A global batch of {global_batch:,} cannot be shared evenly by {uneven[0]} GPUs. "
+            f"Use a multiple of {math.lcm(*counts)}."
+        )
+    return int(global_batch)
+
+
+def _gpu_counts(gpus: int | Iterable[int] | None, launch: Launch | None) -> list[int]:
+    if gpus is None:
+        gpus = [launch.local_world, launch.world] if launch else 1
     counts = list(gpus) if isinstance(gpus, Iterable) and not isinstance(gpus, str) else [gpus]
     for count in counts:
         require_count("The number of GPUs", count)
     ordered = sorted({1, *map(int, counts)})  # scaling is measured against one GPU
-    if ordered[-1] > _MOST_REPLICAS:
+    if launch and ordered[-1] > launch.world:
+        raise FeedbenchError(
+            f"Each GPU needs a rank, and this launch has {plural(launch.world, 'rank')}, not "
+            f"{ordered[-1]:,}. Leave out --gpus, or start more ranks."
+        )
+    if not launch and ordered[-1] > _MOST_REPLICAS:
         raise FeedbenchError(
             f"All replicas run on this one host, so use at most {_MOST_REPLICAS} GPUs, "
             f"not {ordered[-1]:,}."

@@ -8,16 +8,21 @@ from dataclasses import asdict
 import numpy as np
 
 from feedbench.analysis.ids import MIXING_FLOOR
+from feedbench.analysis.metrics import Measurement
 from feedbench.analysis.problem import Problem
 from feedbench.data.source import FileSource
 from feedbench.errors import plural
+from feedbench.machine import gpu_watch
 from feedbench.report import findings
 from feedbench.report.result import SYNTHETIC, Finding, Row
-from feedbench.runner.candidate import Candidate, Repeat
+from feedbench.runner import kernel_rows
+from feedbench.runner.candidate import Candidate, Repeat, Runs
 from feedbench.runner.request import Request
+from feedbench.runner.scaling_rows import add_scaling
 from feedbench.workloads.workload import Workload
 
 CANNOT_WIN = "cannot win: "
+_NOTABLE_LOCK_STEP = 0.03
 _AVERAGED = (
     "samples_per_s",
     "idle_fraction",
@@ -34,23 +39,37 @@ def rows_and_findings(
     request: Request,
     candidates: Sequence[Candidate],
     sized: Mapping[int, Workload],
+    hosts: Sequence[str],
     why_unrun: str,
 ) -> tuple[list[Row], list[Finding]]:
-    rows, found = [], []
-    for gpus in request.gpus:
-        for candidate in candidates:
-            problems = _problems(candidate, gpus)
-            row = _row(candidate, gpus, problems, why_unrun)
-            if candidate.spec and row.status != "skipped":
-                _describe_pipeline(row, candidate, request, sized.get(gpus))
-                found += findings.from_problems(row, problems)
-                if request.device.step_ms != 0:  # flat out, there is nothing but input to wait for
-                    name = candidate.spec.name if candidate.spec.stock else None
-                    decodes = isinstance(request.work.source, FileSource)
-                    found += findings.input_bound(row, name, decodes=decodes)
-            rows.append(row)
-    _add_ratios(rows)
-    return rows, found
+    rows = {
+        (candidate, gpus): _row(candidate, gpus, request.work_on(gpus).batch_size, why_unrun)
+        for gpus in request.gpus
+        for candidate in candidates
+    }
+    add_scaling(rows, hosts, shares_cores=request.device.kind == "cpu")
+    found = []
+    for (candidate, gpus), row in rows.items():
+        if hosts and not candidate.spec and request.device.kind == "emulated":
+            row.notes += _cost_of_lock_step(row)
+        if candidate.spec and row.status != "skipped":
+            _describe_pipeline(row, candidate, request, sized.get(gpus))
+            found += findings.from_problems(row, _problems(candidate, gpus))
+            found += findings.straggler(row)
+            if request.device.step_ms != 0:  # flat out, there is nothing but input to wait for
+                name = candidate.spec.name if candidate.spec.stock else None
+                decodes = isinstance(request.work.source, FileSource)
+                found += findings.input_bound(row, name, decodes=decodes)
+    return list(rows.values()), found
+
+
+def _cost_of_lock_step(synthetic: Row) -> list[str]:
+    if (lost := 1 - (synthetic.scaling_efficiency or 1)) < _NOTABLE_LOCK_STEP:
+        return []
+    return [
+        f"keeping the ranks in step cost {lost:.0%}, which is in the other rows' idle time too. "
+        "Judge them by % of ceiling, or use a longer step"
+    ]
 
 
 def _problems(candidate: Candidate, gpus: int) -> list[Problem]:
@@ -58,9 +77,10 @@ def _problems(candidate: Candidate, gpus: int) -> list[Problem]:
     return checked or candidate.runs[gpus].problems
 
 
-def _row(candidate: Candidate, gpus: int, problems: list[Problem], why_unrun: str) -> Row:
+def _row(candidate: Candidate, gpus: int, batch_size: int, why_unrun: str) -> Row:
     runs, row = candidate.runs[gpus], Row(candidate.label, gpus, candidate.framework, "ok")
-    failure = candidate.failure or runs.failure
+    row.batch_size, row.notes = batch_size, list(runs.notes)
+    problems, failure = _problems(candidate, gpus), candidate.failure or runs.failure
     if problems:
         row.status, row.reasons = "different", [problem.text for problem in problems]
     elif failure:
@@ -69,15 +89,14 @@ def _row(candidate: Candidate, gpus: int, problems: list[Problem], why_unrun: st
         row.status, row.reasons = "skipped", [candidate.missing or why_unrun]
     if runs.repeats and not failure:
         _add_timings(row, runs.repeats)
+        _add_gpus(row, runs)
     if candidate.losses:
         row.check_loss, row.reference_loss = (_finite(each[-1]) for each in candidate.losses)
     return row
 
 
 def _add_timings(row: Row, repeats: list[Repeat]) -> None:
-    row.repeats = [asdict(repeat.measurement) for repeat in repeats]
-    for name in _AVERAGED:
-        setattr(row, name, statistics.fmean(repeat[name] for repeat in row.repeats))
+    _add_measurements(row, [repeat.measurement for repeat in repeats])
     if len(repeats) > 1:
         row.samples_per_s_stdev = statistics.stdev(each["samples_per_s"] for each in row.repeats)
     pooled = np.concatenate([repeat.step_ms for repeat in repeats])
@@ -88,6 +107,25 @@ def _add_timings(row: Row, repeats: list[Repeat]) -> None:
     row.cache_bytes_by_epoch = repeats[0].cache_bytes_by_epoch
     if row.pipeline != SYNTHETIC:
         row.mixing = statistics.fmean(repeat.mixing for repeat in repeats)
+    if handovers := [seconds for repeat in repeats for seconds in repeat.handover_s]:
+        row.handover_ms = 1000 * statistics.fmean(handovers)
+
+
+def _add_measurements(row: Row, measurements: list[Measurement]) -> None:
+    row.repeats = [asdict(each) for each in measurements]
+    for name in _AVERAGED:
+        setattr(row, name, statistics.fmean(repeat[name] for repeat in row.repeats))
+
+
+def _add_gpus(row: Row, runs: Runs) -> None:
+    by_gpu = zip(*(repeat.gpu_samples for repeat in runs.repeats), strict=True)
+    row.nvml = [gpu_watch.summary(samples) for samples in by_gpu]
+    if windows := runs.profiled:
+        stamped = {"stamped_method": row.idle_method, "stamped_idle_fraction": row.idle_fraction}
+        row.kernels, row.idle_method = kernel_rows.described(windows) | stamped, kernel_rows.METHOD
+        _add_measurements(
+            row, [kernel_rows.by_kernels(r.measurement, r.load, windows) for r in runs.repeats]
+        )
 
 
 def _describe_pipeline(
@@ -95,7 +133,7 @@ def _describe_pipeline(
 ) -> None:
     spec, checked = candidate.spec, candidate.checked
     assert spec is not None
-    resolved = spec.resolved_settings(request.work, row.gpus)
+    resolved = spec.resolved_settings(request.work_on(row.gpus), row.gpus)
     settings = vars(resolved) if resolved else spec.settings
     row.settings = {
         k: v if isinstance(v, int | str | None) else str(v) for k, v in settings.items()
@@ -112,23 +150,15 @@ def _describe_pipeline(
             row.notes.append(f"{files} in unusual formats went through the reference decoder")
     if spec.stock and spec.name == "dali" and request.device.kind != "cuda":
         row.notes.append("CPU operators; with a GPU, most of its work would run there")
-    waits = row.idle_method == "host" or (checked and checked.uses_session)
+    waits = candidate.runs[row.gpus].repeats[0].idle_method == "host" or (
+        checked and checked.uses_session
+    )
     if waits and request.device.in_flight > 1:
         row.notes.append("its loop cannot run ahead, so one step was in flight")
     if row.status == "ok" and row.mixing is not None and row.mixing < MIXING_FLOOR:
         row.notes.append(f"{CANNOT_WIN}its order mixes at {row.mixing:.2f}, under {MIXING_FLOOR}")
     if row.status == "ok" and not candidate.losses:
         row.notes.append("its loss was not checked, since no framework is installed")
-
-
-def _add_ratios(rows: list[Row]) -> None:
-    rates = {(row.pipeline, row.framework, row.gpus): row.samples_per_s for row in rows}
-    for row in rows:
-        if row.samples_per_s:
-            if ceiling := rates.get((SYNTHETIC, row.framework, row.gpus)):
-                row.ceiling_share = row.samples_per_s / ceiling
-            if single := rates.get((row.pipeline, row.framework, 1)):
-                row.scaling_efficiency = row.samples_per_s / (row.gpus * single)
 
 
 def _finite(value: float) -> float | None:

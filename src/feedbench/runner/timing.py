@@ -1,8 +1,6 @@
 """The timed stages: a short trial of each pipeline to plan by, then the repeats, in turns."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from pathlib import Path
 
 from feedbench.analysis.metrics import Measurement, measurement
 from feedbench.data.source import FileSource
@@ -12,9 +10,8 @@ from feedbench.names import DEFAULT_REPEATS
 from feedbench.runner import plan
 from feedbench.runner.bench import Bench, failing
 from feedbench.runner.candidate import Candidate
-from feedbench.runner.children import Finished, JobFailed
-from feedbench.runner.timed_job import Timed, TimedJob, Watch
-from feedbench.workloads.workload import Workload, resized
+from feedbench.runner.children import JobFailed
+from feedbench.runner.rigs.base import Watch
 
 _FLAT_OUT = DeviceSpec("emulated", step_ms=0)
 _FIRST_BATCH_S = 0.15  # about what a framework takes to deliver anything at all
@@ -22,20 +19,17 @@ _DEPTH_OF_UNKNOWN_PIPELINES = 4
 _TRIAL_STEPS = {"model": 2, "files": 3, "array": 12}
 
 
-@dataclass(frozen=True)
-class Prepared:
-    epoch: plan.EpochPlan
-    work: Workload  # of the epoch's size
-    stored: Path
-
-
-def planned_epochs(bench: Bench, warn: Callable[[str], None]) -> list[plan.EpochPlan]:
-    request = bench.request
+def planned_epochs(
+    bench: Bench, other_rounds: float, warn: Callable[[str], None]
+) -> list[plan.EpochPlan]:
+    """`other_rounds` is the time to leave for other work, in repeats of every row."""
+    request, work = bench.request, bench.request.work
     costs = list(_costs(bench))
     planner = plan.Planner(
-        len(request.work), request.work.batch_size, request.gpus, request.tile, request.epochs
+        len(work), work.batch_size, request.gpus, request.tile, request.epochs, request.is_strong
     )
-    epochs = planner.fit(costs, request.repeats or DEFAULT_REPEATS, bench.seconds_left)
+    rounds = (request.repeats or DEFAULT_REPEATS) + other_rounds
+    epochs = planner.fit(costs, rounds, bench.seconds_left)
     window = min(epoch.steps * epoch.timed_epochs for epoch in epochs)
     if costs and window < (wanted := plan.wanted_window(costs)):
         warn(
@@ -47,39 +41,39 @@ def planned_epochs(bench: Bench, warn: Callable[[str], None]) -> list[plan.Epoch
 
 def time_in_turns(
     bench: Bench,
-    workloads: Sequence[Prepared],
+    epochs: Sequence[plan.EpochPlan],
     watch_of: Callable[[Bench, Candidate, plan.EpochPlan], Watch | None],
     warn: Callable[[str], None],
     after_each: Callable[[], None],
-) -> None:
+) -> Iterator[int]:
+    """Gives the number of each round that it has finished."""
     request = bench.request
     repeats = request.repeats or DEFAULT_REPEATS
     may_cut = request.repeats is None or request.budget_s is not None
     for repeat in range(repeats):
         due = [
-            (candidate, prepared, runs)
-            for prepared in workloads
+            (candidate, epoch, runs)
+            for epoch in epochs
             for candidate in bench.running
-            if not (runs := candidate.runs[prepared.epoch.gpus]).failure and not runs.untimable
+            if not (runs := candidate.runs[epoch.gpus]).failure and not runs.untimable
         ]
         if repeat and may_cut and sum(runs.last_s for *_, runs in due) > bench.seconds_left:
             warn(f"The time budget allowed {repeat} of {repeats} repeats. Raise --budget for more.")
             return
-        for number, (candidate, prepared, runs) in enumerate(due, start=1):
-            epoch, watch = prepared.epoch, watch_of(bench, candidate, prepared.epoch)
+        for number, (candidate, epoch, runs) in enumerate(due, start=1):
+            watch = watch_of(bench, candidate, epoch)
             runs.as_found = bool(watch and watch.as_found)
             title = (
                 f"Repeat {repeat + 1} of {repeats}, row {number} of {len(due)}: "
                 f"{candidate.label} on {epoch.gpus}"
             )
             try:
-                finished = _timed(
-                    bench, title, candidate, prepared.stored, request.device, epoch, watch
-                )
-                runs.add(finished, epoch, prepared.work, check=candidate.spec is not None)
+                finished = bench.run_row(title, "timed", candidate, epoch, watch=watch)
+                runs.add(finished, epoch, bench.sized(epoch)[0], check=candidate.spec is not None)
             except JobFailed as failure:
                 runs.failure = str(failure)
             after_each()
+        yield repeat
 
 
 def _costs(bench: Bench) -> Iterator[plan.Cost]:
@@ -106,7 +100,13 @@ def _costs(bench: Bench) -> Iterator[plan.Cost]:
                 models[candidate.framework] = (start_s + trial.first_step_s - step_s, step_s)
             model_start_s, step_s = models[candidate.framework]
             yield plan.Cost(
-                fixed_s + model_start_s, filling_s, batch_s, step_s, depth, device.kind == "cpu"
+                fixed_s + model_start_s,
+                filling_s,
+                batch_s,
+                step_s,
+                depth,
+                shares_cores=device.kind == "cpu",
+                shares_batch=request.is_strong,
             )
 
 
@@ -116,33 +116,9 @@ def _trial(
     """None if the data ran out early. Also gives the seconds spent outside the steps."""
     work = bench.request.work
     epoch = plan.EpochPlan(1, steps, steps * work.batch_size, timed_epochs=1, extent="subset")
-    stored = bench.store(resized(work, epoch.samples), "trial")
-    finished = _timed(bench, f"Trying {candidate.label}", candidate, stored, device, epoch)
+    finished = bench.run_row(f"Trying {candidate.label}", "timed", candidate, epoch, device)
     timeline = finished.outcomes[0].timeline
     if timeline.steps < 2 * steps:
         return None, finished.seconds
     trial = measurement(timeline, warmup_steps=steps)
     return trial, finished.seconds - trial.warmup_s - trial.wall_s
-
-
-def _timed(
-    bench: Bench,
-    title: str,
-    candidate: Candidate,
-    workload: Path,
-    device: DeviceSpec,
-    epoch: plan.EpochPlan,
-    watch: Watch | None = None,
-) -> Finished[Timed]:
-    uses_session = bool(candidate.checked and candidate.checked.uses_session)
-    timed = TimedJob(
-        candidate.spec,
-        candidate.framework,
-        uses_session,
-        workload,
-        device,
-        epoch.gpus,
-        epoch.timed_epochs,
-        watch,
-    )
-    return bench.run(title, timed, candidate, timed.processes)

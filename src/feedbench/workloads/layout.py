@@ -27,6 +27,13 @@ def x_shape(work: "Workload", ids: Array) -> tuple[int, ...]:
     return (len(ids), *(side or longest for side in work.model.input_shape))
 
 
+def load(work: "Workload", ids: Array) -> int:
+    """What a step's time is in proportion to: its samples, or their padded frames."""
+    return len(ids) * (
+        1 if work.lengths is None else int(work.lengths.take(ids, mode="clip").max())
+    )
+
+
 def targets(work: "Workload", ids: Array) -> dict[str, Array]:
     """A batch without its `id` and `x`."""
     labels = work.source.labels[ids]

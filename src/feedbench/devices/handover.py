@@ -1,0 +1,51 @@
+"""One framework's batches for the other's model, through DLPack, which shares their memory."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from time import monotonic
+from typing import Any
+
+_TENSORFLOW_ALIGNMENT = 64  # its kernels abort the process on a tensor that starts elsewhere
+
+
+def framework_of(value: object) -> str | None:
+    packages = {kind.__module__.partition(".")[0] for kind in type(value).__mro__}
+    return next((name for name in ("tensorflow", "torch") if name in packages), None)
+
+
+class Handover:
+    def __init__(self, framework: str) -> None:
+        self._framework = framework
+        self._convert = _to_torch if framework == "torch" else _to_tensorflow
+        self.seconds: list[float] = []  # for each batch
+
+    def of_batch(self, batch: Mapping[str, Any]) -> dict[str, Any]:
+        began, own = monotonic(), (self._framework, None)
+        handed = {
+            key: value if key == "id" or framework_of(value) in own else self._convert(value)
+            for key, value in batch.items()
+        }
+        self.seconds.append(monotonic() - began)
+        return handed
+
+    def of_pipeline(self, pipeline: Iterable[Any]) -> Iterator[dict[str, Any]]:
+        yield from map(self.of_batch, pipeline)
+
+
+def _to_torch(tensor: Any) -> Any:
+    import tensorflow as tf
+    import torch
+
+    return torch.from_dlpack(tf.experimental.dlpack.to_dlpack(tensor))
+
+
+def _to_tensorflow(tensor: Any) -> Any:
+    import tensorflow as tf
+    import torch
+
+    if not tensor.is_contiguous() or tensor.data_ptr() % _TENSORFLOW_ALIGNMENT:
+        tensor = tensor.clone(memory_format=torch.contiguous_format)
+    if tensor.is_cuda:  # a capsule says nothing of streams, and TensorFlow reads on its own
+        torch.cuda.current_stream(tensor.device).synchronize()
+    elif tensor.is_pinned():  # TensorFlow knows no DLPack type for pinned memory
+        tensor = torch.from_numpy(tensor.numpy())
+    return tf.experimental.dlpack.from_dlpack(torch.utils.dlpack.to_dlpack(tensor))

@@ -1,0 +1,42 @@
+"""TensorFlow across launches: a worker for each replica, under MultiWorkerMirroredStrategy."""
+
+import json
+import os
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from feedbench.devices.peers import Peers
+
+
+class Workers:
+    """Starts this worker's server. TensorFlow must be configured, and must not have run."""
+
+    def __init__(self, peers: Peers) -> None:
+        task = {"type": "worker", "index": peers.rank}
+        os.environ["TF_CONFIG"] = json.dumps({"cluster": {"worker": peers.addresses}, "task": task})
+        self._strategy = tf.distribute.MultiWorkerMirroredStrategy()
+        (self.device,) = self._strategy.extended.worker_devices
+        # One sum, where `all_gather` would first exchange the shapes.
+        own = tf.one_hot(peers.rank, len(peers.addresses), dtype=tf.float64)
+        gather = self.on_each(lambda value: _replica().all_reduce("SUM", own * value))
+        self._gather = tf.function(gather, [tf.TensorSpec([], tf.float64)], autograph=False)
+
+    def on_each(self, function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        without_autograph = tf.autograph.experimental.do_not_convert(function)
+        return lambda argument: self._strategy.run(without_autograph, (argument,))
+
+    def averaged(self, gradients: list[Any]) -> Any:
+        """Only inside `on_each`."""
+        return _replica().all_reduce("MEAN", gradients)
+
+    def largest(self, value: float) -> float:
+        return float(self._gather(value).numpy().max())
+
+    def barrier(self) -> None:
+        self.largest(0.0)
+
+
+def _replica() -> Any:
+    return tf.distribute.get_replica_context()

@@ -1,0 +1,48 @@
+"""The stage that runs the side jobs, once for each row that they can say something about."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from feedbench.runner.bench import Bench
+from feedbench.runner.candidate import Candidate
+from feedbench.runner.children import JobFailed
+from feedbench.runner.plan import EpochPlan
+from feedbench.runner.request import Request
+from feedbench.runner.side_jobs import exchange_s
+
+
+def rounds(request: Request) -> float:
+    """About how long it takes, in repeats of every row."""
+    return 0.4 * (request.gpus[-1] > 1) + 0.7 * (request.device.kind == "cuda")
+
+
+def explain(bench: Bench, epochs: Sequence[EpochPlan]) -> None:
+    device = bench.request.device
+    for candidate in bench.running:
+        timed = [each for each in epochs if candidate.runs[each.gpus].is_timed]
+        for epoch in timed:
+            runs = candidate.runs[epoch.gpus]
+            if device.kind == "cuda":
+                runs.profiled = _outcomes(bench, "profiled", candidate, epoch, "Profiling")
+            if epoch.gpus == 1 or device.step_ms == 0:
+                continue
+            if candidate.spec and epoch is timed[-1]:
+                each = _outcomes(bench, "flat out", candidate, epoch, "Running the loaders alone")
+                candidate.flat_out_s = [seconds for process in each for seconds in process]
+            elif not candidate.spec and device.kind != "emulated":
+                each = _outcomes(
+                    bench, "exchange", candidate, epoch, "Timing the gradient exchange"
+                )
+                runs.exchange_s = exchange_s(each) if each else None
+
+
+def _outcomes(
+    bench: Bench, job: str, candidate: Candidate, epoch: EpochPlan, doing: str
+) -> list[Any]:
+    """Empty if the job fails, which costs the row only this explanation."""
+    title = f"{doing}: {candidate.label} on {epoch.gpus}"
+    try:
+        return bench.run_row(title, job, candidate, epoch).outcomes
+    except JobFailed as failure:
+        candidate.runs[epoch.gpus].notes.append(f"{doing.lower()} failed: {failure}")
+        return []
