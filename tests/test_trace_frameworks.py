@@ -118,6 +118,21 @@ def test_a_logdir_gives_its_latest_recording(space, tmp_path):
         traces.read(tmp_path)
 
 
+def add_kernels_at_marks(xplane, folder):
+    (path,) = folder.rglob("*.xplane.pb")
+    space = xplane.XSpace.FromString(path.read_bytes())
+    starts = [
+        line.timestamp_ns / 1e3 + event.offset_ps / 1e6
+        for plane in space.planes
+        for line in plane.lines
+        for event in line.events
+        if plane.event_metadata[event.metadata_id].name == "model"
+    ]
+    work = [("gemm", start, start + 10, KERNEL) for start in starts]
+    add_line(space.planes.add(name="/device:GPU:0"), "Stream #14(Compute)", work)
+    save(space, path)
+
+
 def test_a_tensorflow_profile(xplane, tmp_path, request):
     import tensorflow as tf
 
@@ -163,17 +178,6 @@ def test_a_tensorflow_profile(xplane, tmp_path, request):
     with pytest.raises(traces.NoGpuEvents):
         traces.read(tmp_path / "cpu")
 
-    (path,) = (tmp_path / "cpu").rglob("*.xplane.pb")
-    space = xplane.XSpace.FromString(path.read_bytes())
-    starts = [
-        line.timestamp_ns / 1e3 + event.offset_ps / 1e6
-        for plane in space.planes
-        for line in plane.lines
-        for event in line.events
-        if plane.event_metadata[event.metadata_id].name == "model"
-    ]
-    work = [("gemm", start, start + 10, KERNEL) for start in starts]
-    add_line(space.planes.add(name="/device:GPU:0"), "Stream #14(Compute)", work)
-    save(space, path)
+    add_kernels_at_marks(xplane, tmp_path / "cpu")
     waited = [step.loader_us > 0 for step in steps_of(tmp_path)]
     assert waited == [False, True, True, True, True, False]

@@ -1,0 +1,93 @@
+"""Speed-up, where the rest went, and stragglers, on one host."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from conftest import BUILDERS
+from hypothesis import given
+from hypothesis import strategies as st
+from test_faults import row_of
+
+import feedbench as fb
+from feedbench.analysis import clocks
+from feedbench.analysis.straggler import stragglers
+from feedbench.analysis.timeline import STAMPS, Timeline
+from feedbench.report.result import Row
+from feedbench.runner import scaling_rows
+from feedbench.runner.side_jobs import exchange_s
+
+
+@pytest.fixture(scope="module", params=["torch", "tensorflow"], ids=["processes", "towers"])
+def strong(request, digits):
+    """Rank 1 of 3 is slow, so one tower is asked before it and one after."""
+    names = [f"{BUILDERS}:is_slow_on_rank_1:delay_ms=20", f"{BUILDERS}:correct"]
+    options = {"global_batch": 9, "step_ms": 6, "repeats": 1, "epochs": 1, "tile": False}
+    return fb.compare(
+        fb.workload("fcn5", digits), names, gpus=3, framework=request.param, **options
+    )
+
+
+def test_the_slow_rank_is_named_and_the_others_wait_for_replicas(strong):
+    row = row_of(strong, "delay_ms=20", 3)
+    waits_for_input = [r["input_wait_fraction"] > r["replica_wait_fraction"] for r in row.replicas]
+    assert (row.straggler["ranks"], waits_for_input) == ([1], [False, True, False])
+    assert max(["input", "straggler", "other"], key=row.scaling_loss.get) == "straggler"
+    assert "straggler: rank 1 loads" in " ".join(str(strong).split())
+
+
+def test_strong_scaling_shares_the_batch_and_the_step(strong):
+    one, three = (row_of(strong, "correct", gpus) for gpus in (1, 3))
+    assert (one.batch_size, three.batch_size, three.status) == (9, 3, "ok")
+    assert [epoch["samples"] for epoch in strong.epochs] == [198, 198]
+    assert three.samples_per_s == pytest.approx((1 - three.idle_fraction) * 9 / 0.002)
+    assert three.speedup == pytest.approx(three.samples_per_s / one.samples_per_s)
+    assert three.scaling_loss["exchange"] is None
+    assert "Strong scaling of input" in str(strong) and "at a 2 ms step" in strong.conclusion
+
+
+def test_the_gpus_fed_are_the_flat_out_rate_over_one_gpus(strong):
+    row, ceiling = row_of(strong, "correct", 3), strong.rows[-1]
+    rate = sum(3 / (replica["flat_out_batch_ms"] / 1000) for replica in row.replicas)
+    assert row.most_gpus_fed == pytest.approx(rate / (ceiling.samples_per_s / 3))
+
+
+@pytest.mark.parametrize(
+    ("batch_ms", "waits_ms", "named"),
+    [
+        ([2, 2, 30, 2], [0, 0, 15, 0], [2]),
+        ([2, 2, 30, 31], [0, 0, 15, 16], [2, 3]),
+        ([30, 31, 30, 32], [0, 15, 0, 0], None),  # all are slow, and one is a little behind
+        ([2, 2, 12, 2], [0, 0, 0, 0], None),  # slow, but its prefetching keeps up
+        ([0.1, 0.4, 0.1, 0.1], [0, 15, 0, 0], None),  # too quick to be the cause
+    ],
+)
+def test_who_is_a_straggler(batch_ms, waits_ms, named):
+    waits = np.array(waits_ms)[:, None] * np.ones(10) / 1000
+    found = stragglers([each / 1000 for each in batch_ms], waits, wall_s=0.3)
+    assert (found and found.ranks) == named
+    assert not found or found.lost_fraction == pytest.approx(max(waits_ms) / 30)
+
+
+def test_the_loss_is_what_each_cause_adds_to_a_step():
+    """10 ms with 1 of waiting, against 20 ms with 7 of waiting, 4 of it for a straggler."""
+    single = Row("a", 1, "torch", "ok", slowest_input_wait_fraction=0.1)
+    row = replace(single, gpus=4, batch_size=5, samples_per_s=1000, scaling_efficiency=0.5)
+    row.slowest_input_wait_fraction, row.straggler = 0.35, {"lost_fraction": 0.2}
+    assert scaling_rows._loss(row, single, exchange_s=0.003) == pytest.approx(
+        {"input": 2 / 20, "straggler": 4 / 20, "exchange": 3 / 20, "other": 1 / 20}
+    )
+
+
+def test_the_exchange_is_measured_at_the_slowest_process():
+    assert exchange_s([([9, 9, 50], [5, 6, 5]), ([9, 9, 9], [7, 7, 7])]) == 2
+
+
+@given(st.floats(-1e6, 1e6), st.floats(-1e-3, 1e-3), st.integers(0, 39))
+def test_a_clock_is_recovered_whatever_its_offset_and_rate(offset, drift, noticed_late):
+    ends = 500 + np.arange(40.0)[None]
+    stamps = {name: ends - 0.1 * n for n, name in enumerate(reversed(STAMPS))}
+    theirs = {name: offset + values * (1 + drift) for name, values in stamps.items()}
+    theirs["finished"][0, noticed_late] += 0.3
+    moved = clocks.aligned([Timeline(**each, samples=ends) for each in (stamps, theirs)])[1]
+    assert moved.ready == pytest.approx(stamps["ready"], abs=0.005, rel=0)
