@@ -11,6 +11,7 @@ from feedbench.report.conclusion import conclude
 from feedbench.report.result import Row
 
 SCHEMA_1 = Path(__file__).with_name("results") / "schema-1.json"
+WITH_ROWS = sorted(set(SCHEMA_1.parent.iterdir()) - set(SCHEMA_1.parent.glob("*-trace.json")))
 EMULATED = {4: {"kind": "emulated", "step_ms": 10}}
 
 
@@ -63,7 +64,7 @@ def holds(whole, part):
     return whole == part
 
 
-@pytest.mark.parametrize("stored", sorted(SCHEMA_1.parent.iterdir()), ids=lambda file: file.name)
+@pytest.mark.parametrize("stored", WITH_ROWS, ids=lambda file: file.name)
 def test_a_stored_result_opens_whole(stored, tmp_path):
     fb.Result.load(stored).save(tmp_path / "again.json")
     assert holds(json.loads((tmp_path / "again.json").read_text()), json.loads(stored.read_text()))

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from feedbench.analysis.problem import Problem
 from feedbench.report.result import Finding, Row
 
-_INPUT_BOUND_FROM = 0.10
+INPUT_BOUND_FROM = 0.10
 _FIXES = {
     "duplicate-samples": "Give each rank, and each worker in it, its own share of one order.",
     "frozen-order": "Seed the shuffle with the epoch, and shuffle after any cache.",
@@ -15,7 +15,7 @@ _FIXES = {
 
 
 def is_input_bound(row: Row) -> bool:
-    return (row.slowest_input_wait_fraction or 0) >= _INPUT_BOUND_FROM
+    return (row.slowest_input_wait_fraction or 0) >= INPUT_BOUND_FROM
 
 
 def straggler(row: Row) -> list[Finding]:
@@ -41,7 +41,7 @@ def straggling_ranks(row: Row) -> str:
 def input_bound(row: Row, stock_name: str | None, *, decodes: bool) -> list[Finding]:
     """What a straggler costs has its own finding and another fix."""
     straggling = row.straggler["lost_fraction"] if row.straggler else 0
-    if (row.slowest_input_wait_fraction or 0) - straggling < _INPUT_BOUND_FROM:
+    if (row.slowest_input_wait_fraction or 0) - straggling < INPUT_BOUND_FROM:
         return []
     evidence = f"steps waited for input {row.slowest_input_wait_fraction:.0%} of the time"
     fix = _input_fix(row, stock_name, decodes)

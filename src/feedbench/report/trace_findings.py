@@ -3,9 +3,9 @@
 from statistics import median
 
 from feedbench.capture.recording import LOADER_MARK
+from feedbench.report.findings import INPUT_BOUND_FROM
 from feedbench.report.trace_result import Figures, duration, label, share
 
-_INPUT_BOUND_FROM = 0.10
 HOST_STATES = {
     "loader_us": "in the loader",
     "launch_us": "launching kernels",
@@ -34,7 +34,7 @@ def findings(gpus: list[Figures], straggler: Figures | None) -> list[Figures]:
 
 
 def _is_input_bound(gpu: Figures) -> bool:
-    return (gpu["input_wait_fraction"] or 0) >= _INPUT_BOUND_FROM
+    return (gpu["input_wait_fraction"] or 0) >= INPUT_BOUND_FROM
 
 
 def _finding(code: str, gpu: Figures, evidence: str, fix: str) -> Figures:
@@ -96,7 +96,7 @@ def warnings(gpus: list[Figures]) -> list[str]:
 
 def _waited_only_before(gpu: Figures) -> bool:
     before = share(gpu["first_wait_us"], gpu["first_wait_us"] + gpu["span_us"])
-    return before >= _INPUT_BOUND_FROM and not _is_input_bound(gpu)
+    return before >= INPUT_BOUND_FROM and not _is_input_bound(gpu)
 
 
 def conclusion(gpus: list[Figures]) -> str:
@@ -105,7 +105,7 @@ def conclusion(gpus: list[Figures]) -> str:
     no_compute = share(whole["span_us"] - whole["compute_us"], whole["span_us"])
     subject = "The GPU is" if len(gpus) == 1 else "On average, a GPU is"
     figures = f"{subject} idle {idle:.1%} of the time and runs no compute for {no_compute:.1%}."
-    if idle >= _INPUT_BOUND_FROM:
+    if idle >= INPUT_BOUND_FROM:
         states = {key: sum(gpu[key] for gpu in gpus) for key in HOST_STATES}
         most = max(states, key=states.__getitem__)
         part = share(states[most], whole["idle_us"])
@@ -125,6 +125,6 @@ def _about_input(gpus: list[Figures]) -> str:
         where = f" on {label(worst, gpus)}" if len(gpus) > 1 else ""
         return f"Training waits for data {most_possible(worst):.1%} of the time{where}."
     most = max(map(most_possible, gpus))
-    if most >= _INPUT_BOUND_FROM or any(map(_waited_only_before, gpus)):
+    if most >= INPUT_BOUND_FROM or any(map(_waited_only_before, gpus)):
         return "This trace cannot tell whether training waits for data."
     return f"Training is not input-bound: the loader costs it at most {most:.1%} of the time."
