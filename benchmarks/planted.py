@@ -43,6 +43,16 @@ class _SlowToConvert:
         return self._array
 
 
+def straggling(work, rank, ms=0, **keywords):
+    """Rank 1 takes `ms` for each batch, between steps."""
+    delay = Delay(ms * (rank == 1))
+    epochs = range(keywords["first_epoch"], keywords["first_epoch"] + keywords["epochs"])
+    for epoch in epochs:
+        for ids in work.batch_ids(epoch, rank, keywords["world"], keywords["shuffle"]):
+            delay()
+            yield work.reference(ids, epoch)
+
+
 def feed_dict(work, ms=0, every=1, **keywords):
     """The delay is in the feed's conversion, inside Session.run."""
     source, delay = fb.pipelines.feed_dict(work, **keywords), Delay(ms, every)

@@ -1,4 +1,4 @@
-"""Two nodes as separate launches on loopback, each with its own home and its own clock."""
+"""One comparison over two nodes, on both engines."""
 
 import json
 import os
@@ -7,65 +7,19 @@ import socket
 import subprocess
 import sys
 import threading
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextlib import nullcontext
 
 import psutil
 import pytest
 from conftest import BUILDERS
-from network import own_network
+from nodes import command, send_to_all, two_nodes
 from test_faults import is_alive, row_of, wait_until
 
 import feedbench as fb
 from feedbench.runner.cluster import launch
 from feedbench.runner.cluster.link import Link
 
-WORKERS = ["127.0.0.1:2222", "127.0.0.1:2223"]
 STOCK = {"torchrun": "dataloader", "multi-worker": "datasets"}
-ANOTHER_CLOCK = ["unshare", "--time", "--monotonic=5000", "--fork"]
-
-
-def tf_config(node):
-    return json.dumps({"cluster": {"worker": WORKERS}, "task": {"type": "worker", "index": node}})
-
-
-def command(engine, node):
-    if engine == "multi-worker":
-        return ["-m", "feedbench", "compare", "--multi-worker"], {"TF_CONFIG": tf_config(node)}
-    torchrun = ["-m", "torch.distributed.run", "--nnodes=2", f"--node-rank={node}"]
-    return [*torchrun, "--master-addr=127.0.0.1", "-m", "feedbench", "compare"], {}
-
-
-@contextmanager
-def two_nodes(engine, folder, *arguments, on_node_1=()):
-    with own_network() as isolated, ExitStack() as stack:
-        nodes = []
-        for node in (0, 1):
-            words, variables = command(engine, node)
-            variables["FEEDBENCH_HOME"] = str(folder / f"home-{node}")
-            words += [*arguments, "--json", folder / f"{node}.json", *(on_node_1 if node else ())]
-            output = stack.enter_context((folder / f"{node}.txt").open("w"))
-            started = subprocess.Popen(
-                [*isolated, *(ANOTHER_CLOCK if node else ()), sys.executable, *map(str, words)],
-                env=os.environ | variables | ({"FAULTY_HOST": "1"} if node else {}),
-                stdout=output,
-                stderr=output,
-            )
-            stack.callback(started.wait)
-            stack.callback(send_to_all, started, signal.SIGKILL)
-            nodes.append(started)
-        yield nodes
-
-
-def send_to_all(started, number):
-    """As when the whole host goes."""
-    family = []
-    with suppress(psutil.NoSuchProcess):
-        if started.poll() is None:
-            family = [root := psutil.Process(started.pid), *root.children(recursive=True)]
-    for process in family:
-        with suppress(psutil.NoSuchProcess):
-            process.send_signal(number)
-    return family
 
 
 def said(folder, node):
