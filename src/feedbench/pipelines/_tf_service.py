@@ -8,7 +8,6 @@ the dispatcher, which forgets none.
 """
 
 import weakref
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -16,11 +15,13 @@ import numpy as np
 import tensorflow as tf
 
 from feedbench.cache.safe import without_autograph
+from feedbench.errors import FeedbenchError
 from feedbench.pipelines import _service_probe, _service_servers
 from feedbench.pipelines import _tf_common as common
 from feedbench.pipelines._schedule import Schedule
 from feedbench.pipelines._service import REQUESTS_A_WORKER, ServiceSettings
 from feedbench.pipelines._tf_data import graphs_for
+from feedbench.pipelines._tf_keepsake import keeping
 from feedbench.pipelines._tf_reorder import in_order
 from feedbench.workloads import layout
 
@@ -40,21 +41,19 @@ def served(schedule: Schedule, settings: ServiceSettings) -> Any:
     shapes, types = zip(*(columns[k] for k in ("id", "x", "x_len") if k in columns), strict=True)
     structure = {"output_types": types, "output_shapes": shapes}
 
-    def job_for(first_epoch: Any) -> Any:
-        return Dataset.from_generator(
-            lambda epoch: weak.lend_job(int(epoch)),
-            args=[first_epoch],
-            output_signature=tf.TensorSpec([], tf.string),
-        )
+    def one_pass(epoch: Any) -> Any:
+        def end(_: Any) -> Any:
+            tf.numpy_function(lambda first: weak.take_back(int(first)), [epoch], [])
+            return False
 
-    def one_pass(handle: Any) -> Any:
+        handle, loan = tf.py_function(lambda e: weak.lend(int(e)), [epoch], [tf.string, tf.uint8])
         job = tf.raw_ops.IteratorFromStringHandleV2(string_handle=handle, **structure)
-        return Dataset.range(len(schedule)).map(
-            lambda _: tuple(tf.raw_ops.IteratorGetNextSync(iterator=job, **structure))
-        )
+        on_loan = Dataset.from_tensors(loan)
+        steps = on_loan.repeat(len(schedule)).concatenate(on_loan.filter(end))
+        return steps.map(lambda _: tuple(tf.raw_ops.IteratorGetNextSync(iterator=job, **structure)))
 
     with tf.device("/CPU:0"):
-        batches = common.passes(schedule).flat_map(job_for).flat_map(one_pass)
+        batches = common.passes(schedule).flat_map(one_pass)
         dataset = common.finished(batches, schedule, settings.prefetch)
     dataset._feedbench_client = client
     return dataset
@@ -77,6 +76,8 @@ class _Held:
         self.jobs = {}
         self.servers = None
 
+    __del__ = release
+
 
 class _Client:
     """One dataset's jobs: iterators, which Python touches only as a pass starts or ends."""
@@ -87,23 +88,26 @@ class _Client:
         self._address = servers.address if servers else settings.address
         self._count_workers()
         self._held = _Held(servers)  # with the job that the last pass left
+        self._loans = weakref.WeakValueDictionary[int, _Held]()  # by their passes' first epochs
         # It runs at exit too, when `stopped_at_exit` ends the jobs that are in use.
         self._release = weakref.finalize(self, self._held.release)
 
-    def lend_job(self, epoch: int) -> Iterator[Any]:
-        """Goes on past its one item if the pass is read to its end, and is dropped if not."""
-        mine = _Held(self._held.servers)
+    def lend(self, epoch: int) -> tuple[Any, Any]:
+        """A job's handle, and a tensor whose end is the job's too, unless it is taken back."""
+        loan = self._loans[epoch] = _Held(self._held.servers)
+        if not self._release.alive:
+            raise FeedbenchError("The program is ending, so no pass can start.")
         try:
-            if self._release.alive:
-                try:
-                    mine.jobs[epoch] = self._held.jobs.pop(epoch)
-                except KeyError:
-                    mine.jobs[epoch] = self._start_job(epoch)
-                yield tf.raw_ops.IteratorToStringHandle(resource_handle=mine.jobs[epoch].iterator)
-            if self._release.alive:
-                self._held.jobs = {epoch + self._schedule.epochs: mine.jobs[epoch]}
-        finally:
-            mine.release()
+            job = self._held.jobs.pop(epoch)
+        except KeyError:
+            job = self._start_job(epoch)
+        loan.jobs[epoch] = job
+        return tf.raw_ops.IteratorToStringHandle(resource_handle=job.iterator), keeping(loan)
+
+    def take_back(self, epoch: int) -> None:
+        """For the pass from `epoch`, once it has been read to its end."""
+        if self._release.alive:
+            self._held.jobs = {epoch + self._schedule.epochs: self._loans[epoch].jobs.pop(epoch)}
 
     def _count_workers(self) -> int:
         if self._is_local:
