@@ -1,8 +1,7 @@
 """All of the cuda path that can run with no GPU. The rest is in test_cuda.py."""
 
 import json
-import subprocess
-import sys
+import os
 import threading
 import time
 from dataclasses import replace
@@ -23,8 +22,9 @@ from feedbench.analysis.metrics import Measurement
 from feedbench.capture import traces
 from feedbench.devices import loop, profilers
 from feedbench.devices.ahead import placed_ahead
+from feedbench.devices.handover import HandedOver, Handover
 from feedbench.devices.host_timed import HostTimed
-from feedbench.machine import gpu_watch
+from feedbench.machine import gpu_watch, gpus
 from feedbench.runner import kernel_rows, rows
 from feedbench.runner.candidate import Runs
 from feedbench.runner.side_jobs import Profiled, profiled
@@ -147,18 +147,17 @@ def test_the_next_batch_is_placed_while_this_one_is_in_use():
         next(batches)
 
 
-PREFETCH = """
-import sys, numpy as np, feedbench as fb
-from feedbench.devices import with_tensorflow as tw
+def test_a_pipeline_that_is_handed_over_starts_in_the_loops_own_thread():
+    class Loader:
+        def __iter__(self):
+            return iter([{"id": threading.current_thread()}])
 
-device, work = tw.start("cpu", 2)[1], fb.workload("fcn5", sys.argv[1], batch_size=20)
-for build in (fb.pipelines.datasets, fb.pipelines.datasets_disk):
-    batches = list(tw.prefetched_to(device, build(work, epochs=2)))
-    assert all(np.allclose(b["x"], work.reference(b["id"], 0)["x"]) for b in batches)
-    print(len(batches), *{batch["x"].device[-5:] for batch in batches})
-"""
+    (batch,) = placed_ahead(HandedOver(Loader(), Handover("torch")), dict)
+    assert batch["id"] is threading.current_thread()
 
 
-def test_tf_data_is_prefetched_to_the_towers_device(digits):
-    ran = subprocess.run([sys.executable, "-c", PREFETCH, digits], capture_output=True, text=True)
-    assert ran.stdout.splitlines() == ["20 CPU:1"] * 2, ran.stderr
+@pytest.mark.parametrize(("visible", "card"), [(None, "card 1"), ("0,GPU-2a", "card 2")])
+def test_a_worker_can_keep_only_its_own_gpu(three_gpus, monkeypatch, visible, card):  # noqa: F811
+    monkeypatch.setattr(os, "environ", {"CUDA_VISIBLE_DEVICES": visible} if visible else {})
+    gpus.hide_all_but(1)
+    assert [each["name"] for each in gpus.visible_gpus()] == [card]

@@ -25,8 +25,9 @@ def test_cuda_is_the_default_and_trains(workload, name, gpus):
     *_, row, synthetic = rows_on_cuda(fb.workload(workload, batch_size=16), [name], gpus=gpus)
     assert 0 < row.idle_fraction < 1
     assert row.kernels["stamped_method"] == ("events" if row.framework == "torch" else "host")
-    # Which fails if a pipeline's own kernels count as the model's.
-    assert row.kernels["compute_ms"] == pytest.approx(synthetic.kernels["compute_ms"], rel=0.35)
+    if workload != "speech":  # whose windows hold clips of different lengths
+        # Which fails if a pipeline's own kernels count as the model's.
+        assert row.kernels["compute_ms"] == pytest.approx(synthetic.kernels["compute_ms"], rel=0.35)
     assert gpus == 1 or row.scaling_loss["exchange"] is not None
 
 

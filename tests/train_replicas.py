@@ -36,7 +36,8 @@ else:
     devices = with_tensorflow.start(kind, *((1, rank) if "workers" in framework else (world,)))
     steps = list(zip(*map(batches, range(world)), strict=True))
     if framework == "tensorflow-workers":
-        workers = Workers(Peers(rank, rank, ("127.0.0.1:2222", "127.0.0.1:2223"), "test"))
+        peers = Peers(rank, rank, ("127.0.0.1:2222", "127.0.0.1:2223"), "test")
+        workers = Workers(peers, on_gpus=kind == "cuda")
         train = with_tensorflow.eager_trainer(work, [workers.device], workers)
         losses = [train([batch]) for batch in batches(rank)]
         workers.barrier()

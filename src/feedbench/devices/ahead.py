@@ -1,4 +1,8 @@
-"""Keeps a batch waiting on the device, as tf.data's `prefetch_to_device` does."""
+"""Keeps a batch waiting on the device, in the same way for every framework.
+
+tf.data's `prefetch_to_device` would do it, but under Python 3.11 it changes malloc's thresholds for
+the whole process, which costs image pipelines over half as much CPU again.
+"""
 
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import ThreadPoolExecutor

@@ -1,6 +1,7 @@
 """One framework's batches for the other's model, through DLPack, which shares their memory."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from time import monotonic
 from typing import Any
 
@@ -27,8 +28,16 @@ class Handover:
         self.seconds.append(monotonic() - began)
         return handed
 
-    def of_pipeline(self, pipeline: Iterable[Any]) -> Iterator[dict[str, Any]]:
-        yield from map(self.of_batch, pipeline)
+
+@dataclass(frozen=True)
+class HandedOver:
+    """Not a generator, so that the pipeline starts its workers in the thread that calls `iter`."""
+
+    pipeline: Iterable[Any]
+    handover: Handover
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        return map(self.handover.of_batch, self.pipeline)
 
 
 def _to_torch(tensor: Any) -> Any:
@@ -42,6 +51,8 @@ def _to_tensorflow(tensor: Any) -> Any:
     import tensorflow as tf
     import torch
 
+    if tensor.is_cuda and not tf.config.get_visible_devices("GPU"):  # in a trial with no model
+        tensor = tensor.cpu()
     if not tensor.is_contiguous() or tensor.data_ptr() % _TENSORFLOW_ALIGNMENT:
         tensor = tensor.clone(memory_format=torch.contiguous_format)
     if tensor.is_cuda:  # a capsule says nothing of streams, and TensorFlow reads on its own

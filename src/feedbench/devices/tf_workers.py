@@ -13,10 +13,15 @@ from feedbench.devices.peers import Peers
 class Workers:
     """Starts this worker's server. TensorFlow must be configured, and must not have run."""
 
-    def __init__(self, peers: Peers) -> None:
+    def __init__(self, peers: Peers, *, on_gpus: bool) -> None:
         task = {"type": "worker", "index": peers.rank}
         os.environ["TF_CONFIG"] = json.dumps({"cluster": {"worker": peers.addresses}, "task": task})
-        self._strategy = tf.distribute.MultiWorkerMirroredStrategy()
+        # Left to itself, it sends a GPU's gradients through the hosts' memory.
+        ways = tf.distribute.experimental.CommunicationImplementation
+        options = tf.distribute.experimental.CommunicationOptions(
+            implementation=ways.NCCL if on_gpus else ways.AUTO
+        )
+        self._strategy = tf.distribute.MultiWorkerMirroredStrategy(communication_options=options)
         (self.device,) = self._strategy.extended.worker_devices
         # One sum, where `all_gather` would first exchange the shapes.
         own = tf.one_hot(peers.rank, len(peers.addresses), dtype=tf.float64)

@@ -55,10 +55,6 @@ def in_place(batch: Mapping[str, Any], device: str) -> dict[str, Any]:
         return {"id": ids} | {key: tf.identity(batch[key]) for key in batch if key != "id"}
 
 
-def prefetched_to(device: str, dataset: Any) -> Any:
-    return dataset.apply(tf.data.experimental.prefetch_to_device(device, buffer_size=1))
-
-
 def eager_trainer(
     work: Workload, devices: Sequence[str], workers: Workers | None = None, *, dropout: bool = True
 ) -> Callable[..., float]:

@@ -31,6 +31,7 @@ def start(kind: str, rank: int, world: int, meeting: Path | Peers) -> str:
             )
         torch.cuda.set_device(device)
         torch.backends.cudnn.benchmark = True
+        torch.set_float32_matmul_precision("high")  # TF32, which TensorFlow uses by default
     if world > 1:
         torch.distributed.init_process_group(
             "nccl" if kind == "cuda" else "gloo",

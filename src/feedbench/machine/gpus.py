@@ -33,6 +33,12 @@ def visible_handles() -> Iterator[list[Any]]:
         pynvml.nvmlShutdown()
 
 
+def hide_all_but(gpu: int) -> None:
+    """For this process, in which CUDA must not have started."""
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    os.environ["CUDA_VISIBLE_DEVICES"] = listed.split(",")[gpu] if listed else str(gpu)
+
+
 def _visible(handles: list[Any]) -> list[Any]:
     listed = os.environ.get("CUDA_VISIBLE_DEVICES")
     if listed is None:

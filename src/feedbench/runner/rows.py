@@ -150,6 +150,13 @@ def _describe_pipeline(
             row.notes.append(f"{files} in unusual formats went through the reference decoder")
     if spec.stock and spec.name == "dali" and request.device.kind != "cuda":
         row.notes.append("CPU operators; with a GPU, most of its work would run there")
+    if (request.device.kind, row.framework) == (
+        "cuda",
+        "tensorflow",
+    ) and request.work.model.reads_sequences:
+        row.notes.append(
+            "its CTC loss runs on the CPU, which is idle time in the synthetic row too"
+        )
     waits = candidate.runs[row.gpus].repeats[0].idle_method == "host" or (
         checked and checked.uses_session
     )

@@ -48,16 +48,18 @@ def on_files(
 ) -> Any:
     """`corners` are what `regions` gives."""
     first, last, start, end = corners
-    image = fn.decoders.image_slice(
-        fn.io.file.read(paths, dont_use_mmap=True),  # mapping a small file costs more than reading
-        start=first,
-        end=last,
-        axes=[0, 1],
-        device="mixed" if on_gpu else "cpu",
-        output_type=types.RGB,
-        adjust_orientation=False,
-        jpeg_fancy_upsampling=True,  # libjpeg's way with chroma, which nvJPEG skips by default
-    )
+    encoded = fn.io.file.read(paths, dont_use_mmap=True)  # mapping a small file costs more
+    region = {"start": first, "end": last, "axes": [0, 1]}
+    like_pillow = {
+        "output_type": types.RGB,
+        "adjust_orientation": False,
+        "jpeg_fancy_upsampling": True,  # libjpeg's way with chroma, which nvJPEG skips by default
+    }
+    if on_gpu:
+        # nvJPEG 12 refuses a region with that upsampling, and DALI would fall back on the CPU.
+        image = fn.slice(fn.decoders.image(encoded, device="mixed", **like_pillow), **region)
+    else:
+        image = fn.decoders.image_slice(encoded, device="cpu", **region, **like_pillow)
     return fn.resize(
         image,
         size=recipe.shape_after(operations)[:2],

@@ -11,7 +11,7 @@ from feedbench.cache import isolation
 from feedbench.devices import loop
 from feedbench.devices.choice import DeviceSpec
 from feedbench.devices.emulated import Emulated, Others
-from feedbench.devices.handover import Handover
+from feedbench.devices.handover import HandedOver, Handover
 from feedbench.devices.peers import Peers
 from feedbench.devices.profilers import Profiler
 from feedbench.pipelines._registry import PipelineSpec
@@ -109,7 +109,7 @@ class Rig:
         if setup.uses_session:
             return pipeline
         if self.handover:
-            pipeline = self.handover.of_pipeline(pipeline)
+            pipeline = HandedOver(pipeline, self.handover)
         # One that makes batches between steps, or a user's own, must run as it was written.
         settings = setup.spec.resolved_settings(self.work, setup.world)
         if self.gpus and settings and settings.depth:

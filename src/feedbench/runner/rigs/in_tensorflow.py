@@ -1,6 +1,7 @@
 """TensorFlow's model: a tower for each replica, or one worker among several."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import tensorflow as tf
@@ -12,17 +13,22 @@ from feedbench.devices.host_timed import HostTimed
 from feedbench.devices.session import SessionSteps
 from feedbench.devices.tf_workers import Workers
 from feedbench.machine.cores import replicas_on_this_host
+from feedbench.machine.gpus import hide_all_but
 from feedbench.runner import job
 from feedbench.runner.rigs.base import Rig, Setup, Steps
 
 
 class TensorFlowRig(Rig):
     def __init__(self, setup: Setup, context: job.Context) -> None:
+        if setup.peers and setup.hands_over and setup.device.kind == "cuda":
+            # DLPack names a GPU by its number, so both frameworks must number this one alike.
+            hide_all_but(setup.peers.local_rank)
+            setup = replace(setup, peers=replace(setup.peers, local_rank=0))
         super().__init__(setup, context)
         kind, self._workers = setup.device.kind, None
         if peers := setup.peers:
             with_tensorflow.start(kind, 1, peers.local_rank, replicas_on_this_host(setup.world))
-            self._workers = Workers(peers)
+            self._workers = Workers(peers, on_gpus=kind == "cuda")
             self._names = {peers.rank: self._workers.device}
         else:
             self._names = dict(enumerate(with_tensorflow.start(kind, setup.world)))
@@ -75,6 +81,4 @@ class TensorFlowRig(Rig):
         return with_tensorflow.in_place(batch, self._names[rank])
 
     def _prefetched(self, pipeline: Any, rank: int) -> Any:
-        if isinstance(pipeline, tf.data.Dataset):
-            return with_tensorflow.prefetched_to(self._names[rank], pipeline)
         return placed_ahead(pipeline, lambda batch: self._in_place(batch, rank))
