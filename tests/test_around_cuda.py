@@ -19,7 +19,6 @@ from trace_files import call, gpu, write
 import feedbench as fb
 from feedbench.analysis.kernels import Breakdown
 from feedbench.analysis.metrics import Measurement
-from feedbench.capture import traces
 from feedbench.devices import loop, profilers
 from feedbench.devices.ahead import placed_ahead
 from feedbench.devices.handover import HandedOver, Handover
@@ -46,18 +45,20 @@ def record_window(profiler, mark, folder):
 
 
 def assert_two_steps_count(folder, digits):
-    work, activity = fb.workload("fcn5", digits), traces.read(folder).activity
-    window = profiled(activity, IDS, work)
+    work = fb.workload("fcn5", digits)
+    window = profiled(folder, IDS, work)
     assert (window.steps, window.load, window.gpus[0].compute_us) == (2, 8, pytest.approx(20))
     assert window.gpus[0].loader_us >= 2 * 5000
     with pytest.raises(fb.FeedbenchError, match="does not hold 4 steps"):
-        profiled(activity, IDS + IDS[:1], work)
+        profiled(folder, IDS + IDS[:1], work)
 
 
 def test_pytorchs_window_is_read_step_by_step(tmp_path, digits):
     import torch
 
     record_window(profilers.OfTorch(), torch.profiler.record_function, tmp_path)
+    with pytest.raises(fb.FeedbenchError, match="no kernel was recorded"):
+        profiled(tmp_path, IDS, fb.workload("fcn5", digits))
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     for link, at in enumerate([each["ts"] for each in events if each["name"] == "model"]):
         events += [call(at, at + 1, link), gpu(at + 2, at + 12, link=link)]

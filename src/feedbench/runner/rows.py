@@ -148,6 +148,8 @@ def _describe_pipeline(
         if row.reference_decoded_files:
             files = plural(row.reference_decoded_files, "file")
             row.notes.append(f"{files} in unusual formats went through the reference decoder")
+    if spec.stock and spec.settings.get("address"):
+        row.notes.append("its workers run elsewhere, on cores and memory that are not counted")
     if spec.stock and spec.name == "dali" and request.device.kind != "cuda":
         row.notes.append("CPU operators; with a GPU, most of its work would run there")
     if (request.device.kind, row.framework) == (

@@ -5,11 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import islice
+from pathlib import Path
 from time import monotonic
-from typing import Any
 
 from feedbench.analysis import kernels
 from feedbench.capture import traces
+from feedbench.data.source import Array
 from feedbench.devices import loop, profilers
 from feedbench.errors import FeedbenchError
 from feedbench.runner import job
@@ -17,6 +18,7 @@ from feedbench.runner.observer import Observer
 from feedbench.runner.rigs import rig_for
 from feedbench.runner.rigs.base import Setup, Steps
 from feedbench.workloads import layout
+from feedbench.workloads.workload import Workload
 
 _FLAT_OUT_STEPS, _FLAT_OUT_S, _FLAT_OUT_EPOCHS = 20, 0.5, 100  # at least, at least, at most
 _EXCHANGE_PAIRS = 5
@@ -118,11 +120,15 @@ class ProfiledJob:
             rig.barrier()
             loop.record(warm_then_profiled(), device, observer)
             rig.barrier()
-        return profiled(traces.read(folder).activity, observer.ids[-window:], rig.work)
+        return profiled(folder, observer.ids[-window:], rig.work)
 
 
-def profiled(activity: Any, ids: list[list[Any]], work: Any) -> Profiled:
-    by_gpu = [kernels.by_step(each) for each in activity]
+def profiled(trace: Path, ids: list[list[Array]], work: Workload) -> Profiled:
+    """`ids` are those of each marked step, for each replica."""
+    try:
+        by_gpu = [kernels.by_step(each) for each in traces.read(trace).activity]
+    except traces.NoGpuEvents as error:
+        raise FeedbenchError("no kernel was recorded. Check that CUPTI is installed") from error
     if [len(steps) for steps in by_gpu] != [len(ids)] * len(ids[0]):
         raise FeedbenchError(f"the trace does not hold {len(ids)} steps for each GPU")
     load = sum(layout.load(work, batch) for step in ids[1:] for batch in step)
