@@ -18,6 +18,7 @@ from test_faults import is_alive, row_of, wait_until
 import feedbench as fb
 from feedbench.runner.cluster import launch
 from feedbench.runner.cluster.link import Link
+from feedbench.runner.job import Heartbeat
 
 STOCK = {"torchrun": "dataloader", "multi-worker": "datasets"}
 
@@ -109,6 +110,7 @@ def test_a_lost_rank_ends_the_run_and_is_named(engine, lost, number, digits, tmp
     ("on_node_1", "message"),
     [
         (["--batch-size", 5], "The ranks differ in the batch size: rank 1 ("),
+        (["--step-ms", 0], "a step of 0 ms would time only the messages"),
         (["--data", "no/such"], "Cannot open the data at no/such"),
     ],
 )
@@ -164,3 +166,10 @@ def test_a_message_cannot_name_code_to_run(tmp_path):
     wait_until(lambda: receiver.farewell, seconds=30)
     assert "not feedbench's" in receiver.farewell.cause and not (tmp_path / "made").exists()
     sender.close(), receiver.close()
+
+
+def test_a_rank_knows_whether_it_waits_for_its_own_loader(tmp_path):
+    own, as_its_parent_sees_it = Heartbeat(tmp_path), Heartbeat(tmp_path)
+    loader = (as_its_parent_sees_it.is_in_loader for _ in range(2))
+    seen = [(each, as_its_parent_sees_it.is_in_loader) for each in own.marking_waits(loader)]
+    assert seen == [(True, False)] * 2

@@ -46,25 +46,32 @@ def test_strong_scaling_shares_the_batch_and_the_step(strong):
     assert "Strong scaling of input" in str(strong) and "at a 2 ms step" in strong.conclusion
 
 
-def test_the_gpus_fed_are_the_flat_out_rate_over_one_gpus(strong):
-    row, ceiling = row_of(strong, "correct", 3), strong.rows[-1]
-    rate = sum(3 / (replica["flat_out_batch_ms"] / 1000) for replica in row.replicas)
+def test_the_gpus_fed_follow_from_the_slowest_loaders_flat_out_rate(strong):
+    row, ceiling = row_of(strong, "delay_ms=20", 3), strong.rows[-1]
+    slowest_ms = row.replicas[1]["flat_out_batch_ms"]
+    assert slowest_ms >= 20
+    rate = 9 / (slowest_ms / 1000)
     assert row.most_gpus_fed == pytest.approx(rate / (ceiling.samples_per_s / 3))
 
 
 @pytest.mark.parametrize(
-    ("batch_ms", "waits_ms", "named"),
+    ("batch_ms", "waits_ms", "crowded", "named"),
     [
-        ([2, 2, 30, 2], [0, 0, 15, 0], [2]),
-        ([2, 2, 30, 31], [0, 0, 15, 16], [2, 3]),
-        ([30, 31, 30, 32], [0, 15, 0, 0], None),  # all are slow, and one is a little behind
-        ([2, 2, 12, 2], [0, 0, 0, 0], None),  # slow, but its prefetching keeps up
-        ([0.1, 0.4, 0.1, 0.1], [0, 15, 0, 0], None),  # too quick to be the cause
+        ([2, 2, 30, 2], [0, 0, 15, 0], True, [2]),
+        ([2, 30, 30, 31], [0, 15, 15, 16], False, [1, 2, 3]),
+        ([20, 28, 20], [0, 8, 0], False, [1]),
+        ([20, 28, 20], [0, 8, 0], True, None),  # the scheduler could have done that
+        ([(20, 27), (28, 34), (21, 20)], [0, 8, 0], False, None),  # and noise that
+        ([30, 31, 30, 32], [0, 0, 0, 15], False, None),  # all are slow, and one is a little behind
+        ([30, 30], [0, 15], False, None),
+        ([2, 2, 12, 2], [0, 0, 0, 0], False, None),  # slow, but its prefetching keeps up
+        ([0.1, 0.4, 0.1, 0.1], [0, 15, 0, 0], False, None),  # too quick to be the cause
     ],
 )
-def test_who_is_a_straggler(batch_ms, waits_ms, named):
+def test_who_is_a_straggler(batch_ms, waits_ms, crowded, named):
     waits = np.array(waits_ms)[:, None] * np.ones(10) / 1000
-    found = stragglers([each / 1000 for each in batch_ms], waits, wall_s=0.3)
+    windows = np.reshape(batch_ms, (len(waits), -1)) / 1000
+    found = stragglers(windows, waits, wall_s=0.3, crowded=crowded)
     assert (found and found.ranks) == named
     assert not found or found.lost_fraction == pytest.approx(max(waits_ms) / 30)
 

@@ -40,7 +40,7 @@ else:
         workers = Workers(peers, on_gpus=kind == "cuda")
         train = with_tensorflow.eager_trainer(work, [workers.device], workers)
         losses = [train([batch]) for batch in batches(rank)]
-        workers.barrier()
+        workers.part()
     elif framework == "tensorflow":
         losses = list(map(with_tensorflow.eager_trainer(work, devices), steps))
     else:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from feedbench.cache.protect import cached
     from feedbench.errors import FeedbenchError
     from feedbench.report.result import Result
-    from feedbench.runner.comparison import compare
+    from feedbench.runner.comparing import compare
     from feedbench.runner.growth import cache_growth
     from feedbench.runner.measure import measure
     from feedbench.workloads.catalog import workload
@@ -47,7 +47,7 @@ _MODULES = {
     "Workload": "workloads.workload",
     "cache_growth": "runner.growth",
     "cached": "cache.protect",
-    "compare": "runner.comparison",
+    "compare": "runner.comparing",
     "inspect_cache": "cache.inspection",
     "measure": "runner.measure",
     "workload": "workloads.catalog",

@@ -81,8 +81,9 @@ def compare(
         from feedbench.cli.running import run_and_report
         from feedbench.report.files import require_writable
         from feedbench.runner import request as requests
+        from feedbench.runner.cautions import notices
         from feedbench.runner.cluster import following, joining, launch
-        from feedbench.runner.comparison import Comparison, notices
+        from feedbench.runner.comparison import Comparison
         from feedbench.workloads import catalog
 
         requests.pipeline_specs(pipelines)  # before the data is read, which can be slow

@@ -13,7 +13,8 @@ from feedbench.cli.common import ROW_FAILED, say
 from feedbench.errors import RankLost
 from feedbench.report import terminal
 from feedbench.report.table import WIDTH
-from feedbench.runner.comparison import Comparison, notices
+from feedbench.runner.cautions import notices
+from feedbench.runner.comparison import Comparison
 
 
 def run_and_report(comparison: Comparison, json: Path | None, plot: Path | None = None) -> int:

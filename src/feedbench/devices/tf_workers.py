@@ -2,12 +2,16 @@
 
 import json
 import os
+import threading
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import tensorflow as tf
 
 from feedbench.devices.peers import Peers
+
+_PARTING_S = 5
 
 
 class Workers:
@@ -41,6 +45,22 @@ class Workers:
 
     def barrier(self) -> None:
         self.largest(0.0)
+
+    def part(self) -> None:
+        """A barrier after which this worker's server may stop.
+
+        One worker can leave a barrier while another still fetches its part of it. So a second
+        follows: none leaves that before all have finished the first, and it is allowed to fail.
+        """
+
+        def barrier_that_may_fail() -> None:
+            with suppress(tf.errors.OpError):
+                self.barrier()
+
+        self.barrier()
+        second = threading.Thread(target=barrier_that_may_fail, daemon=True)
+        second.start()
+        second.join(_PARTING_S)
 
 
 def _replica() -> Any:

@@ -16,6 +16,8 @@ def heading(result: Result) -> str:
     if result.device["kind"] == "emulated":
         kind = f"{kind} of input"
     text = f"{kind}, against one replica. Efficiency and the losses add up to 100% of wall time."
+    if any(None in row.scaling_loss.values() for row in result.rows if row.scaling_loss):
+        text += " A dash was not measured."
     if any(row.most_gpus_fed for row in result.rows):
         text += (
             " GPUs a host can feed: the most that it was seen to, with input wait under 10%, and "

@@ -132,7 +132,7 @@ class Candidate:
     failure: str | None = None  # before any timing
     checked: Checked | None = None
     losses: tuple[list[float], list[float]] | None = None  # its own, and the reference's
-    flat_out_s: list[float] = field(default_factory=list)  # a batch from each loader, on most GPUs
+    flat_out_s: list[list[float]] = field(default_factory=list)  # see FlatOutJob; on the most GPUs
 
     @property
     def label(self) -> str:

@@ -98,9 +98,10 @@ class Children:
             if heartbeat.silent_s() > self._timeout_s:
                 server.log_stacks()
                 server.stop_job()
+                what = "its loader" if heartbeat.is_in_loader else "it"
                 raise JobFailed(
-                    f"it hung, with no progress for {self._timeout_s:g} s. The log shows where; "
-                    "if it is only slow, raise --timeout"
+                    f"{what} hung, with no progress for {self._timeout_s:g} s. The log shows "
+                    "where; if it is only slow, raise --timeout"
                 )
             # Reading PSS walks the page tables, which would disturb a timed step.
             if not heartbeat.timing:

@@ -1,8 +1,7 @@
 """One comparison from start to end, with its result saved as it grows."""
 
-import os
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict
 from datetime import UTC, datetime
@@ -12,71 +11,20 @@ from time import monotonic
 from feedbench import frameworks, home
 from feedbench.cache import size
 from feedbench.errors import FeedbenchError, RankLost, plural
-from feedbench.names import DEFAULT_BUDGET_S, DEFAULT_TIMEOUT_S
+from feedbench.names import DEFAULT_BUDGET_S
 from feedbench.pipelines._registry import PipelineSpec
 from feedbench.report.conclusion import conclude
 from feedbench.report.result import Result
-from feedbench.runner import checking, explaining, timing
+from feedbench.runner import cautions, checking, explaining, timing
 from feedbench.runner.bench import Bench, OutOfTime, opened
 from feedbench.runner.candidate import Candidate, candidate_for
 from feedbench.runner.cluster import agreement
 from feedbench.runner.cluster.team import Team
 from feedbench.runner.plan import EpochPlan
-from feedbench.runner.request import Request, checked_request
+from feedbench.runner.request import Request
 from feedbench.runner.rigs.base import Watch
 from feedbench.runner.rows import rows_and_findings
 from feedbench.workloads.workload import Workload
-
-
-def compare(
-    work: Workload,
-    pipelines: Iterable[str] | None = None,
-    *,
-    gpus: int | Iterable[int] = 1,
-    device: str | None = None,
-    step_ms: float | None = None,
-    epochs: int | None = None,
-    repeats: int | None = None,
-    budget_s: float | None = None,
-    timeout_s: float = DEFAULT_TIMEOUT_S,
-    tile: bool = True,
-    in_flight: int = 1,
-    global_batch: int | None = None,
-    framework: str | None = None,
-    tensorflow_python: str | os.PathLike[str] | None = None,
-    torch_python: str | os.PathLike[str] | None = None,
-) -> Result:
-    """Checks that the pipelines deliver the same data, then times each on the same model.
-
-    The arguments are the options of `feedbench compare`. A pipeline that fails or differs is a
-    row with that status, not an exception.
-    """
-    request = checked_request(
-        work,
-        pipelines,
-        gpus=gpus,
-        device=device,
-        step_ms=step_ms,
-        epochs=epochs,
-        repeats=repeats,
-        budget_s=budget_s,
-        timeout_s=timeout_s,
-        tile=tile,
-        in_flight=in_flight,
-        global_batch=global_batch,
-        framework=framework,
-        tensorflow_python=tensorflow_python,
-        torch_python=torch_python,
-    )
-    return run_quietly(Comparison(request, began=monotonic()))
-
-
-def run_quietly(comparison: "Comparison") -> Result:
-    try:
-        return comparison.run(progress=lambda title: None)
-    except KeyboardInterrupt as interrupt:
-        interrupt.add_note(f"The finished rows are in {comparison.saved}.")
-        raise
 
 
 class Comparison:
@@ -90,7 +38,7 @@ class Comparison:
         self._team, self._hosts = team, team.hosts if team else []
         self._candidates = [self._candidate(spec) for spec in request.specs]
         self._sized: dict[EpochPlan, Workload] = {}
-        self._warnings = [*notices(request), *_crowding(request, self._hosts)]
+        self._warnings = [*cautions.notices(request), *cautions.crowding(request, self._hosts)]
         self._finished = False
         self._lost: str | None = None
 
@@ -174,7 +122,7 @@ class Comparison:
             agreement.require_same_terms(bench.team, self.request)
         checking.check_candidates(bench)
         if bench.team:
-            agreement.add_verdicts_of_others(bench.team, self._candidates)
+            agreement.add_verdicts_of_others(bench.team, self._candidates, self.request.gpus[-1])
         self._add_synthetic_rows(bench)
         bench.children.prepare([each.imports for each in bench.running])
         if not bench.running:
@@ -223,25 +171,3 @@ class Comparison:
         # This copy is a safety net; a full disk must not cost the table as well.
         with suppress(FeedbenchError):
             self.result().save(self.saved)
-
-
-def notices(request: Request) -> list[str]:
-    """What a user must know before the run starts."""
-    said = [spec.notice for spec in request.specs if spec.notice]
-    if request.launch and request.launch.framework == "tensorflow":
-        said.append(
-            "Each worker starts a TensorFlow server, which listens on every interface and asks "
-            "for no password. Use a network that you trust."
-        )
-    return list(dict.fromkeys(said))
-
-
-def _crowding(request: Request, hosts: list[str]) -> Iterator[str]:
-    replicas, cores = request.gpus[-1], request.machine["usable_cores"]
-    if hosts:
-        replicas = hosts[:replicas].count(hosts[0])
-    if replicas > cores:
-        yield (
-            f"Warning: {replicas} replicas share {plural(cores, 'core')}. A host with more cores "
-            "would scale better."
-        )

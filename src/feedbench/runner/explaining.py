@@ -24,11 +24,11 @@ def explain(bench: Bench, epochs: Sequence[EpochPlan]) -> None:
             runs = candidate.runs[epoch.gpus]
             if device.kind == "cuda":
                 runs.profiled = _outcomes(bench, "profiled", candidate, epoch, "Profiling")
-            if epoch.gpus == 1 or device.step_ms == 0:
+            if epoch.gpus == 1:
                 continue
             if candidate.spec and epoch is timed[-1]:
                 each = _outcomes(bench, "flat out", candidate, epoch, "Running the loaders alone")
-                candidate.flat_out_s = [seconds for process in each for seconds in process]
+                candidate.flat_out_s = [loader for process in each for loader in process]
             elif not candidate.spec and device.kind != "emulated":
                 each = _outcomes(
                     bench, "exchange", candidate, epoch, "Timing the gradient exchange"

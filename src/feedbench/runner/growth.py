@@ -21,7 +21,8 @@ from feedbench.runner import growth_rows, job
 from feedbench.runner.bench import Bench
 from feedbench.runner.candidate import Candidate, candidate_for
 from feedbench.runner.children import JobFailed
-from feedbench.runner.comparison import Comparison, run_quietly
+from feedbench.runner.comparing import run_quietly
+from feedbench.runner.comparison import Comparison
 from feedbench.runner.plan import EpochPlan
 from feedbench.runner.request import Request, checked_request, names_in
 from feedbench.runner.rigs.base import Watch

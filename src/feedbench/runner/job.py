@@ -1,6 +1,7 @@
 """What a parent and its job's processes share: a folder, and a heartbeat in it."""
 
 import pickle
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from time import monotonic
@@ -17,7 +18,7 @@ class Heartbeat:
     def __init__(self, folder: Path) -> None:
         path = folder / "heartbeat"
         mode: Any = "r+" if path.exists() else "w+"
-        self._shared = np.asarray(np.memmap(path, np.float64, mode, shape=2))
+        self._shared = np.asarray(np.memmap(path, np.float64, mode, shape=3))
 
     def beat(self) -> None:
         self._shared[0] = monotonic()
@@ -32,6 +33,18 @@ class Heartbeat:
     @timing.setter
     def timing(self, value: bool) -> None:
         self._shared[1] = value
+
+    @property
+    def is_in_loader(self) -> bool:
+        return bool(self._shared[2])
+
+    def marking_waits(self, steps: Iterator[Any]) -> Iterator[Any]:
+        """When all the ranks hang, this tells the one that they wait for."""
+        self._shared[2] = True
+        for step in steps:
+            self._shared[2] = False
+            yield step
+            self._shared[2] = True
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -50,6 +50,13 @@ class Request:
             return replace(self.device, step_ms=self.device.step_ms / gpus)
         return self.device
 
+    def replicas_here(self, hosts: Sequence[str]) -> int:
+        """On rank 0's host, in the largest row. `hosts` are the ranks', if there are several."""
+        return hosts[: self.gpus[-1]].count(hosts[0]) if hosts else self.gpus[-1]
+
+    def is_crowded(self, hosts: Sequence[str]) -> bool:
+        return bool(self.replicas_here(hosts) > self.machine["usable_cores"])
+
     def lack(self, stock: _registry.Stock) -> str | None:
         """How to install what a pipeline needs, if that is not where it would run."""
         needed = stock.requirement
@@ -86,6 +93,11 @@ def checked_request(
     if budget_s is not None:
         require_duration("The time budget", budget_s)
     require_duration("The timeout", timeout_s)
+    if launch and step_ms == 0 and counts[-1] > 1:
+        raise FeedbenchError(
+            "Across ranks, a step of 0 ms would time only the messages that keep them in step. "
+            "Give a step time; the result then has the loaders' flat-out rate too."
+        )
     if global_batch is not None:
         work = replace(work, batch_size=_shared_evenly(global_batch, counts))
     facts = machine.describe()

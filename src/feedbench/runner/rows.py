@@ -47,7 +47,7 @@ def rows_and_findings(
         for gpus in request.gpus
         for candidate in candidates
     }
-    add_scaling(rows, hosts, shares_cores=request.device.kind == "cpu")
+    add_scaling(rows, request, hosts)
     found = []
     for (candidate, gpus), row in rows.items():
         if hosts and not candidate.spec and request.device.kind == "emulated":

@@ -1,63 +1,66 @@
 """What a row on several GPUs gained over one GPU, where the rest went, and who held it up."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 
 import numpy as np
 
 from feedbench.analysis.straggler import stragglers
 from feedbench.report.result import Row
 from feedbench.runner.candidate import Candidate
+from feedbench.runner.request import Request
 
-Rows = Mapping[tuple[Candidate, int], Row]
 
-
-def add_scaling(rows: Rows, hosts: Sequence[str], *, shares_cores: bool) -> None:
+def add_scaling(
+    rows: Mapping[tuple[Candidate, int], Row], request: Request, hosts: Sequence[str]
+) -> None:
     """`hosts` are those of the ranks, and empty for a single launch."""
     timed = {key: row for key, row in rows.items() if row.samples_per_s}
     synthetics = {each.framework: each for each, _ in rows if each.spec is None}
     for (candidate, gpus), row in timed.items():
         rate, synthetic = row.samples_per_s or 0, synthetics.get(candidate.framework)
+        was_searched = candidate is synthetic or len(candidate.flat_out_s) >= gpus
+        _add_replicas(row, candidate, hosts, crowded=request.is_crowded(hosts))
         ceiling = timed.get((synthetic, gpus)) if synthetic else None
         if ceiling and ceiling.samples_per_s:
             row.ceiling_share = rate / ceiling.samples_per_s
-            if len(candidate.flat_out_s) == gpus and row.batch_size:
-                row.flat_out_samples_per_s = sum(row.batch_size / s for s in candidate.flat_out_s)
-                if not shares_cores:  # flat out, the loaders had the model's cores too
-                    in_all = gpus * row.flat_out_samples_per_s / ceiling.samples_per_s
-                    row.most_gpus_fed = in_all / max(1, len(set(hosts[:gpus])))
-        _add_replicas(row, candidate, hosts)
+            # Flat out on cpu, the loaders had the model's cores too.
+            if row.flat_out_samples_per_s and request.device.kind != "cpu":
+                in_all = gpus * row.flat_out_samples_per_s / ceiling.samples_per_s
+                row.most_gpus_fed = in_all / max(1, len(set(hosts[:gpus])))
         if (single := timed.get((candidate, 1))) and single.samples_per_s:
             row.speedup = rate / single.samples_per_s
             row.scaling_efficiency = row.speedup / gpus
             if gpus > 1:
                 exchange_s = synthetic.runs[gpus].exchange_s if synthetic else None
                 row.scaling_loss = _loss(row, single, exchange_s)
+                if not was_searched:
+                    row.scaling_loss["straggler"] = None
 
 
-def _add_replicas(row: Row, candidate: Candidate, hosts: Sequence[str]) -> None:
-    repeats, flat_out_s = candidate.runs[row.gpus].repeats, candidate.flat_out_s[: row.gpus]
+def _add_replicas(row: Row, candidate: Candidate, hosts: Sequence[str], *, crowded: bool) -> None:
+    repeats, flat_out_s = candidate.runs[row.gpus].repeats, np.array(candidate.flat_out_s)
     wall_s = sum(repeat.measurement.wall_s for repeat in repeats)
     own = np.hstack([repeat.input_waits for repeat in repeats])
     for_others = np.hstack([repeat.replica_waits for repeat in repeats])
+    ran_flat_out = len(flat_out_s) == row.gpus
     row.replicas = [
         {
             "rank": rank,
             "host": hosts[rank] if hosts else None,
             "input_wait_fraction": float(own[rank].sum() / wall_s),
             "replica_wait_fraction": float(for_others[rank].sum() / wall_s),
-            "flat_out_batch_ms": None,
+            "flat_out_batch_ms": float(1000 * flat_out_s[rank].mean()) if ran_flat_out else None,
         }
         for rank in range(row.gpus)
     ]
-    if len(candidate.flat_out_s) == row.gpus:
-        for replica, seconds in zip(row.replicas, flat_out_s, strict=True):
-            replica["flat_out_batch_ms"] = 1000 * seconds
-    if len(flat_out_s) == row.gpus > 1 and (found := stragglers(flat_out_s, own, wall_s)):
-        row.straggler = {
-            "ranks": found.ranks,
-            "lost_fraction": found.lost_fraction,
-            "times_slower": found.batch_s / found.usual_batch_s,
-        }
+    if ran_flat_out and row.batch_size:  # in lock step, the slowest sets the pace
+        row.flat_out_samples_per_s = float(
+            row.gpus * row.batch_size / flat_out_s.mean(axis=1).max()
+        )
+    if len(flat_out_s) >= row.gpus > 1:
+        found = stragglers(flat_out_s[: row.gpus], own, wall_s, crowded=crowded)
+        row.straggler = asdict(found) if found else None
 
 
 def _loss(row: Row, single: Row, exchange_s: float | None) -> dict[str, float | None]:

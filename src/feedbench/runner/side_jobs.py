@@ -1,12 +1,13 @@
 """Short jobs that explain a row. They are kept apart, so they cannot disturb its timed steps."""
 
-import statistics
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from time import monotonic
+
+import numpy as np
 
 from feedbench.analysis import kernels
 from feedbench.capture import traces
@@ -20,8 +21,9 @@ from feedbench.runner.rigs.base import Setup, Steps
 from feedbench.workloads import layout
 from feedbench.workloads.workload import Workload
 
-_FLAT_OUT_STEPS, _FLAT_OUT_S, _FLAT_OUT_EPOCHS = 20, 0.5, 100  # at least, at least, at most
-_EXCHANGE_PAIRS = 5
+_WINDOWS = 3
+_WINDOW_STEPS, _FLAT_OUT_S, _FLAT_OUT_EPOCHS = 7, 0.75, 100  # at least, at least, at most
+_EXCHANGE_PAIRS = 8
 _PROFILED_STEPS = 12
 
 
@@ -31,21 +33,27 @@ class FlatOutJob:
 
     setup: Setup
 
-    def run(self, context: job.Context) -> list[float]:
-        """Seconds for a batch, from each of this process's loaders."""
-        rig = rig_for(self.setup, context)
+    def run(self, context: job.Context) -> list[list[float]]:
+        """For each of this process's loaders, its seconds for a batch in each of a few windows."""
+        rig, spec = rig_for(self.setup, context), self.setup.spec
         loaders = rig.loaders(_FLAT_OUT_EPOCHS)
+        settings = spec and spec.resolved_settings(rig.work, self.setup.world)
+        # Workers deliver in bursts, and a window must hold several.
+        fewest = _WINDOWS * max(_WINDOW_STEPS, 2 * settings.depth if settings else 0)
 
-        def batch_s(steps: Steps) -> float:
+        def batch_s(steps: Steps) -> list[float]:
             with closing(steps):
                 for _ in islice(steps, rig.steps_per_epoch - 1):  # which fills any cache
                     context.heartbeat.beat()
-                began, count = monotonic(), 0
-                for count, _ in enumerate(steps, start=1):
+                moments = [monotonic()]
+                for _ in steps:
                     context.heartbeat.beat()
-                    if count >= _FLAT_OUT_STEPS and monotonic() - began >= _FLAT_OUT_S:
+                    moments.append(monotonic())
+                    if len(moments) > fewest and moments[-1] - moments[0] >= _FLAT_OUT_S:
                         break
-                return (monotonic() - began) / max(count, 1)
+            if len(moments) <= _WINDOWS:
+                raise FeedbenchError(f"it gave too few batches for {_FLAT_OUT_EPOCHS} epochs")
+            return [float(each.mean()) for each in np.array_split(np.diff(moments), _WINDOWS)]
 
         for steps in loaders:  # here, since workers must not be forked from a thread
             next(steps, None)
@@ -53,7 +61,7 @@ class FlatOutJob:
         rig.barrier()
         with ThreadPoolExecutor(len(loaders)) as threads:
             seconds = list(threads.map(batch_s, loaders))
-        rig.barrier()
+        rig.part()
         return seconds
 
 
@@ -74,17 +82,14 @@ class ExchangeJob:
             train(batches, alone=alone)
             seconds[alone].append(monotonic() - began)
             context.heartbeat.beat()
-        rig.barrier()
+        rig.part()
         return seconds[False][1:], seconds[True][1:]
 
 
 def exchange_s(processes: list[tuple[list[float], list[float]]]) -> float:
     """What the exchange adds to a step, which lasts until the slowest process has ended it."""
-    joined, alone = (
-        statistics.median(map(max, zip(*each, strict=True)))
-        for each in zip(*processes, strict=True)
-    )
-    return max(0.0, joined - alone)
+    joined, alone = np.max(processes, axis=0)
+    return max(0.0, float(np.median(joined - alone)))
 
 
 @dataclass(frozen=True)
@@ -119,7 +124,7 @@ class ProfiledJob:
         with closing(steps):
             rig.barrier()
             loop.record(warm_then_profiled(), device, observer)
-            rig.barrier()
+            rig.part()
         return profiled(folder, observer.ids[-window:], rig.work)
 
 

@@ -54,13 +54,14 @@ class TimedJob:
             rig.barrier()
             if probe:
                 probe.start()
+            watched = context.heartbeat.marking_waits(steps) if setup.peers else steps
             with gpu_watch.watching(rig.gpus, lambda: observer.is_warm) as gpu_samples:
-                timeline = loop.record(islice(steps, rig.due), device, observer)
+                timeline = loop.record(islice(watched, rig.due), device, observer)
             probed = probe.stop() if probe else None
             _require_every_step(rig, timeline.steps)
             rig.barrier()
             held = 0 if context.process else memory.tree_bytes(os.getppid())
-            rig.barrier()
+            rig.part()
         if setup.watch and setup.watch.keep:
             rig.caches.keep_caches()
         warm = rig.handover.seconds[rig.steps_per_epoch * len(rig.ranks) :] if rig.handover else []

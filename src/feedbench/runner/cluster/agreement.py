@@ -48,9 +48,11 @@ def verdicts(candidates: list[Candidate]) -> list[tuple[Any, ...]]:
     ]
 
 
-def add_verdicts_of_others(team: Team, candidates: list[Candidate]) -> None:
+def add_verdicts_of_others(team: Team, candidates: list[Candidate], world: int) -> None:
     """Another host has its own copy of the files and libraries, so it may deliver other data."""
     for rank, theirs in zip(team.others, team.hear(team.others), strict=True):
+        if rank >= world:  # which runs no row
+            break
         where = f"on {team.name(rank)}: "
         for own, (missing, failure, problems, error) in zip(candidates, theirs, strict=True):
             own.missing = own.missing or (missing and where + missing)

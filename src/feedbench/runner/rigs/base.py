@@ -91,6 +91,10 @@ class Rig:
     def barrier(self) -> None:
         """Waits for the row's other processes."""
 
+    def part(self) -> None:
+        """The last barrier, after which this process may end."""
+        self.barrier()
+
     def pipelines(self, epochs: int | None = None) -> list[Any]:
         # The last epoch is never read. Without it the loaders would rest during the final steps,
         # while the batches that they made during warm-up counted as free.

@@ -64,6 +64,10 @@ class TensorFlowRig(Rig):
         if self._workers:
             self._workers.barrier()
 
+    def part(self) -> None:
+        if self._workers:
+            self._workers.part()
+
     def _in_session(self, epochs: int | None) -> tuple[Any, list[Any]]:
         with tf.Graph().as_default() as graph:
             inputs = self.pipelines(epochs)
