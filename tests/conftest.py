@@ -1,4 +1,5 @@
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,21 @@ from feedbench.machine.gpus import visible_gpus
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")
 
+# Threads that spin while they wait would take the cores from the other worker's tests.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
 BUILDERS = Path(__file__).with_name("faulty_builders.py")
+
+
+def slim(work):
+    """With narrow hidden layers, for tests that would spend their time on a model they ignore."""
+    *hidden, last = work.model.layers
+    widths = ([name for name in ("units", "filters") if hasattr(each, name)] for each in hidden)
+    hidden = [
+        replace(each, **dict.fromkeys(names, 16))
+        for each, names in zip(hidden, widths, strict=True)
+    ]
+    return replace(work, model=replace(work.model, layers=(*hidden, last)))
 
 
 def pytest_collection_modifyitems(config, items):
@@ -28,6 +43,9 @@ def pytest_collection_modifyitems(config, items):
 @pytest.fixture(scope="session", autouse=True)
 def home(tmp_path_factory):
     os.environ["FEEDBENCH_HOME"] = str(path := tmp_path_factory.mktemp("home"))
+    if "PYTEST_XDIST_WORKER" in os.environ:  # so that the built-in data is generated only once
+        (shared := tmp_path_factory.getbasetemp().parent / "built-in").mkdir(exist_ok=True)
+        (path / "data").symlink_to(shared)
     return path
 
 

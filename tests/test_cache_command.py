@@ -5,6 +5,7 @@ import shutil
 
 import cache_builders
 import pytest
+from conftest import slim
 from PIL import Image
 from typer.testing import CliRunner
 
@@ -101,7 +102,7 @@ def test_a_users_own_cache_is_measured_as_found_and_never_changed(digits, tmp_pa
     before = {file: file.read_bytes() for file in caches.iterdir()}
 
     names = [f"{cache_builders.__file__}:build:path={caches / n}" for n in ("new", "sound", "old")]
-    result = fb.cache_growth(fb.workload("fcn5", data, 8), names, **QUICK)
+    result = fb.cache_growth(slim(fb.workload("fcn5", data, 8)), names, **QUICK)
     assert [row.cache["started"] for row in result.rows] == ["empty", "found", "found"]
     assert [codes(result, name) for name in names] == [set(), set(), {"cache-stale"}]
     assert result.rows[0].cache_bytes_by_epoch == result.rows[1].cache_bytes_by_epoch
@@ -116,7 +117,7 @@ def own_builders(digits, tmp_path_factory):
         "repeated_into_a_large_buffer",
         f"build:path={tmp_path_factory.mktemp('caches') / 'no-such-folder' / 'one'}",
     ]
-    work = fb.workload("fcn5", digits, 8)
+    work = slim(fb.workload("fcn5", digits, 8))
     result = fb.cache_growth(
         work, [f"{cache_builders.__file__}:{n}" for n in names], gpus=2, **QUICK
     )
@@ -142,7 +143,7 @@ def test_replicas_that_share_a_path_are_told_so(own_builders):
 
 
 def test_other_workloads_and_replicas(photos):
-    work = fb.workload("alexnet", photos, batch_size=2)
+    work = slim(fb.workload("alexnet", photos, batch_size=2))
     result = fb.cache_growth(work, ["dataloader", "datasets_disk"], gpus=2, **QUICK)
     loader, disk = result.rows[2:]
     assert (loader.cache, loader.gpus, disk.cache["verdict"]) == (None, 2, "stable")

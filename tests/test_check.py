@@ -1,7 +1,7 @@
 """The equivalence check, on builders that are each wrong in one way."""
 
 import pytest
-from conftest import BUILDERS
+from conftest import BUILDERS, slim
 
 import feedbench as fb
 from feedbench.analysis import values
@@ -42,7 +42,7 @@ def on_digits(digits):
 def on_photos(photos):
     resizes = [f"resizes_with_tensorflow:antialias={on}" for on in ("true", "false")]
     return compared(
-        fb.workload("alexnet", photos, 1), [*resizes, "freezes_augmentation"], step_ms=1
+        slim(fb.workload("alexnet", photos, 1)), [*resizes, "freezes_augmentation"], step_ms=1
     )
 
 

@@ -8,7 +8,7 @@ import sysconfig
 from pathlib import Path
 
 import pytest
-from conftest import BUILDERS
+from conftest import BUILDERS, slim
 from typer.testing import CliRunner
 
 import feedbench as fb
@@ -85,14 +85,14 @@ def test_framework_noise_goes_to_the_log(digits):
 
 
 def test_image_pipelines_agree_and_count_their_fallback(odd_photos):
-    work = fb.workload("alexnet", odd_photos, batch_size=1)
+    work = slim(fb.workload("alexnet", odd_photos, batch_size=1))
     result = fb.compare(work, ["datasets", "dali"], step_ms=1, repeats=1, epochs=1)
     assert [(row.status, row.reference_decoded_files) for row in result.rows[:2]] == [("ok", 7)] * 2
     assert result.rows[0].check_loss == pytest.approx(result.rows[1].check_loss, rel=1e-3)
 
 
 def test_training_on_the_cpu(digits):
-    work = fb.workload("fcn5", digits, batch_size=32)
+    work = slim(fb.workload("fcn5", digits, batch_size=32))
     names = ["queue", "dataloader"]
     result = fb.compare(work, names, gpus=2, device="cpu", tile=False, repeats=1, epochs=1)
     assert {(row.status, row.idle_method) for row in result.rows} == {("ok", "host")}

@@ -1,12 +1,15 @@
 """`--framework`, and a Python for each framework."""
 
+import re
 import subprocess
 import sys
 import sysconfig
+import tomllib
 from pathlib import Path
 
 import numpy as np
 import pytest
+from conftest import slim
 
 import feedbench as fb
 from feedbench.devices.handover import Handover, framework_of
@@ -23,7 +26,7 @@ QUICK = {"step_ms": 1, "repeats": 1, "epochs": 1, "tile": False}
     ],
 )
 def test_one_model_is_fed_by_both_frameworks(framework, own, others, digits):
-    work = fb.workload("fcn5", digits, batch_size=9)
+    work = slim(fb.workload("fcn5", digits, batch_size=9))
     result = fb.compare(work, [*others, own, "queue"], framework=framework, **QUICK)
     rows = {row.pipeline: row for row in result.rows}
     assert {row.framework for row in result.rows} == {framework}
@@ -70,7 +73,7 @@ def test_each_framework_runs_in_its_own_python(digits, tmp_path, monkeypatch):
         "build = fb.pipelines.dataloader\n"
     )
     monkeypatch.setenv("FEEDBENCH_TORCH_PYTHON", str(for_torch))
-    work = fb.workload("fcn5", digits, batch_size=9)
+    work = slim(fb.workload("fcn5", digits, batch_size=9))
     result = fb.compare(work, [f"{builder}:build"], **QUICK)
     assert [row.status for row in result.rows] == ["ok", "ok"], result.rows[0].reasons
     assert result.run["pythons"]["torch"]["path"] == str(for_torch / "bin" / "python")
@@ -90,3 +93,10 @@ def test_a_python_that_cannot_do_the_work_is_refused(tmp_path, monkeypatch):
     assert refusal(environment(tmp_path / "b", ["tensorflow"])).endswith("pip install tensorflow")
     monkeypatch.setattr(np, "__version__", "1.26.4")
     assert "with NumPy 1. Make them the same" in refusal(sys.executable)
+
+
+def test_another_python_is_asked_for_every_dependency_that_a_job_imports():
+    project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
+    required = {re.match(r"[\w-]+", each)[0] for each in project["dependencies"]}
+    # TensorFlow, whose profiles need protobuf, brings it.
+    assert required - {"rich", "typer", "protobuf"} == set(pythons._NEEDED.values())

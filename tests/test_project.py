@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from conftest import slim
 
 import feedbench as fb
 from feedbench import names
@@ -77,7 +78,7 @@ def test_each_pipeline_has_an_example_that_learns(name, request):
 
 def test_the_example_builder_passes_the_check(photos):
     own = f"{ROOT / 'pipelines' / 'own_builder.py'}:build"
-    result = fb.compare(fb.workload("alexnet", photos, 1), [own], step_ms=1, repeats=1)
+    result = fb.compare(slim(fb.workload("alexnet", photos, 1)), [own], step_ms=1, repeats=1)
     assert (result.rows[0].status, result.rows[0].worst_sample_error) == ("ok", 0)
 
 

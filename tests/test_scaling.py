@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from conftest import BUILDERS
+from conftest import BUILDERS, slim
 from hypothesis import given
 from hypothesis import strategies as st
 from test_faults import row_of
@@ -24,7 +24,7 @@ def strong(request, digits):
     names = [f"{BUILDERS}:is_slow_on_rank_1:delay_ms=20", f"{BUILDERS}:correct"]
     options = {"global_batch": 9, "step_ms": 6, "repeats": 1, "epochs": 1, "tile": False}
     return fb.compare(
-        fb.workload("fcn5", digits), names, gpus=3, framework=request.param, **options
+        slim(fb.workload("fcn5", digits)), names, gpus=3, framework=request.param, **options
     )
 
 

@@ -6,6 +6,7 @@ import struct
 import numpy as np
 import pytest
 import soundfile
+from conftest import slim
 from hypothesis import given
 from hypothesis import strategies as st
 from test_conformance import NAMES, assert_reference, read
@@ -15,6 +16,7 @@ from feedbench.analysis import ids, values
 from feedbench.data import audio
 from feedbench.pipelines._registry import parse
 from feedbench.workloads import buckets, catalog, recipe, reference
+from feedbench.workloads.workload import resized
 
 # Name: the rate, the channels, the subtype, and which readers decode it themselves.
 KINDS = {
@@ -135,7 +137,7 @@ def test_the_model_learns_alike_in_both_frameworks(clips, tmp_path):
     work = fb.workload("speech", manifest(tmp_path, "\n".join([HEADER, *rows, too_short])), 3)
     batches = [work.reference(ids, 0) for ids in ([3, 30, 51], [10, 11, 50])] * 3
     trainers = (
-        with_torch.cpu_trainer(work.model, dropout=False),
+        with_torch.trainer(work.model, dropout=False),
         with_tensorflow.eager_trainer(work, ["/CPU:0"], dropout=False),
     )
     in_torch, in_tensorflow = ([train([batch]) for batch in batches] for train in trainers)
@@ -144,7 +146,7 @@ def test_the_model_learns_alike_in_both_frameworks(clips, tmp_path):
 
 
 def test_speech_trains_on_the_cpu_through_compare(clips):
-    work = fb.workload("speech", clips, batch_size=4)
+    work = slim(resized(fb.workload("speech", clips, batch_size=4), 16))
     names = ["queue", "datasets", "dali"]
     result = fb.compare(work, names, device="cpu", tile=False, repeats=1, epochs=1)
     assert [row.reasons for row in result.rows] == [[]] * 5

@@ -29,6 +29,7 @@ from feedbench.pipelines._registry import BadBuilder
 from feedbench.runner import job
 
 _PR_SET_CHILD_SUBREAPER = 36
+_JOBS = [f"feedbench.runner.{name}" for name in ("check_job", "loss_job", "timed_job")]
 _POLL_S = 0.05
 _GRACE_S = 1.0
 _LONGEST_CAUSE = 400
@@ -41,14 +42,16 @@ def serve(descriptor: int, modules: list[str], temporary: str) -> NoReturn:
     try:
         if sys.platform == "linux":  # so that orphaned workers come here and not to init
             ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        gc.disable()  # importing makes little garbage, and collecting it takes a sixth of the time
         try:
-            for module in modules:
+            for module in (*_JOBS, *modules):
                 importlib.import_module(module)
         except Exception as error:
             traceback.print_exc()
             parent.send(f"importing {module} raised {_cause(error)}")
         else:
             gc.freeze()  # or each job's first collection would copy every page that was imported
+            gc.enable()
             parent.send(None)
             while True:
                 if request := parent.recv():  # None asks to stop a job, and may come too late

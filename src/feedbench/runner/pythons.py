@@ -18,6 +18,8 @@ from feedbench.frameworks import Requirement
 # What a job imports, by the name that pip knows it by.
 _NEEDED = {
     "filelock": "filelock",
+    "isal": "isal",
+    "msgspec": "msgspec",
     "numpy": "numpy",
     "PIL": "pillow",
     "psutil": "psutil",
