@@ -19,7 +19,7 @@ from typing import NamedTuple
 import trace_large
 from targets import Targets
 
-TURNS, TIMES_AS_FAST, GB = 3, 3, 10**9
+TURNS, TIMES_AS_FAST, GB = 7, 3, 10**9
 
 # Each is given a trace and a file for its answer, and prints the seconds it took after importing.
 # HTA prints no report, so that time leaves ours out too. The whole process is the real command.

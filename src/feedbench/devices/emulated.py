@@ -4,7 +4,7 @@ It is arithmetic on stamps, and a sleep for the host. Copies to the device, grad
 GPU decoding are not modelled.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from time import monotonic, sleep
@@ -74,20 +74,20 @@ class Emulated:
 
     def __init__(self, step_ms: float, in_flight: int = 1, others: Others | None = None) -> None:
         self._step_s, self._in_flight, self._others = step_ms / 1000, in_flight, others
-        self._ready: list[list[float]] = []
-        self._started: list[list[float]] = []
+        self._ready: list[tuple[float, ...]] = []  # tuples, which the garbage collector forgets
+        self._started: list[Sequence[float]] = []
         self._finished: list[float] = []
 
     def submit(self, batches: list[Any], ready: list[float]) -> None:
         if self._others:
             self._others.post(len(self._ready), max(ready))
-        self._ready.append(ready)
+        self._ready.append(tuple(ready))
 
     def wait(self) -> None:
         while len(self._ready) - len(self._finished) >= self._in_flight:
             self._finish_oldest()
 
-    def finish(self) -> tuple[list[list[float]], list[float]]:
+    def finish(self) -> tuple[Sequence[Sequence[float]], list[float]]:
         if self._others:
             self._others.leave(len(self._ready))
         while len(self._finished) < len(self._ready):
@@ -104,7 +104,7 @@ class Emulated:
             # A straggler's step lasts `step_s` after it posts, so polling loses nothing.
             last_start = max(last_start, self._others.latest(step, max(_POLL_S, self._step_s / 2)))
         _sleep_until(last_start + self._step_s)
-        self._started.append(started)
+        self._started.append(tuple(started))
         self._finished.append(last_start + self._step_s)
 
 

@@ -23,13 +23,14 @@ class Device(Protocol):
     def wait(self) -> None:
         """Returns when the host may take the next batch."""
 
-    def finish(self) -> tuple[list[list[float]], list[float]]:
+    def finish(self) -> tuple[Sequence[Sequence[float]], list[float]]:
         """Waits for every step; gives when each started, for each replica, and when it ended."""
 
 
 def record(steps: Iterator[Step], device: Device, observe: Callable[[list[Any]], int]) -> Timeline:
     """`observe` sees each step's batches once it has started, and gives the samples in one."""
-    asked, queued, ready, samples = [], [], [], []
+    # Flat, since a list for each step would keep the garbage collector busy.
+    asked, queued, ready, samples = [], list[float](), list[float](), []
     while True:
         now = monotonic()
         step = next(steps, None)
@@ -37,12 +38,12 @@ def record(steps: Iterator[Step], device: Device, observe: Callable[[list[Any]],
             break
         device.submit(step[0], step[1])
         asked.append(now)
-        ready.append(step[1])
-        queued.append(step[2])
+        ready += step[1]
+        queued += step[2]
         samples.append(observe(step[0]))
         device.wait()
     started, finished = device.finish()
-    shape = (len(asked), len(ready[0]) if ready else 1)
+    shape = (len(asked), len(ready) // len(asked) if asked else 1)
 
     def by_replica(column: Any) -> Any:
         values = np.array(column).reshape(shape[0], -1 if column else 1)
