@@ -12,7 +12,7 @@ from rich.text import Text
 from feedbench.cli.common import ROW_FAILED, say
 from feedbench.errors import RankLost
 from feedbench.report import terminal
-from feedbench.report.table import WIDTH
+from feedbench.report.console import results_console
 from feedbench.runner.cautions import notices
 from feedbench.runner.comparison import Comparison
 
@@ -37,18 +37,12 @@ def run_and_report(comparison: Comparison, json: Path | None, plot: Path | None 
         if plot:
             result.plot(plot)
     finally:
-        terminal.show(result, _results_console())
+        terminal.show(result, results_console())
         say(f"\nResult: {comparison.saved}\nFramework output: {comparison.log}")
     if cut_short:
         raise cut_short
     statuses = {row.status for row in result.rows}
     return ROW_FAILED if statuses & {"failed", "different"} or "ok" not in statuses else 0
-
-
-def _results_console() -> Console:
-    console = Console(highlight=False)
-    console.width = min(console.width, WIDTH) if console.is_terminal else WIDTH
-    return console
 
 
 @contextmanager

@@ -33,11 +33,9 @@ def trace(
 ) -> None:
     """Read a profiler trace, and show when each GPU was idle and why. It needs no GPU."""
     with common.plain_errors():
-        from rich.console import Console
-
         from feedbench.capture import traces
         from feedbench.report import files, trace_figures, trace_terminal
-        from feedbench.report.table import WIDTH
+        from feedbench.report.console import results_console
 
         if json:
             files.require_writable(json)
@@ -49,6 +47,4 @@ def trace(
         result = trace_figures.result(path, reading)
         if json:
             result.save(json)
-        console = Console(highlight=False)
-        console.width = min(console.width, WIDTH) if console.is_terminal else WIDTH
-        trace_terminal.show(result, console, every_step=every_step)
+        trace_terminal.show(result, results_console(), every_step=every_step)

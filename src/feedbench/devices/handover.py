@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from time import monotonic
 from typing import Any
 
-_TENSORFLOW_ALIGNMENT = 64  # its kernels abort the process on a tensor that starts elsewhere
+from feedbench.workloads.on_host import ALIGNMENT
 
 
 def framework_of(value: object) -> str | None:
@@ -53,7 +53,8 @@ def _to_tensorflow(tensor: Any) -> Any:
 
     if tensor.is_cuda and not tf.config.get_visible_devices("GPU"):  # in a trial with no model
         tensor = tensor.cpu()
-    if not tensor.is_contiguous() or tensor.data_ptr() % _TENSORFLOW_ALIGNMENT:
+    # TensorFlow's kernels abort the process on a tensor that is not aligned.
+    if not tensor.is_contiguous() or tensor.data_ptr() % ALIGNMENT:
         tensor = tensor.clone(memory_format=torch.contiguous_format)
     if tensor.is_cuda:  # a capsule says nothing of streams, and TensorFlow reads on its own
         torch.cuda.current_stream(tensor.device).synchronize()

@@ -5,9 +5,8 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, Protocol
 
+from feedbench.capture.recording import LOADER_MARK
 from feedbench.devices.loop import Step
-
-_LOADER = "feedbench.loader"
 
 
 class Profiler(Protocol):
@@ -46,7 +45,7 @@ class OfTorch:
         return self._profiler.record_function(f"ProfilerStep#{number}")
 
     def loader(self) -> Any:
-        return self._profiler.record_function(_LOADER)
+        return self._profiler.record_function(LOADER_MARK)
 
 
 class OfTensorFlow:
@@ -63,4 +62,4 @@ class OfTensorFlow:
 
     def loader(self) -> Any:
         # `Session.run` takes the batch and trains in one call.
-        return nullcontext() if self._uses_session else self._profiler.Trace(_LOADER)
+        return nullcontext() if self._uses_session else self._profiler.Trace(LOADER_MARK)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-_ALIGNMENT = 64  # what TensorFlow requires of a tensor's memory
+from feedbench.workloads.on_host import aligned_bytes
 
 
 class _Array(np.ndarray[Any, Any]):
@@ -18,7 +18,6 @@ class _Array(np.ndarray[Any, Any]):
 
 def keeping(kept: object) -> Any:
     """A uint8 tensor that holds a reference to `kept`, until TensorFlow frees its memory."""
-    memory = np.zeros(_ALIGNMENT, np.uint8)
-    array = memory[-memory.ctypes.data % _ALIGNMENT :][:1].view(_Array)
+    array = aligned_bytes(1).view(_Array)
     array.kept = kept
     return tf.experimental.dlpack.from_dlpack(array.__dlpack__())

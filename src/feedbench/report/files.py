@@ -1,5 +1,6 @@
 """Files that a user names for output."""
 
+import json
 import os
 import tempfile
 from pathlib import Path
@@ -21,6 +22,10 @@ def write_whole(path: Path, contents: bytes) -> None:
             partial.unlink(missing_ok=True)
     except OSError as error:
         raise _unwritable(path, error) from error
+
+
+def write_json(path: Path, contents: object) -> None:
+    write_whole(path, f"{json.dumps(contents, indent=1, allow_nan=False)}\n".encode())
 
 
 def require_writable(path: Path) -> None:

@@ -103,8 +103,7 @@ class Result:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the whole file or leaves what was there."""
-        text = json.dumps({"schema": SCHEMA, **asdict(self)}, indent=1, allow_nan=False) + "\n"
-        files.write_whole(Path(path).expanduser(), text.encode())
+        files.write_json(Path(path).expanduser(), {"schema": SCHEMA, **asdict(self)})
 
     def plot(self, path: str | os.PathLike[str] | None = None) -> Any:
         """The curves of a cache run as a Matplotlib figure, also saved at `path` if given."""

@@ -1,17 +1,17 @@
 """A Result as text: what was run, the table, the notes and the conclusion."""
 
 import io
-import textwrap
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 from rich.console import Console
-from rich.text import Text
 
 from feedbench.errors import plural
 from feedbench.report import cache_table, cache_verdict, gpu_table, scaling_table, table
 from feedbench.report.conclusion import FRAMEWORK_TITLES
+from feedbench.report.console import print_wrapped
 from feedbench.report.result import Result, Row
 
 _MOST_HOSTS_NAMED = 4
@@ -24,12 +24,7 @@ def as_text(result: Result) -> str:
 
 
 def show(result: Result, console: Console) -> None:
-    def paragraph(text: str, style: str = "", indent: str = "") -> None:
-        wrapped = textwrap.fill(
-            text, console.width, subsequent_indent=indent, break_on_hyphens=False
-        )
-        console.print(Text(wrapped, style), soft_wrap=True)
-
+    paragraph = partial(print_wrapped, console)
     paragraph(banner(result.device, result.machine), "bold")
     for line in _setting(result):
         paragraph(line)

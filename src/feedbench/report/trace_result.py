@@ -1,6 +1,5 @@
 """A TraceResult is one run of `trace`. Its attributes are the keys of its JSON file."""
 
-import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -29,8 +28,7 @@ class TraceResult:
     schema: int = SCHEMA
 
     def save(self, path: Path) -> None:
-        text = json.dumps({"schema": self.schema, **asdict(self)}, indent=1, allow_nan=False)
-        files.write_whole(path, f"{text}\n".encode())
+        files.write_json(path, {"schema": self.schema, **asdict(self)})
 
 
 def label(gpu: Figures, gpus: list[Figures]) -> str:

@@ -1,13 +1,12 @@
 """A TraceResult as text: what was read, the tables, the findings and the conclusion."""
 
-import textwrap
 from collections.abc import Iterator
 
 from rich.console import Console
-from rich.text import Text
 
 from feedbench.errors import plural
 from feedbench.report import trace_tables
+from feedbench.report.console import print_wrapped
 from feedbench.report.trace_result import TraceResult, duration
 
 _LEGEND = (
@@ -18,13 +17,7 @@ _LEGEND = (
 
 def show(result: TraceResult, console: Console, *, every_step: bool = False) -> None:
     def paragraph(text: str, style: str = "", indent: str = "") -> None:
-        lines = textwrap.wrap(
-            trace_tables.plain(text),
-            console.width,
-            subsequent_indent=indent,
-            break_on_hyphens=False,
-        )
-        console.print(Text("\n".join(lines), style), soft_wrap=True)
+        print_wrapped(console, trace_tables.plain(text), style, indent)
 
     paragraph(_heading(result), "bold")
     for table in trace_tables.times(result, console.width, every_step):

@@ -52,8 +52,7 @@ def _checked(bench: Bench, candidate: Candidate, sample: Path) -> Checked:
 
 def _any_framework(request: Request) -> str | None:
     """PyTorch first: a process for each replica suits plain Python better than towers do."""
-    names = ("torch", "tensorflow")
-    return next((n for n in names if not request.pythons[n].lack(frameworks.FOR_MODELS[n])), None)
+    return next((n for n in ("torch", "tensorflow") if not request.lack_for_model(n)), None)
 
 
 def _check_losses(bench: Bench, framework: str, sample: Path) -> None:

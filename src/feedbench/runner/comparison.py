@@ -133,9 +133,8 @@ class Comparison:
         epochs = [self._prepared(bench, epoch) for epoch in planned]
         self._warn_of_memory(warn)
         for finished in timing.time_in_turns(bench, epochs, self._watch, warn, self._after_repeat):
-            if (
-                self.explains and finished == 0
-            ):  # now, so that a short budget costs a repeat instead
+            # After the first round, so that a short budget costs a repeat instead.
+            if self.explains and finished == 0:
                 explaining.explain(bench, epochs)
 
     def _prepared(self, bench: Bench, epoch: EpochPlan) -> EpochPlan:

@@ -8,7 +8,7 @@ from pathlib import Path
 from time import monotonic
 from typing import Any
 
-from feedbench import frameworks, scenarios
+from feedbench import scenarios
 from feedbench.cache import isolation, size
 from feedbench.cache.store import Store
 from feedbench.errors import FeedbenchError, require_count
@@ -85,7 +85,7 @@ def growth_request(
     request = checked_request(
         work, None if names and not beside else beside, epochs=epochs - 1, **options
     )
-    if names and (advice := request.pythons["tensorflow"].lack(frameworks.TENSORFLOW)):
+    if names and (advice := request.lack_for_model("tensorflow")):
         raise FeedbenchError(f"A scenario cannot run: {advice}")
     planted = [scenarios.spec_of(name, work) for name in dict.fromkeys(names)]
     return replace(request, specs=(request.specs if beside else []) + planted)

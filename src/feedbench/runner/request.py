@@ -57,6 +57,10 @@ class Request:
     def is_crowded(self, hosts: Sequence[str]) -> bool:
         return bool(self.replicas_here(hosts) > self.machine["usable_cores"])
 
+    def lack_for_model(self, framework: str) -> str | None:
+        """How to install a framework, if it is not in its Python."""
+        return self.pythons[framework].lack(frameworks.FOR_MODELS[framework])
+
     def lack(self, stock: _registry.Stock) -> str | None:
         """How to install what a pipeline needs, if that is not where it would run."""
         needed = stock.requirement
@@ -142,7 +146,7 @@ def names_in(names: Iterable[str]) -> list[str]:
 
 
 def _require_frameworks(request: Request, *, are_named: bool) -> None:
-    lacks = {n: request.pythons[n].lack(needed) for n, needed in frameworks.FOR_MODELS.items()}
+    lacks = {name: request.lack_for_model(name) for name in frameworks.FOR_MODELS}
     if request.framework and lacks[request.framework]:
         raise FeedbenchError(f"The model cannot run: {lacks[request.framework]}")
     if request.device.kind != "emulated" and all(lacks.values()):

@@ -152,10 +152,8 @@ def _describe_pipeline(
         row.notes.append("its workers run elsewhere, on cores and memory that are not counted")
     if spec.stock and spec.name == "dali" and request.device.kind != "cuda":
         row.notes.append("CPU operators; with a GPU, most of its work would run there")
-    if (request.device.kind, row.framework) == (
-        "cuda",
-        "tensorflow",
-    ) and request.work.model.reads_sequences:
+    in_tensorflow_on_cuda = row.framework == "tensorflow" and request.device.kind == "cuda"
+    if in_tensorflow_on_cuda and request.work.model.reads_sequences:
         row.notes.append(
             "its CTC loss runs on the CPU, which is idle time in the synthetic row too"
         )

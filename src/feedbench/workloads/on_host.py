@@ -13,16 +13,19 @@ from feedbench.data.source import Array, ArraySource
 from feedbench.workloads import clips_on_host, layout, recipe
 from feedbench.workloads.workload import Workload
 
-_ALIGNMENT = 64
+ALIGNMENT = 64  # what TensorFlow requires of a tensor's memory
+
+
+def aligned_bytes(size: int) -> Array:
+    memory = np.empty(size + ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % ALIGNMENT
+    return memory[start : start + size]
 
 
 def empty_x(work: Workload, ids: Array) -> Array:
     """Aligned, because TensorFlow copies any array that is not and adopts one that is."""
     shape, dtype = layout.x_shape(work, ids), work.recipe.dtype
-    size = math.prod(shape) * dtype.itemsize
-    memory = np.empty(size + _ALIGNMENT, np.uint8)
-    start = -memory.ctypes.data % _ALIGNMENT
-    return memory[start : start + size].view(dtype).reshape(shape)
+    return aligned_bytes(math.prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
 
 
 def fill_tasks(work: Workload, x: Array, ids: Array, epoch: int) -> list[Callable[[], None]]:
