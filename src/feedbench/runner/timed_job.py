@@ -40,14 +40,14 @@ class TimedJob:
     setup: Setup
 
     def run(self, context: job.Context) -> Timed:
-        setup, began = self.setup, monotonic()
+        setup = self.setup
         rig, probe = rig_for(setup, context), None
         if setup.watch:
             # One process sees every process's reads.
             paths = [] if context.process else getattr(rig.work.source, "paths", [])
             probe = Probe(rig.caches.meters, paths)
         steps, device = rig.training()
-        startup_s = monotonic() - began
+        startup_s = monotonic() - rig.began
         observer = Observer(rig.caches.meters, rig.steps_per_epoch, context.heartbeat, probe)
         context.heartbeat.beat()
         with closing(steps):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import cycle
 from pathlib import Path
+from time import monotonic
 from typing import Any
 
 from feedbench.cache import isolation
@@ -61,6 +62,7 @@ class Rig:
         isolation.begin(self.caches)
         self.handover = Handover(str(setup.framework)) if setup.hands_over else None
         self._built: list[Any] = []  # kept alive
+        self.began = monotonic()  # after loading the workload, which is no pipeline's cost
 
     @cached_property
     def ranks(self) -> Sequence[int]:
