@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from feedbench.errors import FeedbenchError
+from feedbench.data import limits
+from feedbench.data.found import Bad, BadSample
 
 RATE = 16_000  # what every clip is resampled to
 _RATES = range(1_000, 384_001)
-_LONGEST_S = 3600
 _SHORTEST_FOR_DALI_S = 0.032  # it refuses a clip that is shorter than one window
 _DALI_FORMATS = {"WAV": ("PCM_16", "PCM_24", "FLOAT"), "FLAC": ("PCM_16", "PCM_24")}
 
@@ -77,12 +77,9 @@ def _opened(path: str) -> Iterator[Any]:
         ):
             if clip.samplerate not in _RATES:
                 raise ValueError(f"its rate of {clip.samplerate:,} Hz is not one of audio")
-            if not 0 < clip.frames <= _LONGEST_S * clip.samplerate:
+            if not 0 < clip.frames <= limits.CLIP_SECONDS * clip.samplerate:
                 raise ValueError("it is over an hour long" if clip.frames else "it is empty")
             yield clip
     except (OSError, ValueError, soundfile.SoundFileError) as error:
         cause = getattr(error, "strerror", None) or getattr(error, "error_string", None) or error
-        raise FeedbenchError(
-            f"Cannot read the clip {path}: {str(cause).rstrip('.')}. "
-            "Repair it or take its row out of the manifest."
-        ) from error
+        raise BadSample.of(Bad(path, str(cause)), "the clip") from error

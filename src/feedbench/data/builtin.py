@@ -1,6 +1,5 @@
 """Built-in data: generated on first use, then read like any user's files."""
 
-import shutil
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,8 +14,9 @@ from feedbench.data import (
     idx,
     image_folder,
     manifest,
+    unpacked,
 )
-from feedbench.data.source import Source
+from feedbench.data.source import Corpus, Source
 from feedbench.errors import FeedbenchError
 
 
@@ -24,15 +24,15 @@ from feedbench.errors import FeedbenchError
 class Builtin:
     name: str
     write: Callable[[Path], None]
-    read: Callable[[Path], Source]
+    read: Callable[[Path], Source | Corpus]
     version: int = 1  # raise it when `write` changes, so that old files are never served as new
 
-    def load(self) -> Source:
+    def load(self) -> Source | Corpus:
         path = home.folder("data") / f"{self.name}-v{self.version}"
         if not path.exists():
             with FileLock(f"{path}.lock"):
                 if not path.exists():
-                    self._generate(path)
+                    unpacked.write_folder(path, self.write, f"the built-in {self.name}")
         try:
             source = self.read(path)
         except FeedbenchError as error:
@@ -40,21 +40,6 @@ class Builtin:
                 f"The built-in {self.name} are damaged. Delete {path} to have them generated again."
             ) from error
         return replace(source, origin=f"built-in generated {self.name}", generated=True)
-
-    def _generate(self, path: Path) -> None:
-        partial = path.with_suffix(".partial")
-        shutil.rmtree(partial, ignore_errors=True)
-        try:
-            partial.mkdir()
-            self.write(partial)
-            partial.rename(path)
-        except OSError as error:
-            raise FeedbenchError(
-                f"Cannot write the built-in {self.name} to {path}: {error.strerror or error}. "
-                "Free some space or set FEEDBENCH_HOME to another folder."
-            ) from error
-        finally:
-            shutil.rmtree(partial, ignore_errors=True)
 
 
 DIGITS = Builtin("digits", generated_digits.write, idx.read)

@@ -28,7 +28,12 @@ def read(path: Path) -> ArraySource:
             f"{images_file} holds {len(images):,} images but {labels_file.name} holds "
             f"{len(labels):,} labels. Use files from the same set."
         )
-    return ArraySource(images, labels.astype(np.int64), int(labels.max()) + 1, origin=str(path))
+    return ArraySource(
+        array=images,
+        labels=labels.astype(np.int64),
+        classes=int(labels.max()) + 1,
+        origin=str(path),
+    )
 
 
 def write(path: Path, array: Array) -> None:

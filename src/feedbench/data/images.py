@@ -1,28 +1,39 @@
 """The reference image decoder: 8-bit RGB, first frame, alpha dropped, EXIF rotation ignored."""
 
+import io
 import os
+import struct
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
-from feedbench.errors import FeedbenchError
+from feedbench.data import limits
+from feedbench.data.found import Bad, BadSample
+from feedbench.data.span import Span
 
+# Pillow knows more, but some of those start other programs.
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 _END_MARKS = {"JPEG": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
 _PNG_BIT_DEPTH_OFFSET = 24
+_TOO_LARGE = f"it has over {limits.IMAGE_PIXELS:,} pixels"
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # such are refused
 
 
 class Header(NamedTuple):
     height: int
     width: int
     native_readers: tuple[str, ...]  # they decode only plain 8-bit JPEG and PNG as Pillow does
+    format: str
+    mode: str
 
 
-def decode(path: str) -> Image.Image:
-    with _opened(path) as image:
+def decode(sample: str | Span) -> Image.Image:
+    with _opened(sample) as (image, _):
         image.load()
         if image.mode == "RGB":
             return image
@@ -33,11 +44,11 @@ def decode(path: str) -> Image.Image:
         return image.convert("RGB")
 
 
-def header(path: str) -> Header:
-    with _opened(path) as image, Path(path).open("rb") as file:
-        end_mark = _END_MARKS.get(image.format or "")
+def header(sample: str | Span) -> Header:
+    with _opened(sample) as (image, file):
+        end_mark = _END_MARKS.get(kind := image.format or "")
         plain = image.mode in ("RGB", "L") and "transparency" not in image.info
-        if image.format == "PNG":
+        if kind == "PNG":
             file.seek(_PNG_BIT_DEPTH_OFFSET)
             plain = plain and file.read(1) == b"\x08" and not getattr(image, "is_animated", False)
         if end_mark is not None:
@@ -45,18 +56,27 @@ def header(path: str) -> Header:
             if file.read() != end_mark:
                 # Trailing bytes are harmless, but a file cut short must be named now.
                 image.load()
-        return Header(image.height, image.width, ("tf.data", "dali") if end_mark and plain else ())
+                plain = plain and kind == "JPEG"
+        readers = ("tf.data", "dali") if end_mark and plain else ()
+        return Header(image.height, image.width, readers, kind, image.mode)
 
 
 @contextmanager
-def _opened(path: str) -> Iterator[Image.Image]:
+def _opened(sample: str | Span) -> Iterator[tuple[Image.Image, BinaryIO]]:
     try:
-        with Image.open(path) as image:
-            yield image
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        unknown = isinstance(error, UnidentifiedImageError)
-        cause = "it is in no known image format" if unknown else getattr(error, "strerror", None)
-        raise FeedbenchError(
-            f"Cannot read the image {path}: {str(cause or error).rstrip('.')}. "
-            "Repair it or move it out of the folder."
-        ) from error
+        file = io.BytesIO(sample.read()) if isinstance(sample, Span) else Path(sample).open("rb")  # noqa: SIM115
+        with file:
+            image = Image.open(file, formats=_FORMATS)
+            if image.height * image.width > limits.IMAGE_PIXELS:
+                raise ValueError(_TOO_LARGE)
+            yield image, file
+    except UnidentifiedImageError as error:
+        raise _bad(sample, "it is in no known image format") from error
+    except Image.DecompressionBombError as error:
+        raise _bad(sample, _TOO_LARGE) from error
+    except (OSError, ValueError, SyntaxError, EOFError, struct.error) as error:
+        raise _bad(sample, str(getattr(error, "strerror", None) or error)) from error
+
+
+def _bad(sample: str | Span, cause: str) -> BadSample:
+    return BadSample.of(Bad(str(sample), cause), "the image" if isinstance(sample, str) else "")

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from feedbench.data.compact import Ragged
 from feedbench.data.source import ClipSource
 from feedbench.errors import FeedbenchError
 
@@ -27,10 +28,14 @@ def read(path: Path) -> ClipSource:
         raise FeedbenchError(f"{file} lists no clips. Add a row for each under its header.")
     alphabet = sorted({character for _, text in rows for character in text})
     codes = {character: code for code, character in enumerate(alphabet)}
-    labels = np.empty(len(rows), object)
-    for row, (_, text) in enumerate(rows):
-        labels[row] = np.array([codes[character] for character in text], np.int64)
-    return ClipSource([_located(name, folder) for name, _ in rows], labels, len(codes), str(path))
+    edges = np.cumsum([0, *(len(text) for _, text in rows)])
+    values = np.array([codes[character] for _, text in rows for character in text], np.int32)
+    return ClipSource(
+        paths=[_located(name, folder) for name, _ in rows],
+        labels=Ragged(values, edges[:-1], edges[1:]),
+        classes=len(codes),
+        origin=str(path),
+    )
 
 
 def is_in(folder: Path) -> bool:

@@ -1,65 +1,165 @@
-"""A Source is labelled samples in the form that native loaders read: an array or a file list."""
+"""A Source is labelled samples in the form that native loaders read: rows, files or records."""
 
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from feedbench.data import audio, images
+from feedbench.data.compact import some_paths
+from feedbench.data.found import Found
+from feedbench.data.span import Span
+from feedbench.data.stored import Array as Array
+from feedbench.data.stored import Rows, StoredRows
 
-Array = NDArray[Any]
 
-
-@dataclass(frozen=True, eq=False)
-class ArraySource:
-    array: Array = field(repr=False)
-    labels: Array = field(repr=False)
-    classes: int
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Source:
+    labels: Any = field(repr=False)  # an int64 array, unless a kind of source says otherwise
+    classes: int | None  # None where the data has no labels, which are then all 0
     origin: str
     generated: bool = False
+    found: Found = field(default_factory=Found, repr=False)
+
+    def __len__(self) -> int:
+        return len(self.labels)
 
     def take(self, rows: Array) -> Self:
-        return replace(self, array=self.array[rows], labels=self.labels[rows])
+        raise NotImplementedError
+
+    def sample(self, row: int) -> Any:
+        """What a recipe's first operation takes."""
+        raise NotImplementedError
+
+    def files(self) -> Sequence[str]:
+        """Those that the pipelines read. One may be listed several times."""
+        raise NotImplementedError
+
+    def name_of(self, row: int) -> str:
+        return f"sample {row}"
 
 
-@dataclass(frozen=True, eq=False)
-class FileSource:
-    paths: list[str] = field(repr=False)
-    labels: Array = field(repr=False)
-    classes: int
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ArraySource(Source):
+    """Its samples are gathered a batch at a time."""
+
+    array: Rows = field(repr=False)
+    full_scale: float = 255  # the value of white
+
+    def take(self, rows: Array) -> Self:
+        return replace(self, array=selected(self.array, rows), labels=self.labels[rows])
+
+    def sample(self, row: int) -> Any:
+        return self.array[row]
+
+    def files(self) -> Sequence[str]:
+        return [self.array.path] if isinstance(self.array, StoredRows) else []
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class TextSource(ArraySource):
+    """Each row is a text, as UTF-8 bytes in an array of objects."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Corpus:
+    """One long run of tokens. A workload cuts it into samples."""
+
+    tokens: Rows = field(repr=False)
+    classes: int  # the tokens are the whole numbers from `first` to `first + classes - 1`
+    first: int = 0
     origin: str
     generated: bool = False
+    found: Found = field(default_factory=Found, repr=False)
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SampleSource(Source):
+    """Its samples are loaded one at a time, in parallel."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class EncodedSource(SampleSource):
+    """Its samples have headers, and are decoded by whichever library a pipeline uses."""
+
     # Shared by every subset and tiling of a source, so that each header is read once.
-    _headers: dict[str, Any] = field(default_factory=dict, repr=False)
+    _headers: dict[Hashable, Any] = field(default_factory=dict, repr=False)
 
-    def take(self, rows: Array) -> Self:
-        return replace(self, paths=[self.paths[row] for row in rows], labels=self.labels[rows])
+    def name_of(self, row: int) -> str:
+        return str(self.sample(row))
 
     def needs_reference_decoder(self, reader: str) -> Array:
         """For each sample, whether tf.data or dali might refuse it or decode it differently."""
         return np.array([reader not in each.native_readers for each in self.headers()], dtype=bool)
 
     def headers(self) -> list[Any]:
-        for path in self.paths:
-            if path not in self._headers:
-                self._headers[path] = self._read_header(path)
-        return [self._headers[path] for path in self.paths]
+        return [self.header(row) for row in range(len(self))]
 
-    def _read_header(self, path: str) -> Any:
-        raise NotImplementedError
+    def header(self, row: int) -> Any:
+        if (sample := self.sample(row)) not in self._headers:
+            self._headers[sample] = self._read_header(sample)
+        return self._headers[sample]
+
+    def decode(self, row: int) -> Any:
+        """By the reference decoder. Like `header`, it raises BadSample."""
+        return images.decode(self.sample(row))
+
+    def _read_header(self, sample: Any) -> Any:
+        return images.header(sample)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FileSource(EncodedSource):
+    paths: Sequence[str] = field(repr=False)
+
+    def take(self, rows: Array) -> Self:
+        return replace(self, paths=some_paths(self.paths, rows), labels=self.labels[rows])
+
+    def sample(self, row: int) -> str:
+        return self.paths[row]
+
+    def files(self) -> Sequence[str]:
+        return self.paths
 
 
 class ImageSource(FileSource):
-    def _read_header(self, path: str) -> images.Header:
-        return images.header(path)
+    pass
 
 
 class ClipSource(FileSource):
-    """Each label is a transcript: an array of characters, numbered below `classes`."""
+    """`labels` is a Ragged of transcripts, whose characters are numbered below `classes`."""
 
-    def _read_header(self, path: str) -> audio.Header:
-        return audio.header(path)
+    def decode(self, row: int) -> Any:
+        return audio.decode(self.paths[row])
+
+    def _read_header(self, sample: str) -> audio.Header:
+        return audio.header(sample)
 
 
-Source = ArraySource | FileSource
+@dataclass(frozen=True, eq=False, kw_only=True)
+class RecordSource(EncodedSource):
+    """Encoded images inside larger files."""
+
+    shards: Sequence[str] = field(repr=False)  # uncompressed, so perhaps unpacked copies
+    shard_names: Sequence[str] = field(repr=False)  # as the user knows them
+    # For each sample: its shard, its image's offset and size, and its record's number from 1.
+    spans: Array = field(repr=False)
+
+    def take(self, rows: Array) -> Self:
+        return replace(self, spans=self.spans[rows], labels=self.labels[rows])
+
+    def sample(self, row: int) -> Span:
+        shard, offset, size, number = self.spans[row].tolist()
+        name = f"record {number:,} of {self.shard_names[shard]}"
+        return Span(self.shards[shard], offset, size, name)
+
+    def files(self) -> Sequence[str]:
+        return self.shards
+
+
+def selected(array: Rows, rows: Array) -> Rows:
+    return array.select(rows) if isinstance(array, StoredRows) else array[rows]

@@ -17,7 +17,9 @@ from feedbench.frameworks import Requirement
 
 # What a job imports, by the name that pip knows it by.
 _NEEDED = {
+    "cloudpickle": "cloudpickle",
     "filelock": "filelock",
+    "h5py": "h5py",
     "isal": "isal",
     "msgspec": "msgspec",
     "numpy": "numpy",

@@ -1,0 +1,52 @@
+"""What a reader is told of the data, and what it reports beside the samples."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
+
+from feedbench.errors import FeedbenchError
+
+
+@dataclass(frozen=True)
+class Hints:
+    """The user's answers to what the files leave open. Each is the flag of that name."""
+
+    format: str | None = None
+    sample_key: str | None = None  # the column, array, feature or suffix that holds the samples
+    label_key: str | None = None  # likewise for the labels, or "none"
+    encoding: str | None = None
+    image_shape: tuple[int, ...] | None = None
+
+
+NO_HINTS = Hints()
+
+
+class Bad(NamedTuple):
+    """A sample that cannot be read."""
+
+    where: str  # "a/b.jpg", or "line 7 of a.csv"
+    cause: str  # "it has no label"
+
+
+class BadSample(FeedbenchError):
+    """Its one argument is the message, since a DataLoader makes it again from that."""
+
+    bad: Bad
+
+    @classmethod
+    def of(cls, bad: Bad, noun: str = "") -> Self:
+        error = cls(
+            f"Cannot read {noun}{' ' if noun else ''}{bad.where}: {bad.cause.rstrip('.')}. "
+            "Repair it, or leave it out with --skip-bad."
+        )
+        error.bad = bad
+        return error
+
+
+@dataclass(frozen=True)
+class Found:
+    format: str = ""
+    class_names: tuple[str, ...] = ()
+    bad: tuple[Bad, ...] = ()  # none of these is among the source's samples
+    notes: tuple[str, ...] = ()  # sentences on what was chosen or passed over
+    details: Mapping[str, Any] = field(default_factory=dict)  # for `data info`; JSON values

@@ -1,0 +1,140 @@
+"""Arrays that stay on disk. They index like NumPy's along the first axis, and pickle as names."""
+
+import copy
+import math
+import mmap
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedbench.data import limits
+from feedbench.errors import FeedbenchError
+
+Array = NDArray[Any]
+_BLOCK_BYTES = 1 << 24
+
+
+class StoredRows(ABC):
+    reader = "NumPy"  # what Python reads them with
+
+    def __init__(self, path: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+        self.path, self.stored_shape, self.dtype = path, shape, dtype.newbyteorder("=")
+        self.places: Array | None = None  # in the file, if these are only some of its rows
+        self._handle: tuple[int, Any] | None = None
+
+    @abstractmethod
+    def _open(self) -> Any:
+        """What `_read` needs. Each process opens its own."""
+
+    @abstractmethod
+    def _read(self, handle: Any, places: Array) -> Array:
+        """A new array of these rows of the file, which come in any order and may repeat."""
+
+    def _read_run(self, handle: Any, start: int, stop: int) -> Array:
+        return self._read(handle, np.arange(start, stop))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (len(self), *self.stored_shape[1:])
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def __len__(self) -> int:
+        return self.stored_shape[0] if self.places is None else len(self.places)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            run = range(len(self))[index]
+            if self.places is None and run.step == 1:
+                return self._read_run(self._opened(), run.start, max(run.start, run.stop))
+            return self.take(np.array(run, np.int64))
+        return self.take([index])[0] if np.ndim(index) == 0 else self.take(index)
+
+    def take(self, rows: Any, axis: int = 0) -> Array:
+        assert axis == 0
+        return self._read(self._opened(), self._places_of(rows))
+
+    def select(self, rows: Array) -> Self:
+        """These rows, without reading them."""
+        selected = copy.copy(self)
+        selected.places = self._places_of(rows)
+        return selected
+
+    def release(self) -> None:
+        """Closes the file, whose pages cannot leave the page cache while they are mapped."""
+        self._handle = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_handle": None}
+
+    def _places_of(self, rows: Any) -> Array:
+        rows = np.asarray(rows, np.int64)
+        if rows.size and not -len(self) <= rows.min() <= rows.max() < len(self):
+            raise IndexError(f"{self.path} has {len(self):,} rows")
+        places: Array = rows % len(self) if self.places is None else self.places[rows]
+        return places
+
+    def _opened(self) -> Any:
+        if (handle := self._handle) is None or handle[0] != os.getpid():
+            try:
+                handle = self._handle = os.getpid(), self._open()
+            except (OSError, ValueError, TypeError, KeyError) as error:
+                cause = getattr(error, "strerror", None) or "it has changed since it was listed"
+                raise FeedbenchError(
+                    f"Cannot read {self.path}: {cause}. Check it, then make the workload again."
+                ) from error
+        return handle[1]
+
+
+class MappedRows(StoredRows):
+    """A C-ordered array that starts `offset` bytes into a file."""
+
+    def __init__(self, path: str, shape: tuple[int, ...], dtype: Any, offset: int = 0) -> None:
+        super().__init__(path, shape, np.dtype(dtype))
+        self._stored_dtype, self._offset = np.dtype(dtype), offset
+
+    def _open(self) -> Array:
+        with Path(self.path).open("rb") as file:
+            mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        return np.ndarray(self.stored_shape, self._stored_dtype, mapped, self._offset)
+
+    def _read(self, handle: Array, places: Array) -> Array:
+        # Not `take`, which would first copy all of an array that is not aligned.
+        rows: Array = handle[places].astype(self.dtype, copy=False)
+        return rows
+
+    def _read_run(self, handle: Array, start: int, stop: int) -> Array:
+        return handle[start:stop].astype(self.dtype)
+
+
+Rows = Array | StoredRows
+
+
+def held(rows: StoredRows) -> Rows:
+    """In memory if they are few, as any training script would hold them."""
+    if rows.nbytes > limits.HELD_BYTES:
+        return rows
+    parts = blocks(rows)
+    first = next(parts)
+    whole = np.empty(rows.shape, first.dtype)
+    whole[: (done := len(first))] = first
+    for part in parts:
+        whole[done : (done := done + len(part))] = part
+    return whole
+
+
+def blocks(rows: Rows) -> Iterator[Array]:
+    """All of them in order, in bounded memory."""
+    step = max(1, _BLOCK_BYTES * len(rows) // max(1, rows.nbytes))
+    for start in range(0, max(1, len(rows)), step):
+        block = rows[start : start + step]
+        if isinstance(rows, MappedRows):
+            rows.release()  # or every page that was read would count as this process's
+        yield block
