@@ -11,6 +11,11 @@ PIPELINES = (
     "datasets_service",
 )
 WORKLOADS = ("fcn5", "alexnet", "speech")
+FORMATS = (
+    *("class-folders", "image-folder", "idx", "pixel-csv", "npy", "hdf5", "tfrecord", "webdataset"),
+    *("class-files", "text-table", "corpus", "torch-rnn"),
+    *("deepspeech", "common-voice", "librispeech"),
+)
 DEVICES = ("cuda", "cpu", "emulated")
 SCENARIOS = (
     "healthy",

@@ -1,12 +1,16 @@
 """The options that the measuring commands share."""
 
+import re
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
 from feedbench import names
 from feedbench.errors import FeedbenchError
+
+if TYPE_CHECKING:
+    from feedbench.data.found import Hints
 
 PIPELINES = (
     f"Comma-separated, from {', '.join(names.PIPELINES)}. Settings follow colons "
@@ -20,9 +24,34 @@ Data = Annotated[
     str | None,
     Option(
         metavar="PATH",
-        help="MNIST IDX files for fcn5, class folders for alexnet, a DeepSpeech CSV for speech.",
+        help="Images, text or audio, in any format that `feedbench data info` knows.",
         show_default="built-in generated data",
     ),
+]
+_READING = "Reading the data"
+
+
+def _hint(metavar: str, text: str) -> Any:
+    return Option(metavar=metavar, help=text, rich_help_panel=_READING)
+
+
+Format = Annotated[str | None, _hint("NAME", f"One of {', '.join(names.FORMATS)}.")]
+SampleKey = Annotated[
+    str | None, _hint("KEY", "The column, array, feature or suffix that holds the samples.")
+]
+LabelKey = Annotated[str | None, _hint("KEY", "The one that holds the labels, or none.")]
+Encoding = Annotated[str | None, _hint("NAME", "Of text files, such as latin-1.")]
+ImageShape = Annotated[str | None, _hint("HxW[xC]", "Of flat rows of pixels, such as 32x32x3.")]
+SkipBad = Annotated[
+    bool,
+    Option(
+        "--skip-bad",
+        help="Leave unreadable samples out of every pipeline, and count them.",
+        rich_help_panel=_READING,
+    ),
+]
+SequenceLength = Annotated[
+    int | None, Option(help="Tokens a sample, for text.", show_default="the workload's")
 ]
 Gpus = Annotated[str, Option(help=GPUS)]
 Device = Annotated[
@@ -48,6 +77,22 @@ Timeout = Annotated[
 Tile = Annotated[bool, Option(help="Repeat a small source to fill 20 steps an epoch.")]
 InFlight = Annotated[int, Option(help="2 lets eager loops run a step ahead.")]
 Json = Annotated[Path | None, Option(metavar="FILE", help="Save the whole result.")]
+
+
+def hints(
+    format: str | None,
+    sample_key: str | None,
+    label_key: str | None,
+    encoding: str | None,
+    image_shape: str | None,
+) -> "Hints":
+    from feedbench.data.found import Hints
+
+    sides = image_shape and re.fullmatch(r"\s*(\d+)[x,](\d+)(?:[x,](\d+))?\s*", image_shape.lower())
+    if image_shape is not None and not sides:
+        raise FeedbenchError(f"--image-shape takes sizes such as 32x32x3, not '{image_shape}'.")
+    shape = tuple(int(side) for side in sides.groups() if side) if sides else None
+    return Hints(format, sample_key, label_key, encoding, shape)
 
 
 def gpu_counts(text: str) -> list[int]:

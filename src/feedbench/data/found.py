@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
-from feedbench.errors import FeedbenchError
+from feedbench.errors import FeedbenchError, require_count
 
 
 @dataclass(frozen=True)
@@ -16,6 +16,14 @@ class Hints:
     label_key: str | None = None  # likewise for the labels, or "none"
     encoding: str | None = None
     image_shape: tuple[int, ...] | None = None
+
+    def __post_init__(self) -> None:
+        if (shape := self.image_shape) is None:
+            return
+        if not isinstance(shape, tuple) or len(shape) not in (2, 3):
+            raise FeedbenchError(f"An image's shape is a tuple such as (32, 32, 3), not {shape!r}.")
+        for side in shape:
+            require_count("Each side of an image", side)
 
 
 NO_HINTS = Hints()
