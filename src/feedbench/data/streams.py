@@ -1,0 +1,121 @@
+"""A file's bytes, unpacked if they are compressed. Only its contents say whether they are."""
+
+import bz2
+import io
+import lzma
+import re
+import stat
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from isal import igzip, isal_zlib
+
+from feedbench.data import limits
+from feedbench.errors import FeedbenchError
+
+Unpacker = Callable[[BinaryIO], Any]  # from a file to a stream with `readinto`
+_BUFFER_BYTES = 1 << 16
+_DAMAGE = (OSError, EOFError, zlib.error, isal_zlib.error, lzma.LZMAError)
+_UNPACKERS: dict[bytes, Unpacker] = {
+    rb"\x1f\x8b\x08": lambda file: igzip.IGzipFile(fileobj=file, mode="rb"),
+    rb"BZh[1-9](1AY&SY|\x17rE8P\x90)": bz2.BZ2File,
+    rb"\xfd7zXZ\x00": lzma.LZMAFile,
+}
+
+
+class Damaged(FeedbenchError):
+    """The file was opened, but its bytes cannot be had past some point."""
+
+
+def is_packed(path: Path) -> bool:
+    return unpacker_of(head(path, 10)) is not None
+
+
+def unpacker_of(start: bytes) -> Unpacker | None:
+    return next((each for magic, each in _UNPACKERS.items() if re.match(magic, start)), None)
+
+
+def head(path: Path, count: int) -> bytes:
+    """Its first bytes, as they are stored."""
+    with opened_with(path, None) as file:
+        return file.read(count)
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[BinaryIO]:
+    """Opening and reading raise only FeedbenchError. Seeking backwards unpacks it again."""
+    with opened_with(path, unpacker_of(head(path, 10))) as stream:
+        yield stream
+
+
+@contextmanager
+def opened_with(path: Path, unpacker: Unpacker | None) -> Iterator[BinaryIO]:
+    with ExitStack() as stack:
+        try:
+            if not stat.S_ISREG((status := path.stat()).st_mode):
+                raise FeedbenchError(f"{path} is not an ordinary file. Give --data a file.")
+            file: Any = stack.enter_context(path.open("rb", buffering=-1 if unpacker else 0))
+        except OSError as error:
+            raise FeedbenchError(
+                f"Cannot read {path}: {error.strerror}. Check the path and its permissions."
+            ) from error
+        if unpacker:
+            file = stack.enter_context(unpacker(file))
+        guarded = _Guarded(file, path, status.st_size if unpacker else None)
+        yield stack.enter_context(io.BufferedReader(guarded, _BUFFER_BYTES))
+
+
+def require_within_limit(name: object, size: int, packed_size: int) -> None:
+    if size > (most := max(limits.UNPACKED_BYTES, limits.UNPACKED_RATIO * packed_size)):
+        raise FeedbenchError(
+            f"{name} unpacks to over {most:,} bytes, the limit for a compressed file of its size. "
+            "If that is right, unpack it yourself and give --data the result."
+        )
+
+
+class _Guarded(io.RawIOBase):
+    def __init__(self, file: Any, path: Path, packed_size: int | None) -> None:
+        self._file, self._path, self._packed_size, self._place = file, path, packed_size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self._place
+
+    def readinto(self, buffer: Any) -> int:
+        # A little at a time, so that a huge read stops near the limit.
+        count = self._attempt(self._file.readinto, memoryview(buffer)[: 16 * _BUFFER_BYTES])
+        self._place += count
+        if self._packed_size is not None:
+            require_within_limit(self._path, self._place, self._packed_size)
+        return count
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        if self._packed_size is None:
+            self._place = self._attempt(self._file.seek, offset, whence)
+            return self._place
+        if whence == io.SEEK_END:
+            while self.read(_BUFFER_BYTES):
+                pass
+        target = offset if whence == io.SEEK_SET else self._place + offset
+        if target < self._place:
+            self._place = self._attempt(self._file.seek, 0)
+        while self._place < target and self.read(min(target - self._place, _BUFFER_BYTES)):
+            pass
+        return self._place
+
+    def _attempt(self, action: Callable[..., int], *arguments: Any) -> int:
+        try:
+            return action(*arguments)
+        except _DAMAGE as error:
+            cause = getattr(error, "strerror", None) or f"it is damaged ({error})"
+            raise Damaged(
+                f"Cannot read {self._path}: {cause}. Download or export it again."
+            ) from error
