@@ -1,0 +1,84 @@
+"""Reads a path in whichever format it is. A new format is a module with a line in READERS."""
+
+import os
+import stat
+from dataclasses import replace
+from importlib import import_module
+from pathlib import Path
+
+from feedbench.data import image_folder, listing, recognition, sniffing
+from feedbench.data.found import NO_HINTS, Hints
+from feedbench.data.recognition import Choice
+from feedbench.data.source import Corpus, Source
+from feedbench.errors import FeedbenchError, unknown_name
+
+# Each module has `read(path, hints)`, and is imported only when its format is met.
+READERS = {
+    "class-folders": "image_folder",
+    "image-folder": "image_folder",
+    "idx": "idx",
+    "pixel-csv": "pixel_csv",
+    "npy": "npy",
+    "hdf5": "hdf5",
+    "tfrecord": "tfrecord",
+    "webdataset": "webdataset",
+    "class-files": "class_files",
+    "text-table": "text_table",
+    "corpus": "corpus",
+    "torch-rnn": "torch_rnn",
+    "deepspeech": "manifest",
+    "common-voice": "common_voice",
+    "librispeech": "librispeech",
+}
+
+
+def read(path: str | os.PathLike[str], hints: Hints = NO_HINTS) -> Source | Corpus:
+    """The samples at `path`, a file or a folder. `hints` settles what the files leave open."""
+    if hints.format is not None and hints.format not in READERS:
+        raise unknown_name("format", str(hints.format), READERS)
+    given = _existing(path)
+    if hints.format is not None:
+        choice = Choice(hints.format, given)
+    elif given.is_dir():
+        choice = recognition.of_folder(listing.of(given), hints)
+    else:
+        choice = Choice(sniffing.format_of(given, hints), given)
+    source: Source | Corpus
+    if choice.images is not None:
+        source = image_folder.read_listed(choice.images, hints)
+    else:
+        source = import_module(f"feedbench.data.{READERS[choice.format]}").read(choice.path, hints)
+    found = source.found
+    if not len(source):
+        raise nothing_readable(source)
+    notes = (*choice.notes, *found.notes)
+    found = replace(found, format=found.format or choice.format, notes=notes)
+    return replace(source, origin=str(given), found=found)
+
+
+def nothing_readable(source: Source | Corpus) -> FeedbenchError:
+    if not source.found.bad:
+        return FeedbenchError(f"{source.origin} holds no samples. Check the path.")
+    where, cause = source.found.bad[0]
+    return FeedbenchError(
+        f"No sample of {source.origin} can be read. The first is {where}: {cause.rstrip('.')}. "
+        "Repair the data, or give --format if it is of another kind."
+    )
+
+
+def _existing(path: str | os.PathLike[str]) -> Path:
+    if not os.fspath(path):
+        raise FeedbenchError("The data's path is empty. Name a file or a folder.")
+    given = Path(os.path.expanduser(path))  # noqa: PTH111 - Path's would fail on "~typo"
+    try:
+        mode = given.stat().st_mode
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise FeedbenchError(
+            f"Cannot open the data at {given}: {cause}. Check the path."
+        ) from error
+    if not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)):
+        raise FeedbenchError(
+            f"{given} is a pipe or a device, and the data is read many times. Save it to a file."
+        )
+    return given

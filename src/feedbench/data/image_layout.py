@@ -1,0 +1,68 @@
+"""Finds where the images or their class folders start: under train/, or inside a wrapper."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from feedbench.data import listing
+from feedbench.data.listing import FEW_IMAGES, Listing, some
+from feedbench.errors import FeedbenchError
+
+_NOT_CLASSES = ("images", "image", "imgs", "img", "photos", "data", "jpg", "png", "jpegimages")
+_DEEPEST = 6
+
+
+def root_under(top: Listing) -> tuple[Listing, list[str]]:
+    """That folder, and notes on what was passed over to reach it."""
+    root, beside = top, list[str]()
+    for _ in range(_DEEPEST):
+        if (inner := _inner(root)) is None:
+            break
+        above = root.path.relative_to(top.path)
+        beside += (f"{above / name}/" for name in root.folders if name != inner.path.name)
+        beside += (str(above / name) for name in root.images)
+        root = inner
+    if root is top:
+        return top, []
+    passed = f", and passed over {some(beside)}" if beside else ""
+    return root, [f"Read {root.path.relative_to(top.path)}/{passed}."]
+
+
+def _inner(folder: Listing) -> Listing | None:
+    if len(folder.images) > FEW_IMAGES:
+        return None
+    filled = list(islice(_with_images(folder), 8))
+    if len(filled) == 1 and not folder.path.resolve().is_relative_to(
+        (only := folder.path / filled[0]).resolve()
+    ):
+        seen = listing.peek(only)["images"]
+        if seen <= len(folder.images):
+            return None
+        if listing.is_split(only.name) or only.name.lower() in _NOT_CLASSES:
+            return listing.of(only)
+        return inner if _wraps(inner := listing.of(only)) else None
+    training = [name for name in folder.folders if listing.is_training(name)]
+    training = [name for name in training if name.lower() == "train"] or training
+    if filled and all(map(listing.is_split, filled)):
+        if len(training) == 1 and training[0] in filled:
+            return listing.of(folder.path / training[0])
+        raise FeedbenchError(
+            f"{folder.path} holds several sets of images ({some(filled)}). Name one of them."
+        )
+    if len(training) != 1:
+        return None
+    # A train is also a thing to photograph, so the name alone does not make it a split.
+    inner = listing.of(folder.path / training[0])
+    held_out = any(listing.is_split(name) for name in filled if name != training[0])
+    return inner if _wraps(inner) or (held_out and inner.images) else None
+
+
+def _wraps(folder: Listing) -> bool:
+    """Whether its images are in class folders or splits, and not in itself."""
+    if len(folder.images) > FEW_IMAGES:
+        return False
+    filled = list(islice(_with_images(folder), 2))
+    return len(filled) == 2 or (bool(filled) and not folder.images and len(folder.folders) == 1)
+
+
+def _with_images(folder: Listing) -> Iterator[str]:
+    return (name for name in folder.folders if listing.peek(folder.path / name)["images"])

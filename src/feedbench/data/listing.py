@@ -1,0 +1,126 @@
+"""What a folder holds, by name alone: no file is opened, and the order is the same everywhere."""
+
+import heapq
+import os
+import re
+from collections import Counter, deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+
+from feedbench.errors import FeedbenchError
+
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
+    *(".ppm", ".pgm", ".pbm", ".pnm"),
+)
+AUDIO_SUFFIXES = (".wav", ".flac", ".mp3", ".ogg", ".opus")
+TRANSCRIPTS_SUFFIX = ".trans.txt"
+FEW_IMAGES = 8  # so many may be previews of the data, and not the data
+_LITTER = frozenset(("__macosx", "__pycache__", "@eadir", "lost+found", "thumbs.db", "desktop.ini"))
+_TRAINING = re.compile(r"(.*[-_. ])?train(ing)?([-_. ]?(set|data|images|\d+))?", re.IGNORECASE)
+_HELD_OUT = re.compile(
+    r"(.*[-_. ])?(val|valid|validation|dev|eval|test|testing|pred)([-_. ]?(set|data|images|\d+))?",
+    re.IGNORECASE,
+)
+_RUN = 100_000
+_PEEK_IN_A_FOLDER, _PEEK_FOLDERS = 200, 40
+
+
+class Names:
+    """Given back in order. Sorted runs are kept as one string each, to save memory."""
+
+    def __init__(self) -> None:
+        self._runs: list[str] = []
+        self._latest: list[str] = []
+
+    def add(self, name: str) -> None:
+        self._latest.append(name)
+        if len(self._latest) == _RUN:
+            self._runs.append("/".join(sorted(self._latest)))
+            self._latest.clear()
+
+    def __len__(self) -> int:
+        return len(self._runs) * _RUN + len(self._latest)
+
+    def __iter__(self) -> Iterator[str]:
+        runs = ((name[0] for name in re.finditer("[^/]+", run)) for run in self._runs)
+        return iter(heapq.merge(sorted(self._latest), *runs))
+
+
+@dataclass
+class Listing:
+    path: Path
+    folders: list[str] = field(default_factory=list)
+    images: Names = field(default_factory=Names)
+    others: Names = field(default_factory=Names)
+    clips: int = 0
+
+
+def of(folder: Path) -> Listing:
+    listed = Listing(folder)
+    try:
+        for name, is_folder in _entries(folder):
+            if is_folder:
+                listed.folders.append(name)
+            elif (lower := name.lower()).endswith(IMAGE_SUFFIXES):
+                listed.images.add(name)
+            elif lower.endswith(AUDIO_SUFFIXES):
+                listed.clips += 1
+            else:
+                listed.others.add(name)
+    except OSError as error:
+        raise FeedbenchError(
+            f"Cannot list {folder}: {error.strerror}. Check its permissions."
+        ) from error
+    listed.folders.sort()
+    return listed
+
+
+def peek(*folders: Path) -> Counter[str]:
+    """Some of the images, clips and transcripts in or under these, for a bounded effort."""
+    seen: Counter[str] = Counter()
+    waiting, visited = deque(folders), set()
+    while waiting and len(visited) < _PEEK_FOLDERS and seen["images"] <= FEW_IMAGES:
+        if (real := os.path.realpath(folder := waiting.popleft())) in visited:
+            continue
+        visited.add(real)
+        try:
+            entries = sorted(islice(_entries(folder), _PEEK_IN_A_FOLDER))
+        except OSError:
+            continue  # the reader names it, if it is part of the data
+        waiting.extendleft(folder / name for name, is_folder in reversed(entries) if is_folder)
+        for name in (name.lower() for name, is_folder in entries if not is_folder):
+            seen["images"] += name.endswith(IMAGE_SUFFIXES)
+            seen["clips"] += name.endswith(AUDIO_SUFFIXES)
+            seen["transcripts"] += name.endswith(TRANSCRIPTS_SUFFIX)
+    return seen
+
+
+def is_training(name: str) -> bool:
+    return bool(_TRAINING.fullmatch(name))
+
+
+def is_split(name: str) -> bool:
+    return is_training(name) or bool(_HELD_OUT.fullmatch(name))
+
+
+def some(names: Sequence[str], count: int | None = None) -> str:
+    """The first few of `count` names, for a sentence."""
+    rest = (len(names) if count is None else count) - len(shown := names[:3])
+    return ", ".join(shown) + (f" and {rest:,} more" if rest else "")
+
+
+def _entries(folder: Path) -> Iterator[tuple[str, bool]]:
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if (name := entry.name)[0] == "." or name.lower() in _LITTER:
+                continue
+            try:
+                # Following a million links to images would cost a stat for each.
+                linked_image = entry.is_symlink() and name.lower().endswith(IMAGE_SUFFIXES)
+                is_folder = not linked_image and entry.is_dir()
+            except OSError:  # a link that leads to itself
+                is_folder = False
+            yield name, is_folder
