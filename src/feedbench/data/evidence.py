@@ -1,31 +1,48 @@
-"""Sniffs a few of a folder's files, and says what kinds it holds."""
+"""Sniffs a few of a folder's files and peeks into its folders, to see what kinds it holds."""
 
 import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 
-from feedbench.data import sniffing
+from feedbench.data import archives, listing, sniffing
 from feedbench.data.found import Hints
 from feedbench.data.listing import Listing
 from feedbench.errors import FeedbenchError
 
+MANIFESTS = ("deepspeech", "common-voice", "librispeech")
+CONTAINERS = ("torch-rnn", "idx", "tfrecord", "webdataset", "hdf5", "npy", "pixel-csv")
+TEXTS = ("text-table", "corpus")
+SIDECAR_BYTES = 4096  # so little text may be only a list of classes, or a note
 _PAPERWORK = re.compile(
-    r"(.*[-_. ])?(readme|licen[cs]e|copying|notice|citation|changelog|authors|credits|makefile"
-    r"|requirements|(md5|sha\d*|check)sums?)([-_. ].*)?"
-    r"|.*\.(md|rst|pdf|html?|xml|ya?ml|toml|ini|cfg|log|py|ipynb|sh|lua|md5|sha\d*|part|bak|lock)",
-    re.IGNORECASE,
+    r"(.*[-_. ])?(readme|licen[cs]e|copying|changelog|makefile|(md5|sha\d*|check)sums?)([-_. ].*)?"
+    r"|(notice|citation|authors|credits|requirements)(\.txt)?"
+    r"|.*\.(md|rst|pdf|html?|xml|ya?ml|toml|ini|cfg|log|py|ipynb|sh|lua|md5|sha\d*|part|bak|lock)"
 )
-_EACH_SUFFIX, _MOST_SUFFIXES = 4, 12
-_DATA_SUFFIX = re.compile(r"\.(csv|tsv|np[yz]|h(df)?5|tfrecords?|tar|tgz|txt|json|.*ubyte)|")
+_BY_PRODUCT = re.compile(
+    r"(.*[-_. ])?(mean|std|stats|labels?|classes|weights|model|checkpoint|embeddings?)(\W.*|_.*)"
+)
+_LIKELY_SUFFIX = re.compile(r"\.(csv|tsv|np[yz]|h|hdf|tfrecords?|tar|tgz|txt|json|.*ubyte)|")
+_EACH_SUFFIX, _MOST_SUFFIXES, _FOLDERS_PEEKED = 4, 12, 32
 
 
 @dataclass
 class Evidence:
-    kinds: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))  # names by kind
-    suffixes: Counter[str] = field(default_factory=Counter)  # of all the files but paperwork
-    unpacked: list[str] = field(default_factory=list)  # archives whose contents are here too
+    folder: Listing
+    below: dict[str, Counter[str]]  # what a peek found in each of its first folders
+    kinds: dict[str, list[str]] = field(default_factory=dict)  # the files sniffed, by kind
+    strays: list[str] = field(default_factory=list)
     errors: list[FeedbenchError] = field(default_factory=list)
+    _fallbacks: list[tuple[str, str]] = field(default_factory=list)
+
+    @property
+    def images(self) -> int:
+        return len(self.folder.images) + sum(each["images"] for each in self.below.values())
+
+    @property
+    def clips(self) -> int:
+        return self.folder.clips + sum(each["clips"] for each in self.below.values())
 
     def among(self, *kinds: str) -> list[str]:
         return [kind for kind in kinds if kind in self.kinds]
@@ -33,40 +50,73 @@ class Evidence:
     def files(self, *kinds: str) -> list[str]:
         return [name for kind in self.among(*kinds) for name in self.kinds[kind]]
 
+    def bytes_of(self, *kinds: str) -> int:
+        return sum(map(self._size, self.files(*kinds)))
+
+    def text_names_an_image(self) -> bool:
+        names = [name.encode(errors="replace") for name in islice(self.folder.images, 16)]
+        heads = (sniffing.head(self.folder.path / name) for name in self.files(*TEXTS))
+        return any(name in head for head in heads for name in names)
+
+    def set_aside_small_texts(self) -> None:
+        """Those that are tiny beside another, and so are about it."""
+        bound = min(SIDECAR_BYTES, max(map(self._size, self.files(*TEXTS)), default=0) / 100)
+        for kind in self.among(*TEXTS):
+            small = [name for name in self.kinds[kind] if self._size(name) < bound]
+            if len(kept := [name for name in self.kinds.pop(kind) if name not in small]) <= 1:
+                self.strays += small
+            if kept:
+                self.kinds[kind] = kept
+
+    def last_resort(self) -> tuple[str, Path, tuple[str, ...]] | None:
+        """What looked like a stray is the data where there is nothing else."""
+        for kind, _ in self._fallbacks:
+            self.strays.clear()
+            return kind, self.folder.path, ()
+        return None
+
+    def add(self, name: str, kind: str) -> None:
+        is_by_product = kind in ("npy", "hdf5") and _BY_PRODUCT.fullmatch(name.lower())
+        if is_by_product or (kind == "webdataset" and not archives.is_shard(self.folder, name)):
+            self._fallbacks.append((kind, name))
+        else:
+            self.kinds.setdefault(kind, []).append(name)
+        self.strays = [name for kind, name in self._fallbacks if kind not in self.kinds]
+
+    def _size(self, name: str) -> int:
+        return (self.folder.path / name).stat().st_size
+
 
 def of(folder: Listing, hints: Hints) -> Evidence:
-    evidence = Evidence()
-    for name in _chosen(folder, evidence.suffixes):
+    first = sorted(folder.folders, key=lambda name: not listing.is_training(name))
+    peeks = {name: listing.peek(folder.path / name) for name in first[:_FOLDERS_PEEKED]}
+    evidence = Evidence(folder, peeks)
+    for name in _chosen(folder):
         file = folder.path / name
         try:
-            if file.exists() and not file.is_file():  # opening a pipe would wait for ever
-                continue
-            kind = sniffing.kind_of(file, hints)
+            if not file.is_fifo() and not file.is_socket() and not file.is_char_device():
+                evidence.add(name, sniffing.kind_of(file, hints))
         except FeedbenchError as error:
             evidence.errors.append(error)
-            continue
-        except OSError:
-            continue
-        if kind == "webdataset" and _is_unpacked(file, folder):
-            evidence.unpacked.append(name)
-        else:
-            evidence.kinds[kind].append(name)
+        except OSError as error:
+            text = f"Cannot read {file}: {error.strerror}. Check its permissions."
+            evidence.errors.append(FeedbenchError(text))
     return evidence
 
 
-def _chosen(folder: Listing, suffixes: Counter[str]) -> list[str]:
+def _chosen(folder: Listing) -> list[str]:
     """The first few with each suffix, and those for training before the rest."""
     first: dict[tuple[str, bool], list[str]] = defaultdict(list)
     for name in folder.others:
-        lower = name.lower().removesuffix(".gz")
-        suffix = lower[lower.rindex(".") :].rstrip("0123456789-of") if "." in lower else ""
-        suffix = ".h5" if suffix == ".h" else suffix
-        if len(first[suffix, "train" in lower]) >= _EACH_SUFFIX:
-            suffixes[suffix] += 1
-        elif not _PAPERWORK.fullmatch(lower) or sniffing.suffix_of(lower) in (".csv", ".tsv"):
-            suffixes[suffix] += 1
-            first[suffix, "train" in lower].append(name)
-    likeliest = sorted(suffixes, key=lambda suffix: not _DATA_SUFFIX.fullmatch(suffix))
+        _, dot, suffix = (lower := name.lower().removesuffix(".gz")).rpartition(".")
+        suffix = dot and dot + re.sub(r"[-\d]+(of[-\d]+)?$", "", suffix)  # less a shard's number
+        group = first[suffix, "train" in lower]
+        if len(group) < _EACH_SUFFIX and (suffix in (".csv", ".tsv") or not _is_paperwork(lower)):
+            group.append(name)
+        if len(first) > 100 * _MOST_SUFFIXES:
+            break
+    suffixes = dict.fromkeys(suffix for (suffix, _), names in first.items() if names)
+    likeliest = sorted(suffixes, key=lambda suffix: not _LIKELY_SUFFIX.fullmatch(suffix))
     return [
         name
         for suffix in likeliest[:_MOST_SUFFIXES]
@@ -74,13 +124,5 @@ def _chosen(folder: Listing, suffixes: Counter[str]) -> list[str]:
     ]
 
 
-def _is_unpacked(archive: Path, folder: Listing) -> bool:
-    stem = re.sub(r"(\.tar)?(\.t?gz)?$", "", archive.name, flags=re.IGNORECASE)
-    if stem in folder.folders:
-        return True
-    start = sniffing.head(archive)
-    headers = (start[at : at + 512] for at in range(0, len(start), 512))
-    members = (each[:100].split(b"\0")[0] for each in headers if each[257:262] == b"ustar")
-    tops = (re.sub(rb"^[./]*/", b"", member).split(b"/")[0] for member in members)
-    shown = [top.decode(errors="surrogateescape") for top in tops if top and top[:1] != b"."]
-    return any((folder.path / top).exists() for top in shown if not _PAPERWORK.fullmatch(top))
+def _is_paperwork(name: str) -> bool:
+    return bool(_PAPERWORK.fullmatch(name)) and not listing.CONTAINER_NAME.search(name)

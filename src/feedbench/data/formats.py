@@ -36,7 +36,7 @@ def read(path: str | os.PathLike[str], hints: Hints = NO_HINTS) -> Source | Corp
     """The samples at `path`, a file or a folder. `hints` settles what the files leave open."""
     if hints.format is not None and hints.format not in READERS:
         raise unknown_name("format", str(hints.format), READERS)
-    given = _existing(path)
+    given = existing(path)
     if hints.format is not None:
         choice = Choice(hints.format, given)
     elif given.is_dir():
@@ -66,7 +66,7 @@ def nothing_readable(source: Source | Corpus) -> FeedbenchError:
     )
 
 
-def _existing(path: str | os.PathLike[str]) -> Path:
+def existing(path: str | os.PathLike[str]) -> Path:
     if not os.fspath(path):
         raise FeedbenchError("The data's path is empty. Name a file or a folder.")
     given = Path(os.path.expanduser(path))  # noqa: PTH111 - Path's would fail on "~typo"

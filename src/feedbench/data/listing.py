@@ -3,7 +3,7 @@
 import heapq
 import os
 import re
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
@@ -17,6 +17,7 @@ IMAGE_SUFFIXES = (
 )
 AUDIO_SUFFIXES = (".wav", ".flac", ".mp3", ".ogg", ".opus")
 TRANSCRIPTS_SUFFIX = ".trans.txt"
+CONTAINER_NAME = re.compile(r"ubyte|tfrec|\d-of-\d|\.(np[yz]|h5|hdf5|tar|tgz)\b")
 FEW_IMAGES = 8  # so many may be previews of the data, and not the data
 _LITTER = frozenset(("__macosx", "__pycache__", "@eadir", "lost+found", "thumbs.db", "desktop.ini"))
 _TRAINING = re.compile(r"(.*[-_. ])?train(ing)?([-_. ]?(set|data|images|\d+))?", re.IGNORECASE)
@@ -78,23 +79,24 @@ def of(folder: Path) -> Listing:
     return listed
 
 
-def peek(*folders: Path) -> Counter[str]:
-    """Some of the images, clips and transcripts in or under these, for a bounded effort."""
+def peek(top: Path) -> Counter[str]:
+    """Counts some of the files in or under it by what their names suggest, for a bounded effort."""
     seen: Counter[str] = Counter()
-    waiting, visited = deque(folders), set()
+    waiting, visited = [top], {os.path.realpath(top.parent)}
     while waiting and len(visited) < _PEEK_FOLDERS and seen["images"] <= FEW_IMAGES:
-        if (real := os.path.realpath(folder := waiting.popleft())) in visited:
+        if (real := os.path.realpath(folder := waiting.pop())) in visited:
             continue
         visited.add(real)
         try:
             entries = sorted(islice(_entries(folder), _PEEK_IN_A_FOLDER))
         except OSError:
             continue  # the reader names it, if it is part of the data
-        waiting.extendleft(folder / name for name, is_folder in reversed(entries) if is_folder)
+        waiting += (folder / name for name, is_folder in reversed(entries) if is_folder)
         for name in (name.lower() for name, is_folder in entries if not is_folder):
             seen["images"] += name.endswith(IMAGE_SUFFIXES)
             seen["clips"] += name.endswith(AUDIO_SUFFIXES)
             seen["transcripts"] += name.endswith(TRANSCRIPTS_SUFFIX)
+            seen["containers"] += bool(CONTAINER_NAME.search(name))
     return seen
 
 

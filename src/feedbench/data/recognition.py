@@ -1,19 +1,19 @@
-"""Decides which format a folder is in, and which of its contents are strays."""
+"""Decides which format a folder is in, and which of its contents are strays.
 
-from itertools import islice
+A manifest or a container of samples outranks images, which outrank text. Where two things could
+each be the data, the user is asked.
+"""
+
+from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
-from feedbench.data import evidence, listing, sniffing
-from feedbench.data.evidence import Evidence
+from feedbench.data import evidence, listing, refusals
+from feedbench.data.evidence import CONTAINERS, MANIFESTS, SIDECAR_BYTES, TEXTS, Evidence
 from feedbench.data.found import Hints
 from feedbench.data.listing import FEW_IMAGES, Listing, some
 from feedbench.errors import FeedbenchError
 
-_MANIFESTS = ("deepspeech", "common-voice", "librispeech")
-_CONTAINERS = ("torch-rnn", "idx", "tfrecord", "webdataset", "hdf5", "npy", "pixel-csv")
-_TEXTS = ("text-table", "corpus")
-_SIDECAR_BYTES = 4096
 _MOST_CLASS_FILES, _MOST_FOLDERS, _DEEPEST = 100, 12, 3
 
 
@@ -23,126 +23,132 @@ class Choice(NamedTuple):
     notes: tuple[str, ...] = ()
     images: Listing | None = None  # of a folder of images, so that it is listed only once
 
-
-class _Nothing(FeedbenchError):
-    """No data is here, though some may be in a folder beside this one."""
+    def noting(self, note: str) -> "Choice":
+        return self._replace(notes=(note, *self.notes))
 
 
 def of_folder(folder: Listing, hints: Hints, depth: int = 0) -> Choice:
     seen = evidence.of(folder, hints)
-    below = listing.peek(*(folder.path / name for name in folder.folders))
-    choice = _at_top(folder, seen, len(folder.images) + below["images"], below["transcripts"])
-    if choice is None and not seen.errors:
-        if folder.clips or below["clips"]:
-            choice = None if folder.clips else _in_a_folder(folder, hints, depth)
-            if choice is None or choice.format not in _MANIFESTS:
-                raise _Nothing(
-                    f"{folder.path} holds audio, but no manifest with its transcripts. Name a "
-                    "DeepSpeech CSV (wav_filename,wav_filesize,transcript), a Common Voice TSV "
-                    "or a LibriSpeech folder."
-                )
-        elif _text_bytes(folder, seen) <= _SIDECAR_BYTES:
-            choice = _in_a_folder(folder, hints, depth)
-        choice = choice or _text(folder, seen)
+    choice = _declared(folder, seen)
     if choice is None:
-        raise seen.errors[0] if seen.errors else _nothing_in(folder, seen)
-    if seen.unpacked and choice.images is None:
-        note = f"Passed over {some(seen.unpacked)}, whose contents are already unpacked."
-        return choice._replace(notes=(*choice.notes, note))
+        inner = _in_folders(folder, seen, hints, depth)
+        choice = _images(folder, seen, inner) or _inner_or_text(folder, seen, inner)
+    if seen.strays and choice.images is None:  # the reader of images has its own note
+        return choice.noting(f"Passed over {some(seen.strays)}.")
     return choice
 
 
-def _at_top(folder: Listing, seen: Evidence, images: int, transcripts: int) -> Choice | None:
-    formats = seen.among(*_MANIFESTS) or seen.among(*_CONTAINERS)
-    if transcripts and not seen.among(*_MANIFESTS):
-        return Choice("librispeech", folder.path)
-    if len(formats) > 1 or (formats and formats[0] in _CONTAINERS and images > FEW_IMAGES):
-        raise _several(folder, seen, formats, images > FEW_IMAGES)
+def _declared(folder: Listing, seen: Evidence) -> Choice | None:
+    """By a file whose contents leave no doubt of its format."""
+    formats = seen.among(*MANIFESTS) or seen.among(*CONTAINERS)
+    rivals = {kind: seen.kinds[kind] for kind in formats}
+    if formats and formats[0] in CONTAINERS and seen.images > FEW_IMAGES:
+        rivals |= _as_images(folder, seen)
+    if len(rivals) > 1:
+        raise refusals.several(folder, rivals)
+    if formats == ["torch-rnn"] and (texts := seen.files("corpus")):
+        note = f"Took torch-rnn's files, not {some(texts)}; name that to read it as plain text."
+        return Choice("torch-rnn", folder.path, (note,))
     if formats:
-        notes = []
-        if formats == ["torch-rnn"] and (texts := seen.files("corpus")):
-            notes.append(f"Took torch-rnn's files, not {some(texts)}; name that to read the text.")
-        return Choice(formats[0], folder.path, tuple(notes))
-    text_bytes = _text_bytes(folder, seen)
-    if not images or (images == 1 and text_bytes) or (folder.clips and images <= FEW_IMAGES):
-        return None
-    if images <= FEW_IMAGES and text_bytes > _SIDECAR_BYTES:
-        raise _several(folder, seen, seen.among(*_TEXTS), with_images=True)
-    return Choice("class-folders", folder.path, images=folder)
-
-
-def _text(folder: Listing, seen: Evidence) -> Choice | None:
-    texts = seen.files("corpus")
-    if "text-table" in seen.kinds:
-        return Choice("text-table", folder.path)
-    if not texts:
-        return None
-    if len(texts) == 1:
-        return Choice("corpus", folder.path / texts[0])
-    if any(listing.is_split(Path(name).stem) for name in texts):
-        return Choice("corpus", folder.path)
-    if (count := seen.suffixes.total()) > _MOST_CLASS_FILES:
-        raise FeedbenchError(
-            f"{folder.path} holds {count:,} text files. Give --format class-files if each is a "
-            "class with a sample on each line; otherwise gather them in a CSV of text and label."
-        )
-    note = "Took each file as a class. For one run of text, name a file or give --format corpus."
-    return Choice("class-files", folder.path, (note,))
-
-
-def _in_a_folder(folder: Listing, hints: Hints, depth: int) -> Choice | None:
-    """The data in the one folder that has any, or in the one for training."""
-    names = [name for name in folder.folders if listing.is_training(name)] or folder.folders
-    choices, reasons = {}, []
-    for name in names[:_MOST_FOLDERS] if depth < _DEEPEST else []:
-        if not folder.path.resolve().is_relative_to((folder.path / name).resolve()):
-            try:
-                choices[name] = of_folder(listing.of(folder.path / name), hints, depth + 1)
-            except _Nothing as reason:
-                reasons.append(reason)
-    if len(choices) > 1 or (choices and len(names) > _MOST_FOLDERS):
-        held = some([f"{name}/ ({choice.format})" for name, choice in choices.items()])
-        raise FeedbenchError(f"{folder.path} holds data in several folders: {held}. Name one.")
-    for name, choice in choices.items():
-        beside = [f"{other}/" for other in folder.folders if other != name]
-        note = f"Read {name}/" + (f", and passed over {some(beside)}." if beside else ".")
-        return choice._replace(notes=(note, *choice.notes))
-    if len(reasons) == 1 and not folder.others:
-        raise reasons[0]
+        return Choice(formats[0], folder.path)
+    rest = [each for each in seen.below.values() if not each["transcripts"]]
+    other_data = any(each["containers"] or each["images"] > FEW_IMAGES for each in rest)
+    if len(rest) < len(seen.below) and not other_data:
+        return Choice("librispeech", folder.path)
     return None
 
 
-def _text_bytes(folder: Listing, seen: Evidence) -> int:
-    return sum((folder.path / name).stat().st_size for name in seen.files(*_TEXTS))
+def _in_folders(folder: Listing, seen: Evidence, hints: Hints, depth: int) -> dict[str, Choice]:
+    """The data other than images in each folder, or only in those for training."""
+    names = [name for name, below in seen.below.items() if below["images"] <= 1]
+    if seen.images > 1 or seen.bytes_of(*TEXTS) > SIDECAR_BYTES:
+        names = [n for n in names if seen.below[n]["containers"] or seen.below[n]["clips"]]
+    names = [name for name in names if listing.is_training(name)] or names
+    choices = {}
+    for name in names[:_MOST_FOLDERS] if depth < _DEEPEST else []:
+        if folder.path.resolve().is_relative_to((folder.path / name).resolve()):
+            continue
+        try:
+            choices[name] = of_folder(listing.of(folder.path / name), hints, depth + 1)
+        except refusals.Nothing as nothing:
+            if len(folder.folders) == 1 and not folder.others:
+                seen.errors.append(nothing)
+        except FeedbenchError as error:
+            seen.errors.append(error)
+    return {name: choice for name, choice in choices.items() if choice.images is None}
 
 
-def _several(
-    folder: Listing, seen: Evidence, kinds: list[str], with_images: bool
-) -> FeedbenchError:
-    held = [f"{kind} ({some(seen.kinds[kind])})" for kind in kinds]
-    if with_images:
-        held.append("image-folder (images)" if folder.images else "class-folders (images)")
-    return FeedbenchError(
-        f"{folder.path} holds data in several formats: {', '.join(held)}. "
-        "Choose one with --format, or name its file."
-    )
+def _images(folder: Listing, seen: Evidence, inner: dict[str, Choice]) -> Choice | None:
+    declared = {n: each for n, each in inner.items() if each.format in (*MANIFESTS, *CONTAINERS)}
+    if declared and seen.images > FEW_IMAGES:
+        raise refusals.several(folder, _as_images(folder, seen) | _by_format(declared))
+    if not seen.images or declared or seen.images <= min(FEW_IMAGES, seen.clips - 1):
+        return None
+    in_classes = sum(bool(below["images"]) for below in seen.below.values()) > 1
+    if seen.images <= FEW_IMAGES and not in_classes and not seen.text_names_an_image():
+        if seen.images == 1 and (inner or seen.among(*TEXTS)):
+            return None
+        if "text-table" in seen.kinds or seen.bytes_of("corpus") > SIDECAR_BYTES:
+            texts = {kind: seen.kinds[kind] for kind in seen.among(*TEXTS)}
+            raise refusals.several(folder, texts | _as_images(folder, seen))
+    return Choice("class-folders", folder.path, images=folder)
 
 
-def _nothing_in(folder: Listing, seen: Evidence) -> _Nothing:
-    if "trace" in seen.kinds:
-        return _Nothing(
-            f"{folder.path} holds profiler traces, not training data. "
-            "Read them with `feedbench trace`."
+def _inner_or_text(folder: Listing, seen: Evidence, inner: dict[str, Choice]) -> Choice:
+    if seen.among(*TEXTS):
+        inner = {
+            name: each
+            for name, each in inner.items()
+            if each.format in (*MANIFESTS, *CONTAINERS) or listing.is_training(name)
+        }
+    has_text = seen.bytes_of(*TEXTS) > SIDECAR_BYTES
+    if seen.errors and not has_text:
+        raise seen.errors[0]
+    has_audio = seen.clips > (FEW_IMAGES if has_text else 0)
+    if has_audio and not any(each.format in MANIFESTS for each in inner.values()):
+        raise refusals.no_manifest(folder)
+    rivals = _by_format(inner)
+    if has_text and rivals.keys() & {"npy", "hdf5"}:  # which may have been made from the text
+        rivals |= {kind: seen.kinds[kind] for kind in seen.among(*TEXTS)}
+    if len(inner) > 1 or len(rivals) > 1:
+        raise refusals.several(folder, rivals)
+    for name, choice in inner.items():
+        beside = [*(f"{each}/" for each in folder.folders if each != name), *seen.files(*TEXTS)]
+        return choice.noting(f"Read {name}/{f', and passed over {some(beside)}' * bool(beside)}.")
+    if last := _text(folder, seen) or seen.last_resort():
+        return Choice(*last)
+    raise refusals.of_folder(folder, seen.kinds)
+
+
+def _text(folder: Listing, seen: Evidence) -> tuple[str, Path, tuple[str, ...]] | None:
+    seen.set_aside_small_texts()
+    kinds, texts = seen.among(*TEXTS), seen.files("corpus")
+    if len(kinds) > 1:
+        plain = "corpus" if len(texts) == 1 else "class-files"
+        raise refusals.several(folder, {"text-table": seen.files("text-table"), plain: texts})
+    if not texts:
+        return ("text-table", folder.path, ()) if kinds else None
+    if len(texts) == 1:
+        return "corpus", folder.path / texts[0], ()
+    if all(listing.is_split(Path(name).stem) for name in texts):
+        return "corpus", folder.path, ()
+    if (count := len(folder.others)) > _MOST_CLASS_FILES:
+        raise FeedbenchError(
+            f"{folder.path} holds {count:,} files of text. Give --format class-files if each is a "
+            "class with a sample on each line; otherwise gather them in a CSV of text and label."
         )
-    for kind in seen.among("damaged", "zip", "archive", "pickle", "table", "image", "json"):
-        if kind == "image":
-            return _Nothing(
-                f"The images in {folder.path} have no suffix that marks them as images, "
-                f"as {seen.kinds[kind][0]} shows. Give them one, such as .jpg."
-            )
-        return _Nothing(*sniffing.refusal(folder.path / seen.kinds[kind][0], kind).args)
-    held = [*(f"{name}/" for name in folder.folders), *islice(folder.others, 3)]
-    if not held:
-        return _Nothing(f"{folder.path} is empty, but for any hidden files. Check the path.")
-    shown = some(held, len(folder.folders) + len(folder.others))
-    return _Nothing(f"{folder.path} holds nothing in a known format: {shown}. {sniffing.KNOWN}")
+    note = "Took each file as a class. For one run of text, name a file or give --format corpus."
+    return "class-files", folder.path, (note,)
+
+
+def _as_images(folder: Listing, seen: Evidence) -> dict[str, list[str]]:
+    if len(folder.images) * 2 > seen.images:
+        return {"image-folder": [f"{next(iter(folder.images))} and others"]}
+    return {"class-folders": [f"{name}/" for name, below in seen.below.items() if below["images"]]}
+
+
+def _by_format(inner: dict[str, Choice]) -> dict[str, list[str]]:
+    names = defaultdict(list)
+    for name, choice in inner.items():
+        names[choice.format].append(f"{name}/")
+    return names

@@ -1,15 +1,12 @@
 """Tells one file's format from its first bytes, since names may lie."""
 
-import gzip
 import re
 import zipfile
 import zlib
 from pathlib import Path
 
-from feedbench import names
-from feedbench.data import listing
+from feedbench.data import listing, refusals, streams
 from feedbench.data.found import Hints
-from feedbench.errors import FeedbenchError
 
 _HEAD_BYTES = 8192
 _HDF5 = b"\x89HDF\r\n\x1a\n"
@@ -19,51 +16,27 @@ _MAGIC = {
     "npy": rb"\x93NUMPY",
     "zip": rb"PK\x03\x04|PK\x05\x06",
     "pickle": rb"\x80[\x02-\x05]",
-    "archive": rb"BZh[1-9]1AY|\xfd7zXZ\x00|7z\xbc\xaf|Rar!\x1a|\x28\xb5\x2f\xfd",
+    "archive": rb"7z\xbc\xaf|Rar!\x1a|\x28\xb5\x2f\xfd",
     "image": rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP|II\*\x00|MM\x00\*|BM....\x00{4}"
     rb"|P[56]\s+(#|\d+\s+\d+\s)",
     "clip": rb"RIFF....WAVE|fLaC|OggS\x00|ID3[\x02-\x04]|\xff[\xe2\xe3\xf2\xf3\xfa\xfb]",
 }
 _UTF16_MARKS = (b"\xff\xfe", b"\xfe\xff")
 _CONTROLS = bytes([*range(8), *range(14, 26), *range(28, 32)])
-KNOWN = f"The formats are {', '.join(names.FORMATS)}; --format names one."
-REFUSALS = {
-    "empty": "is empty. Check the path, or download it again.",
-    "zip": "is a zip archive. Unpack it, and name the folder. (A PyTorch .pt file is one too, "
-    "with a pickle inside: save its arrays with numpy.savez.)",
-    "archive": "is compressed, and not with gzip. Unpack it, and name what it held.",
-    "pickle": "is a pickle, which could run any code, so it is never loaded. "
-    "Save its arrays with numpy.savez.",
-    "image": "is a single image. Name the folder that holds the images.",
-    "clip": "is a single clip. Name its manifest: a DeepSpeech CSV, a Common Voice TSV or a "
-    "LibriSpeech folder.",
-    "trace": "is a profiler trace, not training data. Read it with `feedbench trace`.",
-    "damaged": "is a damaged gzip file. Download it again.",
-    "table": "is a table, but of neither pixels, labelled text nor clips. For text, name its "
-    f"columns with --format text-table, --sample-key and --label-key. {KNOWN}",
-    "json": f"is JSON, which is not read as samples. Export them as a CSV. {KNOWN}",
-    "unknown": f"is in no known format. {KNOWN}",
-}
 
 
 def format_of(file: Path, hints: Hints) -> str:
-    if (kind := kind_of(file, hints)) in REFUSALS:
-        raise refusal(file, kind)
+    if (kind := kind_of(file, hints)) in refusals.OF_A_FILE:
+        raise refusals.of_file(file, kind)
     return kind
 
 
-def refusal(file: Path, kind: str) -> FeedbenchError:
-    return FeedbenchError(f"{file} {REFUSALS[kind]}")
-
-
 def kind_of(file: Path, hints: Hints) -> str:
-    """A format's name, or a key of REFUSALS."""
+    """A format's name, or a key of refusals.OF_A_FILE."""
     try:
         start = head(file)
-    except (gzip.BadGzipFile, zlib.error, EOFError):
+    except (zlib.error, streams.Damaged):
         return "damaged"
-    except OSError as error:
-        raise FeedbenchError(f"Cannot read {file}: {error.strerror}. Check the file.") from error
     if not start:
         return "empty"
     if start[257:262] == b"ustar":
@@ -89,15 +62,18 @@ def kind_of(file: Path, hints: Hints) -> str:
 
 
 def head(file: Path) -> bytes:
-    with file.open("rb") as raw:
-        if not raw.peek(2).startswith(b"\x1f\x8b"):
-            return raw.read(_HEAD_BYTES)
-        return zlib.decompressobj(31).decompress(raw.read(16 * _HEAD_BYTES), _HEAD_BYTES)
+    """Unpacked. Damage further on is left for the reader, which can say what is lost."""
+    stored = streams.head(file, 8 * _HEAD_BYTES)
+    if stored.startswith(b"\x1f\x8b\x08"):
+        return zlib.decompressobj(wbits=31).decompress(stored, _HEAD_BYTES)
+    if not streams.unpacker_of(stored):
+        return stored[:_HEAD_BYTES]
+    with streams.opened(file) as stream:
+        return stream.read(_HEAD_BYTES)
 
 
-def suffix_of(name: str) -> str:
-    """In lower case, and without any .gz after it."""
-    return Path(name.lower().removesuffix(".gz")).suffix
+def _suffix_of(name: str) -> str:
+    return Path(re.sub(r"\.(gz|bz2|xz)$", "", name.lower())).suffix
 
 
 def _holds_arrays(file: Path) -> bool:
@@ -105,7 +81,7 @@ def _holds_arrays(file: Path) -> bool:
         with zipfile.ZipFile(file) as archive:
             members = archive.namelist()
     except (OSError, ValueError, NotImplementedError, zipfile.BadZipFile):
-        return suffix_of(file.name) == ".npz"  # its reader names the damage
+        return _suffix_of(file.name) == ".npz"  # its reader names the damage
     return bool(members) and all(name.endswith(".npy") for name in members)
 
 
@@ -122,7 +98,7 @@ def _is_text(start: bytes, hints: Hints) -> bool:
 def _kind_of_text(file: Path, start: bytes, hints: Hints) -> str:
     from feedbench.data import table_kinds
 
-    suffix = suffix_of(file.name)
+    suffix = _suffix_of(file.name)
     if file.name.lower().endswith(listing.TRANSCRIPTS_SUFFIX):
         return "librispeech"
     if re.match(rb'(\xef\xbb\xbf)?\s*(\{\s*"|\[\s*\{)', start) or suffix in (".json", ".jsonl"):

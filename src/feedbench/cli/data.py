@@ -1,0 +1,112 @@
+"""`feedbench data`, and its subcommand `info`."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from feedbench.cli import common, options
+from feedbench.errors import FeedbenchError
+
+if TYPE_CHECKING:
+    from feedbench.data.found import Hints
+    from feedbench.data.survey import Progress
+
+_EXAMPLES = """Examples:
+
+feedbench data info photos/
+
+feedbench data info shards/ --check-all --json found.json
+
+feedbench data info reviews.csv --sample-key review --label-key stars
+"""
+_SCHEMA = 1
+
+app = typer.Typer(no_args_is_help=True, help="Look at a dataset, or download one.")
+
+
+@app.command(epilog=_EXAMPLES)
+def info(
+    path: Annotated[str, Argument(help="A file or a folder.", show_default=False)],
+    check_all: Annotated[
+        bool, Option("--check-all", help="Decode every sample, however long that takes.")
+    ] = False,
+    json: options.Json = None,
+    format: options.Format = None,
+    sample_key: options.SampleKey = None,
+    label_key: options.LabelKey = None,
+    encoding: options.Encoding = None,
+    image_shape: options.ImageShape = None,
+) -> None:
+    """Say what is at a path: its format, samples, classes, sizes and unreadable files."""
+    with common.plain_errors(), _printable_errors():
+        from feedbench.data import formats, summary, survey
+        from feedbench.report import data_terminal, files
+        from feedbench.workloads import catalog
+
+        hints = options.hints(format, sample_key, label_key, encoding, image_shape)
+        if json:
+            files.require_writable(json)
+            _require_apart(json, path)
+        source = formats.read(path, hints)
+        with _progress(shown=check_all and sys.stderr.isatty()) as progress:
+            found = summary.of(source, survey.of(source, check_all, progress))
+        workload = catalog.fitting(source)
+        command = _compare_command(workload, found.path, hints, skip_bad=bool(found.unreadable))
+        if json:
+            head = {"schema": _SCHEMA, "command": "data info"}
+            files.write_json(json, head | asdict(found) | {"workload": workload, "next": command})
+        print(data_terminal.text(found, f"Next: {command}"))
+
+
+def _compare_command(workload: str, path: str, hints: "Hints", *, skip_bad: bool) -> str:
+    from feedbench.cache.explanation import _quoted as quoted
+
+    words = ["feedbench", "compare", "--workload", workload, "--data", path]
+    for name, value in asdict(hints).items():
+        if value is not None:
+            spelled = "x".join(map(str, value)) if isinstance(value, tuple) else value
+            words += [f"--{name.replace('_', '-')}", spelled]
+    return " ".join(map(quoted, words + ["--skip-bad"] * skip_bad))
+
+
+def _require_apart(json: Path, path: str) -> None:
+    """The data is only ever read, and some of it is JSON too."""
+    from feedbench.data import formats
+
+    if not json.is_file():
+        return
+    data, target = formats.existing(path).resolve(), json.resolve()
+    if target.is_relative_to(data) or target.with_suffix("") == data.with_name(data.stem):
+        with json.open("rb") as file:
+            start = file.read(64)
+        if start and b'"command": "data info"' not in start:
+            raise FeedbenchError(f"--json would overwrite {json} in the data. Name another file.")
+
+
+@contextmanager
+def _printable_errors() -> Iterator[None]:
+    from feedbench.report.trace_tables import plain
+
+    try:
+        yield
+    except FeedbenchError as error:
+        raise FeedbenchError(plain(str(error))) from error
+
+
+@contextmanager
+def _progress(*, shown: bool) -> Iterator["Progress | None"]:
+    if not shown:
+        yield None
+        return
+    from rich.console import Console
+    from rich.progress import Progress as Bars
+
+    with Bars(console=Console(stderr=True), transient=True) as bars:
+        task = bars.add_task("Checking", total=None)
+        yield lambda done, total: bars.update(task, completed=done, total=total)

@@ -1,0 +1,143 @@
+"""Reads a source's samples, or an evenly spread part of them, and tallies what they are like."""
+
+import math
+import os
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from time import monotonic
+from typing import Any
+
+import numpy as np
+
+from feedbench.data import audio, screening
+from feedbench.data.found import Bad
+from feedbench.data.source import ArraySource, Corpus, EncodedSource, Source, TextSource
+from feedbench.data.span import Span
+from feedbench.data.stored import Array, MappedRows, Rows, StoredRows
+from feedbench.errors import FeedbenchError
+
+PART_S, WHOLE_S = 3.0, 8.0  # a part gets the first, unless all would be done within the second
+NATIVE_READERS = ("tf.data", "dali")
+_HEADERS_KEPT, _BLOCK_BYTES, _TEXTS_A_BLOCK = 2048, 1 << 23, 20_000
+
+Progress = Callable[[int, int], None]  # how many are done, and of how many
+
+
+@dataclass
+class Survey:
+    checked: int = 0
+    bad: dict[int, Bad] = field(default_factory=dict)  # by row
+    sizes: dict[str, "array[float]"] = field(default_factory=lambda: defaultdict(_column))
+    kinds: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+    lowest: float = math.inf  # of an array's finite values
+    highest: float = -math.inf
+    not_finite: int = 0  # samples with a NaN or an infinity
+
+
+def _column() -> "array[float]":
+    return array("d")
+
+
+def of(source: Source | Corpus, check_all: bool, progress: Progress | None = None) -> Survey:
+    survey, began, total = Survey(), monotonic(), len(source)
+    order = _in_sequence if check_all else spread
+    if isinstance(source, EncodedSource):
+        steps = _encoded(source, order(total), survey)
+    elif isinstance(source, TextSource):
+        steps = _texts(source.array, order, survey)
+    elif isinstance(source, Corpus):
+        steps = _numbers(source.tokens, order, survey, lambda row: f"token {row}")
+    else:
+        assert isinstance(source, ArraySource)
+        steps = _numbers(source.array, order, survey, source.name_of)
+    for count in steps:
+        survey.checked += count
+        if progress:
+            progress(survey.checked, total)
+        spent = monotonic() - began
+        if not check_all and spent > PART_S and spent * total / survey.checked > WHOLE_S:
+            break
+    return survey
+
+
+def spread(count: int) -> Iterator[int]:
+    """Each number below `count` once, in an order that covers them evenly wherever it is cut."""
+    bits = max(1, (count - 1).bit_length())
+    mirrored = (int(f"{number:0{bits}b}"[::-1], 2) for number in range(1 << bits))
+    return (number for number in mirrored if number < count)
+
+
+def _in_sequence(count: int) -> Iterator[int]:
+    return iter(range(count))
+
+
+def _encoded(source: EncodedSource, rows: Iterator[int], survey: Survey) -> Iterator[int]:
+    while some := list(islice(rows, _HEADERS_KEPT)):
+        forgetful = replace(source, _headers={})
+        for row, error in screening.verdicts(forgetful, some):
+            if error is None:
+                _tally(forgetful.sample(row), forgetful.header(row), survey)
+            else:
+                survey.bad[row] = error.bad
+            yield 1
+
+
+def _tally(sample: str | Span, header: Any, survey: Survey) -> None:
+    size = sample.size if isinstance(sample, Span) else os.path.getsize(sample)  # noqa: PTH202
+    survey.sizes["bytes"].append(size)
+    if isinstance(header, audio.Header):
+        survey.sizes["seconds"].append(header.samples / header.rate)
+        survey.kinds["rates"][str(header.rate)] += 1
+    else:
+        survey.sizes["width"].append(header.width)
+        survey.sizes["height"].append(header.height)
+        survey.kinds["formats"][header.format] += 1
+        survey.kinds["modes"][header.mode] += 1
+    for reader in NATIVE_READERS:
+        survey.kinds["reference_decoder"][reader] += reader not in header.native_readers
+
+
+def _runs(count: int, step: int, order: Callable[[int], Iterator[int]]) -> Iterator[range]:
+    return (range(count)[at * step : (at + 1) * step] for at in order(math.ceil(count / step)))
+
+
+def _texts(texts: Rows, order: Callable[[int], Iterator[int]], survey: Survey) -> Iterator[int]:
+    for run in _runs(len(texts), _TEXTS_A_BLOCK, order):
+        block = texts[run.start : run.stop].tolist()
+        survey.sizes["bytes"].extend(map(len, block))
+        survey.sizes["words"].extend(len(text.split()) for text in block)
+        yield len(run)
+
+
+def _numbers(
+    rows: Rows, order: Callable[[int], Iterator[int]], survey: Survey, name: Callable[[int], str]
+) -> Iterator[int]:
+    for run in _runs(len(rows), max(1, _BLOCK_BYTES * len(rows) // max(1, rows.nbytes)), order):
+        for block in _readable(rows, run, survey, name):
+            if block.dtype.kind == "f" and not (finite := np.isfinite(block)).all():
+                survey.not_finite += int((~finite.reshape(len(block), -1).all(axis=1)).sum())
+                block = block[finite]
+            if block.size:
+                survey.lowest = min(survey.lowest, block.min().item())
+                survey.highest = max(survey.highest, block.max().item())
+        if isinstance(rows, MappedRows):
+            rows.release()  # or every page that was read would count as this process's
+        yield len(run)
+
+
+def _readable(
+    rows: Rows, run: range, survey: Survey, name: Callable[[int], str]
+) -> Iterator[Array]:
+    """Halves a run that cannot be read, until the rows to blame are found."""
+    try:
+        yield rows[run.start : run.stop]
+    except FeedbenchError as error:
+        assert isinstance(rows, StoredRows)
+        if len(run) == 1:
+            survey.bad[run.start] = getattr(error, "bad", None) or Bad(name(run.start), str(error))
+        else:
+            for half in (run[: len(run) // 2], run[len(run) // 2 :]):
+                yield from _readable(rows, half, survey, name)
