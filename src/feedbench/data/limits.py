@@ -3,6 +3,7 @@
 IMAGE_PIXELS = 80_000_000  # under Pillow's own limit, at which it only warns
 RECORD_BYTES = 64_000_000  # of a record, a shard's member, an array's row or a line
 CHUNK_BYTES = 1_000_000_000  # of an HDF5 chunk, which is unpacked whole for any row in it
+CLASSES = 100_000  # more distinct labels than this are ids or measurements
 CLIP_SECONDS = 3600
 # A compressed stream may unpack to this size, or to this many times its own if that is more.
 UNPACKED_BYTES, UNPACKED_RATIO = 256_000_000, 100
