@@ -17,6 +17,7 @@ from feedbench.data.source import ArraySource
 from feedbench.errors import FeedbenchError
 
 _LARGE_AMPLIFICATION = 8
+_USUAL_CACHE_BYTES = 1 << 20
 _ELSEWHERE = "its values are in other files, which feedbench does not follow. Give --data those"
 
 
@@ -27,12 +28,14 @@ class Hdf5Array(Listed):
 
     @classmethod
     def joined(cls, parts: Sequence[Self], row_shape: tuple[int, ...]) -> Hdf5Rows:
-        places = [Part(str(p.file.absolute()), p.key, p.shape, p.packed_rows) for p in parts]
-        return Hdf5Rows(places, row_shape, parts[0].dtype)
+        return Hdf5Rows([each._part() for each in parts], row_shape, parts[0].dtype)
 
-    @property
-    def packed_rows(self) -> int:
-        return self.chunks[0] if self.chunks and self.filters else 1
+    def _part(self) -> Part:
+        place = str(self.file.absolute()), self.key, self.shape
+        if not (self.chunks and self.filters):
+            return Part(*place, 1, 0)  # a cache would only read more than was asked for
+        chunk_bytes = math.prod(self.chunks) * self.dtype.itemsize
+        return Part(*place, self.chunks[0], max(chunk_bytes, _USUAL_CACHE_BYTES))
 
     @property
     def read_amplification(self) -> float:

@@ -29,15 +29,20 @@ class Part(NamedTuple):
     key: str
     shape: tuple[int, ...]
     packed_rows: int  # how many are unpacked together; 1 where nothing is compressed
+    cache_bytes: int
 
 
 class Hdf5Rows(StoredRows):
     reader = "h5py"
 
     def __init__(self, parts: Sequence[Part], row_shape: tuple[int, ...], dtype: Any) -> None:
-        self.parts, self.key = tuple(parts), parts[0].key
+        self.parts = tuple(parts)
         self._starts = np.cumsum([0, *(part.shape[0] for part in parts)]).tolist()
         super().__init__(parts[0].path, (self._starts[-1], *row_shape), np.dtype(dtype))
+
+    @property
+    def files(self) -> list[str]:
+        return [part.path for part in self.parts]
 
     def _open(self) -> dict[int, Any]:
         return {}  # each part's dataset, once it is needed
@@ -88,8 +93,7 @@ class Hdf5Rows(StoredRows):
                 handle.popitem()
             part = self.parts[number]
             with explained(part.path):
-                # A cache of uncompressed chunks would only read more than was asked for.
-                dataset = open_file(part.path, cache=part.packed_rows > 1)[part.key]
+                dataset = open_file(part.path, part.cache_bytes)[part.key]
                 if (dataset.shape, dataset.dtype.newbyteorder("=")) != (part.shape, self.dtype):
                     raise ValueError("it has changed since it was listed")
             handle[number] = dataset
@@ -104,12 +108,12 @@ class Hdf5Rows(StoredRows):
         return bad
 
 
-def open_file(path: str, cache: bool = True) -> Any:
+def open_file(path: str, cache_bytes: int | None = None) -> Any:
     """It closes when nothing refers to it or to its arrays any more."""
     import h5py
 
     try:
-        return h5py.File(path, "r", locking=False, rdcc_nbytes=None if cache else 0)
+        return h5py.File(path, "r", locking=False, rdcc_nbytes=cache_bytes)
     except OSError as error:
         if "locking" not in str(error):
             raise

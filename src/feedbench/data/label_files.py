@@ -18,8 +18,8 @@ def named(hints: Hints, *folders: Path) -> Path | None:
     """Its path may also start from the data's folder."""
     if not hints.label_key or labels.unwanted(hints):
         return None
-    places = (os.path.expanduser(hints.label_key), *(f / hints.label_key for f in folders))  # noqa: PTH111
-    return next((Path(each) for each in places if os.path.isfile(each)), None)  # noqa: PTH113
+    given = os.path.expanduser(hints.label_key)  # noqa: PTH111 - Path's would fail on "~typo"
+    return next(filter(os.path.isfile, [folder / given for folder in (Path(), *folders)]), None)
 
 
 def read(file: Path, count: int) -> Array:

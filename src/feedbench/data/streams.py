@@ -18,8 +18,7 @@ from feedbench.errors import FeedbenchError
 
 Unpacker = Callable[[BinaryIO], Any]  # from a file to a stream with `readinto`
 _BUFFER_BYTES = 1 << 16
-_IsalError: type[Exception] = isal_zlib.error
-_DAMAGE = (OSError, EOFError, zlib.error, _IsalError, lzma.LZMAError)
+_DAMAGE: tuple[Any, ...] = (OSError, EOFError, zlib.error, isal_zlib.error, lzma.LZMAError)
 _UNPACKERS: dict[bytes, Unpacker] = {
     rb"\x1f\x8b\x08": lambda file: igzip.IGzipFile(fileobj=file, mode="rb"),
     rb"BZh[1-9](1AY&SY|\x17rE8P\x90)": bz2.BZ2File,
