@@ -22,6 +22,12 @@ def is_shard(folder: Listing, name: str) -> bool:
     return not any(os.path.lexists(place / images[0]) for place in places)
 
 
+def holds_a_folder(archive: Path) -> bool:
+    """Whether its files stand alone in folders, where a shard's come in pairs or loose."""
+    keys = [_key(member) for member in _first_members(archive)]
+    return len(set(keys)) == len(keys) and any(folder not in ("", ".") for folder, _ in keys)
+
+
 def _key(member: str) -> tuple[str, str]:
     folder, _, name = member.rpartition("/")
     return folder, name.partition(".")[0]

@@ -82,6 +82,7 @@ class Evidence:
         else:
             self.kinds.setdefault(kind, []).append(name)
         self.strays = [name for kind, name in self._fallbacks if kind not in self.kinds]
+        self.strays += self.files("tar", "zip", "archive")
 
     def _size(self, name: str) -> int:
         return (self.folder.path / name).stat().st_size

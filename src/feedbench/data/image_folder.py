@@ -56,7 +56,7 @@ def read_listed(top: Listing, hints: Hints = NO_HINTS) -> ImageSource:
             format=CLASS_FOLDERS if classes else FLAT,
             class_names=tuple(classes),
             notes=(*notes, *walk.notes()),
-            details={"folder": str(root.path), "other_files": walk.other_files},
+            details={} if root is top else {"folder": str(root.path)},
         ),
     )
 

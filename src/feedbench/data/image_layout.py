@@ -8,7 +8,7 @@ from feedbench.data.listing import FEW_IMAGES, Listing, some
 from feedbench.errors import FeedbenchError
 
 _NOT_CLASSES = ("images", "image", "imgs", "img", "photos", "data", "jpg", "png", "jpegimages")
-_DEEPEST = 6
+_DEEPEST, _FOLDERS_SEEN = 6, 8
 
 
 def root_under(top: Listing) -> tuple[Listing, list[str]]:
@@ -30,7 +30,7 @@ def root_under(top: Listing) -> tuple[Listing, list[str]]:
 def _inner(folder: Listing) -> Listing | None:
     if len(folder.images) > FEW_IMAGES:
         return None
-    filled = list(islice(_with_images(folder), 8))
+    filled = list(islice(_with_images(folder), _FOLDERS_SEEN))
     if len(filled) == 1 and not folder.path.resolve().is_relative_to(
         (only := folder.path / filled[0]).resolve()
     ):
@@ -39,7 +39,9 @@ def _inner(folder: Listing) -> Listing | None:
             return None
         if listing.is_split(only.name) or only.name.lower() in _NOT_CLASSES:
             return listing.of(only)
-        return inner if _wraps(inner := listing.of(only)) else None
+        inner = listing.of(only)
+        is_wrapper = _has_classes(inner) or (len(inner.folders) == 1 and not inner.images)
+        return inner if is_wrapper else None
     training = [name for name in folder.folders if listing.is_training(name)]
     training = [name for name in training if name.lower() == "train"] or training
     if filled and all(map(listing.is_split, filled)):
@@ -52,16 +54,12 @@ def _inner(folder: Listing) -> Listing | None:
         return None
     # A train is also a thing to photograph, so the name alone does not make it a split.
     inner = listing.of(folder.path / training[0])
-    held_out = any(listing.is_split(name) for name in filled if name != training[0])
-    return inner if _wraps(inner) or (held_out and inner.images) else None
+    held_out = len(filled) < _FOLDERS_SEEN and sum(map(listing.is_split, filled)) > 1
+    return inner if _has_classes(inner) or held_out else None
 
 
-def _wraps(folder: Listing) -> bool:
-    """Whether its images are in class folders or splits, and not in itself."""
-    if len(folder.images) > FEW_IMAGES:
-        return False
-    filled = list(islice(_with_images(folder), 2))
-    return len(filled) == 2 or (bool(filled) and not folder.images and len(folder.folders) == 1)
+def _has_classes(folder: Listing) -> bool:
+    return len(folder.images) <= FEW_IMAGES and len(list(islice(_with_images(folder), 2))) == 2
 
 
 def _with_images(folder: Listing) -> Iterator[str]:

@@ -130,7 +130,8 @@ def _text(folder: Listing, seen: Evidence) -> tuple[str, Path, tuple[str, ...]] 
         return ("text-table", folder.path, ()) if kinds else None
     if len(texts) == 1:
         return "corpus", folder.path / texts[0], ()
-    if all(listing.is_split(Path(name).stem) for name in texts):
+    splits = [stem for name in texts if listing.is_split(stem := Path(name).stem)]
+    if len(splits) > 1 and sum(map(listing.is_training, splits)) <= 1:
         return "corpus", folder.path, ()
     if (count := len(folder.others)) > _MOST_CLASS_FILES:
         raise FeedbenchError(

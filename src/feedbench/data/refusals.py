@@ -13,6 +13,8 @@ OF_A_FILE = {
     "damaged": "is compressed, and damaged at its start. Download it again.",
     "zip": "is a zip archive. Unpack it, and name the folder. (A PyTorch .pt file is one too, "
     "with a pickle inside: save its arrays with numpy.savez.)",
+    "tar": "is an archive of folders. Unpack it, and name the folder; or, if it is a shard "
+    "with no labels, give --format webdataset.",
     "archive": "is an archive of a kind that is not read. Unpack it, and name what it held.",
     "pickle": "is a pickle, which could run any code, so it is never loaded. "
     "Save its arrays with numpy.savez.",
@@ -24,6 +26,7 @@ OF_A_FILE = {
     "clip": "is a single clip. Name its manifest: a DeepSpeech CSV, a Common Voice TSV or a "
     "LibriSpeech folder.",
     "trace": "is a profiler trace, not training data. Read it with `feedbench trace`.",
+    "log": "is a TensorBoard log, not training data. Name the data itself.",
     "unknown": f"is in no known format. {_KNOWN}",
 }
 _OF_A_FOLDER = {

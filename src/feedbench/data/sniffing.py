@@ -5,7 +5,7 @@ import zipfile
 import zlib
 from pathlib import Path
 
-from feedbench.data import listing, refusals, streams
+from feedbench.data import archives, listing, refusals, streams
 from feedbench.data.found import Hints
 
 _HEAD_BYTES = 8192
@@ -33,6 +33,8 @@ def format_of(file: Path, hints: Hints) -> str:
 
 def kind_of(file: Path, hints: Hints) -> str:
     """A format's name, or a key of refusals.OF_A_FILE."""
+    from feedbench.data import tfrecord
+
     try:
         start = head(file)
     except (zlib.error, streams.Damaged):
@@ -40,17 +42,14 @@ def kind_of(file: Path, hints: Hints) -> str:
     if not start:
         return "empty"
     if start[257:262] == b"ustar":
-        return "webdataset"
+        return "tar" if archives.holds_a_folder(file) else "webdataset"
     if any(start.startswith(_HDF5, offset) for offset in (0, 512, 1024, 2048, 4096)):
         from feedbench.data import hdf5
 
         return "torch-rnn" if hdf5.is_torch_rnn(file) else "hdf5"
     # Before the other marks, since a record starts with its length, which can be any bytes.
-    if start[4:8] == bytes(4):
-        from feedbench.data import tfrecord
-
-        if tfrecord.looks_like(file):
-            return "tfrecord"
+    if tfrecord.looks_like(file):
+        return "log" if "tfevents" in file.name else "tfrecord"
     if _IDX.match(start):
         return "idx"
     for kind, magic in _MAGIC.items():

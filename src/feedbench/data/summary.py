@@ -30,7 +30,7 @@ class Summary:
     array: Figures | None
     details: Figures
     notes: list[str]
-    unreadable: list[dict[str, str]]
+    unreadable: list[dict[str, str]]  # `where` and `cause`
 
 
 def of(source: Source | Corpus, survey: Survey) -> Summary:

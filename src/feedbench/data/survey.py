@@ -13,11 +13,10 @@ from typing import Any
 import numpy as np
 
 from feedbench.data import audio, screening
-from feedbench.data.found import Bad
+from feedbench.data.found import Bad, BadSample
 from feedbench.data.source import ArraySource, Corpus, EncodedSource, Source, TextSource
 from feedbench.data.span import Span
-from feedbench.data.stored import Array, MappedRows, Rows, StoredRows
-from feedbench.errors import FeedbenchError
+from feedbench.data.stored import Array, Rows, StoredRows
 
 PART_S, WHOLE_S = 3.0, 8.0  # a part gets the first, unless all would be done within the second
 NATIVE_READERS = ("tf.data", "dali")
@@ -49,10 +48,10 @@ def of(source: Source | Corpus, check_all: bool, progress: Progress | None = Non
     elif isinstance(source, TextSource):
         steps = _texts(source.array, order, survey)
     elif isinstance(source, Corpus):
-        steps = _numbers(source.tokens, order, survey, lambda row: f"token {row}")
+        steps = _numbers(source.tokens, order, survey)
     else:
         assert isinstance(source, ArraySource)
-        steps = _numbers(source.array, order, survey, source.name_of)
+        steps = _numbers(source.array, order, survey)
     for count in steps:
         survey.checked += count
         if progress:
@@ -112,32 +111,27 @@ def _texts(texts: Rows, order: Callable[[int], Iterator[int]], survey: Survey) -
         yield len(run)
 
 
-def _numbers(
-    rows: Rows, order: Callable[[int], Iterator[int]], survey: Survey, name: Callable[[int], str]
-) -> Iterator[int]:
+def _numbers(rows: Rows, order: Callable[[int], Iterator[int]], survey: Survey) -> Iterator[int]:
     for run in _runs(len(rows), max(1, _BLOCK_BYTES * len(rows) // max(1, rows.nbytes)), order):
-        for block in _readable(rows, run, survey, name):
+        for block in _readable(rows, run, survey):
             if block.dtype.kind == "f" and not (finite := np.isfinite(block)).all():
                 survey.not_finite += int((~finite.reshape(len(block), -1).all(axis=1)).sum())
                 block = block[finite]
             if block.size:
                 survey.lowest = min(survey.lowest, block.min().item())
                 survey.highest = max(survey.highest, block.max().item())
-        if isinstance(rows, MappedRows):
+        if isinstance(rows, StoredRows):
             rows.release()  # or every page that was read would count as this process's
         yield len(run)
 
 
-def _readable(
-    rows: Rows, run: range, survey: Survey, name: Callable[[int], str]
-) -> Iterator[Array]:
+def _readable(rows: Rows, run: range, survey: Survey) -> Iterator[Array]:
     """Halves a run that cannot be read, until the rows to blame are found."""
     try:
         yield rows[run.start : run.stop]
-    except FeedbenchError as error:
-        assert isinstance(rows, StoredRows)
+    except BadSample as error:
         if len(run) == 1:
-            survey.bad[run.start] = getattr(error, "bad", None) or Bad(name(run.start), str(error))
+            survey.bad[run.start] = error.bad
         else:
             for half in (run[: len(run) // 2], run[len(run) // 2 :]):
-                yield from _readable(rows, half, survey, name)
+                yield from _readable(rows, half, survey)

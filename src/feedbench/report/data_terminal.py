@@ -30,7 +30,8 @@ def _wrapped(start: str, value: str, indent: int) -> str:
     wrapper = textwrap.TextWrapper(
         WIDTH, start, " " * indent, break_long_words=False, break_on_hyphens=False
     )
-    return wrapper.fill(value) or start.rstrip()
+    # A count stays on the line of the name before it.
+    return wrapper.fill(value.replace(" (", "\0(")).replace("\0", " ") or start.rstrip()
 
 
 def _rows(summary: Summary) -> Iterator[tuple[str, str]]:
@@ -42,7 +43,8 @@ def _rows(summary: Summary) -> Iterator[tuple[str, str]]:
         yield "", _class_names(summary.by_class)
     yield from _sizes(summary)
     for name, value in summary.details.items():
-        yield name.replace("_", " "), _detail(value)
+        if name not in (summary.array or ()):
+            yield name.replace("_", " "), _detail(value)
     yield "checked", _checked(summary)
 
 
@@ -122,10 +124,11 @@ def _detail(value: Any, nested: bool = False) -> str:
         return f"({pairs})" if nested else pairs
     if isinstance(value, list | tuple):
         items = _with_rest([_detail(each, True) for each in value[:_ITEMS_SHOWN]], len(value))
-        return f"[{items}]" if nested or all(type(each) is int for each in value) else items
+        is_shape = value and all(isinstance(each, int) for each in value)
+        return " x ".join(map(str, value)) if is_shape else f"[{items}]" if nested else items
     if value is None or isinstance(value, bool):
         return {None: "none", True: "yes", False: "no"}[value]
-    if isinstance(value, int) and not nested:
+    if isinstance(value, int):
         return f"{value:,}"
     return value if isinstance(value, str) and value.strip() else repr(value)
 
@@ -146,7 +149,7 @@ def _checked(summary: Summary) -> str:
 
 def _unreadable(summary: Summary) -> Iterator[str]:
     if count := len(summary.unreadable):
-        yield f"{count:,} unreadable:"
+        yield "Unreadable:"
     for each in summary.unreadable[:_UNREADABLE_SHOWN]:
         yield f"  {each['where']}: {each['cause']}"
     if count > _UNREADABLE_SHOWN:

@@ -1,0 +1,320 @@
+"""A path's format is found from its contents, and image folders are read however untidy."""
+
+import gzip
+import io
+import json
+import os
+import pickle
+import struct
+import tarfile
+import wave
+import zipfile
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+from PIL import Image
+
+from feedbench import FeedbenchError, names
+from feedbench.data import formats, listing, sniffing
+from feedbench.data.found import Hints
+
+PIXELS = np.random.default_rng(0).integers(0, 256, (12, 8, 8), np.uint8)
+LABELS = np.arange(12, dtype=np.uint8) % 3
+LINES = [f"sentence number {number} goes on for a while" for number in range(12)]
+
+
+def written(write):
+    write(file := io.BytesIO())
+    return file.getvalue()
+
+
+PNG = written(lambda file: Image.fromarray(PIXELS[0]).save(file, "PNG"))
+
+
+def write_clip(file):
+    with wave.open(file, "wb") as clip:
+        clip.setparams((1, 2, 16_000, 0, "NONE", ""))
+        clip.writeframes(PIXELS.tobytes() * 4)
+
+
+WAV = written(write_clip)
+
+
+def npy(array):
+    return written(lambda file: np.save(file, array))
+
+
+def h5(**arrays):
+    with h5py.File(file := io.BytesIO(), "w") as root:
+        root.update(arrays)
+    return file.getvalue()
+
+
+def idx(array):
+    return struct.pack(f">2xBB{array.ndim}I", 8, array.ndim, *array.shape) + array.tobytes()
+
+
+def tar(members):
+    with tarfile.open(fileobj=(file := io.BytesIO()), mode="w:gz") as archive:
+        for name, contents in members.items():
+            (member := tarfile.TarInfo(name)).size = len(contents)
+            archive.addfile(member, io.BytesIO(contents))
+    return file.getvalue()
+
+
+def record(label):
+    def field(number, data):
+        size = [len(data)] if len(data) < 128 else [len(data) & 127 | 128, len(data) >> 7]
+        return bytes([number << 3 | 2, *size]) + data
+
+    def with_crc(data):
+        crc = 0xFFFFFFFF
+        for byte in data:
+            crc ^= byte
+            for _ in range(8):
+                crc = crc >> 1 ^ 0x82F63B78 * (crc & 1)
+        crc ^= 0xFFFFFFFF
+        return data + struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32)
+
+    values = {b"image": field(1, field(1, PNG)), b"label": field(3, field(1, bytes([label])))}
+    example = field(1, b"".join(field(1, field(1, k) + field(2, v)) for k, v in values.items()))
+    return with_crc(struct.pack("<Q", len(example))) + with_crc(example)
+
+
+def lines(*rows):
+    return "".join(f"{row}\n" for row in rows)
+
+
+def images(*folders, each=4):
+    return {f"{folder}/{number}.png": PNG for folder in folders for number in range(each)}
+
+
+def inside(folder, files):
+    return {f"{folder}/{name}": contents for name, contents in files.items()}
+
+
+def made(folder, files):
+    for name, contents in files.items():
+        (file := folder / name).parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(contents.encode() if isinstance(contents, str) else contents)
+    return folder
+
+
+CLIPS = {f"clips/{number}.wav": WAV for number in range(12)}
+TWELVE_SAMPLES = {
+    "class-folders": images("cat", "dog", "eel"),
+    "image-folder": images(".", each=12),
+    "idx": {
+        "t-images-idx3-ubyte.gz": gzip.compress(idx(PIXELS)),
+        "t-labels-idx1-ubyte": idx(LABELS),
+    },
+    "pixel-csv": {
+        "digits.csv": lines(*(",".join(map(str, [n % 3, *PIXELS[n].flat])) for n in range(12)))
+    },
+    "npy": {"images.npy": npy(PIXELS), "labels.npy": npy(LABELS)},
+    "hdf5": {"set.h5": h5(images=PIXELS, labels=LABELS)},
+    "tfrecord": {"train-00000-of-00001": b"".join(map(record, range(3))) * 4},
+    "webdataset": {
+        "0.tgz": tar({f"{n}.{s}": c for n in range(12) for s, c in (("png", PNG), ("cls", b"1"))})
+    },
+    "class-files": {"neg.txt": lines(*LINES[:6]), "pos.txt": lines(*LINES[6:])},
+    "text-table": {"t.csv": lines("text,label", *(f"{LINES[n]},{n % 3}" for n in range(12)))},
+    "corpus": {"input.txt": "twelve chars"},
+    "torch-rnn": {
+        "a.h5": h5(train=LABELS + 1),
+        "a.json": json.dumps({"idx_to_token": {1: "a", 2: "b", 3: "c"}}),
+    },
+    "deepspeech": CLIPS
+    | {"a.csv": lines("wav_filename,wav_filesize,transcript", *(f"{c},1,one" for c in CLIPS))},
+    "common-voice": CLIPS
+    | {"train.tsv": lines("client_id\tpath\tsentence", *(f"x\t{n}.wav\tone" for n in range(12)))},
+    "librispeech": {f"1/2/1-2-{number}.wav": WAV for number in range(12)}
+    | {"1/2/1-2.trans.txt": lines(*(f"1-2-{number} ONE" for number in range(12)))},
+}
+STRAYS = {
+    "README.txt": "About this set.\n" * 400,
+    ".DS_Store": b"\0\0\0\1Bud1",
+    "._data": b"\0\5\x16\7",
+    "Thumbs.db": b"\xd0\xcf\x11\xe0",
+    "__MACOSX/cat/0.png": b"\0\5\x16\7",
+    "download.zip": written(lambda file: zipfile.ZipFile(file, "w").close()),
+    "logs/events.out.tfevents.1": record(0),
+}
+
+
+def read(folder, files, **hints):
+    return formats.read(made(folder, files), Hints(**hints))
+
+
+def test_every_format_has_a_reader_and_a_case():
+    assert list(formats.READERS) == list(TWELVE_SAMPLES) == list(names.FORMATS)
+
+
+@pytest.mark.parametrize("name", names.FORMATS)
+@pytest.mark.parametrize("wrapper", [".", "Données brutes"])
+def test_each_format_is_recognised_among_strays(name, wrapper, tmp_path):
+    preview = {"preview.png": PNG}
+    if name == "image-folder":  # a folder of any other name would be its one class
+        wrapper, preview = wrapper.replace("Données brutes", "Images"), {}
+    source = read(tmp_path, inside(wrapper, TWELVE_SAMPLES[name] | STRAYS | preview))
+    assert (source.found.format, len(source), source.origin) == (name, 12, str(tmp_path))
+
+
+@pytest.mark.parametrize("name", ["pixel-csv", "hdf5", "tfrecord", "webdataset", "text-table"])
+def test_a_file_is_recognised_whatever_its_name(name, tmp_path):
+    (contents,) = TWELVE_SAMPLES[name].values()
+    source = formats.read(made(tmp_path, {"download.jpg": contents}) / "download.jpg")
+    assert (source.found.format, len(source)) == (name, 12)
+
+
+@pytest.mark.parametrize(
+    ("name", "strays"),
+    [
+        ("tfrecord", {"labels.txt": "cat\ndog\neel\n", "mean.npy": npy(PIXELS[0])}),
+        ("image-folder", {"sizes.tsv": lines("text\tlabel", *(f"{each}\t1" for each in LINES))}),
+        ("class-folders", {"cat.tgz": tar(TWELVE_SAMPLES["class-folders"])}),
+        ("class-folders", {"devkit.tgz": tar({"a.txt": b"a"}), "model.h5": h5(weights=PIXELS)}),
+        ("class-folders", {"words.txt": lines(*LINES * 99), "annotations/all.json": "{}"}),
+        ("deepspeech", images("spectrograms", each=12) | {"alphabet.txt": "a\nb\n"}),
+        ("torch-rnn", {"a.txt": "twelve chars"}),
+    ],
+)
+def test_what_comes_with_data_is_not_taken_for_it(name, strays, tmp_path):
+    source = read(tmp_path, TWELVE_SAMPLES[name] | strays)
+    assert (source.found.format, len(source)) == (name, 12)
+
+
+@pytest.mark.parametrize(
+    ("files", "name", "samples"),
+    [
+        ({"a.train.txt": "abc", "a.valid.txt": "ab", "a.test.txt": "a"}, "corpus", 3),
+        ({"book.txt": "a" * 9000, "source.txt": "a library"}, "corpus", 9000),
+        (inside("train", TWELVE_SAMPLES["tfrecord"]) | {"words.txt": "a\n" * 9000}, "tfrecord", 12),
+        (inside("MNIST/raw", TWELVE_SAMPLES["idx"]) | {"preview.png": PNG}, "idx", 12),
+        (
+            {"a.png": PNG, "b.png": PNG, "l.csv": "file,label\na.png,0\nb.png,1\n"},
+            "image-folder",
+            2,
+        ),
+    ],
+)
+def test_the_data_is_told_from_what_is_about_it(files, name, samples, tmp_path):
+    source = read(tmp_path, files)
+    assert (source.found.format, len(source)) == (name, samples)
+
+
+@pytest.mark.parametrize(
+    "pair", [("idx", "hdf5"), ("tfrecord", "class-folders"), ("npy", "image-folder")]
+)
+def test_two_datasets_in_one_folder_need_a_flag(pair, tmp_path):
+    made(tmp_path, TWELVE_SAMPLES[pair[0]] | TWELVE_SAMPLES[pair[1]])
+    with pytest.raises(FeedbenchError, match=f"{pair[0]} .*{pair[1]} .*--format"):
+        formats.read(tmp_path)
+    assert tuple(formats.read(tmp_path, Hints(name)).found.format for name in pair) == pair
+
+
+@pytest.mark.parametrize("first", ["class-folders", "librispeech", "npy"])
+def test_a_folder_of_datasets_is_not_one(first, tmp_path):
+    files = inside("a", TWELVE_SAMPLES[first]) | inside("b", TWELVE_SAMPLES["idx"])
+    with pytest.raises(FeedbenchError, match=r"more than one dataset: .*a/.*idx \(b/\)"):
+        read(tmp_path, files)
+
+
+@pytest.mark.parametrize(
+    ("files", "path", "message"),
+    [
+        ({}, "absent", "Cannot open the data at .*No such file"),
+        ({".DS_Store": "x"}, ".", "is empty"),
+        ({"a.csv": ""}, "a.csv", "is empty"),
+        ({"a.npz": STRAYS["download.zip"]}, ".", "zip archive. Unpack it"),
+        ({"a.tgz": tar(images("cat", "dog"))}, ".", "Unpack it.*--format webdataset"),
+        ({"data_batch_1": pickle.dumps({})}, ".", "pickle.*never loaded"),
+        ({"a.gz": b"\x1f\x8b\x08" + b"\xff" * 99}, "a.gz", "damaged"),
+        ({"a.dat": PNG}, "a.dat", "single image. Name the folder"),
+        (CLIPS, "clips/0.wav", "single clip. Name its manifest"),
+        (CLIPS | {"notes.txt": "words"}, ".", "audio, but no manifest"),
+        ({"a.json.gz": gzip.compress(b'{"traceEvents": []}')}, ".", "feedbench trace"),
+        ({"a.bin": bytes(range(256))}, "a.bin", "no known format.*idx, pixel-csv"),
+        ({"a.bin": bytes(range(256))}, ".", "nothing in a known format: a.bin.*librispeech"),
+        ({f"{n}.txt": "a review" for n in range(101)}, ".", "101 files of text.*--format"),
+        (images("val", "test"), ".", r"several sets of images \(test, val\)"),
+        (images(".", "cat", "dog", each=9), ".", "--format class-folders.*--format image-folder"),
+    ],
+)
+def test_what_cannot_be_read_is_explained(files, path, message, tmp_path):
+    with pytest.raises(FeedbenchError, match=message):
+        formats.read(made(tmp_path, files) / path)
+
+
+def test_an_unknown_format_is_refused_with_a_guess(tmp_path):
+    with pytest.raises(FeedbenchError, match="Did you mean 'tfrecord'"):
+        formats.read(tmp_path, Hints("tfrecords"))
+
+
+def test_a_pipe_is_never_opened(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe.csv")
+    with pytest.raises(FeedbenchError, match="pipe or a device"):
+        formats.read(pipe)
+    assert len(read(tmp_path, TWELVE_SAMPLES["class-folders"])) == 12
+
+
+def test_the_home_folder_is_expanded(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(made(tmp_path, images("photos"))))
+    assert len(formats.read("~/photos")) == 4
+
+
+@pytest.mark.parametrize(
+    ("files", "classes", "samples"),
+    [
+        (images("Train/cat", "Train/dog", "VAL/cat", "extras"), ("cat", "dog"), 8),
+        (images("set/seg_train/seg_train/a", "set/seg_train/seg_train/b"), ("a", "b"), 8),
+        (images("bus", "train"), ("bus", "train"), 8),
+        (images("bus/images", "train/images"), ("bus", "train"), 8),
+        (images("cat/black", "cat/white/young", "dog"), ("cat", "dog"), 12),
+        (images("train", "test"), (), 4),
+        (images("images") | {"labels.csv": "a,b"}, (), 4),
+        (images(".", each=30) | images("thumbnails"), (), 30),
+    ],
+)
+def test_classes_are_found_at_their_depth(files, classes, samples, tmp_path):
+    source = read(tmp_path, files)
+    assert (source.found.class_names, len(source)) == (classes, samples)
+    assert source.classes == (len(classes) or None)
+    assert set(source.labels) == set(range(len(classes) or 1))
+
+
+def test_untidy_class_folders_give_the_clean_result(tmp_path):
+    clean = ["B/10.JPEG", "B/9.Png", "a b/é.jpg", "a b/deep/0.jpg"]
+    litter = {"B/._9.Png": "x", "B/Thumbs.db": "x", "B/notes.txt": "x", "none/.keep": ""}
+    root = made(tmp_path / "set", dict.fromkeys(clean, PNG) | litter)
+    (root / "linked").symlink_to(made(tmp_path / "elsewhere", {"0.png": PNG}))
+    for link, target in {
+        "B/up": "..",
+        "B/out": "../..",
+        "B/self": "self",
+        "B/z.jpg": "gone",
+    }.items():
+        (root / link).symlink_to(target)
+    source = formats.read(root)
+    listed = [str(Path(path).relative_to(root)) for path in source.paths]
+    assert listed == [*clean[:2], "B/z.jpg", *clean[2:], "linked/0.png"]
+    assert source.labels.tolist() == [0, 0, 0, 1, 1, 2]
+    assert all(name in " ".join(source.found.notes) for name in ("none", "B/notes.txt", "B/up"))
+
+
+@pytest.mark.parametrize("hints", [{"format": "image-folder"}, {"label_key": "none"}])
+def test_class_folders_can_be_read_without_their_labels(hints, tmp_path):
+    source = read(tmp_path, TWELVE_SAMPLES["class-folders"], **hints)
+    assert (source.classes, source.labels.tolist()) == (None, [0] * 12)
+
+
+def test_a_large_folder_is_listed_once_in_order_and_few_files_are_opened(tmp_path, monkeypatch):
+    made(tmp_path, {f"{n}.{suffix}": "x" for n in range(250) for suffix in ("jpg", "txt")})
+    listed, sniffed, scandir, kind_of = [], [], os.scandir, sniffing.kind_of
+    monkeypatch.setattr(listing, "_RUN", 16)
+    monkeypatch.setattr(os, "scandir", lambda path: listed.append(path) or scandir(path))
+    monkeypatch.setattr(sniffing, "kind_of", lambda *a: sniffed.append(a) or kind_of(*a))
+    assert formats.read(tmp_path).paths == sorted(f"{tmp_path}/{n}.jpg" for n in range(250))
+    assert (listed, len(sniffed)) == ([tmp_path], 4)
