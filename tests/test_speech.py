@@ -15,7 +15,7 @@ import feedbench as fb
 from feedbench.analysis import ids, values
 from feedbench.data import audio
 from feedbench.pipelines._registry import parse
-from feedbench.workloads import buckets, catalog, recipe, reference
+from feedbench.workloads import buckets, recipe, reference
 from feedbench.workloads.workload import resized
 
 # Name: the rate, the channels, the subtype, and which readers decode it themselves.
@@ -163,6 +163,6 @@ def test_built_in_clips_last_1_to_10_s_and_fill_50_mb():
 
 def test_the_data_picks_the_workload(digits, photos, clips):
     picked = [
-        catalog.fitting(str(data), "") for data in (digits, photos, clips, clips / "train.csv")
+        fb.workload(None, data).name for data in (digits, photos, clips, clips / "train.csv")
     ]
     assert picked == ["fcn5", "alexnet", "speech", "speech"]

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from feedbench.runner.growth import cache_growth
     from feedbench.runner.measure import measure
     from feedbench.workloads.catalog import workload
+    from feedbench.workloads.defining import define_workload
     from feedbench.workloads.workload import Workload
 
 __all__ = [
@@ -32,6 +33,7 @@ __all__ = [
     "cache_growth",
     "cached",
     "compare",
+    "define_workload",
     "inspect_cache",
     "measure",
     "pipelines",
@@ -48,6 +50,7 @@ _MODULES = {
     "cache_growth": "runner.growth",
     "cached": "cache.protect",
     "compare": "runner.comparing",
+    "define_workload": "workloads.defining",
     "inspect_cache": "cache.inspection",
     "measure": "runner.measure",
     "workload": "workloads.catalog",

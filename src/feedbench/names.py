@@ -10,7 +10,10 @@ PIPELINES = (
     "dali",
     "datasets_service",
 )
-WORKLOADS = ("fcn5", "alexnet", "speech")
+WORKLOADS = (
+    *("fcn5", "alexnet", "overfeat", "vgg-a", "googlenet", "resnet50"),
+    *("textcnn", "char-rnn", "speech"),
+)
 FORMATS = (
     *("class-folders", "image-folder", "idx", "pixel-csv", "npy", "hdf5", "tfrecord", "webdataset"),
     *("class-files", "text-table", "corpus", "torch-rnn"),

@@ -40,7 +40,7 @@ def layout_problem(work: Workload, batch: Batch) -> Problem | None:
 def content_problem(work: Workload, batch: Batch, epoch: int) -> tuple[Problem | None, float]:
     """Also gives the worst sample's error."""
     expected = work.reference(batch["id"], epoch)
-    tolerance, unit = (IMAGE_TOLERANCE, "/255") if work.lengths is None else (MFCC_TOLERANCE, "")
+    tolerance, unit = _tolerance(work)
     errors = _errors(batch["x"], expected)
     worst = int(errors.argmax())
     error = float(errors[worst])
@@ -56,8 +56,7 @@ def content_problem(work: Workload, batch: Batch, epoch: int) -> tuple[Problem |
         if _errors(batch["x"], last_epoch).max() <= tolerance:
             text = "an epoch has the same augmentation as the one before"
             return Problem(text, "frozen-augmentation"), error
-    row = batch["id"][worst]
-    sample = paths[row] if (paths := getattr(work.source, "paths", None)) else f"sample {row}"
+    sample = work.source.name_of(int(batch["id"][worst]))
     how_far = f"is off by {error:.3g}{unit} on average" if np.isfinite(error) else "is not finite"
     return Problem(f"x {how_far} for {sample}; the limit is {tolerance:g}{unit}"), error
 
@@ -69,10 +68,18 @@ def loss_problem(losses: list[float], reference: list[float]) -> Problem | None:
     return None
 
 
+def _tolerance(work: Workload) -> tuple[float, str]:
+    if work.lengths is not None:
+        return MFCC_TOLERANCE, ""
+    is_image = work.recipe.dtype == np.uint8 and len(work.model.input_shape) > 1
+    return (IMAGE_TOLERANCE, "/255") if is_image or work.recipe.dtype.kind == "f" else (0, "")
+
+
 def _errors(x: Array, expected: Batch) -> Array:
-    errors = np.abs(x.astype(np.float32) - expected["x"]).reshape(len(x), -1).mean(axis=1)
+    exact = np.float32 if x.dtype in (np.uint8, np.float32) else np.float64
+    errors = np.abs(x.astype(exact) - expected["x"]).reshape(len(x), -1).mean(axis=1)
     if "x_len" in expected:
         errors *= x.shape[1] / expected["x_len"]  # so that padding dilutes no error
-    elif expected["x"].dtype != np.uint8:
-        errors *= 255
+    elif x.dtype.kind == "f":
+        errors *= 255 / (float(np.abs(expected["x"]).max()) or 1)  # the batch's own full scale
     return np.where(np.isnan(errors), np.inf, errors)

@@ -41,6 +41,11 @@ class Isolation:
             self._stores[lasting] = Store(home.new_scratch(parent))
         return self._stores[lasting]
 
+    def files(self) -> list[Path]:
+        folders = [store.root for store in list(self._stores.values())]
+        folders += [prefix.parent for prefix in list(self._prefixes.values())]
+        return [path for folder in folders for path in folder.rglob("*") if path.is_file()]
+
     def keep_caches(self) -> None:
         for lasting, private in self._stores.items():
             lasting.adopt(private)

@@ -1,13 +1,18 @@
 """A key is a digest of everything that decides what a cache holds."""
 
 import hashlib
+import io
 import os
+import pickle
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
 
-from feedbench.data.source import Array, ArraySource
+from feedbench.data.own import OwnSource
+from feedbench.data.pixels import PixelSource
+from feedbench.data.source import Array, ArraySource, FileSource, RecordSource, Source
+from feedbench.data.stored import Rows, StoredRows
 from feedbench.errors import FeedbenchError
 from feedbench.workloads.workload import Workload
 
@@ -17,13 +22,35 @@ _CONTENTS_VERSION = 1
 
 def of_shard(work: Workload, shard: Array, layout: object) -> str:
     """`layout` is whatever else decides how the shard is cut into elements."""
-    source = work.source
-    if isinstance(source, ArraySource):
-        data = [repr(source.array.shape), np.ascontiguousarray(source.array).data]
-    else:
-        data = [digest(file_states(source.paths[row] for row in shard))]
     recipe = repr((_CONTENTS_VERSION, work.recipe.before_cache, layout))
-    return digest([recipe, shard.astype("<i8").tobytes(), *data])
+    return digest([recipe, shard.astype("<i8").tobytes(), *_of_data(work.source, shard)])
+
+
+def _of_data(source: Source, shard: Array) -> list[object]:
+    match source:
+        case FileSource():
+            return [digest(file_states(source.paths[row] for row in shard))]
+        case RecordSource():
+            return [*file_states(source.shards), source.spans[shard].astype("<i8").tobytes()]
+        case ArraySource():
+            return _of_rows(source.array)
+        case PixelSource():
+            return [source.full_scale, *_of_rows(source.array)]
+    assert isinstance(source, OwnSource)  # whose recipe is never the same in another definition
+    return [source.numbers[shard].astype("<i8").tobytes(), *file_states(source.files())]
+
+
+def _of_rows(rows: Rows) -> list[object]:
+    if isinstance(rows, StoredRows):
+        pickler = pickle.Pickler(which := io.BytesIO(), protocol=4)
+        pickler.fast = True  # with no memo, equal rows pickle alike
+        pickler.dump(rows)
+        return [*file_states(rows.files), which.getvalue()]
+    if rows.dtype == object:
+        return [digest(rows)]
+    # The same bytes would be other numbers in another dtype.
+    kind = [] if rows.dtype == np.uint8 else [rows.dtype]
+    return [repr(rows.shape), np.ascontiguousarray(rows).data, *kind]
 
 
 def digest(parts: Iterable[object]) -> str:

@@ -9,13 +9,23 @@ from typing import Any
 import numpy as np
 
 from feedbench.cache import keys
-from feedbench.data.source import Array, ArraySource, FileSource, Source
+from feedbench.data import screening
+from feedbench.data.own import OwnSource
+from feedbench.data.pixels import PixelSource
+from feedbench.data.source import (
+    Array,
+    ArraySource,
+    EncodedSource,
+    RecordSource,
+    SampleSource,
+    Source,
+)
 from feedbench.errors import FeedbenchError, size_text
 from feedbench.machine import memory
 from feedbench.workloads import recipe
-from feedbench.workloads.workload import Workload
+from feedbench.workloads.workload import Workload, taken
 
-SAMPLED = 1024
+SAMPLED, _LOADED = 1024, 64
 _ID_BYTES = 8
 # What tf.data adds for each tensor: an entry in the index, or the object around it.
 _ON_DISK_BYTES, _IN_MEMORY_BYTES = 26, 150
@@ -35,24 +45,36 @@ class Prediction:
 
 def predict(work: Workload) -> Prediction:
     """For the whole source, from the headers of at most SAMPLED files."""
-    rows = spread_rows(len(work), SAMPLED)
-    few, scale = replace(work, source=work.source.take(rows)), len(work) / len(rows)
-    operations = work.recipe.before_cache
-    if isinstance(few.source, ArraySource):
-        payload, tensors = few.source.array.nbytes + len(rows) * _ID_BYTES, 0  # held in blocks
-    else:
-        numbers = 1 if few.lengths is None else 2  # the id, and a clip's length
-        frames = len(rows) if few.lengths is None else int(few.lengths.sum())
-        values = frames * math.prod(filter(None, recipe.shape_after(operations)))
-        payload = values * recipe.dtype_after(operations).itemsize + len(rows) * numbers * _ID_BYTES
-        tensors = len(rows) * (numbers + 1)
+    rows = spread_rows(len(work), _LOADED if isinstance(work.source, OwnSource) else SAMPLED)
+    few = taken(work, rows)
+    if work.skips_bad and isinstance(few.source, SampleSource):
+        few = replace(few, source=screening.without_bad(few.source))
+    scale, numbers = len(work) / len(few), 1 if few.lengths is None else 2  # the id, and a length
+    payload = _cached_bytes(few) + len(few) * numbers * _ID_BYTES
+    tensors = 0 if isinstance(few.source, ArraySource) else len(few) * (numbers + 1)  # or blocks
     sizes = (
         source_bytes(few.source),
         payload + tensors * _ON_DISK_BYTES,
         payload,
         memory_needed(payload, tensors),
     )
-    return Prediction(len(work), len(rows), *(round(size * scale) for size in sizes))
+    return Prediction(len(work), len(few), *(round(size * scale) for size in sizes))
+
+
+def _cached_bytes(work: Workload) -> int:
+    source, operations = work.source, work.recipe.before_cache
+    if isinstance(source, ArraySource) and not operations:
+        return source.array.nbytes
+    if isinstance(source, OwnSource):
+        return sum(source.sample(row).nbytes for row in range(len(source)))
+    shape, count = recipe.shape_after(operations), len(work)
+    if work.lengths is not None:
+        count = int(work.lengths.sum())
+    elif None in shape and isinstance(source, EncodedSource):
+        count = sum(header.height * header.width for header in source.headers())
+    elif None in shape and isinstance(source, PixelSource):
+        count *= math.prod(source.size)
+    return int(count * math.prod(filter(None, shape)) * recipe.dtype_after(operations).itemsize)
 
 
 def memory_needed(payload: Any, tensors: Any) -> Any:
@@ -66,8 +88,12 @@ def spread_rows(count: int, most: int) -> Array:
 
 
 def source_bytes(source: Source) -> int:
-    if isinstance(source, FileSource):
-        return sum(keys.stat(path).st_size for path in source.paths)
+    if isinstance(source, RecordSource):
+        return int(source.spans[:, 2].sum())
+    if not isinstance(source, ArraySource | PixelSource):
+        return sum(keys.stat(path).st_size for path in source.files())
+    if isinstance(source.array, np.ndarray) and source.array.dtype == object:
+        return sum(map(len, source.array))
     return source.array.nbytes
 
 

@@ -55,6 +55,14 @@ def cache(
     tile: options.Tile = True,
     in_flight: options.InFlight = 1,
     keep: Annotated[bool, Option("--keep", help="Keep feedbench's finished disk caches.")] = False,
+    sequence_length: options.SequenceLength = None,
+    cold: options.Cold = False,
+    skip_bad: options.SkipBad = False,
+    format: options.Format = None,
+    sample_key: options.SampleKey = None,
+    label_key: options.LabelKey = None,
+    encoding: options.Encoding = None,
+    image_shape: options.ImageShape = None,
     json: options.Json = None,
     plot: Annotated[
         Path | None, Option(metavar="FILE", help="Draw the curves, as .png, .svg or .pdf.")
@@ -65,22 +73,25 @@ def cache(
         return
     began = monotonic()
     with common.plain_errors(), common.one_interrupt():
+        from feedbench.cli import reading
         from feedbench.cli.running import run_and_report
         from feedbench.report import files
         from feedbench.report.plot import require_plottable
         from feedbench.runner import growth
         from feedbench.runner import request as requests
-        from feedbench.workloads import catalog
 
         if pipelines:
             requests.pipeline_specs(pipelines)  # before the data is read, which can be slow
+        hints = options.hints(format, sample_key, label_key, encoding, image_shape)
         counts = options.gpu_counts(gpus)
         if json:
             files.require_writable(json)
         if plot:
             require_plottable(plot)
         request = growth.growth_request(
-            catalog.workload(workload or catalog.fitting(data, "speech"), data, batch_size),
+            reading.workload(
+                workload, "speech", data, batch_size, sequence_length, hints, skip_bad
+            ),
             pipelines,
             scenario,
             epochs,
@@ -92,6 +103,7 @@ def cache(
             timeout_s=timeout,
             tile=tile,
             in_flight=in_flight,
+            cold=cold,
         )
         raise typer.Exit(run_and_report(growth.Growth(request, began, keep=keep), json, plot))
 

@@ -2,6 +2,7 @@
 
 import os
 from contextlib import nullcontext
+from pathlib import Path
 from time import monotonic
 from typing import Annotated
 
@@ -73,20 +74,34 @@ def compare(
     timeout: options.Timeout = names.DEFAULT_TIMEOUT_S,
     tile: options.Tile = True,
     in_flight: options.InFlight = 1,
+    xla: Annotated[bool, Option("--xla", help="Compile TensorFlow's step with XLA.")] = False,
+    step_from: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Emulate the step that `feedbench ceiling --json` measured."),
+    ] = None,
+    sequence_length: options.SequenceLength = None,
+    cold: options.Cold = False,
+    skip_bad: options.SkipBad = False,
+    format: options.Format = None,
+    sample_key: options.SampleKey = None,
+    label_key: options.LabelKey = None,
+    encoding: options.Encoding = None,
+    image_shape: options.ImageShape = None,
     json: options.Json = None,
 ) -> None:
     """Check that input pipelines deliver the same data, then time how long GPUs wait for each."""
     began = monotonic()
     with common.plain_errors(), common.one_interrupt():
+        from feedbench.cli import reading
         from feedbench.cli.running import run_and_report
         from feedbench.report.files import require_writable
         from feedbench.runner import request as requests
         from feedbench.runner.cautions import notices
         from feedbench.runner.cluster import following, joining, launch
         from feedbench.runner.comparison import Comparison
-        from feedbench.workloads import catalog
 
         requests.pipeline_specs(pipelines)  # before the data is read, which can be slow
+        hints = options.hints(format, sample_key, label_key, encoding, image_shape)
         counts = None if gpus is None else options.gpu_counts(gpus)
         require_duration("The timeout", timeout)
         if batch_size is not None and global_batch is not None:
@@ -99,7 +114,9 @@ def compare(
             if json and not follows:
                 require_writable(json)
             request = requests.checked_request(
-                catalog.workload(workload or catalog.fitting(data, "fcn5"), data, batch_size),
+                reading.workload(
+                    workload, "fcn5", data, batch_size, sequence_length, hints, skip_bad
+                ),
                 pipelines,
                 gpus=counts,
                 device=device,
@@ -115,6 +132,9 @@ def compare(
                 tensorflow_python=tensorflow_python,
                 torch_python=torch_python,
                 launch=place,
+                cold=cold,
+                xla=xla,
+                step_from=step_from,
             )
             if team and follows:
                 log = following.new_log(team)

@@ -18,7 +18,7 @@ PIPELINES = (
 )
 DEFAULT_SET = "all but datasets_service"
 GPUS = "Replicas, as 4 or 1,2,4. One is always measured."
-WORKLOAD = f"{', '.join(names.WORKLOADS)}."
+WORKLOAD = f"{', '.join(names.WORKLOADS)}, or your own as FILE.py:FUNCTION."
 
 Data = Annotated[
     str | None,
@@ -49,6 +49,10 @@ SkipBad = Annotated[
         help="Leave unreadable samples out of every pipeline, and count them.",
         rich_help_panel=_READING,
     ),
+]
+Cold = Annotated[
+    bool,
+    Option("--cold", help="Keep the data out of the page cache, so that it is read from disk."),
 ]
 SequenceLength = Annotated[
     int | None, Option(help="Tokens a sample, for text.", show_default="the workload's")

@@ -8,12 +8,16 @@ from filelock import FileLock
 
 from feedbench import home
 from feedbench.data import (
+    class_files,
     generated_clips,
+    generated_corpus,
     generated_digits,
     generated_photos,
+    generated_sentences,
     idx,
     image_folder,
     manifest,
+    torch_rnn,
     unpacked,
 )
 from feedbench.data.source import Corpus, Source
@@ -39,9 +43,14 @@ class Builtin:
             raise FeedbenchError(
                 f"The built-in {self.name} are damaged. Delete {path} to have them generated again."
             ) from error
-        return replace(source, origin=f"built-in generated {self.name}", generated=True)
+        found = replace(source.found, notes=())  # which would name files that the user never chose
+        return replace(
+            source, origin=f"built-in generated {self.name}", generated=True, found=found
+        )
 
 
 DIGITS = Builtin("digits", generated_digits.write, idx.read)
 PHOTOS = Builtin("photos", generated_photos.write, image_folder.read)
+SENTENCES = Builtin("sentences", generated_sentences.write, class_files.read)
+CORPUS = Builtin("corpus", generated_corpus.write, torch_rnn.read)
 CLIPS = Builtin("clips", generated_clips.write, manifest.read)

@@ -54,7 +54,7 @@ class ArraySource(Source):
         return self.array[row]
 
     def files(self) -> Sequence[str]:
-        return [self.array.path] if isinstance(self.array, StoredRows) else []
+        return self.array.files if isinstance(self.array, StoredRows) else []
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -81,6 +81,13 @@ class Corpus:
 class SampleSource(Source):
     """Its samples are loaded one at a time, in parallel."""
 
+    def decode(self, row: int) -> Any:
+        """As the reference does. It raises BadSample."""
+        return self.sample(row)
+
+    def check(self, row: int) -> None:
+        self.decode(row)
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class EncodedSource(SampleSource):
@@ -105,8 +112,11 @@ class EncodedSource(SampleSource):
         return self._headers[sample]
 
     def decode(self, row: int) -> Any:
-        """By the reference decoder. Like `header`, it raises BadSample."""
         return images.decode(self.sample(row))
+
+    def check(self, row: int) -> None:
+        self.header(row)
+        self.decode(row)
 
     def _read_header(self, sample: Any) -> Any:
         return images.header(sample)

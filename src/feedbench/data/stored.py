@@ -39,6 +39,10 @@ class StoredRows(ABC):
         return self._read(handle, np.arange(start, stop))
 
     @property
+    def files(self) -> list[str]:
+        return [self.path]
+
+    @property
     def shape(self) -> tuple[int, ...]:
         return (len(self), *self.stored_shape[1:])
 
@@ -135,6 +139,6 @@ def blocks(rows: Rows) -> Iterator[Array]:
     step = max(1, _BLOCK_BYTES * len(rows) // max(1, rows.nbytes))
     for start in range(0, max(1, len(rows)), step):
         block = rows[start : start + step]
-        if isinstance(rows, MappedRows):
+        if isinstance(rows, StoredRows):
             rows.release()  # or every page that was read would count as this process's
         yield block

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from feedbench import frameworks
-from feedbench.data.source import FileSource
+from feedbench.data.source import SampleSource
 from feedbench.machine.cores import cores_per_replica
 from feedbench.pipelines._schedule import Schedule
 from feedbench.pipelines._settings import Settings, count
@@ -37,7 +37,7 @@ class DaliSettings(Settings):
     prefetch: Any = count(minimum=1)
 
     def defaults(self, work: Workload, world: int) -> dict[str, Any]:
-        files = isinstance(work.source, FileSource)
+        files = isinstance(work.source, SampleSource)
         return {"threads": cores_per_replica(world) if files else 1, "prefetch": 2}
 
     @property

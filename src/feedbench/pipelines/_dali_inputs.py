@@ -10,9 +10,10 @@ import numpy as np
 from nvidia.dali import fn
 
 from feedbench import home
-from feedbench.data import audio, images
-from feedbench.data.source import Array, ArraySource, ClipSource, FileSource
-from feedbench.workloads import clips_on_host, on_dali, recipe
+from feedbench.data import audio
+from feedbench.data.pixels import PixelSource
+from feedbench.data.source import Array, ArraySource, ClipSource, EncodedSource, RecordSource
+from feedbench.workloads import clips_on_host, on_dali, on_host, recipe, words
 from feedbench.workloads.workload import Workload
 
 
@@ -25,11 +26,16 @@ class Inputs(Protocol):
 
 
 def for_source(work: Workload, threads: int) -> Inputs:
-    if isinstance(work.source, ArraySource):
-        return _Rows(work, work.source)
-    if isinstance(work.source, ClipSource):
-        return _Clips(work, work.source, threads)
-    return _Images(work, work.source)
+    match source := work.source:
+        case ArraySource():
+            return _Rows(work, source)
+        case ClipSource():
+            return _Clips(work, source, threads)
+        case EncodedSource():
+            return _Images(work, source)
+        case PixelSource():
+            return _Pixels(work, source)
+    return _Own(work, threads)
 
 
 class _Rows:
@@ -39,7 +45,12 @@ class _Rows:
         self._work, self._array = work, source.array
 
     def of(self, ids: Array, epoch: int) -> list[Any]:
-        return [self._array.take(ids, axis=0)]
+        rows, last = self._array.take(ids, axis=0), self._work.recipe.operations[-1]
+        if isinstance(last, recipe.Tokenize):  # DALI has no operators for text
+            return [words.tokenize(np.empty((len(ids), last.length), np.int32), rows, last)]
+        if isinstance(last, recipe.ToFloat) and rows.dtype != np.uint8:  # it normalises few types
+            return [rows.astype(np.float32, copy=False)]
+        return [rows]
 
     def x(self, inputs: Sequence[Any], *, on_gpu: bool) -> Any:
         rows = inputs[0].gpu() if on_gpu else inputs[0]
@@ -47,30 +58,69 @@ class _Rows:
 
 
 class _Images:
+    """Paths, or the contents of records: DALI's readers of shards cannot be told which to read."""
+
     count = 5
 
-    def __init__(self, work: Workload, source: FileSource) -> None:
-        self._work, self._paths = work, source.paths
+    def __init__(self, work: Workload, source: EncodedSource) -> None:
+        self._work, self._source = work, source
         self._sizes = np.array([(each.height, each.width) for each in source.headers()])
         self._odd = source.needs_reference_decoder("dali")
         self._decoded_folder = home.new_scratch() if self._odd.any() else None
+        self._decoded: dict[Any, str] = {}
+        self._gives_contents = isinstance(source, RecordSource)
 
     def of(self, ids: Array, epoch: int) -> list[Any]:
         drawn = self._work.draws(ids, epoch)
         corners = on_dali.regions(self._work.recipe.operations, self._sizes[ids], drawn)
-        return [[_as_bytes(self._path(row)) for row in ids], *corners]
+        return [[self._input(row) for row in ids.tolist()], *corners]
 
     def x(self, inputs: Sequence[Any], *, on_gpu: bool) -> Any:
-        return on_dali.on_files(self._work.recipe.operations, inputs[0], inputs[1:], on_gpu=on_gpu)
+        encoded = inputs[0] if self._gives_contents else on_dali.read(inputs[0])
+        return on_dali.on_encoded(self._work.recipe.operations, encoded, inputs[1:], on_gpu=on_gpu)
 
-    def _path(self, row: int) -> str:
-        if self._decoded_folder is None or not self._odd[row]:
-            return self._paths[row]
+    def _input(self, row: int) -> Array:
+        sample = self._source.sample(row)
+        if not self._odd[row]:
+            return np.frombuffer(sample.read(), np.uint8) if self._gives_contents else _name(sample)
         # DALI has no branch to a Python decoder, so it reads the reference's pixels from a file.
-        decoded = self._decoded_folder / f"{row}.ppm"
-        if not decoded.exists():
-            images.decode(self._paths[row]).save(decoded)
-        return str(decoded)
+        if (path := self._decoded.get(sample)) is None:
+            self._source.decode(row).save(path := f"{self._decoded_folder}/{row}.ppm")
+            self._decoded[sample] = path
+        return np.fromfile(path, np.uint8) if self._gives_contents else _name(path)
+
+
+class _Pixels:
+    count = 5
+
+    def __init__(self, work: Workload, source: PixelSource) -> None:
+        self._work, self._source = work, source
+
+    def of(self, ids: Array, epoch: int) -> list[Any]:
+        sizes, drawn = np.tile(self._source.size, (len(ids), 1)), self._work.draws(ids, epoch)
+        corners = on_dali.regions(self._work.recipe.operations, sizes, drawn)
+        return [[self._source.sample(row) for row in ids.tolist()], *corners]
+
+    def x(self, inputs: Sequence[Any], *, on_gpu: bool) -> Any:
+        image = fn.reshape(inputs[0].gpu() if on_gpu else inputs[0], layout="HWC")
+        return on_dali.on_pixels(self._work.recipe.operations, image, inputs[1:])
+
+
+class _Own:
+    """A user's functions make the whole batch, and DALI only carries it."""
+
+    count = 1
+
+    def __init__(self, work: Workload, threads: int) -> None:
+        self._work, self._pool = work, ThreadPoolExecutor(threads)
+
+    def of(self, ids: Array, epoch: int) -> list[Any]:
+        batch = on_host.empty_batch(self._work, ids)
+        list(self._pool.map(lambda task: task(), on_host.fill_tasks(self._work, batch, ids, epoch)))
+        return [batch["x"]]
+
+    def x(self, inputs: Sequence[Any], *, on_gpu: bool) -> Any:
+        return inputs[0].gpu() if on_gpu else inputs[0]
 
 
 class _Clips:
@@ -89,10 +139,10 @@ class _Clips:
         mask = [part[:, None].astype(np.float32) for part in (start, end - start)]
         if self._pool:
             return [list(self._pool.map(self._contents, ids)), *mask]
-        return [[_as_bytes(self._paths[row]) for row in ids], *mask]
+        return [[_name(self._paths[row]) for row in ids], *mask]
 
     def x(self, inputs: Sequence[Any], *, on_gpu: bool) -> Any:
-        encoded = inputs[0] if self._pool else fn.io.file.read(inputs[0], dont_use_mmap=True)
+        encoded = inputs[0] if self._pool else on_dali.read(inputs[0])
         return on_dali.on_clips(self._work.recipe.operations, encoded, inputs[1:], on_gpu=on_gpu)
 
     def _contents(self, row: int) -> Array:
@@ -106,5 +156,5 @@ class _Clips:
         return np.frombuffer(wav.getbuffer(), np.uint8)
 
 
-def _as_bytes(path: str) -> Array:
+def _name(path: str) -> Array:
     return np.frombuffer(os.fsencode(path), np.uint8)

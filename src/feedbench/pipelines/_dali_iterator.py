@@ -1,16 +1,19 @@
 """The DALI pipeline and its iterator. Ids and draws enter through `external_source`."""
 
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import torch
-from nvidia.dali import Pipeline, fn
+from nvidia.dali import Pipeline, fn, types
 from nvidia.dali.plugin.pytorch import DALIGenericIterator
 
-from feedbench.data.source import ArraySource
-from feedbench.pipelines import _dali_inputs
+from feedbench.data.own import OwnSource
+from feedbench.data.source import Array, ArraySource, EncodedSource
+from feedbench.pipelines import _callbacks, _dali_inputs
 from feedbench.pipelines._schedule import Schedule, Step
 from feedbench.workloads import layout
+from feedbench.workloads.workload import Workload
 
 
 class DaliIterator(DALIGenericIterator):
@@ -21,7 +24,7 @@ class DaliIterator(DALIGenericIterator):
         self._taken = self._taken_this_pass = 0
         # DALI's overhead for each sample is more than a small row costs, so a batch of rows
         # travels as one sample.
-        self._packed = isinstance(work.source, ArraySource)
+        self._packed = isinstance(work.source, ArraySource | OwnSource)
         inputs, keys = _dali_inputs.for_source(work, threads), list(layout.columns(work))
         self._feed, self._length = _Feed(schedule, inputs, packed=self._packed), len(schedule)
         pipeline = Pipeline(
@@ -32,12 +35,17 @@ class DaliIterator(DALIGenericIterator):
             exec_dynamic=True,
         )
         with pipeline:
+            made = 2 if work.recipe.predicts_next else 1
             given = fn.external_source(
-                self._feed.next_batch, num_outputs=inputs.count + len(keys) - 1
+                self._feed.next_batch, num_outputs=inputs.count + len(keys) - made
             )
             x = inputs.x(given[: inputs.count], on_gpu=on_gpu)
-            ids, y, *lengths = given[inputs.count :]
-            pipeline.set_outputs(ids, x, y.gpu() if on_gpu else y, *lengths)
+            ids, *targets = given[inputs.count :]
+            if work.recipe.predicts_next:
+                x, targets = x[:, :-1], [fn.cast(x[:, 1:], dtype=types.INT64)]
+            elif on_gpu:
+                targets[0] = targets[0].gpu()
+            pipeline.set_outputs(ids, x, *targets)
         super().__init__(pipeline, keys, prepare_first_batch=False)
 
     def __len__(self) -> int:
@@ -74,18 +82,36 @@ class _Feed:
     def __init__(self, schedule: Schedule, inputs: _dali_inputs.Inputs, *, packed: bool) -> None:
         self._work, self._steps, self._given = schedule.work, _endless(schedule), 0
         self._inputs, self._packed = inputs, packed
+        # DALI asks between steps, so real work in Python is done a batch ahead, in a thread.
+        self._thread = ThreadPoolExecutor(1, "feedbench-dali") if _is_slow(self._work) else None
+        self._next: Future[list[Any]] | None = None
 
     def next_batch(self) -> list[Any]:
-        epoch, ids = next(self._steps)
         self._given += 1
-        parts = [*self._inputs.of(ids, epoch), ids, *layout.targets(self._work, ids).values()]
-        return [part[None] for part in parts] if self._packed else parts
+        if self._thread is None:
+            return self._made(*next(self._steps))
+        due = self._next or self._thread.submit(self._made, *next(self._steps))
+        self._next = self._thread.submit(self._made, *next(self._steps))
+        return due.result()
 
     def skip_to(self, position: int) -> int:
         """Drops the steps before `position` that DALI has not been given; says how many it has."""
         for _ in range(position - self._given):
-            next(self._steps)
+            if self._next is None:
+                next(self._steps)
+            self._next = None
         return min(position, self._given)
+
+    def _made(self, epoch: int, ids: Array) -> list[Any]:
+        parts = [*self._inputs.of(ids, epoch), ids, *layout.targets(self._work, ids).values()]
+        return [part[None] for part in parts] if self._packed else parts
+
+
+def _is_slow(work: Workload) -> bool:
+    source = work.source
+    if isinstance(source, EncodedSource) and source.needs_reference_decoder("dali").any():
+        return True
+    return _callbacks.in_python(work, "dali") is not None
 
 
 def _endless(schedule: Schedule) -> Iterator[Step]:

@@ -4,12 +4,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from feedbench import frameworks
-from feedbench.data.source import FileSource
 from feedbench.machine.cores import cores_per_replica
 from feedbench.pipelines._schedule import Schedule, Step
 from feedbench.pipelines._settings import Settings, count
 from feedbench.workloads import layout, on_host
-from feedbench.workloads.workload import Workload
+from feedbench.workloads.workload import Workload, only_gathers
 
 
 def dataloader(
@@ -47,9 +46,8 @@ class DataLoaderSettings(Settings):
     prefetch: Any = count(minimum=1)
 
     def defaults(self, work: Workload, world: int) -> dict[str, Any]:
-        # Gathering a batch from an array costs less than receiving one from a worker.
-        files = isinstance(work.source, FileSource)
-        return {"workers": cores_per_replica(world) if files else 0, "prefetch": 2}
+        # Gathering a batch in memory costs less than receiving one from a worker.
+        return {"workers": 0 if only_gathers(work) else cores_per_replica(world), "prefetch": 2}
 
     @property
     def depth(self) -> int:
@@ -69,8 +67,10 @@ class _Batches:
         import torch
 
         work, (epoch, ids) = self._work, step
-        arrays = {"id": ids.copy(), **layout.targets(work, ids), "x": on_host.empty_x(work, ids)}
-        batch = {key: torch.from_numpy(array) for key, array in arrays.items()}
+        arrays = on_host.empty_batch(work, ids.copy())
+        # The widest numbers first, so that each column of a shared segment is aligned.
+        widest_first = sorted(arrays, key=lambda key: -arrays[key].itemsize)
+        batch = {key: torch.from_numpy(arrays[key]) for key in widest_first}
         if torch.utils.data.get_worker_info() is not None:
             # Written straight into shared memory, as default_collate does, which saves a copy.
             # One segment for them all, since each costs the loop a hand-shake with the worker.
@@ -82,6 +82,7 @@ class _Batches:
                 batch[key] = part.view(tensor.dtype).view(tensor.shape)
                 if key != "x":
                     batch[key].copy_(tensor)
-        for task in on_host.fill_tasks(work, batch["x"].numpy(), ids, epoch):
+            arrays = {key: tensor.numpy() for key, tensor in batch.items()}
+        for task in on_host.fill_tasks(work, arrays, ids, epoch):
             task()
         return {key: batch[key] for key in layout.columns(work)}

@@ -6,7 +6,7 @@ from typing import Any
 
 from feedbench import frameworks
 from feedbench.cache import size, store
-from feedbench.data.source import ClipSource, FileSource
+from feedbench.data.source import ClipSource, SampleSource
 from feedbench.machine.cores import cores_per_replica, replicas_on_this_host
 from feedbench.pipelines._schedule import Schedule
 from feedbench.pipelines._settings import Settings, count
@@ -94,7 +94,7 @@ class DatasetsSettings(Settings):
     def defaults(self, work: Workload, world: int) -> dict[str, Any]:
         # Fixed, not AUTOTUNE: the autotuner takes longer to settle than a short run lasts.
         # Spare calls keep the cores busy while one slow file holds up the order.
-        files = isinstance(work.source, FileSource)
+        files = isinstance(work.source, SampleSource)
         return {"threads": 4 * cores_per_replica(world) if files else 1, "prefetch": 2}
 
     @property

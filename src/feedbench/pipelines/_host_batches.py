@@ -6,7 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 from feedbench.data.source import Array
 from feedbench.pipelines._schedule import Step
-from feedbench.workloads import layout, on_host
+from feedbench.workloads import on_host
 from feedbench.workloads.workload import Workload
 
 Batch = dict[str, Array]
@@ -27,8 +27,8 @@ def host_batches(
 
     try:
         for epoch, ids in steps:
-            batch = {"id": ids, "x": on_host.empty_x(work, ids), **layout.targets(work, ids)}
-            tasks = on_host.fill_tasks(work, batch["x"], ids, epoch)
+            batch = on_host.empty_batch(work, ids)
+            tasks = on_host.fill_tasks(work, batch, ids, epoch)
             if not ahead and (threads == 1 or len(tasks) == 1):
                 for task in tasks:
                     task()

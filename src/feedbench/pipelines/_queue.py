@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from feedbench import frameworks
-from feedbench.data.source import FileSource
+from feedbench.data.source import SampleSource
 from feedbench.machine.cores import cores_per_replica
 from feedbench.pipelines._graph_input import Feeds, GraphInput
 from feedbench.pipelines._host_batches import host_batches
@@ -41,7 +41,7 @@ class QueueSettings(Settings):
 
     def defaults(self, work: Workload, world: int) -> dict[str, Any]:
         # An array's batch is one gather, which a second thread cannot share.
-        threads = cores_per_replica(world) if isinstance(work.source, FileSource) else 1
+        threads = cores_per_replica(world) if isinstance(work.source, SampleSource) else 1
         return {"threads": threads, "prefetch": 2}
 
     @property

@@ -1,10 +1,8 @@
 """Pipelines as users name them: `dataloader:workers=0`, or `my_file.py:my_builder`."""
 
 import ast
-import importlib.util
 import inspect
 import re
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -14,6 +12,7 @@ from feedbench.errors import FeedbenchError, unknown_name
 from feedbench.frameworks import DALI, TENSORFLOW, TORCH, Requirement
 from feedbench.pipelines import _dali, _dataloader, _datasets, _feed_dict, _queue, _service
 from feedbench.pipelines._settings import Settings
+from feedbench.workloads import users_file
 from feedbench.workloads.workload import Workload
 
 _KEYWORDS = ("rank", "world", "shuffle", "first_epoch", "epochs")
@@ -71,36 +70,18 @@ class PipelineSpec:
 
     def users_function(self) -> Callable[..., Any]:
         assert self.file is not None
-        sys.path.append(str(self.file.parent))  # for the modules beside it
-        # Under its own name where that finds it, so that spawned workers can import its classes.
-        stem = self.file.stem
-        found = importlib.util.find_spec(stem) if stem.isidentifier() else None
-        name = stem if found and found.origin == str(self.file) else "feedbench_users_builder"
-        spec = importlib.util.spec_from_file_location(name, self.file)
-        assert spec is not None and spec.loader is not None
-        module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(module)
-        functions = {name: value for name, value in vars(module).items() if callable(value)}
-        if self.name not in functions:
-            own = [n for n, f in functions.items() if getattr(f, "__module__", "") == spec.name]
-            raise BadBuilder(unknown_name(f"function in {self.file.name}", self.name, own))
-        function: Callable[..., Any] = functions[self.name]
-        return function
+        return users_file.function_in(self.file, self.name)
 
     def _users_builder(self) -> Callable[..., Any]:
         builder = self.users_function()
         try:
             inspect.signature(builder).bind(None, **dict.fromkeys(_KEYWORDS), **self.settings)
         except TypeError as error:
-            raise BadBuilder(
+            raise users_file.BadFunction(
                 f"{self.label} cannot be called as a builder: {error}. It must take the workload, "
                 f"the keywords {', '.join(_KEYWORDS)}, and any settings given after it."
             ) from error
         return builder
-
-
-class BadBuilder(FeedbenchError):
-    """A usage error that shows only once a user's file has been run."""
 
 
 def parse(text: object) -> PipelineSpec:
@@ -112,7 +93,8 @@ def parse(text: object) -> PipelineSpec:
     label = text.strip()
     if users := re.fullmatch(r"(.+?\.py)(?::(.*))?", label):
         name, *settings = _split(users[2] or "")
-        return PipelineSpec(label, name, _settings(label, settings), _file(users[1], name))
+        file = users_file.checked_path(users[1], name, "builder")
+        return PipelineSpec(label, name, _settings(label, settings), file)
     name, *parts = _split(label)
     if name not in STOCK:
         raise unknown_name("pipeline", name, [*STOCK, "FILE.py:FUNCTION"])
@@ -135,19 +117,6 @@ def _split(text: str) -> list[str]:
         else:
             parts.append(piece)
     return parts
-
-
-def _file(text: str, function: str) -> Path:
-    path = Path(text).expanduser().absolute()
-    if not function.isidentifier():
-        raise FeedbenchError(f"Name the builder in {text} after a colon, as in {text}:build.")
-    try:
-        ast.parse(path.read_bytes())
-    except OSError as error:
-        raise FeedbenchError(f"Cannot open {text}: {error.strerror}. Check the path.") from error
-    except (SyntaxError, ValueError) as error:
-        raise FeedbenchError(f"{text} is not valid Python: {error}. Correct it.") from error
-    return path
 
 
 def _settings(label: str, parts: list[str]) -> dict[str, Any]:

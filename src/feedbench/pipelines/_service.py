@@ -4,9 +4,12 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from feedbench import frameworks
-from feedbench.data.source import ArraySource
+from feedbench.data.source import EncodedSource
 from feedbench.errors import FeedbenchError, plural, size_text
+from feedbench.pipelines import _callbacks
 from feedbench.pipelines._datasets import DatasetsSettings
 from feedbench.pipelines._schedule import Schedule
 from feedbench.pipelines._settings import count
@@ -80,15 +83,20 @@ class ServiceSettings(DatasetsSettings):
 
 def _require_portable(work: Workload, is_remote: bool) -> None:
     source = work.source
-    if isinstance(source, ArraySource):
-        if source.array.nbytes > _LARGEST_ARRAY:
-            raise FeedbenchError(
-                f"{source.origin} is {size_text(source.array.nbytes)}, and a tf.data service "
-                f"cannot be sent an array of over {size_text(_LARGEST_ARRAY)}. Use datasets."
-            )
-    else:
-        needs_python = source.needs_reference_decoder("tf.data").nonzero()[0]
-        if is_remote and (odd := sorted({source.paths[row] for row in needs_python})):
+    if is_remote and (task := _callbacks.in_python(work, "tf.data")):
+        raise FeedbenchError(
+            f"tf.data needs Python to {task}, and a worker in another process cannot call it. "
+            "Leave out the address."
+        )
+    array = getattr(source, "array", None)
+    if isinstance(array, np.ndarray) and array.nbytes > _LARGEST_ARRAY:
+        raise FeedbenchError(
+            f"{source.origin} is {size_text(array.nbytes)}, and a tf.data service "
+            f"cannot be sent an array of over {size_text(_LARGEST_ARRAY)}. Use datasets."
+        )
+    if is_remote and isinstance(source, EncodedSource):
+        needs_python = source.needs_reference_decoder("tf.data").nonzero()[0].tolist()
+        if odd := sorted({source.name_of(row) for row in needs_python}):
             raise FeedbenchError(
                 f"Only Python can decode {plural(len(odd), 'file')}, such as {odd[0]}, and a "
                 "worker in another process cannot call it. Convert to 8-bit JPEG or PNG, or to "

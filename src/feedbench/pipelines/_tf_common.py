@@ -76,22 +76,26 @@ def batched(schedule: Schedule, samples: Any) -> Any:
 def finished(batches: Any, schedule: Schedule, prefetch: int) -> Any:
     """From batches of ids, x and, for clips, x_len."""
     work = schedule.work
-    if work.lengths is None:
+    if work.lengths is not None:
+        texts = work.source.labels.packed()
+        y_lens, starts = (tf.constant(each, tf.int64) for each in (texts.lengths, texts.starts))
+        labels = tf.constant(np.append(texts.values, 0).astype(np.int32))
+    elif not work.recipe.predicts_next:
         labels = tf.constant(work.source.labels)
-    else:
-        y_lens = tf.constant([len(label) for label in work.source.labels], tf.int64)
-        starts, texts = tf.cumsum(y_lens, exclusive=True), np.concatenate(list(work.source.labels))
-        labels = tf.constant(np.append(texts, 0))
 
     def labelled(ids: Any, x: Any, x_len: Any = None) -> dict[str, Any]:
-        batch, places = {"id": ids, "x": x, "x_len": x_len}, ids
+        batch = {"id": ids, "x": x, "x_len": x_len}
         if x_len is not None:
             y_len = batch["y_len"] = tf.gather(y_lens, ids)
             along = tf.range(tf.reduce_max(y_len))
             places = tf.where(
-                along < y_len[:, None], tf.gather(starts, ids)[:, None] + along, len(texts)
+                along < y_len[:, None], tf.gather(starts, ids)[:, None] + along, len(texts.values)
             )
-        batch["y"] = tf.gather(labels, places)
+            batch["y"] = tf.cast(tf.gather(labels, places), tf.int64)
+        elif work.recipe.predicts_next:
+            batch |= {"x": x[:, :-1], "y": tf.cast(x[:, 1:], tf.int64)}
+        else:
+            batch["y"] = tf.gather(labels, ids)
         shapes = layout.columns(work)
         return {key: tf.ensure_shape(batch[key], shape) for key, (shape, _) in shapes.items()}
 

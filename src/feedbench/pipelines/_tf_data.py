@@ -6,13 +6,11 @@ import tensorflow as tf
 
 from feedbench.cache import keys, safe, size
 from feedbench.cache.store import Directory
-from feedbench.data.source import Array, ArraySource, ClipSource, ImageSource
-from feedbench.pipelines import _tf_clips, _tf_images, _tf_rows
+from feedbench.data.source import Array, ArraySource, ClipSource
+from feedbench.pipelines import _tf_clips, _tf_rows, _tf_samples
 from feedbench.pipelines import _tf_common as common
 from feedbench.pipelines._schedule import Schedule
 from feedbench.workloads.workload import Workload
-
-_GRAPHS = {ArraySource: _tf_rows, ImageSource: _tf_images, ClipSource: _tf_clips}
 
 
 def graphs_for(work: Workload) -> Any:
@@ -21,7 +19,9 @@ def graphs_for(work: Workload) -> Any:
     For the service it has `batch_ids`, and `numbered`, which turns a dataset of (number, epoch,
     ids) into one of (number, batch).
     """
-    return _GRAPHS[type(work.source)]
+    if isinstance(work.source, ArraySource):
+        return _tf_rows
+    return _tf_clips if isinstance(work.source, ClipSource) else _tf_samples
 
 
 # Nothing here needs AutoGraph, which is slow and cannot parse `match`.

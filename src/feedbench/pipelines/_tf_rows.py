@@ -2,12 +2,11 @@
 
 from collections.abc import Callable
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import tensorflow as tf
 
-from feedbench.data.source import Array, ArraySource, Source
+from feedbench.data.source import Array, ArraySource
 from feedbench.pipelines import _tf_common as common
 from feedbench.pipelines._schedule import Schedule
 from feedbench.workloads import on_tensorflow as lowered
@@ -15,7 +14,6 @@ from feedbench.workloads.workload import Workload
 
 Dataset = tf.data.Dataset
 batch_ids, batched = common.batch_ids, common.batched
-_tensors: WeakKeyDictionary[ArraySource, Any] = WeakKeyDictionary()
 
 
 def uncached(schedule: Schedule, threads: int) -> Any:
@@ -39,7 +37,7 @@ def cached(
     block_count = max(1, schedule.steps_per_epoch // mixed_batches)
     edges = np.arange(block_count + 1) * schedule.steps_per_epoch // block_count * size
     edges[-1] = len(shard)
-    load, shard_ids = decoder(work), tf.constant(shard)
+    load, shard_ids = _loader(work, work.recipe.before_cache), tf.constant(shard)
 
     def block_batches(number: Any, element: Any) -> Any:
         ids, rows = element
@@ -56,31 +54,21 @@ def cached(
     )
     # The next block is read while this one's batches are served.
     batches = numbered.prefetch(1).flat_map(block_batches)
-    return batches.map(
-        lambda ids, rows: (ids, lowered.on_rows(work.recipe.after_cache, rows)),
-        common.parallel(threads),
-    )
+    finish = lowered.on_rows(work.recipe.after_cache)
+    return batches.map(lambda ids, rows: (ids, finish(rows)), common.parallel(threads))
 
 
 def decoder(work: Workload) -> Callable[[Any], Any]:
-    return _loader(work, work.recipe.before_cache)
+    load = _loader(work, work.recipe.before_cache)
+    return lambda row: (row, load(row[None])[1][0])
 
 
 def augmented(work: Workload, sample: Any, epoch: Any) -> Any:
     row, stored = sample
-    return row, lowered.on_rows(work.recipe.after_cache, stored[None])[0]
+    return row, lowered.on_rows(work.recipe.after_cache)(stored[None])[0]
 
 
 def _loader(work: Workload, operations: Any) -> Callable[[Any], Any]:
-    array = _as_tensor(work.source)
-    return lambda ids: (ids, lowered.on_rows(operations, tf.gather(array, ids)))
-
-
-def _as_tensor(source: Source) -> Any:
-    """One copy for all the towers' datasets, while the array is not edited."""
-    assert isinstance(source, ArraySource)
-    if not tf.executing_eagerly():
-        return tf.constant(source.array)
-    if source not in _tensors or not np.array_equal(_tensors[source], source.array):
-        _tensors[source] = tf.constant(source.array)
-    return _tensors[source]
+    assert isinstance(work.source, ArraySource)
+    gather, apply = lowered.gatherer(work.source), lowered.on_rows(operations)
+    return lambda ids: (ids, apply(gather(ids)))

@@ -39,6 +39,8 @@ def served(schedule: Schedule, settings: ServiceSettings) -> Any:
     weak = weakref.proxy(client)
     columns = layout.columns(schedule.work)
     shapes, types = zip(*(columns[k] for k in ("id", "x", "x_len") if k in columns), strict=True)
+    if schedule.work.recipe.predicts_next:  # y is still in x
+        shapes = (shapes[0], (schedule.work.batch_size, None))
     structure = {"output_types": types, "output_shapes": shapes}
 
     def one_pass(epoch: Any) -> Any:

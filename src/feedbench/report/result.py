@@ -62,6 +62,9 @@ class Row:
     worst_sample_error: float | None = None
     mixing: float | None = None
     reference_decoded_files: int | None = None
+    calls_python_to: str | None = None
+    disk_read_bytes: int | None = None
+    disk_read_share: float | None = None
 
     # Only a cache run has these.
     cache: dict[str, Any] | None = None

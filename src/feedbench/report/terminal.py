@@ -9,7 +9,7 @@ from typing import Any
 from rich.console import Console
 
 from feedbench.errors import plural
-from feedbench.report import cache_table, cache_verdict, gpu_table, scaling_table, table
+from feedbench.report import cache_table, cache_verdict, gpu_table, scaling_table, storage, table
 from feedbench.report.conclusion import FRAMEWORK_TITLES
 from feedbench.report.console import print_wrapped
 from feedbench.report.result import Result, Row
@@ -26,7 +26,7 @@ def as_text(result: Result) -> str:
 def show(result: Result, console: Console) -> None:
     paragraph = partial(print_wrapped, console)
     paragraph(banner(result.device, result.machine), "bold")
-    for line in _setting(result):
+    for line in [*_setting(result), *storage.lines(result)]:
         paragraph(line)
     of_caches = result.command == "cache"
     for part in (
@@ -41,7 +41,12 @@ def show(result: Result, console: Console) -> None:
                 paragraph(about.heading(result))
             console.print()
             console.print(part)
-    if notes := [*_row_notes(result), *_findings(result), *result.warnings]:
+    if notes := [
+        *_row_notes(result),
+        *_findings(result),
+        *result.warnings,
+        *storage.subset_caution(result),
+    ]:
         console.print()
     for note in notes:
         paragraph(f"- {note}", indent="  ")
@@ -112,6 +117,8 @@ def _arrangement(result: Result) -> Iterator[str]:
         yield f"{plural(len(run['hosts']), 'rank')} under {engine}, on {named}."
     elif framework := run.get("framework"):
         yield f"Every pipeline feeds {FRAMEWORK_TITLES[framework]}'s model."
+    if run.get("xla") and result.device["kind"] != "emulated":
+        yield "TensorFlow's step is compiled with XLA."
     if any(row.handover_ms is not None for row in result.rows):
         yield "The other framework's batches cross through DLPack, which counts as input time."
     for name, python in run.get("pythons", {}).items():
@@ -148,7 +155,7 @@ def _findings(result: Result) -> Iterator[str]:
     names_by_fix = defaultdict(list)
     for finding in latest.values():
         # The table and the notes hold the evidence for the others.
-        own_evidence = finding.code.startswith(("cache-", "memory-", "straggler"))
+        own_evidence = finding.code.startswith(("cache-", "memory-", "straggler", "read-"))
         what = f"{finding.code}: {finding.evidence}" if own_evidence else finding.code
         names_by_fix[what, finding.gpus, finding.fix].append(labels[finding.pipeline])
     for (what, gpus, fix), names in names_by_fix.items():

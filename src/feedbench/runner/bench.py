@@ -10,7 +10,6 @@ from time import monotonic
 from typing import Any
 
 from feedbench import home
-from feedbench.data.source import FileSource
 from feedbench.devices.choice import DeviceSpec
 from feedbench.names import DEFAULT_BUDGET_S
 from feedbench.runner import job
@@ -22,7 +21,7 @@ from feedbench.runner.orders import JOBS, Order
 from feedbench.runner.plan import EpochPlan
 from feedbench.runner.request import Request
 from feedbench.runner.rigs.base import Setup, Watch
-from feedbench.workloads.workload import Workload, resized
+from feedbench.workloads.workload import Workload
 
 
 class OutOfTime(Exception):
@@ -50,16 +49,13 @@ class Bench:
         return self.began + (self.request.budget_s or DEFAULT_BUDGET_S) - monotonic()
 
     def store(self, work: Workload, name: str) -> Path:
-        """Hands a workload to the jobs. A file that cannot be read stops the run here, by name."""
-        if isinstance(work.source, FileSource):
-            work.source.headers()
-            _read_once(work.source)
+        """Hands a workload to the jobs."""
         return job.store(work, self.scratch / f"{name}.pickle")
 
     def sized(self, epoch: EpochPlan) -> tuple[Workload, Path]:
         """The workload for such epochs, and where it is stored."""
         if epoch not in self._sized:
-            work = resized(self.request.work_on(epoch.gpus), epoch.samples)
+            work = self.request.screen.sized(self.request.work_on(epoch.gpus), epoch.samples)
             self._sized[epoch] = work, self.store(work, f"sized-{len(self._sized)}")
         return self._sized[epoch]
 
@@ -116,6 +112,7 @@ class Bench:
             order.epoch.timed_epochs,
             watch,
             launch.peers(world, order.number) if launch and world > 1 else None,
+            self.request.cold,
         )
         self.children.prepare([candidate.imports])
         work = JOBS[order.job](setup)
@@ -140,12 +137,6 @@ def opened(
         shutil.rmtree(scratch, ignore_errors=True)
         for folder in [scratch.parent, *request.cache_directories]:  # what killed jobs left
             home.remove_orphaned_scratch(folder)
-
-
-def _read_once(source: FileSource) -> None:
-    """Or the first row would pay for the disk, and the later ones find the page cache warm."""
-    for path in set(source.paths):
-        Path(path).read_bytes()
 
 
 @contextmanager

@@ -41,6 +41,8 @@ class Repeat:
     load: float  # of one replica's timed batches
     handover_s: list[float]  # in each process that hands batches over
     gpu_samples: list[GpuSamples]
+    disk_read_bytes: int | None
+    timed_epochs: int
 
 
 @dataclass
@@ -90,6 +92,7 @@ class Runs:
         timelines = [process.timeline for process in processes]
         whole = timeline.side_by_side(clocks.aligned(timelines) if finished.apart else timelines)
         timed = (batch for each in processes for step in each.ids[epoch.steps :] for batch in step)
+        reads = [process.disk_read_bytes for process in processes]
         self.repeats.append(
             Repeat(
                 metrics.measurement(whole, warmup_steps=epoch.steps),
@@ -105,6 +108,8 @@ class Runs:
                 sum(layout.load(work, batch) for batch in timed) / epoch.gpus,
                 [each.handover_s for each in processes if each.handover_s is not None],
                 [gpu for process in processes for gpu in process.gpu_samples],
+                None if None in reads else sum(filter(None, reads)),
+                epoch.timed_epochs,
             )
         )
 

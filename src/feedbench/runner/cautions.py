@@ -1,8 +1,9 @@
 """What a user should know of a request, whatever its results."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from feedbench.errors import plural
+from feedbench.runner.plan import EpochPlan
 from feedbench.runner.request import Request
 
 
@@ -17,10 +18,25 @@ def notices(request: Request) -> list[str]:
     return list(dict.fromkeys(said))
 
 
-def crowding(request: Request, hosts: list[str]) -> Iterator[str]:
+def of_request(request: Request, hosts: list[str]) -> Iterator[str]:
     if request.is_crowded(hosts):
         replicas, cores = request.replicas_here(hosts), request.machine["usable_cores"]
         yield (
             f"Warning: {replicas} replicas share {plural(cores, 'core')}. A host with more cores "
             "would scale better."
+        )
+    if request.work.model.xla and request.device.kind == "emulated" and not request.step_from:
+        yield (
+            "Warning: an emulated GPU runs no model, so --xla changed only the loss check. Use "
+            "--device cpu or cuda, or --step-from a ceiling that was measured with --xla."
+        )
+    if not request.work.has_model:
+        yield "The workload has no model, so losses were checked on a linear one."
+
+
+def of_epochs(request: Request, epochs: Sequence[EpochPlan]) -> Iterator[str]:
+    if request.cold and any(epoch.extent == "tiled" for epoch in epochs):
+        yield (
+            "Warning: a tiled source repeats its samples within an epoch, and some are read again "
+            "before they are evicted. For a fair cold run, use more data or a smaller batch."
         )

@@ -10,14 +10,13 @@ from typing import Any
 from feedbench.analysis import ids, values
 from feedbench.analysis.problem import Problem
 from feedbench.cache import isolation
-from feedbench.data.source import Array, FileSource
+from feedbench.data.source import Array, SampleSource
 from feedbench.devices.handover import Handover, framework_of
 from feedbench.pipelines import GraphInput
 from feedbench.pipelines._registry import PipelineSpec
 from feedbench.runner import job
 from feedbench.runner.batches import is_iterable, to_array
 from feedbench.workloads import layout
-from feedbench.workloads.catalog import WORKLOADS
 from feedbench.workloads.workload import Workload, resized
 
 LOSS_STEPS = 3
@@ -25,14 +24,16 @@ LOSS_STEPS = 3
 _FOR_FILES, _FOR_ARRAYS = (4, 16), (32, 48)
 
 
-def sample_of(work: Workload, world: int) -> Workload:
+def sample_of(
+    work: Workload, world: int, sized: Callable[[Workload, int], Workload] = resized
+) -> Workload:
     """Whole global batches, so that even one dropped sample breaks the rule on drops."""
-    batch_size, steps = _FOR_FILES if isinstance(work.source, FileSource) else _FOR_ARRAYS
+    batch_size, steps = _FOR_FILES if isinstance(work.source, SampleSource) else _FOR_ARRAYS
     steps = -(-steps // world) * world
     # At the full batch's learning rate a small batch diverges, and rounding would decide the loss.
-    rate = work.model.learning_rate * batch_size / WORKLOADS[work.name].batch_size
+    rate = work.model.learning_rate * batch_size / work.pace.batch_size
     model = replace(work.model, learning_rate=rate)
-    return replace(resized(work, batch_size * steps), batch_size=batch_size, model=model)
+    return replace(sized(work, batch_size * steps), batch_size=batch_size, model=model)
 
 
 @dataclass

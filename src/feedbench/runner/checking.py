@@ -3,10 +3,9 @@
 import re
 from pathlib import Path
 
-from feedbench import frameworks
 from feedbench.analysis import values
 from feedbench.runner.bench import Bench, failing
-from feedbench.runner.candidate import Candidate
+from feedbench.runner.candidate import Candidate, candidate_for
 from feedbench.runner.check_job import Checked, CheckJob, sample_of
 from feedbench.runner.children import JobFailed
 from feedbench.runner.loss_job import LossJob
@@ -17,7 +16,8 @@ _NEEDS_A_SESSION = "it runs only inside a TensorFlow Session, "
 
 def check_candidates(bench: Bench) -> None:
     request = bench.request
-    sample = bench.store(sample_of(request.work, request.gpus[-1]), "check")
+    model, trains = request.work.model, request.device.kind != "emulated"
+    sample = bench.store(sample_of(request.work, request.gpus[-1], request.screen.sized), "check")
     bench.progress("Importing frameworks")
     bench.children.prepare([each.imports for each in bench.running])
     # Users' builders go first, so that a mistake in naming one is reported at once.
@@ -31,7 +31,9 @@ def check_candidates(bench: Bench) -> None:
                 candidate.missing = _NEEDS_A_SESSION + "so it cannot feed PyTorch's model"
             elif checked.uses_session and request.launch:
                 candidate.missing = _NEEDS_A_SESSION + "which cannot span workers"
-    for framework in frameworks.FOR_MODELS:
+            elif checked.uses_session and trains and not model.runs_in_session:
+                candidate.missing = _NEEDS_A_SESSION + "where a Keras model cannot be trained"
+    for framework in model.frameworks:
         _check_losses(bench, framework, sample)
 
 
@@ -56,16 +58,22 @@ def _any_framework(request: Request) -> str | None:
 
 
 def _check_losses(bench: Bench, framework: str, sample: Path) -> None:
+    # A user's model may be in one framework only, which then checks every pipeline.
+    checks_all = bench.request.work.model.frameworks == (framework,)
     due = {
         each: each.checked
         for each in bench.running
-        if each.framework == framework and each.checked and each.checked.loss_batches
+        if (checks_all or each.framework == framework)
+        and each.checked
+        and each.checked.loss_batches
     }
-    if not due:
+    if not due or bench.request.lack_for_model(framework):
         return
     training = LossJob(framework, sample, [checked.loss_batches for checked in due.values()])
     with failing(*due):
-        finished = bench.run(f"Checking losses in {framework}", training, next(iter(due)))
+        own = (each for each in due if each.framework == framework)  # whose imports are ready
+        runner = next(own, None) or candidate_for(None, bench.request, framework)
+        finished = bench.run(f"Checking losses in {framework}", training, runner)
         for (candidate, checked), losses in zip(due.items(), finished.outcomes[0], strict=True):
             candidate.losses = losses
             if problem := values.loss_problem(*losses):

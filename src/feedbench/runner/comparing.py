@@ -28,6 +28,9 @@ def compare(
     framework: str | None = None,
     tensorflow_python: str | os.PathLike[str] | None = None,
     torch_python: str | os.PathLike[str] | None = None,
+    cold: bool = False,
+    xla: bool = False,
+    step_from: str | os.PathLike[str] | None = None,
 ) -> Result:
     """Checks that the pipelines deliver the same data, then times each on the same model.
 
@@ -50,6 +53,9 @@ def compare(
         framework=framework,
         tensorflow_python=tensorflow_python,
         torch_python=torch_python,
+        cold=cold,
+        xla=xla,
+        step_from=step_from,
     )
     return run_quietly(Comparison(request, began=monotonic()))
 

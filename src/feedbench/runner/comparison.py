@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from time import monotonic
@@ -15,7 +15,7 @@ from feedbench.names import DEFAULT_BUDGET_S
 from feedbench.pipelines._registry import PipelineSpec
 from feedbench.report.conclusion import conclude
 from feedbench.report.result import Result
-from feedbench.runner import cautions, checking, explaining, timing
+from feedbench.runner import cautions, checking, data_rows, explaining, timing
 from feedbench.runner.bench import Bench, OutOfTime, opened
 from feedbench.runner.candidate import Candidate, candidate_for
 from feedbench.runner.cluster import agreement
@@ -38,7 +38,7 @@ class Comparison:
         self._team, self._hosts = team, team.hosts if team else []
         self._candidates = [self._candidate(spec) for spec in request.specs]
         self._sized: dict[EpochPlan, Workload] = {}
-        self._warnings = [*cautions.notices(request), *cautions.crowding(request, self._hosts)]
+        self._warnings = [*cautions.notices(request), *cautions.of_request(request, self._hosts)]
         self._finished = False
         self._lost: str | None = None
 
@@ -81,15 +81,7 @@ class Comparison:
         devices = {gpus: asdict(request.device_on(gpus)) for gpus in request.gpus}
         return Result(
             created=self._created.isoformat(timespec="seconds"),
-            workload={
-                "name": work.name,
-                "data": work.source.origin,
-                "generated": work.source.generated,
-                "samples": len(work),
-                "classes": work.source.classes,
-                "batch_size": work.batch_size,
-                "seed": work.seed,
-            },
+            workload=data_rows.described(work, request.screen.bad.values(), sized.values()),
             device=devices[1],
             machine=request.machine,
             run={
@@ -98,6 +90,8 @@ class Comparison:
                 "budget_s": budget_s,
                 "log": str(self.log),
                 "cache_state": "empty",
+                "cold": request.cold,
+                "xla": work.model.xla,
                 "scaling": "strong" if request.is_strong else "weak",
                 "framework": request.framework,
                 "pythons": {
@@ -131,6 +125,7 @@ class Comparison:
             bench, self.explains * explaining.rounds(self.request), warn
         )
         epochs = [self._prepared(bench, epoch) for epoch in planned]
+        self._warnings += cautions.of_epochs(self.request, epochs)
         self._warn_of_memory(warn)
         for finished in timing.time_in_turns(bench, epochs, self._watch, warn, self._after_repeat):
             # After the first round, so that a short budget costs a repeat instead.
@@ -151,8 +146,9 @@ class Comparison:
     def _warn_of_memory(self, warn: Callable[[str], None]) -> None:
         """A subset fits where the whole source may not."""
         if any(spec.stock and spec.name == "datasets_memory" for spec in self.request.specs):
+            needed = size.predict(replace(self.request.work, skips_bad=True)).memory_needed_bytes
             try:
-                size.require_memory(size.predict(self.request.work).memory_needed_bytes, "")
+                size.require_memory(needed, "")
             except FeedbenchError as refusal:
                 warn(f"Warning: datasets_memory cannot hold the whole source. {refusal}")
 

@@ -25,8 +25,8 @@ import psutil
 
 from feedbench import home
 from feedbench.errors import FeedbenchError
-from feedbench.pipelines._registry import BadBuilder
 from feedbench.runner import job
+from feedbench.workloads.users_file import BadFunction
 
 _PR_SET_CHILD_SUBREAPER = 36
 _JOBS = [f"feedbench.runner.{name}" for name in ("check_job", "loss_job", "timed_job")]
@@ -94,7 +94,7 @@ def _be_job(folder: Path, process: int) -> NoReturn:
             job.store(outcome, job.outcome_file(folder, process))
             code = 0
         except BaseException as error:
-            raised = job.Raised(_cause(error), isinstance(error, BadBuilder), monotonic())
+            raised = job.Raised(_cause(error), isinstance(error, BadFunction), monotonic())
             traceback.print_exc()
             job.store(raised, job.outcome_file(folder, process))
         home.remove_own_scratch()

@@ -48,6 +48,7 @@ def cache_growth(
     tile: bool = True,
     in_flight: int = 1,
     keep: bool = False,
+    cold: bool = False,
 ) -> Result:
     """Runs each pipeline for `epochs` epochs, and says what its cache did and what it saved.
 
@@ -66,6 +67,7 @@ def cache_growth(
         timeout_s=timeout_s,
         tile=tile,
         in_flight=in_flight,
+        cold=cold,
     )
     return run_quietly(Growth(request, monotonic(), keep=keep))
 

@@ -6,8 +6,10 @@ from typing import Any
 
 from feedbench.cache.meter import Meter
 from feedbench.data.source import Array
+from feedbench.machine.page_cache import DiskReads
 from feedbench.runner import job
 from feedbench.runner.batches import to_array
+from feedbench.runner.evicting import Evictor
 from feedbench.runner.probe import Probe
 
 _FILL_POLL_S = 0.5
@@ -22,11 +24,14 @@ class Observer:
         steps_per_epoch: int,
         heartbeat: job.Heartbeat,
         probe: Probe | None = None,
+        evictor: Evictor | None = None,
     ) -> None:
         self._ids: list[list[Any]] = []
         self.cache_bytes: list[int] = []
         self.first_batch: dict[str, Array] = {}
-        self._meters, self._probe = meters, probe
+        self._meters, self._probe, self._evictor = meters, probe, evictor
+        self._reads: DiskReads | None = None
+        self._read_in_warm_up: int | None = None
         self._steps_per_epoch, self._heartbeat = steps_per_epoch, heartbeat
         self._has_stepped = threading.Event()
         if meters:
@@ -39,13 +44,28 @@ class Observer:
             self._after_first_step(batches[0])
         # Early, so that a reading of memory that has just begun is over before timing starts.
         if len(self._ids) == (self._steps_per_epoch + 1) // 2:
-            self._heartbeat.timing = True
+            self._heartbeat.timing, self._reads = True, DiskReads()
+        if len(self._ids) == self._steps_per_epoch and self._reads:
+            self._read_in_warm_up = self._reads.total()
+        if self._evictor:
+            self._evictor.after_step(self._ids[-1])
         if len(self._ids) % self._steps_per_epoch == 0:
+            if self._evictor:
+                self._evictor.after_epoch()
             if self._probe:
                 self.cache_bytes.append(int(self._probe.end_epoch().cache_bytes))
             else:
                 self.cache_bytes.append(self._cache_bytes())
         return len(self._ids[-1][0])
+
+    def finish(self) -> int | None:
+        """Gives the bytes that were read from disk since the warm-up."""
+        total = self._reads.total() if self._reads else None
+        if self._evictor:
+            self._evictor.close()
+        if total is None or self._read_in_warm_up is None:
+            return None
+        return max(0, total - self._read_in_warm_up)
 
     @property
     def is_warm(self) -> bool:

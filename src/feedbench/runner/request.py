@@ -3,16 +3,18 @@
 import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from feedbench import frameworks, machine
 from feedbench.devices import choice
 from feedbench.errors import FeedbenchError, plural, require_count, require_duration, unknown_name
+from feedbench.machine import page_cache
 from feedbench.pipelines import _registry
-from feedbench.runner import pythons
+from feedbench.runner import model_choice, pythons
 from feedbench.runner.cluster.launch import Launch
+from feedbench.runner.screen import Screen
 from feedbench.workloads.workload import Workload
 
 _MOST_REPLICAS = 64
@@ -34,6 +36,9 @@ class Request:
     framework: str | None  # whose model every pipeline feeds
     pythons: Mapping[str | None, pythons.Python]
     launch: Launch | None
+    cold: bool
+    step_from: str | os.PathLike[str] | None
+    screen: Screen = field(default_factory=Screen)
 
     @property
     def cache_directories(self) -> list[Path]:
@@ -85,6 +90,9 @@ def checked_request(
     tensorflow_python: str | os.PathLike[str] | None = None,
     torch_python: str | os.PathLike[str] | None = None,
     launch: Launch | None = None,
+    cold: bool = False,
+    xla: bool = False,
+    step_from: str | os.PathLike[str] | None = None,
 ) -> Request:
     if not isinstance(work, Workload):
         raise FeedbenchError(f"compare takes a workload, not {work!r}. See feedbench.workload.")
@@ -104,13 +112,18 @@ def checked_request(
         )
     if global_batch is not None:
         work = replace(work, batch_size=_shared_evenly(global_batch, counts))
-    facts = machine.describe()
+    if cold and not page_cache.CAN_EVICT:
+        raise FeedbenchError("This system cannot evict files from its page cache. Drop --cold.")
+    facts, framework = machine.describe(), _one_framework(framework, launch)
     here = min(counts[-1], launch.local_world) if launch else counts[-1]
+    step = model_choice.step(work, step_ms, step_from, framework, xla=xla)
+    spec = choice.choose(work, device, step, in_flight, here, len(facts["gpus"]))
+    framework = model_choice.framework(work, spec, framework)
     request = Request(
-        work,
+        model_choice.with_xla(work, framework) if xla else work,
         specs,
         counts,
-        choice.choose(work, device, step_ms, in_flight, here, len(facts["gpus"])),
+        spec,
         epochs,
         repeats,
         budget_s,
@@ -118,9 +131,11 @@ def checked_request(
         tile,
         facts,
         global_batch is not None,
-        _one_framework(framework, launch),
+        framework,
         pythons.chosen({"tensorflow": tensorflow_python, "torch": torch_python}),
         launch,
+        bool(cold),
+        step_from,
     )
     if not tile:
         request.work_on(counts[-1]).steps_per_epoch(counts[-1])

@@ -10,12 +10,12 @@ import numpy as np
 from feedbench.analysis.ids import MIXING_FLOOR
 from feedbench.analysis.metrics import Measurement
 from feedbench.analysis.problem import Problem
-from feedbench.data.source import FileSource
-from feedbench.errors import plural
+from feedbench.data.own import OwnSource
+from feedbench.data.source import TextSource
 from feedbench.machine import gpu_watch
 from feedbench.report import findings
 from feedbench.report.result import SYNTHETIC, Finding, Row
-from feedbench.runner import kernel_rows
+from feedbench.runner import data_rows, kernel_rows
 from feedbench.runner.candidate import Candidate, Repeat, Runs
 from feedbench.runner.request import Request
 from feedbench.runner.scaling_rows import add_scaling
@@ -58,8 +58,8 @@ def rows_and_findings(
             found += findings.straggler(row)
             if request.device.step_ms != 0:  # flat out, there is nothing but input to wait for
                 name = candidate.spec.name if candidate.spec.stock else None
-                decodes = isinstance(request.work.source, FileSource)
-                found += findings.input_bound(row, name, decodes=decodes)
+                found += findings.input_bound(row, name, data_rows.kind_of_work(request.work))
+                found += findings.read_amplification(row, request.work.source.found.details)
     return list(rows.values()), found
 
 
@@ -142,15 +142,14 @@ def _describe_pipeline(
         row.worst_sample_error = _finite(checked.worst_error)
     if not row.repeats:
         return
-    if spec.stock and spec.stock.reader and work and isinstance(work.source, FileSource):
-        odd = np.flatnonzero(work.source.needs_reference_decoder(spec.stock.reader))
-        row.reference_decoded_files = len({work.source.paths[sample] for sample in odd})
-        if row.reference_decoded_files:
-            files = plural(row.reference_decoded_files, "file")
-            row.notes.append(f"{files} in unusual formats went through the reference decoder")
+    if work:
+        data_rows.add_reads(row, candidate.runs[row.gpus].repeats, work)
+        if spec.stock and spec.stock.reader:
+            data_rows.add_work_in_python(row, spec.stock.reader, work)
     if spec.stock and spec.settings.get("address"):
         row.notes.append("its workers run elsewhere, on cores and memory that are not counted")
-    if spec.stock and spec.name == "dali" and request.device.kind != "cuda":
+    has_operators = not isinstance(request.work.source, TextSource | OwnSource)
+    if spec.stock and spec.name == "dali" and request.device.kind != "cuda" and has_operators:
         row.notes.append("CPU operators; with a GPU, most of its work would run there")
     in_tensorflow_on_cuda = row.framework == "tensorflow" and request.device.kind == "cuda"
     if in_tensorflow_on_cuda and request.work.model.reads_sequences:
@@ -165,7 +164,7 @@ def _describe_pipeline(
     if row.status == "ok" and row.mixing is not None and row.mixing < MIXING_FLOOR:
         row.notes.append(f"{CANNOT_WIN}its order mixes at {row.mixing:.2f}, under {MIXING_FLOOR}")
     if row.status == "ok" and not candidate.losses:
-        row.notes.append("its loss was not checked, since no framework is installed")
+        row.notes.append("its loss was not checked, since the model's framework is not installed")
 
 
 def _finite(value: float) -> float | None:

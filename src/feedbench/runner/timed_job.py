@@ -13,6 +13,7 @@ from feedbench.devices import loop
 from feedbench.errors import FeedbenchError
 from feedbench.machine import gpu_watch, memory
 from feedbench.runner import job
+from feedbench.runner.evicting import Evictor
 from feedbench.runner.observer import Observer
 from feedbench.runner.probe import Probe, Probed
 from feedbench.runner.rigs import rig_for
@@ -33,6 +34,7 @@ class Timed:
     gpu_samples: list[gpu_watch.GpuSamples]
     probed: Probed | None
     first_batch: dict[str, Array]  # kept only under a Watch
+    disk_read_bytes: int | None  # after the warm-up
 
 
 @dataclass(frozen=True)
@@ -41,14 +43,18 @@ class TimedJob:
 
     def run(self, context: job.Context) -> Timed:
         setup = self.setup
-        rig, probe = rig_for(setup, context), None
+        rig, probe, evictor = rig_for(setup, context), None, None
+        if setup.cold and setup.spec:
+            evictor, rig.began = Evictor(rig.work.source, rig.caches), monotonic()
         if setup.watch:
             # One process sees every process's reads.
-            paths = [] if context.process else getattr(rig.work.source, "paths", [])
+            paths = [] if context.process else list(getattr(rig.work.source, "paths", []))
             probe = Probe(rig.caches.meters, paths)
         steps, device = rig.training()
         startup_s = monotonic() - rig.began
-        observer = Observer(rig.caches.meters, rig.steps_per_epoch, context.heartbeat, probe)
+        observer = Observer(
+            rig.caches.meters, rig.steps_per_epoch, context.heartbeat, probe, evictor
+        )
         context.heartbeat.beat()
         with closing(steps):
             rig.barrier()
@@ -57,6 +63,7 @@ class TimedJob:
             watched = context.heartbeat.marking_waits(steps) if setup.peers else steps
             with gpu_watch.watching(rig.gpus, lambda: observer.is_warm) as gpu_samples:
                 timeline = loop.record(islice(watched, rig.due), device, observer)
+            disk_read_bytes = observer.finish()
             probed = probe.stop() if probe else None
             _require_every_step(rig, timeline.steps)
             rig.barrier()
@@ -76,6 +83,7 @@ class TimedJob:
             gpu_samples,
             probed,
             observer.first_batch,
+            disk_read_bytes,
         )
 
 

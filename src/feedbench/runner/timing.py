@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from feedbench.analysis.metrics import Measurement, measurement
-from feedbench.data.source import FileSource
+from feedbench.data.source import SampleSource
 from feedbench.devices.choice import DeviceSpec
 from feedbench.errors import plural
 from feedbench.names import DEFAULT_REPEATS
@@ -86,7 +86,7 @@ def _costs(bench: Bench) -> Iterator[plan.Cost]:
             if candidate.spec:
                 settings = candidate.spec.resolved_settings(request.work, request.gpus[0])
                 depth = settings.depth if settings else _DEPTH_OF_UNKNOWN_PIPELINES
-                kind = "files" if isinstance(request.work.source, FileSource) else "array"
+                kind = "files" if isinstance(request.work.source, SampleSource) else "array"
                 steps = max(_TRIAL_STEPS[kind], depth)
                 trial, fixed_s = _trial(bench, candidate, _FLAT_OUT, steps)
                 if trial:

@@ -15,13 +15,14 @@ class Scenario:
     builder: str
     history: str | None = None  # what ran before it, and left files behind
     workloads: tuple[str, ...] | None = None  # None for all
+    needs_draws: bool = False
 
 
 SCENARIOS = {
     "healthy": Scenario("healthy"),
     "after-repeat": Scenario("cache_after_repeat"),
     "cut-short": Scenario("pass_cut_short"),
-    "augment-before": Scenario("augment_before_cache", workloads=("speech", "alexnet")),
+    "augment-before": Scenario("augment_before_cache", needs_draws=True),
     "shuffle-before": Scenario("shuffle_before_cache"),
     "stale": Scenario("after_an_edit", history="run_before_the_edit"),
     "locked": Scenario("after_a_kill", history="run_until_killed"),
@@ -37,6 +38,11 @@ def spec_of(name: str, work: Workload) -> PipelineSpec:
         raise FeedbenchError(
             f"The scenario {name} cannot happen to {work.name}. "
             f"Use --workload {' or '.join(scenario.workloads)}."
+        )
+    if scenario.needs_draws and not work.recipe.draw_bounds:
+        raise FeedbenchError(
+            f"The scenario {name} cannot happen to {work.name}, which augments nothing. "
+            "Use --workload speech or alexnet."
         )
     return PipelineSpec(name, scenario.builder, {}, _BUILDERS)
 

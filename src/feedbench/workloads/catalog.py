@@ -1,128 +1,129 @@
-"""The named workloads."""
+"""From a name and a path to a Workload."""
 
 import os
-from collections.abc import Callable
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from dataclasses import replace
 
-from feedbench.data import builtin, idx, image_folder, manifest
-from feedbench.data.source import ArraySource, Source
+from feedbench.data import formats, screening
+from feedbench.data.found import NO_HINTS, Hints
+from feedbench.data.pixels import holds_images
+from feedbench.data.source import ArraySource, Corpus, SampleSource, Source
 from feedbench.errors import FeedbenchError, require_count, unknown_name
-from feedbench.models import catalog as models
-from feedbench.models.layers import Model
-from feedbench.workloads import recipe
+from feedbench.workloads import defining, named
+from feedbench.workloads.named import WORKLOADS
 from feedbench.workloads.workload import Workload
 
-
-@dataclass(frozen=True)
-class Definition:
-    read: Callable[[Path], Source]
-    builtin: builtin.Builtin
-    recipe: recipe.Recipe
-    model: Callable[[tuple[Any, ...], int], Model]
-    batch_size: int
-    step_ms: float  # at `batch_size`
-    published_by: str | None
-
-
-WORKLOADS = {
-    "fcn5": Definition(
-        idx.read,
-        builtin.DIGITS,
-        recipe.Recipe(before_cache=(), after_cache=(recipe.Flatten(), recipe.ToFloat())),
-        models.fcn5,
-        batch_size=1024,
-        step_ms=15.3,
-        published_by="a GTX 1080 in dlbench",
-    ),
-    "alexnet": Definition(
-        image_folder.read,
-        builtin.PHOTOS,
-        recipe.Recipe(
-            before_cache=(recipe.DecodeImage(), recipe.ResizeAndCenterCrop(256)),
-            after_cache=(recipe.RandomCrop(224), recipe.RandomFlip()),
-        ),
-        models.alexnet,
-        batch_size=128,
-        step_ms=81,
-        published_by="a Titan X in convnet-benchmarks",
-    ),
-    "speech": Definition(
-        manifest.read,
-        builtin.CLIPS,
-        recipe.Recipe(
-            before_cache=(recipe.DecodeAudio(), recipe.Mfcc(26, window=512, step=320)),
-            after_cache=(recipe.RandomTimeMask(),),
-        ),
-        models.speech,
-        batch_size=32,
-        step_ms=20,
-        published_by=None,
-    ),
-}
+Data = str | os.PathLike[str] | None
+_LONGEST_SEQUENCE = 1_000_000
+_MOST_VALUES_FOR_FCN5 = 64 * 64 * 3
 
 
 def workload(
-    name: str,
-    data: str | os.PathLike[str] | None = None,
+    name: str | None,
+    data: Data = None,
     batch_size: int | None = None,
     *,
     seed: int = 0,
+    sequence_length: int | None = None,
+    skip_bad: bool = False,
+    format: str | None = None,
+    sample_key: str | None = None,
+    label_key: str | None = None,
+    encoding: str | None = None,
+    image_shape: tuple[int, ...] | None = None,
 ) -> Workload:
-    """The workload `name` on the files at `data`, or on built-in generated data.
+    """The workload `name`, or the one that fits, on the files at `data` or on built-in data.
 
-    `batch_size` is for each GPU; the default is the one the workload was published with.
+    `batch_size` is for each GPU; the default is the one the workload was published with. The
+    other keywords are the command's flags. `skip_bad` decodes every sample first.
     """
-    if name not in WORKLOADS:
-        raise unknown_name("workload", str(name), WORKLOADS)
-    definition = WORKLOADS[name]
-    batch_size = definition.batch_size if batch_size is None else batch_size
-    require_count("The batch size", batch_size)
+    hints = Hints(format, sample_key, label_key, encoding, image_shape)
+    work = unscreened(name, data, batch_size, sequence_length, hints, seed=seed, skip_bad=skip_bad)
+    return screened(work)
+
+
+def unscreened(
+    name: str | None,
+    data: Data,
+    batch_size: int | None,
+    length: int | None = None,
+    hints: Hints = NO_HINTS,
+    *,
+    seed: int = 0,
+    skip_bad: bool = False,
+) -> Workload:
+    """Without the samples that the reader found bad. No other has been decoded yet."""
+    for what, count in {"The batch size": batch_size, "The sequence length": length}.items():
+        if count is not None:
+            require_count(what, count)
     require_count("The seed", seed, minimum=0)
-    source = definition.builtin.load() if data is None else definition.read(_existing(data))
-    stored_shape = source.array.shape[1:] if isinstance(source, ArraySource) else ()
-    shape = recipe.shape_after(definition.recipe.operations, stored_shape)
-    model = definition.model(shape, source.classes)
-    return Workload(name, int(batch_size), int(seed), source, definition.recipe, model)
+    if hints != NO_HINTS and (data is None or defining.names_a_file(name)):
+        flag = next(key for key, value in vars(hints).items() if value is not None)
+        raise FeedbenchError(
+            f"--{flag.replace('_', '-')} is for data that feedbench reads. Give --data and a "
+            "named workload, or leave it out."
+        )
+    if name is not None and defining.names_a_file(name):
+        _require_length(name, None, length)
+        work = defining.from_file(name, data)
+        work = replace(work, seed=int(seed or work.seed))
+    else:
+        work = _named(name, data, length, hints, int(seed))
+    if (bad := work.source.found.bad) and not skip_bad:
+        raise screening.refusal(bad)
+    return replace(work, batch_size=int(batch_size or work.batch_size), skips_bad=skip_bad)
 
 
-def fitting(data: str | None, without_data: str) -> str:
-    """The name of the workload that reads what is at `data`."""
-    if data is None:
-        return without_data
-    path = _existing(data)
-    names = [each.name for each in path.glob("[!.]*")] if path.is_dir() else [path.name]
-    if any("ubyte" in name.lower() for name in names):
-        return "fcn5"
-    if not path.is_dir():
-        return "speech" if path.suffix.lower() in (".csv", ".tsv") else "fcn5"
-    # A folder of class folders often has a CSV of its own, so only a manifest's header counts.
-    return "speech" if manifest.is_in(path) else "alexnet"
+def screened(work: Workload) -> Workload:
+    if work.skips_bad and isinstance(work.source, SampleSource):
+        return replace(work, source=screening.without_bad(work.source))
+    return work
+
+
+def fitting(data: Source | Corpus) -> str:
+    """The name of the workload that suits this data."""
+    kind = named.kind_of(data)
+    if kind == named.ROWS and isinstance(data, ArraySource) and holds_images(data):
+        is_large = data.array.nbytes / data.array.dtype.itemsize > _MOST_VALUES_FOR_FCN5 * len(data)
+        kind = named.IMAGES if is_large else kind
+    return next(name for name, each in WORKLOADS.items() if each.takes[0] == kind)
 
 
 def default_step_ms(work: Workload) -> tuple[float, str]:
     """The step time to emulate, and where that figure comes from."""
-    known = WORKLOADS[work.name]
-    step_ms = known.step_ms * work.batch_size / known.batch_size
-    if known.published_by is None:
+    pace = work.pace
+    step_ms = pace.step_ms * work.batch_size / pace.batch_size
+    if pace.known_from is None:
         return step_ms, "assumed: none is published, so give your own with --step-ms"
-    if work.batch_size == known.batch_size:
-        return step_ms, f"published for {known.published_by}"
+    if work.batch_size == pace.batch_size:
+        return step_ms, pace.known_from
     return (
         step_ms,
-        f"assumed: scaled from {known.step_ms:g} ms at batch {known.batch_size:,}, "
-        f"published for {known.published_by}",
+        f"assumed: scaled from {pace.step_ms:g} ms at batch {pace.batch_size:,}, {pace.known_from}",
     )
 
 
-def _existing(data: str | os.PathLike[str]) -> Path:
-    path = Path(data).expanduser()
-    try:
-        path.stat()
-    except OSError as error:
+def _named(name: str | None, path: Data, length: int | None, hints: Hints, seed: int) -> Workload:
+    if name is not None and name not in WORKLOADS:
+        raise unknown_name("workload", str(name), [*WORKLOADS, "FILE.py:FUNCTION"])
+    if name is not None:  # before the data is read, which can be slow
+        _require_length(name, WORKLOADS[name].length, length)
+    data = WORKLOADS[name or "fcn5"].builtin.load() if path is None else formats.read(path, hints)
+    definition = WORKLOADS[name := name or fitting(data)]
+    _require_length(name, definition.length, length)
+    if (kind := named.kind_of(data)) not in definition.takes:
         raise FeedbenchError(
-            f"Cannot open the data at {path}: {error.strerror}. "
-            "Check the path, or leave it out to use built-in data."
-        ) from error
-    return path
+            f"{name} takes {' or '.join(definition.takes)}, and {data.origin} was read as {kind} "
+            f"({data.found.format}). Use --workload {fitting(data)}, or another --format."
+        )
+    length = length or definition.length
+    source, recipe, model = definition.parts(*([data, int(length)] if length else [data]))
+    pace = definition.pace_at(length)
+    return Workload(name, pace.batch_size, seed, source, recipe, model, pace)
+
+
+def _require_length(name: str, default: int | None, length: int | None) -> None:
+    if length and default is None:
+        with_one = " or ".join(name for name, each in WORKLOADS.items() if each.length)
+        raise FeedbenchError(f"{name} has no sequence length. Leave it out, or use {with_one}.")
+    if length and length > _LONGEST_SEQUENCE:
+        raise FeedbenchError(f"Use a sequence length up to {_LONGEST_SEQUENCE:,}, not {length:,}.")

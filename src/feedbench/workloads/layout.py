@@ -17,8 +17,11 @@ def columns(work: "Workload") -> dict[str, tuple[Shape, np.dtype[Any]]]:
     """None is a length that differs between batches."""
     rows = (work.batch_size,)
     fixed = {"id": (rows, _WHOLE), "x": ((*rows, *work.model.input_shape), work.recipe.dtype)}
+    if work.recipe.predicts_next:
+        return {**fixed, "y": (fixed["x"][0], _WHOLE)}
     if not work.model.reads_sequences:
-        return {**fixed, "y": (rows, _WHOLE)}
+        labels = work.source.labels
+        return {**fixed, "y": ((*rows, *labels.shape[1:]), labels.dtype)}
     return {**fixed, "y": ((*rows, None), _WHOLE), "x_len": (rows, _WHOLE), "y_len": (rows, _WHOLE)}
 
 
@@ -35,12 +38,13 @@ def load(work: "Workload", ids: Array) -> int:
 
 
 def targets(work: "Workload", ids: Array) -> dict[str, Array]:
-    """A batch without its `id` and `x`."""
+    """A batch without its `id` and what the recipe makes."""
+    if work.recipe.predicts_next:
+        return {}
     labels = work.source.labels[ids]
     if work.lengths is None:
         return {"y": labels}
-    y_len = np.array([len(label) for label in labels], np.int64)
-    return {"y": padded(list(labels)), "x_len": work.lengths[ids], "y_len": y_len}
+    return {"y": padded(list(labels)), "x_len": work.lengths[ids], "y_len": labels.lengths}
 
 
 def padded(samples: list[Array]) -> Array:

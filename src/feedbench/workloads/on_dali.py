@@ -8,7 +8,7 @@ from nvidia.dali import fn, math, types
 
 from feedbench.data import audio
 from feedbench.data.source import Array
-from feedbench.workloads import filters, recipe
+from feedbench.workloads import filters, geometry, recipe
 
 
 def on_rows(operations: Sequence[recipe.Operation], rows: Any, count: int) -> Any:
@@ -17,8 +17,10 @@ def on_rows(operations: Sequence[recipe.Operation], rows: Any, count: int) -> An
         match operation:
             case recipe.Flatten():
                 rows = fn.reshape(rows, shape=[count, -1])
-            case recipe.ToFloat():
-                rows = fn.normalize(rows, mean=0.0, stddev=255.0)
+            case recipe.ToFloat(full_scale):
+                rows = fn.normalize(rows, mean=0.0, stddev=float(full_scale))
+            case recipe.NextTokens(first):
+                rows = fn.cast(rows, dtype=types.INT32) - first
     return rows
 
 
@@ -29,27 +31,33 @@ def regions(
 
     NumPy works this out for a batch in less time than one DALI operator takes to be scheduled.
     """
-    kept = recipe.window(operations, sizes[:, 0], sizes[:, 1], drawn, np.minimum)
-    scale = sizes / np.stack([kept.resized_height, kept.resized_width], axis=1)
-    start = np.stack([kept.top, kept.left], axis=1) * scale
-    end = start + kept.size * scale
-    reach = np.maximum(scale, 1) + 1  # of the resampling filter
-    first = np.floor(start - reach).clip(0, None)
-    last = np.minimum(np.ceil(end + reach), sizes)
-    if kept.flip is not None:  # DALI mirrors a region whose right edge comes first
-        flipped = kept.flip.astype(bool)
+    if recipe.find(recipe.RandomResizedCrop, operations):
+        patch = np.stack(geometry.patch(sizes[:, 0], sizes[:, 1], drawn), axis=1)
+        first, last = patch[:, :2], patch[:, :2] + patch[:, 2:]
+        start, end = first.copy(), last.copy()
+    else:
+        kept = geometry.window(operations, sizes[:, 0], sizes[:, 1], drawn, np.minimum)
+        scale = sizes / np.stack([kept.resized_height, kept.resized_width], axis=1)
+        start = np.stack([kept.top, kept.left], axis=1) * scale
+        end = start + kept.size * scale
+        reach = np.maximum(scale, 1) + 1  # of the resampling filter
+        first = np.floor(start - reach).clip(0, None)
+        last = np.minimum(np.ceil(end + reach), sizes)
+    if "flip" in drawn:  # DALI mirrors a region whose right edge comes first
+        flipped = drawn["flip"].astype(bool)
         start[flipped, 1], end[flipped, 1] = end[flipped, 1], start[flipped, 1]
     decoded = [corner.astype(np.int32) for corner in (first, last)]
     return decoded + [(corner - first).astype(np.float32) for corner in (start, end)]
 
 
-def on_files(
-    operations: Sequence[recipe.Operation], paths: Any, corners: Sequence[Any], *, on_gpu: bool
+def read(paths: Any) -> Any:
+    return fn.io.file.read(paths, dont_use_mmap=True)  # mapping a small file costs more
+
+
+def on_encoded(
+    operations: Sequence[recipe.Operation], encoded: Any, corners: Sequence[Any], *, on_gpu: bool
 ) -> Any:
     """`corners` are what `regions` gives."""
-    first, last, start, end = corners
-    encoded = fn.io.file.read(paths, dont_use_mmap=True)  # mapping a small file costs more
-    region = {"start": first, "end": last, "axes": [0, 1]}
     like_pillow = {
         "output_type": types.RGB,
         "adjust_orientation": False,
@@ -57,14 +65,26 @@ def on_files(
     }
     if on_gpu:
         # nvJPEG 12 refuses a region with that upsampling, and DALI would fall back on the CPU.
-        image = fn.slice(fn.decoders.image(encoded, device="mixed", **like_pillow), **region)
-    else:
-        image = fn.decoders.image_slice(encoded, device="cpu", **region, **like_pillow)
+        whole = fn.decoders.image(encoded, device="mixed", **like_pillow)
+        return on_pixels(operations, whole, corners)
+    image = fn.decoders.image_slice(encoded, device="cpu", **_region(corners), **like_pillow)
+    return _resampled(operations, image, corners)
+
+
+def on_pixels(operations: Sequence[recipe.Operation], image: Any, corners: Sequence[Any]) -> Any:
+    return _resampled(operations, fn.slice(image, **_region(corners)), corners)
+
+
+def _region(corners: Sequence[Any]) -> dict[str, Any]:
+    return {"start": corners[0], "end": corners[1], "axes": [0, 1]}
+
+
+def _resampled(operations: Sequence[recipe.Operation], image: Any, corners: Sequence[Any]) -> Any:
     return fn.resize(
         image,
         size=recipe.shape_after(operations)[:2],
-        roi_start=start,
-        roi_end=end,
+        roi_start=corners[2],
+        roi_end=corners[3],
         interp_type=types.INTERP_LINEAR,
         antialias=True,
     )

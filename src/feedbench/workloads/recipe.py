@@ -3,14 +3,15 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Any, TypeVar
 
 import numpy as np
 
 
 @dataclass(frozen=True)
 class DecodeImage:
-    """A file to 8-bit RGB."""
+    """A file, a record or an array's row to 8-bit RGB."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,13 @@ class RandomCrop:
 
 
 @dataclass(frozen=True)
+class RandomResizedCrop:
+    """Cuts out the patch that `geometry.patch` gives, and resamples it to a square, antialiased."""
+
+    size: int
+
+
+@dataclass(frozen=True)
 class RandomFlip:
     """Left to right, where the draw `flip` is 1."""
 
@@ -39,7 +47,9 @@ class Flatten:
 
 @dataclass(frozen=True)
 class ToFloat:
-    """Bytes to float32 from 0 to 1."""
+    """To float32 from 0 to 1."""
+
+    full_scale: float = 255
 
 
 @dataclass(frozen=True)
@@ -66,8 +76,50 @@ class RandomTimeMask:
     """Zeroes frames. The draws `mask_start` and `mask_length` are in thousandths of the clip."""
 
 
-ImageOperation = DecodeImage | ResizeAndCenterCrop | RandomCrop | RandomFlip
-Operation = ImageOperation | Flatten | ToFloat | DecodeAudio | Mfcc | RandomTimeMask
+PADDING, UNKNOWN, FIRST_WORD = 0, 1, 2
+
+
+@dataclass(frozen=True)
+class Tokenize:
+    """Lowers ASCII, splits at spaces and around punctuation, numbers, and cuts or pads."""
+
+    vocabulary: tuple[bytes, ...]
+    length: int
+
+    @cached_property
+    def numbers(self) -> dict[bytes, int]:
+        return {word: number for number, word in enumerate(self.vocabulary, FIRST_WORD)}
+
+
+@dataclass(frozen=True)
+class NextTokens:
+    """Renumbers tokens from 0. All but the last are x, and all but the first are y."""
+
+    first: int
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """Stands for a user's `load`, which the source applies."""
+
+    shape: tuple[int | None, ...]
+    dtype: np.dtype[Any]
+    definition: str  # in place of its code and all that it reads, in a cache's key
+
+
+@dataclass(frozen=True)
+class Augment:
+    """A user's function of a sample and a generator, which the draws `seed` and `stream` start."""
+
+    function: Callable[..., Any]
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+
+ImageOperation = DecodeImage | ResizeAndCenterCrop | RandomCrop | RandomResizedCrop | RandomFlip
+RowOperation = Flatten | ToFloat | Tokenize | NextTokens
+Operation = ImageOperation | RowOperation | DecodeAudio | Mfcc | RandomTimeMask | Loaded | Augment
+Kind = TypeVar("Kind")
 
 
 @dataclass(frozen=True)
@@ -83,6 +135,11 @@ class Recipe:
     def dtype(self) -> np.dtype[Any]:
         return dtype_after(self.operations)
 
+    @cached_property
+    def predicts_next(self) -> bool:
+        """Whether y comes out of the recipe with x, and not from the source's labels."""
+        return find(NextTokens, self.operations) is not None
+
     @property
     def draw_bounds(self) -> dict[str, int]:
         """The name of each random draw, and how many values it can take."""
@@ -94,29 +151,54 @@ class Recipe:
                 case RandomCrop(size):
                     bounds["crop_top"] = bounds["crop_left"] = side - size + 1
                     side = size
+                case RandomResizedCrop():
+                    bounds |= {"crop_area": 921, "crop_aspect": 2001}
+                    bounds |= {"crop_top": 1000, "crop_left": 1000}
                 case RandomFlip():
                     bounds["flip"] = 2
+                case Augment():
+                    bounds |= dict.fromkeys(("seed", "stream"), 2**31 - 1)
                 case RandomTimeMask():
                     bounds |= {"mask_start": 850, "mask_length": 150}
         return bounds
 
 
 def dtype_after(operations: Sequence[Operation]) -> np.dtype[Any]:
-    floats = any(isinstance(operation, ToFloat | Mfcc) for operation in operations)
-    return np.dtype(np.float32 if floats else np.uint8)
+    dtype: np.dtype[Any] = np.dtype(np.uint8)
+    for operation in operations:
+        match operation:
+            case ToFloat() | Mfcc():
+                dtype = np.dtype(np.float32)
+            case Tokenize() | NextTokens():
+                dtype = np.dtype(np.int32)
+            case Loaded() | Augment():
+                dtype = operation.dtype
+    return dtype
 
 
 def shape_after(operations: Sequence[Operation], shape: tuple[Any, ...] = ()) -> tuple[Any, ...]:
     """None is a length that differs between samples."""
     for operation in operations:
         match operation:
-            case ResizeAndCenterCrop(size) | RandomCrop(size):
+            case DecodeImage():
+                shape = (None, None, 3)
+            case ResizeAndCenterCrop(size) | RandomCrop(size) | RandomResizedCrop(size):
                 shape = (size, size, 3)
             case Flatten():
                 shape = (math.prod(shape),)
             case Mfcc(coefficients):
                 shape = (None, coefficients)
+            case Tokenize():
+                shape = (operation.length,)
+            case NextTokens():
+                shape = (shape[0] - 1,)
+            case Loaded() | Augment():
+                shape = operation.shape
     return shape
+
+
+def find(kind: type[Kind], operations: Sequence[Operation]) -> Kind | None:
+    return next((operation for operation in operations if isinstance(operation, kind)), None)
 
 
 def mfcc_of(operations: Sequence[Operation]) -> Mfcc:
@@ -127,40 +209,3 @@ def masked_frames(frames: Any, draws: Mapping[str, Any]) -> tuple[Any, Any]:
     """The start and the end, in Python's integers or any framework's."""
     start = frames * draws["mask_start"] // 1000
     return start, start + 1 + frames * draws["mask_length"] // 1000
-
-
-@dataclass(frozen=True)
-class Window:
-    """The square that is left of an image, in pixels of the whole image once resized.
-
-    Resampling just this square gives the same pixels as resizing and then cropping, for less work.
-    """
-
-    resized_height: Any
-    resized_width: Any
-    top: Any
-    left: Any
-    size: int
-    flip: Any  # None when the operations never flip
-
-
-def window(
-    operations: Sequence[Operation],
-    height: Any,
-    width: Any,
-    draws: Mapping[str, Any],
-    minimum: Callable[[Any, Any], Any] = min,
-) -> Window:
-    """Takes Python integers or any framework's, given that framework's `minimum`."""
-    top, left, side, flip = 0, 0, 0, None
-    for operation in operations:
-        match operation:
-            case ResizeAndCenterCrop(side):
-                shorter = minimum(height, width)
-                height, width = ((2 * n * side + shorter) // (2 * shorter) for n in (height, width))
-                top, left = (height - side) // 2, (width - side) // 2
-            case RandomCrop(side):
-                top, left = top + draws["crop_top"], left + draws["crop_left"]
-            case RandomFlip():
-                flip = draws["flip"]
-    return Window(height, width, top, left, side, flip)

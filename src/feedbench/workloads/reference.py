@@ -1,6 +1,7 @@
 """The plain lowering that all others are checked against: one sample, one operation at a time."""
 
 import math
+import string
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,14 +11,16 @@ from PIL import Image
 
 from feedbench.data import audio, images
 from feedbench.data.source import Array
-from feedbench.workloads import filters, recipe
+from feedbench.workloads import filters, geometry, recipe
 
 
 def apply(operations: Sequence[recipe.Operation], sample: Any, draws: Mapping[str, int]) -> Array:
     for operation in operations:
         match operation:
             case recipe.DecodeImage():
-                sample = np.asarray(images.decode(sample))
+                sample = np.asarray(
+                    sample if isinstance(sample, np.ndarray) else images.decode(sample)
+                )
             case recipe.ResizeAndCenterCrop(size):
                 height, width = (
                     int(n * size / min(sample.shape[:2]) + 0.5) for n in sample.shape[:2]
@@ -26,12 +29,23 @@ def apply(operations: Sequence[recipe.Operation], sample: Any, draws: Mapping[st
                 sample = _crop(np.asarray(resized), (height - size) // 2, (width - size) // 2, size)
             case recipe.RandomCrop(size):
                 sample = _crop(sample, draws["crop_top"], draws["crop_left"], size)
+            case recipe.RandomResizedCrop(size):
+                top, left, height, width = geometry.patch(sample.shape[0], sample.shape[1], draws)
+                patch = Image.fromarray(sample[top : top + height, left : left + width])
+                sample = np.asarray(patch.resize((size, size), Image.Resampling.BILINEAR))
             case recipe.RandomFlip() if draws["flip"]:
                 sample = sample[:, ::-1]
             case recipe.Flatten():
                 sample = sample.reshape(-1)
-            case recipe.ToFloat():
-                sample = sample.astype(np.float32) / 255
+            case recipe.ToFloat(full_scale):
+                sample = sample.astype(np.float32) / np.float32(full_scale)
+            case recipe.Tokenize():
+                sample = _tokens(sample, operation)
+            case recipe.NextTokens(first):
+                sample = sample.astype(np.int32) - first
+            case recipe.Augment(function):
+                random = np.random.default_rng([draws["seed"], draws["stream"]])
+                sample = function(np.array(sample), random)  # a copy, which it may change
             case recipe.DecodeAudio():
                 sample = resample(*audio.decode(sample))
             case recipe.Mfcc():
@@ -62,6 +76,13 @@ def _mfcc(wave: Array, mfcc: recipe.Mfcc) -> Array:
     energies = np.log(np.maximum(power @ filters.mel_matrix(mfcc), mfcc.floor))
     coefficients: Array = energies @ filters.dct_matrix(mfcc)
     return coefficients.astype(np.float32)
+
+
+def _tokens(text: bytes, rule: recipe.Tokenize) -> Array:
+    for mark in string.punctuation.replace("'", ""):
+        text = text.replace(mark.encode(), f" {mark} ".encode())
+    numbers = [rule.numbers.get(word, recipe.UNKNOWN) for word in text.lower().split()]
+    return np.array((numbers + [recipe.PADDING] * rule.length)[: rule.length], np.int32)
 
 
 def _crop(image: Array, top: int, left: int, size: int) -> Array:

@@ -6,18 +6,27 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from feedbench.data.source import Array, ClipSource, FileSource, Source
+from feedbench.data.source import Array, ArraySource, ClipSource, Source
 from feedbench.errors import FeedbenchError, plural, require_count
 from feedbench.models.layers import Model
 from feedbench.workloads import buckets, draws, filters, layout, reference
-from feedbench.workloads.recipe import Recipe, mfcc_of
+from feedbench.workloads.recipe import Recipe, Tokenize, find, mfcc_of
+
+
+@dataclass(frozen=True)
+class Pace:
+    """How long a step takes on a GPU."""
+
+    step_ms: float
+    batch_size: int
+    known_from: str | None  # "published for ...", or None if it is assumed
 
 
 @dataclass(frozen=True, eq=False)
 class Workload:
     """Made by `feedbench.workload`. A sample's id is its position in `source`.
 
-    `source` has `labels`, and either `array` or `paths`. `recipe` and `model` are internal.
+    The members after `source` are internal.
     """
 
     name: str
@@ -26,9 +35,18 @@ class Workload:
     source: Source
     recipe: Recipe = field(repr=False)
     model: Model = field(repr=False)
+    pace: Pace = field(repr=False)
+    has_model: bool = field(default=True, repr=False)  # or only a stand-in, for the loss check
+    skips_bad: bool = field(default=False, repr=False)
 
     def __len__(self) -> int:
-        return len(self.source.labels)
+        return len(self.source)
+
+    @property
+    def vocabulary(self) -> dict[bytes, int] | None:
+        """Each word's token, where texts are tokenised."""
+        rule = find(Tokenize, self.recipe.operations)
+        return dict(rule.numbers) if rule else None
 
     @cached_property
     def lengths(self) -> Array | None:
@@ -84,22 +102,36 @@ class Workload:
         samples = [
             reference.apply(
                 self.recipe.operations,
-                source.paths[row] if isinstance(source, FileSource) else source.array[row],
+                source.sample(row),
                 {name: int(values[position]) for name, values in drawn.items()},
             )
             for position, row in enumerate(rows)
         ]
-        return {"id": rows, "x": layout.padded(samples), **layout.targets(self, rows)}
+        x = layout.padded(samples)
+        if self.recipe.predicts_next:
+            return {"id": rows, "x": x[:, :-1].copy(), "y": x[:, 1:].astype(np.int64)}
+        return {"id": rows, "x": x, **layout.targets(self, rows)}
 
 
 def resized(work: Workload, samples: int) -> Workload:
+    return work if samples == len(work) else taken(work, rows_for(samples, len(work)))
+
+
+def rows_for(samples: int, stored: int) -> Array:
     """The source tiled, or an evenly spread part of it, so that every class keeps its share."""
-    if samples == len(work):
-        return work
-    copies, rest = divmod(samples, len(work))
-    spread = np.arange(rest) * len(work) // max(rest, 1)
-    rows = np.concatenate([np.tile(np.arange(len(work)), copies), spread])
+    copies, rest = divmod(samples, stored)
+    spread = np.arange(rest) * stored // max(rest, 1)
+    return np.concatenate([np.arange(copies * stored) % stored, spread])
+
+
+def taken(work: Workload, rows: Array) -> Workload:
     return replace(work, source=work.source.take(rows))
+
+
+def only_gathers(work: Workload) -> bool:
+    """Whether a batch is just rows of numbers that are in memory already."""
+    array = work.source.array if isinstance(work.source, ArraySource) else None
+    return isinstance(array, np.ndarray) and array.dtype != object
 
 
 def require_rank(rank: int, world: int) -> None:

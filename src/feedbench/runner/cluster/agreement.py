@@ -2,18 +2,22 @@
 
 import hashlib
 import importlib.metadata
+import os
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from feedbench.data.source import FileSource, Source
+from feedbench.cache.size import spread_rows
+from feedbench.data.pixels import PixelSource
+from feedbench.data.source import ArraySource, ClipSource, FileSource, RecordSource, Source
 from feedbench.errors import FeedbenchError
 from feedbench.runner.candidate import Candidate
 from feedbench.runner.check_job import Checked
 from feedbench.runner.cluster.team import Team
 from feedbench.runner.request import Request
+
+_ROWS_COMPARED = 1024
 
 
 def terms(request: Request) -> dict[str, Any]:
@@ -23,7 +27,10 @@ def terms(request: Request) -> dict[str, Any]:
         "--pipelines": ",".join(spec.label for spec in request.specs),
         "--workload": work.name,
         "the batch size": f"{work.batch_size}{' over all GPUs' if request.is_strong else ''}",
+        "the samples' shape": str(work.model.input_shape),
         "--device": request.device.kind,
+        "--cold": request.cold,
+        "--xla": work.model.xla,
         "the data": f"{len(work):,} samples with digest {_digest(work.source)}",
     }
 
@@ -65,9 +72,14 @@ def add_verdicts_of_others(team: Team, candidates: list[Candidate], world: int) 
 
 def _digest(source: Source) -> str:
     """Of what decides a sample's id. The folder that holds the data may differ between hosts."""
-    digest = hashlib.sha256(np.hstack(list(source.labels)).tobytes())
+    labels = source.labels.packed().values if isinstance(source, ClipSource) else source.labels
+    digest = hashlib.sha256(labels.tobytes())
     if isinstance(source, FileSource):
-        digest.update(ascii([Path(path).name for path in source.paths]).encode())
-    else:
-        digest.update(np.ascontiguousarray(source.array).data)
+        for path in source.paths:
+            digest.update(os.fsencode(path[path.rfind("/") :]))
+    elif isinstance(source, RecordSource):
+        digest.update(source.spans.tobytes())
+    elif isinstance(source, ArraySource | PixelSource):
+        for row in spread_rows(len(source), _ROWS_COMPARED):
+            digest.update(np.asarray(source.array[row]).tobytes())
     return digest.hexdigest()[:12]

@@ -43,6 +43,7 @@ class Setup:
     timed_epochs: int
     watch: Watch | None = None
     peers: Peers | None = None
+    cold: bool = False
 
     @property
     def processes(self) -> int:

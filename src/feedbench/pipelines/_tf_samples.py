@@ -1,14 +1,15 @@
-"""tf.data for image files, which are mapped in parallel."""
+"""tf.data for images and users' own samples, which are mapped in parallel."""
 
-import os
 from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
-from feedbench.data.source import Array, FileSource
+from feedbench.data.own import OwnSource
+from feedbench.data.source import Array
 from feedbench.pipelines import _tf_common as common
 from feedbench.pipelines._schedule import Schedule
+from feedbench.workloads import images_on_tensorflow, own_on_tensorflow
 from feedbench.workloads import on_tensorflow as lowered
 from feedbench.workloads.workload import Workload
 
@@ -66,18 +67,14 @@ def decoder(work: Workload) -> Callable[[Any], Any]:
 
 
 def augmented(work: Workload, sample: Any, epoch: Any) -> Any:
-    row, image = sample
-    return row, lowered.on_image(work.recipe.after_cache, image, lowered.draws(work, row, epoch))
+    row, cached = sample
+    return row, _lowering(work).augmented(work, row, cached, lowered.draws(work, row, epoch))
 
 
 def _loader(work: Workload, operations: Any) -> Callable[[Any, Any], Any]:
-    assert isinstance(work.source, FileSource)
-    paths = tf.constant([os.fsencode(path) for path in work.source.paths])
-    needs_reference = work.source.needs_reference_decoder("tf.data")
-    odd = tf.constant(needs_reference) if needs_reference.any() else None
+    load = _lowering(work).loader(work, operations)
+    return lambda row, drawn: (row, load(row, drawn))
 
-    def load(row: Any, drawn: Any) -> Any:
-        is_odd = None if odd is None else tf.gather(odd, row)
-        return row, lowered.on_file(operations, tf.gather(paths, row), is_odd, drawn)
 
-    return load
+def _lowering(work: Workload) -> Any:
+    return own_on_tensorflow if isinstance(work.source, OwnSource) else images_on_tensorflow

@@ -1,0 +1,72 @@
+"""An array of images as a source for the recipes that decode, resize and crop."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+from PIL import Image
+
+from feedbench.data.source import Array, ArraySource, SampleSource, selected
+from feedbench.data.stored import Rows, StoredRows
+from feedbench.errors import FeedbenchError
+
+_MOST_CHANNELS = 4
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class PixelSource(SampleSource):
+    array: Rows = field(repr=False)
+    full_scale: float
+
+    @classmethod
+    def of(cls, source: ArraySource) -> Self:
+        if not holds_images(source):
+            raise FeedbenchError(
+                f"The samples of {source.origin} have the shape {source.array.shape[1:]}, which is "
+                "no image's. Give flat rows one with --image-shape, or use --workload fcn5."
+            )
+        return cls(**vars(source))
+
+    @property
+    def size(self) -> tuple[int, int]:
+        shape = self.array.shape[1:]
+        height, width = shape[1:] if _has_channels_first(shape) else shape[:2]
+        return height, width
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is in memory as grey or RGB bytes, with the channels last."""
+        in_memory = isinstance(self.array, np.ndarray)
+        return (
+            in_memory and self.array.dtype == np.uint8 and self.array.shape[3:] in ((), (1,), (3,))
+        )
+
+    def take(self, rows: Array) -> Self:
+        return replace(self, array=selected(self.array, rows), labels=self.labels[rows])
+
+    def sample(self, row: int) -> Array:
+        """As 8-bit RGB, with any alpha dropped."""
+        pixels = np.atleast_3d(self.array[row])
+        if _has_channels_first(self.array.shape[1:]):
+            pixels = pixels.transpose(1, 2, 0)
+        if pixels.dtype != np.uint8:
+            scaled = np.nan_to_num(pixels * np.float32(255 / self.full_scale))
+            pixels = scaled.round().clip(0, 255).astype(np.uint8)
+        grey = pixels.shape[2] < 3
+        return np.ascontiguousarray(pixels[..., :1].repeat(3, axis=2) if grey else pixels[..., :3])
+
+    def decode(self, row: int) -> Image.Image:
+        return Image.fromarray(self.sample(row))
+
+    def files(self) -> Sequence[str]:
+        return self.array.files if isinstance(self.array, StoredRows) else []
+
+
+def holds_images(source: ArraySource) -> bool:
+    shape = source.array.shape[1:]
+    return len(shape) == 2 or (len(shape) == 3 and min(shape[0], shape[2]) <= _MOST_CHANNELS)
+
+
+def _has_channels_first(shape: tuple[int, ...]) -> bool:
+    return len(shape) == 3 and shape[2] > _MOST_CHANNELS

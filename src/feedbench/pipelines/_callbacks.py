@@ -1,0 +1,28 @@
+"""What tf.data and DALI have no operator for, and so call back into Python to do."""
+
+from feedbench.data.own import OwnSource
+from feedbench.data.pixels import PixelSource
+from feedbench.data.source import ArraySource, RecordSource, TextSource
+from feedbench.data.stored import StoredRows
+from feedbench.workloads.workload import Workload
+
+
+def in_python(work: Workload, reader: str) -> str | None:
+    """What follows "it calls back into Python to". Unusual files are counted apart."""
+    source, tasks = work.source, []
+    if isinstance(source, OwnSource):
+        tasks.append("run the workload's own functions")
+    if isinstance(source, RecordSource):
+        tasks.append("read each record")
+    if isinstance(source, ArraySource | PixelSource) and isinstance(source.array, StoredRows):
+        tasks.append(f"read rows through {source.array.reader}")
+    elif isinstance(source, PixelSource) and not source.is_plain:
+        tasks.append("make each row 8-bit RGB")
+    if isinstance(source, TextSource) and reader == "dali":
+        tasks.append("tokenise")
+    return " and ".join(tasks) or None
+
+
+def follows_the_cache(work: Workload) -> bool:
+    """Whether a cache cannot end those calls."""
+    return isinstance(work.source, OwnSource) and bool(work.recipe.after_cache)

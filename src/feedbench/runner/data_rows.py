@@ -1,0 +1,84 @@
+"""What a Result says of the data, and of how each row read it."""
+
+import statistics
+from collections.abc import Iterable, Sequence
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from feedbench.cache import size
+from feedbench.data.found import Bad
+from feedbench.data.source import ClipSource, EncodedSource, SampleSource, Source
+from feedbench.errors import plural
+from feedbench.pipelines import _callbacks
+from feedbench.report.findings import Work
+from feedbench.report.result import Row
+from feedbench.runner.candidate import Repeat
+from feedbench.workloads.workload import Workload, only_gathers
+
+_MOST_LISTED = 1000
+# A result is made again after every repeat.
+_stored_bytes: WeakKeyDictionary[Source, int] = WeakKeyDictionary()
+
+
+def described(
+    work: Workload, found_later: Iterable[Bad], sized: Iterable[Workload]
+) -> dict[str, Any]:
+    """`sized` are the parts or tilings of it that were run."""
+    source, skipped = work.source, [*work.source.found.bad, *found_later]
+    facts = {
+        "name": work.name,
+        "data": source.origin,
+        "format": source.found.format or None,
+        "generated": source.generated,
+        "samples": len(work),
+        "classes": source.classes,
+        "input_shape": list(work.model.input_shape),
+        "batch_size": work.batch_size,
+        "seed": work.seed,
+        "notes": list(source.found.notes),
+        "skipped_samples": len(skipped),
+        "skipped": [bad._asdict() for bad in skipped[:_MOST_LISTED]],
+    }
+    if part := max(sized, key=len, default=None):
+        facts["stored_bytes"] = _size_of(part.source) * len(work) // len(part)
+        facts["held_in_memory"] = isinstance(getattr(part.source, "array", None), np.ndarray)
+    return facts
+
+
+def kind_of_work(work: Workload) -> Work:
+    if isinstance(work.source, SampleSource):
+        return "decodes"
+    return "gathers" if only_gathers(work) else "prepares"
+
+
+def add_reads(row: Row, repeats: Sequence[Repeat], work: Workload) -> None:
+    if counted := [each.disk_read_bytes for each in repeats if each.disk_read_bytes is not None]:
+        row.disk_read_bytes = round(statistics.fmean(counted))
+        if stored := _size_of(work.source) * repeats[0].timed_epochs:
+            row.disk_read_share = row.disk_read_bytes / stored
+
+
+def add_work_in_python(row: Row, reader: str, work: Workload) -> None:
+    row.calls_python_to = _callbacks.in_python(work, reader)
+    if row.calls_python_to:
+        once = ", until its cache is full" if any(row.cache_bytes_by_epoch) else ""
+        once = "" if _callbacks.follows_the_cache(work) else once
+        row.notes.append(f"it calls back into Python to {row.calls_python_to}{once}")
+    if isinstance(source := work.source, EncodedSource):
+        odd = np.flatnonzero(source.needs_reference_decoder(reader))
+        row.reference_decoded_files = len({source.sample(each) for each in odd.tolist()})
+        if row.reference_decoded_files:
+            files = plural(row.reference_decoded_files, "file")
+            once = reader == "dali" and not isinstance(source, ClipSource)
+            how = "in Python, once each" if once else "in Python"
+            row.notes.append(
+                f"{files} in unusual formats went through the reference decoder, {how}"
+            )
+
+
+def _size_of(source: Source) -> int:
+    if source not in _stored_bytes:
+        _stored_bytes[source] = size.source_bytes(source)
+    return _stored_bytes[source]

@@ -1,0 +1,170 @@
+"""Users' own workloads: their samples, per-sample functions and model."""
+
+import os
+import re
+import sys
+import traceback
+import uuid
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from feedbench.data import screening
+from feedbench.data.own import OwnSource
+from feedbench.data.portable import Portable
+from feedbench.data.source import Array
+from feedbench.errors import FeedbenchError, plural, require_count, require_duration
+from feedbench.models import catalog as models
+from feedbench.workloads import recipe, reference, users_file
+from feedbench.workloads.workload import Pace, Workload
+
+_IN_A_FILE = re.compile(r"(.+\.py)(?::(.*))?")
+_ASSUMED_STEP_MS = 20
+_MOST_CLASSES = 10_000_000
+
+
+def define_workload(
+    name: str,
+    samples: Any,
+    labels: ArrayLike,
+    *,
+    load: Callable[[Any], ArrayLike] | None = None,
+    augment: Callable[[Array, np.random.Generator], ArrayLike] | None = None,
+    torch_model: Callable[[], Any] | None = None,
+    tensorflow_model: Callable[[], Any] | None = None,
+    batch_size: int = 32,
+    step_ms: float | None = None,
+    seed: int = 0,
+) -> Workload:
+    """A workload whose x is `augment(load(samples[id]), random)`, and whose y is `labels[id]`.
+
+    `load` must give the same array each time, since it is cached. Each model is a function that
+    builds one. `step_ms` is the step time to emulate.
+    """
+    require_count("The batch size", batch_size)
+    require_count("The seed", seed, minimum=0)
+    if step_ms is not None:
+        require_duration("The step time", step_ms)
+    y, rows = _labels(labels, samples), np.arange(len(samples))
+    regression = y.dtype.kind == "f"
+    source = OwnSource(
+        samples=Portable(samples, "samples"),
+        places=rows,
+        numbers=rows,
+        load=_portable(load, "load"),
+        labels=y,
+        classes=None if regression else int(y.max()) + 1,
+        origin="its own data",
+    )
+    steps = _recipe(source, _portable(augment, "augment"))
+    shape, given = (
+        recipe.shape_after(steps.operations),
+        {"torch": torch_model, "tensorflow": tensorflow_model},
+    )
+    builders = {key: made for key in given if (made := _portable(given[key], f"{key}_model"))}
+    if builders:
+        model = models.own(shape, builders, regression=regression)
+    else:
+        model = models.probe(
+            shape, max(2, source.classes) if source.classes else y[0].size, regression=regression
+        )
+    known_from = None if step_ms is None else "set by the workload"
+    pace = Pace(step_ms or _ASSUMED_STEP_MS, int(batch_size), known_from)
+    return Workload(
+        str(name), int(batch_size), int(seed), source, steps, model, pace, has_model=bool(builders)
+    )
+
+
+def names_a_file(name: object) -> bool:
+    return isinstance(name, str) and bool(_IN_A_FILE.fullmatch(name))
+
+
+def from_file(text: str, data: str | os.PathLike[str] | None) -> Workload:
+    """`text` is `file.py:function`. The function is given `data`, if there is any."""
+    import cloudpickle
+
+    file, _, name = text.partition(".py:")
+    path = users_file.checked_path(f"{file}.py" if name else text.rstrip(":"), name, "function")
+    try:
+        make = users_file.function_in(path, name)
+        work = make() if data is None else make(os.fspath(data))
+    except FeedbenchError:
+        raise
+    except (Exception, SystemExit) as error:
+        own = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)]
+        where = f" at line {own[-1].lineno}" if own else ""
+        advice = (
+            "Correct it" if own else "It is called with --data if that is given, else with nothing"
+        )
+        raise FeedbenchError(
+            f"{text} raised {type(error).__name__}{where}: {str(error).rstrip('.')}. {advice}."
+        ) from error
+    if not isinstance(work, Workload):
+        raise FeedbenchError(
+            f"{text} returned {type(work).__name__}. Return what feedbench.define_workload gives."
+        )
+    for module in list(sys.modules.values()):  # or each job would have to run the file again
+        if getattr(module, "__dict__", {}).get("__file__") == str(path):
+            cloudpickle.register_pickle_by_value(module)
+    return work
+
+
+def _labels(labels: ArrayLike, samples: Any) -> Array:
+    if (
+        not hasattr(samples, "__len__")
+        or not hasattr(samples, "__getitem__")
+        or isinstance(samples, str)
+    ):
+        raise FeedbenchError(
+            f"`samples` must be a list, or have a length and take an index; not {samples!r:.60}."
+        )
+    try:
+        y = np.asarray(labels)
+    except ValueError as error:
+        raise FeedbenchError("The labels differ in shape. Make them alike.") from error
+    if not y.ndim or len(y) != len(samples) or not len(y):
+        count = plural(len(y) if y.ndim else 0, "label")
+        raise FeedbenchError(
+            f"There are {count} for {plural(len(samples), 'sample')}. Give one each."
+        )
+    if y.dtype.kind == "f":
+        return y.astype(np.float32)
+    if y.dtype.kind not in "biu" or y.ndim > 1 or not 0 <= y.min() <= y.max() < _MOST_CLASSES:
+        raise FeedbenchError(
+            "Each label must be a class's number from 0, or else floats, for a regression."
+        )
+    return y.astype(np.int64)
+
+
+def _portable(function: Any, role: str) -> Portable | None:
+    if function is None:
+        return None
+    is_a_model = hasattr(function, "state_dict") or hasattr(function, "trainable_variables")
+    if not callable(function) or (
+        role.endswith("model") and is_a_model and not isinstance(function, type)
+    ):
+        raise FeedbenchError(f"`{role}` must be a function, not a {type(function).__name__}.")
+    return Portable(function, role)
+
+
+def _recipe(source: OwnSource, augment: Portable | None) -> recipe.Recipe:
+    """The first sample that loads sets the shapes and dtypes."""
+    row = screening.first_good(source)
+    first = source.sample(row)
+    shape = (None,) * first.ndim if augment else first.shape
+    loaded = recipe.Loaded(shape, first.dtype, uuid.uuid4().hex)
+    if augment is None:
+        return recipe.Recipe((loaded,), ())
+    trial = recipe.Augment(augment, (), first.dtype)
+    try:
+        x = reference.apply([trial], first, {"seed": 0, "stream": 0})
+    except Exception as error:
+        raise FeedbenchError(
+            f"`augment` raised {type(error).__name__} for {source.name_of(row)}: {error}. It is "
+            "called with the loaded array and a NumPy generator."
+        ) from error
+    if x.dtype.kind not in "buif":
+        raise FeedbenchError(f"`augment` must give an array of numbers, not {x.dtype}.")
+    return recipe.Recipe((loaded,), (recipe.Augment(augment, x.shape, x.dtype),))

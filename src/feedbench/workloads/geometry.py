@@ -1,0 +1,71 @@
+"""Which part of an image a recipe keeps, in NumPy's whole numbers or any framework's."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from feedbench.workloads import recipe
+
+
+class Arithmetic(NamedTuple):
+    minimum: Callable[[Any, Any], Any]
+    maximum: Callable[[Any, Any], Any]
+    whole_root: Callable[[Any], Any]  # of a 64-bit integer, rounded down
+
+
+NUMPY = Arithmetic(np.minimum, np.maximum, lambda n: np.sqrt(n).astype(np.int64))
+
+
+@dataclass(frozen=True)
+class Window:
+    """The square that is left of an image, in pixels of the whole image once resized.
+
+    Resampling just this square gives the same pixels as resizing and then cropping, for less work.
+    """
+
+    resized_height: Any
+    resized_width: Any
+    top: Any
+    left: Any
+    size: int
+
+
+class Patch(NamedTuple):
+    """What a random resized crop cuts out, before it resamples."""
+
+    top: Any
+    left: Any
+    height: Any
+    width: Any
+
+
+def window(
+    operations: Sequence[recipe.Operation],
+    height: Any,
+    width: Any,
+    draws: Mapping[str, Any],
+    minimum: Callable[[Any, Any], Any] = min,
+) -> Window:
+    top, left, side = 0, 0, 0
+    for operation in operations:
+        match operation:
+            case recipe.ResizeAndCenterCrop(side):
+                shorter = minimum(height, width)
+                height, width = ((2 * n * side + shorter) // (2 * shorter) for n in (height, width))
+                top, left = (height - side) // 2, (width - side) // 2
+            case recipe.RandomCrop(side):
+                top, left = top + draws["crop_top"], left + draws["crop_left"]
+    return Window(height, width, top, left, side)
+
+
+def patch(height: Any, width: Any, draws: Mapping[str, Any], using: Arithmetic = NUMPY) -> Patch:
+    """A framework's integers must have 64 bits."""
+    area = height * width * (80 + draws["crop_area"]) // 1000
+    wide, tall = 6000 + draws["crop_aspect"], 8000 - draws["crop_aspect"]  # from 3:4 to 4:3
+    kept_height = using.minimum(height, using.maximum(using.whole_root(area * tall // wide), 1))
+    kept_width = using.minimum(width, using.maximum(using.whole_root(area * wide // tall), 1))
+    top = (height - kept_height + 1) * draws["crop_top"] // 1000
+    left = (width - kept_width + 1) * draws["crop_left"] // 1000
+    return Patch(top, left, kept_height, kept_width)
