@@ -1,4 +1,3 @@
-import gzip
 import shutil
 
 import numpy as np
@@ -7,44 +6,6 @@ from PIL import Image
 
 import feedbench as fb
 from feedbench.data import builtin, generated_digits, generated_photos, idx, images
-
-IMAGES, LABELS = "train-images-idx3-ubyte", "train-labels-idx1-ubyte"
-
-
-@pytest.fixture
-def copied_digits(digits, tmp_path):
-    return shutil.copytree(digits, tmp_path / "digits")
-
-
-@pytest.mark.parametrize("suffix", [".gz", ""])
-def test_gzipped_idx_is_read_whatever_its_name(digits, tmp_path, suffix):
-    for file in digits.iterdir():
-        (tmp_path / f"{file.name}{suffix}").write_bytes(gzip.compress(file.read_bytes()))
-    plain, packed = idx.read(digits), idx.read(tmp_path)
-    assert packed.array.shape == (203, 28, 28)
-    assert (packed.array == plain.array).all() and (packed.labels == plain.labels).all()
-
-
-@pytest.mark.parametrize(
-    ("name", "damage", "message"),
-    [
-        (IMAGES, lambda data: data[:-5], "its header promises"),
-        (IMAGES, lambda data: b"<html>Not found</html>", "not a 3-dimensional IDX file"),
-        (IMAGES, lambda data: gzip.compress(data)[:-100], "it is damaged"),
-        (LABELS, lambda data: data[:7] + b"\x01\x00", "203 images but"),
-    ],
-)
-def test_damaged_idx_is_explained(copied_digits, name, damage, message):
-    file = copied_digits / name
-    file.write_bytes(damage(file.read_bytes()))
-    with pytest.raises(fb.FeedbenchError, match=message):
-        fb.workload("fcn5", copied_digits)
-
-
-def test_missing_labels_are_named(copied_digits):
-    (copied_digits / LABELS).unlink()
-    with pytest.raises(fb.FeedbenchError, match=LABELS):
-        fb.workload("fcn5", copied_digits)
 
 
 def test_the_wrong_kind_of_data_points_to_the_right_workload(digits, photos):

@@ -12,6 +12,7 @@ import numpy as np
 
 from feedbench.data import labels, limits
 from feedbench.data.choosing import PACKED, words
+from feedbench.data.found import BadSample
 from feedbench.data.stored import Array, Rows
 from feedbench.errors import FeedbenchError
 
@@ -69,7 +70,10 @@ class Listed:
         if self.flaw:
             raise labels.unusable(str(self), self.flaw)
         self.require_readable()
-        return labels.column(self.joined([self], self.shape[1:]), str(self))
+        try:
+            return labels.column(self.joined([self], self.shape[1:]), str(self))
+        except BadSample as error:
+            raise labels.unusable(*error.bad) from error
 
 
 def stem(file: Path) -> str:

@@ -4,24 +4,19 @@ import json
 from array import array
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from feedbench.data import array_values, label_files, labels, limits, streams, unpacked
+from feedbench.data import array_values, label_files, labels, limits, unpacked
+from feedbench.data.choosing import some
 from feedbench.data.found import Bad, Found, Hints
+from feedbench.data.shard import Shard
 from feedbench.data.source import ArraySource, RecordSource
 from feedbench.data.stored import MappedRows, held
 from feedbench.errors import FeedbenchError
 
 LONGEST_LABEL = 1000
-CUT = "the file is cut short here"
-
-
-class Shard(NamedTuple):
-    file: Path
-    plain: Path  # the file itself, or its unpacked copy
-    damage: str = ""  # why that copy ends early
 
 
 class Index:
@@ -97,6 +92,8 @@ def source(
     else:
         marks = labels.absent(len(rows), hints)
     notes = (*found.notes, *facts["notes"])
+    if empty := [shard.file.name for shard in shards if not shard.file.stat().st_size]:
+        notes += (f"Some shards are empty: {some(empty)}.",)
     if "pixels" in facts:
         shape, dtype = facts["pixels"]
         pixels = held(MappedRows(str(folder / "pixels"), (len(rows), *shape), dtype))
@@ -113,28 +110,3 @@ def source(
         origin=str(path),
         found=Found(found.format, marks.names, tuple(bad), notes + marks.notes, details),
     )
-
-
-def shard(file: Path, unpacker: streams.Unpacker | None) -> Shard:
-    """A compressed one is unpacked as far as it can be trusted."""
-    if unpacker is None:
-        return Shard(file, file)
-
-    def write(folder: Path) -> None:
-        damage = ""
-        with streams.opened_with(file, unpacker) as stream, (folder / "shard").open("wb") as copy:
-            try:
-                while block := stream.read1():  # type: ignore[attr-defined]
-                    copy.write(block)
-            except streams.Damaged as error:
-                if isinstance(error.__cause__, EOFError):
-                    damage = CUT
-                elif getattr(error.__cause__, "errno", None):
-                    raise  # the disk's fault, which may pass
-                else:  # any byte could be the wrong one
-                    damage = f"the whole file is lost, since it is damaged ({error.__cause__})"
-                    copy.truncate(0)
-        (folder / "damage").write_text(damage)
-
-    folder = unpacked.once([file], "shard v1", write)
-    return Shard(file, folder / "shard", streams.head(folder / "damage", 1000).decode())

@@ -91,7 +91,8 @@ class _Guarded(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         # A little at a time, so that a huge read stops near the limit.
-        count = self._attempt(self._file.readinto, memoryview(buffer)[: 16 * _BUFFER_BYTES])
+        read = getattr(self._file, "readinto1", self._file.readinto)
+        count = self._attempt(read, memoryview(buffer)[: 16 * _BUFFER_BYTES])
         self._place += count
         if self._packed_size is not None:
             require_within_limit(self._path, self._place, self._packed_size)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from feedbench.data import limits, streams
-from feedbench.data.record_index import CUT, Shard
+from feedbench.data.shard import CUT, Shard
 from feedbench.data.span import Span
 
 _BLOCK = tarfile.BLOCKSIZE

@@ -12,7 +12,8 @@ import numpy as np
 from feedbench.data import choosing, images, labels, record_index, streams, tfrecord_file
 from feedbench.data import tfrecord_features as choice
 from feedbench.data.found import NO_HINTS, BadSample, Found, Hints
-from feedbench.data.record_index import Index, Shard
+from feedbench.data.record_index import Index
+from feedbench.data.shard import Shard
 from feedbench.data.source import ArraySource, RecordSource
 from feedbench.data.span import Span
 from feedbench.data.tfrecord_file import Features, Record
@@ -25,7 +26,7 @@ _FIRST_RECORDS = 16
 
 def read(path: Path, hints: Hints = NO_HINTS) -> RecordSource | ArraySource:
     files, notes = choosing.shards(path, _is_shard, "TFRecord files")
-    shards = [record_index.shard(file, tfrecord_file.unpacker_of(file)) for file in files]
+    shards = [Shard.of(file, tfrecord_file.unpacker_of(file)) for file in files]
     return record_index.source(path, shards, hints, Found("tfrecord", notes=tuple(notes)), _index)
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from feedbench.data import crc32c, limits, streams
-from feedbench.data.record_index import CUT, Shard
+from feedbench.data.shard import CUT, Shard
 
 HEADER = struct.Struct("<QI")  # a record's size, and that number's checksum
 Features = dict[str, Sequence[Any]]  # each is a list of bytes, of floats or of whole numbers

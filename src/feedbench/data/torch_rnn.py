@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from feedbench.data import choosing, hdf5, limits, streams
-from feedbench.data.found import NO_HINTS, Found, Hints
+from feedbench.data.found import NO_HINTS, BadSample, Found, Hints
 from feedbench.data.source import Corpus
 from feedbench.data.stored import Rows, blocks
 from feedbench.errors import FeedbenchError
@@ -23,7 +23,11 @@ def read(path: Path, hints: Hints = NO_HINTS) -> Corpus:
         )
     split.require_readable()
     tokens = split.joined([split], ())
-    _require_known(tokens, len(vocabulary), str(split), vocabulary_file)
+    try:
+        _require_known(tokens, len(vocabulary), str(split), vocabulary_file)
+    except BadSample as error:  # a corpus has no samples to leave out
+        where, cause = error.bad
+        raise FeedbenchError(f"Cannot read {where}: {cause}. Make the file again.") from error
     tokens.release()
     counts = {name: each.shape[0] for name, each in splits.items() if len(each.shape) == 1}
     details = {

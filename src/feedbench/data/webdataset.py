@@ -10,7 +10,8 @@ from typing import Any
 from feedbench.data import choosing, labels, record_index, streams, tar_file
 from feedbench.data.choosing import CLASS_WORDS, LABEL_WORDS, some
 from feedbench.data.found import NO_HINTS, Found, Hints
-from feedbench.data.record_index import Index, Shard
+from feedbench.data.record_index import Index
+from feedbench.data.shard import Shard
 from feedbench.data.source import RecordSource
 from feedbench.data.tar_file import Sample
 from feedbench.errors import FeedbenchError
@@ -23,7 +24,7 @@ _CAPTION_WORDS = 5
 
 def read(path: Path, hints: Hints = NO_HINTS) -> RecordSource:
     files, notes = choosing.shards(path, is_named_so, "WebDataset shards (.tar)")
-    shards = [record_index.shard(f, streams.unpacker_of(streams.head(f, 10))) for f in files]
+    shards = [Shard.of(f, streams.unpacker_of(streams.head(f, 10))) for f in files]
     found = Found("webdataset", notes=tuple(notes))
     source = record_index.source(path, shards, hints, found, _index)
     assert isinstance(source, RecordSource)
