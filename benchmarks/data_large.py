@@ -57,7 +57,7 @@ def _arrays(count):
 
 
 def class_folders(folder, count):
-    classes = (number * 1000 // count for number in range(count))
+    classes = (number // 1300 for number in range(count))
     _files(folder, (f"n{c:08}/n{c:08}_{n}.JPEG" for n, c in enumerate(classes)), _png())
 
 

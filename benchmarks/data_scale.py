@@ -27,8 +27,8 @@ SAMPLES = {
     "pixel-csv": 3_000,
     "npy": 30_000,
     "hdf5": 30_000,
-    "tfrecord": 20_000,
-    "webdataset": 10_000,
+    "tfrecord": 8_000,
+    "webdataset": 4_000,
     "class-files": 50_000,
     "text-table": 30_000,
     "corpus": 5_000_000,
@@ -75,21 +75,22 @@ def write(name, folder, count):
     getattr(data_large, name.replace("-", "_"))(Path(folder), count)
 
 
-def reading(name, count):
-    """The least seconds and bytes of several turns."""
-    with tempfile.TemporaryDirectory() as folder:
-        write(name, folder, count)
-        formats, counts, seconds, peaks = zip(
-            *(run(READ, folder) for _ in range(TURNS)), strict=True
-        )
-    if {*zip(formats, counts, strict=True)} != {(name, count)}:
-        sys.exit(f"{count:,} samples in {name} were read as {counts[0]:,} in {formats[0]}.")
-    return min(seconds), min(peaks)
+def readings(name, counts):
+    """The least seconds and bytes for each count. They take turns, so that noise falls on both."""
+    with tempfile.TemporaryDirectory() as small, tempfile.TemporaryDirectory() as large:
+        for folder, count in zip((small, large), counts, strict=True):
+            write(name, folder, count)
+        turns = [(run(READ, small), run(READ, large)) for _ in range(TURNS)]
+    for count, runs in zip(counts, zip(*turns, strict=True), strict=True):
+        formats, lengths, seconds, peaks = zip(*runs, strict=True)
+        if (formats[0], lengths[0]) != (name, count):
+            sys.exit(f"{count:,} samples in {name} were read as {lengths[0]:,} in {formats[0]}.")
+        yield min(seconds), min(peaks)
 
 
 def growth(targets, name):
     count = SAMPLES[name]
-    (small_s, small), (large_s, large) = reading(name, count), reading(name, TIMES * count)
+    (small_s, small), (large_s, large) = readings(name, (count, TIMES * count))
     sizes = f"{name}, {count:,} to {TIMES * count:,}"
     figure = f"{small_s:.3f} s to {large_s:.3f} s: {large_s / small_s:.1f} times"
     targets.report(sizes, figure, large_s <= TIME_NOISE * TIMES * small_s)

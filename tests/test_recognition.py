@@ -167,6 +167,8 @@ def test_a_file_is_recognised_whatever_its_name(name, tmp_path):
     (contents,) = TWELVE_SAMPLES[name].values()
     source = formats.read(made(tmp_path, {"download.jpg": contents}) / "download.jpg")
     assert (source.found.format, len(source)) == (name, 12)
+    (tmp_path / "download.jpg").rename(tmp_path / "download")
+    assert len(formats.read(tmp_path)) == 12
 
 
 @pytest.mark.parametrize(
@@ -178,6 +180,7 @@ def test_a_file_is_recognised_whatever_its_name(name, tmp_path):
         ("class-folders", {"devkit.tgz": tar({"a.txt": b"a"}), "model.h5": h5(weights=PIXELS)}),
         ("class-folders", {"words.txt": lines(*LINES * 99), "annotations/all.json": "{}"}),
         ("deepspeech", images("spectrograms", each=12) | {"alphabet.txt": "a\nb\n"}),
+        ("class-folders", {"boxes.csv": "0,1,2,3,4\n" * 12, "runs/model.h5": h5(weights=PIXELS)}),
         ("torch-rnn", {"a.txt": "twelve chars"}),
     ],
 )
@@ -192,6 +195,7 @@ def test_what_comes_with_data_is_not_taken_for_it(name, strays, tmp_path):
         ({"a.train.txt": "abc", "a.valid.txt": "ab", "a.test.txt": "a"}, "corpus", 3),
         ({"book.txt": "a" * 9000, "source.txt": "a library"}, "corpus", 9000),
         (inside("train", TWELVE_SAMPLES["tfrecord"]) | {"words.txt": "a\n" * 9000}, "tfrecord", 12),
+        ({f"{c}.txt": lines(*(f"{n}, {c}" for n in LINES)) for c in "ab"}, "class-files", 24),
         (inside("MNIST/raw", TWELVE_SAMPLES["idx"]) | {"preview.png": PNG}, "idx", 12),
         (
             {"a.png": PNG, "b.png": PNG, "l.csv": "file,label\na.png,0\nb.png,1\n"},
@@ -218,7 +222,7 @@ def test_two_datasets_in_one_folder_need_a_flag(pair, tmp_path):
 @pytest.mark.parametrize("first", ["class-folders", "librispeech", "npy"])
 def test_a_folder_of_datasets_is_not_one(first, tmp_path):
     files = inside("a", TWELVE_SAMPLES[first]) | inside("b", TWELVE_SAMPLES["idx"])
-    with pytest.raises(FeedbenchError, match=r"more than one dataset: .*a/.*idx \(b/\)"):
+    with pytest.raises(FeedbenchError, match=r"several ways: .*a/.*idx \(b/\)"):
         read(tmp_path, files)
 
 
@@ -239,6 +243,11 @@ def test_a_folder_of_datasets_is_not_one(first, tmp_path):
         ({"a.bin": bytes(range(256))}, "a.bin", "no known format.*idx, pixel-csv"),
         ({"a.bin": bytes(range(256))}, ".", "nothing in a known format: a.bin.*librispeech"),
         ({f"{n}.txt": "a review" for n in range(101)}, ".", "101 files of text.*--format"),
+        ({"a.h5": "<!DOCTYPE html><p>Not found"}, ".", "web page"),
+        ({"a.h5": bytes(range(256))}, ".", "Cannot read .* as HDF5"),
+        ({"a/0": PNG, "b/0": PNG}, ".", "images with no suffix"),
+        ({f"{c}/{n}.txt": "a review" for c in "ab" for n in "12"}, ".", "folders of text.*CSV"),
+        ({"ham.txt": lines(*LINES * 99), "spam.txt": "win"}, ".", "corpus.*class-files.*--format"),
         (images("val", "test"), ".", r"several sets of images \(test, val\)"),
         (images(".", "cat", "dog", each=9), ".", "--format class-folders.*--format image-folder"),
     ],
@@ -308,6 +317,11 @@ def test_untidy_class_folders_give_the_clean_result(tmp_path):
 def test_class_folders_can_be_read_without_their_labels(hints, tmp_path):
     source = read(tmp_path, TWELVE_SAMPLES["class-folders"], **hints)
     assert (source.classes, source.labels.tolist()) == (None, [0] * 12)
+
+
+def test_a_key_that_a_folder_cannot_have_is_refused(tmp_path):
+    with pytest.raises(FeedbenchError, match="labels from their folders"):
+        read(tmp_path, TWELVE_SAMPLES["image-folder"], label_key="breed")
 
 
 def test_a_large_folder_is_listed_once_in_order_and_few_files_are_opened(tmp_path, monkeypatch):

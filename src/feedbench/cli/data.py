@@ -1,4 +1,4 @@
-"""`feedbench data`, and its subcommand `info`."""
+"""`feedbench data`, with its subcommand `info`."""
 
 import sys
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from feedbench.cli import common, options
+from feedbench.cli import common, data_get, options
 from feedbench.errors import FeedbenchError
 
 if TYPE_CHECKING:
@@ -62,6 +62,9 @@ def info(
             head = {"schema": _SCHEMA, "command": "data info"}
             files.write_json(json, head | asdict(found) | {"workload": workload, "next": command})
         print(data_terminal.text(found, f"Next: {command}"))
+
+
+app.command(epilog=data_get.EXAMPLES)(data_get.get)
 
 
 def _compare_command(workload: str, path: str, hints: "Hints", *, skip_bad: bool) -> str:

@@ -3,8 +3,8 @@
 import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
-from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 from feedbench.data import archives, listing, sniffing
 from feedbench.data.found import Hints
@@ -20,11 +20,24 @@ _PAPERWORK = re.compile(
     r"|(notice|citation|authors|credits|requirements)(\.txt)?"
     r"|.*\.(md|rst|pdf|html?|xml|ya?ml|toml|ini|cfg|log|py|ipynb|sh|lua|md5|sha\d*|part|bak|lock)"
 )
-_BY_PRODUCT = re.compile(
+_ABOUT_ARRAYS = re.compile(
     r"(.*[-_. ])?(mean|std|stats|labels?|classes|weights|model|checkpoint|embeddings?)(\W.*|_.*)"
 )
+_ABOUT_TEXT = re.compile(r"(labels?|classes|vocab(ulary)?|alphabet|notes|info|source)(\.txt)?")
+_FEWEST_PIXELS = 64
 _LIKELY_SUFFIX = re.compile(r"\.(csv|tsv|np[yz]|h|hdf|tfrecords?|tar|tgz|txt|json|.*ubyte)|")
 _EACH_SUFFIX, _MOST_SUFFIXES, _FOLDERS_PEEKED = 4, 12, 32
+
+
+class Choice(NamedTuple):
+    format: str
+    path: Path
+    notes: tuple[str, ...] = ()
+    images: Listing | None = None  # of a folder of images, so that it is listed only once
+    is_last_resort: bool = False
+
+    def noting(self, note: str) -> "Choice":
+        return self._replace(notes=(note, *self.notes))
 
 
 @dataclass
@@ -32,9 +45,9 @@ class Evidence:
     folder: Listing
     below: dict[str, Counter[str]]  # what a peek found in each of its first folders
     kinds: dict[str, list[str]] = field(default_factory=dict)  # the files sniffed, by kind
-    strays: list[str] = field(default_factory=list)
+    doubtful: dict[str, list[str]] = field(default_factory=dict)  # the data only if nothing else is
     errors: list[FeedbenchError] = field(default_factory=list)
-    _fallbacks: list[tuple[str, str]] = field(default_factory=list)
+    empty_because: list[FeedbenchError] = field(default_factory=list)  # of its folders
 
     @property
     def images(self) -> int:
@@ -51,40 +64,28 @@ class Evidence:
         return [name for kind in self.among(*kinds) for name in self.kinds[kind]]
 
     def bytes_of(self, *kinds: str) -> int:
-        return sum(map(self._size, self.files(*kinds)))
+        return sum(map(self.size, self.files(*kinds)))
 
-    def text_names_an_image(self) -> bool:
-        names = [name.encode(errors="replace") for name in islice(self.folder.images, 16)]
-        heads = (sniffing.head(self.folder.path / name) for name in self.files(*TEXTS))
-        return any(name in head for head in heads for name in names)
-
-    def set_aside_small_texts(self) -> None:
-        """Those that are tiny beside another, and so are about it."""
-        bound = min(SIDECAR_BYTES, max(map(self._size, self.files(*TEXTS)), default=0) / 100)
-        for kind in self.among(*TEXTS):
-            small = [name for name in self.kinds[kind] if self._size(name) < bound]
-            if len(kept := [name for name in self.kinds.pop(kind) if name not in small]) <= 1:
-                self.strays += small
-            if kept:
-                self.kinds[kind] = kept
-
-    def last_resort(self) -> tuple[str, Path, tuple[str, ...]] | None:
-        """What looked like a stray is the data where there is nothing else."""
-        for kind, _ in self._fallbacks:
-            self.strays.clear()
-            return kind, self.folder.path, ()
-        return None
+    def names_an_image(self, *files: str) -> bool:
+        suffixes = [suffix.encode() for suffix in listing.IMAGE_SUFFIXES]
+        heads = (sniffing.head(self.folder.path / name).lower() for name in files)
+        return any(suffix in head for head in heads for suffix in suffixes)
 
     def add(self, name: str, kind: str) -> None:
-        is_by_product = kind in ("npy", "hdf5") and _BY_PRODUCT.fullmatch(name.lower())
-        if is_by_product or (kind == "webdataset" and not archives.is_shard(self.folder, name)):
-            self._fallbacks.append((kind, name))
-        else:
-            self.kinds.setdefault(kind, []).append(name)
-        self.strays = [name for kind, name in self._fallbacks if kind not in self.kinds]
-        self.strays += self.files("tar", "zip", "archive")
+        kinds = self.doubtful if self._may_be_about_data(name, kind) else self.kinds
+        kinds.setdefault(kind, []).append(name)
 
-    def _size(self, name: str) -> int:
+    def _may_be_about_data(self, name: str, kind: str) -> bool:
+        if kind == "pixel-csv":
+            lines = sniffing.head(self.folder.path / name).splitlines()
+            cells = max(len(re.findall(rb"[^,;\t|]+", line)) for line in lines)
+            return cells < _FEWEST_PIXELS or (bool(self.images) and self.names_an_image(name))
+        if kind == "webdataset":
+            return not archives.is_shard(self.folder, name)
+        about = {"npy": _ABOUT_ARRAYS, "hdf5": _ABOUT_ARRAYS, "corpus": _ABOUT_TEXT}.get(kind)
+        return bool(about and about.fullmatch(name.lower()))
+
+    def size(self, name: str) -> int:
         return (self.folder.path / name).stat().st_size
 
 

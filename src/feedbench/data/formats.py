@@ -7,8 +7,8 @@ from importlib import import_module
 from pathlib import Path
 
 from feedbench.data import image_folder, listing, recognition, sniffing
+from feedbench.data.evidence import Choice
 from feedbench.data.found import NO_HINTS, Hints
-from feedbench.data.recognition import Choice
 from feedbench.data.source import Corpus, Source
 from feedbench.errors import FeedbenchError, unknown_name
 

@@ -25,6 +25,11 @@ def read(path: Path, hints: Hints = NO_HINTS) -> ImageSource:
 
 def read_listed(top: Listing, hints: Hints = NO_HINTS) -> ImageSource:
     """For a caller that has already listed the folder."""
+    if hints.sample_key or (hints.label_key or "none").lower() != "none":
+        raise FeedbenchError(
+            f"The images in {top.path} take their labels from their folders, and have no keys. "
+            "Leave out --sample-key and --label-key, or name another format with --format."
+        )
     root, notes = image_layout.root_under(top)
     walk, sizes = _Walk(root), {}
     if not (hints.format == FLAT and root.images):
@@ -44,7 +49,7 @@ def read_listed(top: Listing, hints: Hints = NO_HINTS) -> ImageSource:
         )
     else:
         notes += _outside_the_classes(root, [name for name in sizes if name not in classes])
-    if hints.format == FLAT or (hints.label_key or "").lower() == "none":
+    if hints.format == FLAT or hints.label_key:
         classes = {}
     labels = np.repeat(np.arange(len(classes), dtype=np.int64), list(classes.values()) or 0)
     return ImageSource(

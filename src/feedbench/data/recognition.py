@@ -5,26 +5,14 @@ each be the data, the user is asked.
 """
 
 from collections import defaultdict
-from pathlib import Path
-from typing import NamedTuple
 
-from feedbench.data import evidence, listing, refusals
-from feedbench.data.evidence import CONTAINERS, MANIFESTS, SIDECAR_BYTES, TEXTS, Evidence
+from feedbench.data import evidence, last_choices, listing, refusals
+from feedbench.data.evidence import CONTAINERS, MANIFESTS, SIDECAR_BYTES, TEXTS, Choice, Evidence
 from feedbench.data.found import Hints
 from feedbench.data.listing import FEW_IMAGES, Listing, some
 from feedbench.errors import FeedbenchError
 
-_MOST_CLASS_FILES, _MOST_FOLDERS, _DEEPEST = 100, 12, 3
-
-
-class Choice(NamedTuple):
-    format: str
-    path: Path
-    notes: tuple[str, ...] = ()
-    images: Listing | None = None  # of a folder of images, so that it is listed only once
-
-    def noting(self, note: str) -> "Choice":
-        return self._replace(notes=(note, *self.notes))
+_MOST_FOLDERS, _DEEPEST = 12, 3
 
 
 def of_folder(folder: Listing, hints: Hints, depth: int = 0) -> Choice:
@@ -33,8 +21,11 @@ def of_folder(folder: Listing, hints: Hints, depth: int = 0) -> Choice:
     if choice is None:
         inner = _in_folders(folder, seen, hints, depth)
         choice = _images(folder, seen, inner) or _inner_or_text(folder, seen, inner)
-    if seen.strays and choice.images is None:  # the reader of images has its own note
-        return choice.noting(f"Passed over {some(seen.strays)}.")
+    own = "corpus" if choice.format == "class-files" else choice.format  # its reader chooses
+    strays = [name for kind, names in seen.doubtful.items() if kind != own for name in names]
+    strays += seen.files("tar", "zip", "archive")
+    if strays and choice.images is None:  # the reader of images has its own note
+        return choice.noting(f"Passed over {some(strays)}.")
     return choice
 
 
@@ -50,7 +41,11 @@ def _declared(folder: Listing, seen: Evidence) -> Choice | None:
         note = f"Took torch-rnn's files, not {some(texts)}; name that to read it as plain text."
         return Choice("torch-rnn", folder.path, (note,))
     if formats:
-        return Choice(formats[0], folder.path)
+        name, *more = seen.kinds[formats[0]]
+        # Readers look through a folder by name, so they are led to a file whose name misleads.
+        is_misnamed = formats[0] in ("hdf5", "npy", "webdataset") and not more
+        is_misnamed = is_misnamed and not listing.CONTAINER_NAME.search(name.lower())
+        return Choice(formats[0], folder.path / name if is_misnamed else folder.path)
     rest = [each for each in seen.below.values() if not each["transcripts"]]
     other_data = any(each["containers"] or each["images"] > FEW_IMAGES for each in rest)
     if len(rest) < len(seen.below) and not other_data:
@@ -71,11 +66,12 @@ def _in_folders(folder: Listing, seen: Evidence, hints: Hints, depth: int) -> di
         try:
             choices[name] = of_folder(listing.of(folder.path / name), hints, depth + 1)
         except refusals.Nothing as nothing:
-            if len(folder.folders) == 1 and not folder.others:
-                seen.errors.append(nothing)
+            seen.empty_because.append(nothing)
         except FeedbenchError as error:
             seen.errors.append(error)
-    return {name: choice for name, choice in choices.items() if choice.images is None}
+    choices = {name: choice for name, choice in choices.items() if choice.images is None}
+    sure = {name: choice for name, choice in choices.items() if not choice.is_last_resort}
+    return sure if sure or seen.images > 1 or seen.among(*TEXTS) else choices
 
 
 def _images(folder: Listing, seen: Evidence, inner: dict[str, Choice]) -> Choice | None:
@@ -85,7 +81,11 @@ def _images(folder: Listing, seen: Evidence, inner: dict[str, Choice]) -> Choice
     if not seen.images or declared or seen.images <= min(FEW_IMAGES, seen.clips - 1):
         return None
     in_classes = sum(bool(below["images"]) for below in seen.below.values()) > 1
-    if seen.images <= FEW_IMAGES and not in_classes and not seen.text_names_an_image():
+    if (
+        seen.images <= FEW_IMAGES
+        and not in_classes
+        and not seen.names_an_image(*seen.files(*TEXTS))
+    ):
         if seen.images == 1 and (inner or seen.among(*TEXTS)):
             return None
         if "text-table" in seen.kinds or seen.bytes_of("corpus") > SIDECAR_BYTES:
@@ -110,36 +110,14 @@ def _inner_or_text(folder: Listing, seen: Evidence, inner: dict[str, Choice]) ->
     rivals = _by_format(inner)
     if has_text and rivals.keys() & {"npy", "hdf5"}:  # which may have been made from the text
         rivals |= {kind: seen.kinds[kind] for kind in seen.among(*TEXTS)}
+    if len(inner) > 1 and rivals.keys() <= {"class-files", "corpus"}:
+        raise refusals.folders_of_text(folder, list(inner))
     if len(inner) > 1 or len(rivals) > 1:
         raise refusals.several(folder, rivals)
     for name, choice in inner.items():
         beside = [*(f"{each}/" for each in folder.folders if each != name), *seen.files(*TEXTS)]
         return choice.noting(f"Read {name}/{f', and passed over {some(beside)}' * bool(beside)}.")
-    if last := _text(folder, seen) or seen.last_resort():
-        return Choice(*last)
-    raise refusals.of_folder(folder, seen.kinds)
-
-
-def _text(folder: Listing, seen: Evidence) -> tuple[str, Path, tuple[str, ...]] | None:
-    seen.set_aside_small_texts()
-    kinds, texts = seen.among(*TEXTS), seen.files("corpus")
-    if len(kinds) > 1:
-        plain = "corpus" if len(texts) == 1 else "class-files"
-        raise refusals.several(folder, {"text-table": seen.files("text-table"), plain: texts})
-    if not texts:
-        return ("text-table", folder.path, ()) if kinds else None
-    if len(texts) == 1:
-        return "corpus", folder.path / texts[0], ()
-    splits = [stem for name in texts if listing.is_split(stem := Path(name).stem)]
-    if len(splits) > 1 and sum(map(listing.is_training, splits)) <= 1:
-        return "corpus", folder.path, ()
-    if (count := len(folder.others)) > _MOST_CLASS_FILES:
-        raise FeedbenchError(
-            f"{folder.path} holds {count:,} files of text. Give --format class-files if each is a "
-            "class with a sample on each line; otherwise gather them in a CSV of text and label."
-        )
-    note = "Took each file as a class. For one run of text, name a file or give --format corpus."
-    return "class-files", folder.path, (note,)
+    return last_choices.text(seen) or last_choices.doubtful(seen)
 
 
 def _as_images(folder: Listing, seen: Evidence) -> dict[str, list[str]]:

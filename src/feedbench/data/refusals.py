@@ -18,6 +18,7 @@ OF_A_FILE = {
     "archive": "is an archive of a kind that is not read. Unpack it, and name what it held.",
     "pickle": "is a pickle, which could run any code, so it is never loaded. "
     "Save its arrays with numpy.savez.",
+    "stand-in": "is a web page or a Git LFS pointer, not the data itself. Download it again.",
     "table": "is a table, but of neither pixels, labelled text nor clips. For text, name its "
     f"columns with --format text-table, --sample-key and --label-key. {_KNOWN}",
     "json": f"is JSON, which is not read as samples. Export them as a CSV. {_KNOWN}",
@@ -49,6 +50,13 @@ def no_manifest(folder: Listing) -> Nothing:
     return Nothing(f"{folder.path} {_OF_A_FOLDER['clip']}")
 
 
+def folders_of_text(folder: Listing, inner: Sequence[str]) -> FeedbenchError:
+    return FeedbenchError(
+        f"{folder.path} holds several folders of text ({some(inner)}). If each is a dataset, name "
+        "one. If each is a class, gather their samples in a CSV of text and label."
+    )
+
+
 def of_folder(folder: Listing, kinds: Mapping[str, Sequence[str]]) -> Nothing:
     """`kinds` has the names of its files of each kind."""
     for kind, text in _OF_A_FOLDER.items():
@@ -68,4 +76,4 @@ def several(folder: Listing, rivals: Mapping[str, Sequence[str]]) -> FeedbenchEr
     """`rivals` has the names of the files or folders in each format."""
     held = ", ".join(f"{kind} ({some(where)})" for kind, where in rivals.items())
     way = "Name one of them" + (", or give its format with --format" if len(rivals) > 1 else "")
-    return FeedbenchError(f"{folder.path} holds more than one dataset: {held}. {way}.")
+    return FeedbenchError(f"{folder.path} could be read in several ways: {held}. {way}.")

@@ -19,9 +19,18 @@ _MAGIC = {
     "archive": rb"7z\xbc\xaf|Rar!\x1a|\x28\xb5\x2f\xfd",
     "image": rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP|II\*\x00|MM\x00\*|BM....\x00{4}"
     rb"|P[56]\s+(#|\d+\s+\d+\s)",
+    "stand-in": rb"(?i)\s*<(!doctype html|html)|version https://git-lfs",
     "clip": rb"RIFF....WAVE|fLaC|OggS\x00|ID3[\x02-\x04]|\xff[\xe2\xe3\xf2\xf3\xfa\xfb]",
 }
-_UTF16_MARKS = (b"\xff\xfe", b"\xfe\xff")
+# For a file whose start is damaged: its reader then says how.
+_NAMES = {
+    "idx": r"idx\d[-._]ubyte",
+    "tfrecord": r"\.tfrec|\d-of-\d+$",
+    "hdf5": r"\.(h5|hdf5)$",
+    "npy": r"\.np[yz]$",
+    "webdataset": r"\.(tar(\.gz)?|tgz)$",
+    "trace": r"\.xplane\.pb$",
+}
 _CONTROLS = bytes([*range(8), *range(14, 26), *range(28, 32)])
 
 
@@ -55,9 +64,13 @@ def kind_of(file: Path, hints: Hints) -> str:
     for kind, magic in _MAGIC.items():
         if re.match(magic, start, re.DOTALL):
             return "npy" if kind == "zip" and _holds_arrays(file) else kind
-    if _is_text(start, hints):
-        return _kind_of_text(file, start, hints)
-    return "trace" if file.name.endswith(".xplane.pb") else "unknown"
+    named = next(
+        (kind for kind, name in _NAMES.items() if re.search(name, file.name.lower())), None
+    )
+    if not _is_text(file, start, hints):
+        return named or "unknown"
+    kind = _kind_of_text(file, start, hints)
+    return named if named and kind == "corpus" and "-of-" not in file.name else kind
 
 
 def head(file: Path) -> bytes:
@@ -84,14 +97,15 @@ def _holds_arrays(file: Path) -> bool:
     return bool(members) and all(name.endswith(".npy") for name in members)
 
 
-def _is_text(start: bytes, hints: Hints) -> bool:
-    if hints.encoding or start.startswith(_UTF16_MARKS):
+def _is_text(file: Path, start: bytes, hints: Hints) -> bool:
+    from feedbench.data import text_files
+
+    if hints.encoding:
+        text_files.text_of(file, hints)  # which refuses an unknown encoding
         return True
-    # UTF-16 without its mark has a zero in every other byte of Latin text.
-    for zeros, rest in ((start[::2], start[1::2]), (start[1::2], start[::2])):
-        if zeros.count(0) > 0.8 * len(zeros):
-            start = rest
-    return len(start.translate(None, _CONTROLS)) > 0.99 * len(start)
+    if b"\0" in start:  # as in UTF-16
+        return text_files.is_text(file)
+    return len(start.translate(None, _CONTROLS)) > 0.95 * len(start)
 
 
 def _kind_of_text(file: Path, start: bytes, hints: Hints) -> str:
