@@ -1,0 +1,46 @@
+"""A table's numbers in a scratch file. Which are pixels, and their type, show only at its end."""
+
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from feedbench.data import number_rows
+from feedbench.data.found import Bad
+from feedbench.data.stored import Array
+from feedbench.data.tables import Table
+
+_FULL_SCALES = (1, 255, 65_535)
+
+
+class StagedNumbers:
+    def __init__(
+        self, table: Table, converters: number_rows.Converters, kept: list[int], scratch: IO[bytes]
+    ) -> None:
+        self.bad: list[Bad] = []
+        self._scratch, self._blocks = scratch, 0
+        self._peaks, self._are_bytes = np.full(table.width, -np.inf), np.ones(table.width, bool)
+        parts = []
+        for block in number_rows.blocks(table, converters, self.bad):
+            narrow = block.clip(0, 255).astype(np.uint8)
+            are_bytes = (narrow == block).all(axis=0)
+            np.save(scratch, narrow if are_bytes.all() else block.astype(np.float32))
+            self._blocks += 1
+            self._are_bytes &= are_bytes
+            self._peaks = np.maximum(self._peaks, np.abs(block).max(axis=0))
+            parts.append(block[:, kept])
+        if not parts:
+            raise table.no_rows(self.bad, "images")
+        self.columns: dict[int, Array] = dict(zip(kept, np.concatenate(parts).T, strict=True))
+        self.rows = sum(map(len, parts))
+
+    def write(self, pixels: list[int], file: Path) -> dict[str, Any]:
+        """Those columns as a plain array. Returns its dtype and the value of white."""
+        peak = float(self._peaks[pixels].max())
+        full_scale = next((scale for scale in _FULL_SCALES if peak <= scale), peak)
+        dtype = "uint8" if full_scale == 255 and self._are_bytes[pixels].all() else "float32"
+        self._scratch.seek(0)
+        with file.open("wb") as written:
+            for _ in range(self._blocks):
+                written.write(np.load(self._scratch).take(pixels, axis=1).astype(dtype).tobytes())
+        return {"dtype": dtype, "full_scale": full_scale}

@@ -1,0 +1,66 @@
+"""Which of a folder's text files to read."""
+
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from feedbench.data import listing
+from feedbench.errors import FeedbenchError
+
+_PAPERWORK = re.compile(
+    r"(.*[-_. ])?(readme|licen[cs]e|copying|changelog|makefile|(md5|sha\d*|check)sums?)([-_. ].*)?"
+    r"|(notice|citation|authors|credits|requirements|notes)(\.txt)?|~\$.*|.*~"
+    r"|.*\.(md|rst|pdf|html?|xml|jsonl?|ya?ml|toml|ini|cfg|log|py|ipynb|sh|lua|md5|part|bak|lock)",
+    re.IGNORECASE,
+)
+
+
+def files_in(folder: Path) -> list[Path]:
+    """In order, without hidden files, images, clips and paperwork."""
+    names = (name for name in listing.of(folder).others if not _PAPERWORK.fullmatch(name))
+    # A link that leads nowhere is kept, so that reading it says so. A pipe would wait for ever.
+    return [file for name in names if (file := folder / name).is_file() or not file.exists()]
+
+
+def unpacked_name(file: Path) -> str:
+    return re.sub(r"\.(gz|bz2|xz)$", "", file.name, flags=re.IGNORECASE)
+
+
+def without_twins(files: list[Path]) -> list[Path]:
+    """Without a compressed file that is also here unpacked."""
+    names = {file.name for file in files}
+    return [
+        file for file in files if (name := unpacked_name(file)) == file.name or name not in names
+    ]
+
+
+def words_of(file: Path) -> list[str]:
+    return re.findall(r"[a-z]+", file.name.lower())
+
+
+def is_for_training(file: Path) -> bool:
+    return any(listing.is_training(word) for word in words_of(file))
+
+
+def one_file(
+    path: Path, what: str, fits: Callable[[Path], bool], preferred: Sequence[str] = ()
+) -> tuple[Path, list[str]]:
+    """`path`, or the file in it that fits: one of the `preferred` stems, or the training set."""
+    if not path.is_dir():
+        return path, []
+    files = without_twins([file for file in files_in(path) if fits(file)])
+    if not files:
+        raise FeedbenchError(f"{path} holds no {what}. Give --data the file, or check --format.")
+    by_stem = (
+        [file for file in files if Path(unpacked_name(file)).stem.lower() == stem]
+        for stem in ("train", *preferred)
+    )
+    best = next(filter(None, by_stem), None) or list(filter(is_for_training, files)) or files
+    if len(best) > 1:
+        raise FeedbenchError(
+            f"{path} holds more than one {what}: {listing.some([file.name for file in best])}. "
+            "Give --data the one to read."
+        )
+    others = [file.name for file in files if file != best[0]]
+    note = f"Read {best[0].name}, and passed over {listing.some(others)}."
+    return best[0], [note] if others else []
