@@ -5,6 +5,8 @@ feedbench compare --workload pipelines/own_workload.py:sensors --data recordings
 With no --data, it writes some recordings for itself.
 """
 
+import atexit
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -50,7 +52,8 @@ def model():
 
 
 def some_recordings():
-    folder, random = Path(tempfile.gettempdir()) / "example-recordings", np.random.default_rng(0)
+    folder, random = Path(tempfile.mkdtemp()), np.random.default_rng(0)
+    atexit.register(shutil.rmtree, folder)
     for number in range(320):
         file = folder / f"machine-{number % 4}" / f"{number}.txt"
         file.parent.mkdir(parents=True, exist_ok=True)

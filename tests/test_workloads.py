@@ -4,6 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import feedbench as fb
+from feedbench.analysis import values
+from feedbench.workloads import geometry
+from feedbench.workloads.catalog import WORKLOADS, default_step_ms
 from feedbench.workloads.workload import resized
 
 
@@ -57,3 +60,69 @@ def test_resizing_keeps_each_class_its_share(photos, samples):
     assert np.bincount(work.source.labels) == pytest.approx(
         np.array([9, 8, 8]) * samples / 25, abs=1
     )
+
+
+def test_texts_become_these_tokens(tmp_path):
+    (tmp_path / "good.txt").write_text("It's GOOD, good!\ngood good good good good good\n")
+    (tmp_path / "poor.txt").write_text("Né poor\n")
+    work = fb.workload("textcnn", tmp_path, sequence_length=5)
+    words = {number: word.decode() for word, number in work.vocabulary.items()} | {0: "_"}
+    assert [[words[token] for token in row] for row in work.reference([0, 1, 2], 0)["x"]] == [
+        ["it's", "good", ",", "good", "!"],
+        ["good"] * 5,
+        ["né", "poor", "_", "_", "_"],
+    ]
+    assert work.vocabulary[b"good"] == 2
+
+
+def test_a_corpus_is_cut_into_runs_and_what_follows_each(tmp_path):
+    (tmp_path / "letters.txt").write_text("abcdefghij")
+    batch = (work := fb.workload(None, tmp_path, sequence_length=3)).reference([0, 2], 0)
+    assert (work.name, len(work)) == ("char-rnn", 3)
+    assert (batch["x"].tolist(), batch["y"].tolist()) == (
+        [[0, 1, 2], [6, 7, 8]],
+        [[1, 2, 3], [7, 8, 9]],
+    )
+
+
+@pytest.mark.parametrize("size", [(375, 500), (1, 1), (3, 9000), (8000, 9000)])
+def test_a_random_resized_crop_stays_inside_and_spans_its_range(size, photos):
+    drawn = fb.workload("resnet50", photos).draws(np.arange(5000), 0)
+    top, left, height, width = geometry.patch(*map(np.int64, size), drawn)
+    assert min(top.min(), left.min()) == 0 < min(height.min(), width.min())
+    ends = np.array([(top + height).max(), (left + width).max()]) / size
+    assert 0.998 < ends.min() <= ends.max() <= 1
+    if size == (375, 500):
+        area, aspect = height * width / np.prod(size), width / height
+        assert (area.min(), area.max()) == pytest.approx((0.08, 1), abs=0.02)
+        assert (aspect.min(), aspect.max()) == pytest.approx((3 / 4, 4 / 3), abs=0.02)
+
+
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_each_workload_has_built_in_data_for_its_model(name):
+    work = fb.workload(name, batch_size=2)
+    assert work.source.generated
+    assert values.layout_problem(work, work.reference([0, len(work) - 1], 0)) is None
+
+
+def test_a_step_time_is_published_only_where_it_was_measured():
+    usual, long = (fb.workload("textcnn", sequence_length=length) for length in (None, 5600))
+    assert default_step_ms(usual) == (
+        5,
+        "assumed: none is published, so give your own with --step-ms",
+    )
+    assert default_step_ms(long)[0] == 500 and "TITAN X" in default_step_ms(long)[1]
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("fcn5", {}, "takes an array, .* read as encoded images .* --workload alexnet"),
+        ("alexnet", {"sequence_length": 9}, "alexnet has no sequence length"),
+        ("textcnn", {"sequence_length": 0}, "sequence length must be a whole number"),
+        ("textcnn", {"data": None, "label_key": "y"}, "--label-key is for data"),
+    ],
+)
+def test_what_does_not_fit_a_workload_is_named(name, options, message, photos):
+    with pytest.raises(fb.FeedbenchError, match=message):
+        fb.workload(name, **{"data": photos} | options)

@@ -10,6 +10,7 @@ import numpy as np
 from feedbench.data.found import Bad, BadSample
 from feedbench.data.portable import Portable
 from feedbench.data.source import Array, SampleSource
+from feedbench.data.span import Span
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -43,6 +44,9 @@ class OwnSource(SampleSource):
     def name_of(self, row: int) -> str:
         path = self._path(self.places[row])
         return f"sample {self.numbers[row]}{f' ({path})' if path else ''}"
+
+    def span_of(self, row: int) -> Span | None:
+        return Span(path) if (path := self._path(self.places[row])) else None
 
     def files(self) -> Sequence[str]:
         return [path for place in self.places if (path := self._path(place))]

@@ -39,6 +39,10 @@ class Source:
     def name_of(self, row: int) -> str:
         return f"sample {row}"
 
+    def span_of(self, row: int) -> Span | None:
+        """Where on disk the sample is, if it has bytes of its own. A size of 0 is a whole file."""
+        return None
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ArraySource(Source):
@@ -132,6 +136,9 @@ class FileSource(EncodedSource):
     def sample(self, row: int) -> str:
         return self.paths[row]
 
+    def span_of(self, row: int) -> Span:
+        return Span(self.paths[row])
+
     def files(self) -> Sequence[str]:
         return self.paths
 
@@ -166,6 +173,9 @@ class RecordSource(EncodedSource):
         shard, offset, size, number = self.spans[row].tolist()
         name = f"record {number:,} of {self.shard_names[shard]}"
         return Span(self.shards[shard], offset, size, name)
+
+    def span_of(self, row: int) -> Span:
+        return self.sample(row)
 
     def files(self) -> Sequence[str]:
         return self.shards

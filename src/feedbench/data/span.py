@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 class Span(NamedTuple):
     path: str
-    offset: int
-    size: int
-    name: str
+    offset: int = 0
+    size: int = 0
+    name: str = ""
 
     def __str__(self) -> str:
         return self.name

@@ -1,7 +1,7 @@
 """Takes files out of the page cache, which needs no root, and counts what was read from disk."""
 
+import mmap
 import os
-from collections.abc import Iterable
 from contextlib import suppress
 
 import psutil
@@ -9,18 +9,21 @@ import psutil
 CAN_EVICT = hasattr(os, "posix_fadvise")
 
 
-def evict(paths: Iterable[str | os.PathLike[str]], *, flush: bool = False) -> None:
-    """Pages that a process has mapped stay, and so do unwritten ones unless they are flushed."""
-    for path in paths:
-        with suppress(OSError):  # whoever reads it next names it
-            file = os.open(path, os.O_RDONLY)
-            try:
-                if flush:
-                    with suppress(OSError):
-                        os.fdatasync(file)
-                os.posix_fadvise(file, 0, 0, os.POSIX_FADV_DONTNEED)
-            finally:
-                os.close(file)
+def evict(
+    path: str | os.PathLike[str], offset: int = 0, size: int = 0, flush: bool = False
+) -> None:
+    """A size of 0 is all of it. Mapped pages stay, and so do unwritten ones unless flushed."""
+    start = offset - offset % mmap.PAGESIZE  # the kernel keeps a page that is named in part
+    length = size and offset + size - start + mmap.PAGESIZE - 1
+    with suppress(OSError):  # whoever reads it next names it
+        file = os.open(path, os.O_RDONLY)
+        try:
+            if flush:
+                with suppress(OSError):
+                    os.fdatasync(file)
+            os.posix_fadvise(file, start, length, os.POSIX_FADV_DONTNEED)
+        finally:
+            os.close(file)
 
 
 class DiskReads:

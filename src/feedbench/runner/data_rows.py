@@ -72,10 +72,8 @@ def add_work_in_python(row: Row, reader: str, work: Workload) -> None:
         if row.reference_decoded_files:
             files = plural(row.reference_decoded_files, "file")
             once = reader == "dali" and not isinstance(source, ClipSource)
-            how = "in Python, once each" if once else "in Python"
-            row.notes.append(
-                f"{files} in unusual formats went through the reference decoder, {how}"
-            )
+            how = f"the reference decoder, in Python{', once each' if once else ''}"
+            row.notes.append(f"{files} in unusual formats went through {how}")
 
 
 def _size_of(source: Source) -> int:

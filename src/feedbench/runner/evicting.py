@@ -2,11 +2,10 @@
 
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Any
 
 from feedbench.cache.isolation import Isolation
-from feedbench.data.source import FileSource, Source
+from feedbench.data.source import Source
 from feedbench.data.stored import StoredRows
 from feedbench.machine.page_cache import evict
 from feedbench.runner.batches import to_array
@@ -17,15 +16,16 @@ class Evictor:
 
     def __init__(self, source: Source, caches: Isolation) -> None:
         self._source, self._caches = source, caches
-        self._files = list(dict.fromkeys(source.files()))
+        files = list(dict.fromkeys(source.files()))
+        self._are_apart = source.span_of(0) is not None
+        self._shared = [] if self._are_apart else files
         self._thread = ThreadPoolExecutor(1, "feedbench-evictor")
-        evict(self._files, flush=True)
+        for file in files:
+            evict(file, flush=True)
 
     def after_step(self, ids: Iterable[Any]) -> None:
-        """A sample's own file goes at once, since a tiled source reads it again this epoch."""
-        if isinstance(source := self._source, FileSource):
-            rows = (row for each in ids for row in to_array(each).tolist())
-            self._thread.submit(evict, (source.paths[row] for row in rows))
+        if self._are_apart:
+            self._thread.submit(self._evict_samples, ids)
 
     def after_epoch(self) -> None:
         self._thread.submit(self._evict_what_samples_share)
@@ -33,8 +33,14 @@ class Evictor:
     def close(self) -> None:
         self._thread.shutdown(cancel_futures=True)
 
+    def _evict_samples(self, ids: Iterable[Any]) -> None:
+        """At once, so that how far a pipeline reads ahead does not decide what it finds cached."""
+        for row in (n for each in ids for n in to_array(each).tolist()):
+            if span := self._source.span_of(row):
+                evict(span.path, span.offset, span.size)
+
     def _evict_what_samples_share(self) -> None:
         if isinstance(array := getattr(self._source, "array", None), StoredRows):
             array.release()
-        shared: list[str | Path] = [] if isinstance(self._source, FileSource) else [*self._files]
-        evict([*shared, *self._caches.files()], flush=True)
+        for file in (*self._shared, *self._caches.files()):
+            evict(file, flush=True)

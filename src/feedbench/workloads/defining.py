@@ -6,6 +6,7 @@ import sys
 import traceback
 import uuid
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -108,7 +109,9 @@ def from_file(text: str, data: str | os.PathLike[str] | None) -> Workload:
     for module in list(sys.modules.values()):  # or each job would have to run the file again
         if getattr(module, "__dict__", {}).get("__file__") == str(path):
             cloudpickle.register_pickle_by_value(module)
-    return work
+    if data is None or not isinstance(work.source, OwnSource):
+        return work
+    return replace(work, source=replace(work.source, origin=os.fspath(data)))
 
 
 def _labels(labels: ArrayLike, samples: Any) -> Array:

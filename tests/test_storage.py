@@ -1,0 +1,103 @@
+"""Bad samples, cold reads, and sources far larger than a run."""
+
+import pickle
+import shutil
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+from conftest import slim, textured
+
+import feedbench as fb
+from feedbench.cache import keys
+from feedbench.data import limits
+from feedbench.data.compact import Paths
+from feedbench.runner import plan
+from feedbench.runner.screen import Screen
+from feedbench.workloads import catalog
+from feedbench.workloads.workload import resized
+
+
+@pytest.fixture
+def spoiled(photos, tmp_path):
+    """One file is empty, and one has a sound header and end but cannot be decoded."""
+    folder = shutil.copytree(photos, tmp_path / "spoiled")
+    (folder / "class 0" / "empty.jpg").touch()
+    textured(0, 60, 60).save(inside := folder / "class 1" / "inside.png")
+    inside.write_bytes((whole := inside.read_bytes())[:100] + bytes(50) + whole[150:])
+    return folder
+
+
+def test_a_bad_sample_stops_the_run_by_name(spoiled):
+    (spoiled / "class 0" / "empty.jpg").unlink()
+    with pytest.raises(fb.FeedbenchError, match=r"image .*inside\.png: .* --skip-bad"):
+        fb.compare(fb.workload("alexnet", spoiled, 2), ["datasets"])
+
+
+def test_skipped_samples_are_gone_for_every_builder(spoiled):
+    work = fb.workload("alexnet", spoiled, 5, skip_bad=True)
+    assert sorted(Path(bad.where).name for bad in work.source.found.bad) == [
+        "empty.jpg",
+        "inside.png",
+    ]
+    assert len(work) == sum(len(batch["id"]) for batch in fb.pipelines.datasets(work)) == 25
+
+
+def test_a_run_on_part_of_a_source_puts_neighbours_in_place_of_bad_samples(spoiled):
+    work, screen = catalog.unscreened("alexnet", spoiled, 2, skip_bad=True), Screen()
+    names = [Path(path).name for path in screen.sized(work, 27).source.paths]
+    assert (len(names), len(set(names)), len(screen.bad)) == (27, 25, 2)
+
+
+@pytest.fixture
+def on_a_disk():
+    """A temporary folder may be in memory, where nothing can be evicted."""
+    with tempfile.TemporaryDirectory(dir=Path(__file__).parent, prefix=".cold-") as folder:
+        yield Path(folder)
+
+
+def test_a_run_says_what_its_subset_hides_and_where_it_read(on_a_disk, monkeypatch):
+    monkeypatch.setattr(plan, "_SHARE_FOR_LONG_EPOCHS", 0)  # or it would fill the budget
+    for number in range(40):
+        textured(number, 300, 300).save(on_a_disk / f"{number}.jpg", quality=95)
+    (on_a_disk / "broken.jpg").touch()
+    work = slim(fb.workload("alexnet", on_a_disk, 2, skip_bad=True))
+    # Each of the 40 files, listed 25,000 times.
+    paths = Paths()
+    for path in np.repeat(work.source.paths, 25_000).tolist():
+        paths.add("", path)
+    huge = replace(work, source=replace(work.source, paths=paths, labels=np.zeros(10**6, int)))
+    options = {"pipelines": ["dataloader:workers=1"], "step_ms": 1, "repeats": 1}
+
+    warm = fb.compare(huge, epochs=1, **options | {"step_ms": 20})
+    assert (warm.rows[0].status, warm.epochs[0]["extent"]) == ("ok", "subset")
+    assert len(warm.rows[0].cache_bytes_by_epoch) == 2
+    said = " ".join(str(warm).split())
+    assert "hours or more. A subset cannot show" in said
+    assert "skips 1 bad sample: " in said and "broken.jpg" in said
+    assert "the data was in the page cache" in said
+
+    cold = fb.compare(work, cold=True, **options)
+    assert cold.rows[0].disk_read_share > 0.5 > warm.rows[0].disk_read_share
+    assert "Cold. Read from disk" in str(cold)
+
+
+def test_a_large_array_is_never_copied_whole(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "HELD_BYTES", 1000)
+    rows = np.random.default_rng(0).integers(0, 256, (5000, 16, 16), np.uint8)
+    np.save(tmp_path / "images.npy", rows)
+    part = pickle.loads(packed := pickle.dumps(resized(fb.workload("fcn5", tmp_path), 1000)))
+    assert len(packed) < rows.nbytes / 40
+    assert np.array_equal(part.source.array[[7, 2]], rows[[35, 10]])
+
+
+def test_arrays_of_one_shape_in_one_file_have_their_own_caches(tmp_path):
+    with h5py.File(tmp_path / "both.h5", "w") as file:
+        file["a"], file["b"] = np.zeros((2, 8, 4, 4), np.uint8)
+    works = [fb.workload("fcn5", tmp_path, 2, sample_key=key) for key in "aab"]
+    works[1] = pickle.loads(pickle.dumps(works[1]))
+    first, again, other = (keys.of_shard(work, np.arange(8), None) for work in works)
+    assert first == again != other
