@@ -16,7 +16,7 @@ from test_recognition import LABELS, PIXELS, PNG, TWELVE_SAMPLES, WAV, images, m
 from typer.testing import CliRunner
 
 from feedbench.cli import app
-from feedbench.data import formats, survey
+from feedbench.data import formats, limits, survey
 
 STORED = Path(__file__).with_name("results") / "schema-1-data-info.json"
 REAL = Path(__file__).parents[2] / "shared" / "data"
@@ -89,14 +89,17 @@ def test_a_corpus_is_described_as_tokens_and_an_alphabet(info):
     assert "5, the size of the alphabet" in text
 
 
-def test_a_damaged_hdf5_chunk_costs_its_rows(info, tmp_path):
+@pytest.mark.parametrize(("held_bytes", "lines"), [(10**6, 4), (1, 1)])
+def test_a_damaged_hdf5_chunk_costs_its_rows(held_bytes, lines, info, tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "HELD_BYTES", held_bytes)  # a reader only samples a larger array
     with h5py.File(path := tmp_path / "set.h5", "w") as file:
         file["labels"] = LABELS
         array = file.create_dataset("images", data=PIXELS, chunks=(4, 8, 8), compression="gzip")
         array.id.write_direct_chunk((4, 0, 0), b"damage")
     text, found = info(path)
     assert (found["samples"], found["details"]["chunks"]) == (8, [4, 8, 8])
-    assert [each["where"].split()[1] for each in found["unreadable"]] == ["4", "5", "6", "7"]
+    assert (len(found["unreadable"]), found["unreadable"][0]["where"].split()[1]) == (4, "4")
+    assert text.count("HDF5 says") == lines
     assert "leaving out 4" in text
     assert "chunks 4 x 8 x 8" in text
 

@@ -196,6 +196,7 @@ def test_what_comes_with_data_is_not_taken_for_it(name, strays, tmp_path):
         ({"book.txt": "a" * 9000, "source.txt": "a library"}, "corpus", 9000),
         (inside("train", TWELVE_SAMPLES["tfrecord"]) | {"words.txt": "a\n" * 9000}, "tfrecord", 12),
         ({f"{c}.txt": lines(*(f"{n}, {c}" for n in LINES)) for c in "ab"}, "class-files", 24),
+        ({"a.txt": "abc", "a.txt.gz": gzip.compress(b"abc")}, "corpus", 3),
         (inside("MNIST/raw", TWELVE_SAMPLES["idx"]) | {"preview.png": PNG}, "idx", 12),
         (
             {"a.png": PNG, "b.png": PNG, "l.csv": "file,label\na.png,0\nb.png,1\n"},
@@ -317,6 +318,12 @@ def test_untidy_class_folders_give_the_clean_result(tmp_path):
 def test_class_folders_can_be_read_without_their_labels(hints, tmp_path):
     source = read(tmp_path, TWELVE_SAMPLES["class-folders"], **hints)
     assert (source.classes, source.labels.tolist()) == (None, [0] * 12)
+
+
+def test_classes_that_are_named_like_splits_need_a_flag(tmp_path):
+    with pytest.raises(FeedbenchError, match="--format class-folders"):
+        read(tmp_path, images("bullet_train", "steam_train"))
+    assert formats.read(tmp_path, Hints("class-folders")).classes == 2
 
 
 def test_a_key_that_a_folder_cannot_have_is_refused(tmp_path):

@@ -30,7 +30,7 @@ def read_listed(top: Listing, hints: Hints = NO_HINTS) -> ImageSource:
             f"The images in {top.path} take their labels from their folders, and have no keys. "
             "Leave out --sample-key and --label-key, or name another format with --format."
         )
-    root, notes = image_layout.root_under(top)
+    root, notes = image_layout.root_under(top, are_classes=hints.format == CLASS_FOLDERS)
     walk, sizes = _Walk(root), {}
     if not (hints.format == FLAT and root.images):
         sizes = {name: walk.add_folder(root.path / name) for name in root.folders}

@@ -11,11 +11,11 @@ _NOT_CLASSES = ("images", "image", "imgs", "img", "photos", "data", "jpg", "png"
 _DEEPEST, _FOLDERS_SEEN = 6, 8
 
 
-def root_under(top: Listing) -> tuple[Listing, list[str]]:
-    """That folder, and notes on what was passed over to reach it."""
+def root_under(top: Listing, are_classes: bool) -> tuple[Listing, list[str]]:
+    """That folder, and notes on the way there. `are_classes` settles folders named like splits."""
     root, beside = top, list[str]()
     for _ in range(_DEEPEST):
-        if (inner := _inner(root)) is None:
+        if (inner := _inner(root, are_classes)) is None:
             break
         above = root.path.relative_to(top.path)
         beside += (f"{above / name}/" for name in root.folders if name != inner.path.name)
@@ -27,18 +27,19 @@ def root_under(top: Listing) -> tuple[Listing, list[str]]:
     return root, [f"Read {root.path.relative_to(top.path)}/{passed}."]
 
 
-def _inner(folder: Listing) -> Listing | None:
+def _inner(folder: Listing, are_classes: bool) -> Listing | None:
     if len(folder.images) > FEW_IMAGES:
         return None
     filled = list(islice(_with_images(folder), _FOLDERS_SEEN))
     if len(filled) == 1 and not folder.path.resolve().is_relative_to(
         (only := folder.path / filled[0]).resolve()
     ):
-        seen = listing.peek(only)["images"]
-        if seen <= len(folder.images):
+        if (seen := listing.peek(only))["images"] <= len(folder.images):
             return None
         if listing.is_split(only.name) or only.name.lower() in _NOT_CLASSES:
             return listing.of(only)
+        if seen["loose images"] > FEW_IMAGES:
+            return None
         inner = listing.of(only)
         is_wrapper = _has_classes(inner) or (len(inner.folders) == 1 and not inner.images)
         return inner if is_wrapper else None
@@ -47,8 +48,11 @@ def _inner(folder: Listing) -> Listing | None:
     if filled and all(map(listing.is_split, filled)):
         if len(training) == 1 and training[0] in filled:
             return listing.of(folder.path / training[0])
+        if are_classes:
+            return None
         raise FeedbenchError(
-            f"{folder.path} holds several sets of images ({some(filled)}). Name one of them."
+            f"{folder.path} holds several sets of images ({some(filled)}). Name one of them, "
+            "or give --format class-folders if they are classes."
         )
     if len(training) != 1:
         return None

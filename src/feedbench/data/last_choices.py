@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from feedbench.data import listing, refusals, sniffing
+from feedbench.data import listing, refusals, sniffing, text_folders
 from feedbench.data.evidence import CONTAINERS, SIDECAR_BYTES, TEXTS, Choice, Evidence
 from feedbench.errors import FeedbenchError
 
@@ -12,6 +12,7 @@ _AS_CLASSES = "Took each file as a class. For one run of text, name a file or gi
 
 def text(seen: Evidence) -> Choice | None:
     folder, tables, texts = seen.folder, seen.files("text-table"), seen.files("corpus")
+    texts = [file.name for file in text_folders.without_twins([*map(Path, texts)])]
     if len(tables + texts) > 1 and all(_may_be_prose(folder.path / name) for name in tables):
         tables, texts = [], sorted(tables + texts)
     bound = min(SIDECAR_BYTES, max(map(seen.size, seen.files(*TEXTS)), default=0) / 100)

@@ -94,6 +94,7 @@ def peek(top: Path) -> Counter[str]:
         waiting += (folder / name for name, is_folder in reversed(entries) if is_folder)
         for name in (name.lower() for name, is_folder in entries if not is_folder):
             seen["images"] += name.endswith(IMAGE_SUFFIXES)
+            seen["loose images"] += folder is top and name.endswith(IMAGE_SUFFIXES)
             seen["clips"] += name.endswith(AUDIO_SUFFIXES)
             seen["transcripts"] += name.endswith(TRANSCRIPTS_SUFFIX)
             seen["containers"] += bool(CONTAINER_NAME.search(name))

@@ -147,10 +147,9 @@ def _checked(summary: Summary) -> str:
     )
 
 
-def _unreadable(summary: Summary) -> Iterator[str]:
-    if count := len(summary.unreadable):
-        yield "Unreadable:"
-    for each in summary.unreadable[:_UNREADABLE_SHOWN]:
-        yield f"  {each['where']}: {each['cause']}"
-    if count > _UNREADABLE_SHOWN:
-        yield f"  and {count - _UNREADABLE_SHOWN:,} more, which --json FILE lists"
+def _unreadable(summary: Summary) -> list[str]:
+    # A damaged chunk has the same entry for each of its rows.
+    lines = [*dict.fromkeys(f"  {each['where']}: {each['cause']}" for each in summary.unreadable)]
+    if (rest := len(lines) - _UNREADABLE_SHOWN) > 0:
+        lines[_UNREADABLE_SHOWN:] = [f"  and {rest:,} more, which --json FILE lists"]
+    return ["Unreadable:", *lines] if lines else []
