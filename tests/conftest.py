@@ -22,13 +22,17 @@ BUILDERS = Path(__file__).with_name("faulty_builders.py")
 
 def slim(work):
     """With narrow hidden layers, for tests that would spend their time on a model they ignore."""
-    *hidden, last = work.model.layers
-    widths = ([name for name in ("units", "filters") if hasattr(each, name)] for each in hidden)
-    hidden = [
-        replace(each, **dict.fromkeys(names, 16))
-        for each, names in zip(hidden, widths, strict=True)
-    ]
-    return replace(work, model=replace(work.model, layers=(*hidden, last)))
+    return replace(work, model=slim_model(work.model))
+
+
+def slim_model(model):
+    def narrow(layer):
+        if hasattr(layer, "paths"):
+            return replace(layer, paths=tuple(tuple(map(narrow, path)) for path in layer.paths))
+        widths = [name for name in ("units", "filters") if hasattr(layer, name)]
+        return replace(layer, **dict.fromkeys(widths, 16))
+
+    return replace(model, layers=(*map(narrow, model.layers[:-1]), *model.layers[-1:]))
 
 
 def pytest_collection_modifyitems(config, items):

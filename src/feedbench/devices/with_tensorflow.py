@@ -61,7 +61,7 @@ def eager_trainer(
     """Takes a batch for each tower, and returns when the step is over."""
     # With no signature, each new padded length would be traced afresh.
     specs = {key: tf.TensorSpec(*spec) for key, spec in layout.columns(work).items() if key != "id"}
-    towers = Towers(work.model, devices, dropout=dropout)
+    towers = Towers(work.model, devices, dropout=dropout, x_dtype=specs["x"].dtype)
     joined: Callable[[Any], Any] = towers.step
     if workers:
         joined = workers.on_each(partial(towers.step, across=workers.averaged))
@@ -78,8 +78,8 @@ def graph_trainer(
     model: Model, devices: Sequence[str], session: Any, batches: Sequence[Mapping[str, Any]]
 ) -> Any:
     """The loss tensor; fetching it runs a whole training step."""
+    towers = Towers(model, devices, x_dtype=batches[0]["x"].dtype, graph=session.graph)
     with session.graph.as_default():
-        towers = Towers(model, devices)
         loss = towers.step(batches)
     towers.initialize(session)
     return loss

@@ -1,63 +1,83 @@
 """A Model in TensorFlow, as towers. It works in a Session's graph and inside tf.function."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import tensorflow as tf
 
-from feedbench.models import layers
+from feedbench.errors import FeedbenchError
 from feedbench.models.layers import Model
+from feedbench.models.tf_keras import KerasNetwork
+from feedbench.models.tf_layers import Network
+from feedbench.models.tf_losses import mean_loss
+from feedbench.models.tf_optimizer import Optimizer
+
+Batch = Mapping[str, Any]
 
 
 class Towers:
-    """One copy of the weights on each device, kept equal by averaging the gradients."""
+    """One copy of the weights on each device, kept equal by averaging the gradients.
 
-    def __init__(self, model: Model, devices: Sequence[str], *, dropout: bool = True) -> None:
-        self._model, self._devices, self._dropout = model, devices, dropout
-        initial = model.initial_weights()
+    A Keras model is built eagerly, on an input of `x_dtype`. So for a Session, give its `graph`.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        devices: Sequence[str],
+        *,
+        dropout: bool = True,
+        x_dtype: Any = tf.float32,
+        graph: Any = None,
+    ) -> None:
+        if model.xla and model.xla_obstacle:
+            raise FeedbenchError(f"{model.xla_obstacle} Drop --xla.")
+        self._devices = devices
+        self.network = (
+            KerasNetwork(model, x_dtype, dropout=dropout)
+            if model.builders
+            else Network(model, dropout=dropout, on_gpu="GPU" in devices[0].upper())
+        )
         self._initial_feed: dict[Any, Any] = {}
-        if not tf.executing_eagerly():
-            # As constants, the weights would be copied each time the graph is optimised.
-            holders = [tf.compat.v1.placeholder(tf.float32, array.shape) for array in initial]
-            self._initial_feed, initial = dict(zip(holders, initial, strict=True)), holders
-        self._weights, self._velocities = [], []
-        for device in devices:
-            with tf.device(device):
-                self._weights.append([tf.Variable(array) for array in initial])
-                self._velocities.append([tf.Variable(tf.zeros(array.shape)) for array in initial])
+        with graph.as_default() if graph else nullcontext():
+            weights, state = ([self._fed(a) for a in group] for group in self.network.initial())
+            self.each = [Tower(model, self.network, device, weights, state) for device in devices]
 
     def initialize(self, session: Any) -> None:
-        variables = [variable for tower in self._weights + self._velocities for variable in tower]
+        variables = [variable for tower in self.each for variable in tower.variables]
         session.run([variable.initializer for variable in variables], self._initial_feed)
         self._initial_feed = {}
 
     def step(
         self,
-        batches: Sequence[Mapping[str, Any]],
+        batches: Sequence[Batch],
         *,
-        across: Callable[[list[Any]], Any] = list,
+        across: Callable[[list[Any]], Any] | None = None,
         alone: bool = False,
     ) -> Any:
         """Trains on one batch a tower. The mean loss is ready once every tower is updated.
 
         `across` averages gradients over other processes. `alone` leaves out every exchange.
         """
-        losses, gradients = [], []
-        for device, weights, batch in zip(self._devices, self._weights, batches, strict=True):
-            with tf.device(device):
-                with tf.GradientTape() as tape:
-                    logits = self._logits(batch["x"], weights)
-                    each = _ctc if self._model.reads_sequences else _cross_entropy
-                    loss = tf.reduce_mean(each(logits, batch))
-                losses.append(loss)
-                gradients.append(tape.gradient(loss, weights))
+        batches = [{key: batch[key] for key in batch if key != "id"} for batch in batches]
+        if len(self.each) == 1 and not across and not alone:
+            return self.each[0].step(batches[0])
+        pairs = (tower.gradients(batch) for tower, batch in zip(self.each, batches, strict=True))
+        losses, gradients = zip(*pairs, strict=True)
         if not alone:
-            by_weight = enumerate(zip(*gradients, strict=True))
-            gradients = [across([self._mean(parts, n) for n, parts in by_weight])] * len(losses)
-        for tower, device in enumerate(self._devices):
-            with tf.device(device), tf.control_dependencies(self._update(tower, gradients[tower])):
-                losses[tower] = tf.identity(losses[tower])
-        return self._mean(losses, 0)
+            means = [self._mean(parts, n) for n, parts in enumerate(zip(*gradients, strict=True))]
+            gradients = (across(means) if across else means,) * len(losses)
+        parts = zip(self.each, losses, gradients, strict=True)
+        return self._mean([tower.update(loss, own) for tower, loss, own in parts], 0)
+
+    def _fed(self, array: Any) -> Any:
+        if tf.executing_eagerly():
+            return array
+        # As constants, the weights would be copied each time the graph is optimised.
+        holder = tf.compat.v1.placeholder(array.dtype, array.shape)
+        self._initial_feed[holder] = array
+        return holder
 
     def _mean(self, parts: Sequence[Any], turn: int) -> Any:
         if len(parts) == 1:
@@ -66,75 +86,47 @@ class Towers:
         with tf.device(self._devices[turn % len(parts)]):
             return tf.add_n(parts) / len(parts)
 
-    def _update(self, tower: int, gradients: Sequence[Any]) -> list[Any]:
-        # Updates are in place, so none may start while a gradient still reads the weights.
-        with tf.control_dependencies(gradients):
-            updates = [
-                tf.raw_ops.ResourceApplyMomentum(
-                    var=weight.handle,
-                    accum=velocity.handle,
-                    lr=self._model.learning_rate,
-                    grad=gradient,
-                    momentum=self._model.momentum,
-                )
-                for weight, velocity, gradient in zip(
-                    self._weights[tower], self._velocities[tower], gradients, strict=True
-                )
-            ]
-        return updates
 
-    def _logits(self, x: Any, weights: Sequence[Any]) -> Any:
-        remaining, samples = iter(weights), x.shape[0]
-        for layer in self._model.layers:
-            match layer:
-                case layers.Normalize(mean, deviation):
-                    x = (tf.cast(x, tf.float32) - mean) / deviation
-                case layers.Conv(_, _, padding, stride):
-                    edges = [[0, 0], [padding] * 2, [padding] * 2, [0, 0]]
-                    x = tf.nn.conv2d(x, next(remaining), stride, edges)
-                    x = tf.nn.bias_add(x, next(remaining))
-                case layers.MaxPool(size, stride):
-                    x = tf.nn.max_pool2d(x, size, stride, "VALID")
-                case layers.Dense():
-                    kernel = next(remaining)
-                    x = tf.matmul(tf.reshape(x, [-1, kernel.shape[0]]), kernel)
-                    x = tf.nn.bias_add(x, next(remaining))
-                case layers.Activation(name):
-                    x = getattr(tf.nn, name)(x)
-                case layers.Dropout(rate) if self._dropout:
-                    x = tf.nn.dropout(x, rate)
-                case layers.ClippedRelu(ceiling):
-                    x = tf.minimum(tf.nn.relu(x), ceiling)
-                case layers.Context(each_side):
-                    x = tf.pad(tf.transpose(x, [1, 0, 2]), [[each_side] * 2, [0, 0], [0, 0]])
-                    x = tf.transpose(tf.signal.frame(x, 2 * each_side + 1, 1, axis=0), [0, 2, 1, 3])
-                case layers.Lstm(units):
-                    x = tf.reshape(x, [-1, samples, x.shape[-1]])
-                    x = _lstm(x, next(remaining), next(remaining), tf.zeros([samples, units]))
-        return x
+class Tower:
+    """XLA compiles each of its methods alone, which leaves input and exchange outside."""
 
+    def __init__(
+        self, model: Model, network: Any, device: str, weights: list[Any], state: list[Any]
+    ) -> None:
+        self._model, self._network, self._device = model, network, device
+        with tf.device(device):
+            self.weights = [tf.Variable(array) for array in weights]
+            self._state = [tf.Variable(array, trainable=False) for array in state]
+            self._optimizer = Optimizer(model, self.weights)
+        self.variables = [*self.weights, *self._state, *self._optimizer.variables]
+        self.loss, self.gradients = self._on_device(self._loss), self._on_device(self._gradients)
+        self.update, self.step = self._on_device(self._update), self._on_device(self._step)
 
-def _lstm(x: Any, kernel: Any, bias: Any, at_rest: Any) -> Any:
-    """The fused operator, as DeepSpeech used it. BlockLSTMV2's gradient mixes up two gates."""
-    plain = {"forget_bias": 0, "cell_clip": -1} | dict.fromkeys(("wci", "wcf", "wco"), at_rest[0])
-    frames = tf.shape(x, tf.int64)[0]
-    return tf.raw_ops.BlockLSTM(
-        seq_len_max=frames, x=x, cs_prev=at_rest, h_prev=at_rest, w=kernel, b=bias, **plain
-    ).h
+    def _on_device(self, method: Callable[..., Any]) -> Callable[..., Any]:
+        if self._model.xla or self._model.builders:
+            method = tf.function(method, jit_compile=self._model.xla, autograph=False)
 
+        def placed(*arguments: Any) -> Any:
+            with tf.device(self._device):
+                return method(*arguments)
 
-def _cross_entropy(logits: Any, batch: Mapping[str, Any]) -> Any:
-    return tf.nn.sparse_softmax_cross_entropy_with_logits(batch["y"], logits)
+        return placed
 
+    def _loss(self, batch: Batch) -> Any:
+        outputs, penalty = self._network.outputs(batch["x"], self.weights, self._state)
+        loss = mean_loss(self._model, outputs, batch)
+        return loss if penalty is None else loss + penalty
 
-def _ctc(logits: Any, batch: Mapping[str, Any]) -> Any:
-    y, frames = tf.cast(batch["y"], tf.int32), tf.cast(batch["x_len"], tf.int32)
-    spoken = tf.sequence_mask(batch["y_len"], tf.shape(y, tf.int64)[1])
-    # A doubled letter needs a blank between. A clip too short for its text counts as no loss.
-    doubled = tf.math.count_nonzero(spoken[:, 1:] & tf.equal(y[:, 1:], y[:, :-1]), axis=1)
-    fits = batch["y_len"] + doubled <= batch["x_len"]
-    places = tf.where(spoken & (fits[:, None] | (tf.range(tf.shape(y)[1]) < 1)))
-    text = tf.SparseTensor(places, tf.gather_nd(y, places), tf.shape(y, tf.int64))
-    by_time = tf.reshape(logits, [-1, y.shape[0], logits.shape[-1]])
-    losses = tf.compat.v1.nn.ctc_loss(text, by_time, frames)
-    return tf.where(fits, losses / tf.cast(frames, tf.float32), 0.0)
+    def _gradients(self, batch: Batch) -> tuple[Any, list[Any]]:
+        with tf.GradientTape() as tape:
+            loss = self._loss(batch)
+        gradients = tape.gradient(loss, self.weights, unconnected_gradients="zero")
+        # An embedding's is sparse, and PyTorch's is dense.
+        return loss, [tf.convert_to_tensor(gradient) for gradient in gradients]
+
+    def _update(self, loss: Any, gradients: list[Any]) -> Any:
+        with tf.control_dependencies(self._optimizer.updates(gradients)):
+            return tf.identity(loss)
+
+    def _step(self, batch: Batch) -> Any:
+        return self._update(*self._gradients(batch))

@@ -1,13 +1,12 @@
 """The layers that models are described in. Images are laid out height, width, channels."""
 
-import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
-import numpy as np
+from feedbench.frameworks import FOR_MODELS
 
-from feedbench.data.source import Array
+Window = int | tuple[int, int]
 
 
 @dataclass(frozen=True)
@@ -19,17 +18,46 @@ class Normalize:
 
 
 @dataclass(frozen=True)
+class Rescale:
+    """Flattens, zeroes what is not finite, and divides by the batch's largest magnitude."""
+
+
+@dataclass(frozen=True)
+class Embedding:
+    """Gives an image of one channel, length by width; or a row for each token, in order of time."""
+
+    vocabulary: int
+    width: int
+    gives: Literal["image", "rows"]
+
+
+@dataclass(frozen=True)
 class Conv:
     filters: int
-    size: int
+    size: Window
     padding: int
     stride: int = 1
+    bias: bool = True
+
+
+@dataclass(frozen=True)
+class BatchNorm:
+    """On the batch's own statistics. Nothing is evaluated, so no moving averages are kept."""
+
+    initial_scale: float = 1.0
+    epsilon: float = 1e-4
 
 
 @dataclass(frozen=True)
 class MaxPool:
-    size: int
+    size: Window
     stride: int
+    same: bool = False  # pads as TensorFlow's SAME does
+
+
+@dataclass(frozen=True)
+class GlobalAverage:
+    pass
 
 
 @dataclass(frozen=True)
@@ -68,12 +96,22 @@ class Lstm:
     units: int
 
 
-Layer = Normalize | Conv | MaxPool | Dense | Activation | Dropout | ClippedRelu | Context | Lstm
+@dataclass(frozen=True)
+class Branches:
+    """Paths from one input, which are added or joined along the channels."""
+
+    paths: tuple[tuple["Layer", ...], ...]
+    join: Literal["add", "concatenate"]
+
+
+_Spatial = Conv | BatchNorm | MaxPool | GlobalAverage
+_Pointwise = Normalize | Rescale | Activation | Dropout | ClippedRelu
+Layer = _Spatial | _Pointwise | Embedding | Dense | Context | Lstm | Branches
 
 
 @dataclass(frozen=True)
 class Model:
-    """Trained by SGD with momentum, on softmax cross-entropy or, for sequences, on CTC.
+    """Layers, or a user's own `builders`, and how they are trained.
 
     Each clip's CTC loss is divided by its frames, and the blank is the last output.
     """
@@ -82,36 +120,32 @@ class Model:
     layers: tuple[Layer, ...]
     learning_rate: float
     momentum: float = 0.9
+    optimizer: Literal["momentum", "adam"] = "momentum"
+    clip: float | None = None  # each element of the averaged gradient
+    loss: Literal["classes", "classes-by-time", "ctc", "squares"] = "classes"
+    gain: float = 1.0  # a kernel's initial variance, times its fan-in
+    builders: Mapping[str, Callable[[], Any]] = field(default_factory=dict, hash=False)
+    xla: bool = False  # PyTorch ignores it
+    channels_first: bool = False
+    precision: Literal["float32", "bfloat16", "float16"] = "float32"  # weights stay float32
 
     @property
     def reads_sequences(self) -> bool:
-        return self.input_shape[0] is None
+        return self.loss == "ctc"
 
-    def initial_weights(self) -> list[Array]:
-        """A kernel and a bias for each layer that learns, with outputs on the last axis."""
-        random = np.random.default_rng(0)
-        weights = []
-        for shape in self._kernel_shapes():
-            kernel = random.random(shape, dtype=np.float32)
-            kernel -= 0.5
-            kernel *= math.sqrt(12 / math.prod(shape[:-1]))  # variance 1 / fan-in
-            weights += [kernel, np.zeros(shape[-1], np.float32)]
-        return weights
+    @property
+    def frameworks(self) -> tuple[str, ...]:
+        return tuple(name for name in FOR_MODELS if name in self.builders or not self.builders)
 
-    def _kernel_shapes(self) -> Iterator[tuple[int, ...]]:
-        shape = self.input_shape
-        for layer in self.layers:
-            match layer:
-                case Conv(filters, size, padding, stride):
-                    yield (size, size, shape[-1], filters)
-                    shape = (*((n + 2 * padding - size) // stride + 1 for n in shape[:2]), filters)
-                case MaxPool(size, stride):
-                    shape = (*((n - size) // stride + 1 for n in shape[:2]), shape[-1])
-                case Dense(units):
-                    yield (math.prod(shape), units)
-                    shape = (units,)
-                case Context(each_side):
-                    shape = ((2 * each_side + 1) * shape[-1],)
-                case Lstm(units):
-                    yield (shape[-1] + units, 4 * units)
-                    shape = (units,)
+    @property
+    def runs_in_session(self) -> bool:
+        """A Keras model does too, since it is called on variables that the towers own."""
+        return "tensorflow" in self.frameworks
+
+    @property
+    def xla_obstacle(self) -> str | None:
+        if not self.runs_in_session:
+            return "XLA compiles TensorFlow's step, and this model is built only in PyTorch."
+        if self.reads_sequences:
+            return "XLA cannot compile TensorFlow's CTC loss, which this model trains on."
+        return None

@@ -1,0 +1,115 @@
+"""A Site is a layer in its place: the shape that reaches it, and its share of the weights."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from feedbench.data.source import Array
+from feedbench.models import layers
+from feedbench.models.layers import Layer, Model, Window
+
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Weight:
+    """Uniform with this variance, or else constant. Outputs are on the last axis."""
+
+    shape: Shape
+    variance: float = 0.0
+    constant: float = 0.0
+
+
+@dataclass(frozen=True)
+class Site:
+    layer: Layer
+    shape: Shape  # of one sample or row
+    weights: tuple[Weight, ...] = ()
+    paths: tuple[tuple["Site", ...], ...] = ()
+
+
+def sites(model: Model) -> tuple[Site, ...]:
+    return _placed(model.layers, model.input_shape, model.gain)[0]
+
+
+def leaves(path: Sequence[Site]) -> Iterator[Site]:
+    """In the order that they run, which is also that of the weights."""
+    for site in path:
+        if not site.paths:
+            yield site
+        for branch in site.paths:
+            yield from leaves(branch)
+
+
+def initial_weights(model: Model) -> list[Array]:
+    random, arrays = np.random.default_rng(0), []
+    for weight in (weight for site in leaves(sites(model)) for weight in site.weights):
+        if weight.variance:
+            array = random.random(weight.shape, dtype=np.float32)
+            array -= 0.5
+            array *= math.sqrt(12 * weight.variance)
+        else:
+            array = np.full(weight.shape, weight.constant, np.float32)
+        arrays.append(array)
+    return arrays
+
+
+def pair(size: Window) -> tuple[int, int]:
+    return (size, size) if isinstance(size, int) else size
+
+
+def _placed(path: Sequence[Layer], shape: Shape, gain: float) -> tuple[tuple[Site, ...], Shape]:
+    placed = []
+    for layer in path:
+        if isinstance(layer, layers.Branches):
+            paths, ends = zip(*(_placed(each, shape, gain) for each in layer.paths), strict=True)
+            placed.append(Site(layer, shape, paths=paths))
+            channels = ends[0][-1] if layer.join == "add" else sum(end[-1] for end in ends)
+            shape = (*ends[0][:-1], channels)
+        else:
+            placed.append(Site(layer, shape, _weights(layer, shape, gain)))
+            shape = _shape_after(layer, shape)
+    return tuple(placed), shape
+
+
+def _weights(layer: Layer, shape: Shape, gain: float) -> tuple[Weight, ...]:
+    def kernel_and_bias(*sides: int) -> tuple[Weight, ...]:
+        return Weight(sides, gain / math.prod(sides[:-1])), Weight(sides[-1:])
+
+    match layer:
+        case layers.Conv(filters, size, bias=bias):
+            return kernel_and_bias(*pair(size), shape[-1], filters)[: 1 + bias]
+        case layers.Dense(units):
+            return kernel_and_bias(math.prod(shape), units)
+        case layers.Lstm(units):
+            return kernel_and_bias(shape[-1] + units, 4 * units)
+        case layers.BatchNorm(scale):
+            return Weight(shape[-1:], constant=scale), Weight(shape[-1:])
+        case layers.Embedding(vocabulary, width):
+            return (Weight((vocabulary, width), variance=1 / 3),)
+    return ()
+
+
+def _shape_after(layer: Layer, shape: Shape) -> Shape:
+    def slid(size: Window, padding: int, stride: int) -> Iterator[int]:
+        for side, window in zip(shape, pair(size), strict=False):
+            yield (side + 2 * padding - window) // stride + 1
+
+    match layer:
+        case layers.Conv(filters, size, padding, stride):
+            return (*slid(size, padding, stride), filters)
+        case layers.MaxPool(size, stride, same):
+            return (*slid(1 if same else size, 0, stride), shape[-1])
+        case layers.GlobalAverage():
+            return shape[-1:]
+        case layers.Dense(units) | layers.Lstm(units):
+            return (units,)
+        case layers.Context(each_side):
+            return ((2 * each_side + 1) * shape[-1],)
+        case layers.Embedding(_, width, gives):
+            return (*shape, width, 1) if gives == "image" else (width,)
+        case layers.Rescale():
+            return (math.prod(shape),)
+    return shape
