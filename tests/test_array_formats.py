@@ -17,7 +17,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from feedbench.data import hdf5, idx, limits, npy, streams, torch_rnn
+from feedbench.data import hdf5, hdf5_rows, idx, limits, npy, streams, torch_rnn
 from feedbench.data.found import BadSample, Hints
 from feedbench.data.hdf5_rows import Hdf5Rows
 from feedbench.data.stored import MappedRows
@@ -295,14 +295,15 @@ def test_the_limits_hold(limit, tmp_path, monkeypatch):
     ("layout", "amplification"),
     [
         ({}, 1),
-        ({"chunks": (50, 2, 5)}, 1),
+        ({"chunks": (50, 6, 5)}, 1),
+        ({"chunks": (50, 2, 5)}, 50),
         ({"chunks": (1, 6, 5), "compression": "lzf"}, 1),
         ({"chunks": (64, 4, 5), "compression": "gzip"}, 85.33),
-        ({"chunks": (9000, 1, 5), "compression": "lzf"}, 9000),
     ],
 )
-def test_hdf5_rows_index_as_numpy_does(layout, amplification, tmp_path):
-    x = np.random.default_rng(0).integers(0, 256, (9000 if amplification > 99 else 200, 6, 5))
+def test_hdf5_rows_index_as_numpy_does(layout, amplification, tmp_path, monkeypatch):
+    monkeypatch.setattr(hdf5_rows, "_SPAN_BYTES", 1000)  # so that some rows are too far apart
+    x = np.random.default_rng(0).integers(0, 256, (200, 6, 5))
     source = hdf5.read(chunked(tmp_path / "a.h5", x.astype(">i2"), **layout))
     rows = pickle.loads(pickle.dumps(source.array))
     assert isinstance(rows, Hdf5Rows) and rows.reader == "h5py"

@@ -32,15 +32,20 @@ class Hdf5Array(Listed):
 
     def _part(self) -> Part:
         place = str(self.file.absolute()), self.key, self.shape
-        if not (self.chunks and self.filters):
+        if not (self.chunks and self._reads_whole_chunks):
             return Part(*place, 1, 0)  # a cache would only read more than was asked for
         chunk_bytes = math.prod(self.chunks) * self.dtype.itemsize
         return Part(*place, self.chunks[0], max(chunk_bytes, _USUAL_CACHE_BYTES))
 
     @property
+    def _reads_whole_chunks(self) -> bool:
+        """Where chunks split a row, picking it out of them would take a read every few bytes."""
+        return bool(self.filters or (self.chunks and self.chunks[1:] != self.shape[1:]))
+
+    @property
     def read_amplification(self) -> float:
         """The bytes that are unpacked for one random row, over that row's bytes."""
-        if not (self.chunks and self.filters):
+        if not (self.chunks and self._reads_whole_chunks):
             return 1.0
         sides = zip(self.shape[1:], self.chunks[1:], strict=True)
         return self.chunks[0] * math.prod(-(-side // cut) * cut / side for side, cut in sides)
@@ -66,8 +71,8 @@ def read(path: Path, hints: Hints = NO_HINTS) -> ArraySource:
     if worst.read_amplification >= _LARGE_AMPLIFICATION:
         notes += (
             f"Reading one shuffled row unpacks {worst.read_amplification:,.0f} times its size, "
-            f"since {worst.key} is compressed in chunks of {worst.chunks}. Write it with "
-            f"chunks={(1, *worst.shape[1:])}, or without compression.",
+            f"since {worst.key} is stored in chunks of {worst.chunks}. Write it with "
+            f"chunks={(1, *worst.shape[1:])}, or with neither chunks nor compression.",
         )
     details = {**source.found.details, **worst.details()}
     return replace(source, found=replace(source.found, notes=notes, details=details))

@@ -16,7 +16,7 @@ from feedbench.errors import FeedbenchError
 
 DAMAGE = (OSError, KeyError, ValueError, TypeError, RuntimeError, OverflowError, MemoryError)
 _MOST_OPEN_FILES = 128
-_SPAN_BYTES = 1 << 16  # reading this much costs less than selecting the rows in it
+_SPAN_BYTES = 1 << 26  # a run is read far faster than some of its rows, but must fit in memory
 # h5py runs one call at a time anyway. A fork in the middle of one would leave its lock held.
 _LOCK = threading.RLock()
 os.register_at_fork(
@@ -28,7 +28,7 @@ class Part(NamedTuple):
     path: str
     key: str
     shape: tuple[int, ...]
-    packed_rows: int  # how many are unpacked together; 1 where nothing is compressed
+    packed_rows: int  # how many are unpacked together; 1 where a row can be read alone
     cache_bytes: int
 
 
@@ -77,7 +77,7 @@ class Hdf5Rows(StoredRows):
             try:
                 if stop - first == end - begin:
                     rows[begin:end] = dataset[first:stop]
-                elif (stop - first) * rows.strides[0] <= (end - begin) * _SPAN_BYTES:
+                elif (stop - first) * rows.strides[0] <= _SPAN_BYTES:
                     rows[begin:end] = dataset[first:stop][wanted[begin:end] - first]
                 else:
                     rows[begin:end] = dataset[places[begin:end]]
