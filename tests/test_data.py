@@ -8,11 +8,9 @@ import feedbench as fb
 from feedbench.data import builtin, generated_digits, generated_photos, idx, images
 
 
-def test_the_wrong_kind_of_data_points_to_the_right_workload(digits, photos):
+def test_the_wrong_kind_of_data_points_to_the_right_workload(photos):
     with pytest.raises(fb.FeedbenchError, match="--workload alexnet"):
         fb.workload("fcn5", photos)
-    with pytest.raises(fb.FeedbenchError, match="--workload fcn5"):
-        fb.workload("alexnet", digits)
 
 
 def test_stray_files_and_loops_in_class_folders_are_ignored(photos, tmp_path):

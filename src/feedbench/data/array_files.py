@@ -39,7 +39,7 @@ def read(path: Path, hints: Hints, form: Format) -> tuple[ArraySource, Sequence[
     used = {each.short_name for each in parts} | set(label_names)
     others = [each.short_name for each in arrays] + [f.name for f in set(every_file) - set(files)]
     if (others := sorted(set(others) - used)) or len(parts) > 1:
-        with_labels = f", with the labels {some(label_names)}" if label_names else ""
+        with_labels = f", labelled by {some(label_names)}" if label_names else ""
         notes.append(f"Read {some(each.short_name for each in parts)}{with_labels}.")
     if others:
         notes.append(f"Passed over {some(others)}.")
