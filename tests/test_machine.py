@@ -104,7 +104,8 @@ def test_too_few_gpus_is_an_error_with_the_count_and_the_way_on(three_gpus, digi
     ("found", "step_ms", "kind"), [(0, None, "emulated"), (4, None, "cuda"), (4, 10, "emulated")]
 )
 def test_the_default_device(found, step_ms, kind, digits):
-    assert choose(fb.workload("fcn5", digits), None, step_ms, 1, 4, found).kind == kind
+    step = step_ms and (step_ms, "set by the user")
+    assert choose(fb.workload("fcn5", digits), None, step, 1, 4, found).kind == kind
 
 
 @pytest.mark.parametrize(

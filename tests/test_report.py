@@ -11,7 +11,11 @@ from feedbench.report.conclusion import conclude
 from feedbench.report.result import Row
 
 SCHEMA_1 = Path(__file__).with_name("results") / "schema-1.json"
-WITH_ROWS = sorted(set(SCHEMA_1.parent.iterdir()) - set(SCHEMA_1.parent.glob("*-trace.json")))
+WITH_ROWS = [
+    file
+    for file in sorted(SCHEMA_1.parent.iterdir())
+    if not any(command in file.name for command in ("trace", "data-info", "ceiling"))
+]
 EMULATED = {4: {"kind": "emulated", "step_ms": 10}}
 
 

@@ -101,3 +101,15 @@ def test_arrays_of_one_shape_in_one_file_have_their_own_caches(tmp_path):
     works[1] = pickle.loads(pickle.dumps(works[1]))
     first, again, other = (keys.of_shard(work, np.arange(8), None) for work in works)
     assert first == again != other
+
+
+def test_damage_deep_in_a_large_array_is_named_or_skipped(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "HELD_BYTES", 0)
+    with h5py.File(tmp_path / "data.h5", "w") as file:
+        rows = np.random.default_rng(0).integers(0, 256, (40, 8, 8), np.uint8)
+        stored = file.create_dataset("images", data=rows, chunks=(4, 8, 8), compression="gzip")
+        stored.id.write_direct_chunk((20, 0, 0), b"not gzip")
+    with pytest.raises(fb.FeedbenchError, match=r"rows 20 to 23 of .*--skip-bad"):
+        Screen().sized(fb.workload("fcn5", tmp_path), 40)
+    kept = fb.workload("fcn5", tmp_path, skip_bad=True).source
+    assert np.array_equal(kept.array[:], np.delete(rows, range(20, 24), axis=0))

@@ -14,7 +14,7 @@ _WIDTH = 100
 
 
 def as_text(found: Inspection) -> str:
-    facts = "\n".join([f"{_quoted(found.prefix)}: {found.state}", *_facts(found)])
+    facts = "\n".join([f"{quoted(found.prefix)}: {found.state}", *_facts(found)])
     text = "\n\n".join(part for part in (facts, _wrap(found.problem), *_outlook(found)) if part)
     return text.encode(errors="backslashreplace").decode()  # a name need not be UTF-8
 
@@ -112,12 +112,12 @@ def _unfinished_outlook(paths: list[str], delete: str) -> Iterator[str]:
 
 def _removal(advice: str, paths: list[str]) -> str:
     """The command changes folder in a subshell, so that long paths are spelled only once."""
-    names = "".join(f" \\\n    {_quoted(Path(path).name)}" for path in paths)
-    folder = _quoted(str(Path(paths[0]).parent))
+    names = "".join(f" \\\n    {quoted(Path(path).name)}" for path in paths)
+    folder = quoted(str(Path(paths[0]).parent))
     return f"{_wrap(advice)}\n\n  (cd {folder} && rm --{names})"
 
 
-def _quoted(path: str) -> str:
+def quoted(path: str) -> str:
     if path.isprintable():
         return shlex.quote(path)
     spelled = (

@@ -68,7 +68,7 @@ app.command(epilog=data_get.EXAMPLES)(data_get.get)
 
 
 def _compare_command(workload: str, path: str, hints: "Hints", *, skip_bad: bool) -> str:
-    from feedbench.cache.explanation import _quoted as quoted
+    from feedbench.cache.explanation import quoted
 
     words = ["feedbench", "compare", "--workload", workload, "--data", path]
     for name, value in asdict(hints).items():

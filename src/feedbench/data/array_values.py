@@ -9,6 +9,7 @@ import numpy as np
 from feedbench.data import limits
 from feedbench.data.found import Bad, BadSample, Found
 from feedbench.data.labels import MISSING, Labels
+from feedbench.data.screening import NOT_FINITE
 from feedbench.data.source import ArraySource
 from feedbench.data.stored import MappedRows, Rows, StoredRows
 from feedbench.errors import FeedbenchError
@@ -90,7 +91,7 @@ def survey(rows: Rows, whole: bool = True) -> Survey:
             continue
         if block.dtype.kind == "f" and not (finite := np.isfinite(block).all(axis=1)).all():
             places = (run.start + np.flatnonzero(~finite)).tolist()
-            causes |= dict.fromkeys(places, "it holds NaN or infinity")
+            causes |= dict.fromkeys(places, NOT_FINITE)
             block = block[finite]
         if block.size:
             lows.append(float(block.min()))

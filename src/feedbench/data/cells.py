@@ -38,7 +38,9 @@ def rows(lines: Iterable[Line], dialect: Dialect) -> Iterator[tuple[int, list[st
         cells = None
         if '"' in text:
             taken = [line]
-            cells = _quoted(following(taken), dialect.delimiter) or _padded(text, dialect.delimiter)
+            cells = _quoted(following(taken), dialect.delimiter)
+            if cells is None and len(taken) == 1:
+                cells = _padded(text, dialect.delimiter)
             if cells is None or _quotes_are_text(cells, taken, dialect):
                 cells = None
                 put_back += reversed(taken[1:])
@@ -66,6 +68,6 @@ def _quotes_are_text(cells: list[str], taken: list[Line], dialect: Dialect) -> b
     if len(taken) > 1:
         # One row opens a quotation and a later one closes it.
         whole = max(1, dialect.width - 1)
-        return all(text.count("\t") >= whole for _, text in taken if text.strip())
-    enclosed = (cell for cell in cells if f'"{cell.replace(chr(34), 2 * chr(34))}"' in taken[0][1])
+        return all(text.count("\t") >= whole for _, text in (taken[0], taken[-1]))
+    enclosed = (cell for cell in cells if '"' + cell.replace('"', '""') + '"' in taken[0][1])
     return not any(reason in cell for cell in enclosed for reason in dialect.quoted_for)

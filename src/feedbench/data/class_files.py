@@ -7,8 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from feedbench.data import columns, listing, parsed, text_files, text_folders, text_rows
+from feedbench.data import choosing, labels, listing, parsed, text_files, text_folders, text_rows
 from feedbench.data.found import NO_HINTS, Found, Hints
+from feedbench.data.labels import Labels
 from feedbench.data.source import TextSource
 from feedbench.data.text_folders import unpacked_name
 from feedbench.errors import FeedbenchError
@@ -22,9 +23,9 @@ def read(path: Path, hints: Hints = NO_HINTS) -> TextSource:
 
 
 def _chosen(folder: Path) -> tuple[list[Path], list[str]]:
-    present = text_folders.files_in(folder)
-    texts = list(filter(text_files.is_text, present))
-    training = [name for name in listing.of(folder).folders if listing.is_training(name)]
+    listed = listing.of(folder)
+    texts = list(filter(text_files.is_text, text_folders.files_in(listed)))
+    training = [name for name in listed.folders if listing.is_training(name)]
     if len(texts) < 2 and len(training) == 1:
         files, notes = _chosen(folder / training[0])
         return files, [f"Read {training[0]}/.", *notes]
@@ -35,16 +36,15 @@ def _chosen(folder: Path) -> tuple[list[Path], list[str]]:
             f"{folder} needs a text file for each of two or more classes, but has {held} to train "
             "on. Give --data one file, with --format corpus if it is one run of text."
         )
-    others = [file.name for file in present if file not in files]
+    chosen = {file.name for file in files}
+    others = [name for name in listed.others if name not in chosen]
     return files, [f"Passed over {listing.some(others)}."] if others else []
 
 
 def _without_other_splits(files: list[Path]) -> list[Path]:
-    """Only beside another split does "train" name a split. Otherwise it may be a class."""
-    training = list(filter(text_folders.is_for_training, files))
-    rest = (file for file in files if file not in training)
-    held_out = any(listing.is_split(word) for file in rest for word in text_folders.words_of(file))
-    return training if training and held_out else files
+    """One "train" or "test" among the names is a class, as beside "bus" and "plane"."""
+    is_split = sum(choosing.split_of(file.name) is not None for file in files) > 1
+    return choosing.preferred(files, lambda file: file.name) if is_split else files
 
 
 def _largest_family(folder: Path, files: list[Path]) -> list[Path]:
@@ -85,11 +85,12 @@ def _write(files: list[Path], hints: Hints, folder: Path) -> Found:
     notes = [note for text in texts.values() for note in text.notes]
     if empty := [text.file.name for name, text in texts.items() if name not in counts]:
         notes.append(f"Passed over {listing.some(empty)}, with no line of text.")
-    is_labelled = len(files) > 1 and not columns.is_unlabelled(hints)
-    labels = np.repeat(np.arange(len(counts), dtype=np.int64), list(counts.values()))
-    np.save(folder / "labels.npy", labels * is_labelled)
+    numbers = np.repeat(np.arange(len(counts), dtype=np.int64), list(counts.values()))
+    if len(files) > 1 and not labels.unwanted(hints):
+        parsed.save_labels(folder, Labels(numbers, len(counts), tuple(counts)))
+    else:
+        parsed.save_labels(folder, Labels(np.zeros_like(numbers), None))
     return Found(
-        class_names=tuple(counts) if is_labelled else (),
         notes=tuple(notes),
         details={"encoding": ", ".join(sorted({text.encoding for text in texts.values()}))},
     )

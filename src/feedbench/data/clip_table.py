@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from feedbench.data import columns, listing, parsed, table_kinds
+from feedbench.data import columns, labels, listing, parsed, table_kinds
 from feedbench.data.clip_list import ClipList
 from feedbench.data.clip_paths import Locator
 from feedbench.data.found import Bad, Hints
@@ -56,7 +56,7 @@ def _starts_with_names(table: Table) -> bool:
 
 
 def _columns(table: Table, kind: str, hints: Hints) -> list[int]:
-    if columns.is_unlabelled(hints):
+    if labels.unwanted(hints):
         raise FeedbenchError("Clips need their transcripts, so --label-key cannot be none.")
     keys = {"--sample-key": hints.sample_key, "--label-key": hints.label_key}
     chosen = []

@@ -73,10 +73,6 @@ def hinted_names(hints: Hints) -> set[str]:
     return {key for key in keys - {"first", "last", "none", ""} if not key.isdecimal()}
 
 
-def is_unlabelled(hints: Hints) -> bool:
-    return (hints.label_key or "").lower() == "none"
-
-
 def is_number(cell: str) -> bool:
     return bool(_NUMBER.fullmatch(cell))
 

@@ -1,49 +1,53 @@
-"""Labels as a table spells them, numbered from 0: numbers by value, and names in sorted order."""
+"""A column of labels, kept as small codes until all its spellings are known."""
 
 import unicodedata
-from collections import Counter
-from collections.abc import Sequence
-from decimal import Decimal
 
 import numpy as np
 
-from feedbench.data import columns, listing
+from feedbench.data import columns, labels, listing
+from feedbench.data.labels import Labels
 from feedbench.data.stored import Array
+from feedbench.data.tables import Table
 
-_NO_NUMBER = frozenset(("na", "n/a", "#n/a", "nan", "null", "none", "?", "-"))
+# Among numbers these mark a missing one. Among names they may be classes.
+_NO_NUMBER = frozenset(("na", "n/a", "null", "none", "?", "-"))
+_NO_VALUE = ("nan", "-nan", "+nan", "#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!")
 
 
 class LabelCells:
-    def __init__(self, sample: Sequence[str]) -> None:
-        present = [cell for cell in sample if cell.lower() not in _NO_NUMBER]
-        self._are_numbers = bool(present) and all(map(columns.is_number, present))
+    def __init__(self, table: Table, at: int) -> None:
+        self.at, self._title, self._file = at, table.title_of(at), table.text.file
+        present = [
+            cell for cell in table.column(at) if cell.lower() not in (*_NO_NUMBER, *_NO_VALUE)
+        ]
+        are_numbers = bool(present) and all(map(columns.is_number, present))
+        self._missing = {"", *_NO_VALUE, *(_NO_NUMBER if are_numbers else ())}
         self._codes: dict[str, int] = {}
 
     def code(self, cell: str) -> int:
         """For `numbered` to replace. It is negative where the label is missing."""
-        if not cell or (self._are_numbers and cell.lower() in _NO_NUMBER):
+        if (cell := cell.strip()).lower() in self._missing:
             return -1
         return self._codes.setdefault(cell, len(self._codes))
 
-    def numbered(self, codes: Array) -> tuple[Array, tuple[str, ...]]:
-        """The labels, and the names of their classes."""
-        used, places = np.unique(codes, return_inverse=True)
-        spellings = list(self._codes)
-        names = [unicodedata.normalize("NFC", spellings[code]) for code in used.tolist()]
-        # 1,000 may be a thousand or one, so it stays a name.
-        if all(columns.is_number(name) and name[-4:-3] != "," for name in names):
-            names = [f"{Decimal(name.replace(',', '.')).normalize() + 0:f}" for name in names]
-            ordered = sorted(set(names), key=Decimal)
-        else:
-            ordered = sorted(set(names))
-        numbers = {name: number for number, name in enumerate(ordered)}
-        return np.array([numbers[name] for name in names], np.int64)[places], tuple(ordered)
+    def numbered(self, codes: Array) -> Labels:
+        used, places, counts = np.unique(codes, return_inverse=True, return_counts=True)
+        spellings = np.array(list(self._codes), object)[used.astype(np.int64)]
+        usual: dict[str, str] = {}
+        for spelling in spellings[np.argsort(-counts, kind="stable")]:
+            usual.setdefault(_meaning(spelling), unicodedata.normalize("NFC", spelling))
+        names = np.array([usual[_meaning(spelling)] for spelling in spellings], object)
+        each = labels.numbered(names, f"column {self._title} of {self._file}")
+        notes = [f"Took the labels from column {self._title}.", *each.notes]
+        if merged := [f"'{a}' as '{b}'" for a, b in zip(spellings, names, strict=True) if a != b]:
+            notes.append(f"Read the label {listing.some(merged)}.")
+        alone = names[np.bincount(each.numbers, counts)[each.numbers] == 1].tolist()
+        if 0 < 2 * len(alone) < len(usual):  # a total, a second header or a slip
+            notes.append(f"Only one row has the label {listing.some(alone)}. Check that row.")
+        return each._replace(numbers=each.numbers[places], notes=tuple(notes))
 
-    @staticmethod
-    def notes(names: Sequence[str]) -> list[str]:
-        notes, alike = [], Counter(name.casefold() for name in names)
-        if twins := [name for name in names if alike[name.casefold()] > 1]:
-            notes.append(f"Labels that differ in case are separate classes: {listing.some(twins)}.")
-        if any("." in name and columns.is_number(name) for name in names):
-            notes.append("Some labels are fractions. Each value was taken as a class.")
-        return notes
+
+def _meaning(spelling: str) -> str:
+    """POS and pos. are one class, but A and a are two."""
+    plain = " ".join(unicodedata.normalize("NFKC", spelling).split())
+    return plain.casefold().rstrip(".") if len(plain) > 1 and plain.strip(".") else plain

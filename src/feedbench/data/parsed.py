@@ -5,10 +5,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 
+import numpy as np
+
 from feedbench.data import unpacked
 from feedbench.data.found import Bad, Found, Hints
+from feedbench.data.labels import Labels
 
-_VERSION = 1  # raise it when any text would be parsed differently
+_VERSION = 3  # raise it when any text would be parsed differently
 
 
 def once(
@@ -27,6 +30,16 @@ def once(
     return folder, Found(
         format, tuple(saved["class_names"]), bad, tuple(saved["notes"]), saved["details"]
     )
+
+
+def save_labels(folder: Path, labels: Labels) -> None:
+    np.save(folder / "labels.npy", labels.numbers)
+    (folder / "labels.json").write_text(json.dumps(labels[1:]))
+
+
+def labels_in(folder: Path) -> Labels:
+    classes, names, notes = json.loads((folder / "labels.json").read_text())
+    return Labels(np.load(folder / "labels.npy"), classes, tuple(names), tuple(notes))
 
 
 def with_notes(found: Found, notes: Sequence[str]) -> Found:

@@ -5,13 +5,14 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from feedbench.data import columns
+from feedbench.data import columns, labels
 from feedbench.data.found import Hints
 from feedbench.data.stored import Array
 from feedbench.data.tables import Table
 from feedbench.errors import FeedbenchError
 
-_FEW_CLASSES, _MOST_IN_CLASS_ORDER = 20, 100
+_FEW_CLASSES = 20
+_MOST_IN_CLASS_ORDER = 100  # so many rows may be one of each class, whose labels look like an index
 
 
 def starts_with_names(table: Table) -> bool:
@@ -29,7 +30,7 @@ def not_numbers(table: Table) -> list[int]:
 def declared_label(table: Table, hints: Hints) -> int | None:
     """The column that the user, the header or its words mark out."""
     if hints.label_key:
-        unlabelled = columns.is_unlabelled(hints)
+        unlabelled = labels.unwanted(hints)
         return None if unlabelled else columns.keyed(table, hints.label_key, "--label-key")
     candidates = columns.named_labels(table) or [
         at for at in not_numbers(table) if not columns.cannot_be_labels(table, at)
@@ -46,12 +47,14 @@ def image_shape(width: int, hints: Hints) -> tuple[int, ...] | None:
     return (colour, colour, 3) if colour > 1 and 3 * colour**2 == width else None
 
 
-def is_index(first: Array, rest: int, hints: Hints) -> bool:
-    """Whether the first column numbers the rows. `rest` counts the others but for any label."""
+def is_index(first: Array, width: int, has_label: bool, hints: Hints) -> bool:
+    """Whether the first of `width` columns numbers the rows. One of them may be the labels."""
     if len(first) < 2 or (first % 1).any() or len(np.unique(first)) < len(first):
         return False
-    is_long = len(first) > _MOST_IN_CLASS_ORDER and np.ptp(first) < 2 * len(first)
-    return bool(is_long or image_shape(rest, hints))
+    if len(first) > _MOST_IN_CLASS_ORDER and np.ptp(first) < 2 * len(first):
+        return True
+    fits_as_it_is = image_shape(width, hints) or image_shape(width - has_label, hints)
+    return bool(image_shape(width - has_label - 1, hints)) and not fits_as_it_is
 
 
 def inferred_label(

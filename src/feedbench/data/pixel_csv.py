@@ -1,13 +1,22 @@
 """A CSV with an image in each row, perhaps with its label and an index."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryFile
 
 import numpy as np
 
-from feedbench.data import columns, listing, parsed, pixel_columns, table_kinds
+from feedbench.data import (
+    array_values,
+    columns,
+    labels,
+    listing,
+    parsed,
+    pixel_columns,
+    table_kinds,
+)
 from feedbench.data.found import NO_HINTS, Found, Hints
 from feedbench.data.label_cells import LabelCells
 from feedbench.data.source import ArraySource
@@ -16,20 +25,17 @@ from feedbench.data.stored import MappedRows, held
 from feedbench.data.tables import Table
 from feedbench.errors import FeedbenchError
 
+_FEWEST_PIXELS = 3
+
 
 def read(path: Path, hints: Hints = NO_HINTS) -> ArraySource:
     file, notes = table_kinds.chosen(path, "pixel-csv", hints)
     folder, found = parsed.once([file], "pixel-csv", hints, lambda to: _write(file, hints, to))
-    labels, details = np.load(folder / "labels.npy"), found.details
-    shape = (len(labels), *details["shape"])
-    return ArraySource(
-        array=held(MappedRows(str(folder / "pixels"), shape, details["dtype"])),
-        full_scale=details["full_scale"],
-        labels=labels,
-        classes=len(found.class_names) or None,
-        origin=str(path),
-        found=parsed.with_notes(found, notes),
-    )
+    numbered, details = parsed.labels_in(folder), found.details
+    shape = (len(numbered.numbers), *details["shape"])
+    rows = held(MappedRows(str(folder / "pixels"), shape, details["dtype"]))
+    found = parsed.with_notes(found, notes)
+    return array_values.source(rows, numbered, str(path), found, lambda row: f"image {row}")
 
 
 def _write(file: Path, hints: Hints, folder: Path) -> Found:
@@ -39,41 +45,36 @@ def _write(file: Path, hints: Hints, folder: Path) -> Found:
     if not table.sample:
         raise table.no_rows([], "images")
     label = pixel_columns.declared_label(table, hints)
-    skipped = {*pixel_columns.not_numbers(table), *columns.named_indexes(table)} - {label}
-    numeric = [at for at in range(table.width) if at not in skipped and at != label]
-    if len(numeric) < 3:
+    cells = None if label is None else LabelCells(table, label)
+    apart = {*pixel_columns.not_numbers(table), *columns.named_indexes(table)}
+    pixels = [at for at in range(table.width) if at not in apart and at != label]
+    if len(pixels) < _FEWEST_PIXELS:
         raise FeedbenchError(f"{file} has too few columns of numbers for pixels. Check --format.")
-    cells = LabelCells([] if label is None else table.column(label))
-    converters = {at: lambda _: 0 for at in skipped if at is not None}
-    converters |= {} if label is None else {label: lambda cell: cells.code(cell.strip())}
-    is_label_open = label is None and not hints.label_key
+    converters: dict[int, Callable[[str], int]] = dict.fromkeys(apart, lambda _: 0)
+    converters |= {cells.at: cells.code} if cells else {}
+    is_label_open = cells is None and not labels.unwanted(hints)
     with TemporaryFile(dir=folder) as scratch:
-        staged = StagedNumbers(
-            table, converters, [*numeric[:3], *numeric[-2:], *converters], scratch
-        )
-        rest = len(numeric) - 1 - is_label_open
-        if pixel_columns.is_index(staged.columns[numeric[0]], rest, hints):
-            skipped.add(numeric.pop(0))
+        staged = StagedNumbers(table, converters, [*pixels[:3], *pixels[-2:], *converters], scratch)
+        if pixel_columns.is_index(staged.columns[pixels[0]], len(pixels), is_label_open, hints):
+            del pixels[0]
         if is_label_open:
-            label = pixel_columns.inferred_label(table, numeric, staged.columns, hints)
-        if label in numeric:
-            numeric.remove(label)
-            staged.columns[label] = np.array(
-                [cells.code(f"{v:.15g}") for v in staged.columns[label]]
-            )
-        shape, notes = _shape(table, len(numeric), hints)
-        details = {"shape": shape} | staged.write(numeric, folder / "pixels")
-    labels, names = np.zeros(staged.rows, np.int64), tuple[str, ...]()
+            label = pixel_columns.inferred_label(table, pixels, staged.columns, hints)
+            pixels = [at for at in pixels if at != label]
+        shape, notes = _shape(table, len(pixels), hints)
+        details = {"shape": shape, "dtype": staged.write(pixels, folder / "pixels")}
     if label is None:
-        notes.append("No column was taken as the labels; --label-key names one.")
+        parsed.save_labels(folder, labels.absent(staged.rows, hints))
     else:
-        labels, names = cells.numbered(staged.columns[label].astype(np.int64))
-        notes += [f"Took the labels from column {table.title_of(label)}.", *cells.notes(names)]
-    if titles := [table.title_of(at) for at in range(table.width) if at in skipped]:
-        notes.append(f"Passed over column {listing.some(titles)}, with no pixels.")
-    np.save(folder / "labels.npy", labels)
+        values = staged.columns[label]
+        if cells is None:
+            cells = LabelCells(table, label)
+            values = np.array([cells.code(str(value)) for value in values.tolist()])
+        parsed.save_labels(folder, cells.numbered(values))
+    if others := sorted(set(range(table.width)) - {label, *pixels}):
+        titles = listing.some([table.title_of(at) for at in others])
+        notes.append(f"Passed over column {titles}, with neither pixels nor labels.")
     found = table.found("pixel-csv", staged.bad, *notes)
-    return replace(found, class_names=names, details={**found.details, **details})
+    return replace(found, details={**found.details, **details})
 
 
 def _shape(table: Table, width: int, hints: Hints) -> tuple[tuple[int, ...], list[str]]:

@@ -17,31 +17,35 @@ from feedbench.data.stored import MappedRows, held
 from feedbench.errors import FeedbenchError
 
 LONGEST_LABEL = 1000
+_COLUMNS = 7  # those of RecordSource.spans, the label's code, and the place among all records
 
 
 class Index:
     def __init__(self, folder: Path) -> None:
         self.pixels_file = folder / "pixels"
         # Where the samples are raw pixels in that file, "pixels" is added: their shape and type.
+        # Where they are tf.Examples, "feature" is: the one that holds the image.
         self.facts: dict[str, Any] = {"bad": [], "notes": [], "details": {}}
         self._folder, self._rows, self._codes = folder, array("q"), dict[str, int]()
 
-    def add(self, shard: int, number: int, offset: int, size: int, label: str | None) -> bool:
-        """Whether it was kept. `label` is None where the data has none."""
+    def add(
+        self, shard: int, number: int, offset: int, size: int, label: str | None, start: int = 0
+    ) -> bool:
+        """Whether it was kept. `label` is None for unlabelled data; `start` is the record's."""
         if label is not None and not 0 < len(label := label.strip()) <= LONGEST_LABEL:
             self.drop(shard, number, "its label is too long" if label else "it has no label")
             return False
         code = self._codes.setdefault(label or "", len(self._codes))
         labels.require_few(len(self._codes), f"'{self.facts['details'].get('labels')}'")
-        place = len(self._rows) // 6 + len(self.facts["bad"])
-        self._rows.extend((shard, offset, size, number, code, place))
+        place = len(self._rows) // _COLUMNS + len(self.facts["bad"])
+        self._rows.extend((shard, offset, size, number, start, code, place))
         return True
 
     def drop(self, shard: int, number: int, cause: str) -> None:
         self.facts["bad"].append((shard, number, cause))
 
     def save(self) -> None:
-        np.save(self._folder / "rows.npy", np.array(self._rows, np.int64).reshape(-1, 6))
+        np.save(self._folder / "rows.npy", np.array(self._rows, np.int64).reshape(-1, _COLUMNS))
         facts = self.facts | {"labels": list(self._codes)}
         (self._folder / "facts.json").write_text(json.dumps(facts))
 
@@ -64,7 +68,7 @@ def source(
         indexer(index := Index(folder), shards, own)
         index.save()
 
-    folder = unpacked.once(files, f"{found.format} index v1 {own} {limits.RECORD_BYTES}", write)
+    folder = unpacked.once(files, f"{found.format} index v2 {own} {limits.RECORD_BYTES}", write)
     try:
         rows, facts = np.load(folder / "rows.npy"), json.loads((folder / "facts.json").read_bytes())
     except (OSError, ValueError, EOFError) as error:
@@ -82,13 +86,13 @@ def source(
         raise FeedbenchError(f"{path} holds no samples. Give --data another file.")
     details = {"shards": len(files), **facts["details"]}
     if label_file:
-        values = label_files.read(label_file, len(rows) + len(bad))[rows[:, 5]]
+        values = label_files.read(label_file, len(rows) + len(bad))[rows[:, 6]]
         marks, details["labels"] = labels.numbered(values, str(label_file)), label_file.name
     elif details["labels"]:
         marks = labels.numbered(
             np.array(facts["labels"], object), f"'{details['labels']}' of {path}"
         )
-        marks = marks._replace(numbers=marks.numbers[rows[:, 4]])
+        marks = marks._replace(numbers=marks.numbers[rows[:, 5]])
     else:
         marks = labels.absent(len(rows), hints)
     notes = (*found.notes, *facts["notes"])
@@ -104,7 +108,8 @@ def source(
     return RecordSource(
         shards=[str(shard.plain.absolute()) for shard in shards],
         shard_names=list(map(str, files)),
-        spans=rows[labelled, :4],
+        spans=rows[labelled, :5],
+        feature=facts.get("feature"),
         labels=marks.numbers[labelled],
         classes=marks.classes,
         origin=str(path),

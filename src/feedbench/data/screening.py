@@ -1,4 +1,4 @@
-"""Finds the samples that cannot be read, by decoding them."""
+"""Finds the samples that cannot be read, by reading them."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -8,16 +8,31 @@ from itertools import islice
 import numpy as np
 
 from feedbench.data.found import Bad, BadSample
-from feedbench.data.source import SampleSource
+from feedbench.data.source import ArraySource, SampleSource, Source
+from feedbench.data.stored import StoredRows
 from feedbench.errors import FeedbenchError
 from feedbench.machine.cores import usable_cores
 
-_AT_ONCE = 64
+_AT_ONCE, _BLOCK_BYTES = 64, 1 << 24
+NOT_FINITE = "it holds NaN or infinity"
+Verdicts = Iterator[tuple[int, BadSample | None]]
 
 
-def verdicts(source: SampleSource, rows: Iterable[int]) -> Iterator[tuple[int, BadSample | None]]:
+def needs_screening(source: Source) -> bool:
+    """An array in memory was checked whole as it was read."""
+    in_place = isinstance(source, ArraySource) and isinstance(source.array, StoredRows)
+    return in_place or isinstance(source, SampleSource)
+
+
+def verdicts(source: Source, rows: Iterable[int]) -> Verdicts:
     """In order, and not far ahead of the caller, who may stop at any time."""
+    if isinstance(source, SampleSource):
+        return _of_samples(source, iter(rows))
+    assert isinstance(source, ArraySource)
+    return _of_rows(source, iter(rows))
 
+
+def _of_samples(source: SampleSource, remaining: Iterator[int]) -> Verdicts:
     def verdict(row: int) -> tuple[int, BadSample | None]:
         try:
             source.check(row)
@@ -25,13 +40,39 @@ def verdicts(source: SampleSource, rows: Iterable[int]) -> Iterator[tuple[int, B
             return row, error.with_traceback(None)
         return row, None
 
-    remaining = iter(rows)
     with ThreadPoolExecutor(usable_cores()) as pool:
         while some := list(islice(remaining, _AT_ONCE)):
             yield from pool.map(verdict, some)
 
 
-def without_bad(source: SampleSource) -> SampleSource:
+def _of_rows(source: ArraySource, remaining: Iterator[int]) -> Verdicts:
+    at_once = max(1, _BLOCK_BYTES * len(source) // max(1, source.array.nbytes))
+    while some := list(islice(remaining, at_once)):
+        yield from _of_block(source, some)
+        if isinstance(source.array, StoredRows):
+            source.array.release()  # or every page that was read would count as this process's
+
+
+def _of_block(source: ArraySource, rows: list[int]) -> Verdicts:
+    """A block that cannot be read is halved, until the rows to blame are found."""
+    try:
+        block = source.array.take(rows, axis=0).reshape(len(rows), -1)
+    except BadSample as error:
+        if len(rows) == 1:
+            yield rows[0], error.with_traceback(None)
+        else:
+            yield from _of_block(source, rows[: len(rows) // 2])
+            yield from _of_block(source, rows[len(rows) // 2 :])
+        return
+    finite = np.isfinite(block).all(axis=1) if block.dtype.kind == "f" else [True] * len(rows)
+    for row, is_finite in zip(rows, finite, strict=True):
+        if is_finite:
+            yield row, None
+        else:
+            yield row, BadSample.of(Bad(f"sample {row:,} of {source.origin}", NOT_FINITE))
+
+
+def without_bad(source: Source) -> Source:
     """Those that it leaves out are added to its `found.bad`."""
     errors = {row: error.bad for row, error in verdicts(source, range(len(source))) if error}
     if not errors:
@@ -59,7 +100,7 @@ def refusal(bad: Sequence[Bad]) -> FeedbenchError:
     return FeedbenchError(f"{BadSample.of(bad[0])}{more}")
 
 
-def none_readable(source: SampleSource, first: Bad) -> FeedbenchError:
+def none_readable(source: Source, first: Bad) -> FeedbenchError:
     return FeedbenchError(
         f"No sample of {source.origin} that was tried can be read. The first is {first.where}: "
         f"{first.cause.rstrip('.')}. Correct that."

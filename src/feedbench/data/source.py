@@ -163,14 +163,15 @@ class RecordSource(EncodedSource):
 
     shards: Sequence[str] = field(repr=False)  # uncompressed, so perhaps unpacked copies
     shard_names: Sequence[str] = field(repr=False)  # as the user knows them
-    # For each sample: its shard, its image's offset and size, and its record's number from 1.
+    # For each sample: its shard, its image's offset and size, its record's number from 1 and offset.
     spans: Array = field(repr=False)
+    feature: str | None = None  # that holds the image, where the records are tf.Examples
 
     def take(self, rows: Array) -> Self:
         return replace(self, spans=self.spans[rows], labels=self.labels[rows])
 
     def sample(self, row: int) -> Span:
-        shard, offset, size, number = self.spans[row].tolist()
+        shard, offset, size, number, _ = self.spans[row].tolist()
         name = f"record {number:,} of {self.shard_names[shard]}"
         return Span(self.shards[shard], offset, size, name)
 

@@ -1,7 +1,7 @@
 """A table's numbers in a scratch file. Which are pixels, and their type, show only at its end."""
 
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 
@@ -9,8 +9,6 @@ from feedbench.data import number_rows
 from feedbench.data.found import Bad
 from feedbench.data.stored import Array
 from feedbench.data.tables import Table
-
-_FULL_SCALES = (1, 255, 65_535)
 
 
 class StagedNumbers:
@@ -27,20 +25,20 @@ class StagedNumbers:
             np.save(scratch, narrow if are_bytes.all() else block.astype(np.float32))
             self._blocks += 1
             self._are_bytes &= are_bytes
-            self._peaks = np.maximum(self._peaks, np.abs(block).max(axis=0))
+            self._peaks = np.maximum(self._peaks, block.max(axis=0))
             parts.append(block[:, kept])
         if not parts:
             raise table.no_rows(self.bad, "images")
         self.columns: dict[int, Array] = dict(zip(kept, np.concatenate(parts).T, strict=True))
         self.rows = sum(map(len, parts))
 
-    def write(self, pixels: list[int], file: Path) -> dict[str, Any]:
-        """Those columns as a plain array. Returns its dtype and the value of white."""
-        peak = float(self._peaks[pixels].max())
-        full_scale = next((scale for scale in _FULL_SCALES if peak <= scale), peak)
-        dtype = "uint8" if full_scale == 255 and self._are_bytes[pixels].all() else "float32"
+    def write(self, pixels: list[int], file: Path) -> str:
+        """Those columns as a plain array, whose dtype it returns."""
+        # Bytes would have 255 for white, which black-and-white images do not.
+        are_bytes = self._are_bytes[pixels].all() and self._peaks[pixels].max() > 1
+        dtype = "uint8" if are_bytes else "float32"
         self._scratch.seek(0)
         with file.open("wb") as written:
             for _ in range(self._blocks):
                 written.write(np.load(self._scratch).take(pixels, axis=1).astype(dtype).tobytes())
-        return {"dtype": dtype, "full_scale": full_scale}
+        return dtype

@@ -2,7 +2,15 @@
 
 from pathlib import Path
 
-from feedbench.data import columns, listing, tables, text_files, text_folders
+from feedbench.data import (
+    choosing,
+    columns,
+    listing,
+    table_layout,
+    tables,
+    text_files,
+    text_folders,
+)
 from feedbench.data.found import Hints
 from feedbench.data.tables import Table
 from feedbench.errors import FeedbenchError
@@ -26,7 +34,7 @@ def chosen(path: Path, kind: str, hints: Hints, *preferred: str) -> tuple[Path, 
     def fits(file: Path) -> bool:
         found = kind_of(file, hints)
         # One that the user says is of this kind, or for training, deserves its reader's verdict.
-        is_meant = hints.format == kind or text_folders.is_for_training(file)
+        is_meant = hints.format == kind or choosing.split_of(file.name) == "train"
         return found == kind or (found is None and is_meant and _is_named_as_a_table(file))
 
     return text_folders.one_file(path, f"{kind} file", fits, preferred)
@@ -51,7 +59,7 @@ def _table_in(file: Path, hints: Hints, *, start_only: bool = False) -> Table | 
             or (len(hinted) == 2 and hinted <= names)
         )
 
-    table = tables.table_in(text_files.text_of(file, hints, start_only=start_only), is_header)
+    table = table_layout.table_in(text_files.text_of(file, hints, start_only=start_only), is_header)
     if table and not table.header and hinted & set(map(tables.simplified, table.sample[0].cells)):
         return table.headed()
     return table

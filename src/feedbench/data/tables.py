@@ -1,8 +1,7 @@
-"""A table of delimited text: its delimiter, where it starts, and its rows."""
+"""A table of delimited text, and its rows."""
 
 import re
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
@@ -12,10 +11,6 @@ from feedbench.data import cells
 from feedbench.data.found import Bad, Found
 from feedbench.data.text_files import Text
 from feedbench.errors import FeedbenchError, plural
-
-_DELIMITERS = "\t|;,"  # a tie goes to the one that is rarest in prose
-_SAMPLE_LINES, _SAMPLE_CHARACTERS, _MOST_TITLE_LINES = 300, 1 << 20, 30
-IsHeader = Callable[[set[str]], bool]
 
 
 class Row(NamedTuple):
@@ -92,61 +87,3 @@ class Table:
 
 def simplified(name: str) -> str:
     return re.sub(r"[\W_]", "", name.casefold())
-
-
-def table_in(text: Text, is_header: IsHeader) -> Table | None:
-    """The one under a header that `is_header` knows, or else the most regular one."""
-    lines = _start_of(text)
-    for delimiter in _DELIMITERS:
-        for at, line in enumerate(lines[:_MOST_TITLE_LINES]):
-            _, row = next(cells.rows([line], cells.Dialect(delimiter)))
-            if row and len(row) > 1 and is_header(set(map(simplified, row))):
-                return _table(text, lines[at:], delimiter, _filled(row)).headed()
-    best, most = None, 0
-    for delimiter in _DELIMITERS:
-        rows = _sample(lines, _dialect(lines, delimiter, 0))
-        widths = Counter(len(row.cells) for row in rows if sum(map(bool, row.cells)) > 1)
-        for width, count in widths.most_common(1):
-            if count > most:
-                best, most = (delimiter, rows, width), count
-    if best is None:
-        return None
-    delimiter, rows, width = best
-    regular = [row for row in rows if len(row.cells) == width and sum(map(bool, row.cells)) > 1]
-    width = max(_filled(row.cells) for row in regular)
-    # With no header to mark the start, a line of several cells is a bad row and not a title.
-    rowlike = (row for row in rows if sum(map(bool, row.cells)) > max(1, width // 8))
-    above = min(regular[0].line, next(rowlike, regular[0]).line) - 1
-    return replace(_table(text, lines[regular[0].line - 1 :], delimiter, width), above=above)
-
-
-def _table(text: Text, lines: list[cells.Line], delimiter: str, width: int) -> Table:
-    dialect = _dialect(lines, delimiter, width)
-    return Table(text, dialect, _sample(lines, dialect), above=lines[0][0] - 1)
-
-
-def _dialect(lines: list[cells.Line], delimiter: str, width: int) -> cells.Dialect:
-    if delimiter != "\t" or all(
-        '"' in text for _, text in lines[:_MOST_TITLE_LINES] if text.strip()
-    ):
-        return cells.Dialect(delimiter, None, width)
-    # Excel quotes a cell for its comma even where tabs are the delimiter.
-    bare_comma = any("," in text and '"' not in text for _, text in lines)
-    return cells.Dialect(delimiter, '"\t' if bare_comma else '"\t,', width)
-
-
-def _sample(lines: list[cells.Line], dialect: cells.Dialect) -> list[Row]:
-    return [Row(line, row) for line, row in cells.rows(lines, dialect) if row and any(row)]
-
-
-def _filled(row: list[str]) -> int:
-    return max(number for number, cell in enumerate(row, start=1) if cell)
-
-
-def _start_of(text: Text) -> list[cells.Line]:
-    lines, size = [], 0
-    for line in islice(text.lines(), _SAMPLE_LINES):
-        lines.append(line)
-        if (size := size + len(line[1])) > _SAMPLE_CHARACTERS and len(lines) > 3:
-            break
-    return lines

@@ -4,7 +4,8 @@ import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from feedbench.data import listing
+from feedbench.data import choosing, listing
+from feedbench.data.listing import Listing
 from feedbench.errors import FeedbenchError
 
 _PAPERWORK = re.compile(
@@ -15,11 +16,11 @@ _PAPERWORK = re.compile(
 )
 
 
-def files_in(folder: Path) -> list[Path]:
+def files_in(folder: Listing) -> list[Path]:
     """In order, without hidden files, images, clips and paperwork."""
-    names = (name for name in listing.of(folder).others if not _PAPERWORK.fullmatch(name))
+    names = (name for name in folder.others if not _PAPERWORK.fullmatch(name))
     # A link that leads nowhere is kept, so that reading it says so. A pipe would wait for ever.
-    return [file for name in names if (file := folder / name).is_file() or not file.exists()]
+    return [file for name in names if (file := folder.path / name).is_file() or not file.exists()]
 
 
 def unpacked_name(file: Path) -> str:
@@ -34,28 +35,25 @@ def without_twins(files: list[Path]) -> list[Path]:
     ]
 
 
-def words_of(file: Path) -> list[str]:
-    return re.findall(r"[a-z]+", file.name.lower())
-
-
-def is_for_training(file: Path) -> bool:
-    return any(listing.is_training(word) for word in words_of(file))
-
-
 def one_file(
     path: Path, what: str, fits: Callable[[Path], bool], preferred: Sequence[str] = ()
 ) -> tuple[Path, list[str]]:
     """`path`, or the file in it that fits: one of the `preferred` stems, or the training set."""
     if not path.is_dir():
         return path, []
-    files = without_twins([file for file in files_in(path) if fits(file)])
+    listed = listing.of(path)
+    files = without_twins([file for file in files_in(listed) if fits(file)])
+    training = [name for name in listed.folders if listing.is_training(name)]
+    if not files and len(training) == 1:
+        file, notes = one_file(path / training[0], what, fits, preferred)
+        return file, [f"Read {training[0]}/.", *notes]
     if not files:
         raise FeedbenchError(f"{path} holds no {what}. Give --data the file, or check --format.")
     by_stem = (
         [file for file in files if Path(unpacked_name(file)).stem.lower() == stem]
         for stem in ("train", *preferred)
     )
-    best = next(filter(None, by_stem), None) or list(filter(is_for_training, files)) or files
+    best = next(filter(None, by_stem), None) or choosing.preferred(files, lambda file: file.name)
     if len(best) > 1:
         raise FeedbenchError(
             f"{path} holds more than one {what}: {listing.some([file.name for file in best])}. "

@@ -2,6 +2,7 @@
 
 from array import array
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -52,12 +53,12 @@ def write(folder: Path, texts: Iterable[str]) -> int:
 
 
 def source(folder: Path, found: Found, origin: Path, notes: Sequence[str]) -> TextSource:
-    """`folder` holds what `write` wrote, and labels.npy."""
-    labels = np.load(folder / "labels.npy")
+    """`folder` holds what `write` wrote, and the labels."""
+    labels = parsed.labels_in(folder)
     return TextSource(
-        array=held(TextRows(str(folder / "texts"), len(labels))),
-        labels=labels,
-        classes=len(found.class_names) or None,
+        array=held(TextRows(str(folder / "texts"), len(labels.numbers))),
+        labels=labels.numbers,
+        classes=labels.classes,
         origin=str(origin),
-        found=parsed.with_notes(found, notes),
+        found=replace(found, class_names=labels.names, notes=(*notes, *found.notes, *labels.notes)),
     )

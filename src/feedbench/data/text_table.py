@@ -1,20 +1,20 @@
 """A CSV or TSV with a text and its label in each row, with or without a header."""
 
 import re
+from array import array
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from feedbench.data import columns, parsed, table_kinds, text_rows
+from feedbench.data import columns, labels, parsed, table_kinds, text_rows
 from feedbench.data.found import NO_HINTS, Bad, Found, Hints
 from feedbench.data.label_cells import LabelCells
 from feedbench.data.source import TextSource
 from feedbench.data.tables import Table, simplified
 from feedbench.errors import FeedbenchError
 
-_NAME = re.compile(r"#? ?(\w+([ :.-]+\w+){0,2})?")
+_NAME = re.compile(r"#? ?(\w+([ :./(-]+\w+){0,3}[):?]?)?")
 
 
 def read(path: Path, hints: Hints = NO_HINTS) -> TextSource:
@@ -31,49 +31,46 @@ def _write(file: Path, hints: Hints, folder: Path) -> Found:
     if not table.sample:
         raise table.no_rows([], "texts")
     text_at, label_at = _columns(table, hints)
-    labels = LabelCells([] if label_at is None else table.column(label_at))
+    cells = None if label_at is None else LabelCells(table, label_at)
     bad: list[Bad] = []
-    codes = []
+    codes = array("q")
 
     def texts() -> Iterator[str]:
         for line, row in table.rows(bad):
             if not row[text_at]:
                 bad.append(Bad(table.text.place(line), "it has no text"))
-            elif (code := 0 if label_at is None else labels.code(row[label_at])) < 0:
+            elif (code := cells.code(row[cells.at]) if cells else 0) < 0:
                 bad.append(Bad(table.text.place(line), "it has no label"))
             else:
                 codes.append(code)
                 yield row[text_at]
 
-    if not text_rows.write(folder, texts()):
+    if not (count := text_rows.write(folder, texts())):
         raise table.no_rows(bad, "texts")
-    numbers, names = np.array(codes, np.int64), tuple[str, ...]()
-    chosen = f"Took the texts from column {table.title_of(text_at)}"
-    if label_at is None:
-        notes.append(f"{chosen}, with no labels; --label-key names a column.")
-    else:
-        numbers, names = labels.numbered(numbers)
-        notes += [f"{chosen} and the labels from column {table.title_of(label_at)}."]
-        notes += labels.notes(names)
-    np.save(folder / "labels.npy", numbers)
-    return replace(table.found("text-table", bad, *notes), class_names=names)
+    numbered = cells.numbered(np.array(codes)) if cells else labels.absent(count, hints)
+    parsed.save_labels(folder, numbered)
+    notes.append(f"Took the texts from column {table.title_of(text_at)}.")
+    return table.found("text-table", bad, *notes)
 
 
 def _starts_with_names(table: Table) -> bool:
     first, below = table.sample[0].cells[: table.width], table.headed()
     if [cell for cell in first if cell] == [str(at) for at in range(sum(map(bool, first)))]:
         return True  # as pandas names columns that have no names
+    known = (
+        at for at, cell in enumerate(first) if simplified(cell) in {*columns.TEXT_NAMES, "label"}
+    )
+    if any(first[at] not in below.column(at) for at in known):
+        return not any(map(columns.is_number, first))
     if not all(_NAME.fullmatch(cell) and not columns.is_number(cell) for cell in first):
         return False
     # A short text may look like a name, but its label comes again.
-    return not any(cell in below.column(at) for at, cell in enumerate(first)) or (
-        len({*map(simplified, first)} & (columns.TEXT_NAMES | columns.LABEL_NAMES)) > 1
-    )
+    return not any(cell in below.column(at) for at, cell in enumerate(first))
 
 
 def _columns(table: Table, hints: Hints) -> tuple[int, int | None]:
     label = None
-    if hints.label_key and not columns.is_unlabelled(hints):
+    if hints.label_key and not labels.unwanted(hints):
         label = columns.keyed(table, hints.label_key, "--label-key")
     if hints.sample_key:
         text = columns.keyed(table, hints.sample_key, "--sample-key")

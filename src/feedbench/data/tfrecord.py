@@ -59,6 +59,7 @@ def _index(index: Index, shards: Sequence[Shard], hints: Hints) -> None:
         raise labels.unusable(f"'{label_key}' of {name}", "each is several values, not one class")
     every_key = sorted({each for features in examples for each in features})
     index.facts["details"] = {"key": key, "labels": label_key, "features": every_key}
+    index.facts["feature"] = key
     layout = None if key in encoded else choice.pixel_layout(examples, key, hints, name)
     if layout:
         index.facts["pixels"] = shape, dtype = layout
@@ -80,7 +81,8 @@ def _index(index: Index, shards: Sequence[Shard], hints: Hints) -> None:
                 index.drop(at, record.number, str(unfit))
                 continue
             offset = 0 if layout else _offset(record, image)
-            if index.add(at, record.number, offset, len(image), label) and layout:
+            start = record.offset - tfrecord_file.HEADER.size
+            if index.add(at, record.number, offset, len(image), label, start) and layout:
                 copy.write(image)
 
 

@@ -12,7 +12,7 @@ def in_python(work: Workload, reader: str) -> str | None:
     source, tasks = work.source, []
     if isinstance(source, OwnSource):
         tasks.append("run the workload's own functions")
-    if isinstance(source, RecordSource):
+    if isinstance(source, RecordSource) and not (source.feature and reader == "tf.data"):
         tasks.append("read each record")
     if isinstance(source, ArraySource | PixelSource) and isinstance(source.array, StoredRows):
         tasks.append(f"read rows through {source.array.reader}")

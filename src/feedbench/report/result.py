@@ -128,8 +128,8 @@ class Result:
         foreign = "it is not a whole feedbench result. Use a file that --json or Result.save wrote"
         try:
             stored = json.loads(Path(path).expanduser().read_bytes())
-            if stored.get("command") == "trace":
-                raise unreadable("it is `feedbench trace`'s, and has no rows. Use json.load")
+            if (command := stored.get("command")) in ("trace", "ceiling", "data info"):
+                raise unreadable(f"it is `feedbench {command}`'s, not a comparison. Use json.load")
             if (schema := stored.pop("schema")) > SCHEMA:
                 raise unreadable(f"its schema {schema} is newer than {SCHEMA}. Upgrade feedbench")
             stored["rows"] = [Row(**row) for row in stored["rows"]]

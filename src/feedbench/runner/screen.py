@@ -4,9 +4,11 @@ So a bad sample is named before timing starts, whichever decoder would have met 
 row does not pay for a disk that the later ones find cached.
 """
 
-from feedbench.data import screening, stored
+import numpy as np
+
+from feedbench.data import screening
 from feedbench.data.found import Bad
-from feedbench.data.source import Array, SampleSource
+from feedbench.data.source import Array
 from feedbench.workloads.workload import Workload, resized, rows_for, taken
 
 
@@ -14,31 +16,26 @@ class Screen:
     """For one source, of which a run may use a small part."""
 
     def __init__(self) -> None:
-        self._good: set[int] = set()
+        self._seen: Array = np.empty(0, np.int64)
         self.bad: dict[int, Bad] = {}
 
     def sized(self, work: Workload, samples: int) -> Workload:
         """Where bad samples are skipped, the next good one takes each one's place."""
-        if isinstance(work.source, SampleSource):
-            rows = rows_for(samples, len(work))
-            while places := self._places_of_bad(work, work.source, rows):
-                rows[places] = (rows[places] + 1) % len(work)
-            return taken(work, rows)
-        work = resized(work, samples)
-        if isinstance(array := getattr(work.source, "array", None), stored.StoredRows):
-            for _ in stored.blocks(array):
-                pass
-        return work
+        if not screening.needs_screening(work.source):
+            return resized(work, samples)
+        rows = rows_for(samples, len(work))
+        while (is_bad := self._are_bad(work, rows)).any():
+            rows[is_bad] = (rows[is_bad] + 1) % len(work)
+        return taken(work, rows)
 
-    def _places_of_bad(self, work: Workload, source: SampleSource, rows: Array) -> list[int]:
-        unseen = sorted(set(rows.tolist()) - self._good - self.bad.keys())
-        for row, error in screening.verdicts(source, unseen):
-            if error is None:
-                self._good.add(row)
-            elif work.skips_bad:
-                self.bad[row] = error.bad
-            else:
+    def _are_bad(self, work: Workload, rows: Array) -> Array:
+        unseen = np.setdiff1d(rows, self._seen)
+        for row, error in screening.verdicts(work.source, map(int, unseen)):
+            if error and not work.skips_bad:
                 raise error
-        if self.bad and not self._good:
-            raise screening.none_readable(source, next(iter(self.bad.values())))
-        return [place for place, row in enumerate(rows.tolist()) if row in self.bad]
+            if error:
+                self.bad[row] = error.bad
+        self._seen = np.union1d(self._seen, unseen)
+        if len(self.bad) == len(self._seen):
+            raise screening.none_readable(work.source, next(iter(self.bad.values())))
+        return np.isin(rows, list(self.bad))

@@ -6,7 +6,7 @@ from dataclasses import replace
 from feedbench.data import formats, screening
 from feedbench.data.found import NO_HINTS, Hints
 from feedbench.data.pixels import holds_images
-from feedbench.data.source import ArraySource, Corpus, SampleSource, Source
+from feedbench.data.source import ArraySource, Corpus, Source
 from feedbench.errors import FeedbenchError, require_count, unknown_name
 from feedbench.workloads import defining, named
 from feedbench.workloads.named import WORKLOADS
@@ -74,7 +74,7 @@ def unscreened(
 
 
 def screened(work: Workload) -> Workload:
-    if work.skips_bad and isinstance(work.source, SampleSource):
+    if work.skips_bad and screening.needs_screening(work.source):
         return replace(work, source=screening.without_bad(work.source))
     return work
 
