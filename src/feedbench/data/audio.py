@@ -1,20 +1,21 @@
 """The reference audio decoder: float32 from -1 to 1, with the channels averaged."""
 
+import io
 import os
-import struct
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from feedbench.data import limits
+from feedbench.data import clip_containers, limits
 from feedbench.data.found import Bad, BadSample
 
 RATE = 16_000  # what every clip is resampled to
 _RATES = range(1_000, 384_001)
+_UNKNOWN_LENGTH = 2**63 - 1
 _SHORTEST_FOR_DALI_S = 0.032  # it refuses a clip that is shorter than one window
 _DALI_FORMATS = {"WAV": ("PCM_16", "PCM_24", "FLOAT"), "FLAC": ("PCM_16", "PCM_24")}
 
@@ -27,17 +28,25 @@ class Header(NamedTuple):
 
 def decode(path: str) -> tuple[NDArray[np.float32], int]:
     """The samples and their rate."""
-    with _opened(path) as clip:
+    with _opened(path) as (clip, _):
         wave = clip.read(dtype="float32")
         if len(wave) != clip.frames:
             raise ValueError(f"it ends after {len(wave):,} of its {clip.frames:,} samples")
+        if not np.isfinite(wave).all():
+            raise ValueError("some of its samples are not numbers")
         return wave if wave.ndim == 1 else wave.mean(axis=1), clip.samplerate
 
 
 def header(path: str) -> Header:
-    with _opened(path) as clip:
+    with _opened(path) as (clip, file):
         samples, rate, readers = clip.frames, clip.samplerate, []
-        if clip.subtype == "PCM_16" and has_short_period(rate) and _is_plain_wav(path):
+        if file is None:
+            return Header(samples, rate, ())
+        if (
+            clip.subtype == "PCM_16"
+            and has_short_period(rate)
+            and clip_containers.is_plain_wav(file)
+        ):
             readers.append("tf.data")
         # DALI's resampler has no low-pass filter, so a higher rate would alias.
         suits_dali = rate <= RATE and samples >= _SHORTEST_FOR_DALI_S * rate
@@ -51,35 +60,35 @@ def has_short_period(rate: int) -> bool:
     return rate % 25 == 0
 
 
-def _is_plain_wav(path: str) -> bool:
-    """TensorFlow wants a short format chunk first, and chunks that add up to the file exactly."""
-    with Path(path).open("rb") as file:
-        start, size = file.read(22), os.fstat(file.fileno()).st_size
-        formats = (struct.pack("<IH", length, 1) for length in (16, 18))
-        if start[:4] != b"RIFF" or start[8:16] != b"WAVEfmt " or start[16:] not in formats:
-            return False
-        position = 12
-        while position + 8 <= size:
-            file.seek(position + 4)
-            position += 8 + int.from_bytes(file.read(4), "little")
-        return position == size
-
-
 @contextmanager
-def _opened(path: str) -> Iterator[Any]:
+def _opened(path: str) -> Iterator[tuple[Any, BinaryIO | None]]:
+    """The clip, and its file if that could be decoded as it is."""
     import soundfile  # it loads a C library, which the other workloads can do without
 
     try:
         # Opened here, since libsndfile would report a missing file as "System error".
-        with (
-            Path(path).open("rb", buffering=0) as file,
-            soundfile.SoundFile(file.fileno(), closefd=False) as clip,
-        ):
-            if clip.samplerate not in _RATES:
-                raise ValueError(f"its rate of {clip.samplerate:,} Hz is not one of audio")
-            if not 0 < clip.frames <= limits.CLIP_SECONDS * clip.samplerate:
-                raise ValueError("it is over an hour long" if clip.frames else "it is empty")
-            yield clip
+        with open(path, "rb", buffering=0, opener=_without_waiting) as file:
+            if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+                raise ValueError("it is not an ordinary file")
+            mended = clip_containers.mended(file)
+            file.seek(0)
+            stored = file.fileno() if mended is None else io.BytesIO(mended)
+            with soundfile.SoundFile(stored, closefd=False) as clip:
+                _check(clip)
+                yield clip, file if mended is None else None
     except (OSError, ValueError, soundfile.SoundFileError) as error:
         cause = getattr(error, "strerror", None) or getattr(error, "error_string", None) or error
-        raise BadSample.of(Bad(path, str(cause)), "the clip") from error
+        raise BadSample.of(Bad(path, str(cause).removeprefix("Error : ")), "the clip") from error
+
+
+def _without_waiting(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_NONBLOCK)  # as opening a pipe would
+
+
+def _check(clip: Any) -> None:
+    if clip.samplerate not in _RATES:
+        raise ValueError(f"its rate of {clip.samplerate:,} Hz is not one of audio")
+    if clip.frames == _UNKNOWN_LENGTH:
+        raise ValueError("it does not say how long it is, as when it was encoded into a pipe")
+    if not 0 < clip.frames <= limits.CLIP_SECONDS * clip.samplerate:
+        raise ValueError("it is over an hour long" if clip.frames else "it is empty")

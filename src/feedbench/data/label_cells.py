@@ -20,7 +20,7 @@ class LabelCells:
         present = [
             cell for cell in table.column(at) if cell.lower() not in (*_NO_NUMBER, *_NO_VALUE)
         ]
-        are_numbers = bool(present) and all(map(columns.is_number, present))
+        are_numbers = columns.holds_numbers(present)
         self._missing = {"", *_NO_VALUE, *(_NO_NUMBER if are_numbers else ())}
         self._codes: dict[str, int] = {}
 

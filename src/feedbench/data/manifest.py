@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from feedbench.data import clip_table, table_kinds, text_folders
+from feedbench.data import clip_table, table_kinds
 from feedbench.data.found import NO_HINTS, Hints
 from feedbench.data.source import ClipSource
 
@@ -14,8 +14,3 @@ def read(path: Path, hints: Hints = NO_HINTS) -> ClipSource:
     return clip_table.read(
         file, "deepspeech", hints, origin=path, notes=notes, clips_in=file.parent
     )
-
-
-def is_in(folder: Path) -> bool:
-    files = text_folders.files_in(folder)
-    return any(table_kinds.kind_of(file, NO_HINTS) == "deepspeech" for file in files)

@@ -43,7 +43,8 @@ class Table:
 
     def column(self, at: int) -> list[str]:
         """The filled cells of the sample."""
-        return [row.cells[at] for row in self.sample if at < len(row.cells) and row.cells[at]]
+        rows = (row.cells for row in self.sample if not any(row.cells[self.width :]))
+        return [row[at] for row in rows if at < len(row) and row[at]]
 
     def title_of(self, at: int) -> str:
         return f"'{self.header.cells[at]}'" if self.header and self.names[at] else f"{at + 1}"
