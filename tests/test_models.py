@@ -139,7 +139,7 @@ def test_a_model_trains_alike_in_both_frameworks(name):
     in_torch = torch_losses(model, batch)
     assert in_torch[-1] < in_torch[0] - 0.01
     assert tensorflow_losses(model, batch) == pytest.approx(in_torch, rel=1e-4, abs=1e-5)
-    assert torch_losses(replace(model, channels_first=True), batch) == pytest.approx(in_torch, 1e-4)
+    assert torch_losses(replace(model, layout="nchw"), batch) == pytest.approx(in_torch, 1e-4)
     mismatched = torch_losses(model, {**batch, "x": batch["x"][::-1].copy()}, steps=1)
     assert mismatched != pytest.approx(in_torch[:1], rel=1e-5)
 
@@ -150,7 +150,7 @@ def test_a_model_trains_alike_in_both_frameworks(name):
 )
 def test_xla_gives_the_same_losses(name, options):
     model, batch = small(name)
-    compiled = replace(model, xla=True, channels_first=name == "resnet50")
+    compiled = replace(model, xla=True, layout="nchw" if name == "resnet50" else None)
     losses = tensorflow_losses(compiled, batch, **options)
     assert losses == pytest.approx(torch_losses(model, batch), rel=1e-4, abs=1e-5)
 

@@ -28,22 +28,22 @@ class Replica:
             )
         rate = model.learning_rate
         if model.optimizer == "adam":
-            self._optimizer = torch.optim.Adam(self._learned, rate, fused=True)
+            self.optimizer = torch.optim.Adam(self._learned, rate, fused=True)
         else:
-            self._optimizer = torch.optim.SGD(self._learned, rate, model.momentum, fused=True)
+            self.optimizer = torch.optim.SGD(self._learned, rate, model.momentum, fused=True)
 
     def step(self, batch: Mapping[str, Any], alone: bool = False) -> Any:
         """Trains on one batch that is already on the device; gives this replica's loss.
 
         `alone` leaves out the exchange of gradients.
         """
-        self._optimizer.zero_grad()
+        self.optimizer.zero_grad()
         with self.network.no_sync() if alone else nullcontext():
             loss = self.loss(batch)
             loss.backward()
         if self._model.clip:
             nn.utils.clip_grad_value_(self._learned, self._model.clip)
-        self._optimizer.step()
+        self.optimizer.step()
         return loss.detach()
 
     def loss(self, batch: Mapping[str, Any]) -> Any:

@@ -126,7 +126,7 @@ class Model:
     gain: float = 1.0  # a kernel's initial variance, times its fan-in
     builders: Mapping[str, Callable[[], Any]] = field(default_factory=dict, hash=False)
     xla: bool = False  # PyTorch ignores it
-    channels_first: bool = False
+    layout: Literal["nhwc", "nchw"] | None = None  # None for the one that usually suits
     precision: Literal["float32", "bfloat16", "float16"] = "float32"  # weights stay float32
 
     @property

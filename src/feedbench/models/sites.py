@@ -56,6 +56,32 @@ def initial_weights(model: Model) -> list[Array]:
     return arrays
 
 
+def title(site: Site) -> str:
+    """Such as "Conv 64, 11x11 stride 4, on 224x224x3"."""
+    match layer := site.layer:
+        case layers.Conv(filters, size, _, stride):
+            name = f"Conv {filters}, {_window_text(size, stride)},"
+        case layers.MaxPool(size, stride):
+            name = f"MaxPool {_window_text(size, stride)},"
+        case layers.Dense(units) | layers.Lstm(units):
+            name = f"{type(layer).__name__} {units}"
+        case layers.Embedding(vocabulary, width):
+            name = f"Embedding {vocabulary}x{width}"
+        case layers.Activation(activation):
+            name = activation
+        case _:
+            name = type(layer).__name__
+    return f"{name} on {shape_text(site.shape)}"
+
+
+def shape_text(shape: Sequence[int | None]) -> str:
+    return "x".join(str(side or "any") for side in shape) or "a number"
+
+
+def _window_text(size: Window, stride: int) -> str:
+    return shape_text(pair(size)) + (f" stride {stride}" if stride > 1 else "")
+
+
 def pair(size: Window) -> tuple[int, int]:
     return (size, size) if isinstance(size, int) else size
 

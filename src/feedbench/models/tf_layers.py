@@ -16,7 +16,7 @@ Apply = Callable[[Site, Any, Sequence[Any], int], Any]
 class Network:
     def __init__(self, model: Model, *, dropout: bool, on_gpu: bool) -> None:
         self._model, self._dropout, self._dtype = model, dropout, tf.as_dtype(model.precision)
-        self._format = "NCHW" if model.channels_first else "NHWC"
+        self._format = (model.layout or "nhwc").upper()
         self._lstm = tf_lstm.with_cudnn if on_gpu else tf_lstm.fused
         if model.xla:
             self._lstm = tf_lstm.as_loop

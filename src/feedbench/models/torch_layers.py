@@ -16,23 +16,25 @@ class Network(nn.Module):
     def __init__(self, model: Model) -> None:
         super().__init__()
         initial = (torch.from_numpy(array) for array in initial_weights(model))
-        self.path = _path(sites(model), initial, model.channels_first)
+        self.path = _path(sites(model), initial, model.layout)
 
     def forward(self, x: Any) -> Any:
         return _along(self.path, x, len(x))
 
 
 class Leaf(nn.Module):
-    def __init__(self, site: Site, initial: Iterator[Any], channels_first: bool) -> None:
+    def __init__(self, site: Site, initial: Iterator[Any], layout: str | None) -> None:
         super().__init__()
-        self.site, self._channels_first = site, channels_first
+        self.site, self._channels_first = site, layout == "nchw"
         weights = [next(initial) for _ in site.weights]
         match site.layer:
             case layers.Normalize(mean, deviation):
                 self.register_buffer("mean", torch.tensor(mean).view(-1, 1, 1))
                 self.register_buffer("deviation", torch.tensor(deviation).view(-1, 1, 1))
             case layers.Conv():
-                memory = torch.contiguous_format if channels_first else torch.channels_last
+                # With a single channel last, a CPU's backward pass is several times as slow.
+                is_last = layout == "nhwc" if layout else site.shape[-1] > 1
+                memory = torch.channels_last if is_last else torch.contiguous_format
                 weights[0] = weights[0].permute(3, 2, 0, 1).clone(memory_format=memory)
             case layers.Lstm(units):
                 self.lstm, weights = _lstm(weights[0], weights[1], units), []
@@ -91,11 +93,11 @@ class _Branches(nn.Module):
         return sum(others, first) if self._join == "add" else torch.cat([first, *others], 1)
 
 
-def _path(path: Sequence[Site], initial: Iterator[Any], channels_first: bool) -> Any:
+def _path(path: Sequence[Site], initial: Iterator[Any], layout: str | None) -> Any:
     return nn.ModuleList(
-        _Branches([_path(each, initial, channels_first) for each in site.paths], site.layer.join)
+        _Branches([_path(each, initial, layout) for each in site.paths], site.layer.join)
         if isinstance(site.layer, layers.Branches)
-        else Leaf(site, initial, channels_first)
+        else Leaf(site, initial, layout)
         for site in path
     )
 

@@ -1,0 +1,136 @@
+"""`feedbench ceiling`."""
+
+from pathlib import Path
+from time import monotonic
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Exit, Option
+
+from feedbench import names
+from feedbench.cli import common, options
+from feedbench.errors import FeedbenchError, require_duration
+
+if TYPE_CHECKING:
+    from feedbench.runner.ceiling.run import Ceiling
+
+EXAMPLES = """Examples:
+
+feedbench ceiling --workload alexnet,googlenet --layout nhwc,nchw
+
+feedbench ceiling --workload char-rnn --device cpu,cuda --batch-size 1,10,50
+
+feedbench ceiling --workload textcnn --sequence-length 5600
+
+feedbench ceiling --workload resnet50 --device cuda --json step.json
+"""
+_TIMEOUT_S = 600  # autotuning can be silent for minutes
+
+
+def _listed(text: str, default: str, panel: str | None = None) -> Any:
+    return Option(metavar="LIST", help=text, show_default=default, rich_help_panel=panel)
+
+
+def _python(title: str) -> Any:
+    return Option(metavar="PATH", help=f"An environment, or its Python, for {title}'s jobs.")
+
+
+def ceiling(
+    workload: Annotated[str | None, _listed(options.WORKLOAD, "what fits --data, or fcn5")] = None,
+    data: options.Data = None,
+    framework: Annotated[str | None, _listed("tensorflow, torch.", "both")] = None,
+    device: Annotated[str | None, _listed("cpu, cuda, cuda:N.", "cpu, and cuda if there")] = None,
+    batch_size: Annotated[
+        str | None, _listed("Such as 1,8,64.", "the workload's, or less on a slow CPU")
+    ] = None,
+    sequence_length: options.SequenceLength = None,
+    layout: Annotated[str | None, _listed("nhwc, nchw.", "as compare has it", "Switches")] = None,
+    precision: Annotated[
+        str | None,
+        _listed("float32, tf32, bfloat16, float16.", "tf32 on cuda, else float32", "Switches"),
+    ] = None,
+    compile: Annotated[
+        str | None, _listed("on, off: XLA, or torch.compile.", "off", "Switches")
+    ] = None,
+    xla: Annotated[
+        bool, Option("--xla", help="Compile TensorFlow's rows only.", rich_help_panel="Switches")
+    ] = False,
+    autotune: Annotated[str | None, _listed("on, off: cuDNN's search.", "on", "Switches")] = None,
+    budget: Annotated[
+        float | None,
+        Option(
+            metavar="SECONDS",
+            help="End within this time, by smaller batches on a CPU, then fewer rows.",
+            show_default=f"skip a CPU's row that alone needs {names.DEFAULT_BUDGET_S}",
+        ),
+    ] = None,
+    timeout: Annotated[
+        float, Option(metavar="SECONDS", help="Fail a row whose build or step takes this long.")
+    ] = _TIMEOUT_S,
+    tensorflow_python: Annotated[str | None, _python("TensorFlow")] = None,
+    torch_python: Annotated[str | None, _python("PyTorch")] = None,
+    skip_bad: options.SkipBad = False,
+    format: options.Format = None,
+    sample_key: options.SampleKey = None,
+    label_key: options.LabelKey = None,
+    encoding: options.Encoding = None,
+    image_shape: options.ImageShape = None,
+    json: options.Json = None,
+) -> None:
+    """Time the model alone, on data already in place: the rate that a pipeline has to reach."""
+    began = monotonic()
+    with common.plain_errors(), common.one_interrupt():
+        from feedbench.cli import reading
+        from feedbench.frameworks import FOR_MODELS
+        from feedbench.report.files import require_writable
+        from feedbench.runner import pythons
+        from feedbench.runner.ceiling import request
+        from feedbench.runner.ceiling.run import Ceiling
+
+        if xla and compile is not None:
+            raise FeedbenchError("Give --xla or --compile, not both.")
+        choices = request.Choices(
+            request.among(framework, "--framework", list(FOR_MODELS)),
+            request.devices(device),
+            request.batch_sizes(batch_size),
+            request.among(layout, "--layout", request.LAYOUTS),
+            request.among(precision, "--precision", request.PRECISIONS),
+            request.on_or_off(compile, "--compile"),
+            request.on_or_off(autotune, "--autotune"),
+            xla,
+        )
+        require_duration("The timeout", timeout)
+        if budget is not None:
+            require_duration("The budget", budget)
+        if json:
+            require_writable(json)
+        chosen = pythons.chosen({"tensorflow": tensorflow_python, "torch": torch_python})
+        hints = options.hints(format, sample_key, label_key, encoding, image_shape)
+        named: list[str | None] = [*request.items(workload, "--workload")]
+        works = [
+            reading.workload(name, "fcn5", data, None, sequence_length, hints, skip_bad)
+            for name in named or [None]
+        ]
+        raise Exit(_run_and_report(Ceiling(works, choices, chosen, budget, timeout, began), json))
+
+
+def _run_and_report(run: "Ceiling", json: Path | None) -> int:
+    from feedbench.report import ceiling_terminal
+    from feedbench.report.console import results_console
+
+    is_interrupted = False
+    try:
+        run.run(lambda title: common.say(f"[{monotonic() - run.began:3.0f} s] {title}"))
+    except KeyboardInterrupt:
+        common.say("Interrupted.")
+        is_interrupted = True
+    result = run.result()
+    try:
+        if json:
+            result.save(json)
+    finally:
+        ceiling_terminal.show(result, results_console())
+        common.say(f"\nResult: {run.saved}\nFramework output: {run.log}")
+    if is_interrupted:
+        return common.INTERRUPTED
+    statuses = {row.status for row in result.rows}
+    return common.ROW_FAILED if "failed" in statuses or "ok" not in statuses else 0

@@ -1,0 +1,1 @@
+"""`ceiling`: `request` lists the rows, `sizing` guards a CPU, and `run` times each in a job."""

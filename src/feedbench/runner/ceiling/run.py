@@ -1,0 +1,142 @@
+"""One run of `ceiling` from start to end, with its result saved as it grows."""
+
+import shutil
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from itertools import groupby
+from pathlib import Path
+from time import monotonic
+
+from feedbench import home, machine
+from feedbench.devices.ceiling import Unsupported
+from feedbench.errors import FeedbenchError, plural
+from feedbench.names import DEFAULT_BUDGET_S
+from feedbench.report import ceiling_crossover, ceiling_first_step, ceiling_terminal
+from feedbench.report.ceiling_result import CeilingResult, CeilingRow
+from feedbench.runner import job
+from feedbench.runner.ceiling import request
+from feedbench.runner.ceiling.launcher import Launcher
+from feedbench.runner.ceiling.row_job import RowJob
+from feedbench.runner.ceiling.sizing import Sizer
+from feedbench.runner.children import JobFailed
+from feedbench.runner.pythons import Python
+from feedbench.workloads.workload import Workload
+
+_ROW_S = 40  # what a CPU's default batch size is fitted to
+
+
+@dataclass
+class _Entry:
+    row: CeilingRow
+    work: Workload
+    is_settled: bool = False
+
+
+class Ceiling:
+    def __init__(
+        self,
+        works: Sequence[Workload],
+        choices: request.Choices,
+        pythons: Mapping[str | None, Python],
+        budget_s: float | None,
+        timeout_s: float,
+        began: float,
+    ) -> None:
+        self._pythons, self._timeout_s, self.began = pythons, timeout_s, began
+        self._budget_s, self._is_strict = budget_s or DEFAULT_BUDGET_S, budget_s is not None
+        self._created, self._machine = datetime.now(UTC), machine.describe()
+        gpus, self._may_shrink = len(self._machine["gpus"]), not choices.batch_sizes
+        self._entries = [
+            _Entry(row, work) for work in works for row in request.rows_for(work, choices, gpus)
+        ]
+        for entry in self._entries:
+            cause = request.obstacle(entry.row, entry.work, pythons[entry.row.framework], gpus)
+            entry.row.reasons = [cause or "the run was stopped first"]
+            entry.is_settled = cause is not None
+        self._warnings = request.unused(works, choices, [entry.row for entry in self._entries])
+        stamp = f"{self._created:%Y%m%d-%H%M%S}-"
+        folder = Path(tempfile.mkdtemp(prefix=stamp, dir=home.folder("runs")))
+        self.log, self.saved = folder / "log.txt", folder / "result.json"
+        self.log.touch()
+
+    def run(self, progress: Callable[[str], None]) -> CeilingResult:
+        scratch = home.new_scratch()
+        deadline = self.began + self._budget_s if self._is_strict else None
+        launcher = Launcher(scratch, self.log, self._pythons, self._timeout_s, deadline, progress)
+        try:
+            launcher.prepare([entry.row for entry in self._waiting()])
+            for work, entries in groupby(self._waiting(), key=lambda entry: entry.work):
+                self._measure(list(entries), job.store(work, scratch / "work.pickle"), launcher)
+        except OSError as error:
+            raise FeedbenchError(
+                f"The run stopped: {error}. If space ran out, free some or set FEEDBENCH_HOME to "
+                f"another folder. Any finished rows are in {self.saved}."
+            ) from error
+        finally:
+            launcher.close()
+            shutil.rmtree(scratch, ignore_errors=True)
+            self._save()
+        return self.result()
+
+    def result(self) -> CeilingResult:
+        """What is known so far."""
+        rows = [entry.row for entry in self._entries]
+        others = {name: each for name, each in self._pythons.items() if each.executable}
+        return CeilingResult(
+            created=self._created.isoformat(timespec="seconds"),
+            machine=self._machine,
+            run={
+                "finished": not self._waiting(),
+                "elapsed_s": monotonic() - self.began,
+                "budget_s": self._budget_s,
+                "log": str(self.log),
+                "pythons": {
+                    name: {"path": python.executable, "versions": dict(python.versions)}
+                    for name, python in others.items()
+                },
+            },
+            rows=rows,
+            against_cpu=ceiling_crossover.against_cpu(rows),
+            findings=ceiling_first_step.findings(rows),
+            warnings=self._warnings,
+            conclusion=ceiling_terminal.conclude(rows),
+        )
+
+    def _waiting(self) -> list[_Entry]:
+        return [entry for entry in self._entries if not entry.is_settled]
+
+    def _seconds_left(self) -> float:
+        return max(0, self.began + self._budget_s - monotonic())
+
+    def _share_s(self) -> float:
+        """With no budget given, every row is kept, however long the earlier ones took."""
+        return self._seconds_left() / len(self._waiting()) if self._is_strict else self._budget_s
+
+    def _measure(self, entries: list[_Entry], stored: Path, launcher: Launcher) -> None:
+        """Of one workload."""
+        on_cpu = [entry.row for entry in entries if not entry.row.on_gpu]
+        sizer = Sizer(on_cpu, stored, launcher, min(self._share_s(), _ROW_S))
+        for entry in entries:
+            entry.row, entry.is_settled = self._outcome(entry.row, stored, launcher, sizer), True
+            self._save()
+
+    def _outcome(self, row: CeilingRow, file: Path, launcher: Launcher, sizer: Sizer) -> CeilingRow:
+        row = replace(row, reasons=[])
+        try:
+            if not row.on_gpu:
+                row = sizer.shrunk(row) if self._may_shrink else row
+                sizer.require_room(row, self._seconds_left() if self._is_strict else self._budget_s)
+            row = launcher.run(row.label, row, RowJob(row, file, self._share_s()))
+        except Unsupported as cause:
+            return replace(row, reasons=[str(cause)])
+        except JobFailed as failure:
+            return replace(row, status="failed", reasons=[str(failure)])
+        cores = plural(self._machine["usable_cores"], "core")
+        return replace(row, device_name=row.device_name or f"{self._machine['cpu']}, {cores}")
+
+    def _save(self) -> None:
+        with suppress(FeedbenchError):  # a full disk must not cost the table as well
+            self.result().save(self.saved)
