@@ -11,7 +11,7 @@ from feedbench.data import unpacked
 from feedbench.data.found import Bad, Found, Hints
 from feedbench.data.labels import Labels
 
-_VERSION = 3  # raise it when any text would be parsed differently
+_VERSION = 4  # raise it when any text would be parsed differently
 
 
 def once(

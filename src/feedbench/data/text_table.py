@@ -3,6 +3,7 @@
 import re
 from array import array
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from feedbench.data.source import TextSource
 from feedbench.data.tables import Table, simplified
 from feedbench.errors import FeedbenchError
 
+_MOST_TITLE_ROWS = 3
 _NAME = re.compile(r"#? ?(\w+([ :./(-]+\w+){0,3}[):?]?)?")
 
 
@@ -25,9 +27,8 @@ def read(path: Path, hints: Hints = NO_HINTS) -> TextSource:
 
 def _write(file: Path, hints: Hints, folder: Path) -> Found:
     table, notes = table_kinds.required(file, hints), []
-    if not table.header and _starts_with_names(table):
-        notes.append(f"Took line {table.sample[0].line} as the header.")
-        table = table.headed()
+    if not table.header and (table := _under_any_header(table)).header:
+        notes.append(f"Took line {table.header.line} as the header.")
     if not table.sample:
         raise table.no_rows([], "texts")
     text_at, label_at = _columns(table, hints)
@@ -53,6 +54,26 @@ def _write(file: Path, hints: Hints, folder: Path) -> Found:
     return table.found("text-table", bad, *notes)
 
 
+def _under_any_header(table: Table) -> Table:
+    """A title can have as many cells as a row, so the header need not be the first of those."""
+    best, rest = table.headed() if _starts_with_names(table) else table, table
+    for _ in range(min(_MOST_TITLE_ROWS, len(table.sample) - 2)):
+        if _recurs(rest):
+            break
+        rest = replace(rest, sample=rest.sample[1:])
+        below = map(rest.headed().column, range(table.width))
+        has_labels = any(columns.holds_numbers(each) or columns.repeats(each) for each in below)
+        if has_labels and _starts_with_names(rest):
+            best = rest.headed()
+    return best
+
+
+def _recurs(table: Table) -> bool:
+    """Whether a cell of its first row comes again, as a label does."""
+    below = table.headed()
+    return any(cell in below.column(at) for at, cell in enumerate(table.sample[0].cells))
+
+
 def _starts_with_names(table: Table) -> bool:
     first, below = table.sample[0].cells[: table.width], table.headed()
     if [cell for cell in first if cell] == [str(at) for at in range(sum(map(bool, first)))]:
@@ -62,10 +83,8 @@ def _starts_with_names(table: Table) -> bool:
     )
     if any(first[at] not in below.column(at) for at in known):
         return not any(map(columns.is_number, first))
-    if not all(_NAME.fullmatch(cell) and not columns.is_number(cell) for cell in first):
-        return False
-    # A short text may look like a name, but its label comes again.
-    return not any(cell in below.column(at) for at, cell in enumerate(first))
+    are_names = all(_NAME.fullmatch(cell) and not columns.is_number(cell) for cell in first)
+    return are_names and sum(map(bool, first)) > 1 and not _recurs(table)
 
 
 def _columns(table: Table, hints: Hints) -> tuple[int, int | None]:
