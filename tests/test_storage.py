@@ -15,6 +15,7 @@ import feedbench as fb
 from feedbench.cache import keys
 from feedbench.data import limits
 from feedbench.data.compact import Paths
+from feedbench.machine import memory
 from feedbench.runner import plan
 from feedbench.runner.screen import Screen
 from feedbench.workloads import catalog
@@ -76,13 +77,17 @@ def test_a_run_says_what_its_subset_hides_and_where_it_read(on_a_disk, monkeypat
     assert (warm.rows[0].status, warm.epochs[0]["extent"]) == ("ok", "subset")
     assert len(warm.rows[0].cache_bytes_by_epoch) == 2
     said = " ".join(str(warm).split())
-    assert "hours or more. A subset cannot show" in said
+    assert "hours. A subset cannot show" in said
     assert "skips 1 bad sample: " in said and "broken.jpg" in said
     assert "the data was in the page cache" in said
 
-    cold = fb.compare(work, cold=True, **options)
-    assert cold.rows[0].disk_read_share > 0.5 > warm.rows[0].disk_read_share
-    assert "Cold. Read from disk" in str(cold)
+    # A worker that kept the array mapped would hold it in the page cache.
+    monkeypatch.setattr(limits, "HELD_BYTES", 0)
+    np.save(on_a_disk / "rows.npy", np.ones((800, 64, 64), np.uint8))
+    for each in (work, slim(fb.workload("fcn5", on_a_disk / "rows.npy", 20))):
+        cold = fb.compare(each, cold=True, **options)
+        assert cold.rows[0].disk_read_share > 0.5 > warm.rows[0].disk_read_share
+        assert "Cold. Read from disk" in str(cold)
 
 
 def test_a_large_array_is_never_copied_whole(tmp_path, monkeypatch):
@@ -113,3 +118,15 @@ def test_damage_deep_in_a_large_array_is_named_or_skipped(tmp_path, monkeypatch)
         Screen().sized(fb.workload("fcn5", tmp_path), 40)
     kept = fb.workload("fcn5", tmp_path, skip_bad=True).source
     assert np.array_equal(kept.array[:], np.delete(rows, range(20, 24), axis=0))
+
+
+def test_a_cache_that_holds_only_the_subset_cannot_win(digits, monkeypatch):
+    monkeypatch.setattr(plan, "_SHARE_FOR_LONG_EPOCHS", 0)
+    monkeypatch.setattr(memory, "room", lambda: memory.Room(100_000, 10**9, "machine"))
+    work = slim(fb.workload("fcn5", digits, 4))
+    result = fb.compare(work, ["datasets_memory", "datasets_disk"], step_ms=1, repeats=1)
+    in_memory, on_disk, _ = result.rows
+    assert (in_memory.cache_fits_whole_source, on_disk.cache_fits_whole_source) == (False, True)
+    assert "too large for the page cache" in on_disk.notes[-1]
+    assert result.conclusion.count("datasets_memory") == 1
+    assert "too large for datasets_memory" in result.conclusion

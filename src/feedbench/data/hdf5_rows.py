@@ -44,6 +44,9 @@ class Hdf5Rows(StoredRows):
     def files(self) -> list[str]:
         return [part.path for part in self.parts]
 
+    def stay_unmapped(self) -> None:
+        """h5py maps nothing."""
+
     def _open(self) -> dict[int, Any]:
         return {}  # each part's dataset, once it is needed
 

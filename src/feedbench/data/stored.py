@@ -26,6 +26,7 @@ class StoredRows(ABC):
         self.path, self.stored_shape, self.dtype = path, shape, dtype.newbyteorder("=")
         self.places: Array | None = None  # in the file, if these are only some of its rows
         self._handle: tuple[int, Any] | None = None
+        self._stays_unmapped = False
 
     @abstractmethod
     def _open(self) -> Any:
@@ -63,7 +64,10 @@ class StoredRows(ABC):
 
     def take(self, rows: Any, axis: int = 0) -> Array:
         assert axis == 0
-        return self._read(self._opened(), self._places_of(rows))
+        taken = self._read(self._opened(), self._places_of(rows))
+        if self._stays_unmapped:
+            self.release()
+        return taken
 
     def select(self, rows: Array) -> Self:
         """These rows, without reading them."""
@@ -72,8 +76,12 @@ class StoredRows(ABC):
         return selected
 
     def release(self) -> None:
-        """Closes the file, whose pages cannot leave the page cache while they are mapped."""
         self._handle = None
+
+    def stay_unmapped(self) -> None:
+        """Between reads, here and in workers, since a mapped page cannot leave the page cache."""
+        self._stays_unmapped = True
+        self.release()
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_handle": None}
@@ -107,15 +115,26 @@ class MappedRows(StoredRows):
     def _open(self) -> Array:
         with Path(self.path).open("rb") as file:
             mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        mapped.madvise(mmap.MADV_RANDOM)  # or each row that is not cached reads half a megabyte
         return np.ndarray(self.stored_shape, self._stored_dtype, mapped, self._offset)
 
     def _read(self, handle: Array, places: Array) -> Array:
+        if places.ndim == 1 and len(places) > 1 and (np.diff(places) == 1).all():
+            return self._read_run(handle, int(places[0]), int(places[-1]) + 1)
+        if (size := handle.strides[0]) > mmap.PAGESIZE:
+            mapped: Any = handle.base
+            for place in places.ravel().tolist():  # whole rows at once, and not a page at a time
+                page, before = divmod(self._offset + place * size, mmap.PAGESIZE)
+                mapped.madvise(mmap.MADV_WILLNEED, page * mmap.PAGESIZE, before + size)
         # Not `take`, which would first copy all of an array that is not aligned.
         rows: Array = handle[places].astype(self.dtype, copy=False)
         return rows
 
     def _read_run(self, handle: Array, start: int, stop: int) -> Array:
-        return handle[start:stop].astype(self.dtype)
+        """Through the file, which the kernel reads ahead in."""
+        run, offset = handle[start:stop], self._offset + start * handle.strides[0]
+        rows = np.fromfile(self.path, run.dtype, run.size, offset=offset).reshape(run.shape)
+        return rows.astype(self.dtype, copy=False)
 
 
 Rows = Array | StoredRows
@@ -138,7 +157,4 @@ def blocks(rows: Rows) -> Iterator[Array]:
     """All of them in order, in bounded memory."""
     step = max(1, _BLOCK_BYTES * len(rows) // max(1, rows.nbytes))
     for start in range(0, max(1, len(rows)), step):
-        block = rows[start : start + step]
-        if isinstance(rows, StoredRows):
-            rows.release()  # or every page that was read would count as this process's
-        yield block
+        yield rows[start : start + step]

@@ -43,6 +43,9 @@ class _Windows(StoredRows):
     def release(self) -> None:
         self._tokens.release()
 
+    def stay_unmapped(self) -> None:
+        self._tokens.stay_unmapped()
+
     def _open(self) -> None:
         pass
 

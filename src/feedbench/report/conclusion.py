@@ -15,13 +15,17 @@ FRAMEWORK_TITLES = {"tensorflow": "TensorFlow", "torch": "PyTorch"}
 def conclude(rows: Sequence[Row], devices: Mapping[int, Mapping[str, Any]]) -> str:
     """`devices` are by the number of GPUs, since a shared batch makes a shorter step."""
     eligible = [row for row in rows if _can_win(row)]
+    too_large = list(dict.fromkeys(r.pipeline for r in rows if r.cache_fits_whole_source is False))
+    unfit = f" The whole source is too large for {' and '.join(too_large)}." if too_large else ""
     if not eligible:
-        return "There is no winner: no pipeline was timed with equivalent, well-mixed data."
+        cause = unfit and f".{unfit}"
+        cause = cause or ": no pipeline was timed with equivalent, well-mixed data."
+        return f"There is no winner{cause}"
     gpus = max(row.gpus for row in eligible)
     ranked = sorted((r for r in eligible if r.gpus == gpus), key=lambda r: -(r.samples_per_s or 0))
     unrun = [r.pipeline for r in rows if (r.gpus, r.status) == (gpus, "skipped")]
     unrun = [name for name in unrun if name != SYNTHETIC]
-    caveat = f" That leaves out {', '.join(unrun)}, which did not run." if unrun else ""
+    caveat = unfit + (f" That leaves out {', '.join(unrun)}, which did not run." if unrun else "")
     if (device := devices[gpus])["kind"] == "emulated":
         return _on_emulated(ranked, device["step_ms"]) + caveat
     # Each framework trains its own build of the model, so rates compare only within one.
@@ -38,7 +42,8 @@ def conclude(rows: Sequence[Row], devices: Mapping[int, Mapping[str, Any]]) -> s
 
 def _can_win(row: Row) -> bool:
     mixed = row.mixing is not None and row.mixing >= MIXING_FLOOR
-    return row.pipeline != SYNTHETIC and row.status == "ok" and bool(row.repeats) and mixed
+    is_usable = mixed and row.cache_fits_whole_source is not False
+    return row.pipeline != SYNTHETIC and row.status == "ok" and bool(row.repeats) and is_usable
 
 
 def _on_emulated(ranked: list[Row], step_ms: float) -> str:

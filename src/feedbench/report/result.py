@@ -11,6 +11,7 @@ from feedbench.report import files
 
 SCHEMA = 1
 SYNTHETIC = "synthetic"
+CANNOT_WIN = "cannot win: "  # how a note on that starts
 
 
 @dataclass
@@ -62,6 +63,7 @@ class Row:
     worst_sample_error: float | None = None
     mixing: float | None = None
     reference_decoded_files: int | None = None
+    cache_fits_whole_source: bool | None = None
     calls_python_to: str | None = None
     disk_read_bytes: int | None = None
     disk_read_share: float | None = None

@@ -36,14 +36,11 @@ def subset_caution(result: Result) -> Iterator[str]:
             f"{size_text(memory)}, so use --cold)",
         )
     rates = [row.samples_per_s for row in result.rows if _is_timed(row) and row.samples_per_s]
-    whole = (
-        f" A whole epoch would take {_duration(work['samples'] / max(rates))} or more."
-        if rates
-        else ""
-    )
+    times = dict.fromkeys(_duration(work["samples"] / pick(rates)) for pick in (max, min) if rates)
+    whole = f" At these rates a whole one takes {' to '.join(times)}." if times else ""
     share = f"{min(99, 100 * min(subsets) / work['samples']):.2g}%"
     yield (
-        f"To fit the budget, an epoch is {share} of the source, evenly spread, and ends sooner."
+        f"To fit the budget, an epoch is {share} of the source, evenly spread."
         f"{whole} A subset cannot show {', '.join(unseen[:-1])}, or {unseen[-1]}."
     )
 

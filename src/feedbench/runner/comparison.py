@@ -3,19 +3,18 @@
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
 from time import monotonic
 
 from feedbench import frameworks, home
-from feedbench.cache import size
 from feedbench.errors import FeedbenchError, RankLost, plural
 from feedbench.names import DEFAULT_BUDGET_S
 from feedbench.pipelines._registry import PipelineSpec
 from feedbench.report.conclusion import conclude
 from feedbench.report.result import Result
-from feedbench.runner import cautions, checking, data_rows, explaining, timing
+from feedbench.runner import capacity, cautions, checking, data_rows, explaining, timing
 from feedbench.runner.bench import Bench, OutOfTime, opened
 from feedbench.runner.candidate import Candidate, candidate_for
 from feedbench.runner.cluster import agreement
@@ -39,6 +38,7 @@ class Comparison:
         self._candidates = [self._candidate(spec) for spec in request.specs]
         self._sized: dict[EpochPlan, Workload] = {}
         self._warnings = [*cautions.notices(request), *cautions.of_request(request, self._hosts)]
+        self._capacities: dict[str, capacity.Capacity] = {}
         self._finished = False
         self._lost: str | None = None
 
@@ -78,6 +78,10 @@ class Comparison:
             why_unrun = f"the time budget of {budget_s:g} s ran out first. Raise --budget"
         sized = {epoch.gpus: each for epoch, each in self._sized.items()}
         rows, findings = rows_and_findings(request, self._candidates, sized, self._hosts, why_unrun)
+        for row in rows:
+            if known := self._capacities.get(row.pipeline):
+                row.cache_fits_whole_source = known.fits
+                row.notes += [known.note] if known.note else []
         devices = {gpus: asdict(request.device_on(gpus)) for gpus in request.gpus}
         return Result(
             created=self._created.isoformat(timespec="seconds"),
@@ -126,7 +130,8 @@ class Comparison:
         )
         epochs = [self._prepared(bench, epoch) for epoch in planned]
         self._warnings += cautions.of_epochs(self.request, epochs)
-        self._warn_of_memory(warn)
+        if any(epoch.extent == "subset" for epoch in epochs):
+            self._weigh_caches()
         for finished in timing.time_in_turns(bench, epochs, self._watch, warn, self._after_repeat):
             # After the first round, so that a short budget costs a repeat instead.
             if self.explains and finished == 0:
@@ -143,14 +148,8 @@ class Comparison:
     def _after_repeat(self) -> None:
         self._save()
 
-    def _warn_of_memory(self, warn: Callable[[str], None]) -> None:
-        """A subset fits where the whole source may not."""
-        if any(spec.stock and spec.name == "datasets_memory" for spec in self.request.specs):
-            needed = size.predict(replace(self.request.work, skips_bad=True)).memory_needed_bytes
-            try:
-                size.require_memory(needed, "")
-            except FeedbenchError as refusal:
-                warn(f"Warning: datasets_memory cannot hold the whole source. {refusal}")
+    def _weigh_caches(self) -> None:
+        self._capacities = capacity.of_caches(self.request, self._hosts)
 
     def _candidate(self, spec: PipelineSpec) -> Candidate:
         return candidate_for(spec, self.request)

@@ -20,6 +20,8 @@ class Evictor:
         self._are_apart = source.span_of(0) is not None
         self._shared = [] if self._are_apart else files
         self._thread = ThreadPoolExecutor(1, "feedbench-evictor")
+        if isinstance(array := getattr(source, "array", None), StoredRows):
+            array.stay_unmapped()
         for file in files:
             evict(file, flush=True)
 
@@ -40,7 +42,5 @@ class Evictor:
                 evict(span.path, span.offset, span.size)
 
     def _evict_what_samples_share(self) -> None:
-        if isinstance(array := getattr(self._source, "array", None), StoredRows):
-            array.release()
         for file in (*self._shared, *self._caches.files()):
             evict(file, flush=True)

@@ -1,7 +1,7 @@
 """A run of several epochs that watches each pipeline's cache."""
 
 import shutil
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -16,7 +16,7 @@ from feedbench.machine import memory
 from feedbench.names import DEFAULT_CACHE_EPOCHS, DEFAULT_TIMEOUT_S
 from feedbench.pipelines._registry import PipelineSpec
 from feedbench.report import cache_verdict
-from feedbench.report.result import Result
+from feedbench.report.result import CANNOT_WIN, Result
 from feedbench.runner import growth_rows, job
 from feedbench.runner.bench import Bench
 from feedbench.runner.candidate import Candidate, candidate_for
@@ -26,7 +26,6 @@ from feedbench.runner.comparison import Comparison
 from feedbench.runner.plan import EpochPlan
 from feedbench.runner.request import Request, checked_request, names_in
 from feedbench.runner.rigs.base import Watch
-from feedbench.runner.rows import CANNOT_WIN
 from feedbench.workloads.workload import Workload
 
 _PIPELINES = ("datasets", "datasets_memory", "datasets_disk")
@@ -167,7 +166,7 @@ class Growth(Comparison):
                 self._found[row] = growth_rows.found_at(isolation.ranks_by_prefix(log))
         super()._after_repeat()
 
-    def _warn_of_memory(self, warn: Callable[[str], None]) -> None:
+    def _weigh_caches(self) -> None:
         """The prediction says more."""
 
 

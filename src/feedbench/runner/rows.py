@@ -14,14 +14,13 @@ from feedbench.data.own import OwnSource
 from feedbench.data.source import TextSource
 from feedbench.machine import gpu_watch
 from feedbench.report import findings
-from feedbench.report.result import SYNTHETIC, Finding, Row
+from feedbench.report.result import CANNOT_WIN, SYNTHETIC, Finding, Row
 from feedbench.runner import data_rows, kernel_rows
 from feedbench.runner.candidate import Candidate, Repeat, Runs
 from feedbench.runner.request import Request
 from feedbench.runner.scaling_rows import add_scaling
 from feedbench.workloads.workload import Workload
 
-CANNOT_WIN = "cannot win: "
 _NOTABLE_LOCK_STEP = 0.03
 _AVERAGED = (
     "samples_per_s",

@@ -16,6 +16,7 @@ from feedbench.runner.rigs.base import Watch
 _FLAT_OUT = DeviceSpec("emulated", step_ms=0)
 _FIRST_BATCH_S = 0.15  # about what a framework takes to deliver anything at all
 _DEPTH_OF_UNKNOWN_PIPELINES = 4
+_MARGIN_WHEN_COLD = 2  # a trial's few samples stay in the drive's own cache
 _TRIAL_STEPS = {"model": 2, "files": 3, "array": 12}
 
 
@@ -29,6 +30,8 @@ def planned_epochs(
         len(work), work.batch_size, request.gpus, request.tile, request.epochs, request.is_strong
     )
     rounds = (request.repeats or DEFAULT_REPEATS) + other_rounds
+    if request.cold:
+        rounds *= _MARGIN_WHEN_COLD
     epochs = planner.fit(costs, rounds, bench.seconds_left)
     window = min(epoch.steps * epoch.timed_epochs for epoch in epochs)
     if costs and window < (wanted := plan.wanted_window(costs)):
