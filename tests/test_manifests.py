@@ -129,6 +129,15 @@ def test_absent_clips_are_not_mistaken_for_one_of_the_same_name(tmp_path):
     assert "listed under /old/x/" in source.found.notes[0]
 
 
+def test_a_linked_manifest_finds_the_clips_beside_its_target(tmp_path):
+    files(
+        tmp_path, {"set/a.csv": f"{HEADER}\na.wav,1,a", "set/a.wav": "", "speakers.csv": "id,age"}
+    )
+    (tmp_path / "link.csv").symlink_to(tmp_path / "set/a.csv")
+    source = manifest.read(tmp_path, Hints(format="deepspeech"))
+    assert listed(source, tmp_path) == [("set/a.wav", "a")]
+
+
 def test_an_alphabet_may_outgrow_a_byte_late(tmp_path):
     texts = ["zyx" * 50_000, "cba" * 50_000, "".join(map(chr, range(0x4F00, 0x4E00, -1)))]
     files(tmp_path, {"a.csv": "\n".join([HEADER, *(f"a.wav,1,{text}" for text in texts)])})

@@ -33,6 +33,9 @@ class Locator:
         prefix = self._folder(folder) or self._moved(folder, name) or self._joined(folder)
         return prefix, name if name.isascii() else _as_stored(prefix, name)
 
+    def finds(self, listed: str) -> bool:
+        return os.path.exists("".join(self.locate(listed)))
+
     def _joined(self, folder: str) -> str:
         return os.path.join(self._base, folder.removeprefix("./"))
 

@@ -1,7 +1,7 @@
 """A table with a clip's path and its transcript in each row."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from feedbench.data import columns, labels, listing, parsed, table_kinds
@@ -22,14 +22,24 @@ def read(
     *,
     origin: Path,
     notes: Sequence[str],
-    clips_in: Path,
+    clips_in: Callable[[Path], Path] = Path,  # from the folder of the table
     implied_suffix: str = "",
 ) -> ClipSource:
     table = table_kinds.required(file, hints)
     if not table.header and len(table.sample) > 1 and _starts_with_names(table):
         table = table.headed()
     path_at, transcript_at = _columns(table, kind, hints)
-    clips, locator = ClipList(), Locator(clips_in)
+
+    def complete(name: str) -> str:
+        return name + implied_suffix if implied_suffix and "." not in name[-5:] else name
+
+    # If the table is a link, its clips may be beside the link or beside what it leads to.
+    locators = [Locator(clips_in(each.parent)) for each in (file, file.resolve())]
+    first = [*map(complete, table.column(path_at)[:10])]
+    clips, locator = (
+        ClipList(),
+        next((e for e in locators if any(map(e.finds, first))), locators[0]),
+    )
     bad: list[Bad] = []
     for line, row in table.rows(bad):
         name, transcript = row[path_at], row[transcript_at]
@@ -40,9 +50,7 @@ def read(
         elif "\n" in transcript and _ROW_INSIDE.search(transcript):
             bad.append(Bad(table.text.place(line), "its open quote takes in the rows below it"))
         else:
-            if implied_suffix and "." not in name[-5:]:
-                name += implied_suffix
-            clips.add(*locator.locate(name), transcript)
+            clips.add(*locator.locate(complete(name)), transcript)
     if not clips:
         raise table.no_rows(bad, "clips")
     return clips.source(origin, parsed.with_notes(table.found(kind, bad, *locator.notes), notes))

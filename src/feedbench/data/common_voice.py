@@ -9,13 +9,17 @@ from feedbench.data.source import ClipSource
 
 def read(path: Path, hints: Hints = NO_HINTS) -> ClipSource:
     file, notes = table_kinds.chosen(path, "common-voice", hints, "validated")
-    beside = (name for name in listing.of(file.parent).folders if name.lower() == "clips")
     return clip_table.read(
         file,
         "common-voice",
         hints,
         origin=path,
         notes=notes,
-        clips_in=file.parent / next(beside, ""),
+        clips_in=_clips_in,
         implied_suffix=".mp3",  # the first releases leave it out
     )
+
+
+def _clips_in(folder: Path) -> Path:
+    beside = (name for name in listing.of(folder).folders if name.lower() == "clips")
+    return folder / next(beside, "")

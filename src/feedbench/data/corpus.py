@@ -13,7 +13,7 @@ from feedbench.errors import FeedbenchError
 
 
 def read(path: Path, hints: Hints = NO_HINTS) -> Corpus:
-    file, notes = text_folders.one_file(path, "text file", text_files.is_text, ["input"])
+    file, notes = text_folders.one_file(path, "text file", [text_files.is_text], ["input"])
     folder, found = parsed.once([file], "corpus", hints, lambda to: _write(file, hints, to))
     tokens, dtype = folder / "tokens", np.dtype(found.details["dtype"])
     return Corpus(

@@ -11,6 +11,4 @@ COLUMNS = ("wav_filename", "wav_filesize", "transcript")
 
 def read(path: Path, hints: Hints = NO_HINTS) -> ClipSource:
     file, notes = table_kinds.chosen(path, "deepspeech", hints)
-    return clip_table.read(
-        file, "deepspeech", hints, origin=path, notes=notes, clips_in=file.parent
-    )
+    return clip_table.read(file, "deepspeech", hints, origin=path, notes=notes)

@@ -33,11 +33,12 @@ def chosen(path: Path, kind: str, hints: Hints, *preferred: str) -> tuple[Path, 
 
     def fits(file: Path) -> bool:
         found = kind_of(file, hints)
-        # One that the user says is of this kind, or for training, deserves its reader's verdict.
-        is_meant = hints.format == kind or choosing.split_of(file.name) == "train"
-        return found == kind or (found is None and is_meant and _is_named_as_a_table(file))
+        # A damaged training set must get its reader's verdict, not give way to the test set.
+        is_training = choosing.split_of(file.name) == "train" and _is_named_as_a_table(file)
+        return found == kind or (found is None and is_training)
 
-    return text_folders.one_file(path, f"{kind} file", fits, preferred)
+    tests = [fits, _is_named_as_a_table] if hints.format == kind else [fits]
+    return text_folders.one_file(path, f"{kind} file", tests, preferred)
 
 
 def required(file: Path, hints: Hints) -> Table:

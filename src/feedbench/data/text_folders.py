@@ -36,16 +36,17 @@ def without_twins(files: list[Path]) -> list[Path]:
 
 
 def one_file(
-    path: Path, what: str, fits: Callable[[Path], bool], preferred: Sequence[str] = ()
+    path: Path, what: str, tests: Sequence[Callable[[Path], bool]], preferred: Sequence[str] = ()
 ) -> tuple[Path, list[str]]:
-    """`path`, or the file in it that fits: one of the `preferred` stems, or the training set."""
+    """`path`, or a file in it that passes the first test that any does. Training sets win."""
     if not path.is_dir():
         return path, []
     listed = listing.of(path)
-    files = without_twins([file for file in files_in(listed) if fits(file)])
+    passing = (list(filter(test, files_in(listed))) for test in tests)
+    files = without_twins(next(filter(None, passing), []))
     training = [name for name in listed.folders if listing.is_training(name)]
     if not files and len(training) == 1:
-        file, notes = one_file(path / training[0], what, fits, preferred)
+        file, notes = one_file(path / training[0], what, tests, preferred)
         return file, [f"Read {training[0]}/.", *notes]
     if not files:
         raise FeedbenchError(f"{path} holds no {what}. Give --data the file, or check --format.")
