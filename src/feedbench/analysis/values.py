@@ -57,6 +57,8 @@ def content_problem(work: Workload, batch: Batch, epoch: int) -> tuple[Problem |
             text = "an epoch has the same augmentation as the one before"
             return Problem(text, "frozen-augmentation"), error
     sample = work.source.name_of(int(batch["id"][worst]))
+    if not tolerance:
+        return Problem(f"x is not the reference's for {sample}, and must be exact"), error
     how_far = f"is off by {error:.3g}{unit} on average" if np.isfinite(error) else "is not finite"
     return Problem(f"x {how_far} for {sample}; the limit is {tolerance:g}{unit}"), error
 

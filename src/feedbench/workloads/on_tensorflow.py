@@ -1,5 +1,6 @@
 """Draws, and the recipes for rows, in TensorFlow operators for use inside tf.data."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -48,7 +49,7 @@ def gatherer(source: ArraySource | PixelSource) -> Callable[[Any], Any]:
 def on_rows(operations: Sequence[recipe.Operation]) -> Callable[[Any], Any]:
     """For a whole batch of an array's rows."""
     rule = recipe.find(recipe.Tokenize, operations)
-    table = _word_table(rule) if rule else None
+    table = rule and (_lasting_table if tf.executing_eagerly() else _word_table)(rule)
 
     def apply(rows: Any) -> Any:
         for operation in operations:
@@ -70,8 +71,11 @@ def _word_table(rule: recipe.Tokenize) -> Any:
     entries = tf.lookup.KeyValueTensorInitializer(
         list(rule.numbers), list(rule.numbers.values()), tf.string, tf.int32
     )
-    # An anonymous table lasts as long as the datasets that use it.
-    return tf.lookup.StaticHashTable(entries, recipe.UNKNOWN, experimental_is_anonymous=True)
+    return tf.lookup.StaticHashTable(entries, recipe.UNKNOWN)
+
+
+# TensorFlow frees only anonymous tables, and those cannot be sent to a service.
+_lasting_table = functools.cache(_word_table)
 
 
 def _tokens(texts: Any, table: Any, length: int) -> Any:
