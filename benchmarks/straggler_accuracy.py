@@ -48,7 +48,7 @@ def judge(targets, way, result):
 
 
 def main():
-    from feedbench.data import generated_digits
+    from feedbench.data.generated import generated_digits
 
     targets = Targets()
     with tempfile.TemporaryDirectory() as folder:

@@ -8,7 +8,7 @@ from hypothesis import settings
 from network import own_network
 from PIL import Image
 
-from feedbench.data import generated_clips, generated_digits
+from feedbench.data.generated import generated_clips, generated_digits
 from feedbench.machine.gpus import visible_gpus
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)

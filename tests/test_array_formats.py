@@ -17,9 +17,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from feedbench.data import hdf5, hdf5_rows, idx, limits, npy, streams, torch_rnn
+from feedbench.data import limits
+from feedbench.data.arrays import hdf5, hdf5_rows, idx, npy, torch_rnn
+from feedbench.data.arrays.hdf5_rows import Hdf5Rows
+from feedbench.data.files import streams
 from feedbench.data.found import BadSample, Hints
-from feedbench.data.hdf5_rows import Hdf5Rows
 from feedbench.data.stored import MappedRows
 from feedbench.errors import FeedbenchError
 

@@ -5,7 +5,9 @@ import pytest
 from PIL import Image
 
 import feedbench as fb
-from feedbench.data import builtin, generated_digits, generated_photos, idx, images
+from feedbench.data import builtin, images
+from feedbench.data.arrays import idx
+from feedbench.data.generated import generated_digits, generated_photos
 
 
 def test_the_wrong_kind_of_data_points_to_the_right_workload(photos):

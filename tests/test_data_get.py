@@ -11,7 +11,7 @@ import typer
 from typer.testing import CliRunner
 
 from feedbench.cli import data_get
-from feedbench.data import cards, download
+from feedbench.data.downloads import cards, download
 from feedbench.errors import FeedbenchError
 
 FILES = {"a.bin": b"first" * 100, "b c.bin": bytes(range(256)) * 600}

@@ -16,7 +16,8 @@ from test_recognition import LABELS, PIXELS, PNG, TWELVE_SAMPLES, WAV, images, m
 from typer.testing import CliRunner
 
 from feedbench.cli import app
-from feedbench.data import formats, limits, survey
+from feedbench.data import formats, limits
+from feedbench.data.info import survey
 
 STORED = Path(__file__).with_name("results") / "schema-1-data-info.json"
 REAL = Path(__file__).parents[2] / "shared" / "data"

@@ -42,7 +42,7 @@ def corpus(folder):
 
 
 def torch_rnn(folder):
-    from feedbench.data import generated_corpus
+    from feedbench.data.generated import generated_corpus
 
     generated_corpus.write(folder, characters=2000)
     return fb.workload("char-rnn", folder, 4)

@@ -11,7 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from untidy import SENTENCES, STYLES
 
-from feedbench.data import audio, common_voice, librispeech, manifest, table_kinds
+from feedbench.data import audio
+from feedbench.data.clips import common_voice, librispeech, manifest
+from feedbench.data.delimited import table_kinds
 from feedbench.data.found import NO_HINTS, BadSample, Hints
 from feedbench.errors import FeedbenchError
 

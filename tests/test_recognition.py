@@ -17,8 +17,10 @@ import pytest
 from PIL import Image
 
 from feedbench import FeedbenchError, names
-from feedbench.data import formats, listing, sniffing
+from feedbench.data import formats
+from feedbench.data.files import listing
 from feedbench.data.found import Hints
+from feedbench.data.recognition import sniffing
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (12, 8, 8), np.uint8)
 LABELS = np.arange(12, dtype=np.uint8) % 3

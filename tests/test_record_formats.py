@@ -13,8 +13,9 @@ import pytest
 from numpy.testing import assert_array_equal
 from PIL import Image
 
-from feedbench.data import crc32c, limits, tfrecord, tfrecord_file, webdataset
+from feedbench.data import limits
 from feedbench.data.found import Hints
+from feedbench.data.records import crc32c, tfrecord, tfrecord_file, webdataset
 from feedbench.errors import FeedbenchError
 
 X = np.random.default_rng(0).integers(0, 256, (6, 8, 7, 3), np.uint8)

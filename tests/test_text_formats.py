@@ -12,18 +12,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from untidy import SENTENCES, STYLES
 
-from feedbench.data import (
-    class_files,
-    corpus,
-    generated_corpus,
-    generated_sentences,
-    limits,
-    pixel_csv,
-    table_kinds,
-    text_table,
-)
+from feedbench.data import limits
+from feedbench.data.delimited import pixel_csv, table_kinds
 from feedbench.data.found import NO_HINTS, Hints
+from feedbench.data.generated import generated_corpus, generated_sentences
 from feedbench.data.stored import StoredRows
+from feedbench.data.text import class_files, corpus, text_table
 from feedbench.errors import FeedbenchError
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (12, 16))
@@ -215,6 +209,7 @@ def test_a_folder_gives_its_training_table(tmp_path):
             ["neg", "pos"],
         ),
         (["bus.txt", "train.TXT", "readme.txt"], ["bus", "train"]),
+        (["pos.txt", "neg.txt", "labels.txt", "vocab.txt", "info.txt"], ["neg", "pos"]),
         (["train.a", "train.b", "test.a", "test.b"], ["a", "b"]),
         (["train/a.txt", "train/b.txt", "test/c.txt"], ["a", "b"]),
     ],

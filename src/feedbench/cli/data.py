@@ -15,7 +15,7 @@ from feedbench.errors import FeedbenchError
 
 if TYPE_CHECKING:
     from feedbench.data.found import Hints
-    from feedbench.data.survey import Progress
+    from feedbench.data.info.survey import Progress
 
 _EXAMPLES = """Examples:
 
@@ -45,7 +45,8 @@ def info(
 ) -> None:
     """Say what is at a path: its format, samples, classes, sizes and unreadable files."""
     with common.plain_errors(), _printable_errors():
-        from feedbench.data import formats, summary, survey
+        from feedbench.data import formats
+        from feedbench.data.info import summary, survey
         from feedbench.report import data_terminal, files
         from feedbench.workloads import catalog
 

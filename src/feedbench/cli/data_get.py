@@ -32,7 +32,7 @@ def get(
 ) -> None:
     """Download a dataset, and check it against the checksums on its card."""
     with common.plain_errors(), common.one_interrupt():
-        from feedbench.data import cards, download
+        from feedbench.data.downloads import cards, download
 
         card = cards.load(name)
         try:

@@ -10,7 +10,8 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from feedbench.data import clip_containers, limits
+from feedbench.data import limits
+from feedbench.data.clips import clip_containers
 from feedbench.data.found import Bad, BadSample
 
 RATE = 16_000  # what every clip is resampled to

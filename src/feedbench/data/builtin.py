@@ -7,20 +7,19 @@ from pathlib import Path
 from filelock import FileLock
 
 from feedbench import home
-from feedbench.data import (
-    class_files,
+from feedbench.data.arrays import idx, torch_rnn
+from feedbench.data.clips import manifest
+from feedbench.data.files import unpacked
+from feedbench.data.folders import image_folder
+from feedbench.data.generated import (
     generated_clips,
     generated_corpus,
     generated_digits,
     generated_photos,
     generated_sentences,
-    idx,
-    image_folder,
-    manifest,
-    torch_rnn,
-    unpacked,
 )
 from feedbench.data.source import Corpus, Source
+from feedbench.data.text import class_files
 from feedbench.errors import FeedbenchError
 
 

@@ -6,29 +6,31 @@ from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 
-from feedbench.data import image_folder, listing, recognition, sniffing
-from feedbench.data.evidence import Choice
+from feedbench.data.files import listing
+from feedbench.data.folders import image_folder
 from feedbench.data.found import NO_HINTS, Hints
+from feedbench.data.recognition import by_folder, sniffing
+from feedbench.data.recognition.evidence import Choice
 from feedbench.data.source import Corpus, Source
 from feedbench.errors import FeedbenchError, unknown_name
 
 # Each module has `read(path, hints)`, and is imported only when its format is met.
 READERS = {
-    "class-folders": "image_folder",
-    "image-folder": "image_folder",
-    "idx": "idx",
-    "pixel-csv": "pixel_csv",
-    "npy": "npy",
-    "hdf5": "hdf5",
-    "tfrecord": "tfrecord",
-    "webdataset": "webdataset",
-    "class-files": "class_files",
-    "text-table": "text_table",
-    "corpus": "corpus",
-    "torch-rnn": "torch_rnn",
-    "deepspeech": "manifest",
-    "common-voice": "common_voice",
-    "librispeech": "librispeech",
+    "class-folders": "folders.image_folder",
+    "image-folder": "folders.image_folder",
+    "idx": "arrays.idx",
+    "pixel-csv": "delimited.pixel_csv",
+    "npy": "arrays.npy",
+    "hdf5": "arrays.hdf5",
+    "tfrecord": "records.tfrecord",
+    "webdataset": "records.webdataset",
+    "class-files": "text.class_files",
+    "text-table": "text.text_table",
+    "corpus": "text.corpus",
+    "torch-rnn": "arrays.torch_rnn",
+    "deepspeech": "clips.manifest",
+    "common-voice": "clips.common_voice",
+    "librispeech": "clips.librispeech",
 }
 
 
@@ -40,7 +42,7 @@ def read(path: str | os.PathLike[str], hints: Hints = NO_HINTS) -> Source | Corp
     if hints.format is not None:
         choice = Choice(hints.format, given)
     elif given.is_dir():
-        choice = recognition.of_folder(listing.of(given), hints)
+        choice = by_folder.of_folder(listing.of(given), hints)
     else:
         choice = Choice(sniffing.format_of(given, hints), given)
     source: Source | Corpus

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
@@ -64,7 +65,7 @@ def _of_block(source: ArraySource, rows: list[int]) -> Verdicts:
             yield from _of_block(source, rows[: len(rows) // 2])
             yield from _of_block(source, rows[len(rows) // 2 :])
         return
-    finite = np.isfinite(block).all(axis=1) if block.dtype.kind == "f" else [True] * len(rows)
+    finite: Any = np.isfinite(block).all(axis=1) if block.dtype.kind == "f" else [True] * len(rows)
     for row, is_finite in zip(rows, finite, strict=True):
         if is_finite:
             yield row, None

@@ -163,7 +163,7 @@ class RecordSource(EncodedSource):
 
     shards: Sequence[str] = field(repr=False)  # uncompressed, so perhaps unpacked copies
     shard_names: Sequence[str] = field(repr=False)  # as the user knows them
-    # For each sample: its shard, its image's offset and size, its record's number from 1 and offset.
+    # A row a sample: the shard, the image's offset and size, the record's number and offset.
     spans: Array = field(repr=False)
     feature: str | None = None  # that holds the image, where the records are tf.Examples
 

@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from feedbench.data.summary import Figures, Summary
+from feedbench.data.info.summary import Figures, Summary
 from feedbench.errors import plural, size_text
 from feedbench.report.table import WIDTH
 from feedbench.report.trace_tables import plain

@@ -71,8 +71,8 @@ def add_work_in_python(row: Row, reader: str, work: Workload) -> None:
         row.reference_decoded_files = len({source.sample(each) for each in odd.tolist()})
         if row.reference_decoded_files:
             files = plural(row.reference_decoded_files, "file")
-            once = reader == "dali" and not isinstance(source, ClipSource)
-            how = f"the reference decoder, in Python{', once each' if once else ''}"
+            is_kept = reader == "dali" and not isinstance(source, ClipSource)
+            how = f"the reference decoder, in Python{', once each' if is_kept else ''}"
             row.notes.append(f"{files} in unusual formats went through {how}")
 
 

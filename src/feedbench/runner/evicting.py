@@ -42,5 +42,5 @@ class Evictor:
                 evict(span.path, span.offset, span.size)
 
     def _evict_what_samples_share(self) -> None:
-        for file in (*self._shared, *self._caches.files()):
+        for file in (*self._shared, *map(str, self._caches.files())):
             evict(file, flush=True)

@@ -1,0 +1,1 @@
+"""IDX, NumPy and HDF5 files."""

@@ -1,0 +1,1 @@
+"""Manifests of audio clips, and the clips' containers."""

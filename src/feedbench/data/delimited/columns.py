@@ -1,0 +1,94 @@
+"""What a table's columns are called, and what the first rows show them to hold."""
+
+import re
+from collections.abc import Sequence
+
+from feedbench.data.delimited.tables import Table, simplified
+from feedbench.data.files import listing
+from feedbench.data.found import Hints
+from feedbench.errors import FeedbenchError
+
+# Simplified, as `Table.names` are.
+TEXT_NAMES = frozenset((
+    *("text", "texts", "sentence", "review", "reviewtext", "tweet", "comment", "commenttext"),
+    *("message", "content", "body", "phrase", "document", "utterance"),
+))  # fmt: skip
+LABEL_NAMES = frozenset((
+    *("label", "labels", "class", "classindex", "target", "category", "sentiment", "polarity"),
+    *("y", "digit", "intent", "topic"),
+))  # fmt: skip
+ID_NAMES = frozenset(("id", "idx", "index", "row", "rowid", "imageid", "unnamed0"))
+_FEWEST_ROWS_OF_IDS = 20
+_NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d{1,3})?", re.ASCII)
+_WORDS = re.compile(r"[^\W\d_]\S{0,40}\s+\S{0,40}[^\W\d_]|[\u0e00-\u0e7f\u3040-\u9fff]{4}")
+
+
+def keyed(table: Table, key: str, flag: str) -> int:
+    """The column that the user named, or numbered from 1."""
+    if key.isdecimal() and 1 <= int(key) <= table.width:
+        return int(key) - 1
+    if (name := simplified(key)) and not key.isdecimal() and name in table.names:
+        return only(table, named(table, {name}), f"'{key}'", flag)
+    if key.lower() in ("first", "last"):
+        return 0 if key.lower() == "first" else table.width - 1
+    names = [table.title_of(at) for at in range(table.width) if table.names[at]]
+    raise FeedbenchError(
+        f"{table.text.file} has no column '{key}'. Give {flag} a number from 1 to {table.width:,}"
+        + (f", or a name: {listing.some(names)}." if names else ".")
+    )
+
+
+def only(table: Table, candidates: Sequence[int], what: str, flag: str) -> int:
+    if len(candidates) == 1:
+        return candidates[0]
+    titles = listing.some([table.title_of(at) for at in candidates])
+    cause = f"it could be any of {titles}" if candidates else "none looks like it"
+    raise FeedbenchError(
+        f"Cannot tell which column of {table.text.file} holds {what}: {cause}. "
+        f"Give {flag} its name, or its number from 1."
+    )
+
+
+def named(table: Table, names: frozenset[str] | set[str]) -> list[int]:
+    return [at for at, name in enumerate(table.names) if name in names]
+
+
+def named_labels(table: Table) -> list[int]:
+    return named(table, {"label"}) or named(table, LABEL_NAMES)
+
+
+def named_indexes(table: Table) -> list[int]:
+    unnamed = [0] if table.header and not table.header.cells[0] else []  # as pandas leaves it
+    return unnamed + named(table, ID_NAMES)
+
+
+def cannot_be_labels(table: Table, at: int) -> bool:
+    cells = table.column(at)
+    are_ids = at in named_indexes(table) or len(set(cells)) == len(cells) >= _FEWEST_ROWS_OF_IDS
+    return not cells or are_ids or holds_files(cells, listing.IMAGE_SUFFIXES)
+
+
+def hinted_names(hints: Hints) -> set[str]:
+    keys = {simplified(key) for key in (hints.sample_key, hints.label_key) if key}
+    return {key for key in keys - {"first", "last", "none", ""} if not key.isdecimal()}
+
+
+def is_number(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell))
+
+
+def holds_numbers(cells: Sequence[str]) -> bool:
+    return 2 * sum(map(is_number, cells)) >= len(cells) > 0
+
+
+def holds_words(cells: Sequence[str]) -> bool:
+    return 2 * sum(bool(_WORDS.search(cell[:200])) for cell in cells) >= len(cells) > 0
+
+
+def holds_files(cells: Sequence[str], suffixes: tuple[str, ...]) -> bool:
+    return 2 * sum(cell.lower().endswith(suffixes) for cell in cells) > len(cells)
+
+
+def repeats(cells: Sequence[str]) -> bool:
+    """As labels do."""
+    return 2 * len(set(cells)) <= len(cells)

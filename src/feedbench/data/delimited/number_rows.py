@@ -1,0 +1,90 @@
+"""A table's rows as numbers, parsed a block at a time by NumPy."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from feedbench.data.delimited.cells import Line
+from feedbench.data.delimited.tables import Table
+from feedbench.data.found import Bad
+from feedbench.data.stored import Array
+
+# For the columns that hold no plain numbers. A negative result says that the label is missing.
+Converters = Mapping[Any, Callable[[str], int]]
+_BLOCK_CHARACTERS = 1 << 20
+_LARGEST = float(np.finfo(np.float32).max)
+_DECIMAL_COMMA = re.compile(r"[-+]?(0,\d+|\d+,(\d{1,2}|\d{4,}))([eE][-+]?\d+)?")  # not 1,234
+
+
+def blocks(table: Table, converters: Converters, bad: list[Bad]) -> Iterator[Array]:
+    """The rows that cannot be read join `bad`."""
+    point = "," if _has_decimal_commas(table) else "."
+    for lines in _batches(table):
+        block = _all_at_once(table, lines, converters, point)
+        if block is None:
+            block = np.array([*_one_by_one(table, lines, converters, point, bad)])
+        if len(block):
+            yield block
+
+
+def _has_decimal_commas(table: Table) -> bool:
+    return any(_DECIMAL_COMMA.fullmatch(c) for row in table.sample for c in row.cells if "," in c)
+
+
+def _batches(table: Table) -> Iterator[list[Line]]:
+    lines, size = [], 0
+    for number, text in table.lines():
+        if text := text.rstrip(f" \n{table.dialect.delimiter}"):
+            lines.append((number, text))
+        if (size := size + len(text)) > _BLOCK_CHARACTERS:
+            yield lines
+            lines, size = [], 0
+    if lines:
+        yield lines
+
+
+def _all_at_once(
+    table: Table, lines: list[Line], converters: Converters, point: str
+) -> Array | None:
+    """None if any of the rows is bad."""
+    texts = [text.replace(point, ".") for _, text in lines]
+    whole = not any("." in text or "e" in text or "E" in text for text in texts)
+    try:
+        block = np.loadtxt(
+            texts,
+            np.int64 if whole else np.float64,  # whole numbers are parsed much faster
+            comments=None,
+            delimiter=table.dialect.delimiter,
+            converters=converters or None,
+            ndmin=2,
+            encoding=None,
+            quotechar='"',
+        )
+    except ValueError:
+        return None
+    is_sound = block.shape == (len(lines), table.width) and np.abs(block).max() <= _LARGEST
+    return block if is_sound and (block[:, list(converters)] >= 0).all() else None
+
+
+def _one_by_one(
+    table: Table, lines: list[Line], converters: Converters, point: str, bad: list[Bad]
+) -> Iterator[Array]:
+    for line, row in table.rows(bad, lines):
+        cells = [cell.replace(point, ".") for cell in row]
+        numbers = np.array([converters.get(at, _number)(cell) for at, cell in enumerate(cells)])
+        if len(wrong := np.flatnonzero(~(np.abs(numbers) <= _LARGEST))):
+            held = f"holds '{row[wrong[0]][:20]}', not a number" if row[wrong[0]] else "is empty"
+            bad.append(Bad(table.text.place(line), f"its column {wrong[0] + 1:,} {held}"))
+        elif (numbers[list(converters)] < 0).any():
+            bad.append(Bad(table.text.place(line), "it has no label"))
+        else:
+            yield numbers
+
+
+def _number(cell: str) -> float:
+    try:
+        return float(cell)
+    except ValueError:
+        return np.nan

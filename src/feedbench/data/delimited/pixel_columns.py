@@ -1,0 +1,90 @@
+"""Tells a table's pixels from its labels and its index."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from feedbench.data.delimited import columns
+from feedbench.data.delimited.tables import Table
+from feedbench.data.files import labels
+from feedbench.data.found import Hints
+from feedbench.data.stored import Array
+from feedbench.errors import FeedbenchError
+
+_FEW_CLASSES = 20
+_MOST_IN_CLASS_ORDER = 100  # so many rows may be one of each class, whose labels look like an index
+
+
+def starts_with_names(table: Table) -> bool:
+    first = list(filter(None, table.sample[0].cells))
+    numbers = [cell for cell in first if columns.is_number(cell)]
+    # Pandas names columns by counting them.
+    counts = ([str(start + at) for at in range(len(numbers))] for start in (0, 1))
+    return not columns.holds_numbers(first) or (len(numbers) > 8 and numbers in counts)
+
+
+def not_numbers(table: Table) -> list[int]:
+    return [at for at in range(table.width) if not columns.holds_numbers(table.column(at)[:20])]
+
+
+def declared_label(table: Table, hints: Hints) -> int | None:
+    """The column that the user, the header or its words mark out."""
+    if hints.label_key:
+        unlabelled = labels.unwanted(hints)
+        return None if unlabelled else columns.keyed(table, hints.label_key, "--label-key")
+    candidates = columns.named_labels(table) or [
+        at for at in not_numbers(table) if not columns.cannot_be_labels(table, at)
+    ]
+    return columns.only(table, candidates, "the labels", "--label-key") if candidates else None
+
+
+def image_shape(width: int, hints: Hints) -> tuple[int, ...] | None:
+    if hints.image_shape:
+        return hints.image_shape if math.prod(hints.image_shape) == width else None
+    grey, colour = math.isqrt(width), math.isqrt(width // 3)
+    if grey > 1 and grey**2 == width:
+        return grey, grey
+    return (colour, colour, 3) if colour > 1 and 3 * colour**2 == width else None
+
+
+def is_index(first: Array, width: int, has_label: bool, hints: Hints) -> bool:
+    """Whether the first of `width` columns numbers the rows. One of them may be the labels."""
+    if len(first) < 2 or (first % 1).any() or len(np.unique(first)) < len(first):
+        return False
+    if len(first) > _MOST_IN_CLASS_ORDER and np.ptp(first) < 2 * len(first):
+        return True
+    fits_as_it_is = image_shape(width, hints) or image_shape(width - has_label, hints)
+    return bool(image_shape(width - has_label - 1, hints)) and not fits_as_it_is
+
+
+def inferred_label(
+    table: Table, numeric: list[int], edges: Mapping[int, Array], hints: Hints
+) -> int | None:
+    """The first or last of the `numeric` columns. `edges` has the values of those near the ends."""
+    if image_shape(len(numeric), hints) and not image_shape(len(numeric) - 1, hints):
+        return None
+    ends = {numeric[0]: numeric[1], numeric[-1]: numeric[-2]}
+    stems = [name.rstrip("0123456789") for name in table.names]
+    usual = stems[numeric[len(numeric) // 2]]
+    if len(odd := [at for at in ends if stems[at] != usual]) == 1 and len({*stems}) <= 3 < len(
+        numeric
+    ):
+        return odd[0]  # as in p0, p1, ..., p783, kind
+    fitting = [at for at, beside in ends.items() if _may_be_labels(edges[at], edges[beside])]
+    if len(fitting) != 1:
+        raise FeedbenchError(
+            f"Cannot tell which column of {table.text.file} holds the labels: "
+            + ("the first and the last both could." if fitting else "neither end looks like it.")
+            + " Give --label-key first, last, none, or a column's name or number."
+        )
+    return fitting[0]
+
+
+def _may_be_labels(column: Array, beside: Array) -> bool:
+    values = np.unique(column)
+    if len(values) < 2 or (values % 1).any():
+        return False
+    is_as_bright_as_its_neighbour = 127 < values[-1] <= 255 and beside.max() > 127
+    is_dense = np.ptp(values) < max(_FEW_CLASSES, 2 * len(values))
+    return bool(is_dense and not is_as_bright_as_its_neighbour)

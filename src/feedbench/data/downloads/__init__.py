@@ -1,0 +1,1 @@
+"""Named datasets, by their cards."""

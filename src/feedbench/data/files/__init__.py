@@ -1,0 +1,1 @@
+"""What all readers do alike: listing, choosing, unpacking and numbering labels."""

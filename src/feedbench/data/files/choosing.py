@@ -1,0 +1,123 @@
+"""Which files of a folder make up the training set, and what names say of their contents."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from feedbench.errors import FeedbenchError
+
+T = TypeVar("T")
+PAPERWORK = re.compile(
+    r"(.*[-_. ])?(readme|licen[cs]e|copying|changelog|makefile|(md5|sha\d*|check)sums?)([-_. ].*)?"
+    r"|(notice|citation|authors|credits|requirements)(\.txt)?|~\$.*|.*~"
+    r"|.*\.(md|rst|pdf|html?|xml|ya?ml|toml|ini|cfg|log|py|ipynb|sh|lua|md5|sha\d*|part|bak|lock)",
+    re.IGNORECASE,
+)
+ABOUT_TEXT = re.compile(r"(?i)(labels?|classes|vocab(ulary)?|alphabet|notes|info|source)(\.txt)?")
+SIDECAR_BYTES = 4096  # so little text may be only a list of classes, or a note
+PACKED = r"(\.(gz|gzip|bz2|xz|zlib|zz))?"
+SAMPLE_WORDS = frozenset(
+    {"x", "xs", "image", "images", "img", "imgs", "data", "inputs", "input", "features", "pixels"}
+    | {"samples"}
+)
+LABEL_WORDS = frozenset({"y", "ys", "label", "labels", "lbl", "lbls", "target", "targets"})
+CLASS_WORDS = frozenset({"class", "classes", "cls", "category"})  # labels, or a list of names
+_SPLITS = {
+    **dict.fromkeys(("train", "training", "trainset", "trainval"), "train"),
+    **dict.fromkeys(("test", "testing", "testset"), "test"),
+    **dict.fromkeys(("val", "valid", "validation", "dev", "eval"), "validation"),
+}
+_JOINED = re.compile(r"([xy]?)(train|test|valid|val)(x|y|data|images|labels)?")
+
+
+def words(name: str) -> list[str]:
+    """`Xtrain_07` gives x, train and 07."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower().replace("t10k", "test")
+    found: list[str] = []
+    for word in re.findall(r"\d+|[^\W\d_]+", spaced):
+        found += filter(None, joined.groups()) if (joined := _JOINED.fullmatch(word)) else [word]
+    return [_SPLITS.get(word, word) for word in found]
+
+
+def split_of(name: str) -> str | None:
+    """The last one named, so that train_test.h5/test/x is a test set."""
+    return next((word for word in reversed(words(name)) if word in _SPLITS.values()), None)
+
+
+def preferred(items: Sequence[T], name: Callable[[T], str]) -> list[T]:
+    """The training set, or else what is in no named split, or else everything."""
+    splits = [split_of(name(item)) for item in items]
+    for wanted in ("train", None):
+        if wanted in splits:
+            return [item for item, split in zip(items, splits, strict=True) if split == wanted]
+    return list(items)
+
+
+def candidates(path: Path, accept: Callable[[Path], bool], kind: str) -> list[Path]:
+    """The file itself, or the accepted files of the folder or of its train/."""
+    if not os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises where permission is lacking)
+        return [path]
+    inner = [each for each in _entries(path) if words(each.name) == ["train"] and each.is_dir()]
+    for folder in (*inner, path):
+        if files := files_in(folder, accept):
+            return files
+    raise FeedbenchError(f"{path} holds no {kind}. Give --data such a file, or its folder.")
+
+
+def files_in(folder: Path, accept: Callable[[Path], bool]) -> list[Path]:
+    """In natural order, without the compressed twin of a file that was unpacked beside it."""
+    files = [each for each in _entries(folder) if not os.path.isdir(each) and accept(each)]  # noqa: PTH112
+    plain = {_spelling(file.name) for file in files if _unpacked_name(file) == file.name}
+    return [
+        file
+        for file in files
+        if (name := _unpacked_name(file)) == file.name or _spelling(name) not in plain
+    ]
+
+
+def shards(path: Path, accept: Callable[[Path], bool], kind: str) -> tuple[list[Path], list[str]]:
+    """Every file of the training set, and notes on the choice."""
+    files = candidates(path, accept, kind)
+    chosen = preferred(files, lambda file: file.name)
+    if len({split_of(file.name) for file in chosen}) > 1:
+        raise FeedbenchError(
+            f"{path} holds several sets and none for training ({some(f.name for f in chosen)}). "
+            "Give --data one file, or a folder with one set."
+        )
+    notes = folder_notes(path, chosen[0])
+    if others := sorted(file.name for file in set(files) - set(chosen)):
+        notes.append(f"Read {some(file.name for file in chosen)}, and passed over {some(others)}.")
+    total = re.search(r"\d-of-(\d+)", chosen[0].name)
+    if total and len(chosen) < int(total[1]):
+        notes.append(f"Read {len(chosen):,} of the {int(total[1]):,} shards that the names count.")
+    return chosen, notes
+
+
+def folder_notes(path: Path, file: Path) -> list[str]:
+    return [] if path in (file, file.parent) else [f"Read only the folder {file.parent.name}/."]
+
+
+def some(names: Iterable[str], most: int = 6) -> str:
+    listed = list(names)
+    more = f" and {len(listed) - most:,} more" if len(listed) > most else ""
+    return ", ".join(listed[:most]) + more
+
+
+def _entries(folder: Path) -> list[Path]:
+    try:
+        visible = [each for each in folder.iterdir() if not each.name.startswith(".")]
+    except OSError as error:
+        raise FeedbenchError(
+            f"Cannot list {folder}: {error.strerror}. Check its permissions."
+        ) from error
+    return sorted(visible, key=lambda each: re.sub(r"\d+", lambda n: n[0].zfill(20), each.name))
+
+
+def _unpacked_name(file: Path) -> str:
+    return re.sub(f"(?i){PACKED}$", "", re.sub(r"(?i)\.tgz$", ".tar", file.name))
+
+
+def _spelling(name: str) -> str:
+    return re.sub(r"[-._]", "-", name.lower())

@@ -1,0 +1,1 @@
+"""What `data info` finds out about a source."""

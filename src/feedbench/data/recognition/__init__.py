@@ -1,0 +1,1 @@
+"""Tells a path's format from what its files hold."""

@@ -1,0 +1,79 @@
+"""What is said of a path that holds no data, or that could be read in several ways."""
+
+from collections.abc import Mapping, Sequence
+from itertools import islice
+from pathlib import Path
+
+from feedbench import names
+from feedbench.data.files.listing import Listing, some
+from feedbench.errors import FeedbenchError
+
+_KNOWN = f"The formats are {', '.join(names.FORMATS)}; --format names one."
+OF_A_FILE = {
+    "damaged": "is compressed, and damaged at its start. Download it again.",
+    "zip": "is a zip archive. Unpack it, and name the folder. (A PyTorch .pt file is one too, "
+    "with a pickle inside: save its arrays with numpy.savez.)",
+    "tar": "is an archive of folders. Unpack it, and name the folder; or, if it is a shard "
+    "with no labels, give --format webdataset.",
+    "archive": "is an archive of a kind that is not read. Unpack it, and name what it held.",
+    "pickle": "is a pickle, which could run any code, so it is never loaded. "
+    "Save its arrays with numpy.savez.",
+    "stand-in": "is a web page or a Git LFS pointer, not the data itself. Download it again.",
+    "table": "is a table, but of neither pixels, labelled text nor clips. For text, name its "
+    f"columns with --format text-table, --sample-key and --label-key. {_KNOWN}",
+    "json": f"is JSON, which is not read as samples. Export them as a CSV. {_KNOWN}",
+    "empty": "is empty. Check the path, or download it again.",
+    "image": "is a single image. Name the folder that holds the images.",
+    "clip": "is a single clip. Name its manifest: a DeepSpeech CSV, a Common Voice TSV or a "
+    "LibriSpeech folder.",
+    "trace": "is a profiler trace, not training data. Read it with `feedbench trace`.",
+    "log": "is a TensorBoard log, not training data. Name the data itself.",
+    "unknown": f"is in no known format. {_KNOWN}",
+}
+_OF_A_FOLDER = {
+    "trace": "holds profiler traces, not training data. Read them with `feedbench trace`.",
+    "image": "holds images with no suffix that marks them as such. Give them one, such as .jpg.",
+    "clip": "holds audio, but no manifest with its transcripts. Name a DeepSpeech CSV "
+    "(wav_filename,wav_filesize,transcript), a Common Voice TSV or a LibriSpeech folder.",
+}
+
+
+class Nothing(FeedbenchError):
+    """No data is here, though some may be in a folder beside this one."""
+
+
+def of_file(file: Path, kind: str) -> Nothing:
+    return Nothing(f"{file} {OF_A_FILE[kind]}")
+
+
+def no_manifest(folder: Listing) -> Nothing:
+    return Nothing(f"{folder.path} {_OF_A_FOLDER['clip']}")
+
+
+def folders_of_text(folder: Listing, inner: Sequence[str]) -> FeedbenchError:
+    return FeedbenchError(
+        f"{folder.path} holds several folders of text ({some(inner)}). If each is a dataset, name "
+        "one. If each is a class, gather their samples in a CSV of text and label."
+    )
+
+
+def of_folder(folder: Listing, kinds: Mapping[str, Sequence[str]]) -> Nothing:
+    """`kinds` has the names of its files of each kind."""
+    for kind, text in _OF_A_FOLDER.items():
+        if kind in kinds:
+            return Nothing(f"{folder.path} {text}")
+    for kind in OF_A_FILE:
+        if kind in kinds and kind != "unknown":
+            return of_file(folder.path / kinds[kind][0], kind)
+    held = [*(f"{name}/" for name in folder.folders), *islice(folder.others, 3)]
+    if not held:
+        return Nothing(f"{folder.path} is empty, but for any hidden files. Check the path.")
+    shown = some(held, len(folder.folders) + len(folder.others))
+    return Nothing(f"{folder.path} holds nothing in a known format: {shown}. {_KNOWN}")
+
+
+def several(folder: Listing, rivals: Mapping[str, Sequence[str]]) -> FeedbenchError:
+    """`rivals` has the names of the files or folders in each format."""
+    held = ", ".join(f"{kind} ({some(where)})" for kind, where in rivals.items())
+    way = "Name one of them" + (", or give its format with --format" if len(rivals) > 1 else "")
+    return FeedbenchError(f"{folder.path} could be read in several ways: {held}. {way}.")

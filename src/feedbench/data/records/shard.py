@@ -1,0 +1,46 @@
+"""A file of records in a form that can be read at random."""
+
+import gzip
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from feedbench.data.files import streams, unpacked
+
+CUT = "the file is cut short here"
+
+
+class Shard(NamedTuple):
+    file: Path
+    plain: Path  # the file itself, or its unpacked copy
+    damage: str = ""  # why that copy ends early
+
+    @classmethod
+    def of(cls, file: Path, unpacker: streams.Unpacker | None) -> Self:
+        """A compressed one is unpacked once, as far as it can be trusted."""
+        if unpacker is None:
+            return cls(file, file)
+
+        def write(folder: Path) -> None:
+            damage = _unpack(file, unpacker, folder / "shard")
+            if damage == CUT and streams.head(file, 2) == b"\x1f\x8b":
+                # The faster library drops what it had unpacked just before the cut.
+                damage = _unpack(file, gzip.open, folder / "shard")
+            (folder / "damage").write_text(damage)
+
+        folder = unpacked.once([file], "shard v1", write)
+        return cls(file, folder / "shard", streams.head(folder / "damage", 1000).decode())
+
+
+def _unpack(file: Path, unpacker: streams.Unpacker, target: Path) -> str:
+    with streams.opened_with(file, unpacker) as stream, target.open("wb") as copy:
+        try:
+            while block := stream.read1():  # type: ignore[attr-defined]
+                copy.write(block)
+        except streams.Damaged as error:
+            if isinstance(error.__cause__, EOFError):
+                return CUT
+            if getattr(error.__cause__, "errno", None):
+                raise  # the disk's fault, which may pass
+            copy.truncate(0)  # any byte could be the wrong one
+            return f"the whole file is lost, since it is damaged ({error.__cause__})"
+    return ""

@@ -1,0 +1,127 @@
+"""The framing of TFRecord files and the tf.Example inside, so that reading needs no TensorFlow."""
+
+import io
+import struct
+import zlib
+from collections.abc import Iterator, Sequence
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+from feedbench.data import limits
+from feedbench.data.files import streams
+from feedbench.data.records import crc32c
+from feedbench.data.records.shard import CUT, Shard
+
+HEADER = struct.Struct("<QI")  # a record's size, and that number's checksum
+Features = dict[str, Sequence[Any]]  # each is a list of bytes, of floats or of whole numbers
+
+
+class Record(NamedTuple):
+    number: int
+    offset: int = 0
+    data: bytes = b""
+    cause: str = ""  # why it cannot be read
+
+
+def records(shard: Shard) -> Iterator[Record]:
+    with streams.opened_with(shard.plain, None) as stream:
+        number, offset, end = 1, 0, shard.plain.stat().st_size
+        while offset < end:
+            if len(header := stream.read(HEADER.size)) == HEADER.size and not is_header(header):
+                cause = f"its size is damaged, so the last {end - offset:,} bytes are lost"
+                yield Record(number, cause=cause)
+                return
+            size, start = int.from_bytes(header[:8], "little"), offset + HEADER.size
+            if (offset := start + size + 4) > end:
+                yield Record(number, cause=CUT)
+                return
+            if size > limits.RECORD_BYTES:
+                stream.seek(offset)
+                yield Record(number, cause=f"it is over the limit of {limits.RECORD_BYTES:,} bytes")
+            elif crc32c.masked(data := stream.read(size)).to_bytes(4, "little") != stream.read(4):
+                yield Record(number, cause="its checksum is wrong")
+            else:
+                yield Record(number, start, data)
+            number += 1
+    if shard.damage:
+        yield Record(number, cause=shard.damage)
+
+
+@lru_cache(maxsize=1 << 14)
+def is_header(header: bytes) -> bool:
+    return len(header) == HEADER.size and crc32c.masked(header[:8]) == HEADER.unpack(header)[1]
+
+
+def unpacker_of(file: Path) -> streams.Unpacker | None:
+    # A plain file starts with a size, which can look like any magic number.
+    if is_header(start := streams.head(file, HEADER.size)):
+        return None
+    is_zlib = len(start) > 1 and start[0] & 0x8F == 8 and int.from_bytes(start[:2]) % 31 == 0
+    return _Inflated if is_zlib else streams.unpacker_of(start)
+
+
+def features(data: bytes) -> Features | None:
+    """None if it is no tf.Example."""
+    from google.protobuf.message import DecodeError
+
+    try:
+        entries = _example_class().FromString(data).features.entries
+    except DecodeError:
+        return None
+    found: Features = {}
+    for entry in entries:
+        lists = entry.feature.ListFields()
+        found[entry.key.decode(errors="replace")] = lists[0][1].values if lists else ()
+    return found or None
+
+
+@cache
+def _example_class() -> Any:
+    from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+
+    kinds = descriptor_pb2.FieldDescriptorProto
+    scalars = {"bytes": kinds.TYPE_BYTES, "float": kinds.TYPE_FLOAT, "int64": kinds.TYPE_INT64}
+    messages = {  # each one's fields, which are numbered from 1
+        "Example": {"features": "Features"},
+        "Features": {"entries": "Entry"},
+        "Entry": {"key": "bytes", "feature": "Feature"},
+        "Feature": {"bytes_list": "Bytes", "float_list": "Floats", "int64_list": "Integers"},
+        "Bytes": {"values": "bytes"},
+        "Floats": {"values": "float"},
+        "Integers": {"values": "int64"},
+    }
+    file = descriptor_pb2.FileDescriptorProto(name="example.proto", syntax="proto3")
+    for message_name, fields in messages.items():
+        message = file.message_type.add(name=message_name)
+        for number, (name, kind) in enumerate(fields.items(), 1):
+            repeated = name in ("entries", "values")
+            message.field.add(
+                name=name,
+                number=number,
+                label=kinds.LABEL_REPEATED if repeated else kinds.LABEL_OPTIONAL,
+                type=scalars.get(kind, kinds.TYPE_MESSAGE),
+                type_name=None if kind in scalars else f".{kind}",
+            )
+    pool = descriptor_pool.DescriptorPool()  # its own, so TensorFlow's can be loaded beside it
+    pool.Add(file)
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Example"))
+
+
+class _Inflated(io.RawIOBase):
+    """A zlib stream, for which the standard library has no file class."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file, self._inflater = file, zlib.decompressobj()
+
+    def readinto(self, buffer: Any) -> int:
+        while not self._inflater.eof:
+            packed = self._inflater.unconsumed_tail or self._file.read(1 << 16)
+            if data := self._inflater.decompress(packed, len(buffer)):
+                buffer[: len(data)] = data
+                return len(data)
+            if not packed:
+                raise EOFError("it ends early")
+        if self._inflater.unused_data or self._file.read(1):
+            raise zlib.error("more follows its end")
+        return 0

@@ -1,0 +1,106 @@
+"""A file for each class, with a sample on each line. Classes are in the order of their names."""
+
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from feedbench.data.files import choosing, labels, listing
+from feedbench.data.files.labels import Labels
+from feedbench.data.found import NO_HINTS, Found, Hints
+from feedbench.data.source import TextSource
+from feedbench.data.text import parsed, text_files, text_folders, text_rows
+from feedbench.data.text.text_folders import unpacked_name
+from feedbench.errors import FeedbenchError
+
+
+def read(path: Path, hints: Hints = NO_HINTS) -> TextSource:
+    """One file alone gives its lines without labels."""
+    files, notes = _chosen(path) if path.is_dir() else ([path], [])
+    folder, found = parsed.once(files, "class-files", hints, lambda to: _write(files, hints, to))
+    return text_rows.source(folder, found, path, notes)
+
+
+def _chosen(folder: Path) -> tuple[list[Path], list[str]]:
+    listed = listing.of(folder)
+    texts = list(filter(text_files.is_text, text_folders.files_in(listed)))
+    texts = [file for file in texts if not _is_about_the_others(file)]
+    training = [name for name in listed.folders if listing.is_training(name)]
+    if len(texts) < 2 and len(training) == 1:
+        files, notes = _chosen(folder / training[0])
+        return files, [f"Read {training[0]}/.", *notes]
+    files = _largest_family(folder, _without_other_splits(text_folders.without_twins(texts)))
+    if len(files) < 2:
+        held = f"only {files[0].name}" if files else "no text file"
+        raise FeedbenchError(
+            f"{folder} needs a text file for each of two or more classes, but has {held} to train "
+            "on. Give --data one file, with --format corpus if it is one run of text."
+        )
+    chosen = {file.name for file in files}
+    others = [name for name in listed.others if name not in chosen]
+    return files, [f"Passed over {listing.some(others)}."] if others else []
+
+
+def _is_about_the_others(file: Path) -> bool:
+    """A long info.txt is a class, as beside warning.txt and error.txt."""
+    if not choosing.ABOUT_TEXT.fullmatch(file.name):
+        return False
+    may_be_a_class = file.stem.lower() in ("info", "source")
+    return not may_be_a_class or file.stat().st_size <= choosing.SIDECAR_BYTES
+
+
+def _without_other_splits(files: list[Path]) -> list[Path]:
+    """One "train" or "test" among the names is a class, as beside "bus" and "plane"."""
+    is_split = sum(choosing.split_of(file.name) is not None for file in files) > 1
+    return choosing.preferred(files, lambda file: file.name) if is_split else files
+
+
+def _largest_family(folder: Path, files: list[Path]) -> list[Path]:
+    """Class files share a stem (news.pos, news.neg) or a suffix (pos.txt, neg.txt)."""
+    families = defaultdict(list)
+    for file in files:
+        name = Path(unpacked_name(file).lower())
+        families["stem", name.stem].append(file)
+        families["suffix", name.suffix].append(file)
+    most = max(map(len, families.values()), default=0)
+    largest = [family for family in families.values() if len(family) == most]
+    if most > 1 and len(largest) > 1:
+        sets = " or ".join(listing.some([file.name for file in each]) for each in largest[:2])
+        raise FeedbenchError(
+            f"The classes in {folder} could be {sets}. Give --data a folder with only one set."
+        )
+    return largest[0] if most > 1 else files
+
+
+def _write(files: list[Path], hints: Hints, folder: Path) -> Found:
+    names = [Path(unicodedata.normalize("NFC", unpacked_name(file))) for file in files]
+    namings = ([name.stem for name in names], [name.suffix[1:] for name in names])
+    naming = next((n for n in namings if len(set(n)) == len(n)), [file.name for file in files])
+    texts = {
+        name: text_files.text_of(f, hints) for name, f in sorted(zip(naming, files, strict=True))
+    }
+    counts: dict[str, int] = defaultdict(int)
+
+    def samples() -> Iterator[str]:
+        for name, text in texts.items():
+            for _, line in text.lines():
+                if sample := line.strip():
+                    counts[name] += 1
+                    yield sample
+
+    if not text_rows.write(folder, samples()):
+        raise FeedbenchError(f"{files[0]} has no line of text. Check the path.")
+    notes = [note for text in texts.values() for note in text.notes]
+    if empty := [text.file.name for name, text in texts.items() if name not in counts]:
+        notes.append(f"Passed over {listing.some(empty)}, with no line of text.")
+    numbers = np.repeat(np.arange(len(counts), dtype=np.int64), list(counts.values()))
+    if len(files) > 1 and not labels.unwanted(hints):
+        parsed.save_labels(folder, Labels(numbers, len(counts), tuple(counts)))
+    else:
+        parsed.save_labels(folder, Labels(np.zeros_like(numbers), None))
+    return Found(
+        notes=tuple(notes),
+        details={"encoding": ", ".join(sorted({text.encoding for text in texts.values()}))},
+    )
