@@ -47,7 +47,7 @@ def memory(key):
 READ = f"""{STATUS}
 from importlib import import_module
 from feedbench.data import formats
-for module in {{*formats.READERS.values(), "table_kinds"}}:
+for module in {{*formats.READERS.values(), "delimited.table_kinds"}}:
     import_module("feedbench.data." + module)
 before, began = memory("VmRSS"), time.perf_counter()
 source = formats.read(sys.argv[1])
