@@ -48,7 +48,7 @@ def _title(row: CeilingRow, part: str) -> str:
         titles = {"build": "building the model", "input": "getting the first batch"}
         return titles.get(part, "the model's own work, which every later step repeats")
     causes = [f"compiling with {row.compiler}"] * row.compiled + ["autotuning"] * bool(row.autotune)
-    return " and ".join([*causes, "setting up kernels and memory"][:2])
+    return " and ".join(causes if row.compiled else [*causes, "setting up kernels"])
 
 
 def _evidence(row: CeilingRow, first: FirstStep) -> str:

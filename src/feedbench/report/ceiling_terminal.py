@@ -140,6 +140,6 @@ def _notes(result: CeilingResult) -> Iterator[str]:
             labels[note.rstrip(".")].append(row.label)
     for note, about in labels.items():
         others = f" (and {len(about) - 1} more)" if about[1:] else ""
-        yield f"{about[0]}{others}: {note}."
+        yield f"{about[0]}{others}: {note}{'' if note.endswith('?') else '.'}"
     for each in result.findings:
         yield f"{result.rows[each.row].label}: {each.code}: {each.evidence}. {each.fix}"

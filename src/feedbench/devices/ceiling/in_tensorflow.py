@@ -67,7 +67,7 @@ class InTensorFlow:
         return float(self._forward(self._batch))
 
     def ran_on(self) -> tuple[str, str | None]:
-        places = (each.device for each in (self._loss, *self._towers.each[0].weights))
+        places = [self._loss.backing_device, *(w.device for w in self._towers.each[0].weights)]
         types = {tf.DeviceSpec.from_string(place).device_type for place in places}
         kind = " and ".join(sorted("cuda" if each == "GPU" else each.lower() for each in types))
         return kind, _gpu().get("device_name", "an unnamed GPU") if kind == "cuda" else None

@@ -79,6 +79,7 @@ class InTorch:
 
     def pieces(self) -> Iterator[Piece]:
         calls: list[tuple[Any, ...]] = []
+        names = {module: name for name, module in self._replica.network.named_modules()}
         hooks = [
             module.register_forward_pre_hook(lambda *call: calls.append(call), with_kwargs=True)
             for module in _layers(self._replica.network)
@@ -91,7 +92,7 @@ class InTorch:
             if isinstance(module, Leaf):
                 title = sites.title(module.site)
             else:
-                name = f"{type(module).__name__}({module.extra_repr()})"
+                name = f"{type(module).__name__} {names[module]}".strip()
                 title = f"{name} on {sites.shape_text(given[0].shape[1:])}" if given else name
             key = (title, *((each.shape, each.requires_grad) for each in given))
             yield Piece(title, key, partial(self._alone, module, arguments, keywords))

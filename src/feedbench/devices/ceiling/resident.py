@@ -1,7 +1,6 @@
 """This process's resident memory, which stands in for an allocator's figures on a CPU."""
 
 import ctypes
-import gc
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -13,7 +12,6 @@ def now_and_most() -> tuple[int, int] | None:
     """The most is since the last call. None where the kernel does not keep it."""
     try:
         most = _status("VmHWM")
-        gc.collect()
         with suppress(AttributeError):  # only glibc keeps freed pages, and can give them back
             ctypes.CDLL(None).malloc_trim(0)
         (_SELF / "clear_refs").write_text("5")

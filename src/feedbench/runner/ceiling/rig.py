@@ -1,5 +1,6 @@
 """What the jobs of `ceiling` share: a row's Subject, its batch, and its clock."""
 
+import gc
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -50,6 +51,7 @@ class Rig:
 
     def memory(self) -> tuple[int, int] | None:
         """Bytes in use now, and the most since the last call."""
+        gc.collect()  # now, and not in a timed step
         return self.subject.gpu_bytes() if self.kind == "cuda" else resident.now_and_most()
 
     def seconds(self, call: Callable[[], object]) -> float:

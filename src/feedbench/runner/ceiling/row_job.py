@@ -3,8 +3,7 @@
 import math
 import statistics
 import traceback
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,8 +18,8 @@ from feedbench.runner import job
 from feedbench.runner.ceiling.rig import Rig
 
 _WARM_S, _STEPS_S, _FORWARD_S, _LAYER_S = 0.2, 1.0, 0.4, 0.01
-_LONG_STEP_S = 0.5
-_ROUNDS = 5
+_LONG_STEP_S, _SHORT_LAYER_S = 0.5, 0.03
+_ROUNDS, _UNSTEADY = 5, 1.5
 _STEPS_FOR_ALL_PARTS = 9
 _LONGEST_CAUSE = 200
 
@@ -65,6 +64,9 @@ def _measured(row: CeilingRow, rig: Rig, end: float) -> CeilingRow:
     row.rounds_ms = [
         1000 * float(p.mean()) for p in np.array_split(steps, min(len(steps), _ROUNDS))
     ]
+    if max(row.rounds_ms) > _UNSTEADY * min(row.rounds_ms):
+        spread = f"{min(row.rounds_ms):,.4g} to {max(row.rounds_ms):,.4g} ms"
+        row.notes.append(f"its steps were unsteady, from {spread}. Is the machine busy?")
     row.first_loss = losses[0] if math.isfinite(losses[0]) else None
 
     rig.seconds(subject.forward)
@@ -94,15 +96,21 @@ def _layers(rig: Rig, end: float) -> list[LayerTime]:
             raise Unsupported("its share of the budget ran out. Raise --budget")
 
     require_time()
-    pieces = list(rig.subject.pieces())
-    counts, times = Counter(piece.key for piece in pieces), []
-    for key, piece in {piece.key: piece for piece in pieces}.items():
-        require_time()
-        both_ways = piece.prepared()
-        # So few runs are taken that one disturbance would decide a mean, and the ranking.
-        ms = 1000 * min(rig.seconds(both_ways), *rig.repeated(both_ways, 1, _LAYER_S))
-        times.append(LayerTime(piece.title, counts[key], ms * counts[key]))
-    return sorted(times, key=lambda each: -each.ms)
+    known, times = dict[Hashable, float](), dict[str, LayerTime]()
+    for piece in rig.subject.pieces():
+        if piece.key not in known:
+            require_time()
+            known[piece.key] = _least_s(rig, piece.prepared())
+        entry = times.setdefault(piece.title, LayerTime(piece.title, 0, 0.0))
+        entry.count += 1
+        entry.ms += 1000 * known[piece.key]
+    return sorted(times.values(), key=lambda each: -each.ms)
+
+
+def _least_s(rig: Rig, call: Callable[[], object]) -> float:
+    """So few runs are taken that one disturbance would decide a mean, and the ranking."""
+    least_s = min(rig.repeated(call, 2, 0))
+    return min(least_s, *rig.repeated(call, 3, _LAYER_S)) if least_s < _SHORT_LAYER_S else least_s
 
 
 @contextmanager
