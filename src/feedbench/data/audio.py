@@ -33,7 +33,7 @@ def decode(path: str) -> tuple[NDArray[np.float32], int]:
         wave = clip.read(dtype="float32")
         if len(wave) != clip.frames:
             raise ValueError(f"it ends after {len(wave):,} of its {clip.frames:,} samples")
-        if not np.isfinite(wave).all():
+        if clip.subtype in ("FLOAT", "DOUBLE") and not np.isfinite(wave).all():
             raise ValueError("some of its samples are not numbers")
         return wave if wave.ndim == 1 else wave.mean(axis=1), clip.samplerate
 

@@ -1,5 +1,6 @@
 """The reference image decoder: 8-bit RGB, first frame, alpha dropped, EXIF rotation ignored."""
 
+import importlib
 import io
 import os
 import struct
@@ -17,7 +18,12 @@ from feedbench.data.found import Bad, BadSample
 from feedbench.data.span import Span
 
 # Pillow knows more, but some of those start other programs.
-_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
+_PLUGINS = ("Jpeg", "Png", "Bmp", "Gif", "Tiff", "WebP", "Ppm")
+# Loaded now, or the first loader threads would race to import them.
+_FORMATS = tuple(
+    getattr(importlib.import_module(f"PIL.{name}ImagePlugin"), f"{name}ImageFile").format
+    for name in _PLUGINS
+)
 _END_MARKS = {"JPEG": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
 _PNG_BIT_DEPTH_OFFSET = 24
 _TOO_LARGE = f"it has over {limits.IMAGE_PIXELS:,} pixels"

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+from numpy.fft import rfft  # NumPy's lazy import of it fails when two threads race
 from numpy.lib.stride_tricks import sliding_window_view
 
 from feedbench.data import audio
@@ -46,7 +47,7 @@ def _mfcc(wave: Array, mfcc: recipe.Mfcc) -> Array:
         wave = np.pad(wave, (0, mfcc.window - len(wave)))
     frames = sliding_window_view(wave, mfcc.window)[:: mfcc.step]
     # NumPy stays in float32 only when it normalises, so the window undoes that beforehand.
-    spectra = np.fft.rfft(frames * (filters.hann(mfcc) * mfcc.window), norm="forward")
+    spectra = rfft(frames * (filters.hann(mfcc) * mfcc.window), norm="forward")
     power = np.square(spectra.real)
     power += np.square(spectra.imag)
     energies = np.log(np.maximum(_product(power, filters.mel_matrix(mfcc)), mfcc.floor))
