@@ -58,8 +58,7 @@ class InTensorFlow:
         except tf.errors.OpError as error:
             if self._may_lack_layout and "NHWC" in error.message:
                 raise Unsupported(
-                    "this TensorFlow has no NCHW kernels for the CPU. Use --layout nhwc, or set "
-                    "TF_ENABLE_ONEDNN_OPTS=1"
+                    "this TensorFlow has no NCHW kernels for the CPU. Use --layout nhwc"
                 ) from error
             raise
 

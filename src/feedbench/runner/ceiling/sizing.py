@@ -38,8 +38,8 @@ class Sizer:
         if _is_too_large(cost, free):
             cause = _memory_need(cost, free)
         else:
-            cause = f"a step would take about {cost.step_s:,.1f} s here"
-        note = f"smaller than the usual {usual:,}, at which {cause}. --batch-size overrides this"
+            cause = f"a step would take about {cost.step_s:,.1f} s. --batch-size overrides this"
+        note = f"smaller than the usual {usual:,}, at which {cause}"
         return replace(row, batch_size=self._fitting_size, notes=[note])
 
     def require_room(self, row: CeilingRow, seconds: float) -> None:
