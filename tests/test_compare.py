@@ -94,14 +94,32 @@ def test_image_pipelines_agree_and_count_their_fallback(odd_photos):
 def test_training_on_the_cpu(digits):
     work = slim(fb.workload("fcn5", digits, batch_size=32))
     names = ["queue", "dataloader"]
-    result = fb.compare(work, names, gpus=2, device="cpu", tile=False, repeats=1, epochs=1)
+    options = {"device": "cpu", "tile": False, "repeats": 1, "epochs": 1, "xla": True}
+    result = fb.compare(work, names, gpus=2, **options)
     assert {(row.status, row.idle_method) for row in result.rows} == {("ok", "host")}
+    assert "Compiled cluster using XLA" in Path(result.run["log"]).read_text().split("Repeat")[1]
     assert all(0 < row.idle_fraction < 1 for row in result.rows)
     assert "In TensorFlow on 2 CPU replicas" in result.conclusion
     assert "In PyTorch on 2 CPU replicas" in result.conclusion
     for row in result.rows[len(result.rows) // 2 :]:
         assert row.scaling_loss["exchange"] >= 0 and row.most_gpus_fed is None
         assert row.scaling_efficiency + sum(row.scaling_loss.values()) == pytest.approx(1)
+
+
+def test_a_saved_ceiling_sets_the_emulated_step(tmp_path):
+    ceiling = Path(__file__).with_name("results") / "schema-1-ceiling.json"
+    rows = json.loads(ceiling.read_text())["rows"]
+    row = next(each for each in rows if each["framework"] == "torch")
+    (text := tmp_path / "text.txt").write_text("Is the GPU waiting for data?\n" * 200)
+    options = ["--data", text, "--pipelines", "dali", "--framework", "torch", "--no-tile", *QUICK]
+    ran = compare(*options, "--step-from", ceiling, "--json", tmp_path / "result.json")
+    assert ran.exit_code == 0, ran.output
+    device = fb.Result.load(tmp_path / "result.json").device
+    assert (device["kind"], device["step_ms"]) == ("emulated", row["total_ms"])
+    assert row["device_name"] in device["step_origin"]
+    for more, cause in [(["--step-ms", 3], "not both"), (["--device", "cpu"], "real model sets")]:
+        assert cause in compare(*options, "--step-from", ceiling, *more).stderr
+    assert "this run has PyTorch's" in compare(*options, "--xla").stderr
 
 
 def test_a_different_row_gives_exit_status_1(digits):

@@ -109,6 +109,18 @@ def own_functions(folder):
     )
 
 
+def own_rows(folder):
+    return fb.define_workload("rows", pixels((2, 3)).astype(np.int16), range(9), batch_size=3)
+
+
+def awkward_jpegs(folder):
+    """Small and colourful, so that a region's edge matters; and slivers."""
+    for number, size in enumerate([(20, 20)] * 6 + [(3000, 1), (2, 900)]):
+        noise = np.random.default_rng(number).integers(0, 256, (*size, 3), np.uint8)
+        Image.fromarray(noise).save(folder / f"{number}.jpg", quality=95, subsampling="4:2:0")
+    return fb.workload("resnet50", folder, 2)
+
+
 # With whether the source is too large to hold, and what tf.data and DALI need Python for.
 CASES = {
     "sentences": (sentences, False, None, "tokenise"),
@@ -121,6 +133,8 @@ CASES = {
     "large channels first": (channels_first, True, "NumPy", "NumPy"),
     "webdataset": (webdataset, False, "record", "record"),
     "tfrecords": (tfrecords, False, None, "record"),
+    "awkward jpegs": (awkward_jpegs, False, None, None),
+    "own rows": (own_rows, False, None, None),
     "own functions": (own_functions, False, "own functions", "own functions"),
 }
 

@@ -1,16 +1,20 @@
 """Workloads that users define."""
 
 import json
+import pickle
 import re
 import subprocess
 import sys
 import threading
+import time
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import feedbench as fb
+from feedbench.analysis import values
+from feedbench.workloads.workload import resized
 
 ROOT = Path(__file__).parents[1]
 ROWS, LABELS = np.arange(40, dtype=np.float32).reshape(10, 4), np.arange(10) % 2
@@ -53,8 +57,11 @@ def test_augmentation_follows_the_seed_the_epoch_and_the_id():
         ({"labels": list("ababababab")}, "a class's number from 0"),
         ({"samples": iter(ROWS)}, "have a length and take an index"),
         ({"load": lambda row: 1 / 0}, "sample 0: loading it raised ZeroDivisionError"),
-        ({"load": lambda row: "text"}, "must give an array of numbers"),
+        ({"load": lambda row: "text"}, "must be an array of numbers"),
         ({"augment": lambda row: row}, "called with the loaded array and a NumPy generator"),
+        ({"augment": lambda row, _: row + np.random.rand()}, "Draw only from its second argument"),
+        ({"labels": [np.nan] * 10}, "Label 0 is NaN"),
+        ({"load": lambda row, lock=threading.Lock(): row}, "`load` cannot be sent to another"),  # noqa: B008
         ({"torch_model": 3}, "`torch_model` must be a function"),
     ],
 )
@@ -63,17 +70,65 @@ def test_a_bad_definition_is_named(changes, message):
         fb.define_workload("mine", **{"samples": ROWS, "labels": LABELS} | changes)
 
 
-def test_a_sample_of_another_shape_is_named():
-    work = fb.define_workload("mine", [*ROWS[:9], ROWS[9, :3]], LABELS, batch_size=5)
-    with pytest.raises(fb.FeedbenchError, match=r"shape \(3,\) for sample 9, but .* \(4,\)"):
-        list(fb.pipelines.dataloader(work, workers=0))
+@pytest.mark.parametrize(
+    ("last", "cause"), [(ROWS[9, :3], r"shape \(3,\), where .* \(4,\)"), (ROWS[9] * np.nan, "NaN")]
+)
+def test_an_unfit_sample_is_named(last, cause):
+    with pytest.raises(fb.FeedbenchError, match=f"sample 9: .*{cause}"):
+        fb.compare(fb.define_workload("mine", [*ROWS[:9], last], LABELS), ["dataloader"])
+
+
+def test_each_thread_has_its_own_open_file(tmp_path):
+    np.arange(200_000, dtype=">u2").tofile(tmp_path / "rows")
+
+    class Rows:
+        file = None
+
+        def __len__(self):
+            return 200
+
+        def __getitem__(self, number):
+            self.file = self.file or (tmp_path / "rows").open("rb", buffering=0)
+            self.file.seek(200 * number)
+            time.sleep(0.001)
+            return np.frombuffer(self.file.read(2), ">u2")[0]
+
+    work = fb.define_workload("mine", Rows(), np.zeros(200, int), batch_size=50)
+    part = pickle.loads(pickle.dumps(resized(work, 100)))
+    for batch in fb.pipelines.dali(part, threads=4):
+        assert batch["x"].ravel().tolist() == (100 * part.source.numbers[batch["id"]]).tolist()
+
+
+@pytest.mark.parametrize("load", [None, np.negative])
+def test_a_mapped_array_travels_as_its_name(load, tmp_path):
+    np.save(tmp_path / "rows.npy", rows := np.arange(100_000.0).reshape(100, -1))
+    mapped = np.load(tmp_path / "rows.npy", mmap_mode="r")[10:]
+    packed = pickle.dumps(resized(fb.define_workload("mine", mapped, [0] * 90, load=load), 45))
+    assert len(packed) < rows.nbytes / 50
+    x = pickle.loads(packed).reference([3], 0)["x"][0]
+    assert np.array_equal(x, -rows[16] if load else rows[16])
+
+
+def test_one_huge_feature_hides_no_error_in_the_others():
+    rows = np.c_[np.full(10, 1e6), ROWS / 40].astype(np.float32)
+    work = fb.define_workload("mine", rows, LABELS, batch_size=10)
+    (batch := work.reference(range(10), 0))["x"][:, 1:] = 0
+    assert "x is off" in values.content_problem(work, batch, 0)[0].text
+
+
+def test_a_model_that_cannot_train_is_blamed_and_no_pipeline():
+    import torch
+
+    work = fb.define_workload(
+        "mine", ROWS.astype(float), LABELS, torch_model=lambda: torch.nn.Linear(4, 2)
+    )
+    with pytest.raises(fb.FeedbenchError, match=r"torch_model of mine cannot train .* as float64"):
+        fb.compare(work, ["dataloader"])
 
 
 def test_what_cannot_run_is_refused_before_any_timing():
-    lock = threading.Lock()
-    locked = fb.define_workload("mine", ROWS, LABELS, load=lambda row: lock and row)
-    with pytest.raises(fb.FeedbenchError, match="`load` cannot be sent to another process"):
-        fb.compare(locked, ["dataloader"])
+    with pytest.raises(fb.FeedbenchError, match="cannot tell which files"):
+        fb.compare(fb.define_workload("mine", ROWS, LABELS, load=abs), cold=True)
     with pytest.raises(fb.FeedbenchError, match="no model to train on cpu"):
         fb.compare(fb.define_workload("mine", ROWS, LABELS), device="cpu")
     in_torch = fb.define_workload("mine", ROWS, LABELS, torch_model=lambda: None)

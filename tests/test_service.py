@@ -16,7 +16,8 @@ from feedbench.runner.request import pipeline_specs
 
 def test_it_conforms_and_its_servers_behave(isolated, tmp_path):
     files = ["service_checks.py", "test_conformance.py", "test_speech.py", "test_every_source.py"]
-    kinds = "datasets_service and not (large or floats or grey or webdataset or resized)"
+    alike = "large or floats or grey or webdataset or resized or jpegs or rows"
+    kinds = f"datasets_service and not ({alike})"
     options = ["-k", f"({kinds}) or service_checks", "-p", "no:cacheprovider", "-v"]
     ran = subprocess.run(
         [*isolated, sys.executable, "-m", "pytest", *files, *options, f"--basetemp={tmp_path}"],

@@ -162,7 +162,5 @@ def test_built_in_clips_last_1_to_10_s_and_fill_50_mb():
 
 
 def test_the_data_picks_the_workload(digits, photos, clips):
-    picked = [
-        fb.workload(None, data).name for data in (digits, photos, clips, clips / "train.csv")
-    ]
+    picked = [fb.workload(None, data).name for data in (digits, photos, clips, clips / "train.csv")]
     assert picked == ["fcn5", "alexnet", "speech", "speech"]

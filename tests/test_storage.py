@@ -14,6 +14,7 @@ from conftest import slim, textured
 import feedbench as fb
 from feedbench.cache import keys
 from feedbench.data import limits
+from feedbench.data.arrays import array_values
 from feedbench.data.compact import Paths
 from feedbench.machine import memory
 from feedbench.runner import plan
@@ -47,10 +48,39 @@ def test_skipped_samples_are_gone_for_every_builder(spoiled):
     assert len(work) == sum(len(batch["id"]) for batch in fb.pipelines.datasets(work)) == 25
 
 
-def test_a_run_on_part_of_a_source_puts_neighbours_in_place_of_bad_samples(spoiled):
+def test_a_run_on_part_of_a_source_draws_others_in_place_of_bad_samples(spoiled):
+    for file in (spoiled / "class 0").iterdir():
+        file.write_bytes(b"")
     work, screen = catalog.unscreened("alexnet", spoiled, 2, skip_bad=True), Screen()
-    names = [Path(path).name for path in screen.sized(work, 27).source.paths]
-    assert (len(names), len(set(names)), len(screen.bad)) == (27, 25, 2)
+    paths = screen.sized(work, 9).source.paths
+    assert len(set(paths)) == 9 and not any("class 0" in path for path in paths)
+    assert 4 <= len(screen.bad) == screen.checked - 9 < 11
+
+
+def test_what_only_pillow_would_decode_is_bad_or_left_to_it(tmp_path):
+    textured(0, 200, 200).save(tmp_path / "whole.jpg", quality=95)
+    textured(0, 20, 20).save(tmp_path / "whole.png")
+    jpeg, png = ((tmp_path / f"whole.{kind}").read_bytes() for kind in ("jpg", "png"))
+    (tmp_path / "trailing.jpg").write_bytes(jpeg + b"a camera's notes")
+    (tmp_path / "stray.jpg").write_bytes(jpeg.replace(b"\xff\xc4", b"stray\xff\xc4", 1))
+    (tmp_path / "unended.jpg").write_bytes(jpeg[:-2] + bytes(100))
+    (tmp_path / "zeros.jpg").write_bytes(jpeg[:5000].ljust(len(jpeg), b"\0"))
+    (tmp_path / "checksum.png").write_bytes(png[:-16] + b"oops" + png[-12:])
+    source = fb.workload("alexnet", tmp_path, skip_bad=True).source
+    assert [Path(bad.where).stem for bad in source.found.bad] == ["checksum", "zeros"]
+    odd = np.array(source.paths)[source.needs_reference_decoder("dali")]
+    assert [Path(path).stem for path in odd] == ["stray", "unended"]
+
+
+def test_standardised_images_keep_their_dark_half_and_nan_is_bad(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "HELD_BYTES", 0)
+    monkeypatch.setattr(array_values, "_BLOCK_BYTES", 1)  # so that the reader sees only a few rows
+    rows = np.tile(np.linspace(-2, 2, 64, dtype=np.float32).reshape(8, 8), (20, 1, 1))
+    rows[7, 3, 3] = np.nan
+    np.save(tmp_path / "images.npy", rows)
+    source = fb.workload("alexnet", tmp_path, skip_bad=True).source
+    assert [bad.where.split(" of ")[0] for bad in source.found.bad] == ["sample 7"]
+    assert len(np.unique(source.sample(0))) == 64
 
 
 @pytest.fixture

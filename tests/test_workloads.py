@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 import feedbench as fb
 from feedbench.analysis import values
@@ -126,3 +127,8 @@ def test_a_step_time_is_published_only_where_it_was_measured():
 def test_what_does_not_fit_a_workload_is_named(name, options, message, photos):
     with pytest.raises(fb.FeedbenchError, match=message):
         fb.workload(name, **{"data": photos} | options)
+
+
+def test_a_sliver_of_an_image_is_never_resized_whole(tmp_path):
+    Image.fromarray((np.arange(200_000) // 1000).astype(np.uint8)[None]).save(tmp_path / "a.png")
+    assert set(fb.workload("alexnet", tmp_path).reference([0], 0)["x"].ravel()) == {99, 100}

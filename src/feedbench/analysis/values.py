@@ -83,5 +83,11 @@ def _errors(x: Array, expected: Batch) -> Array:
     if "x_len" in expected:
         errors *= x.shape[1] / expected["x_len"]  # so that padding dilutes no error
     elif x.dtype.kind == "f":
-        errors *= 255 / (float(np.abs(expected["x"]).max()) or 1)  # the batch's own full scale
+        errors *= 255 / _full_scale(expected["x"])
     return np.where(np.isnan(errors), np.inf, errors)
+
+
+def _full_scale(x: Array) -> float:
+    """Near the usual values, or one huge feature would hide errors in all the others."""
+    sizes = np.abs(x[np.isfinite(x) & (x != 0)]).astype(np.float64)
+    return float(min(sizes.max(), 4 * np.median(sizes))) if sizes.size else 1

@@ -11,6 +11,7 @@ import numpy as np
 
 from feedbench.data.own import OwnSource
 from feedbench.data.pixels import PixelSource
+from feedbench.data.portable import place_in_file
 from feedbench.data.source import Array, ArraySource, FileSource, RecordSource, Source
 from feedbench.data.stored import Rows, StoredRows
 from feedbench.errors import FeedbenchError
@@ -35,9 +36,13 @@ def _of_data(source: Source, shard: Array) -> list[object]:
         case ArraySource():
             return _of_rows(source.array)
         case PixelSource():
-            return [source.full_scale, *_of_rows(source.array)]
+            return [source.black, source.full_scale, *_of_rows(source.array)]
     assert isinstance(source, OwnSource)  # whose recipe is never the same in another definition
-    return [source.numbers[shard].astype("<i8").tobytes(), *file_states(source.files())]
+    numbers, samples = source.numbers[shard].astype("<i8").tobytes(), source.samples
+    if source.is_plain and isinstance(samples.shared, np.ndarray):  # which the user may edit
+        place = place_in_file(samples.shared)
+        return [numbers, *(file_states([place[0]]) if place else _of_rows(samples.shared))]
+    return [numbers, *file_states(source.files())]
 
 
 def _of_rows(rows: Rows) -> list[object]:

@@ -25,7 +25,7 @@ _FORMATS = tuple(
     for name in _PLUGINS
 )
 _END_MARKS = {"JPEG": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
-_PNG_BIT_DEPTH_OFFSET = 24
+_PNG_BIT_DEPTH_OFFSET, _SCAN_START, _MOST_PADDING = 24, b"\xff\xda", 1024
 _TOO_LARGE = f"it has over {limits.IMAGE_PIXELS:,} pixels"
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # such are refused
 
@@ -59,12 +59,31 @@ def header(sample: str | Span) -> Header:
             plain = plain and file.read(1) == b"\x08" and not getattr(image, "is_animated", False)
         if end_mark is not None:
             file.seek(-len(end_mark), os.SEEK_END)
-            if file.read() != end_mark:
-                # Trailing bytes are harmless, but a file cut short must be named now.
-                image.load()
-                plain = plain and kind == "JPEG"
+            if not (is_ended := file.read() == end_mark):
+                image.load()  # trailing bytes are harmless, but a file cut short must be named now
+            plain = plain and (_is_regular_jpeg(file, is_ended) if kind == "JPEG" else is_ended)
         readers = ("tf.data", "dali") if end_mark and plain else ()
         return Header(image.height, image.width, readers, kind, image.mode)
+
+
+def verify(sample: str | Span) -> None:
+    """Pillow decodes a PNG without its checksums, which the other decoders insist on."""
+    with _opened(sample) as (image, _):
+        image.verify()
+
+
+def _is_regular_jpeg(file: BinaryIO, is_ended: bool) -> bool:
+    """Pillow passes over stray bytes between segments and a missing end, and others do not."""
+    file.seek(2)
+    while (marker := file.read(4))[:2] != _SCAN_START:
+        if len(marker) < 4 or marker[0] != 0xFF or marker[1] in (0, 0xFF):
+            return False
+        file.seek(max(2, int.from_bytes(marker[2:])) - 2, os.SEEK_CUR)
+    if is_ended or _END_MARKS["JPEG"] in (scans := file.read()):
+        return True
+    if scans.endswith(bytes(_MOST_PADDING)):
+        raise ValueError("it has no end, and zeros where its last part should be")
+    return False
 
 
 @contextmanager

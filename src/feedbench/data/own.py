@@ -8,22 +8,27 @@ from typing import Any, Self
 import numpy as np
 
 from feedbench.data.found import Bad, BadSample
-from feedbench.data.portable import Portable
+from feedbench.data.portable import Portable, place_in_file
+from feedbench.data.screening import NOT_FINITE
 from feedbench.data.source import Array, SampleSource
 from feedbench.data.span import Span
+
+_WIDER = {"u2": "i4", "u4": "i8", "u8": "i8"}  # PyTorch can do little with these
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class OwnSource(SampleSource):
     samples: Portable = field(repr=False)
+    is_plain: bool  # whether they are a list or an array, which any thread can index
     places: Array = field(repr=False)  # in `samples`
     numbers: Array = field(repr=False)  # by which the user knows them
     load: Portable | None = field(repr=False)
+    form: "Form | None" = None  # that every loaded sample must have
 
     def take(self, rows: Array) -> Self:
-        samples, places, every = self.samples, self.places[rows], self.samples.value
-        if isinstance(every, list | tuple | np.ndarray):  # so that only these travel to the jobs
-            kept, places = np.unique(places, return_inverse=True)
+        samples, places = self.samples, self.places[rows]
+        if self.is_plain and not place_in_file(every := samples.shared):
+            kept, places = np.unique(places, return_inverse=True)  # only these travel to the jobs
             some = every[kept] if isinstance(every, np.ndarray) else [every[n] for n in kept]
             samples = Portable(some, samples.role)
         chosen = {"labels": self.labels[rows], "numbers": self.numbers[rows]}
@@ -31,15 +36,19 @@ class OwnSource(SampleSource):
 
     def sample(self, row: int) -> Array:
         try:
-            stored = self.samples.value[int(self.places[row])]
-            loaded = np.asarray(self.load(stored) if self.load else stored)
+            stored = self._stored(int(self.places[row]))
+            loaded = as_sample(self.load(stored) if self.load else stored)
         except Exception as error:
-            cause = f"loading it raised {type(error).__name__}: {error}"
-            raise BadSample.of(Bad(self.name_of(row), cause)) from error
+            raise self._bad(row, f"loading it raised {type(error).__name__}: {error}") from error
         if loaded.dtype.kind not in "buif":
-            cause = f"it loads as {loaded.dtype}, and `load` must give an array of numbers"
-            raise BadSample.of(Bad(self.name_of(row), cause))
+            raise self._bad(row, f"it loads as {loaded.dtype}, and must be an array of numbers")
+        if self.form and (misfit := self.form.misfit(loaded)):
+            raise self._bad(row, f"it loads as {misfit}")
         return loaded
+
+    def check(self, row: int) -> None:
+        if not np.isfinite(self.sample(row)).all():
+            raise self._bad(row, NOT_FINITE)
 
     def name_of(self, row: int) -> str:
         path = self._path(self.places[row])
@@ -51,8 +60,42 @@ class OwnSource(SampleSource):
     def files(self) -> Sequence[str]:
         return [path for place in self.places if (path := self._path(place))]
 
+    def _stored(self, place: int) -> Any:
+        if self.is_plain:
+            return self.samples.shared[place]
+        with self.samples.borrowed() as samples:
+            return samples[place]
+
     def _path(self, place: Any) -> str | None:
-        every = self.samples.value
-        stored = every[place] if isinstance(every, list | tuple) else None
-        is_file = isinstance(stored, str | os.PathLike) and os.path.isfile(stored)  # noqa: PTH113
-        return os.fspath(stored) if is_file else None  # type: ignore[arg-type]
+        stored = self.samples.shared[place] if self.is_plain else None
+        if isinstance(stored, str | os.PathLike) and os.path.isfile(stored):  # noqa: PTH113
+            return os.fsdecode(stored)
+        return None
+
+    def _bad(self, row: int, cause: str) -> BadSample:
+        return BadSample.of(Bad(self.name_of(row), cause))
+
+
+@dataclass(frozen=True)
+class Form:
+    shape: tuple[int | None, ...]  # None for any length
+    dtype: np.dtype[Any]
+
+    def misfit(self, sample: Array) -> str | None:
+        sides = zip(self.shape, sample.shape, strict=False)
+        fits = sample.ndim == len(self.shape) and all(due in (None, side) for due, side in sides)
+        if fits and sample.dtype == self.dtype:
+            return None
+        return (
+            f"{sample.dtype} of shape {sample.shape}, where the first sample is {self.dtype} of "
+            f"shape {self.shape}"
+        )
+
+
+def as_sample(value: Any) -> Array:
+    """In a shape and dtype that every framework takes."""
+    array = np.atleast_1d(np.asarray(value))
+    if array.dtype.kind not in "buif":
+        return array
+    kind = array.dtype.str[1:]
+    return array.astype(_WIDER.get(kind, kind), copy=False)

@@ -7,17 +7,21 @@ from typing import Self
 import numpy as np
 from PIL import Image
 
+from feedbench.data.found import Bad, BadSample
+from feedbench.data.screening import NOT_FINITE
 from feedbench.data.source import Array, ArraySource, SampleSource, selected
 from feedbench.data.stored import Rows, StoredRows
 from feedbench.errors import FeedbenchError
 
-_MOST_CHANNELS = 4
+_MOST_CHANNELS, _SAMPLED = 4, 64
+_UNDERSHOOT = 0.1  # what resampling may leave below black; more means standardised values
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class PixelSource(SampleSource):
     array: Rows = field(repr=False)
     full_scale: float
+    black: float = 0
 
     @classmethod
     def of(cls, source: ArraySource) -> Self:
@@ -26,7 +30,17 @@ class PixelSource(SampleSource):
                 f"The samples of {source.origin} have the shape {source.array.shape[1:]}, which is "
                 "no image's. Give flat rows one with --image-shape, or use --workload fcn5."
             )
-        return cls(**vars(source))
+        pixels = cls(**vars(source))
+        if source.array.dtype.kind not in "if":
+            return pixels
+        some = source.array.take(np.arange(0, len(source), -(-len(source) // _SAMPLED)), axis=0)
+        finite = some[np.isfinite(some)]
+        if finite.min(initial=0) > -_UNDERSHOOT * source.full_scale:
+            return pixels
+        low, high = float(finite.min()), max(0.0, float(finite.max()))
+        note = f"As images, values from {low:.3g} to {high:.3g} become bytes from 0 to 255."
+        found = replace(source.found, notes=(*source.found.notes, note))
+        return replace(pixels, black=low, full_scale=high, found=found)
 
     @property
     def size(self) -> tuple[int, int]:
@@ -51,7 +65,9 @@ class PixelSource(SampleSource):
         if _has_channels_first(self.array.shape[1:]):
             pixels = pixels.transpose(1, 2, 0)
         if pixels.dtype != np.uint8:
-            scaled = np.nan_to_num(pixels * np.float32(255 / self.full_scale))
+            if not np.isfinite(pixels).all():
+                raise BadSample.of(Bad(f"sample {row:,} of {self.origin}", NOT_FINITE))
+            scaled = (pixels - np.float32(self.black)) * (255 / (self.full_scale - self.black))
             pixels = scaled.round().clip(0, 255).astype(np.uint8)
         grey = pixels.shape[2] < 3
         return np.ascontiguousarray(pixels[..., :1].repeat(3, axis=2) if grey else pixels[..., :3])

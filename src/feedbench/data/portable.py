@@ -1,37 +1,85 @@
-"""A user's function or object, on its way to the processes that run the pipelines."""
+"""A user's function or object, on its way to the processes and threads that run the pipelines."""
 
+import io
+import os
+import pickle
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
+
+import cloudpickle
+import numpy as np
 
 from feedbench.errors import FeedbenchError
 
 
 class Portable:
-    """It travels whole, so a lambda or a notebook's function will do.
+    """It is packed before its first use, so a file that it opens when called stays behind.
 
-    It is unpacked only where it is used, so no process imports a framework for nothing.
+    Copies share their arrays' memory, and are unpacked only where they are used.
     """
 
     def __init__(self, value: Any, role: str) -> None:
-        self.__dict__["value"], self.role = value, role
-        self._packed = b""
-
-    @cached_property
-    def value(self) -> Any:
-        import cloudpickle
-
-        return cloudpickle.loads(self._packed)
-
-    def __call__(self, *arguments: Any) -> Any:
-        return self.value(*arguments)
-
-    def __getstate__(self) -> dict[str, Any]:
-        import cloudpickle
-
+        self.role, self._buffers = role, list[Any]()
         try:
-            return {"role": self.role, "_packed": self._packed or cloudpickle.dumps(self.value)}
+            packer = _Packer(packed := io.BytesIO(), 5, self._buffers.append)
+            packer.dump(value)
         except Exception as error:
             raise FeedbenchError(
-                f"The workload's `{self.role}` cannot be sent to another process: {error}. Let it "
-                "open its files, locks and connections when it is called."
+                f"The workload's `{role}` cannot be sent to another process: {error}. Let it "
+                "open its files, locks and connections when it is first called."
             ) from error
+        self._packed, self._idle = packed.getvalue(), dict[int, list[Any]]()
+
+    @cached_property
+    def shared(self) -> Any:
+        """One copy for every thread."""
+        return self._copy()
+
+    @contextmanager
+    def borrowed(self) -> Iterator[Any]:
+        """A copy that no other thread or process is using, as each DataLoader worker would have."""
+        idle = self._idle.setdefault(os.getpid(), [])
+        try:
+            copy = idle.pop()
+        except IndexError:
+            copy = self._copy()
+        try:
+            yield copy
+        finally:
+            idle.append(copy)
+
+    def __call__(self, *arguments: Any) -> Any:
+        with self.borrowed() as function:
+            return function(*arguments)
+
+    def __getstate__(self) -> dict[str, Any]:
+        buffers = [np.frombuffer(pickle.PickleBuffer(b).raw(), np.uint8) for b in self._buffers]
+        return {"role": self.role, "_packed": self._packed, "_buffers": buffers, "_idle": {}}
+
+    def _copy(self) -> Any:
+        return pickle.loads(self._packed, buffers=self._buffers)
+
+
+def place_in_file(array: Any) -> tuple[str, int] | None:
+    """The file and offset of a memory-mapped array's first value."""
+    root = array
+    while isinstance(getattr(root, "base", None), np.ndarray):
+        root = root.base
+    if not isinstance(root, np.memmap) or root.filename is None or root.mode == "c":
+        return None
+    return str(root.filename), root.offset + array.ctypes.data - root.ctypes.data
+
+
+class _Packer(cloudpickle.Pickler):
+    """It sends a function's code, so a lambda will do, and a mapped array's name."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, np.ndarray) and value.size and (place := place_in_file(value)):
+            return _mapped, (*place, value.shape, value.dtype, value.strides)
+        return super().reducer_override(value)
+
+
+def _mapped(path: str, offset: int, shape: Any, dtype: Any, strides: Any) -> Any:
+    return np.ndarray(shape, dtype, np.memmap(path, mode="r"), offset, strides)

@@ -20,9 +20,10 @@ Verdicts = Iterator[tuple[int, BadSample | None]]
 
 
 def needs_screening(source: Source) -> bool:
-    """An array in memory was checked whole as it was read."""
-    in_place = isinstance(source, ArraySource) and isinstance(source.array, StoredRows)
-    return in_place or isinstance(source, SampleSource)
+    """Nothing can be wrong with whole numbers or texts that are in memory."""
+    if isinstance(source, ArraySource):
+        return isinstance(source.array, StoredRows) or source.array.dtype.kind == "f"
+    return True
 
 
 def verdicts(source: Source, rows: Iterable[int]) -> Verdicts:

@@ -119,7 +119,8 @@ class EncodedSource(SampleSource):
         return images.decode(self.sample(row))
 
     def check(self, row: int) -> None:
-        self.header(row)
+        if getattr(self.header(row), "format", None) == "PNG":
+            images.verify(self.sample(row))
         self.decode(row)
 
     def _read_header(self, sample: Any) -> Any:

@@ -138,13 +138,8 @@ class Model:
         return tuple(name for name in FOR_MODELS if name in self.builders or not self.builders)
 
     @property
-    def runs_in_session(self) -> bool:
-        """A Keras model does too, since it is called on variables that the towers own."""
-        return "tensorflow" in self.frameworks
-
-    @property
     def xla_obstacle(self) -> str | None:
-        if not self.runs_in_session:
+        if "tensorflow" not in self.frameworks:
             return "XLA compiles TensorFlow's step, and this model is built only in PyTorch."
         if self.reads_sequences:
             return "XLA cannot compile TensorFlow's CTC loss, which this model trains on."

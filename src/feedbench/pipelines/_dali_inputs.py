@@ -4,12 +4,12 @@ import io
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 from nvidia.dali import fn
 
-from feedbench import home
 from feedbench.data import audio
 from feedbench.data.pixels import PixelSource
 from feedbench.data.source import Array, ArraySource, ClipSource, EncodedSource, RecordSource
@@ -32,7 +32,7 @@ def for_source(work: Workload, threads: int) -> Inputs:
         case ClipSource():
             return _Clips(work, source, threads)
         case EncodedSource():
-            return _Images(work, source)
+            return _Images(work, source, threads)
         case PixelSource():
             return _Pixels(work, source)
     return _Own(work, threads)
@@ -58,36 +58,38 @@ class _Rows:
 
 
 class _Images:
-    """Paths, or the contents of records: DALI's readers of shards cannot be told which to read."""
+    """Paths, or else contents: of records, or where any image needs the reference decoder."""
 
     count = 5
 
-    def __init__(self, work: Workload, source: EncodedSource) -> None:
+    def __init__(self, work: Workload, source: EncodedSource, threads: int) -> None:
         self._work, self._source = work, source
         self._sizes = np.array([(each.height, each.width) for each in source.headers()])
         self._odd = source.needs_reference_decoder("dali")
-        self._decoded_folder = home.new_scratch() if self._odd.any() else None
-        self._decoded: dict[Any, str] = {}
-        self._gives_contents = isinstance(source, RecordSource)
+        self._pool = ThreadPoolExecutor(threads)
+        self._gives_contents = isinstance(source, RecordSource) or self._odd.any()
 
     def of(self, ids: Array, epoch: int) -> list[Any]:
-        drawn = self._work.draws(ids, epoch)
+        drawn, rows = self._work.draws(ids, epoch), ids.tolist()
         corners = on_dali.regions(self._work.recipe.operations, self._sizes[ids], drawn)
-        return [[self._input(row) for row in ids.tolist()], *corners]
+        if not self._gives_contents:
+            return [[_name(self._source.sample(row)) for row in rows], *corners]
+        decoded = {row: self._pool.submit(self._as_ppm, row) for row in rows if self._odd[row]}
+        contents = [decoded[n].result() if n in decoded else self._stored(n) for n in rows]
+        return [[np.frombuffer(each, np.uint8) for each in contents], *corners]
 
     def x(self, inputs: Sequence[Any], *, on_gpu: bool) -> Any:
         encoded = inputs[0] if self._gives_contents else on_dali.read(inputs[0])
         return on_dali.on_encoded(self._work.recipe.operations, encoded, inputs[1:], on_gpu=on_gpu)
 
-    def _input(self, row: int) -> Array:
+    def _stored(self, row: int) -> bytes:
         sample = self._source.sample(row)
-        if not self._odd[row]:
-            return np.frombuffer(sample.read(), np.uint8) if self._gives_contents else _name(sample)
-        # DALI has no branch to a Python decoder, so it reads the reference's pixels from a file.
-        if (path := self._decoded.get(sample)) is None:
-            self._source.decode(row).save(path := f"{self._decoded_folder}/{row}.ppm")
-            self._decoded[sample] = path
-        return np.fromfile(path, np.uint8) if self._gives_contents else _name(path)
+        return Path(sample).read_bytes() if isinstance(sample, str) else bytes(sample.read())
+
+    def _as_ppm(self, row: int) -> bytes:
+        """DALI has no branch to a Python decoder, but it reads this format without any work."""
+        image = self._source.decode(row)
+        return b"P6\n%d %d\n255\n%b" % (*image.size, image.tobytes())
 
 
 class _Pixels:

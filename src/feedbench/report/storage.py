@@ -16,6 +16,8 @@ def lines(result: Result) -> Iterator[str]:
         named = "; ".join(f"{each['where']} ({each['cause']})" for each in skipped[:_MOST_NAMED])
         more = "; and more" if work["skipped_samples"] > _MOST_NAMED else ""
         count = plural(work["skipped_samples"], "bad sample")
+        if checked := work["skipped_of_checked"]:
+            count += f", found in the {checked:,} that this run read, so there may be more"
         yield f"Every pipeline skips {count}: {named}{more}."
     yield from work.get("notes", [])
     if reads := _reads(result):
@@ -62,6 +64,8 @@ def _reads(result: Result) -> str | None:
             f"{'Cold. ' if cold else ''}Read from disk while timed, and as a share of the samples' "
             f"stored size: {each}.{rest}{held}"
         )
+    if result.workload["held_in_memory"] is None:
+        return "No row read from disk while timed."
     if not on_disk:
         return "No row read from disk while timed: each holds the source in memory."
     if cold:

@@ -16,7 +16,6 @@ _NEEDS_A_SESSION = "it runs only inside a TensorFlow Session, "
 
 def check_candidates(bench: Bench) -> None:
     request = bench.request
-    model, trains = request.work.model, request.device.kind != "emulated"
     sample = bench.store(sample_of(request.work, request.gpus[-1], request.screen.sized), "check")
     bench.progress("Importing frameworks")
     bench.children.prepare([each.imports for each in bench.running])
@@ -31,9 +30,7 @@ def check_candidates(bench: Bench) -> None:
                 candidate.missing = _NEEDS_A_SESSION + "so it cannot feed PyTorch's model"
             elif checked.uses_session and request.launch:
                 candidate.missing = _NEEDS_A_SESSION + "which cannot span workers"
-            elif checked.uses_session and trains and not model.runs_in_session:
-                candidate.missing = _NEEDS_A_SESSION + "where a Keras model cannot be trained"
-    for framework in model.frameworks:
+    for framework in request.work.model.frameworks:
         _check_losses(bench, framework, sample)
 
 

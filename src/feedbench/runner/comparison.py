@@ -85,7 +85,7 @@ class Comparison:
         devices = {gpus: asdict(request.device_on(gpus)) for gpus in request.gpus}
         return Result(
             created=self._created.isoformat(timespec="seconds"),
-            workload=data_rows.described(work, request.screen.bad.values(), sized.values()),
+            workload=data_rows.described(work, request.screen, sized.values()),
             device=devices[1],
             machine=request.machine,
             run={

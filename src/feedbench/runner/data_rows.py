@@ -8,13 +8,13 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from feedbench.cache import size
-from feedbench.data.found import Bad
-from feedbench.data.source import ClipSource, EncodedSource, SampleSource, Source
+from feedbench.data.source import EncodedSource, SampleSource, Source
 from feedbench.errors import plural
 from feedbench.pipelines import _callbacks
 from feedbench.report.findings import Work
 from feedbench.report.result import Row
 from feedbench.runner.candidate import Repeat
+from feedbench.runner.screen import Screen
 from feedbench.workloads.workload import Workload, only_gathers
 
 _MOST_LISTED = 1000
@@ -22,11 +22,9 @@ _MOST_LISTED = 1000
 _stored_bytes: WeakKeyDictionary[Source, int] = WeakKeyDictionary()
 
 
-def described(
-    work: Workload, found_later: Iterable[Bad], sized: Iterable[Workload]
-) -> dict[str, Any]:
+def described(work: Workload, screen: Screen, sized: Iterable[Workload]) -> dict[str, Any]:
     """`sized` are the parts or tilings of it that were run."""
-    source, skipped = work.source, [*work.source.found.bad, *found_later]
+    source, skipped = work.source, [*work.source.found.bad, *screen.bad.values()]
     facts = {
         "name": work.name,
         "data": source.origin,
@@ -39,11 +37,13 @@ def described(
         "seed": work.seed,
         "notes": list(source.found.notes),
         "skipped_samples": len(skipped),
+        "skipped_of_checked": screen.checked if screen.bad and screen.checked < len(work) else None,
         "skipped": [bad._asdict() for bad in skipped[:_MOST_LISTED]],
     }
     if part := max(sized, key=len, default=None):
         facts["stored_bytes"] = _size_of(part.source) * len(work) // len(part)
-        facts["held_in_memory"] = isinstance(getattr(part.source, "array", None), np.ndarray)
+        is_held = isinstance(getattr(part.source, "array", None), np.ndarray)
+        facts["held_in_memory"] = is_held if is_held or facts["stored_bytes"] else None
     return facts
 
 
@@ -71,8 +71,7 @@ def add_work_in_python(row: Row, reader: str, work: Workload) -> None:
         row.reference_decoded_files = len({source.sample(each) for each in odd.tolist()})
         if row.reference_decoded_files:
             files = plural(row.reference_decoded_files, "file")
-            is_kept = reader == "dali" and not isinstance(source, ClipSource)
-            how = f"the reference decoder, in Python{', once each' if is_kept else ''}"
+            how = "the reference decoder, in Python"
             row.notes.append(f"{files} in unusual formats went through {how}")
 
 

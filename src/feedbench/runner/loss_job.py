@@ -8,8 +8,10 @@ from typing import Any
 
 from feedbench.data.source import Array
 from feedbench.runner import job
+from feedbench.workloads.users_file import BadFunction
 from feedbench.workloads.workload import Workload
 
+_LONGEST_CAUSE = 300
 Batches = list[dict[str, Array]]
 
 
@@ -36,10 +38,21 @@ class LossJob:
                     known[digest].append(train([batch]))
             return known[digest]
 
-        return [
-            (losses(batches), losses([work.reference(batch["id"], 0) for batch in batches]))
-            for batches in self.delivered
-        ]
+        try:
+            expected = [
+                losses([work.reference(batch["id"], 0) for batch in batches])
+                for batches in self.delivered
+            ]
+        except Exception as error:
+            if not work.model.builders:
+                raise
+            cause = " ".join(str(error).split())[-_LONGEST_CAUSE:].rstrip(".")
+            x = f"{work.recipe.dtype} of shape {(work.batch_size, *work.model.input_shape)}"
+            raise BadFunction(
+                f"The {self.framework}_model of {work.name} cannot train on its samples: "
+                f"{type(error).__name__}: {cause}. It is given x as {x}."
+            ) from error
+        return list(zip(map(losses, self.delivered), expected, strict=True))
 
     def _start(self, folder: Path) -> Callable[[Workload], Callable[[list[Any]], float]]:
         if self.framework == "tensorflow":

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from feedbench import frameworks, machine
+from feedbench.data.own import OwnSource
 from feedbench.devices import choice
 from feedbench.errors import FeedbenchError, plural, require_count, require_duration, unknown_name
 from feedbench.machine import page_cache
@@ -114,6 +115,11 @@ def checked_request(
         work = replace(work, batch_size=_shared_evenly(global_batch, counts))
     if cold and not page_cache.CAN_EVICT:
         raise FeedbenchError("This system cannot evict files from its page cache. Drop --cold.")
+    if cold and isinstance(work.source, OwnSource) and not work.source.span_of(0):
+        raise FeedbenchError(
+            f"--cold cannot tell which files {work.name} reads. Make its samples a list of paths, "
+            "or drop --cold."
+        )
     facts, framework = machine.describe(), _one_framework(framework, launch)
     here = min(counts[-1], launch.local_world) if launch else counts[-1]
     step = model_choice.step(work, step_ms, step_from, framework, xla=xla)

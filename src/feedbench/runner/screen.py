@@ -19,13 +19,21 @@ class Screen:
         self._seen: Array = np.empty(0, np.int64)
         self.bad: dict[int, Bad] = {}
 
+    @property
+    def checked(self) -> int:
+        return len(self._seen)
+
     def sized(self, work: Workload, samples: int) -> Workload:
-        """Where bad samples are skipped, the next good one takes each one's place."""
+        """Where bad samples are skipped, others that are drawn at random take their places."""
         if not screening.needs_screening(work.source):
             return resized(work, samples)
         rows = rows_for(samples, len(work))
+        random = np.random.default_rng(work.seed)
         while (is_bad := self._are_bad(work, rows)).any():
-            rows[is_bad] = (rows[is_bad] + 1) % len(work)
+            is_spare = np.ones(len(work), bool)
+            is_spare[rows] = is_spare[list(self.bad)] = False
+            spare = np.flatnonzero(is_spare) if is_spare.any() else np.unique(rows[~is_bad])
+            rows[is_bad] = np.resize(random.permutation(spare), is_bad.sum())
         return taken(work, rows)
 
     def _are_bad(self, work: Workload, rows: Array) -> Array:

@@ -7,15 +7,18 @@ import traceback
 import uuid
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
+import cloudpickle
 import numpy as np
 from numpy.typing import ArrayLike
 
 from feedbench.data import screening
-from feedbench.data.own import OwnSource
-from feedbench.data.portable import Portable
-from feedbench.data.source import Array
+from feedbench.data.own import Form, OwnSource, as_sample
+from feedbench.data.portable import Portable, place_in_file
+from feedbench.data.source import Array, ArraySource, Source
+from feedbench.data.stored import MappedRows
 from feedbench.errors import FeedbenchError, plural, require_count, require_duration
 from feedbench.models import catalog as models
 from feedbench.workloads import recipe, reference, users_file
@@ -23,6 +26,8 @@ from feedbench.workloads.workload import Pace, Workload
 
 _IN_A_FILE = re.compile(r"(.+\.py)(?::(.*))?")
 _ASSUMED_STEP_MS = 20
+_ORIGIN = "its own data"
+_TRIALS = 8  # enough that a stray coin toss shows
 _MOST_CLASSES = 10_000_000
 
 
@@ -48,18 +53,15 @@ def define_workload(
     require_count("The seed", seed, minimum=0)
     if step_ms is not None:
         require_duration("The step time", step_ms)
-    y, rows = _labels(labels, samples), np.arange(len(samples))
+    y = _labels(labels, samples)
     regression = y.dtype.kind == "f"
-    source = OwnSource(
-        samples=Portable(samples, "samples"),
-        places=rows,
-        numbers=rows,
-        load=_portable(load, "load"),
-        labels=y,
-        classes=None if regression else int(y.max()) + 1,
-        origin="its own data",
-    )
-    steps = _recipe(source, _portable(augment, "augment"))
+    facts = {"labels": y, "classes": None if regression else int(y.max()) + 1, "origin": _ORIGIN}
+    if load is None and augment is None and _is_ready(samples):
+        source, steps = _of_rows(samples, facts)
+    else:
+        source, steps = _of_samples(
+            samples, _portable(load, "load"), _portable(augment, "augment"), facts
+        )
     shape, given = (
         recipe.shape_after(steps.operations),
         {"torch": torch_model, "tensorflow": tensorflow_model},
@@ -84,12 +86,11 @@ def names_a_file(name: object) -> bool:
 
 def from_file(text: str, data: str | os.PathLike[str] | None) -> Workload:
     """`text` is `file.py:function`. The function is given `data`, if there is any."""
-    import cloudpickle
-
     file, _, name = text.partition(".py:")
     path = users_file.checked_path(f"{file}.py" if name else text.rstrip(":"), name, "function")
     try:
         make = users_file.function_in(path, name)
+        _send_by_value(path)
         work = make() if data is None else make(os.fspath(data))
     except FeedbenchError:
         raise
@@ -106,12 +107,16 @@ def from_file(text: str, data: str | os.PathLike[str] | None) -> Workload:
         raise FeedbenchError(
             f"{text} returned {type(work).__name__}. Return what feedbench.define_workload gives."
         )
-    for module in list(sys.modules.values()):  # or each job would have to run the file again
-        if getattr(module, "__dict__", {}).get("__file__") == str(path):
-            cloudpickle.register_pickle_by_value(module)
-    if data is None or not isinstance(work.source, OwnSource):
+    if data is None or work.source.origin != _ORIGIN:
         return work
     return replace(work, source=replace(work.source, origin=os.fspath(data)))
+
+
+def _send_by_value(file: Path) -> None:
+    """Or each job would have to run the file again."""
+    for module in list(sys.modules.values()):
+        if getattr(module, "__dict__", {}).get("__file__") == str(file):
+            cloudpickle.register_pickle_by_value(module)
 
 
 def _labels(labels: ArrayLike, samples: Any) -> Array:
@@ -133,6 +138,10 @@ def _labels(labels: ArrayLike, samples: Any) -> Array:
             f"There are {count} for {plural(len(samples), 'sample')}. Give one each."
         )
     if y.dtype.kind == "f":
+        if not (finite := np.isfinite(y).reshape(len(y), -1).all(axis=1)).all():
+            raise FeedbenchError(
+                f"Label {finite.argmin()} is NaN or infinite. Leave its sample out."
+            )
         return y.astype(np.float32)
     if y.dtype.kind not in "biu" or y.ndim > 1 or not 0 <= y.min() <= y.max() < _MOST_CLASSES:
         raise FeedbenchError(
@@ -152,22 +161,53 @@ def _portable(function: Any, role: str) -> Portable | None:
     return Portable(function, role)
 
 
-def _recipe(source: OwnSource, augment: Portable | None) -> recipe.Recipe:
+def _is_ready(samples: Any) -> bool:
+    """Whether its rows can be gathered a batch at a time, as they are."""
+    if not isinstance(samples, np.ndarray) or samples.ndim < 2 or samples.dtype.kind not in "buif":
+        return False
+    is_scattered = place_in_file(samples) and not samples.flags.c_contiguous
+    return as_sample(samples[0]).dtype == samples.dtype and not is_scattered
+
+
+def _of_rows(array: Array, facts: dict[str, Any]) -> tuple[Source, recipe.Recipe]:
+    place = place_in_file(array)
+    rows = MappedRows(place[0], array.shape, array.dtype, place[1]) if place else np.asarray(array)
+    as_stored = recipe.Loaded(array.shape[1:], array.dtype, "")
+    return ArraySource(array=rows, **facts), recipe.Recipe((), (as_stored,))
+
+
+def _of_samples(
+    samples: Any, load: Portable | None, augment: Portable | None, facts: dict[str, Any]
+) -> tuple[Source, recipe.Recipe]:
     """The first sample that loads sets the shapes and dtypes."""
-    row = screening.first_good(source)
-    first = source.sample(row)
-    shape = (None,) * first.ndim if augment else first.shape
-    loaded = recipe.Loaded(shape, first.dtype, uuid.uuid4().hex)
-    if augment is None:
-        return recipe.Recipe((loaded,), ())
-    trial = recipe.Augment(augment, (), first.dtype)
+    rows, is_plain = np.arange(len(samples)), isinstance(samples, list | tuple | np.ndarray)
+    every = Portable(samples, "samples")
+    source = OwnSource(
+        samples=every, is_plain=is_plain, places=rows, numbers=rows, load=load, **facts
+    )
+    first = source.sample(row := screening.first_good(source))
+    form = Form((None,) * first.ndim if augment else first.shape, first.dtype)
+    loaded = recipe.Loaded(form.shape, form.dtype, uuid.uuid4().hex)
+    after = (_tried(augment, first, source.name_of(row)),) if augment else ()
+    return replace(source, form=form), recipe.Recipe((loaded,), after)
+
+
+def _tried(augment: Portable, sample: Array, name: str) -> recipe.Augment:
+    trial = [recipe.Augment(augment, (), sample.dtype)]
     try:
-        x = reference.apply([trial], first, {"seed": 0, "stream": 0})
+        x, *again = (
+            reference.apply(trial, sample, {"seed": 0, "stream": 0}) for _ in range(_TRIALS)
+        )
     except Exception as error:
         raise FeedbenchError(
-            f"`augment` raised {type(error).__name__} for {source.name_of(row)}: {error}. It is "
-            "called with the loaded array and a NumPy generator."
+            f"`augment` raised {type(error).__name__} for {name}: {error}. It is called with the "
+            "loaded array and a NumPy generator."
         ) from error
     if x.dtype.kind not in "buif":
         raise FeedbenchError(f"`augment` must give an array of numbers, not {x.dtype}.")
-    return recipe.Recipe((loaded,), (recipe.Augment(augment, x.shape, x.dtype),))
+    if any(each.tobytes() != x.tobytes() for each in again):
+        raise FeedbenchError(
+            "`augment` gave different arrays for the same sample and generator, so no two "
+            "pipelines could agree. Draw only from its second argument."
+        )
+    return recipe.Augment(augment, x.shape, x.dtype)

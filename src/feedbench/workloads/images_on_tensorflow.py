@@ -14,6 +14,7 @@ from feedbench.workloads.workload import Workload
 _ARITHMETIC = geometry.Arithmetic(
     tf.minimum, tf.maximum, lambda n: tf.cast(tf.sqrt(tf.cast(n, tf.float64)), tf.int64)
 )
+_CHROMA_REACH = 4  # colour at a decoded region's edge is not what the whole image has there
 # The default IDCT is coarser than every other library's.
 _AS_PILLOW = {"channels": 3, "dct_method": "INTEGER_ACCURATE"}
 
@@ -68,8 +69,13 @@ class _Encoded:
 
     def patch(self, row: Any, drawn: Mapping[str, Any]) -> Any:
         def decode_only_the_patch() -> Any:
-            box = tf.stack(_patch(tf.gather(self._sizes, row), drawn))
-            return tf.io.decode_and_crop_jpeg(self._read(row), box, **_AS_PILLOW)
+            size = tf.gather(self._sizes, row)
+            corner, extent = tf.split(tf.stack(_patch(size, drawn)), 2)
+            first = tf.maximum(corner - _CHROMA_REACH, 0)
+            last = tf.minimum(corner + extent + _CHROMA_REACH, tf.cast(size, tf.int32))
+            box = tf.concat([first, last - first], 0)
+            around = tf.io.decode_and_crop_jpeg(self._read(row), box, **_AS_PILLOW)
+            return _cut(around, *tf.unstack(corner - first), *tf.unstack(extent))
 
         return self._if_jpeg(row, decode_only_the_patch, lambda: _patch_of(self.whole(row), drawn))
 

@@ -1,5 +1,6 @@
 """The named workloads: the data that each takes, and its recipe, model and step time."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -8,6 +9,7 @@ from typing import Any
 from feedbench.data import builtin, windows
 from feedbench.data.pixels import PixelSource
 from feedbench.data.source import ArraySource, ClipSource, Corpus, Source, TextSource
+from feedbench.errors import FeedbenchError
 from feedbench.models import catalog as models
 from feedbench.models.layers import Model
 from feedbench.workloads import recipe, words
@@ -22,6 +24,7 @@ ROWS, IMAGES, TEXTS, CORPUS, CLIPS = (
     "a corpus",
     "audio clips",
 )
+_MOST_INPUTS_OF_FCN5 = 200_000  # each brings 2,048 weights
 _CONVNET_BENCHMARKS = "published for a Titan X in convnet-benchmarks"
 
 
@@ -47,6 +50,11 @@ def kind_of(data: Source | Corpus) -> str:
 
 
 def _fcn5(source: ArraySource) -> Parts:
+    if (values := math.prod(source.array.shape[1:])) > _MOST_INPUTS_OF_FCN5:
+        raise FeedbenchError(
+            f"fcn5 takes up to {_MOST_INPUTS_OF_FCN5:,} values a sample, and {source.origin} has "
+            f"{values:,}. Use --workload alexnet, with --image-shape if its rows are flat."
+        )
     steps = Recipe((), (recipe.Flatten(), recipe.ToFloat(source.full_scale)))
     shape = recipe.shape_after(steps.operations, source.array.shape[1:])
     return source, steps, models.fcn5(shape, source.classes or 1)

@@ -57,6 +57,8 @@ def _gather(
     match operations[-1]:
         case recipe.ToFloat(full_scale):
             np.multiply(rows.reshape(x.shape), np.float32(1 / full_scale), out=x)
+        case recipe.Loaded():
+            x[...] = rows
         case recipe.Tokenize() as rule:
             words.tokenize(x, rows, rule)
         case recipe.NextTokens(first):
@@ -65,7 +67,7 @@ def _gather(
 
 
 def _load_own(out: Array, work: Workload, row: int, draws: dict[str, Any]) -> None:
-    out[...] = own_functions.augmented(work, row, own_functions.loaded(work, row), draws)
+    out[...] = own_functions.augmented(work, row, work.source.sample(row), draws)
 
 
 def _load_image(out: Array, work: Workload, row: int, draws: dict[str, Any]) -> None:

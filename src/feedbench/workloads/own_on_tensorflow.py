@@ -15,7 +15,7 @@ def loader(
     """From a sample's id and draws. Both functions share one call, where both are due."""
 
     def load(draws: dict[str, int], row: Any) -> Any:
-        sample = own_functions.loaded(work, int(row))
+        sample = work.source.sample(int(row))
         return own_functions.augmented(work, int(row), sample, draws) if draws else sample
 
     return lambda row, drawn: _in_python(load, drawn, [row], operations)

@@ -100,7 +100,7 @@ class NextTokens:
 
 @dataclass(frozen=True)
 class Loaded:
-    """Stands for a user's `load`, which the source applies."""
+    """A user's sample as the source gives it, after any `load`."""
 
     shape: tuple[int | None, ...]
     dtype: np.dtype[Any]

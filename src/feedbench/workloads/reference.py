@@ -10,8 +10,11 @@ from numpy.lib.stride_tricks import sliding_window_view
 from PIL import Image
 
 from feedbench.data import audio, images
+from feedbench.data.own import as_sample
 from feedbench.data.source import Array
 from feedbench.workloads import filters, geometry, recipe
+
+_MOST_RESIZED_PIXELS = 10_000_000  # a sliver of an image would grow to gigabytes
 
 
 def apply(operations: Sequence[recipe.Operation], sample: Any, draws: Mapping[str, int]) -> Array:
@@ -22,11 +25,7 @@ def apply(operations: Sequence[recipe.Operation], sample: Any, draws: Mapping[st
                     sample if isinstance(sample, np.ndarray) else images.decode(sample)
                 )
             case recipe.ResizeAndCenterCrop(size):
-                height, width = (
-                    int(n * size / min(sample.shape[:2]) + 0.5) for n in sample.shape[:2]
-                )
-                resized = Image.fromarray(sample).resize((width, height), Image.Resampling.BILINEAR)
-                sample = _crop(np.asarray(resized), (height - size) // 2, (width - size) // 2, size)
+                sample = _resized_centre(Image.fromarray(sample), size)
             case recipe.RandomCrop(size):
                 sample = _crop(sample, draws["crop_top"], draws["crop_left"], size)
             case recipe.RandomResizedCrop(size):
@@ -45,7 +44,7 @@ def apply(operations: Sequence[recipe.Operation], sample: Any, draws: Mapping[st
                 sample = sample.astype(np.int32) - first
             case recipe.Augment(function):
                 random = np.random.default_rng([draws["seed"], draws["stream"]])
-                sample = function(np.array(sample), random)  # a copy, which it may change
+                sample = as_sample(function(np.array(sample), random))  # it may change its copy
             case recipe.DecodeAudio():
                 sample = resample(*audio.decode(sample))
             case recipe.Mfcc():
@@ -76,6 +75,17 @@ def _mfcc(wave: Array, mfcc: recipe.Mfcc) -> Array:
     energies = np.log(np.maximum(power @ filters.mel_matrix(mfcc), mfcc.floor))
     coefficients: Array = energies @ filters.dct_matrix(mfcc)
     return coefficients.astype(np.float32)
+
+
+def _resized_centre(image: Image.Image, size: int) -> Array:
+    width, height = (int(n * size / min(image.size) + 0.5) for n in image.size)
+    top, left = (height - size) // 2, (width - size) // 2
+    if width * height <= _MOST_RESIZED_PIXELS:
+        resized = image.resize((width, height), Image.Resampling.BILINEAR)
+        return _crop(np.asarray(resized), top, left, size)
+    across, down = image.width / width, image.height / height
+    box = (left * across, top * down, (left + size) * across, (top + size) * down)
+    return np.asarray(image.resize((size, size), Image.Resampling.BILINEAR, box))
 
 
 def _tokens(text: bytes, rule: recipe.Tokenize) -> Array:
