@@ -35,6 +35,11 @@ def slim_model(model):
     return replace(model, layers=(*map(narrow, model.layers[:-1]), *model.layers[-1:]))
 
 
+def pytest_make_parametrize_id(val, argname):
+    """Compressed bytes hold the time, and every worker must name its tests alike."""
+    return argname if isinstance(val, bytes) else None
+
+
 def pytest_collection_modifyitems(config, items):
     found = len(visible_gpus())
     if config.option.markexpr == "gpu" and not found:

@@ -41,7 +41,6 @@ def test_draws_depend_on_seed_epoch_and_id_alone(photos):
 
 
 def test_the_reference_crops_and_flips_by_the_draws(photos):
-    from PIL import Image
 
     work = fb.workload("alexnet", photos)
     square = next(n for n, p in enumerate(work.source.paths) if Image.open(p).size == (256, 256))
