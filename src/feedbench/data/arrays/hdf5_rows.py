@@ -1,5 +1,6 @@
 """Rows of an HDF5 array, read in place through h5py."""
 
+import functools
 import os
 import threading
 from collections.abc import Iterator, Sequence
@@ -17,11 +18,7 @@ from feedbench.errors import FeedbenchError
 DAMAGE = (OSError, KeyError, ValueError, TypeError, RuntimeError, OverflowError, MemoryError)
 _MOST_OPEN_FILES = 128
 _SPAN_BYTES = 1 << 26  # a run is read far faster than some of its rows, but must fit in memory
-# h5py runs one call at a time anyway. A fork in the middle of one would leave its lock held.
-_LOCK = threading.RLock()
-os.register_at_fork(
-    before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release
-)
+_LOCK = threading.RLock()  # h5py runs one call at a time anyway
 
 
 class Part(NamedTuple):
@@ -113,14 +110,25 @@ class Hdf5Rows(StoredRows):
 
 def open_file(path: str, cache_bytes: int | None = None) -> Any:
     """It closes when nothing refers to it or to its arrays any more."""
-    import h5py
-
+    h5py = _h5py()
     try:
         return h5py.File(path, "r", locking=False, rdcc_nbytes=cache_bytes)
     except OSError as error:
         if "locking" not in str(error):
             raise
         return h5py.File(path, "r")  # this process has it open already, with a lock
+
+
+@functools.cache
+def _h5py() -> Any:
+    import h5py
+
+    # A fork in the middle of a read would leave the lock held. Hooks run last first, so this one
+    # must be added after h5py's own, or a fork would take the two locks in the other order.
+    os.register_at_fork(
+        before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release
+    )
+    return h5py
 
 
 @contextmanager
