@@ -6,7 +6,8 @@ from feedbench.errors import plural, size_text
 from feedbench.report import table
 from feedbench.report.result import SYNTHETIC, Result, Row
 
-_NOTABLE_SHARE = 0.02  # under it, the reads are as likely to be a library's own pages
+# Under these, the reads of a warm run are as likely to be a library's own pages.
+_NOTABLE_SHARE, _NOTABLE_BYTES = 0.02, 2_000_000
 _MOST_NAMED = 3
 
 
@@ -52,7 +53,8 @@ def _reads(result: Result) -> str | None:
     if not rows:
         return None
     cold, on_disk = result.run["cold"], not result.workload["held_in_memory"]
-    if from_disk := [row for row in rows if (row.disk_read_share or 0) >= _NOTABLE_SHARE]:
+    notable = [row for row in rows if cold or (row.disk_read_bytes or 0) >= _NOTABLE_BYTES]
+    if from_disk := [row for row in notable if (row.disk_read_share or 0) >= _NOTABLE_SHARE]:
         each = ", ".join(
             f"{table.label_with_count(row, result.rows)} {size_text(row.disk_read_bytes or 0)} "
             f"({row.disk_read_share:.0%})"
