@@ -1,20 +1,18 @@
 """One comparison from start to end, with its result saved as it grows."""
 
-import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict
 from datetime import UTC, datetime
-from pathlib import Path
 from time import monotonic
 
-from feedbench import frameworks, home
+from feedbench import frameworks
 from feedbench.errors import FeedbenchError, RankLost, plural
 from feedbench.names import DEFAULT_BUDGET_S
 from feedbench.pipelines._registry import PipelineSpec
 from feedbench.report.conclusion import conclude
 from feedbench.report.result import Result
-from feedbench.runner import capacity, cautions, checking, data_rows, explaining, timing
+from feedbench.runner import capacity, cautions, checking, data_rows, explaining, run_files, timing
 from feedbench.runner.bench import Bench, OutOfTime, opened
 from feedbench.runner.candidate import Candidate, candidate_for
 from feedbench.runner.cluster import agreement
@@ -31,9 +29,7 @@ class Comparison:
 
     def __init__(self, request: Request, began: float, team: Team | None = None) -> None:
         self.request, self.began, self._created = request, began, datetime.now(UTC)
-        stamp = f"{self._created:%Y%m%d-%H%M%S}-"
-        folder = Path(tempfile.mkdtemp(prefix=stamp, dir=home.folder("runs")))
-        self.log, self.saved = folder / "log.txt", folder / "result.json"
+        self.log, self.saved = run_files.new(self._created)
         self._team, self._hosts = team, team.hosts if team else []
         self._candidates = [self._candidate(spec) for spec in request.specs]
         self._sized: dict[EpochPlan, Workload] = {}
@@ -61,10 +57,7 @@ class Comparison:
                 raise RankLost(self._lost) from None
             raise
         except OSError as error:
-            raise FeedbenchError(
-                f"The run stopped: {error}. If space ran out, free some or set FEEDBENCH_HOME to "
-                f"another folder. Any finished rows are in {self.saved}."
-            ) from error
+            raise run_files.stopped(error, self.saved) from error
         finally:
             self._save()
         return self.result()

@@ -1,7 +1,6 @@
 """One run of `ceiling` from start to end, with its result saved as it grows."""
 
 import shutil
-import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -16,7 +15,7 @@ from feedbench.errors import FeedbenchError, plural
 from feedbench.names import DEFAULT_BUDGET_S
 from feedbench.report import ceiling_crossover, ceiling_first_step, ceiling_terminal
 from feedbench.report.ceiling_result import CeilingResult, CeilingRow
-from feedbench.runner import job
+from feedbench.runner import job, run_files
 from feedbench.runner.ceiling import request
 from feedbench.runner.ceiling.launcher import Launcher
 from feedbench.runner.ceiling.row_job import RowJob
@@ -57,9 +56,7 @@ class Ceiling:
             entry.row.reasons = [cause or "the run was stopped first"]
             entry.is_settled = cause is not None
         self._warnings = request.unused(works, choices, [entry.row for entry in self._entries])
-        stamp = f"{self._created:%Y%m%d-%H%M%S}-"
-        folder = Path(tempfile.mkdtemp(prefix=stamp, dir=home.folder("runs")))
-        self.log, self.saved = folder / "log.txt", folder / "result.json"
+        self.log, self.saved = run_files.new(self._created)
         self.log.touch()
 
     def run(self, progress: Callable[[str], None]) -> CeilingResult:
@@ -71,10 +68,7 @@ class Ceiling:
             for work, entries in groupby(self._waiting(), key=lambda entry: entry.work):
                 self._measure(list(entries), job.store(work, scratch / "work.pickle"), launcher)
         except OSError as error:
-            raise FeedbenchError(
-                f"The run stopped: {error}. If space ran out, free some or set FEEDBENCH_HOME to "
-                f"another folder. Any finished rows are in {self.saved}."
-            ) from error
+            raise run_files.stopped(error, self.saved) from error
         finally:
             launcher.close()
             shutil.rmtree(scratch, ignore_errors=True)
