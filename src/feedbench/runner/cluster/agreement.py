@@ -80,6 +80,7 @@ def _digest(source: Source) -> str:
     elif isinstance(source, RecordSource):
         digest.update(source.spans.tobytes())
     elif isinstance(source, ArraySource | PixelSource):
-        for row in spread_rows(len(source), _ROWS_COMPARED):
+        is_held = isinstance(source.array, np.ndarray)  # reading all of any other could take hours
+        for row in range(len(source)) if is_held else spread_rows(len(source), _ROWS_COMPARED):
             digest.update(np.asarray(source.array[row]).tobytes())
     return digest.hexdigest()[:12]
