@@ -17,10 +17,10 @@ def conclude(rows: Sequence[Row], devices: Mapping[int, Mapping[str, Any]]) -> s
     eligible = [row for row in rows if _can_win(row)]
     too_large = list(dict.fromkeys(r.pipeline for r in rows if r.cache_fits_whole_source is False))
     unfit = f" The whole source is too large for {' and '.join(too_large)}." if too_large else ""
+    if not eligible and unfit:
+        return f"There is no winner.{unfit}"
     if not eligible:
-        cause = unfit and f".{unfit}"
-        cause = cause or ": no pipeline was timed with equivalent, well-mixed data."
-        return f"There is no winner{cause}"
+        return "There is no winner: no pipeline was timed with equivalent, well-mixed data."
     gpus = max(row.gpus for row in eligible)
     ranked = sorted((r for r in eligible if r.gpus == gpus), key=lambda r: -(r.samples_per_s or 0))
     unrun = [r.pipeline for r in rows if (r.gpus, r.status) == (gpus, "skipped")]

@@ -70,9 +70,7 @@ def define_workload(
     if builders:
         model = models.own(shape, builders, regression=regression)
     else:
-        model = models.probe(
-            shape, max(2, source.classes) if source.classes else y[0].size, regression=regression
-        )
+        model = models.probe(shape, source.classes or y[0].size, regression=regression)
     known_from = None if step_ms is None else "set by the workload"
     pace = Pace(step_ms or _ASSUMED_STEP_MS, int(batch_size), known_from)
     return Workload(

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 from feedbench.data import builtin, windows
 from feedbench.data.pixels import PixelSource
@@ -60,14 +59,15 @@ def _fcn5(source: ArraySource) -> Parts:
     return source, steps, models.fcn5(shape, source.classes or 1)
 
 
-def _on_images(steps: Recipe, model: str, source: Source) -> Parts:
+def _on_images(steps: Recipe, build: Callable[..., Model], source: Source) -> Parts:
     if isinstance(source, ArraySource):
         source = PixelSource.of(source)
-    build = getattr(models, model)
     return source, steps, build(recipe.shape_after(steps.operations), source.classes or 1)
 
 
-def _convnet(model: Any, crop: int, step_ms: float, batch_size: int = 128) -> Definition:
+def _convnet(
+    model: Callable[..., Model], crop: int, step_ms: float, batch_size: int = 128
+) -> Definition:
     steps = Recipe(
         before_cache=(recipe.DecodeImage(), recipe.ResizeAndCenterCrop(256)),
         after_cache=(recipe.RandomCrop(crop), recipe.RandomFlip()),
@@ -79,11 +79,7 @@ def _convnet(model: Any, crop: int, step_ms: float, batch_size: int = 128) -> De
 def _textcnn(source: TextSource, length: int) -> Parts:
     rule = recipe.Tokenize(words.vocabulary(source), length)
     tokens = recipe.FIRST_WORD + len(rule.vocabulary)
-    return (
-        source,
-        Recipe((rule,), ()),
-        models.textcnn((length,), max(2, source.classes or 1), tokens),
-    )
+    return source, Recipe((rule,), ()), models.textcnn((length,), source.classes or 1, tokens)
 
 
 def _char_rnn(corpus: Corpus, length: int) -> Parts:
@@ -106,14 +102,14 @@ WORKLOADS = {
     "fcn5": Definition(
         (ROWS,), builtin.DIGITS, _fcn5, Pace(15.3, 1024, "published for a GTX 1080 in dlbench")
     ),
-    "alexnet": _convnet("alexnet", 224, step_ms=81),
-    "overfeat": _convnet("overfeat", 231, step_ms=268),
-    "vgg-a": _convnet("vgg_a", 224, step_ms=529, batch_size=64),
-    "googlenet": _convnet("googlenet", 224, step_ms=470),
+    "alexnet": _convnet(models.alexnet, 224, step_ms=81),
+    "overfeat": _convnet(models.overfeat, 231, step_ms=268),
+    "vgg-a": _convnet(models.vgg_a, 224, step_ms=529, batch_size=64),
+    "googlenet": _convnet(models.googlenet, 224, step_ms=470),
     "resnet50": Definition(
         (IMAGES, ROWS),
         builtin.PHOTOS,
-        partial(_on_images, _RESNET_RECIPE, "resnet50"),
+        partial(_on_images, _RESNET_RECIPE, models.resnet50),
         Pace(224, 400, "published for an H100 in MLPerf Storage"),
     ),
     "textcnn": Definition(
