@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from feedbench.runner.comparing import compare
     from feedbench.runner.growth import cache_growth
     from feedbench.runner.measure import measure
+    from feedbench.runner.profile.block import profile
     from feedbench.workloads.catalog import workload
     from feedbench.workloads.defining import define_workload
     from feedbench.workloads.workload import Workload
@@ -37,6 +38,7 @@ __all__ = [
     "inspect_cache",
     "measure",
     "pipelines",
+    "profile",
     "workload",
 ]
 
@@ -53,6 +55,7 @@ _MODULES = {
     "define_workload": "workloads.defining",
     "inspect_cache": "cache.inspection",
     "measure": "runner.measure",
+    "profile": "runner.profile.block",
     "workload": "workloads.catalog",
 }
 

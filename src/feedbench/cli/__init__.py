@@ -7,12 +7,13 @@ from typing import Annotated
 
 import typer
 
-from feedbench.cli import cache, ceiling, compare, data, trace
+from feedbench.cli import cache, ceiling, compare, data, profile, trace
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command(epilog=compare.EXAMPLES)(compare.compare)
 app.command(epilog=ceiling.EXAMPLES)(ceiling.ceiling)
 app.command(epilog=trace.EXAMPLES)(trace.trace)
+app.command()(profile.profile)
 app.add_typer(cache.app, name="cache")
 app.add_typer(data.app, name="data")
 

@@ -1,0 +1,36 @@
+"""The part of feedbench that runs inside a user's process.
+
+That process may have another Python, from 3.8 on, and no feedbench. So this package uses only the
+standard library and what the script has imported itself, and its own imports are relative.
+
+A *hook* watches calls into one framework. It tells the process's *recorder* about *loaders*, which
+give batches in *passes*. The recorder keeps totals, and saves them in a folder as a *record*.
+"""
+
+from __future__ import annotations
+
+import os
+
+TYPE_CHECKING = False  # importing typing would slow every Python process that a command starts
+if TYPE_CHECKING:
+    from .imports import Attachment
+
+FOLDER = "FEEDBENCH_PROFILE_FOLDER"
+MAX_STEPS = "FEEDBENCH_PROFILE_MAX_STEPS"
+DEADLINE = "FEEDBENCH_PROFILE_DEADLINE"  # on time.monotonic's clock
+BOOT = os.path.join(os.path.dirname(os.path.abspath(__file__)), "boot")
+ATTACHED = "attached"  # a file in the folder, which any Python that loads the probe leaves
+
+
+class Stop(SystemExit):
+    """Ends a run at its limit. `finally` blocks run, and `except Exception` lets it by."""
+
+
+def attach() -> Attachment:
+    """Starts to record this process, as the variables above say."""
+    from .imports import Attachment
+
+    steps, deadline = os.environ.get(MAX_STEPS), os.environ.get(DEADLINE)
+    folder = os.environ[FOLDER]
+    os.close(os.open(os.path.join(folder, ATTACHED), os.O_CREAT | os.O_WRONLY, 0o600))
+    return Attachment(folder, int(steps) if steps else None, float(deadline) if deadline else None)

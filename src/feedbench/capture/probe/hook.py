@@ -1,0 +1,77 @@
+"""A Hook runs the probe's code beside the script's, so that only the probe suffers its faults."""
+
+from __future__ import annotations
+
+import functools
+import os
+import traceback
+from typing import Any, Callable
+
+_INHERITED = object()
+
+
+class Hook:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.on = True
+        self.failure: str | None = None
+        self._replaced: list[tuple[Any, str, Any, Any]] = []
+
+    def call(self, function: Callable[..., Any], *args: Any) -> Any:
+        """An exception turns the hook off for good, and gives None."""
+        if not self.on:
+            return None
+        try:
+            return function(*args)
+        except Exception as error:
+            last = traceback.extract_tb(error.__traceback__)[-1]
+            where = f"{os.path.basename(last.filename)}:{last.lineno}"
+            self.on, self.failure = False, f"{type(error).__name__} at {where}: {error}"[:300]
+            return None
+
+    def observe(
+        self,
+        owner: Any,
+        name: str,
+        before: Callable[..., Any],
+        after: Callable[[Any, Any, BaseException | None], None] | None = None,
+    ) -> None:
+        """Calls `before` with the arguments of each call. Unless that gives None, calls `after`
+        with what it gave, the call's result and the call's exception.
+        """
+        original = getattr(owner, name)
+
+        def start(args: Any, kwargs: Any) -> Any:
+            return before(*args, **kwargs)
+
+        @functools.wraps(original)
+        def observed(*args: Any, **kwargs: Any) -> Any:
+            state = self.call(start, args, kwargs)
+            try:
+                result = original(*args, **kwargs)
+            except BaseException as error:
+                if after and state is not None:
+                    self.call(after, state, None, error)
+                if error.__traceback__:  # the script's tracebacks do not show this frame
+                    error.__traceback__ = error.__traceback__.tb_next
+                raise
+            if after and state is not None:
+                self.call(after, state, result, None)
+            return result
+
+        self.replace(owner, name, observed)
+
+    def replace(self, owner: Any, name: str, new: Any) -> None:
+        self._replaced.append((owner, name, vars(owner).get(name, _INHERITED), new))
+        setattr(owner, name, new)
+
+    def remove(self) -> None:
+        self.on = False
+        while self._replaced:
+            owner, name, old, new = self._replaced.pop()
+            if vars(owner).get(name) is not new:
+                continue  # the script has put its own wrapper around this one
+            if old is _INHERITED:
+                delattr(owner, name)
+            else:
+                setattr(owner, name, old)

@@ -1,0 +1,77 @@
+"""Installs each hook once the script has imported its framework, and never imports one itself."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from .recorder import Recorder
+
+# For a module of a framework, the modules here whose `install(recorder, hook)` follows its import.
+HOOKS: dict[str, tuple[str, ...]] = {
+    "torch": ("torch_loader", "torch_training"),
+}
+
+
+class Attachment:
+    """A finder that finds nothing of its own, and only learns when a module has been run."""
+
+    def __init__(self, folder: str, max_steps: int | None, deadline: float | None) -> None:
+        self._settings = folder, max_steps, deadline
+        self._awaited = set(HOOKS)
+        self.recorder: Recorder | None = None
+        sys.meta_path.insert(0, self)
+        for name in HOOKS:
+            if name in sys.modules:
+                self._imported(name)
+
+    def detach(self) -> None:
+        """Saves the record, and leaves the frameworks as they were."""
+        self._awaited.clear()
+        if self in sys.meta_path:
+            sys.meta_path.remove(self)
+        if self.recorder:
+            self.recorder.close()
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        if name not in self._awaited:
+            return None
+        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
+        specs = (each.find_spec(name, path, target) for each in later if hasattr(each, "find_spec"))
+        spec = next(filter(None, specs), None)
+        loader: Any = spec and spec.loader
+        if not hasattr(loader, "exec_module") or not hasattr(loader, "__dict__"):
+            return spec
+        run = loader.exec_module
+
+        def run_then_hook(module: Any) -> None:
+            vars(loader).pop("exec_module", None)
+            run(module)
+            self._imported(module.__name__)
+
+        loader.exec_module = run_then_hook
+        return spec
+
+    def _imported(self, name: str) -> None:
+        if name not in self._awaited:
+            return
+        self._awaited.remove(name)
+        try:
+            if self.recorder is None:
+                from .recorder import Recorder
+
+                self.recorder = Recorder(*self._settings)
+        except Exception:  # with no recorder there is no record, which the report says
+            return
+        self.recorder.imported.append(name)
+        for module in HOOKS[name]:
+            hook = self.recorder.hook(module)
+            hook.call(self._install, module, hook)
+        self.recorder.save()
+
+    def _install(self, module: str, hook: Any) -> None:
+        importlib.import_module(f".{module}", __package__).install(self.recorder, hook)

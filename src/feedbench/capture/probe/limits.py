@@ -1,0 +1,29 @@
+"""When a run has gone on for long enough."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+
+
+class Limits:
+    def __init__(self, folder: str, max_steps: int | None, deadline: float | None) -> None:
+        self._agreement = os.path.join(folder, "last-step")
+        self._max_steps, self._deadline = max_steps, deadline
+        self._last_step: int | None = None
+        self.any = max_steps is not None or deadline is not None
+
+    def reached(self, steps: int, now: float, world: int) -> str | None:
+        if self._max_steps is not None and steps >= self._max_steps:
+            return "max-steps"
+        if self._deadline is None or now < self._deadline:
+            return None
+        if self._last_step is None:
+            self._last_step = self._agree(steps + 2) if world > 1 else steps
+        return "max-seconds" if steps >= self._last_step else None
+
+    def _agree(self, proposal: int) -> int:
+        """A rank that left a step before the others would break their exchange of gradients."""
+        with contextlib.suppress(FileExistsError):
+            os.symlink(str(proposal), self._agreement)  # made whole, or not at all
+        return int(os.readlink(self._agreement))

@@ -1,0 +1,99 @@
+"""A Loader is one source of batches in the script, and the time that went with it."""
+
+from __future__ import annotations
+
+import collections
+from typing import Any, Hashable
+
+from . import places
+
+_MOMENTS_KEPT, _GROUPS_KEPT = 48, 24
+
+
+class Typical:
+    """The median of the latest values."""
+
+    def __init__(self) -> None:
+        self.value = 0.0
+        self.count = 0
+        self._latest: collections.deque[float] = collections.deque(maxlen=31)
+
+    def add(self, value: float) -> None:
+        self._latest.append(value)
+        self.count += 1
+        if self.count < 32 or self.count % 16 == 0:
+            self.value = sorted(self._latest)[(len(self._latest) - 1) // 2]
+
+
+class Pauses:
+    """Those of one kind at one line."""
+
+    def __init__(self, kind: str) -> None:
+        self.kind = kind
+        self.count = 0
+        self.seconds = 0.0
+        self.at: collections.deque[tuple[int, float]] = collections.deque(maxlen=_MOMENTS_KEPT)
+        self.places = places.Tally()
+
+    def record(self) -> dict[str, Any]:
+        return {**vars(self), "at": list(self.at), "places": self.places.record()}
+
+
+class Times:
+    """From the end of the first step. Over all loaders they add up to the training loop."""
+
+    def __init__(self) -> None:
+        self.wait_s = 0.0  # for batches other than a pass's first
+        self.edge_wait_s = 0.0  # to open a pass, get its first batch, and learn that it has ended
+        self.edges = 0  # first batches
+        self.step_s = 0.0
+        self.steps = 0
+        self.pause_s = 0.0
+        self.compile_s = 0.0
+        self.between_s = 0.0  # from the end of one pass to whatever is loaded next
+
+
+class Loader:
+    def __init__(self, number: int, kind: str, site: tuple[str, int] | None) -> None:
+        self.number, self.kind, self.site = number, kind, site
+        self.facts: dict[str, Any] = {}  # its hook's own, as JSON's types, and bounded
+        self.stages = places.Tally()  # where the making of its batches takes its time
+        self.passes = 0  # that gave a batch
+        self.batches = 0
+        self.background_batches = 0  # taken by another thread than the training loop's
+        self.trained = 0  # batches that gradients followed
+        self.evaluated = 0  # batches that its hook knows were not trained on
+        self.epoch_ended = False  # set by a hook where an epoch ends within a pass
+        self.fresh = True  # its pass has given no batch yet
+        self.holder: Any = None
+        self.typical_step, self.typical_wait = Typical(), Typical()
+        self.restart_times()
+
+    def restart_times(self) -> None:
+        self.times = Times()
+        self._pauses: dict[Hashable, Pauses] = {}
+
+    def paused(self, kind: str, moment: float, seconds: float, seen: places.Tally) -> None:
+        by_line: dict[Hashable, float] = {}
+        for place, share in seen.seconds.items():
+            by_line[place[:2]] = by_line.get(place[:2], 0) + share
+        key = kind, max(by_line, key=by_line.__getitem__, default=None)
+        if key not in self._pauses and len(self._pauses) >= _GROUPS_KEPT:
+            del self._pauses[min(self._pauses, key=lambda each: self._pauses[each].seconds)]
+        group = self._pauses.setdefault(key, Pauses(kind))
+        group.count += 1
+        group.seconds += seconds
+        group.at.append((self.batches, moment))
+        for place, share in seen.seconds.items():
+            group.places.add(place, share)
+
+    def record(self) -> dict[str, Any]:
+        plain = ("number", "kind", "site", "facts", "passes", "batches", "background_batches")
+        return {
+            **{name: getattr(self, name) for name in (*plain, "trained", "evaluated")},
+            **vars(self.times),
+            "typical_step_s": self.typical_step.value,
+            "typical_wait_s": self.typical_wait.value,
+            "stages": self.stages.record(),
+            "pauses": [group.record() for group in list(self._pauses.values())],
+        }

@@ -1,0 +1,210 @@
+"""The Recorder is all that a hook talks to. There is one in a process."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import gc
+import json
+import os
+import sys
+import threading
+import time
+import weakref
+from typing import Any, Callable, Hashable
+
+from . import Stop
+from .clock import BATCH, ENDED, Clock
+from .hook import Hook
+from .limits import Limits
+from .loader import Loader
+from .sampler import Sampler
+
+_LOADERS_KEPT = 64
+_RANK_VARIABLES = (("RANK", "WORLD_SIZE"), ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"))
+
+
+class Recorder:
+    def __init__(self, folder: str, max_steps: int | None, deadline: float | None) -> None:
+        self.folder = folder
+        self.imported: list[str] = []
+        self._limits = Limits(folder, max_steps, deadline)
+        self._hooks: list[Hook] = []
+        self._own, self._sampling = self.hook("recorder"), self.hook("sampler")
+        self._closed = False
+        self.generation = 0  # rises in a forked child, whose record starts empty
+        self._begin_record()
+        gc.callbacks.append(self._collecting)
+        atexit.register(self._at_exit)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._forked)
+
+    def _begin_record(self) -> None:
+        self.rank, self.world = 0, 1
+        self.saving = True
+        # By name, what a hook adds to the record: JSON's types, bounded, asked for from any thread.
+        self.sections: dict[str, Callable[[], Any]] = {}
+        self.sampler = Sampler(self._sampling, self.save)
+        self._loaders: list[Loader] = []
+        self._by_key: dict[Hashable, list[Loader]] = {}
+        self._clock = Clock(self._loaders, self.sampler.between)
+        self._unseen: list[str] = []
+        self._waiting: tuple[int, float] | None = None
+        self._stopped_by: str | None = None
+        self._collection_began = 0.0
+        self._finished = False
+        self._writing = threading.Lock()
+        self._file = os.path.join(self.folder, f"{os.getpid()}-{time.monotonic_ns()}.json")
+
+    def hook(self, name: str) -> Hook:
+        self._hooks.append(Hook(name))
+        return self._hooks[-1]
+
+    def loader(self, kind: str, key: Hashable, holder: Any, site: tuple[str, int] | None) -> Loader:
+        """The Loader for the script's object `holder`; the caller remembers it.
+
+        An object that is made anew for each epoch has the same `key`, and takes over from the last.
+        """
+        self.start()
+        alike = self._by_key.get((kind, key), [])
+        found = next((each for each in alike if each.holder() is None), None)
+        if found is None and len(self._loaders) >= _LOADERS_KEPT:
+            self.not_checked(f"loaders after the first {_LOADERS_KEPT}, which count as one")
+            found = (alike or self._loaders)[-1]
+        if found is None:
+            found = Loader(len(self._loaders), kind, site)
+            self._loaders.append(found)
+            self._by_key[kind, key] = [*alike, found]
+        found.holder = weakref.ref(holder)
+        return found
+
+    def start(self) -> None:
+        """From now on the record is saved as the script runs, and at its end."""
+        if self.sampler.started:
+            return
+        self.sampler.start()
+        for rank, world in _RANK_VARIABLES:
+            if self.world == 1 and (os.getenv(rank, "") + os.getenv(world, "-")).isdecimal():
+                self.rank, self.world = int(os.getenv(rank, "0")), int(os.environ[world])
+        util = sys.modules.get("multiprocessing.util")
+        if util:  # whose children end without atexit
+            util.Finalize(None, self._at_exit, exitpriority=0)
+
+    def begin(self, loader: Loader) -> float | None:
+        """Before a call to a loader. Gives the time, or None if the training loop is not the one
+        that waits. At a limit it raises Stop, which the hook must let through.
+        """
+        if threading.get_ident() != self.sampler.training_thread or self._waiting:
+            return None
+        now = time.monotonic()
+        if self._limits.any:
+            self._stop_at_limit(loader, now)
+        self._waiting = loader.number, now
+        return now
+
+    def end(
+        self,
+        loader: Loader,
+        began: float | None,
+        outcome: str,
+        waited: float | None = None,
+        steps: int = 1,
+    ) -> None:
+        """After that call, however it came out. A call that also trains, as `Session.run` does,
+        gives the seconds of it that it `waited` for input, and the `steps` that it took.
+        """
+        if began is None:
+            loader.background_batches += outcome == BATCH
+            return
+        self._waiting = None
+        now = time.monotonic()
+        ended = now if waited is None else min(now, began + waited)
+        self._clock.called(loader, began, ended, outcome, steps)
+
+    def trained(self) -> None:
+        """Gradients were taken for the latest batch."""
+        if threading.get_ident() == self.sampler.training_thread:
+            self._clock.trained()
+        elif not self._clock.trained_steps and not self._waiting:
+            self.sampler.training_thread = threading.get_ident()
+
+    def compiled(self, seconds: float) -> None:
+        """So much of the present step went to tracing or compiling."""
+        self._clock.compiling_s += seconds
+
+    def not_checked(self, what: str) -> None:
+        if what not in self._unseen and len(self._unseen) < 32:
+            self._unseen.append(what)
+
+    def _stop_at_limit(self, loader: Loader, now: float) -> None:
+        steps = self._clock.trained_steps
+        if not steps and not loader.evaluated:
+            steps = loader.batches
+        reached = self._limits.reached(steps, now, self.world)
+        if reached:
+            if not self._stopped_by:
+                self._clock.close_gap(now, loader, ENDED)
+            self._stopped_by = reached
+            raise Stop(0)
+
+    def _collecting(self, phase: str, info: dict[str, int]) -> None:
+        if info["generation"] == 2:
+            if phase == "start":
+                self._collection_began = time.monotonic()
+            else:
+                self._clock.collecting_s += time.monotonic() - self._collection_began
+
+    def save(self) -> float:
+        """Gives the seconds after which saving again costs the script next to nothing."""
+        began = time.thread_time()
+        if self.saving and self._own.on:
+            with self._writing:
+                self._own.call(self._write)
+        return min(10, max(0.25, 1000 * (time.thread_time() - began)))
+
+    def _write(self) -> None:
+        sections = {name: self._section(name, give) for name, give in self.sections.copy().items()}
+        record = {
+            **self._clock.record(),
+            "pid": os.getpid(),
+            "rank": self.rank,
+            "world": self.world,
+            "saved": time.monotonic(),
+            "finished": self._finished,
+            "stopped_by": self._stopped_by,
+            "waiting": self._waiting,
+            "imported": self.imported,
+            "loaders": [loader.record() for loader in list(self._loaders)],
+            "sections": sections,
+            "not_checked": self._unseen,
+            "failures": {hook.name: hook.failure for hook in self._hooks if hook.failure},
+        }
+        text = json.dumps(record, default=str)
+        with contextlib.suppress(OSError):  # a full disk leaves the record before this one
+            with open(self._file + ".partial", "w") as file:
+                file.write(text)
+            os.replace(self._file + ".partial", self._file)
+
+    def _section(self, name: str, give: Callable[[], Any]) -> Any:
+        hook = next((each for each in self._hooks if each.name == f"{name} record"), None)
+        return (hook or self.hook(f"{name} record")).call(give)
+
+    def _forked(self) -> None:
+        if not self._closed:
+            self.sampler.forget_watches()
+            self.generation += 1
+            self._begin_record()
+
+    def _at_exit(self) -> None:
+        if self.sampler.started and not self._finished:
+            self.sampler.stop()
+            self._finished = True
+            self.save()
+
+    def close(self) -> None:
+        self._at_exit()
+        self._closed = True
+        gc.callbacks.remove(self._collecting)
+        atexit.unregister(self._at_exit)
+        for hook in reversed(self._hooks):
+            hook.remove()

@@ -1,0 +1,110 @@
+"""A thread that looks at the stacks of other threads now and then, and saves the record.
+
+It is a thread because a timer's signal would interrupt the script's system calls.
+"""
+
+from __future__ import annotations
+
+import collections
+import sys
+import threading
+import time
+from types import FrameType
+from typing import Callable
+
+from . import places
+from .hook import Hook
+
+_CLOSELY_S, _USUALLY_S = 0.007, 0.04
+_ENOUGH_SAMPLES = 1500
+# The sampler needs the GIL. At Python's usual 5 ms it would mostly get it at the next call that
+# lets it go, and blame that call for the Python code before it.
+_SWITCH_S = 0.0002
+_GOLDEN = 0.6180339887  # varies the interval, so that it cannot keep time with the loop
+
+
+class Sampler:
+    def __init__(self, hook: Hook, save: Callable[[], float]) -> None:
+        """`save` gives the seconds until it should be called again."""
+        self.training_thread = threading.get_ident()
+        self._hook, self._save = hook, save
+        self._recent: collections.deque[tuple[float, float, places.Stack]] = collections.deque()
+        self._watched: dict[int, tuple[places.Tally, FrameType]] = {}
+        self._watched_lately = False
+        self._usual_switch: float | None = None
+        self._ended = threading.Event()
+        self._thread: threading.Thread | None = None
+
+    @property
+    def started(self) -> bool:
+        return self._thread is not None
+
+    def start(self) -> None:
+        self._thread = threading.Thread(
+            target=self._hook.call, args=(self._run,), name="feedbench", daemon=True
+        )
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._ended.set()
+        if self._thread:
+            self._thread.join(5)
+        self.forget_watches()
+
+    def between(self, began: float, ended: float) -> places.Tally:
+        """What the training thread did in a time that has just ended."""
+        tally = places.Tally()
+        for moment, seconds, stack in reversed(self._recent.copy()):
+            if moment < began:
+                break
+            if moment <= ended:
+                tally.add(places.place_of(stack), min(seconds, moment - began))
+        return tally
+
+    def watch(self, tally: places.Tally, above: FrameType) -> None:
+        """Until `unwatch`, adds to `tally` what this thread does in the frames below `above`."""
+        if tally.samples < _ENOUGH_SAMPLES and self._hook.on:
+            self._watched[threading.get_ident()] = tally, above
+            self._watched_lately = True
+            if self._usual_switch is None:
+                self._usual_switch = sys.getswitchinterval()
+                sys.setswitchinterval(_SWITCH_S)
+
+    def unwatch(self) -> None:
+        if self._watched.pop(threading.get_ident(), None) and not self._watched:
+            self.forget_watches()
+
+    def forget_watches(self) -> None:
+        self._watched.clear()
+        usual, self._usual_switch = self._usual_switch, None
+        if usual is not None:
+            sys.setswitchinterval(usual + 5e-7)  # it is rounded down to microseconds
+
+    def _run(self) -> None:
+        before = save_at = time.monotonic()
+        phase = 0.0
+        while True:
+            phase = (phase + _GOLDEN) % 1
+            interval = _CLOSELY_S if self._watched_lately else _USUALLY_S
+            self._watched_lately = bool(self._watched)
+            if self._ended.wait(interval * (0.5 + phase)):
+                return
+            now = time.monotonic()
+            self._look(now, now - before)
+            before = now
+            if now >= save_at:
+                save_at = now + self._save()
+
+    def _look(self, now: float, seconds: float) -> None:
+        frames = sys._current_frames()
+        for thread, (tally, above) in self._watched.copy().items():
+            stack = places.stack_of(frames.get(thread), above)
+            tally.add(places.place_of(stack), seconds)
+        recent = self._recent
+        stack = places.stack_of(frames.get(self.training_thread))
+        if recent and recent[-1][2] == stack:  # so that a long pause fits
+            seconds += recent.pop()[1]
+        elif len(recent) >= 1000:
+            recent.popleft()
+        recent.append((now, seconds, stack))
+        frames.clear()  # it holds this frame, and that cycle would keep the script's batches alive

@@ -1,0 +1,43 @@
+"""A ProfileResult is one run of `profile`. Its attributes are the keys of its JSON file."""
+
+import os
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from feedbench.report import files
+
+SCHEMA = 1
+
+Figures = dict[str, Any]
+
+
+@dataclass
+class ProfileResult:
+    script: list[str] | None
+    exit_status: int | None
+    stopped_by: str | None
+    wall_s: float
+    input_wait_fraction: float | None
+    ranks: list[Figures]
+    caches: list[Figures]
+    memory: Figures | None
+    findings: list[Figures]
+    notes: list[str]
+    not_checked: list[str]
+    conclusion: str
+    machine: Figures
+    command: str = "profile"
+    schema: int = SCHEMA
+
+    def __repr__(self) -> str:
+        return f"<feedbench profile: {self.conclusion}>"
+
+    def __str__(self) -> str:
+        from feedbench.report.profile import terminal  # which needs this module
+
+        return terminal.as_text(self)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the whole file or leaves what was there."""
+        files.write_json(Path(path).expanduser(), {"schema": self.schema, **asdict(self)})

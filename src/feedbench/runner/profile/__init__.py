@@ -1,0 +1,1 @@
+"""Runs a user's command, or a block of code, under the probe."""
