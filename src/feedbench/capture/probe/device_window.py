@@ -1,0 +1,244 @@
+"""Runs a framework's profiler once, over a few steps, to see how long the device is idle."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+import time
+from typing import Any, Callable
+
+from .clock import BATCH
+from .hook import Hook
+from .loader import Loader
+from .recorder import Recorder
+
+NO_WINDOW = "FEEDBENCH_PROFILE_NO_WINDOW"
+SECTION = "device"
+
+# Each phase ends at so many steps or seconds, and takes at least `FEWEST` steps. Queues of batches
+# fill while the profiler is set up, and would hide a slow loader unless they settled again.
+WARM_UP, SETTLING, RECORDING = (10, 2.0), (30, 2.0), (21, 2.0)
+FEWEST = 3
+
+_TOO_SHORT = "the run ended before enough training steps could be profiled"
+
+
+class Profiler:
+    """What a Window needs of a framework."""
+
+    def uses_cuda(self) -> bool:
+        """Must not initialise it."""
+        raise NotImplementedError
+
+    def unknown(self) -> str | None:
+        """Why the script may be using CUDA all the same."""
+        return None
+
+    def prepare(self) -> None:
+        raise NotImplementedError
+
+    def start(self, folder: str) -> None:
+        raise NotImplementedError
+
+    def stop(self, keep: bool) -> None:
+        """Once prepared. Leaves the trace in the folder, if it is to be kept."""
+        raise NotImplementedError
+
+    def mark(self, step: int | None) -> Any:
+        """A context manager for a step, or else for a call to a loader; None for no mark."""
+        raise NotImplementedError
+
+
+def offer(recorder: Recorder, hook: Hook, profiler: Profiler) -> Window:
+    """A process has one window, which goes to the first framework that it finds on CUDA."""
+    earlier = getattr(recorder.sections.get(SECTION), "__self__", None)
+    window: Window = earlier or Window(recorder, hook)
+    window.profilers.append(profiler)
+    return window
+
+
+class Window:
+    def __init__(self, recorder: Recorder, hook: Hook) -> None:
+        self.profilers: list[Profiler] = []
+        self._recorder, self._hook = recorder, hook
+        self._pid = os.getpid()
+        self._running: Profiler | None = None
+        self._own_call = self._script_profiles = self._tried_before = False
+        self._loader: Loader | None = None
+        self._phase: tuple[tuple[int, float], Callable[[], None]] = WARM_UP, self._prepare
+        self._count, self._since = 0, 0.0  # of the phase
+        self._step_mark: Any = None
+        self._loader_mark: Any = None
+        # Of the whole steps after the first, whose work on the device may be only partly recorded.
+        self._marks = self._steps = 0
+        self._began = self._ended = self._wait_s = 0.0
+        self._open_wait_s = 0.0
+        self._result: dict[str, Any] | None = None
+        self._enlist()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._forked)
+
+    @property
+    def _folder(self) -> str:
+        return os.path.join(self._recorder.folder, f"window-{self._pid}")
+
+    def _enlist(self) -> None:
+        self._recorder.window = self
+        self._recorder.sections[SECTION] = self.record
+
+    def _forked(self) -> None:
+        if self._hook.on and self._loader is None:  # the child may be the one that trains
+            self._pid = os.getpid()
+            self._enlist()
+
+    def before(self, loader: Loader) -> None:
+        if self._running:
+            self._guarded(self._before, loader)
+
+    def after(self, loader: Loader, outcome: str, waited: float, steps: int) -> None:
+        if loader.trained:
+            self._guarded(self._after, loader, outcome, waited, steps)
+
+    def close(self) -> None:
+        if self._running:
+            self._guarded(self._finish, _TOO_SHORT)
+
+    def give_way(self, *_: Any, **__: Any) -> None:
+        """The script is about to start a profiler, and two cannot run at once."""
+        if not self._own_call and os.getpid() == self._pid:
+            self._script_profiles = True
+            if self._running and threading.current_thread() is threading.main_thread():
+                self._guarded(self._finish, "the script runs a profiler of its own")
+
+    def record(self) -> dict[str, Any]:
+        if self._result:
+            return self._result
+        if self._running:
+            return {"skipped": "the script was killed while its steps were being profiled"}
+        return {"skipped": self._obstacle() or _TOO_SHORT}
+
+    def _guarded(self, function: Callable[..., None], *args: Any) -> None:
+        self._hook.call(function, *args)
+        if not self._hook.on:  # a profiler that stayed on would grow without bound
+            with contextlib.suppress(Exception):
+                self._finish("the profiler failed")
+
+    def _obstacle(self) -> str | None:
+        if not any(each.uses_cuda() for each in self.profilers):
+            unknown = (each.unknown() for each in self.profilers)
+            return next(filter(None, unknown), "the script used no CUDA device")
+        if os.getenv(NO_WINDOW):
+            return f"{NO_WINDOW} is set"
+        if self._script_profiles:
+            return "the script runs a profiler of its own"
+        if self._recorder.sampler.training_thread != threading.main_thread().ident:
+            return "the script trains outside its main thread"  # which could not stop it at exit
+        return None
+
+    def _before(self, loader: Loader) -> None:
+        if self._script_profiles:
+            self._finish("the script runs a profiler of its own")
+        elif self._step_mark is None:
+            return
+        elif loader.trained:
+            self._loader_mark = self._open(None)
+        elif self._marks >= FEWEST:  # validation is no part of a training step
+            self._finish(_TOO_SHORT)
+        elif self._tried_before:
+            self._finish("other loaders came between the training steps that were profiled")
+        else:
+            self._aside(self._stop, False)
+            self._phase, self._count = (WARM_UP, self._prepare), 0
+            self._tried_before = True
+
+    def _after(self, loader: Loader, outcome: str, waited: float, steps: int) -> None:
+        if self._loader_mark is not None:
+            self._loader_mark.__exit__(None, None, None)
+            self._loader_mark = None
+        self._open_wait_s += waited
+        if self._loader is None or loader.trained > self._loader.trained + 1:
+            self._loader = loader
+        if outcome != BATCH or loader is not self._loader:
+            return
+        now = time.monotonic()
+        if self._step_mark is not None:
+            self._next_step(now, steps)
+        elif not self._count and not self._running:
+            self._since = now
+        self._count += 1
+        (most, seconds), following = self._phase
+        if self._count >= most or (self._count > FEWEST and now - self._since >= seconds):
+            self._count = 0
+            following()
+            self._since = time.monotonic()
+
+    def _next_step(self, now: float, steps: int) -> None:
+        """A step runs from one batch's arrival to the next, so it holds that one's wait."""
+        self._step_mark.__exit__(None, None, None)
+        self._step_mark = self._open(self._count + 1)
+        if self._count:
+            self._marks, self._ended = self._count, now
+            self._steps += steps
+            self._wait_s += self._open_wait_s
+        else:
+            self._began = now
+        self._open_wait_s = 0.0
+
+    def _open(self, step: int | None) -> Any:
+        mark = self._running.mark(step) if self._running else None
+        if mark is not None:
+            mark.__enter__()
+        return mark
+
+    def _prepare(self) -> None:
+        if not self._obstacle():  # or else it looks again later: a script may move to CUDA
+            profiler = next(each for each in self.profilers if each.uses_cuda())
+            self._aside(profiler.prepare)
+            self._running, self._phase = profiler, (SETTLING, self._start)
+
+    def _start(self) -> None:
+        assert self._running
+        self._aside(self._running.start, self._folder)
+        self._marks, self._steps, self._wait_s = 0, 0, 0.0
+        self._step_mark = self._open(0)
+        self._phase = RECORDING, lambda: self._finish(_TOO_SHORT)
+
+    def _finish(self, or_else: str) -> None:
+        self._recorder.window = None
+        self._result = {"skipped": or_else}
+        if not self._running:
+            return
+        if self._marks < FEWEST or self._script_profiles or not self._hook.on:
+            self._aside(self._stop, False)
+            return
+        self._result = {"skipped": "the profiler failed"}
+        self._aside(self._stop, True)
+        self._result = {
+            "folder": self._folder,
+            "marks": self._marks,
+            "steps": self._steps,
+            "seconds": self._ended - self._began,
+            "wait_s": self._wait_s,
+        }
+
+    def _stop(self, keep: bool) -> None:
+        profiler, self._running = self._running, None
+        marks = self._loader_mark, self._step_mark
+        self._loader_mark = self._step_mark = None
+        assert profiler
+        try:
+            for mark in marks:
+                if mark is not None:
+                    mark.__exit__(None, None, None)
+        finally:
+            profiler.stop(keep)
+
+    def _aside(self, function: Callable[..., None], *args: Any) -> None:
+        """The time is the probe's, and must not look like a wait or a pause of the script's."""
+        began, self._own_call = time.monotonic(), True
+        try:
+            function(*args)
+        finally:
+            self._own_call = False
+            self._recorder.set_aside(time.monotonic() - began)

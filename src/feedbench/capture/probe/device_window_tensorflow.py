@@ -1,0 +1,64 @@
+"""TensorFlow's profiler, for the window."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import Any
+
+from . import device_window
+from .hook import Hook
+from .recorder import Recorder
+
+_PYTHON = "tensorflow.python."
+
+
+def install(recorder: Recorder, hook: Hook) -> None:
+    sessions = sys.modules[_PYTHON + "profiler.profiler_v2"]
+    window = device_window.offer(recorder, hook, OfTensorFlow(sessions._pywrap_profiler))
+    if sessions._profiler is not None:
+        window.give_way()
+    # Their own hook: the script's profiler must find the way clear even after a failure.
+    watching = recorder.hook("the script's profiler")
+    watching.observe(sessions._pywrap_profiler, "ProfilerSession", window.give_way)
+
+
+class OfTensorFlow(device_window.Profiler):
+    """It has a session of its own, since `tf.profiler.experimental.start` would take the place
+    of the script's.
+    """
+
+    def __init__(self, native: Any) -> None:
+        self._new_session = native.ProfilerSession
+        self._session: Any = None
+
+    def uses_cuda(self) -> bool:
+        return any("GPU:" in name for name in _devices())
+
+    def unknown(self) -> str | None:
+        if _devices() or not os.path.exists("/dev/nvidiactl"):
+            return None
+        return "TensorFlow's devices are known only where it executes eagerly, not in a Session"
+
+    def prepare(self) -> None:
+        self._new_session().start("", {})  # loads CUPTI, and ends when it is dropped
+
+    def start(self, folder: str) -> None:
+        self._session = self._new_session()
+        self._session.start(folder, {})
+
+    def stop(self, keep: bool) -> None:
+        session, self._session = self._session, None
+        if keep:
+            session.export_to_tb()
+
+    def mark(self, step: int | None) -> Any:
+        if step is None:  # a call may also train, and the trace has the waits for input anyway
+            return None
+        return sys.modules[_PYTHON + "profiler.trace"].Trace("train", step_num=step, _r=1)
+
+
+def _devices() -> list[str]:
+    """Those of an eager context that exists. Asking TensorFlow for them would make one."""
+    context = sys.modules[_PYTHON + "eager.context"].context_safe()
+    return getattr(context, "_context_devices", None) or []

@@ -1,0 +1,200 @@
+"""The window in which `profile` runs a profiler. Without a GPU it is PyTorch's for the CPU."""
+
+import json
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+import trace_files
+from torch.utils.data import DataLoader
+
+import feedbench as fb
+from feedbench.capture import xplane
+from feedbench.capture.probe import device_window, device_window_tensorflow, device_window_torch
+from feedbench.capture.recording import LOADER_MARK
+from feedbench.report.profile import device, rules
+
+ENOUGH = 70  # steps for the whole window
+
+
+@pytest.fixture
+def seen(monkeypatch):
+    """The run, and what can only be read while its folder exists."""
+    seen = {}
+
+    def look(run):
+        window = run.ranks[0].sections["device"]
+        traces = Path(window["folder"]).glob("*.json") if "folder" in window else ()
+        events = [event for file in traces for event in json.loads(file.read_text())["traceEvents"]]
+        seen.update(run=run, window=window, names=[event.get("name", "") for event in events])
+        for file in Path(window["folder"]).rglob("*.xplane.pb") if "folder" in window else ():
+            with file.open("rb") as opened:
+                threads = xplane.read(opened, file).threads.values()
+            seen["marks"] = {number for thread in threads for number in thread.steps[2::3]}
+        seen["figures"] = device.figures(run.ranks[0])
+        return ()
+
+    monkeypatch.setattr(rules, "RULES", [*rules.RULES, look])
+    return seen
+
+
+@pytest.fixture
+def as_if_on_cuda(monkeypatch):
+    monkeypatch.setattr(device_window_torch.OfTorch, "uses_cuda", lambda _: True)
+
+
+def train(steps, each_step=lambda step: None, on="cpu", **options):
+    torch.manual_seed(0)
+    weight, losses = torch.ones(3, requires_grad=True, device=on), []
+    for step, x in enumerate(DataLoader(torch.randn(steps, 3), shuffle=True, **options)):
+        loss = (x.to(on) * weight).square().sum()
+        loss.backward()
+        losses.append(loss.item())
+        each_step(step)
+    return losses
+
+
+def why_not(profile):
+    (text,) = [each for each in profile.result.not_checked if each.startswith("device idle time")]
+    return text
+
+
+def test_no_profiler_runs_without_cuda(seen):
+    with fb.profile() as profile:
+        train(ENOUGH, lambda _: torch.autograd._profiler_enabled() and pytest.fail("profiled"))
+    assert why_not(profile) == "device idle time, since the script used no CUDA device"
+    assert seen["figures"] is None
+
+
+def test_the_window_marks_steps_and_its_cost_is_not_the_scripts(as_if_on_cuda, seen, monkeypatch):
+    for name in ("prepare", "stop"):
+        real = getattr(device_window_torch.OfTorch, name)
+        slowly = lambda *args, real=real: time.sleep(0.5) or real(*args)  # noqa: E731
+        monkeypatch.setattr(device_window_torch.OfTorch, name, slowly)
+    with fb.profile() as profile:
+        losses = train(ENOUGH)
+    assert losses == train(ENOUGH)
+    (process,) = seen["run"].ranks
+    assert not process.failures
+    assert process.loop_s < 0.5
+    assert seen["window"]["steps"] == 20
+    assert 0 < seen["window"]["wait_s"] < seen["window"]["seconds"]
+    assert {f"ProfilerStep#{step}" for step in range(21)} <= set(seen["names"])
+    assert seen["names"].count(LOADER_MARK) == 21
+    assert "recorded no work on a GPU" in why_not(profile) or torch.cuda.is_available()
+
+
+@pytest.mark.parametrize(("steps", "kept"), [(5, 0), (20, 0), (42, 0), (50, 8)])
+def test_a_run_that_ends_early_leaves_no_profiler_on(steps, kept, as_if_on_cuda, seen):
+    with fb.profile() as profile:
+        train(steps)
+    assert not torch.autograd._profiler_enabled()
+    assert seen["window"].get("steps", 0) == kept
+    assert kept or "the run ended before" in why_not(profile)
+
+
+def test_validation_ends_the_window(as_if_on_cuda, seen):
+    with fb.profile():
+        train(ENOUGH, lambda step: step == 49 and list(DataLoader(range(5))))
+    assert seen["window"]["steps"] == 8
+
+
+@pytest.mark.parametrize("at", [2, 20, 50], ids=["warm-up", "settling", "recording"])
+def test_the_scripts_own_profiler_comes_first(at, as_if_on_cuda):
+    events = []
+
+    def profile_once(step):
+        if step == at:
+            with torch.profiler.profile() as own:
+                torch.ones(2).cumsum(0)
+            events.extend(event.name for event in own.events())
+
+    with fb.profile() as profile:
+        train(ENOUGH, profile_once)
+    assert "aten::cumsum" in events
+    assert "aten::pow" not in events
+    assert "a profiler of its own" in why_not(profile)
+
+
+def test_the_window_can_be_turned_off(as_if_on_cuda, monkeypatch):
+    monkeypatch.setenv(device_window.NO_WINDOW, "1")
+    with fb.profile() as profile:
+        train(ENOUGH)
+    assert device_window.NO_WINDOW in why_not(profile)
+
+
+def test_a_failure_stops_the_profiler_and_not_the_script(as_if_on_cuda, monkeypatch):
+    monkeypatch.setattr(device_window_torch.OfTorch, "mark", lambda *_: 1 / 0)
+    with fb.profile() as profile:
+        train(ENOUGH, lambda _: torch.autograd._profiler_enabled() and pytest.fail("left on"))
+    assert "the profiler failed" in why_not(profile)
+
+
+def test_the_window_causes_no_recompile(as_if_on_cuda, seen):
+    graphs = []
+    double = torch.compile(lambda x: 2 * x, backend=lambda graph, _: graphs.append(graph) or graph)
+    with fb.profile():
+        train(ENOUGH, lambda _: double(torch.ones(2)))
+    assert (seen["window"]["steps"], len(graphs)) == (20, 1)
+
+
+@pytest.mark.parametrize("has_its_own", [False, True])
+def test_tensorflows_window(has_its_own, seen, monkeypatch, tmp_path):
+    import tensorflow as tf
+
+    monkeypatch.setattr(device_window_tensorflow.OfTensorFlow, "uses_cuda", lambda _: True)
+    weight = tf.Variable(1.0)
+    with fb.profile() as profile:
+        for step, x in enumerate(tf.data.Dataset.range(ENOUGH, output_type=tf.float32)):
+            with tf.GradientTape() as tape:
+                loss = weight * x
+            tape.gradient(loss, weight)
+            if has_its_own and step == 50:
+                with tf.profiler.experimental.Profile(str(tmp_path)):
+                    tf.cumsum([x, x])
+    assert not seen["run"].ranks[0].failures
+    if has_its_own:
+        assert "a profiler of its own" in why_not(profile)
+        assert b"Cumsum" in next(tmp_path.rglob("*.xplane.pb")).read_bytes()
+    else:
+        assert seen["window"]["steps"] == 20
+        assert set(range(21)) <= seen["marks"]
+
+
+def test_figures_are_of_the_whole_steps_in_the_trace(seen, tmp_path):
+    with fb.profile():
+        train(3)
+    events = trace_files.training([9000, 300, 300, 300, 9000], compute=100)
+    trace_files.write(tmp_path / "trace.json", events, deviceProperties=[{"id": 0, "name": "H100"}])
+    window = {"folder": str(tmp_path), "marks": 3, "steps": 3, "seconds": 2.0, "wait_s": 1.6}
+    process = replace(seen["run"].ranks[0], sections={"device": window})
+    assert device.figures(process) == {
+        "idle_fraction": 0.75,
+        "idle_for_input_fraction": 0.75,
+        "host_wait_fraction": 0.8,
+        "steps": 3,
+        "name": "H100",
+    }
+    assert not list(device.unseen(replace(seen["run"], processes=[process])))
+
+    (tmp_path / "trace.json").write_text('{"traceEvents": [{"ph"')
+    (said,) = device.unseen(replace(seen["run"], processes=[replace(process)]))
+    assert "could not be read" in said.text
+
+
+@pytest.mark.gpu(1)
+def test_a_slow_loader_leaves_the_gpu_idle(seen):
+    def slowly(samples):
+        time.sleep(0.02)
+        return torch.stack(samples)
+
+    with fb.profile():
+        train(ENOUGH, on="cuda", collate_fn=slowly)
+    figures = seen["figures"]
+    assert figures["steps"] == 20
+    assert figures["idle_fraction"] >= figures["idle_for_input_fraction"] > 0.7
+    assert figures["host_wait_fraction"] == pytest.approx(
+        figures["idle_for_input_fraction"], abs=0.1
+    )
