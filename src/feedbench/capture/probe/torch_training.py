@@ -11,17 +11,29 @@ from .recorder import Recorder
 
 def install(recorder: Recorder, hook: Hook) -> None:
     torch = sys.modules["torch"]
+    distributed = torch.distributed if torch.distributed.is_available() else None
 
-    def backward(*_: Any, **__: Any) -> None:
+    def trained(*_: Any, **__: Any) -> None:
+        recorder.trained()
+        if recorder.world == 1:  # a device mesh, for one, makes its group by another route
+            find_rank()
+
+    def find_rank(*_: Any) -> None:
+        if distributed and distributed.is_initialized():
+            recorder.rank, recorder.world = distributed.get_rank(), distributed.get_world_size()
+
+    def stepped(optimizer: Any) -> None:
+        # Dynamo traces this function with a compiled optimizer, and must find nothing in it.
         if not is_compiling():
-            recorder.trained()
+            hook.call(trained)
+        after_step(optimizer)
 
-    def joined(_: Any, __: Any, error: BaseException | None) -> None:
-        if error is None:
-            recorder.rank = torch.distributed.get_rank()
-            recorder.world = torch.distributed.get_world_size()
-
-    is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", bool)
-    hook.observe(torch.autograd, "backward", backward)
-    if torch.distributed.is_available():
-        hook.observe(torch.distributed, "init_process_group", lambda *_, **__: True, joined)
+    hook.observe(torch.autograd, "backward", trained)
+    # `autograd.grad` also serves validation, of forces or attacks, so it is the update that counts.
+    is_compiling: Any = getattr(getattr(torch, "compiler", None), "is_compiling", None)
+    after_step: Any = getattr(torch.optim.Optimizer, "_optimizer_step_code", None)
+    if is_compiling and after_step:
+        hook.replace(torch.optim.Optimizer, "_optimizer_step_code", stepped)
+    if distributed:
+        hook.observe(distributed, "init_process_group", lambda *_, **__: True, find_rank)
+        find_rank()
