@@ -15,6 +15,7 @@ from .recorder import Recorder
 
 NO_WINDOW = "FEEDBENCH_PROFILE_NO_WINDOW"
 SECTION = "device"
+LOADER_MARK = "feedbench.loader"  # as the trace reader knows it
 
 # Each phase ends at so many steps or seconds, and takes at least `FEWEST` steps. Queues of batches
 # fill while the profiler is set up, and would hide a slow loader unless they settled again.
@@ -26,6 +27,8 @@ _TOO_SHORT = "the run ended before enough training steps could be profiled"
 
 class Profiler:
     """What a Window needs of a framework."""
+
+    takes_any_gpu = False  # even if it only loads data, so another framework's CUDA says more
 
     def uses_cuda(self) -> bool:
         """Must not initialise it."""
@@ -45,16 +48,17 @@ class Profiler:
         """Once prepared. Leaves the trace in the folder, if it is to be kept."""
         raise NotImplementedError
 
-    def mark(self, step: int | None) -> Any:
-        """A context manager for a step, or else for a call to a loader; None for no mark."""
+    def mark(self, what: int | Loader) -> Any:
+        """A context manager for the step of that number, or a call to that loader; or None."""
         raise NotImplementedError
 
 
 def offer(recorder: Recorder, hook: Hook, profiler: Profiler) -> Window:
-    """A process has one window, which goes to the first framework that it finds on CUDA."""
+    """A process has one window, which goes to a framework that it finds on CUDA."""
     earlier = getattr(recorder.sections.get(SECTION), "__self__", None)
     window: Window = earlier or Window(recorder, hook)
     window.profilers.append(profiler)
+    window.profilers.sort(key=lambda each: each.takes_any_gpu)
     return window
 
 
@@ -142,7 +146,7 @@ class Window:
         elif self._step_mark is None:
             return
         elif loader.trained:
-            self._loader_mark = self._open(None)
+            self._loader_mark = self._open(loader)
         elif self._marks >= FEWEST:  # validation is no part of a training step
             self._finish(_TOO_SHORT)
         elif self._tried_before:
@@ -185,8 +189,8 @@ class Window:
             self._began = now
         self._open_wait_s = 0.0
 
-    def _open(self, step: int | None) -> Any:
-        mark = self._running.mark(step) if self._running else None
+    def _open(self, what: int | Loader) -> Any:
+        mark = self._running.mark(what) if self._running else None
         if mark is not None:
             mark.__enter__()
         return mark

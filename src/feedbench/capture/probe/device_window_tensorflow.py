@@ -8,9 +8,11 @@ from typing import Any
 
 from . import device_window
 from .hook import Hook
+from .loader import Loader
 from .recorder import Recorder
 
 _PYTHON = "tensorflow.python."
+_FOREIGN = ("DataLoader", "DALI")
 
 
 def install(recorder: Recorder, hook: Hook) -> None:
@@ -27,6 +29,8 @@ class OfTensorFlow(device_window.Profiler):
     """It has a session of its own, since `tf.profiler.experimental.start` would take the place
     of the script's.
     """
+
+    takes_any_gpu = True
 
     def __init__(self, native: Any) -> None:
         self._new_session = native.ProfilerSession
@@ -52,10 +56,12 @@ class OfTensorFlow(device_window.Profiler):
         if keep:
             session.export_to_tb()
 
-    def mark(self, step: int | None) -> Any:
-        if step is None:  # a call may also train, and the trace has the waits for input anyway
-            return None
-        return sys.modules[_PYTHON + "profiler.trace"].Trace("train", step_num=step, _r=1)
+    def mark(self, what: int | Loader) -> Any:
+        trace = sys.modules[_PYTHON + "profiler.trace"].Trace
+        if isinstance(what, int):
+            return trace("train", step_num=what, _r=1)
+        # A call for TensorFlow's own input may also train, and the trace has those waits anyway.
+        return trace(device_window.LOADER_MARK) if what.kind.startswith(_FOREIGN) else None
 
 
 def _devices() -> list[str]:

@@ -8,9 +8,8 @@ from typing import Any
 
 from . import device_window
 from .hook import Hook
+from .loader import Loader
 from .recorder import Recorder
-
-LOADER_MARK = "feedbench.loader"  # as the trace reader knows it
 
 
 def install(recorder: Recorder, hook: Hook) -> None:
@@ -61,6 +60,6 @@ class OfTorch(device_window.Profiler):
             os.makedirs(self._folder, exist_ok=True)
             profile.export_chrome_trace(os.path.join(self._folder, "trace.json"))
 
-    def mark(self, step: int | None) -> Any:
-        name = LOADER_MARK if step is None else f"ProfilerStep#{step}"
+    def mark(self, what: int | Loader) -> Any:
+        name = f"ProfilerStep#{what}" if isinstance(what, int) else device_window.LOADER_MARK
         return self._torch.profiler.record_function(name)
