@@ -1,0 +1,185 @@
+"""The script that profile_overhead.py runs. It does not import feedbench.
+
+Each loop calls `tick` after each step. Its `size` is the amount of fixed work in a step: the
+seconds of a sleep, as for a device, or the side of a matrix.
+"""
+
+import json
+import os
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+STEP_S, WARM_UP, BATCH = 0.01, 20, 32
+CPU_BOUND = {"dataloader_cpu": 700, "keras": 600, "feed_dict": 600}  # a first guess at each size
+
+
+class Samples:
+    def __init__(self, count):
+        self._count, self._values = count, np.random.default_rng(0).random((256, 768), np.float32)
+
+    def __len__(self):
+        return self._count
+
+    def __getitem__(self, index):
+        return self._values[index % 256] + np.float32(index), index % 10
+
+
+def in_torch(batches, work, tick):
+    import torch
+
+    weight = torch.ones(768, requires_grad=True)
+    optimizer = torch.optim.SGD([weight], 1e-9)
+    for x, *_ in batches:
+        optimizer.zero_grad()
+        ((x["x"] if isinstance(x, dict) else x) @ weight).mean().backward()
+        optimizer.step()
+        work()
+        tick()
+
+
+def loader(steps, **options):
+    from torch.utils.data import DataLoader
+
+    return DataLoader(Samples(steps * BATCH), BATCH, shuffle=True, **options)
+
+
+def dataloader(steps, size, tick):
+    in_torch(loader(steps), lambda: time.sleep(size), tick)
+
+
+def dataloader_cpu(steps, size, tick):
+    import torch
+
+    square = torch.ones(size, size)
+
+    def work():  # with some Python, which the probe's thread has to take the GIL from
+        sum(range(150 * size))
+        square @ square
+
+    in_torch(loader(steps), work, tick)
+
+
+def workers(steps, size, tick):
+    in_torch(loader(steps, num_workers=2), lambda: time.sleep(size), tick)
+
+
+def dali(steps, size, tick):
+    from nvidia.dali import fn, pipeline_def
+    from nvidia.dali.plugin.pytorch import DALIGenericIterator
+
+    source = [np.ones((BATCH, 768), np.float32)] * steps
+    define = pipeline_def(batch_size=BATCH, num_threads=1, device_id=None)
+    pipeline = define(lambda: fn.external_source(source) * 2)()
+    in_torch(DALIGenericIterator(pipeline, ["x"]), lambda: time.sleep(size), tick)
+
+
+def dataset(steps):
+    import tensorflow as tf
+
+    rows = tf.data.Dataset.from_tensor_slices((np.ones((256, 768), np.float32), np.zeros(256)))
+    return rows.repeat().map(lambda x, y: (x * 2, y)).batch(BATCH).take(steps).prefetch(2)
+
+
+def tf_data(steps, size, tick):
+    import tensorflow as tf
+
+    weight = tf.Variable(tf.ones(768))
+    for x, _ in dataset(steps):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_mean(x * weight)
+        weight.assign_sub(1e-9 * tape.gradient(loss, weight))
+        time.sleep(size)
+        tick()
+
+
+def keras(steps, size, tick):
+    import keras
+
+    dense = [keras.layers.Dense(units) for units in (size, size, size, 1)]
+    model = keras.Sequential([keras.Input([768]), *dense])
+    model.compile(keras.optimizers.SGD(1e-9), "mse")
+    ticking = keras.callbacks.LambdaCallback(on_train_batch_end=lambda batch, logs: tick())
+    model.fit(dataset(steps), verbose=0, shuffle=False, callbacks=[ticking])
+
+
+def feed_dict(steps, size, tick):
+    import tensorflow.compat.v1 as tf
+
+    with tf.Graph().as_default(), tf.Session() as session:
+        x = tf.placeholder(tf.float32, [BATCH, 768])
+        weight, square = tf.Variable(tf.ones([768, size])), tf.Variable(tf.eye(size))
+        loss = tf.reduce_mean(x @ weight @ (square @ square))
+        update = tf.train.GradientDescentOptimizer(1e-9).minimize(loss)
+        session.run(tf.global_variables_initializer())
+        samples = Samples(steps * BATCH)
+        for step in range(steps):
+            batch = np.stack([samples[step * BATCH + each][0] for each in range(BATCH)])
+            session.run(update, {x: batch})
+            tick()
+
+
+def step_seconds(loop, steps, size):
+    """The mean, so that whatever the probe does only now and then counts too."""
+    ticks = []
+    globals()[loop](WARM_UP + steps, size, lambda: ticks.append(time.perf_counter()))
+    return (ticks[-1] - ticks[WARM_UP - 1]) / (len(ticks) - WARM_UP)
+
+
+def size_for_the_step(loop):
+    size = CPU_BOUND.get(loop, STEP_S)
+    for _ in range(3 if loop in CPU_BOUND else 1):
+        seconds = step_seconds(loop, 20, size)
+        if loop in CPU_BOUND:
+            size = round(size * (STEP_S / seconds) ** 0.45)
+        else:
+            size = max(0, size + STEP_S - seconds)
+    return size
+
+
+def record():
+    """The probe's record of this process, brought up to date, or None."""
+    probe = sys.modules.get("_feedbench_probe")
+    recorder = probe and probe.attachment.recorder
+    if not recorder:
+        return None
+    recorder.save()
+    return next(Path(recorder.folder).glob(f"{os.getpid()}-*.json")).read_text()
+
+
+def batches_seen():
+    return sum(each["batches"] for each in json.loads(record() or "{}").get("loaders", ()))
+
+
+def sizes_at(marks):
+    """Resident megabytes and the record's kilobytes. Epochs are short, since they also count."""
+    import torch
+    from torch.utils.data import DataLoader
+
+    batches = DataLoader(range(1000), batch_size=None, shuffle=True)
+    weight, steps = torch.ones((), requires_grad=True), 0
+    for mark in marks:
+        while steps < mark:
+            for index in batches:
+                if index % 10 == 0:
+                    weight.backward()
+            steps += len(batches)
+        pages = int(Path("/proc/self/statm").read_text().split()[1])
+        yield pages * os.sysconf("SC_PAGE_SIZE") / 1e6, len(record()) / 1e3
+
+
+def main(saved, size=(), long=(), loops=(), steps=0, sizes=None):
+    figures = {"step_s": {}, "batches": {}}
+    figures["sizes"] = list(sizes_at(long)) if long else {n: size_for_the_step(n) for n in size}
+    for loop in loops:
+        before = batches_seen()
+        figures["step_s"][loop] = step_seconds(loop, steps, sizes[loop])
+        figures["batches"][loop] = batches_seen() - before
+    figures["failures"] = json.loads(record() or "{}").get("failures", "it did not attach")
+    Path(saved).write_text(json.dumps(figures))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], **json.loads(sys.argv[2]))
