@@ -13,7 +13,7 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 app.command(epilog=compare.EXAMPLES)(compare.compare)
 app.command(epilog=ceiling.EXAMPLES)(ceiling.ceiling)
 app.command(epilog=trace.EXAMPLES)(trace.trace)
-app.command()(profile.profile)
+app.command(epilog=profile.EXAMPLES, context_settings=profile.SETTINGS)(profile.profile)
 app.add_typer(cache.app, name="cache")
 app.add_typer(data.app, name="data")
 

@@ -1,15 +1,101 @@
 """`feedbench profile`."""
 
-import typer
+import sys
+from contextlib import redirect_stdout, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
-from feedbench.cli import options
+from typer import Argument, Exit, Option
+
+from feedbench.cli import common, options
+from feedbench.errors import FeedbenchError, require_count, require_duration
+
+if TYPE_CHECKING:
+    from feedbench.report.profile.result import ProfileResult
+
+EXAMPLES = """Examples:
+
+feedbench profile -- python train.py --epochs 2
+
+feedbench profile --max-seconds 60 --json profile.json -- python -m my_project.train
+
+feedbench profile --max-steps 500 -- torchrun --nproc-per-node 2 train.py
+"""
+SETTINGS = {"allow_interspersed_args": False}  # what follows the command's name is the command's
 
 
-def profile(command: list[str], json: options.Json = None) -> None:
-    from feedbench.runner.profile.command import profile_command
+def profile(
+    command: Annotated[
+        list[str] | None,
+        Argument(
+            metavar="-- COMMAND",
+            help="What you would type to start training.",
+            show_default=False,
+        ),
+    ] = None,
+    json: options.Json = None,
+    max_seconds: Annotated[
+        float | None,
+        Option(metavar="SECONDS", help="End the script this long after its start, between steps."),
+    ] = None,
+    max_steps: Annotated[
+        int | None, Option(metavar="N", help="End the script after this many training steps.")
+    ] = None,
+    no_device_window: Annotated[
+        bool, Option("--no-device-window", help="Do not run the GPU's profiler for a few steps.")
+    ] = False,
+) -> None:
+    """Run your own training script, unchanged, and say whether it waits for data and why.
 
-    result = profile_command(command)
-    if json:
-        result.save(json)
-    print(result)
-    raise typer.Exit(result.exit_status or 0)
+    The report goes to stderr when the script has ended. The exit status is the script's.
+    """
+    with common.plain_errors():
+        from feedbench.runner.profile.command import profiled
+
+        if not command:
+            raise FeedbenchError("Name the command to run: feedbench profile -- python train.py")
+        if max_seconds is not None:
+            require_duration("--max-seconds", max_seconds)
+        if max_steps is not None:
+            require_count("--max-steps", max_steps)
+        if json:
+            _require_usable(json, command)
+        with profiled(
+            command, max_seconds, max_steps, device_window=not no_device_window
+        ) as result:
+            status = _deliver(result, json)
+    raise Exit(status)
+
+
+def _require_usable(json: Path, command: list[str]) -> None:
+    from feedbench.report import files
+
+    files.require_writable(json)
+    for word in command:
+        with suppress(OSError):
+            if json.is_file() and json.samefile(word):
+                raise FeedbenchError(
+                    f"--json would overwrite {word}, which the command names. Name another file."
+                )
+
+
+def _deliver(result: "ProfileResult", json: Path | None) -> int:
+    """The file and the text are each tried, whatever becomes of the other."""
+    from feedbench.report.console import results_console
+    from feedbench.report.profile import terminal
+
+    unsaved = None
+    try:
+        if json:
+            result.save(json)
+    except FeedbenchError as error:
+        unsaved = error
+    if sys.stderr is not None:
+        with suppress(OSError, SystemExit):  # the terminal has hung up, or rich met a closed pipe
+            with redirect_stdout(sys.stderr):
+                console = results_console()
+                console.line()
+                terminal.show(result, console)
+            if unsaved:
+                common.say(f"Error: {unsaved}")
+    return result.exit_status or (common.BAD_USAGE if unsaved else 0)

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from feedbench.analysis.script.memory import Memory
+
 Site = tuple[str, int]  # a file of the user's, and a line
 
 
@@ -115,7 +117,8 @@ class Run:
     ended: float
     attached: bool  # some Python loaded the probe
     processes: list[Process]
-    memory: Any = None  # what was read of the processes from outside
+    memory: Memory | None = None  # what was read of the processes from outside
+    problems: list[str] = field(default_factory=list)  # what could not be read, and why
 
     @cached_property
     def ranks(self) -> list[Process]:

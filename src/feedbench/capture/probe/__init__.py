@@ -18,8 +18,10 @@ if TYPE_CHECKING:
 FOLDER = "FEEDBENCH_PROFILE_FOLDER"
 MAX_STEPS = "FEEDBENCH_PROFILE_MAX_STEPS"
 DEADLINE = "FEEDBENCH_PROFILE_DEADLINE"  # on time.monotonic's clock
+NO_WINDOW = "FEEDBENCH_PROFILE_NO_WINDOW"
 BOOT = os.path.join(os.path.dirname(os.path.abspath(__file__)), "boot")
 ATTACHED = "attached"  # a file in the folder, which any Python that loads the probe leaves
+STOPPED = "stopped"  # a link in the folder, to the name of the first limit that was reached
 
 
 class Stop(SystemExit):

@@ -5,15 +5,25 @@ from __future__ import annotations
 import contextlib
 import os
 
+from . import STOPPED
+
 
 class Limits:
     def __init__(self, folder: str, max_steps: int | None, deadline: float | None) -> None:
         self._agreement = os.path.join(folder, "last-step")
+        self._notice = os.path.join(folder, STOPPED)
         self._max_steps, self._deadline = max_steps, deadline
         self._last_step: int | None = None
         self.any = max_steps is not None or deadline is not None
 
     def reached(self, steps: int, now: float, world: int) -> str | None:
+        limit = self._which(steps, now, world)
+        if limit:
+            with contextlib.suppress(OSError):  # so that feedbench can end a script that goes on
+                os.symlink(limit, self._notice)
+        return limit
+
+    def _which(self, steps: int, now: float, world: int) -> str | None:
         if self._max_steps is not None and steps >= self._max_steps:
             return "max-steps"
         if self._deadline is None or now < self._deadline:
@@ -24,6 +34,9 @@ class Limits:
 
     def _agree(self, proposal: int) -> int:
         """A rank that left a step before the others would break their exchange of gradients."""
-        with contextlib.suppress(FileExistsError):
+        with contextlib.suppress(OSError):
             os.symlink(str(proposal), self._agreement)  # made whole, or not at all
-        return int(os.readlink(self._agreement))
+        try:
+            return int(os.readlink(self._agreement))
+        except OSError:  # the folder has gone
+            return proposal

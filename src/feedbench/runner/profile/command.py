@@ -1,24 +1,82 @@
 """Runs a command under the probe."""
 
 import os
-import subprocess
-import tempfile
+import signal
 import time
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING
 
-from feedbench.analysis.script.records import Run
-from feedbench.capture import probe, probe_records
-from feedbench.report.profile import figures
-from feedbench.report.profile.result import ProfileResult
+from feedbench.capture import probe
+from feedbench.runner.profile import proc
+from feedbench.runner.profile.folder import Folder
+from feedbench.runner.profile.script import Script
+from feedbench.runner.profile.signals import Relay
+
+if TYPE_CHECKING:
+    from feedbench.report.profile.result import ProfileResult
+    from feedbench.runner.profile.memory_watch import MemoryWatch
+
+GRACE_S = 10.0  # from a limit to the first signal, for the step in hand and `finally` blocks
+BETWEEN_SIGNALS_S = 5.0
+_LEFTOVERS_S = 1.0  # workers and trackers follow their parent of their own accord
+_CHECK_S = 0.5
 
 
-def profile_command(command: list[str]) -> ProfileResult:
-    with tempfile.TemporaryDirectory() as folder:
-        path = os.pathsep.join(filter(None, [probe.BOOT, os.environ.get("PYTHONPATH")]))
-        began = time.monotonic()
-        status = subprocess.call(
-            command, env={**os.environ, "PYTHONPATH": path, probe.FOLDER: folder}
-        )
-        attached = Path(folder, probe.ATTACHED).exists()
-        run = Run(began, time.monotonic(), attached, probe_records.read(Path(folder)))
-    return figures.result(run, command, status)
+@contextmanager
+def profiled(
+    command: list[str],
+    max_seconds: float | None = None,
+    max_steps: int | None = None,
+    *,
+    device_window: bool = True,
+) -> Iterator["ProfileResult"]:
+    """Gives the result when the command has ended. A late Ctrl-C cannot cut the block short."""
+    tree = proc.Tree()
+    with Relay(tree.disown) as relay:
+        with ExitStack() as stack:
+            folder = Folder(max_seconds, max_steps)
+            stack.callback(folder.remove)
+            window = {} if device_window else {probe.NO_WINDOW: "1"}
+            script = Script(command, {**os.environ, **folder.variables, **window}, tree)
+            relay.launched()
+            from feedbench.runner.profile.memory_watch import MemoryWatch  # the script comes first
+
+            watch = MemoryWatch(tree.members)
+            status = _follow(script, relay, folder, watch)
+            if status is None:
+                _end(script, relay, signal.SIGINT, signal.SIGTERM)
+            ended = time.monotonic()
+            if status is not None and folder.stopped_by():
+                _await_all(script, relay, _LEFTOVERS_S)
+                _end(script, relay, signal.SIGTERM)
+            stopped_by = "max-seconds" if status is None else None  # unless a process says another
+            result = folder.result(ended, watch, command, status or 0, stopped_by)
+        yield result
+
+
+def _follow(script: Script, relay: Relay, folder: Folder, watch: "MemoryWatch") -> int | None:
+    """The script's status, or None if it is still running well after a limit."""
+    reached, stopped = folder.deadline, False
+    while (status := script.status()) is None:
+        if not stopped and folder.stopped_by():
+            reached, stopped = time.monotonic(), True
+        if reached is not None and time.monotonic() >= reached + GRACE_S:
+            break
+        relay.wait(min(watch.look(), _CHECK_S), script.pid)
+    return status
+
+
+def _end(script: Script, relay: Relay, *gently: int) -> None:
+    for number in gently:
+        script.signal_all(number)
+        _await_all(script, relay, BETWEEN_SIGNALS_S)
+    for _ in range(10):  # one may have forked meanwhile
+        script.signal_all(signal.SIGKILL)
+        _await_all(script, relay, _CHECK_S)
+
+
+def _await_all(script: Script, relay: Relay, seconds: float) -> None:
+    until = time.monotonic() + seconds
+    while script.living() and time.monotonic() < until:
+        relay.wait(0.05, script.pid)

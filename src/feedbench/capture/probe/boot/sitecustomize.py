@@ -1,6 +1,6 @@
 """Python runs this at start-up when its folder is on PYTHONPATH. It loads the probe.
 
-It keeps to syntax that any Python reads, since a command may start old ones too.
+It keeps to syntax that any Python 3 reads, since a command may start old ones too.
 """
 
 import os
@@ -10,6 +10,8 @@ _HERE = os.path.dirname(os.path.abspath(__file__))
 
 
 def _load_probe() -> None:
+    if "_feedbench_probe" in sys.modules:  # from another copy of feedbench, further out
+        return
     import importlib.util
 
     package = os.path.dirname(_HERE)
@@ -34,6 +36,7 @@ def _run_the_one_this_hides() -> None:
 
 
 sys.path[:] = [folder for folder in sys.path if os.path.abspath(folder) != _HERE]
+sys.path_importer_cache.pop(_HERE, None)
 try:  # noqa: SIM105
     _load_probe()
 except Exception:  # the script must run all the same; the report says that nothing attached

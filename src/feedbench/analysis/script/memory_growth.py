@@ -1,0 +1,158 @@
+"""Whose memory grew during the training loop, and how much shared memory the loaders need."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from feedbench.analysis.script.memory import Memory, Reading, Series, Trend, trend
+from feedbench.analysis.script.records import Loader, Process, Run
+
+TRAINING, WORKERS, SHARED = "training", "workers", "shared"
+
+_WARM_UP = 0.2  # of the loop, or of a worker's life
+_STEPS_NEEDED = 20
+_LEAST, _LEAST_A_WORKER = 50e6, 20e6  # allocators and caches of code drift by less
+
+
+@dataclass(frozen=True)
+class Growth:
+    of: str
+    process: Process  # the one that trains
+    pids: list[int]
+    grown: int
+    seconds: float
+    room: int  # left at the end of the loop
+    copied: bool = False  # workers made their own copies of pages that they had inherited
+    restarts: bool = False  # and each epoch's new workers start from nothing again
+
+    @property
+    def per_s(self) -> float:
+        return self.grown / self.seconds
+
+    @property
+    def per_step(self) -> float:
+        return self.per_s * self.process.loop_s / max(1, self.process.training[0].steps)
+
+    @property
+    def per_epoch(self) -> float | None:
+        loader = self.process.training[0]
+        return self.per_step * loader.batches / loader.passes if loader.passes > 1 else None
+
+
+def loop_readings(memory: Memory, process: Process) -> list[Reading]:
+    began = process.first_step.ended if process.first_step else None
+    if began is None or process.training[0].steps < _STEPS_NEEDED:
+        return []
+    return [each for each in memory.readings if began <= each.moment <= process.loop_ended]
+
+
+def settled_readings(memory: Memory, process: Process) -> list[Reading]:
+    """After warm-up, and after the first of several epochs, in which caches fill."""
+    readings, loader = loop_readings(memory, process), process.training[0]
+    if not readings:
+        return []
+    seconds = (1 - _WARM_UP) * (process.loop_ended - readings[0].moment)
+    if loader.passes > 1:
+        # At the latest pace, since an epoch that fills a cache can be most of the run.
+        a_step = loader.typical_step_s + loader.typical_wait_s
+        apart = process.loop_s - loader.step_s - loader.wait_s
+        seconds = min(seconds, (loader.batches * a_step + apart) * (1 - 1 / loader.passes))
+    return [each for each in readings if each.moment >= process.loop_ended - seconds]
+
+
+def own_trend(memory: Memory, process: Process) -> Trend | None:
+    """None where the loop was too short to tell."""
+    readings = [each for each in settled_readings(memory, process) if process.pid in each.processes]
+    return trend([(each.moment, each.processes[process.pid].resident) for each in readings])
+
+
+def workers(reading: Reading, trainers: set[int]) -> list[int]:
+    """The descendants of the processes that train."""
+    found: list[int] = []
+    parents = trainers
+    while parents:
+        parents = {pid for pid, use in reading.processes.items() if use.parent in parents}
+        parents -= {*trainers, *found}
+        found += sorted(parents)
+    return found
+
+
+def growths(run: Run) -> list[Growth]:
+    """The steady ones, fastest first."""
+    if run.memory is None or not run.ranks:
+        return []
+    found = [_of_shared(run.memory, run.ranks[0])]
+    for process in run.ranks:
+        found += [_of_training(run.memory, process), _of_workers(run, run.memory, process)]
+    large = [each for each in found if each and each.grown >= _LEAST]
+    return sorted(large, key=lambda each: -each.per_s)
+
+
+def _of_training(memory: Memory, process: Process) -> Growth | None:
+    seen = own_trend(memory, process)
+    if not seen or not seen.steady:
+        return None
+    room = loop_readings(memory, process)[-1].free
+    return Growth(TRAINING, process, [process.pid], seen.grown, seen.seconds, room)
+
+
+def _of_shared(memory: Memory, process: Process) -> Growth | None:
+    readings = settled_readings(memory, process)
+    seen = trend([(each.moment, each.shared_used) for each in readings])
+    if not seen or not seen.steady or memory.shared_held < seen.grown / 2:  # or another job's
+        return None
+    room = readings[-1].free
+    if memory.shared_size:
+        room = min(room, memory.shared_size - readings[-1].shared_used)
+    return Growth(SHARED, process, [process.pid], seen.grown, seen.seconds, room)
+
+
+def _of_workers(run: Run, memory: Memory, process: Process) -> Growth | None:
+    """Each worker is judged over its own life, which may be one epoch."""
+    readings, settled = loop_readings(memory, process), settled_readings(memory, process)
+    others = {each.pid for each in run.ranks}
+    lives: dict[int, list[Reading]] = defaultdict(list)
+    for reading in readings:
+        for pid in set(workers(reading, {process.pid})) - others:
+            lives[pid].append(reading)
+    growing: dict[int, Trend] = {}
+    for pid, life in lives.items():
+        lives[pid] = life = settled if len(life) == len(readings) else _after_warm_up(life)
+        series: Series = [(each.moment, each.processes[pid].private) for each in life]
+        if (seen := trend(series)) and seen.steady and seen.grown >= _LEAST_A_WORKER:
+            growing[pid] = seen
+    if not growing:
+        return None
+    worst = max(growing, key=lambda pid: growing[pid].grown)
+    life, seconds = lives[worst], growing[worst].seconds
+    together = [pid for pid in growing if pid in life[len(life) // 2].processes]
+    resident = life[-1].processes[worst].resident - life[0].processes[worst].resident
+    return Growth(
+        WORKERS,
+        process,
+        together,
+        round(sum(growing[pid].per_s for pid in together) * seconds),
+        seconds,
+        life[-1].free,
+        copied=resident < growing[worst].grown / 2,
+        restarts=process.training[0].passes > 1 and life is not settled,
+    )
+
+
+def _after_warm_up(life: list[Reading]) -> list[Reading]:
+    return life[int(_WARM_UP * len(life)) :]
+
+
+def queue_bytes(loader: Loader) -> int:
+    """In shared memory when its workers are as far ahead as they may be, with the batch in use."""
+    count, ahead = loader.facts.get("workers"), loader.facts.get("prefetch_factor")
+    if loader.kind != "DataLoader" or not count:
+        return 0
+    return int((count * (ahead or 2) + 1) * (loader.facts.get("batch_bytes") or 0))
+
+
+def shared_needed(run: Run) -> int:
+    """By the training loaders of all ranks, or by the largest other loader of each."""
+    return sum(
+        max(sum(map(queue_bytes, process.training)), *map(queue_bytes, process.loaders))
+        for process in run.ranks
+    )
