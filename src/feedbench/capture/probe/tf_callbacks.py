@@ -1,0 +1,85 @@
+"""Watches the Python that a dataset calls: where its time goes, and whether it draws at random."""
+
+from __future__ import annotations
+
+import sys
+import types
+import weakref
+from typing import Any
+
+from .hook import Hook
+from .recorder import Recorder
+from .tf_feeds import feeds_of
+
+_CALLS_COMPARED, _CALLS_THAT_DREW = 8, 6  # another thread may draw during a few
+_OBJECTS_SEARCHED = 200
+
+
+def install(recorder: Recorder, hook: Hook) -> None:
+    registry = sys.modules["tensorflow.python.ops.script_ops"].FuncRegistry
+    feeds = feeds_of(recorder)
+    counts: Any = weakref.WeakKeyDictionary()  # by stage: calls compared, and those that drew
+
+    def before(functions: Any, token: str, *_: Any) -> Any:
+        if token not in feeds.by_token:
+            return None
+        feed, stage = feeds.by_token[token]
+        generators = []
+        if counts.setdefault(stage, [0, 0])[0] < _CALLS_COMPARED and stage.first_after("cache"):
+            generators = _generators(functions.get(token))
+        states = _states(generators)
+        recorder.sampler.watch(feed.loader.stages, hook.observed_frame())
+        return feed, stage, generators, states
+
+    def after(state: Any, *_: Any) -> None:
+        feed, stage, generators, states = state
+        recorder.sampler.unwatch()
+        if generators:
+            count = counts[stage]
+            count[0] += 1
+            count[1] += _states(generators) != states
+            if count[1] >= _CALLS_THAT_DREW and not stage.draw:
+                stage.draw = "a Python random generator"
+                feed.publish()
+
+    hook.observe(registry, "__call__", before, after)
+
+
+def _generators(callback: Any) -> list[Any]:
+    """The global ones, and those that the callback's code can name."""
+    random, numpy = sys.modules["random"], sys.modules["numpy.random"]
+    kinds = random.Random, numpy.RandomState, numpy.Generator
+    found, left = [random._inst, numpy.mtrand._rand], [callback]
+    for each in left:
+        if len(left) > _OBJECTS_SEARCHED:
+            break
+        if isinstance(each, kinds) and not isinstance(each, random.SystemRandom):
+            found.append(each)
+        elif isinstance(each, types.MethodType):
+            left += [each.__func__, *getattr(each.__self__, "__dict__", {}).values()]
+        elif isinstance(each, types.FunctionType):
+            left += [_contents(cell) for cell in each.__closure__ or ()]
+            if not (each.__globals__.get("__name__") or "").startswith("tensorflow."):
+                left += [each.__globals__.get(name) for name in each.__code__.co_names]
+        elif type(each).__name__ == "EagerFunc":
+            left.append(each._func)
+    return found
+
+
+def _contents(cell: Any) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return None
+
+
+def _states(generators: list[Any]) -> list[str]:
+    return [str(_state(each)) for each in generators]
+
+
+def _state(generator: Any) -> Any:
+    if hasattr(generator, "getstate"):
+        return hash(generator.getstate())
+    bits = getattr(generator, "bit_generator", None) or generator._bit_generator
+    state = bits.state["state"]
+    return [each.tobytes() if hasattr(each, "tobytes") else each for each in state.values()]

@@ -1,0 +1,136 @@
+"""Watches tf.function calls: which train, which read an iterator, and which had to be compiled."""
+
+from __future__ import annotations
+
+import sys
+import threading
+import time
+import weakref
+from typing import Any
+
+from . import places, tf_graphs, tf_stamps
+from .clock import BATCH, ENDED
+from .hook import Hook
+from .recorder import Recorder
+from .tf_compiles import Compiles, Group, Signatures
+from .tf_feeds import feeds_of, note_error
+
+_FUNCTIONS = "tensorflow.python.eager.polymorphic_function"
+_LOOPS = ("ReduceDataset", "MakeIterator", "MultiDeviceIteratorInit")
+
+
+class Traced:
+    """What one trace of a function does."""
+
+    def __init__(self, concrete: Any) -> None:
+        graph = concrete.graph
+        nodes = tf_graphs.names_and_types(graph)
+        kinds = {kind for _, kind in nodes}
+        self.trains = tf_graphs.trains(nodes)
+        self.loops = bool(kinds.intersection(_LOOPS))
+        self.reads = any(kind.startswith("IteratorGetNext") for kind in kinds)
+        self.stamped = any(tf_stamps.TABLE in name for name, _ in nodes)
+        inner = [tf_graphs.definition(each).attr for each in graph._functions.values()]
+        attrs = [concrete.function_def.attr, *inner]
+        self.xla = any("_XlaMustCompile" in each and each["_XlaMustCompile"].b for each in attrs)
+        self.signatures = Signatures(graph, self.xla)
+        self.group: Group | None = None
+        self.announced = False
+
+
+class _Thread(threading.local):
+    call: Any = None  # the outermost tf.function that is being called, and since when
+    running = False
+
+
+def install(recorder: Recorder, hook: Hook) -> None:
+    tf = sys.modules["tensorflow"]
+    feeds, thread, compiles = feeds_of(recorder), _Thread(), Compiles()
+    traces: Any = weakref.WeakKeyDictionary()
+    totals: list[tf_stamps.Totals] = []  # made when needed, since it starts TensorFlow's runtime
+    recorder.sections["tf_compiles"] = compiles.record
+
+    def calling(function: Any, *_: Any, **__: Any) -> Any:
+        if thread.call or not tf.executing_eagerly():
+            return None
+        thread.call = function, time.monotonic(), function.experimental_get_tracing_count()
+        return True
+
+    def called(*_: Any) -> None:
+        thread.call = None
+
+    def running(concrete: Any, tensor_inputs: Any, captured_inputs: Any, *_: Any, **__: Any) -> Any:
+        if thread.running or feeds.thread.inside or not tf.executing_eagerly():
+            return None
+        traced_until = time.monotonic()
+        traced = traces.get(concrete) or traces.setdefault(concrete, Traced(concrete))
+        feed = began = resource = None
+        if traced.reads or traced.loops:
+            inputs = *tensor_inputs, *captured_inputs
+            resource = next((each for each in inputs if feeds.of_resource(each)), None)
+            feed = reader(traced, resource)
+            began = feed and recorder.begin(feed.loader)
+        thread.running = True
+        return traced, tensor_inputs, resource, feed, began, traced_until, time.monotonic()
+
+    def reader(traced: Traced, resource: Any) -> Any:
+        feed = None
+        if traced.stamped and not traced.loops:
+            feed = feeds.of_resource(resource)
+            if not totals:
+                totals.append(tf_stamps.Totals())
+        if not traced.announced:
+            traced.announced = True
+            recorder.start()
+            if traced.loops:
+                recorder.not_checked("a dataset that a tf.function loops over, inside its graph")
+            elif not feed:
+                recorder.not_checked(
+                    "an iterator read inside a tf.function, since it is distributed or is older "
+                    "than the profile"
+                )
+        return feed
+
+    def ran(state: Any, _: Any, error: BaseException | None) -> None:
+        traced, inputs, resource, feed, began, traced_until, started = state
+        thread.running = False
+        seconds = time.monotonic() - started
+        waited, steps = totals[0].increase() if traced.stamped and totals else (0.0, 0)
+        if feed:
+            outcome = BATCH if steps else ENDED
+            recorder.end(feed.loader, began, outcome, waited, max(steps, 1))
+            feeds.thread.latest = feed
+            note_error(feed.loader, error)
+            feed.called(outcome, resource, steps)
+        if error is None:
+            if traced.trains:
+                feeds.trained()
+            if threading.get_ident() == recorder.sampler.training_thread:
+                recorder.compiled(compiled(traced, inputs, traced_until, seconds - waited))
+
+    def compiled(traced: Traced, inputs: Any, traced_until: float, seconds: float) -> float:
+        if thread.call is None:  # a concrete function, called directly
+            return 0.0
+        function, began, traces_before = thread.call
+        group, new_trace = traced.group, traced.group is None
+        if group is None:
+            group = traced.group = compiles.group(function, places.callers())
+        shapes = traced.signatures.new(inputs)
+        if new_trace and function.experimental_get_tracing_count() > traces_before:
+            cause = "trace" if traces_before else "function"
+            tracing = traced_until - began
+            return group.compiled(cause, Signatures.text(inputs), tracing, seconds, traced.xla)
+        if shapes and not new_trace:
+            return group.compiled("shape", shapes, 0.0, seconds, True)
+        group.ran(seconds)
+        return 0.0
+
+    def gradient(*_: Any, **__: Any) -> None:
+        if tf.executing_eagerly():
+            feeds.trained()
+
+    hook.observe(tf.GradientTape, "gradient", gradient)
+    function = sys.modules[f"{_FUNCTIONS}.polymorphic_function"].Function
+    concrete = sys.modules[f"{_FUNCTIONS}.concrete_function"].ConcreteFunction
+    hook.observe(function, "_call", calling, called)
+    hook.observe(concrete, "_call_flat", running, ran)

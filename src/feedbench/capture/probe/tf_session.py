@@ -1,0 +1,224 @@
+"""Times the input of `Session.run`: converting feeds, and waiting for queues and iterators.
+
+An added operation would change later operations' seeds, and a finalized graph would refuse it. So
+the wait inside a graph is read from TensorFlow's own trace of some of the runs.
+"""
+
+from __future__ import annotations
+
+import sys
+import threading
+import time
+import weakref
+from typing import Any
+
+from . import places
+from .clock import BATCH, ENDED, OPENED
+from .hook import Hook
+from .recorder import Recorder
+from .tf_feeds import KIND, feeds_of, note_error
+from .tf_growth import Growth
+from .tf_plans import Plan
+from .tf_queues import Producers, explain_feed
+
+_PLANS_KEPT = 256
+_EXPLAINED_EVERY = 64
+
+
+class _Graph:
+    """What is known of one graph. It is kept on the graph, whose operations it refers to."""
+
+    def __init__(self) -> None:
+        self.plans: dict[Any, Plan] = {}
+        self.loaders: dict[Any, Any] = {}
+        self.producers: dict[str, Producers] = {}
+        self.datasets: dict[str, Any] = {}  # by the name of an iterator or of its initialiser
+        self.growth = Growth()
+
+
+class _Thread(threading.local):
+    began: float | None = None  # the present run
+    converting = 0.0
+    slowest: Any = None  # conversion in it: seconds, the given value and the array
+    left: float | None = None  # the run before
+
+
+class Sessions:
+    def __init__(self, recorder: Recorder, hook: Hook) -> None:
+        self._recorder, self._hook = recorder, hook
+        self._tf = sys.modules["tensorflow"]
+        self._api = sys.modules["tensorflow.python.client.session"].tf_session
+        self._feeds, self._thread = feeds_of(recorder), _Thread()
+        self._grown: list[Growth] = []
+        self._sees_conversion = False
+        recorder.sections["tf_growth"] = lambda: [each.record() for each in self._grown]
+
+    def install(self) -> None:
+        hook, modules = self._hook, sys.modules
+        module = modules["tensorflow.python.client.session"]
+        original = module.BaseSession._do_run
+
+        def do_run(session: Any, handle: Any, *args: Any) -> Any:
+            state = None if handle else hook.call(self._begin, session, *args)
+            tracing = (state and state[-1]) or args[3:]
+            try:
+                result = original(session, handle, *args[:3], *tracing)
+            except BaseException as error:
+                if state:
+                    hook.call(self._end, error, *state)
+                if error.__traceback__:  # the script's tracebacks do not show this frame
+                    error.__traceback__ = error.__traceback__.tb_next
+                raise
+            if state:
+                hook.call(self._end, None, *state)
+            return result
+
+        hook.replace(module.BaseSession, "_do_run", do_run)
+        hook.observe(module.BaseSession, "_run", self._entered, self._left)
+        if hasattr(module, "numpy_compat"):
+            hook.observe(module.numpy_compat, "np_asarray", self._converting, self._converted)
+            self._sees_conversion = True
+        iterator = modules["tensorflow.python.data.ops.iterator_ops"].Iterator
+        hook.observe(iterator, "make_initializer", lambda _, dataset, *a, **k: dataset, self._made)
+        for name in ("_make_one_shot_iterator", "_make_initializable_iterator"):
+            dataset = modules["tensorflow.python.data.ops.dataset_ops"].DatasetV1
+            hook.observe(dataset, name, lambda dataset, *a, **k: dataset, self._made)
+
+    def _known(self, graph: Any) -> _Graph:
+        owner, known = getattr(graph, "_feedbench", (None, None))
+        if owner is None or owner() is not self:
+            graph._feedbench = weakref.ref(self), (known := _Graph())
+        return known  # type: ignore[no-any-return]
+
+    def _made(self, dataset: Any, made: Any, error: BaseException | None) -> None:
+        if error is None and not self._tf.executing_eagerly():
+            op = made._iterator_resource.op if hasattr(made, "_iterator_resource") else made
+            self._known(op.graph).datasets[op.name] = dataset
+
+    def _entered(self, *_: Any, **__: Any) -> bool:
+        thread = self._thread
+        thread.began, thread.converting = time.monotonic(), 0.0
+        return True
+
+    def _left(self, *_: Any) -> None:
+        self._thread.began = self._thread.slowest = None
+
+    def _converting(self, value: Any, *_: Any, **__: Any) -> Any:
+        return None if self._thread.began is None else (value, time.monotonic())
+
+    def _converted(self, state: Any, array: Any, _: Any) -> None:
+        thread, seconds = self._thread, time.monotonic() - state[1]
+        thread.converting += seconds
+        if thread.slowest is None or seconds > thread.slowest[0]:
+            thread.slowest = seconds, state[0], array
+
+    def _plan(self, known: _Graph, targets: Any, fetches: Any, fed: Any) -> Plan:
+        key = (*map(id, targets), *map(id, fetches), None, *fed)
+        plan = known.plans.get(key)
+        if plan is None:
+            if len(known.plans) >= _PLANS_KEPT:
+                known.plans.clear()
+            plan = known.plans[key] = Plan(targets, fetches, [each.deref() for each in fed])
+        return plan
+
+    def _find_loader(self, known: _Graph, plan: Plan) -> None:
+        source = plan.reads[0].inputs[0].op.name if plan.reads else None
+        if source in known.datasets:
+            plan.feed = self._feeds.of_dataset(known.datasets[source])
+            plan.loader = plan.feed.loader
+        elif plan.loader is None and (source or plan.arrays):
+            kind = "feed_dict"
+            if source:
+                kind = KIND if plan.reads[0].type.startswith("Iterator") else "queue"
+            key = kind, source or tuple(plan.arrays), plan.trains
+            if key not in known.loaders:
+                site = next(iter(places.callers()), None)
+                known.loaders[key] = self._recorder.loader(kind, key, known, site)
+                if kind == KIND:
+                    self._recorder.not_checked(
+                        "the stages of a dataset whose graph iterator is fed by handle, or is "
+                        "older than the profile"
+                    )
+            plan.loader = known.loaders[key]
+        elif plan.loader is None and plan.trains:
+            self._recorder.not_checked("Session.run calls that train with no batch as input")
+
+    def _begin(self, session: Any, targets: Any, fetches: Any, fed: Any, *tracing: Any) -> Any:
+        recorder, thread, graph = self._recorder, self._thread, session.graph
+        recorder.start()
+        known = self._known(graph)
+        plan = self._plan(known, targets, fetches, fed)
+        for op in plan.enqueues:
+            known.producers.setdefault(op.inputs[0].op.name, Producers()).ran(op, fed)
+        for op in plan.opens:
+            iterator = op.inputs[1].op.name
+            if op.name in known.datasets:
+                known.datasets[iterator] = known.datasets[op.name]
+            if iterator in known.datasets:
+                feed = self._feeds.of_dataset(known.datasets[iterator])
+                feed.opening()
+                recorder.end(feed.loader, recorder.begin(feed.loader), OPENED)
+        if not plan.is_step and threading.get_ident() != recorder.sampler.training_thread:
+            return None
+        if plan.is_step and (plan.loader is None or plan.feed):
+            self._find_loader(known, plan)
+        now = time.monotonic()
+        converting = thread.converting if self._sees_conversion else now - (thread.began or now)
+        began = plan.loader and recorder.begin(plan.loader)
+        buffers = None
+        if began and plan.wants_trace:
+            buffers = self._trace_buffers(*tracing)
+        return graph, known, plan, fed, began and began - converting, converting, now, buffers
+
+    def _trace_buffers(self, options: Any, metadata: Any) -> Any:
+        if metadata:
+            self._recorder.not_checked("the wait in Session.run calls that ask for run_metadata")
+            return None
+        asked = self._tf.compat.v1.RunOptions.FromString(
+            self._api.TF_GetBuffer(options) if options else b""
+        )
+        asked.trace_level = asked.trace_level or asked.SOFTWARE_TRACE  # which waits for no device
+        return self._api.TF_NewBufferFromString(asked.SerializeToString()), self._api.TF_NewBuffer()
+
+    def _end(self, error: Any, graph: Any, known: _Graph, plan: Plan, *rest: Any) -> None:
+        fed, began, converting, started, buffers = rest
+        recorder, thread, loader = self._recorder, self._thread, plan.loader
+        now, trace = time.monotonic(), None
+        if buffers:
+            trace = None if error else bytes(self._api.TF_GetBuffer(buffers[1]))
+            for each in buffers:
+                self._api.TF_DeleteBuffer(each)
+        if loader:
+            in_graph = now - started if error else plan.waited(now - started, trace)
+            outcome = ENDED if error else BATCH
+            recorder.end(loader, began, outcome, converting + in_graph)
+            note_error(loader, error)
+            if plan.feed and (not error or isinstance(error, self._tf.errors.OutOfRangeError)):
+                plan.feed.called(outcome)
+            if not error and began:
+                loader.evaluated += plan.uses_model and not plan.trains
+                if loader.batches < 4 or loader.batches % _EXPLAINED_EVERY == 0:
+                    self._explain(known, plan, loader, fed)
+                if loader.kind == "feed_dict" and thread.left and thread.began:
+                    between = loader.facts.get("between_runs_s", 0.0) + thread.began - thread.left
+                    loader.facts["between_runs_s"] = between
+        if plan.trains and not error:
+            recorder.trained()
+        if not error and threading.get_ident() == recorder.sampler.training_thread:
+            recorder.compiled(known.growth.ran(graph, now - started, plan.is_step))
+            if known.growth.runs_grown and known.growth not in self._grown:
+                self._grown = [*self._grown[-7:], known.growth]
+        thread.left = time.monotonic()
+
+    def _explain(self, known: _Graph, plan: Plan, loader: Any, fed: Any) -> None:
+        if loader.kind == "queue":
+            queue = plan.reads[0].inputs[0].op.name
+            loader.facts.update(known.producers.get(queue, Producers()).explain(queue))
+        elif loader.kind == "feed_dict" and self._thread.slowest:
+            _, value, array = self._thread.slowest
+            for tensor in (key.deref() for key, each in fed.items() if each is array):
+                loader.facts.update(explain_feed(tensor.op.name, value, tensor.dtype, loader.site))
+
+
+def install(recorder: Recorder, hook: Hook) -> None:
+    Sessions(recorder, hook).install()

@@ -1,0 +1,136 @@
+"""`profile` on `Session.run`."""
+
+import threading
+import time
+
+import numpy as np
+import pytest
+from profiling import codes, finding
+
+import feedbench as fb
+
+tf = pytest.importorskip("tensorflow").compat.v1
+
+ROWS = np.random.default_rng(0).random((256, 512), dtype="float32")
+
+
+def diagnosed(script, *args):
+    with fb.profile() as profile, tf.Graph().as_default():
+        script(*args)
+    assert not [each for each in profile.result.not_checked if "Error" in each]
+    return profile.result
+
+
+def model(rows, pause=0.0):
+    """With a pause in the graph, so that a step's length does not depend on the machine."""
+    hidden = tf.nn.dropout(rows @ tf.Variable(tf.random_normal([512, 2])), rate=0.2)
+    with tf.control_dependencies([hidden]):
+        paused = tf.py_func(lambda: time.sleep(pause), [], [])
+    with tf.control_dependencies([paused]):
+        loss = tf.reduce_mean(hidden**2)
+    return loss, tf.train.MomentumOptimizer(0.001, 0.9).minimize(loss)
+
+
+def started():
+    session = tf.Session()
+    session.run(tf.global_variables_initializer())
+    return session
+
+
+def fed(batch, pause):
+    rows = tf.placeholder(tf.float32, [None, 512], name="pixels")
+    step = model(rows, pause)
+    with started() as session:
+        for _ in range(20):
+            session.run(step, {rows: batch})
+
+
+def test_feed_dict():
+    found = finding(diagnosed(fed, tuple(map(tuple, ROWS.tolist())), 0), "input-bound")
+    assert "Python tuples fed to 'pixels'" in found["evidence"]
+    assert found["site"][0] == __file__
+    assert "input-bound" not in codes(diagnosed(fed, ROWS, 0.02))
+
+
+def queued(delay, pause):
+    queue = tf.RandomShuffleQueue(64, 0, tf.float32, shapes=[512], name="waiting")
+    row = tf.placeholder(tf.float32, [512])
+    enqueue, step = queue.enqueue(row), model(queue.dequeue_many(2), pause)
+
+    def fill():
+        for each in ROWS[:20]:
+            time.sleep(delay)
+            session.run(enqueue, {row: each})
+
+    with started() as session:
+        session.graph.finalize()
+        threads = [threading.Thread(target=fill) for _ in range(2)]
+        for thread in threads:
+            thread.start()
+        for _ in range(20):
+            session.run(step)
+        for thread in threads:
+            thread.join()
+
+
+def test_a_queue_in_a_finalized_graph():
+    evidence = finding(diagnosed(queued, 0.03, 0), "input-bound")["evidence"]
+    assert "2 threads fill the queue 'waiting'" in evidence and "one element" in evidence
+    assert "input-bound" not in codes(diagnosed(queued, 0, 0.02))
+
+
+def iterated(delay, pause, reshuffle, losses):
+    def read(row):
+        time.sleep(delay)
+        return row
+
+    tf.set_random_seed(5)
+    data = tf.data.Dataset.from_tensor_slices(ROWS[:24]).shuffle(24, None, reshuffle)
+    data = data.map(lambda row: tf.ensure_shape(tf.py_func(read, [row], tf.float32), [512]))
+    iterator = tf.data.make_initializable_iterator(data.batch(2).prefetch(2))
+    step = model(iterator.get_next(), pause)
+    with started() as session:
+        for _ in range(2):
+            session.run(iterator.initializer)
+            with pytest.raises(tf.errors.OutOfRangeError):
+                while True:
+                    losses.append(session.run(step)[0])
+        losses.append(session.run(tf.random_normal([])))  # seeded by the number of operations
+
+
+def test_a_graph_iterator_and_the_same_losses():
+    profiled, bare = [], []
+    result = diagnosed(iterated, 0.01, 0, False, profiled)
+    with tf.Graph().as_default():
+        iterated(0, 0, False, bare)
+    assert profiled == bare
+    assert {"input-bound", "frozen-order"} <= codes(result)
+    assert not {"input-bound", "frozen-order"} & codes(diagnosed(iterated, 0, 0.04, True, []))
+
+
+def decayed(in_loop):
+    rows = tf.placeholder(tf.float32, [None, 512])
+    rate, value = tf.Variable(1.0), tf.placeholder(tf.float32, [])
+    step, assign = model(rows), rate.assign(value)
+    with started() as session:
+        for at in range(12):
+            session.run(rate.assign(0.9**at) if in_loop else assign, {value: 0.9**at})
+            session.run(step, {rows: ROWS[:8]})
+        session.run(tf.reduce_sum(rows), {rows: ROWS})
+
+
+def test_graph_growth():
+    assert finding(diagnosed(decayed, True), "graph-growth")["site"][0] == __file__
+    assert "graph-growth" not in codes(diagnosed(decayed, False))
+
+
+def test_python_between_runs_is_not_checked():
+    def script():
+        rows = tf.placeholder(tf.float32, [None, 512])
+        step = model(rows)
+        with started() as session:
+            for _ in range(10):
+                time.sleep(0.02)
+                session.run(step, {rows: ROWS[:8]})
+
+    assert any("between Session.run" in each for each in diagnosed(script).not_checked)
