@@ -90,6 +90,7 @@ class Process:
     sections: dict[str, Any]
     not_checked: list[str]
     failures: dict[str, str]
+    saw_gradients: bool = False
 
     @property
     def loop_s(self) -> float:
@@ -104,6 +105,8 @@ class Process:
             busiest = max(used, key=lambda each: each.trained)
             others = [each for each in used if each.trained >= each.batches / 2]
             return [busiest, *(each for each in others if each is not busiest)]
+        if self.saw_gradients:
+            return []  # training was fed in some other way
         return ([each for each in used if each.evaluated < each.batches / 2] or used)[:1]
 
     @property

@@ -21,6 +21,7 @@ class Clock:
     def __init__(self, loaders: list[Loader], seen: Callable[[float, float], Tally]) -> None:
         self._loaders, self._seen = loaders, seen
         self.trained_steps = 0
+        self._saw_gradients = False
         self.compiling_s = 0.0  # in the open gap, like the next
         self.collecting_s = 0.0
         self._last: Loader | None = None
@@ -55,6 +56,7 @@ class Clock:
 
     def trained(self) -> None:
         """Gradients were taken, so the batches just fetched were for training."""
+        self._saw_gradients = True
         if not self._untrained:
             return
         if not self.trained_steps:
@@ -63,6 +65,13 @@ class Clock:
         for loader in self._untrained:
             loader.trained += self._steps
         self._untrained.clear()
+
+    @property
+    def ended(self) -> float:
+        return self._ended
+
+    def set_aside(self, seconds: float) -> None:
+        self._ended += seconds
 
     def close_gap(self, now: float, following: Loader, outcome: str) -> None:
         last, began = self._last, self._ended
@@ -123,4 +132,8 @@ class Clock:
             loader.restart_times()
 
     def record(self) -> dict[str, Any]:
-        return {"first_step": self._first and dict(self._first), "loop_ended": self._ended}
+        return {
+            "first_step": self._first and dict(self._first),
+            "loop_ended": self._ended,
+            "saw_gradients": self._saw_gradients,
+        }

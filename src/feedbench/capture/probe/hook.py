@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import functools
 import os
+import sys
 import traceback
+from types import FrameType
 from typing import Any, Callable
 
 _INHERITED = object()
 
 
 class Hook:
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, name: str, on_failure: Callable[[], None]) -> None:
+        self.name, self._on_failure = name, on_failure
         self.on = True
         self.failure: str | None = None
         self._replaced: list[tuple[Any, str, Any, Any]] = []
@@ -27,6 +29,7 @@ class Hook:
             last = traceback.extract_tb(error.__traceback__)[-1]
             where = f"{os.path.basename(last.filename)}:{last.lineno}"
             self.on, self.failure = False, f"{type(error).__name__} at {where}: {error}"[:300]
+            self._on_failure()
             return None
 
     def observe(
@@ -60,6 +63,11 @@ class Hook:
             return result
 
         self.replace(owner, name, observed)
+
+    @staticmethod
+    def observed_frame() -> FrameType:
+        """For a `before` itself to ask: the frame below which the call will run."""
+        return sys._getframe(4)
 
     def replace(self, owner: Any, name: str, new: Any) -> None:
         self._replaced.append((owner, name, vars(owner).get(name, _INHERITED), new))

@@ -13,7 +13,21 @@ if TYPE_CHECKING:
 
 # For a module of a framework, the modules here whose `install(recorder, hook)` follows its import.
 HOOKS: dict[str, tuple[str, ...]] = {
-    "torch": ("torch_loader", "torch_training"),
+    "torch": ("torch_loader", "torch_workers", "torch_training", "device_window_torch"),
+    "torch._dynamo": ("torch_compile",),
+    "tensorflow": (
+        "tf_data",
+        "tf_callbacks",
+        "tf_stamps",
+        "tf_functions",
+        "tf_session",
+        "device_window_tensorflow",
+    ),
+    "keras": ("tf_keras",),
+    "nvidia.dali": ("dali_loader",),
+    "nvidia.dali.plugin.pytorch": ("dali_loader",),
+    "nvidia.dali.plugin.jax": ("dali_loader",),
+    "nvidia.dali.plugin.paddle": ("dali_loader",),
 }
 
 
@@ -71,7 +85,7 @@ class Attachment:
         for module in HOOKS[name]:
             hook = self.recorder.hook(module)
             hook.call(self._install, module, hook)
-        self.recorder.save()
+        self.recorder.save_if_first(name)
 
     def _install(self, module: str, hook: Any) -> None:
         importlib.import_module(f".{module}", __package__).install(self.recorder, hook)

@@ -44,6 +44,7 @@ class Recorder:
         self.saving = True
         # By name, what a hook adds to the record: JSON's types, bounded, asked for from any thread.
         self.sections: dict[str, Callable[[], Any]] = {}
+        self.window: Any = None  # told of each call to a loader, until it takes itself away
         self.sampler = Sampler(self._sampling, self.save)
         self._loaders: list[Loader] = []
         self._by_key: dict[Hashable, list[Loader]] = {}
@@ -57,8 +58,14 @@ class Recorder:
         self._file = os.path.join(self.folder, f"{os.getpid()}-{time.monotonic_ns()}.json")
 
     def hook(self, name: str) -> Hook:
-        self._hooks.append(Hook(name))
+        self._hooks.append(Hook(name, self._abandon_call))
         return self._hooks[-1]
+
+    def _abandon_call(self) -> None:
+        """A hook that fails during a call to a loader will never end it."""
+        self.sampler.unwatch()
+        if threading.get_ident() == self.sampler.training_thread:
+            self._waiting = None
 
     def loader(self, kind: str, key: Hashable, holder: Any, site: tuple[str, int] | None) -> Loader:
         """The Loader for the script's object `holder`; the caller remembers it.
@@ -99,6 +106,9 @@ class Recorder:
         now = time.monotonic()
         if self._limits.any:
             self._stop_at_limit(loader, now)
+        if self.window:
+            self.window.before(loader)
+            now = time.monotonic()
         self._waiting = loader.number, now
         return now
 
@@ -120,6 +130,16 @@ class Recorder:
         now = time.monotonic()
         ended = now if waited is None else min(now, began + waited)
         self._clock.called(loader, began, ended, outcome, steps)
+        if self.window:
+            self.window.after(loader, outcome, ended - began, steps)
+
+    @property
+    def last_call_ended(self) -> float:
+        return self._clock.ended
+
+    def set_aside(self, seconds: float) -> None:
+        """Takes so much out of the time since the last call to a loader."""
+        self._clock.set_aside(seconds)
 
     def trained(self) -> None:
         """Gradients were taken for the latest batch."""
@@ -162,6 +182,12 @@ class Recorder:
                 self._own.call(self._write)
         return min(10, max(0.25, 1000 * (time.thread_time() - began)))
 
+    def save_if_first(self, imported: str) -> None:
+        """One record shows that a framework was imported. Spawned workers would add thousands."""
+        with contextlib.suppress(OSError):
+            os.mkdir(os.path.join(self.folder, f"imported-{imported}"))
+            self.save()
+
     def _write(self) -> None:
         sections = {name: self._section(name, give) for name, give in self.sections.copy().items()}
         record = {
@@ -196,6 +222,8 @@ class Recorder:
             self._begin_record()
 
     def _at_exit(self) -> None:
+        if self.window:
+            self.window.close()
         if self.sampler.started and not self._finished:
             self.sampler.stop()
             self._finished = True

@@ -1,38 +1,162 @@
-"""Times the training loop's calls to a DataLoader."""
+"""Times the script's calls to a DataLoader, and notes the order of its indices."""
 
 from __future__ import annotations
 
+import os
 import sys
+import threading
+import time
 import weakref
 from typing import Any
 
-from . import places
+from . import places, samples, torch_facts, torch_workers
 from .clock import BATCH, ENDED, OPENED
 from .hook import Hook
+from .loader import Loader
 from .recorder import Recorder
+from .torch_fetch import index_number
+
+_INDICES_KEPT = 2048
+_WORTH_SAMPLING = 0.06  # of the time in steps
+
+
+class _ByIdentity:
+    """Like a WeakKeyDictionary, for objects that may not be hashable."""
+
+    def __init__(self) -> None:
+        self._entries: dict[int, tuple[Any, Any]] = {}
+
+    def get(self, key: Any) -> Any:
+        return self._entries.get(id(key), (None, None))[1]
+
+    def put(self, key: Any, value: Any) -> None:
+        entries, number = self._entries, id(key)
+        entries[number] = weakref.ref(key, lambda _: entries.pop(number, None)), value
+
+
+class _Followed:
+    def __init__(self, loader: Loader, generation: int) -> None:
+        self.loader, self.generation = loader, generation
+        self.openings = 0
+        self.checked: dict[str, Any] | None = None  # the present pass, if it is an early one
+        self.starting = places.Tally()
+
+
+class DataLoaders:
+    def __init__(self, recorder: Recorder, hook: Hook) -> None:
+        self._recorder, self._hook = recorder, hook
+        self._torch = sys.modules["torch"]
+        self._made_at, self._known = _ByIdentity(), _ByIdentity()
+        self._inside = threading.local()
+
+    def making(self, source: Any, *_: Any, **__: Any) -> None:
+        self._made_at.put(source, places.callers())
+
+    def _followed(self, source: Any) -> _Followed:
+        known: _Followed | None = self._known.get(source)
+        if known and known.generation == self._recorder.generation:
+            return known
+        callers, facts = self._made_at.get(source) or places.callers(), torch_facts.of(source)
+        key = callers[:3], facts["dataset"], facts["sampler"], facts["size"]
+        loader = self._recorder.loader("DataLoader", key, source, callers[0] if callers else None)
+        loader.facts.update(facts)
+        loader.facts.setdefault("openings", [])
+        known = self._known.get(loader) or _Followed(loader, self._recorder.generation)
+        self._known.put(loader, known)
+        self._known.put(source, known)
+        return known
+
+    def opening(self, source: Any) -> Any:
+        if self._torch.utils.data.get_worker_info() is not None:
+            return None  # a loader inside a dataset is part of that dataset's work
+        followed = self._followed(source)
+        loader = followed.loader
+        began = self._recorder.begin(loader)
+        followed.checked = None
+        if followed.openings < torch_workers.CHECKED_PASSES:
+            followed.checked = {"indices": [], "batches": 0}
+            loader.facts["openings"].append(followed.checked)
+        tag = {"owner": os.getpid(), "loader": loader.number, "opening": followed.openings}
+        tag.update(size=loader.facts["size"], opened=time.monotonic())  # type: ignore[arg-type]
+        torch_workers.opening.tag = _config()[torch_workers.TAG] = tag
+        followed.openings += 1
+        if source.num_workers and getattr(source, "_iterator", None) is None:
+            loader.facts["worker_starts"] = loader.facts.get("worker_starts", 0) + 1
+        self._inside.followed = followed
+        if began is not None and not source.num_workers:
+            self._recorder.sampler.watch(followed.starting, self._hook.observed_frame())
+        return followed, began
+
+    def opened(self, state: Any, iterator: Any, error: BaseException | None) -> None:
+        followed, began = state
+        torch_workers.opening.tag = None
+        _config().pop(torch_workers.TAG, None)
+        if error is None:
+            self._known.put(iterator, followed)
+        self._leave(followed, began, OPENED, error)
+
+    def fetching(self, iterator: Any) -> Any:
+        followed = self._known.get(iterator)
+        if followed is None or followed.generation != self._recorder.generation:
+            if self._torch.utils.data.get_worker_info() is None:
+                self._recorder.not_checked("a pass over a DataLoader whose start was not seen")
+            return None
+        loader = followed.loader
+        began = self._recorder.begin(loader)
+        self._inside.followed = followed
+        is_slow = loader.times.wait_s > _WORTH_SAMPLING * loader.times.step_s
+        if began is not None and (loader.fresh or is_slow):
+            tally = followed.starting if loader.fresh else loader.stages
+            self._recorder.sampler.watch(tally, self._hook.observed_frame())
+        return followed, began
+
+    def fetched(self, state: Any, batch: Any, error: BaseException | None) -> None:
+        followed, began = state
+        loader, was_fresh = followed.loader, followed.loader.fresh
+        self._leave(followed, began, ENDED if error else BATCH, error)
+        if error:
+            return
+        loader.evaluated += not self._torch.is_grad_enabled()
+        if followed.checked:
+            followed.checked["batches"] += 1
+            if followed.checked["batches"] <= 2:
+                size = samples.size_of(batch) or 0
+                loader.facts["batch_bytes"] = max(size, loader.facts.get("batch_bytes", 0))
+        if was_fresh:
+            loader.facts["starting"] = followed.starting.record()
+
+    def _leave(
+        self, followed: _Followed, began: float | None, outcome: str, error: BaseException | None
+    ) -> None:
+        self._inside.followed = None
+        if began is not None:
+            self._recorder.sampler.unwatch()
+        self._recorder.end(followed.loader, began, outcome)
+        if isinstance(error, Exception) and not isinstance(error, StopIteration):
+            text = f"{type(error).__name__}: {error}"
+            followed.loader.facts["error"] = text if len(text) < 900 else text[:300] + text[-600:]
+
+    def indexing(self, iterator: Any) -> Any:
+        followed = getattr(self._inside, "followed", None)
+        if followed and followed.checked and followed.loader.facts["size"] is not None:
+            kept = followed.checked["indices"]
+            return kept if len(kept) < _INDICES_KEPT else None
+        return None
+
+    def indexed(self, kept: list[int], indices: Any, error: BaseException | None) -> None:
+        if error is None:
+            indices = indices.tolist() if hasattr(indices, "tolist") else indices
+            some = indices[:_INDICES_KEPT] if isinstance(indices, list) else [indices]
+            kept.extend(map(index_number, some))
+
+
+def _config() -> Any:
+    return sys.modules["multiprocessing"].current_process()._config
 
 
 def install(recorder: Recorder, hook: Hook) -> None:
-    module = sys.modules["torch.utils.data.dataloader"]
-    known: Any = weakref.WeakKeyDictionary()
-
-    def opening(source: Any) -> Any:
-        if source not in known:
-            known[source] = recorder.loader("DataLoader", places.callers(), source, None)
-        return known[source], recorder.begin(known[source])
-
-    def opened(state: Any, iterator: Any, error: Any) -> None:
-        if error is None:
-            known[iterator] = state[0]
-        recorder.end(*state, OPENED)
-
-    def fetching(iterator: Any) -> Any:
-        return known[iterator], recorder.begin(known[iterator])
-
-    hook.observe(module.DataLoader, "__iter__", opening, opened)
-    hook.observe(
-        module._BaseDataLoaderIter,
-        "__next__",
-        fetching,
-        lambda s, _, e: recorder.end(*s, ENDED if e else BATCH),
-    )
+    module, loaders = sys.modules["torch.utils.data.dataloader"], DataLoaders(recorder, hook)
+    hook.observe(module.DataLoader, "__init__", loaders.making)
+    hook.observe(module.DataLoader, "__iter__", loaders.opening, loaders.opened)
+    hook.observe(module._BaseDataLoaderIter, "__next__", loaders.fetching, loaders.fetched)
+    hook.observe(module._BaseDataLoaderIter, "_next_index", loaders.indexing, loaders.indexed)

@@ -3,29 +3,72 @@
 from dataclasses import asdict
 
 from feedbench import machine
-from feedbench.analysis.script.records import Run
-from feedbench.report.profile import rules
-from feedbench.report.profile.finding import Finding, Note, NotChecked
-from feedbench.report.profile.result import ProfileResult
+from feedbench.analysis.script import budget
+from feedbench.analysis.script.records import Loader, Process, Run
+from feedbench.report.profile import conclusion, device, memory_figures, ranking, rules
+from feedbench.report.profile.finding import Finding, NotChecked, Note
+from feedbench.report.profile.result import Figures, ProfileResult
 
 
 def result(
     run: Run, script: list[str] | None, exit_status: int | None, stopped_by: str | None = None
 ) -> ProfileResult:
     said = rules.verdicts(run)
-    loop = sum(each.loop_s for each in run.ranks)
+    findings = ranking.ranked([each for each in said if isinstance(each, Finding)])
+    slowest = conclusion.slowest(run)
+    share = slowest.input_wait_s / slowest.loop_s if slowest else None
     return ProfileResult(
         script=script,
         exit_status=exit_status,
         stopped_by=stopped_by,
         wall_s=run.ended - run.began,
-        input_wait_fraction=sum(each.input_wait_s for each in run.ranks) / loop if loop else None,
-        ranks=[],
-        caches=[],
-        memory=None,
-        findings=[asdict(each) for each in said if isinstance(each, Finding)],
-        notes=[each.text for each in said if isinstance(each, Note)],
-        not_checked=[each.text for each in said if isinstance(each, NotChecked)],
-        conclusion="",
+        input_wait_fraction=share,
+        most_speedup=None if share is None else 1 / (1 - share),
+        ranks=[_rank(run, each) for each in run.ranks],
+        caches=[
+            {**cache, "rank": process.rank}
+            for process in run.processes
+            for loader in process.loaders
+            for cache in loader.facts.get("caches", [])
+        ],
+        memory=memory_figures.figures(run),
+        findings=findings,
+        notes=list(dict.fromkeys(each.text for each in said if isinstance(each, Note))),
+        not_checked=list(dict.fromkeys(each.text for each in said if isinstance(each, NotChecked))),
+        conclusion=conclusion.text(run, findings),
         machine=machine.describe(),
     )
+
+
+def _rank(run: Run, process: Process) -> Figures:
+    loader, loop_s = process.training[0], process.loop_s
+    return {
+        "rank": process.rank,
+        "world": process.world,
+        "pid": process.pid,
+        "steps": loader.batches,
+        "typical_step_s": loader.typical_step_s,
+        "seconds": asdict(budget.of(run, process)),
+        "loop_s": loop_s,
+        "input_wait_fraction": process.input_wait_s / loop_s if loop_s else None,
+        "device": device.figures(process),
+        "loaders": [
+            _loader(each, each in process.training)
+            for each in process.loaders
+            if each.batches or each.background_batches
+        ],
+    }
+
+
+def _loader(loader: Loader, is_training: bool) -> Figures:
+    file, line = loader.site or (None, None)
+    return {
+        "kind": loader.kind,
+        "file": file,
+        "line": line,
+        "training": is_training,
+        "passes": loader.passes,
+        "batches": loader.batches,
+        "wait_s": loader.input_wait_s,
+        "epoch_start_wait_s": loader.edge_wait_s,
+    }

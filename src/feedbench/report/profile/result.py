@@ -19,6 +19,7 @@ class ProfileResult:
     stopped_by: str | None
     wall_s: float
     input_wait_fraction: float | None
+    most_speedup: float | None
     ranks: list[Figures]
     caches: list[Figures]
     memory: Figures | None

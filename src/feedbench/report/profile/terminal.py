@@ -1,13 +1,104 @@
-"""A ProfileResult as text."""
+"""A ProfileResult as text: the time, the findings, what was not checked, and the conclusion."""
+
+import io
+import shlex
+from collections.abc import Iterator
 
 from rich.console import Console
 
-from feedbench.report.profile.result import ProfileResult
+from feedbench.errors import plural, size_text
+from feedbench.report.console import print_wrapped
+from feedbench.report.profile import memory_figures, time_table
+from feedbench.report.profile.finding import seconds_text, site_text
+from feedbench.report.profile.result import Figures, ProfileResult
+from feedbench.report.table import WIDTH
+from feedbench.report.trace_tables import plain
 
-
-def show(result: ProfileResult, console: Console) -> None:
-    console.print(as_text(result), markup=False)
+_EPOCHS_SHOWN = 8
 
 
 def as_text(result: ProfileResult) -> str:
-    return "\n".join(f"{name}: {value}" for name, value in vars(result).items())
+    text = io.StringIO()
+    show(result, Console(file=text, width=WIDTH, force_jupyter=False, force_terminal=False))
+    return text.getvalue().rstrip()
+
+
+def show(result: ProfileResult, console: Console) -> None:
+    def paragraph(text: str, style: str = "", indent: str = "") -> None:
+        print_wrapped(console, plain(text), style, indent)
+
+    def listed(title: str, items: list[str]) -> None:
+        if items:
+            console.print()
+            paragraph(title, "bold")
+            for item in items:
+                paragraph(f"- {item}", indent="  ")
+
+    paragraph(_heading(result), "bold")
+    for table in time_table.tables(result, console.width):
+        console.print()
+        console.print(table)
+    for number, finding in enumerate(result.findings, 1):
+        console.print()
+        paragraph(f"{number}. {_title(finding, len(result.ranks))}", "bold yellow", "   ")
+        evidence = finding["evidence"]
+        capital = evidence[:1].upper() if evidence.partition(" ")[0].isalpha() else evidence[:1]
+        paragraph(f"   {capital}{evidence[1:]}.", indent="   ")
+        paragraph(f"   Fix: {finding['fix']}", indent="   ")
+        if finding["side_effects"]:
+            paragraph(f"   Side effects: {finding['side_effects']}", indent="   ")
+        paragraph(f"   More: docs/findings.md#{finding['code']}", "dim")
+    listed("Notes", [*_loaders(result), *_caches(result), *_memory(result), *result.notes])
+    listed("Not checked", result.not_checked)
+    console.print()
+    paragraph(result.conclusion, "bold")
+
+
+def _heading(result: ProfileResult) -> str:
+    parts = [seconds_text(result.wall_s)]
+    if result.ranks:
+        parts.append(plural(max(each["steps"] for each in result.ranks), "step"))
+    if result.stopped_by:
+        parts.append(f"ended by {result.stopped_by}")
+    if result.exit_status:
+        parts.append(f"exit status {result.exit_status}")
+    command = " ".join(shlex.join(result.script).split()) if result.script else "the block"
+    shown = command if len(command) <= 200 else f"{command[:197]}..."
+    return f"Profile of {shown}: {', '.join(parts)}."
+
+
+def _title(finding: Figures, ranks: int) -> str:
+    parts = [finding["code"]]
+    if finding["file"]:
+        parts[0] += f" at {site_text((finding['file'], finding['line']))}"
+    if ranks > 1 and (some := finding["ranks"]):
+        named = f"rank{'s' * (len(some) > 1)} {', '.join(map(str, some))}"
+        parts.append("every rank" if len(some) == ranks else named)
+    if finding["seconds_lost"]:
+        parts.append(f"{seconds_text(finding['seconds_lost'])} lost")
+    return ", ".join(parts)
+
+
+def _loaders(result: ProfileResult) -> Iterator[str]:
+    for loader in result.ranks[0]["loaders"][:6] if result.ranks else []:
+        where = f" at {site_text((loader['file'], loader['line']))}" if loader["file"] else ""
+        if loader["batches"]:
+            yield (
+                f"{'Training' if loader['training'] else 'Other loader'}: the {loader['kind']}"
+                f"{where}, {plural(loader['batches'], 'step')} in {loader['passes']:,} "
+                f"pass{'es' * (loader['passes'] != 1)}."
+            )
+
+
+def _caches(result: ProfileResult) -> Iterator[str]:
+    for cache in result.caches[:6]:
+        where = f" at {site_text(cache['site'])}" if cache["site"] else ""
+        sizes = [size_text(size) for size in cache["bytes_by_epoch"]]
+        if len(sizes) > _EPOCHS_SHOWN:
+            sizes[_EPOCHS_SHOWN // 2 : -_EPOCHS_SHOWN // 2] = ["..."]
+        growth = f"; by epoch, {', '.join(sizes)}" if sizes else ""
+        yield f"The {cache['kind']} cache{where} is {cache['state']}{growth}."
+
+
+def _memory(result: ProfileResult) -> list[str]:
+    return memory_figures.lines(result.memory) if result.memory else []

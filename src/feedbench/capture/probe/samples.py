@@ -1,0 +1,95 @@
+"""Checksums and sizes of samples. Nothing here keeps a sample, changes one or touches a device."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+import zlib
+from collections.abc import Mapping
+from typing import Any, Iterator
+
+_PARTS_SUMMED = 4
+_SLABS, _SLAB_BYTES = 8, 4096  # of a large array
+_LARGEST_COPY = 16_000_000
+
+
+def parts(value: Any, depth: int = 4) -> Iterator[Any]:
+    """The arrays, numbers and texts in a sample or a batch."""
+    if depth and isinstance(value, Mapping):
+        # Another mapping's values may be computed, or read, when they are asked for.
+        plain = value if isinstance(value, dict) else getattr(value, "__dict__", {}).get("data")
+        value = list(dict.values(plain)) if isinstance(plain, dict) else value
+    if depth and isinstance(value, (list, tuple)) and not _is_numbers(value):
+        for item in value:
+            yield from parts(item, depth - 1)
+    elif value is not None:
+        yield value
+
+
+def _is_numbers(value: Any) -> bool:
+    return len(value) > _PARTS_SUMMED and type(value[0]) is type(value[-1]) in (int, float)
+
+
+def checksums(sample: Any) -> list[int | None]:
+    """One for each of the first parts. None where a part is of a kind that cannot be read."""
+    return [_checksum(part) for _, part in zip(range(_PARTS_SUMMED), parts(sample))]
+
+
+def _checksum(part: Any) -> int | None:
+    torch, numpy = sys.modules.get("torch"), sys.modules.get("numpy")
+    if torch and isinstance(part, torch.Tensor):
+        return _of_tensor(torch, part)
+    if numpy and isinstance(part, (numpy.ndarray, numpy.generic)):
+        if part.dtype.hasobject or not (part.flags.c_contiguous or part.nbytes < _LARGEST_COPY):
+            return None
+        whole = numpy.ascontiguousarray(part)
+        return _of_memory(whole.ctypes.data, whole.nbytes)
+    if isinstance(part, (list, tuple)):
+        return hash(tuple(n for n in part[:_SLAB_BYTES] if type(n) in (int, float))) & 0xFFFFFFFF
+    if isinstance(part, (str, int, float)):
+        part = str(part).encode(errors="replace")
+    return zlib.crc32(part[: _SLABS * _SLAB_BYTES]) if isinstance(part, bytes) else None
+
+
+def _of_tensor(torch: Any, tensor: Any) -> int | None:
+    plain = type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+    if not plain or tensor.device.type != "cpu" or tensor.layout != torch.strided:
+        return None
+    if getattr(tensor, "is_nested", False) or tensor.is_quantized:
+        return None
+    size = tensor.numel() * tensor.element_size()
+    if not tensor.is_contiguous():
+        if size > _LARGEST_COPY:
+            return None
+        tensor = tensor.detach().contiguous()
+    # By address, since .numpy() would leave the tensor unable to be resized.
+    return _of_memory(tensor.data_ptr(), size) if tensor.data_ptr() else None
+
+
+def _of_memory(address: int, size: int) -> int:
+    if size <= _SLABS * _SLAB_BYTES:
+        return zlib.crc32(ctypes.string_at(address, size))
+    starts = ((size - _SLAB_BYTES) * slab // (_SLABS - 1) for slab in range(_SLABS))
+    return zlib.crc32(b"".join(ctypes.string_at(address + at, _SLAB_BYTES) for at in starts))
+
+
+def size_of(batch: Any) -> int | None:
+    """In bytes, or None if it holds something of unknown size."""
+    total = 0
+    for part in parts(batch):
+        if isinstance(part, (str, bytes)):
+            total += len(part)
+        elif isinstance(part, (int, float, list, tuple)):
+            total += 8 * (len(part) if isinstance(part, (list, tuple)) else 1)
+        elif _is_dense_array(part):
+            total += part.nbytes if hasattr(part, "nbytes") else part.numel() * part.element_size()
+        else:
+            return None
+    return total
+
+
+def _is_dense_array(part: Any) -> bool:
+    torch, numpy = sys.modules.get("torch"), sys.modules.get("numpy")
+    if torch and isinstance(part, torch.Tensor):
+        return part.layout == torch.strided and not getattr(part, "is_nested", False)
+    return bool(numpy and isinstance(part, (numpy.ndarray, numpy.generic)))

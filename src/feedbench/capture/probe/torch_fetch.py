@@ -1,0 +1,111 @@
+"""Looks at what a DataLoader's dataset gives, where it runs: in the script or in a worker."""
+
+from __future__ import annotations
+
+import operator
+import time
+import zlib
+from typing import Any
+
+from . import generators, samples
+from .hook import Hook
+from .reads import Reads
+
+_FETCHES_WITH_STATES, _FETCHES_WITH_READS = 4, 64
+_SLOW_FETCH_S = 0.0005
+_FIRST_SAMPLES, _SPREAD_SAMPLES, _MOST_SAMPLES = 32, 64, 1024
+
+
+def index_number(index: Any) -> int:
+    try:
+        return operator.index(index)
+    except TypeError:
+        return zlib.crc32(repr(index).encode(errors="replace"))
+
+
+class FetchCheck:
+    """Of one pass in one process. All that it keeps is bounded."""
+
+    def __init__(self, fetcher: Any, size: int | None, budget_s: float, hook: Hook) -> None:
+        """`size` is the dataset's length, or None for a stream."""
+        self._is_stream = size is None
+        # The same indices are chosen in every pass and rank, however they are shuffled.
+        self._stride = max(1, (size or 0) // _SPREAD_SAMPLES)
+        self._budget_s = budget_s
+        self._fetches, self._fetch_s, self._first_fetch_s = 0, 0.0, 0.0
+        self._indices: Any = None
+        self._sums: list[tuple[int | None, list[int | None]]] = []
+        self._generators: dict[str, Any] = {}
+        self._states: dict[str, int] = {}
+        self._draws: dict[str, list[int]] = {}  # the states from which each generator drew
+        self._reads = Reads()
+        self._reading = False
+        self._batched = fetcher.auto_collation
+        self._collate = collate = fetcher.collate_fn
+
+        def sum_then_collate(data: Any) -> Any:
+            hook.call(self._sum, data)
+            return collate(data)
+
+        fetcher.collate_fn = sum_then_collate
+
+    def before(self, fetcher: Any, indices: Any) -> float:
+        self._indices = indices
+        if self._fetches < 2:  # some generators are made during the first fetch
+            stream = getattr(fetcher, "dataset_iter", None)
+            roots = {"dataset": fetcher.dataset, "collate_fn": self._collate, "stream": stream}
+            self._generators = generators.find(roots)
+        if self._fetches < _FETCHES_WITH_STATES:
+            self._states = generators.states(self._generators)
+        is_slow = self._fetch_s >= _SLOW_FETCH_S * (self._fetches - 1)
+        self._reading = 0 < self._fetches <= _FETCHES_WITH_READS and is_slow
+        if self._reading:
+            self._reads.begin()
+        return time.monotonic()
+
+    def after(self, began: float, batch: Any) -> None:
+        seconds = time.monotonic() - began
+        if self._reading:
+            self._reads.end(samples.size_of(batch), seconds)
+        if batch is None:
+            return
+        if self._fetches < _FETCHES_WITH_STATES:
+            for name, state in generators.states(self._generators).items():
+                drawn = self._draws.setdefault(name, [])
+                if state != self._states.get(name, state):
+                    drawn.append(self._states[name])
+        if self._fetches:
+            self._fetch_s += seconds
+        else:
+            self._first_fetch_s = seconds
+        self._fetches += 1
+
+    def _sum(self, data: Any) -> None:
+        if len(self._sums) >= _MOST_SAMPLES:
+            return
+        if not self._batched:
+            data, self._indices = [data], [self._indices]
+        elif not isinstance(data, list):  # a dataset that makes whole batches
+            return
+        began = time.monotonic()
+        for index, sample in zip(self._indices, data):
+            is_early = len(self._sums) < _FIRST_SAMPLES
+            if not self._is_stream:
+                number = index if type(index) is int else index_number(index)
+                if is_early or number % self._stride == 0:
+                    self._sums.append((number, samples.checksums(sample)))
+            elif is_early or time.monotonic() - began < self._budget_s:
+                self._sums.append((None, samples.checksums(sample)))
+            else:
+                break
+        self._budget_s -= time.monotonic() - began
+
+    def record(self) -> dict[str, Any]:
+        return {
+            "fetches": self._fetches,
+            "first_fetch_s": self._first_fetch_s,
+            "fetch_s": self._fetch_s,
+            "sums": self._sums[:_MOST_SAMPLES],
+            "draws": self._draws.copy(),
+            "reads": self._reads.record(),
+        }

@@ -1,0 +1,54 @@
+"""Whether input is the problem, and the most that mending it could gain."""
+
+import math
+
+from feedbench.analysis.script.records import Process, Run
+from feedbench.errors import plural
+from feedbench.report.findings import INPUT_BOUND_FROM
+from feedbench.report.profile import blind_spots
+from feedbench.report.profile.ranking import WRONG_DATA
+from feedbench.report.profile.result import Figures
+
+_FEWEST_STEPS = 3
+
+
+def slowest(run: Run) -> Process | None:
+    """The rank that waits most, since the others wait for it."""
+    timed = [each for each in run.ranks if each.training[0].steps and each.loop_s]
+    return max(timed, key=lambda each: each.input_wait_s / each.loop_s, default=None)
+
+
+def text(run: Run, findings: list[Figures]) -> str:
+    codes = list(dict.fromkeys(each["code"] for each in findings))
+    wrong = [code for code in codes if code in WRONG_DATA]
+    others = [code for code in codes if code not in (*wrong, "input-bound")]
+    said = [f"The data is not what you meant to train on: {', '.join(wrong)}."] if wrong else []
+    said.append(_of_input(run, is_all_well=not codes))
+    if others:
+        said.append(f"See {', '.join(others)}.")
+    return " ".join(said)
+
+
+def _of_input(run: Run, *, is_all_well: bool) -> str:
+    if not run.ranks:
+        start = "Input was not measured" if run.attached else "Nothing attached"
+        return f"{start}: {blind_spots.why_nothing_was_timed(run)}."
+    process = slowest(run)
+    if process is None or process.training[0].steps < _FEWEST_STEPS:
+        steps = plural(max(each.training[0].batches for each in run.ranks), "step")
+        return f"A run of {steps} is too short to tell whether input is the problem."
+    share, are_several = process.input_wait_s / process.loop_s, len(run.ranks) > 1
+    # Ranks that wait at different steps each hold the others up, so one rank's wait is no bound.
+    at_most = "about" if are_several else "at most"
+    if share >= INPUT_BOUND_FROM:
+        who = f"rank {process.rank}" if are_several else "the loop"
+        gain = f"{1 / (1 - share):,.{2 if share < 0.5 else 1 if share < 0.9 else 0}f}"
+        return (
+            f"Input is the problem: {who} waits for it {share:.0%} of the time. With no wait, the "
+            f"loop would run {at_most} {gain} times as fast."
+        )
+    start = "Your loader is fine" if is_all_well else "The loader keeps up"
+    if any(each.background_batches > each.batches for each in process.loaders):
+        start = "The loader that could be timed keeps up"
+    percent = max(1, math.ceil(100 * share))
+    return f"{start}: ending its wait would save {at_most} {percent}% of the loop's time."

@@ -1,0 +1,109 @@
+"""`input-bound`: the loop waits for its batches, and what makes them slow."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from feedbench.analysis.script import fetches
+from feedbench.analysis.script.records import Loader, Process, Run, Site
+from feedbench.report.findings import INPUT_BOUND_FROM
+from feedbench.report.profile import blame
+from feedbench.report.profile.finding import Finding, Note, Verdict, loader_text, seconds_text
+
+_WORKERS_COST = "Each worker holds a copy of the dataset and seeds its own random draws, so the loss will differ."
+
+
+class Cause(NamedTuple):
+    text: str | None
+    site: Site | None
+    fix: str
+    side_effects: str
+
+
+def rule(run: Run) -> Iterator[Verdict]:
+    for process in run.ranks:
+        loop = process.loop_s
+        if loop and process.input_wait_s >= INPUT_BOUND_FROM * loop:
+            loader = max(process.training, key=lambda each: each.input_wait_s)
+            cause = _cause(run, process, loader)
+            evidence = (
+                f"the loop waited for {loader_text(loader)} {process.input_wait_s / loop:.0%} of "
+                f"the time, {seconds_text(process.input_wait_s / max(1, loader.steps))} for each "
+                f"step of {seconds_text(loader.typical_step_s)}"
+            ) + (f"; {cause.text}" if cause.text else "")
+            yield Finding(
+                "input-bound",
+                evidence,
+                cause.fix,
+                cause.side_effects,
+                process.input_wait_s,
+                cause.site or loader.site,
+                process.rank,
+            )
+        for loader in process.loaders:
+            if loader not in process.training and loader.input_wait_s > INPUT_BOUND_FROM * loop:
+                cause = _cause(run, process, loader)
+                yield Note(
+                    f"Waiting for {loader_text(loader)}, which does not feed training, took "
+                    f"{loader.input_wait_s / loop:.0%} of the loop"
+                    f"{f'; {cause.text}' if cause.text else ''}."
+                )
+
+
+def _cause(run: Run, process: Process, loader: Loader) -> Cause:
+    if loader.kind == "DataLoader":
+        return _of_dataloader(run, process, loader)
+    facts, blamed = loader.facts, blame.of(loader.stages)
+    parts = [facts.get("cause"), blamed and f"the time goes to {blamed.text}"]
+    stated = facts.get("cause_site")
+    return Cause(
+        "; ".join(filter(None, parts)) or None,
+        (stated[0], stated[1]) if stated else blamed.site if blamed else None,
+        facts.get("fix", "Make batches ahead of the step and in parallel, or do less for each."),
+        facts.get("side_effects", "That takes more cores and memory."),
+    )
+
+
+def _of_dataloader(run: Run, process: Process, loader: Loader) -> Cause:
+    seen, workers = fetches.of(run, process, loader), loader.facts["workers"]
+    if loader.edge_wait_s > 2 * loader.wait_s and loader.steps > 3 * loader.edges:
+        blamed = blame.of(seen.starting)
+        return Cause(
+            "most of that is before each epoch's first batch"
+            + (f", where the time goes to {blamed.text}" if blamed else ""),
+            blamed.site if blamed else None,
+            "Do that work once, when the dataset is made, or make the epochs longer.",
+            "What is prepared once stays in memory.",
+        )
+    if not workers:
+        blamed = blame.of(loader.stages)
+        return Cause(
+            "it has no workers, so nothing is loaded during the step"
+            + (f"; the time goes to {blamed.text}" if blamed else ""),
+            blamed.site if blamed else None,
+            "Set num_workers, with persistent_workers=True. If that work gives the same result "
+            "every epoch, do it once and keep the result.",
+            _WORKERS_COST,
+        )
+    interval = (loader.wait_s + loader.step_s) / max(1, loader.steps)
+    if seen.passes and seen.usual_fetch_s / workers < interval / 3:
+        blamed = blame.of(loader.stages)
+        return Cause(
+            f"its workers make a batch in {seconds_text(seen.usual_fetch_s)} and are mostly idle, "
+            "so the cost is in the sampler, in handing batches over, or in sharing the cores"
+            + (f"; the script's own time goes to {blamed.text}" if blamed else ""),
+            blamed.site if blamed else None,
+            "Return a few tensors for each batch, in the smallest type, and not many Python "
+            "objects. If samples are this cheap, try num_workers=0.",
+            "Conversion and normalising move into the step.",
+        )
+    blamed = blame.of(seen.stages)
+    needed = seen.usual_fetch_s / loader.typical_step_s if loader.typical_step_s else 0
+    return Cause(
+        f"with num_workers={workers}, a worker takes {seconds_text(seen.usual_fetch_s)} for a batch"
+        + (f", and the time goes to {blamed.text}" if blamed else ""),
+        blamed.site if blamed else None,
+        "Make that work cheaper, or do it once and keep the result. As it is, keeping up takes "
+        f"about {max(workers + 1, round(needed + 0.5)):,} workers, each with a core to itself "
+        "unless it only waits.",
+        _WORKERS_COST,
+    )
