@@ -10,6 +10,10 @@ import pytest
 from profiling import codes, finding
 
 import feedbench as fb
+from feedbench.analysis.script.records import Run
+from feedbench.capture import probe_records
+from feedbench.capture.probe.imports import Attachment
+from feedbench.report.profile import tf_data
 
 tf = pytest.importorskip("tensorflow")
 Dataset = tf.data.Dataset
@@ -255,10 +259,33 @@ def test_frozen_order(data, frozen):
     assert faults(train(data())) == ({"frozen-order"} if frozen else set())
 
 
+@pytest.mark.parametrize(
+    ("data", "duplicated"),
+    [
+        (lambda rank: rows().shuffle(96, seed=1), True),
+        (lambda rank: rows().shard(2, rank), False),
+        (lambda rank: Dataset.from_tensor_slices(ROWS[rank::2]), False),
+        (lambda rank: rows().shuffle(96, seed=1 + rank), False),
+    ],
+)
+def test_duplicates_between_ranks(tmp_path, monkeypatch, data, duplicated):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    for rank in range(2):
+        monkeypatch.setenv("RANK", str(rank))
+        attachment = Attachment(str(tmp_path), None, None)
+        try:
+            for batch in data(rank).batch(16):
+                learn(batch)
+        finally:
+            attachment.detach()
+    (verdict,) = tf_data.datasets(Run(0, 1, True, probe_records.read(tmp_path)[0]))
+    assert getattr(verdict, "code", None) == ("duplicate-samples" if duplicated else None)
+
+
 def test_keras_validation_data_may_be_frozen():
     frozen = pairs(rows().shuffle(96).map(sometimes_reversed)).cache().batch(4)
     training, model = pairs(rows().shuffle(96)).repeat().batch(16), small_model()
-    options = {"epochs": 3, "steps_per_epoch": 4, "verbose": 0}
+    options = {"epochs": 3, "steps_per_epoch": 4, "verbose": 0, "shuffle": False}
     assert not faults(diagnosed(lambda: model.fit(training, validation_data=frozen, **options)))
 
 
@@ -310,5 +337,5 @@ def test_nothing_stays_wrapped_and_a_timed_function_can_be_saved(tmp_path):
 def test_a_step_limit_ends_keras():
     model = small_model()
     with fb.profile(max_steps=5) as profile:
-        model.fit(pairs(rows()).repeat().batch(8), steps_per_epoch=1000, verbose=0)
+        model.fit(pairs(rows()).repeat().batch(8), steps_per_epoch=1000, verbose=0, shuffle=False)
     assert profile.result.stopped_by == "max-steps" and int(model.optimizer.iterations) == 5

@@ -134,3 +134,21 @@ def test_python_between_runs_is_not_checked():
                 session.run(step, {rows: ROWS[:8]})
 
     assert any("between Session.run" in each for each in diagnosed(script).not_checked)
+
+
+def test_a_monitored_session_is_timed_and_gets_no_trace():
+    traces = []
+
+    class Looks(tf.train.SessionRunHook):
+        def after_run(self, context, values):
+            traces.append(values.run_metadata.HasField("step_stats"))
+
+    def script():
+        row = tf.py_func(lambda: (time.sleep(0.01), ROWS[0])[1], [], tf.float32)
+        step = model(tf.train.batch([tf.ensure_shape(row, [512])], 2))
+        with tf.train.MonitoredSession(hooks=[Looks()]) as session:
+            for _ in range(20):
+                session.run(step)
+
+    assert "queue runner" in finding(diagnosed(script), "input-bound")["evidence"]
+    assert traces == [False] * 20

@@ -9,11 +9,10 @@ import os
 import sys
 from typing import Any, Hashable
 
-from . import tf_stages
+from . import tf_sources, tf_stages
 from .tf_stages import Stage
 
 _EPOCHS_KEPT = 32
-_SOURCES_CHECKED = 2000
 _INDEX_READ_UP_TO = 2 << 20  # bytes; reading one takes memory for each element
 
 
@@ -50,9 +49,11 @@ class Cache:
     def _has_index(self) -> bool:
         return self.local and os.path.exists(f"{self.path}.index")
 
-    def look(self, passes: int, node: tuple[int, bool] | None) -> None:
-        """In a pass. `node` is the id of tf.data's iterator over the cache, and if it writes."""
-        if self._has_index() or (node and not node[1] and not self.local):
+    def look(self, passes: int, node: tuple[int, Any] | None) -> None:
+        """In a pass. `node` is tf.data's iterator over the cache, which has inputs if it writes."""
+        if node and node[1].num_elements:
+            self._element_bytes = node[1].bytes_produced // node[1].num_elements
+        if self._has_index() or (node and not node[1].inputs and not self.local):
             self.facts["state"] = "complete"
         elif self.local or node:
             writer = passes, node and node[0]
@@ -129,31 +130,8 @@ def _element_bytes(dataset: Any) -> int | None:
 
 
 def _newer_source(dataset: Any, written: float) -> str | None:
-    for name in _source_names(dataset):
+    for name in tf_sources.names(dataset):
         with contextlib.suppress(OSError, ValueError):  # many strings are not paths
             if os.path.isfile(name) and os.path.getmtime(name) > written:
                 return f"is older than its source {os.path.basename(os.fsdecode(name))}"
     return None
-
-
-def _source_names(dataset: Any) -> list[bytes]:
-    names: list[bytes] = []
-    left = [dataset]
-    while left and len(names) < _SOURCES_CHECKED:
-        dataset = tf_stages.unwrapped(left.pop())
-        left += dataset._inputs()
-        for tensor in (*getattr(dataset, "_tensors", ()), getattr(dataset, "_filenames", None)):
-            if hasattr(tensor, "_variant_tensor"):
-                left.append(tensor)
-            elif getattr(getattr(tensor, "dtype", None), "name", None) == "string":
-                names += _spread(tensor)
-    return names
-
-
-def _spread(strings: Any) -> list[bytes]:
-    """Some from all over a tensor, without copying the rest."""
-    if hasattr(strings, "_numpy") and strings.shape.rank:
-        strings = strings[:: 1 + strings.shape[0] // _SOURCES_CHECKED]
-    value = tf_stages.constant(strings)
-    each = [value] if isinstance(value, bytes) else getattr(value, "flat", [])
-    return list(each[:_SOURCES_CHECKED])

@@ -70,6 +70,9 @@ class Costs:
         caches = [node for _, node, _ in nodes if _kind(node.name) == "cache"]
         served = bool(caches) and not any(node.inputs for node in caches)
         running = [each for each in self._stages if not (served and each.first_after("cache"))]
+        kinds = {_kind(node.name) for _, node, _ in nodes}
+        if any(_kind(each.name) not in kinds for each in running if each.tokens or each.function):
+            return  # the dataset has been read to its end, and tf.data has let those nodes go
         for kind in _KINDS:
             stages = [each for each in running if _kind(each.name) == kind]
             alike = [(node, seconds) for _, node, seconds in nodes if _kind(node.name) == kind]

@@ -17,6 +17,7 @@ from .tf_feeds import Feed, feeds_of, note_error
 def install(recorder: Recorder, hook: Hook) -> None:
     tf = sys.modules["tensorflow"]
     owned = sys.modules["tensorflow.python.data.ops.iterator_ops"].OwnedIterator
+    spread = sys.modules["tensorflow.python.distribute.input_lib"]
     feeds = feeds_of(recorder)
     thread = feeds.thread
 
@@ -36,6 +37,12 @@ def install(recorder: Recorder, hook: Hook) -> None:
         feed = feeds.of_dataset(dataset)
         feed.opening()
         return begin(feed, iterator)
+
+    def opening_distributed(dataset: Any) -> Any:
+        state = opening(_source(dataset), None)
+        if state and type(dataset) is spread.DistributedDataset:
+            state[0].loader.facts["source"] = None  # the strategy shards it, out of sight
+        return state
 
     def opened(state: Any, result: Any, error: BaseException | None) -> None:
         feed, began, iterator = state
@@ -73,9 +80,8 @@ def install(recorder: Recorder, hook: Hook) -> None:
     hook.observe(owned, "_create_iterator", lambda self, dataset: opening(dataset, self), opened)
     hook.observe(owned, "_next_internal", fetching, plain)
     hook.observe(owned, "get_next_as_optional", fetching, optional)
-    spread = sys.modules["tensorflow.python.distribute.input_lib"]
     for each in (spread.DistributedDataset, spread.DistributedDatasetsFromFunction):
-        hook.observe(each, "__iter__", lambda self: opening(_source(self), None), opened)
+        hook.observe(each, "__iter__", opening_distributed, opened)
     hook.observe(spread.DistributedIteratorBase, "get_next", fetching, plain)
     hook.observe(spread.DistributedIteratorBase, "get_next_as_optional", fetching, optional)
     recorder.rank, recorder.world = _worker() or (recorder.rank, recorder.world)

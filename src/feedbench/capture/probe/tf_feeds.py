@@ -7,7 +7,7 @@ import time
 import weakref
 from typing import Any
 
-from . import places, tf_costs, tf_stages
+from . import places, tf_costs, tf_sources, tf_stages
 from .clock import BATCH, ENDED
 from .loader import Loader
 from .recorder import Recorder
@@ -80,7 +80,7 @@ class Feed:
         facts["most_batches"] = max(facts["most_batches"], self._batches)
         nodes = [] if resource is None else tf_costs.nodes_of(resource)
         self._costs.add(nodes)
-        caches = [(id_, bool(node.inputs)) for id_, node, _ in nodes if "CacheImpl" in node.name]
+        caches = [(id_, node) for id_, node, _ in nodes if "CacheImpl" in node.name]
         for number, cache in enumerate(self._caches):
             if number < len(caches):
                 cache.look(self._passes, caches[number])
@@ -123,6 +123,9 @@ class Feeds:
             feed.rebuilt(stages)
         else:
             feed = self._by_loader[loader] = Feed(loader, found, self._attached)
+            if found and self._recorder.world > 1:
+                loader.facts["source"] = tf_sources.checksum(dataset)
+                loader.facts["seeds"] = [each.seeds for each in stages if each.name == "shuffle"]
         for kept, stage in zip(feed.stages, stages):
             self.by_token.update(dict.fromkeys(stage.tokens, (feed, kept)))
         while len(self.by_token) > _TOKENS_KEPT:

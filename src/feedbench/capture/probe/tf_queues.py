@@ -9,6 +9,7 @@ from typing import Any
 from . import places
 
 _THREADS_KEPT = 256
+_UNORDERED = "With several threads the order of the elements differs between runs."
 
 
 def explain_feed(name: str, value: Any, dtype: Any, site: Any) -> dict[str, Any]:
@@ -25,6 +26,23 @@ def explain_feed(name: str, value: Any, dtype: Any, site: Any) -> dict[str, Any]
         "fix": fix,
         "side_effects": "None on the results. The whole array must fit in memory.",
     }
+
+
+def explain_runners(queue: Any) -> dict[str, Any]:
+    """Read from the graph, since their threads do not go through Session.run."""
+    runners = queue.graph.get_collection("queue_runners")
+    threads = sum(len(each.enqueue_ops) for each in runners if each.queue.queue_ref.op is queue)
+    if not threads:
+        return {}
+    return {
+        "cause": f"in the graph, a queue runner fills '{queue.name}' from {_threads(threads)}",
+        "fix": "Raise num_threads, make the elements faster, or move to tf.data.",
+        "side_effects": _UNORDERED,
+    }
+
+
+def _threads(count: int) -> str:
+    return "one thread" if count == 1 else f"{count} threads"
 
 
 class Producers:
@@ -49,16 +67,14 @@ class Producers:
         self._rows += rows
 
     def explain(self, queue: str) -> dict[str, Any]:
-        if not self._calls:
-            return {}
         threads, rows, site = len(self._threads), self._rows / self._calls, self._site
-        who = "one thread fills" if threads == 1 else f"{threads} threads fill"
-        where = f"at {os.path.basename(site[0])}:{site[1]}" if site else "in a queue runner"
+        who = _threads(threads) + (" fills" if threads == 1 else " fill")
+        where = f"at {os.path.basename(site[0])}:{site[1]}" if site else "in a library"
         each = "one element" if rows == 1 else f"{rows:,.0f} elements"
         fix = "Enqueue a whole batch at each call, with enqueue_many."
         effects = "None on the results."
         if rows >= 16 or not site:
             fix = "Make the elements faster, fill the queue from more threads, or move to tf.data."
-            effects = "With several threads the order of the elements differs between runs."
+            effects = _UNORDERED
         cause = f"{who} the queue '{queue}' {where}, with {each} for each Session.run"
         return {"cause": cause, "cause_site": site, "fix": fix, "side_effects": effects}

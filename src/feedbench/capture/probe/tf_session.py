@@ -19,7 +19,7 @@ from .recorder import Recorder
 from .tf_feeds import KIND, feeds_of, note_error
 from .tf_growth import Growth
 from .tf_plans import Plan
-from .tf_queues import Producers, explain_feed
+from .tf_queues import Producers, explain_feed, explain_runners
 
 _PLANS_KEPT = 256
 _EXPLAINED_EVERY = 64
@@ -39,6 +39,7 @@ class _Graph:
 class _Thread(threading.local):
     began: float | None = None  # the present run
     converting = 0.0
+    added_trace = False
     slowest: Any = None  # conversion in it: seconds, the given value and the array
     left: float | None = None  # the run before
 
@@ -60,7 +61,7 @@ class Sessions:
 
         def do_run(session: Any, handle: Any, *args: Any) -> Any:
             state = None if handle else hook.call(self._begin, session, *args)
-            tracing = (state and state[-1]) or args[3:]
+            tracing = state[-1][:2] if state and state[-1] else args[3:]
             try:
                 result = original(session, handle, *args[:3], *tracing)
             except BaseException as error:
@@ -74,6 +75,8 @@ class Sessions:
             return result
 
         hook.replace(module.BaseSession, "_do_run", do_run)
+        hook.observe(module.BaseSession, "make_callable", self._bypassed)
+        hook.observe(module.BaseSession, "run", self._asked, self._answered)
         hook.observe(module.BaseSession, "_run", self._entered, self._left)
         if hasattr(module, "numpy_compat"):
             hook.observe(module.numpy_compat, "np_asarray", self._converting, self._converted)
@@ -85,15 +88,21 @@ class Sessions:
             hook.observe(dataset, name, lambda dataset, *a, **k: dataset, self._made)
 
     def _known(self, graph: Any) -> _Graph:
+        known: _Graph | None
         owner, known = getattr(graph, "_feedbench", (None, None))
-        if owner is None or owner() is not self:
+        if known is None or owner is None or owner() is not self:
             graph._feedbench = weakref.ref(self), (known := _Graph())
-        return known  # type: ignore[no-any-return]
+        return known
 
     def _made(self, dataset: Any, made: Any, error: BaseException | None) -> None:
         if error is None and not self._tf.executing_eagerly():
             op = made._iterator_resource.op if hasattr(made, "_iterator_resource") else made
             self._known(op.graph).datasets[op.name] = dataset
+
+    def _bypassed(self, _: Any, fetches: Any, feed_list: Any = None, *__: Any, **___: Any) -> None:
+        if not feed_list and threading.get_ident() == self._recorder.sampler.training_thread:
+            self._recorder.start()
+            self._recorder.not_checked("steps run through Session.make_callable")
 
     def _entered(self, *_: Any, **__: Any) -> bool:
         thread = self._thread
@@ -171,14 +180,32 @@ class Sessions:
         return graph, known, plan, fed, began and began - converting, converting, now, buffers
 
     def _trace_buffers(self, options: Any, metadata: Any) -> Any:
-        if metadata:
-            self._recorder.not_checked("the wait in Session.run calls that ask for run_metadata")
-            return None
-        asked = self._tf.compat.v1.RunOptions.FromString(
-            self._api.TF_GetBuffer(options) if options else b""
-        )
+        """The options and metadata to run with, and those of them that are to be freed."""
+        api = self._api
+        text = api.TF_GetBuffer(options) if options else b""
+        asked = self._tf.compat.v1.RunOptions.FromString(text)
+        self._thread.added_trace = not asked.trace_level
         asked.trace_level = asked.trace_level or asked.SOFTWARE_TRACE  # which waits for no device
-        return self._api.TF_NewBufferFromString(asked.SerializeToString()), self._api.TF_NewBuffer()
+        made = [api.TF_NewBufferFromString(asked.SerializeToString())]
+        if not metadata:
+            made.append(api.TF_NewBuffer())
+        return made[0], metadata or made[1], made
+
+    def _asked(
+        self,
+        _: Any,
+        fetches: Any,
+        feed_dict: Any = None,
+        options: Any = None,
+        run_metadata: Any = None,
+    ) -> Any:
+        self._thread.added_trace = False
+        return run_metadata
+
+    def _answered(self, run_metadata: Any, *_: Any) -> None:
+        """MonitoredSession always asks for metadata, and its hooks get no trace but their own."""
+        if self._thread.added_trace:
+            run_metadata.ClearField("step_stats")
 
     def _end(self, error: Any, graph: Any, known: _Graph, plan: Plan, *rest: Any) -> None:
         fed, began, converting, started, buffers = rest
@@ -186,7 +213,7 @@ class Sessions:
         now, trace = time.monotonic(), None
         if buffers:
             trace = None if error else bytes(self._api.TF_GetBuffer(buffers[1]))
-            for each in buffers:
+            for each in buffers[2]:
                 self._api.TF_DeleteBuffer(each)
         if loader:
             in_graph = now - started if error else plan.waited(now - started, trace)
@@ -212,8 +239,10 @@ class Sessions:
 
     def _explain(self, known: _Graph, plan: Plan, loader: Any, fed: Any) -> None:
         if loader.kind == "queue":
-            queue = plan.reads[0].inputs[0].op.name
-            loader.facts.update(known.producers.get(queue, Producers()).explain(queue))
+            queue = plan.reads[0].inputs[0].op
+            producers = known.producers.get(queue.name)
+            said = producers.explain(queue.name) if producers else explain_runners(queue)
+            loader.facts.update(said)
         elif loader.kind == "feed_dict" and self._thread.slowest:
             _, value, array = self._thread.slowest
             for tensor in (key.deref() for key, each in fed.items() if each is array):

@@ -12,7 +12,7 @@ from . import places, tf_graphs
 _STAGES_KEPT = 200
 _NAMES = {"tensor_slice": "from_tensor_slices", "tensor": "from_tensors"}
 _FUNCTIONS = ("_map_func", "_predicate", "_scan_func", "_key_func")
-_REORDERING = re.compile(r"Shuffle|Random")
+_REORDERING = re.compile(r"Shuffle|Random|ShardDataset")
 
 
 def constant(tensor: Any) -> Any:

@@ -53,6 +53,8 @@ def install(recorder: Recorder, hook: Hook) -> None:
             return None
         source = getattr(getattr(iterator, "_dataset", None), "_variant_tensor", None)
         opened_in_graph = source is not None and not hasattr(source, "_numpy")
+        if "GPU" in iterator._iterator_resource.device:  # a stamp would wait for the device
+            return None
         if opened_in_graph or _is_exported(tf) or _is_for_a_device(sys._getframe()):
             return None
         with _on_host(tf):

@@ -38,8 +38,36 @@ def datasets(run: Run) -> Iterator[Verdict]:
             else:
                 yield Note(f"The run had one epoch. With more, {each.evidence}. {each.fix}")
         yield from _refill(process, loader, stages)
-    if any(process.world > 1 for process, _, _ in training_datasets(run)):
-        yield NotChecked("duplicates between TensorFlow workers, since no element is looked at")
+    yield from _duplicates(run)
+
+
+def _duplicates(run: Run) -> Iterator[Verdict]:
+    busiest = [each for each in training_datasets(run) if each[1] is each[0].training[0]]
+    ranks = {process.rank: (loader, stages) for process, loader, stages in busiest}
+    if not any(process.world > 1 for process, _, _ in busiest):
+        return
+    loader, stages = next(iter(ranks.values()))
+    # These may choose by rank, and ranks that shuffle differently get different batches.
+    choosing = ("shard", "skip", "filter", "data_service")
+    plain = not any(each.name in choosing or each.reorders for each in stages)
+    seeded = all(any(pair) for pair in loader.facts.get("seeds", ()))
+    sources = {
+        (each.facts.get("source"), str(each.facts.get("seeds"))) for each, _ in ranks.values()
+    }
+    if len(ranks) > 1 and len(sources) == 1 and loader.facts.get("source") and plain and seeded:
+        yield Finding(
+            "duplicate-samples",
+            f"{len(ranks)} ranks read the same source in the same order through "
+            f"{loader_text(loader)}, which has no shard()",
+            "Call shard(number of ranks, rank) on the source, before any shuffle().",
+            "Each rank's epoch is then shorter, and the ranks must still take equally many steps.",
+            site=loader.site,
+        )
+    else:
+        yield NotChecked(
+            "duplicates between TensorFlow workers beyond their datasets' graphs, since no batch "
+            "is looked at"
+        )
 
 
 def _served_after(stage: Stage, served: list[Stage]) -> Stage | None:
