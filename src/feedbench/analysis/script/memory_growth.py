@@ -9,7 +9,9 @@ from feedbench.analysis.script.records import Loader, Process, Run
 TRAINING, WORKERS, SHARED = "training", "workers", "shared"
 
 _WARM_UP = 0.2  # of the loop, or of a worker's life
+_MOST = 0.9  # of the loop; a worker that lives as long is not restarted
 _STEPS_NEEDED = 20
+_SETTLED_AFTER = 250  # batches made by one process
 _LEAST, _LEAST_A_WORKER = 50e6, 20e6  # allocators and caches of code drift by less
 
 
@@ -35,7 +37,27 @@ class Growth:
     @property
     def per_epoch(self) -> float | None:
         loader = self.process.training[0]
-        return self.per_step * loader.batches / loader.passes if loader.passes > 1 else None
+        return self.per_step * loader.batches / epochs(loader) if epochs(loader) > 1 else None
+
+    @property
+    def may_settle(self) -> bool:
+        """A healthy worker can grow by a batch with each of its first two hundred, since glibc
+        does not reuse a freed block for an aligned one of the same size.
+        """
+        loader = self.process.training[0]
+        count = loader.facts.get("workers")
+        if self.of != WORKERS or self.copied or not count:
+            return False
+        made = loader.batches / count / (loader.passes if self.restarts else 1)
+        return bool(
+            made < _SETTLED_AFTER and self.per_step < 2 * loader.facts.get("batch_bytes", 0)
+        )
+
+
+def epochs(loader: Loader) -> int:
+    """A repeated tf.data dataset has many in one pass."""
+    seen = (len(cache.get("bytes_by_epoch", ())) for cache in loader.facts.get("caches", ()))
+    return max(loader.passes, 1, *seen)
 
 
 def loop_readings(memory: Memory, process: Process) -> list[Reading]:
@@ -51,11 +73,11 @@ def settled_readings(memory: Memory, process: Process) -> list[Reading]:
     if not readings:
         return []
     seconds = (1 - _WARM_UP) * (process.loop_ended - readings[0].moment)
-    if loader.passes > 1:
+    if epochs(loader) > 1:
         # At the latest pace, since an epoch that fills a cache can be most of the run.
         a_step = loader.typical_step_s + loader.typical_wait_s
         apart = process.loop_s - loader.step_s - loader.wait_s
-        seconds = min(seconds, (loader.batches * a_step + apart) * (1 - 1 / loader.passes))
+        seconds = min(seconds, (loader.batches * a_step + apart) * (1 - 1 / epochs(loader)))
     return [each for each in readings if each.moment >= process.loop_ended - seconds]
 
 
@@ -115,8 +137,10 @@ def _of_workers(run: Run, memory: Memory, process: Process) -> Growth | None:
         for pid in set(workers(reading, {process.pid})) - others:
             lives[pid].append(reading)
     growing: dict[int, Trend] = {}
+    lasting = {pid for pid, life in lives.items() if len(life) >= _MOST * len(readings)}
     for pid, life in lives.items():
-        lives[pid] = life = settled if len(life) == len(readings) else _after_warm_up(life)
+        life = settled if pid in lasting else life[int(_WARM_UP * len(life)) :]
+        lives[pid] = life = [each for each in life if pid in each.processes]
         series: Series = [(each.moment, each.processes[pid].private) for each in life]
         if (seen := trend(series)) and seen.steady and seen.grown >= _LEAST_A_WORKER:
             growing[pid] = seen
@@ -134,12 +158,8 @@ def _of_workers(run: Run, memory: Memory, process: Process) -> Growth | None:
         seconds,
         life[-1].free,
         copied=resident < growing[worst].grown / 2,
-        restarts=process.training[0].passes > 1 and life is not settled,
+        restarts=process.training[0].passes > 1 and worst not in lasting,
     )
-
-
-def _after_warm_up(life: list[Reading]) -> list[Reading]:
-    return life[int(_WARM_UP * len(life)) :]
 
 
 def queue_bytes(loader: Loader) -> int:

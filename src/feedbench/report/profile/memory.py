@@ -44,6 +44,11 @@ def growth(run: Run) -> Iterator[Verdict]:
         worst, left = alike[0], seconds_to_limit(alike[0], growths)
         if of == TRAINING and _fills_a_cache(worst.process):
             yield NotChecked("memory growth, since a tf.data cache in memory was still filling")
+        elif worst.may_settle:
+            yield NotChecked(
+                f"whether the workers' growth of {size_text(worst.per_step)} a step goes on, since "
+                "an allocator can take a few hundred batches a worker to settle"
+            )
         elif left is None or left < HARMLESS_AFTER_S:
             limit = f"the {run.memory.limited_by}'s {size_text(run.memory.limit)}"
             others = f", as on {plural(len(alike) - 1, 'other rank')}" if alike[1:] else ""
@@ -59,7 +64,12 @@ def growth(run: Run) -> Iterator[Verdict]:
 
 
 def _fills_a_cache(process: Process) -> bool:
-    return False
+    return any(
+        cache["state"] != "complete" or memory_growth.epochs(loader) == 1
+        for loader in process.training
+        for cache in loader.facts.get("caches", ())
+        if cache["kind"] == "memory"
+    )
 
 
 def _who(growth: Growth) -> str:
