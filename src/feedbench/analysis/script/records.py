@@ -61,6 +61,10 @@ class Loader:
         return self.wait_s + self.edge_wait_s
 
     @property
+    def mean_step_s(self) -> float:
+        return self.step_s / max(1, self.steps)
+
+    @property
     def total_s(self) -> float:
         return self.input_wait_s + self.step_s + self.pause_s + self.compile_s + self.between_s
 

@@ -46,7 +46,9 @@ def place_of(stack: Stack) -> Place:
 
 
 def _name(code: CodeType) -> str:
-    return str(getattr(code, "co_qualname", code.co_name)).rpartition("<locals>.")[2]
+    """A lambda or a comprehension goes by the function around it."""
+    names = str(getattr(code, "co_qualname", code.co_name)).split(".<locals>.")
+    return next((name for name in reversed(names) if not name.startswith("<")), names[-1])
 
 
 def callers() -> tuple[tuple[str, int], ...]:

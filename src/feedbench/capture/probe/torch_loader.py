@@ -104,8 +104,11 @@ class DataLoaders:
         loader = followed.loader
         began = self._recorder.begin(loader)
         self._inside.followed = followed
-        is_slow = loader.times.wait_s > _WORTH_SAMPLING * loader.times.step_s
-        if began is not None and (loader.fresh or is_slow):
+        if loader.fresh:
+            is_telling = not loader.facts["workers"]  # who watch their own start
+        else:
+            is_telling = loader.times.wait_s > _WORTH_SAMPLING * loader.times.step_s
+        if began is not None and is_telling:
             tally = followed.starting if loader.fresh else loader.stages
             self._recorder.sampler.watch(tally, self._hook.observed_frame())
         return followed, began
@@ -122,7 +125,7 @@ class DataLoaders:
             if followed.checked["batches"] <= 2:
                 size = samples.size_of(batch) or 0
                 loader.facts["batch_bytes"] = max(size, loader.facts.get("batch_bytes", 0))
-        if was_fresh:
+        if was_fresh and not loader.facts["workers"]:
             loader.facts["starting"] = followed.starting.record()
 
     def _leave(

@@ -10,7 +10,7 @@ from feedbench.errors import size_text
 from feedbench.report.profile import blame
 from feedbench.report.profile.finding import WORTH_REPORTING, Finding, Verdict, loader_text
 
-# Libraries that hold many samples in one file. They keep it open, or open it where Python cannot see.
+# These hold many samples in one file, which they keep open or open where Python cannot see.
 _CONTAINERS = (
     *("h5py.", "tables.", "netCDF4.", "zarr.", "pyarrow.", "pandas.io.", "numpy.lib."),
     *("zipfile.", "gzip.", "bz2.", "lzma.", "tarfile."),

@@ -67,7 +67,8 @@ def _across_workers(share: _Share) -> Iterator[Verdict]:
         yield Finding(
             "duplicate-samples",
             f"the {workers} workers of {loader_text(loader)} read the same stream: of up to "
-            f"{max(map(len, readers)):,} samples checked in each, {shared:,} came from more than one",
+            f"{max(map(len, readers)):,} samples checked in each, {shared:,} came from more "
+            "than one",
             "Give each worker its own part in __iter__, by get_worker_info().id and .num_workers. "
             "More workers would only add copies.",
             _SHORTER,
@@ -112,9 +113,7 @@ def _indexed(first: _Share, second: _Share) -> Iterator[Verdict]:
     elif same == compared or (first.is_augmented and sameness.share_a_part(ours, theirs)):
         evidence = f"each go through all {facts['size']:,} samples of one dataset"
         if not takes_all:
-            evidence = (
-                f"share {len(both):,} of the first {len(first.indices):,} samples that each takes"
-            )
+            evidence = f"share {len(both):,} of their first {len(first.indices):,} samples"
         fix = "Use a DistributedSampler with one seed on all ranks, and call its set_epoch."
         yield _of_ranks(first, second, evidence, fix)
     elif first.is_augmented:

@@ -9,7 +9,7 @@ from feedbench.report.findings import INPUT_BOUND_FROM
 from feedbench.report.profile import blame
 from feedbench.report.profile.finding import Finding, Note, Verdict, loader_text, seconds_text
 
-_WORKERS_COST = "Each worker holds a copy of the dataset and seeds its own random draws, so the loss will differ."
+_WORKERS_COST = "Each worker has its own copy of the dataset and its own random numbers."
 
 
 class Cause(NamedTuple):
@@ -28,7 +28,7 @@ def rule(run: Run) -> Iterator[Verdict]:
             evidence = (
                 f"the loop waited for {loader_text(loader)} {process.input_wait_s / loop:.0%} of "
                 f"the time, {seconds_text(process.input_wait_s / max(1, loader.steps))} for each "
-                f"step of {seconds_text(loader.typical_step_s)}"
+                f"step of {seconds_text(loader.mean_step_s)}"
             ) + (f"; {cause.text}" if cause.text else "")
             yield Finding(
                 "input-bound",
@@ -77,8 +77,8 @@ def _of_dataloader(run: Run, process: Process, loader: Loader) -> Cause:
     if not workers:
         blamed = blame.of(loader.stages)
         return Cause(
-            "it has no workers, so nothing is loaded during the step"
-            + (f"; the time goes to {blamed.text}" if blamed else ""),
+            "with no workers, nothing is loaded during the step"
+            + (f", and the time goes to {blamed.text}" if blamed else ""),
             blamed.site if blamed else None,
             "Set num_workers, with persistent_workers=True. If that work gives the same result "
             "every epoch, do it once and keep the result.",
@@ -97,7 +97,7 @@ def _of_dataloader(run: Run, process: Process, loader: Loader) -> Cause:
             "Conversion and normalising move into the step.",
         )
     blamed = blame.of(seen.stages)
-    needed = seen.usual_fetch_s / loader.typical_step_s if loader.typical_step_s else 0
+    needed = seen.usual_fetch_s / loader.mean_step_s if loader.mean_step_s else 0
     return Cause(
         f"with num_workers={workers}, a worker takes {seconds_text(seen.usual_fetch_s)} for a batch"
         + (f", and the time goes to {blamed.text}" if blamed else ""),

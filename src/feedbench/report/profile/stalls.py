@@ -1,14 +1,16 @@
 """`periodic-stall`: pauses that keep a rhythm, and what ran in them."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from feedbench.analysis.script import rhythm
-from feedbench.analysis.script.records import Loader, Pauses, Process, Run
+from feedbench.analysis.script.records import Loader, Pauses, Process, Run, Site
 from feedbench.errors import plural
 from feedbench.report.profile import blame
 from feedbench.report.profile.finding import (
     WORTH_REPORTING,
     Finding,
+    Note,
     Verdict,
     loader_text,
     seconds_text,
@@ -16,6 +18,8 @@ from feedbench.report.profile.finding import (
 
 # Validating, and saving after an epoch, are what a healthy script does, so they get more room.
 _EXPECTED_WORK_FROM = 0.25
+_IRREGULAR_FROM = 0.15
+_LONG_FROM = 4  # times the usual step
 _TRAINING = ("torch.optim.", "torch.autograd.", "torch._tensor.Tensor.backward")
 _SAVING = ("save", "checkpoint", "dump")
 _FIXES = {
@@ -42,65 +46,100 @@ _FIX = (
 )
 
 
+class _Stall(NamedTuple):
+    seconds: float
+    when: str | None  # None without a rhythm
+    ran: str
+    site: Site | None
+    least: float = WORTH_REPORTING  # of the loop
+    is_saving: bool = False
+
+
 def rule(run: Run) -> Iterator[Verdict]:
     for process in run.ranks:
         for loader in process.training:
             for pauses in loader.pauses:
-                yield from _of_pauses(process, loader, pauses)
+                stall = _stall(process, loader, pauses)
+                if stall and stall.seconds >= stall.least * process.loop_s:
+                    yield from _verdict(process, pauses, stall)
 
 
-def _of_pauses(process: Process, loader: Loader, pauses: Pauses) -> Iterator[Finding]:
-    seconds, least = pauses.seconds, WORTH_REPORTING
-    blamed = blame.of(pauses.places)
-    modules = blamed.modules if blamed else frozenset()
-    site, ran = (blamed.site, blamed.text) if blamed else (None, "code that was not seen")
-    when = _when(loader, pauses)
+def _verdict(process: Process, pauses: Pauses, stall: _Stall) -> Iterator[Verdict]:
+    if stall.when:
+        yield Finding(
+            "periodic-stall",
+            f"training pauses {stall.when} for {seconds_text(stall.seconds / pauses.count)}, "
+            f"{plural(pauses.count, 'time')} in all; the time goes to {stall.ran}",
+            *_FIXES.get("saving" if stall.is_saving else pauses.kind, _FIX),
+            stall.seconds,
+            stall.site,
+            process.rank,
+            explains_wait=pauses.kind == "input",
+        )
+    elif stall.seconds >= _IRREGULAR_FROM * process.loop_s:
+        yield Note(
+            f"{plural(pauses.count, 'pause')} with no rhythm took "
+            f"{stall.seconds / process.loop_s:.0%} of the loop; the time goes to {stall.ran}."
+        )
+
+
+def _stall(process: Process, loader: Loader, pauses: Pauses) -> _Stall | None:
     if pauses.kind == "other loader":
-        others = [each for each in process.loaders if each not in process.training]
-        if not others:
-            return
-        other = max(others, key=lambda each: each.total_s)
-        seconds = other.total_s * min(1, pauses.count / max(1, other.passes))
-        site, ran, least = other.site, f"a loop over {loader_text(other)}", _EXPECTED_WORK_FROM
-    elif pauses.kind == "between epochs":
+        return _in_other_loader(process, loader, pauses)
+    if pauses.kind == "input":
+        return _in_input(loader, pauses)
+    when = _when(loader, pauses, pauses.seconds)
+    if pauses.kind == "garbage collection":
+        when = when or ("often" if pauses.count >= 3 else None)
+        return _Stall(pauses.seconds, when, "Python's garbage collector", None)
+    if not (blamed := blame.of(pauses.places)):
+        return _Stall(pauses.seconds, when, "code that was not seen", None)
+    if any(name.startswith(_TRAINING) for name in blamed.modules):
+        return None  # a long step, such as the one that ends a round of accumulated gradients
+    is_saving = any(word in name.lower() for name in blamed.modules for word in _SAVING)
+    stall = _Stall(pauses.seconds, when, blamed.text, blamed.site, is_saving=is_saving)
+    if pauses.kind == "between epochs":
         is_each = pauses.count >= max(2, (loader.passes - 1) / 2)
-        when, least = "after each epoch" if is_each else when, _EXPECTED_WORK_FROM
-    elif pauses.kind == "garbage collection":
-        ran, when = "Python's garbage collector", when or ("often" if pauses.count >= 3 else None)
-    elif pauses.kind == "input":
-        # Workers that cannot keep up deliver in bursts, one batch each.
-        period = rhythm.every_steps(pauses.at, _steps_an_epoch(loader))
-        if not period or period <= 2 * loader.facts.get("workers", 1):
-            return
-        blamed = blame.of(loader.stages) if not loader.facts.get("workers") else None
-        site = (blamed.site if blamed else None) or loader.site
-        ran = f"waiting for {loader_text(loader)}" + (f": {blamed.text}" if blamed else "")
-    elif any(name.startswith(_TRAINING) for name in modules):
-        return  # the update that ends a round of accumulated gradients
-    if not when or seconds < least * process.loop_s:
-        return
-    is_saving = any(word in name.lower() for name in modules for word in _SAVING)
-    fix, side_effects = _FIXES.get("saving" if is_saving else pauses.kind, _FIX)
-    yield Finding(
-        "periodic-stall",
-        f"training pauses {when} for {seconds_text(seconds / pauses.count)}, "
-        f"{plural(pauses.count, 'time')} in all; the time goes to {ran}",
-        fix,
-        side_effects,
-        seconds,
-        site,
-        process.rank,
-        explains_wait=pauses.kind == "input",
+        when = "after each epoch" if is_each else when
+        return stall._replace(when=when, least=_EXPECTED_WORK_FROM)
+    return stall
+
+
+def _in_other_loader(process: Process, loader: Loader, pauses: Pauses) -> _Stall | None:
+    others = [each for each in process.loaders if each not in process.training]
+    if not (other := max(others, key=lambda each: each.total_s, default=None)):
+        return None
+    seconds = other.total_s * min(1, pauses.count / max(1, other.passes))
+    if not (when := _when(loader, pauses, seconds)):
+        return None
+    return _Stall(
+        seconds, when, f"a loop over {loader_text(other)}", other.site, _EXPECTED_WORK_FROM
     )
 
 
-def _steps_an_epoch(loader: Loader) -> int | None:
-    is_whole = loader.passes > 1 and loader.batches % loader.passes == 0
-    return loader.batches // loader.passes if is_whole else None
+def _in_input(loader: Loader, pauses: Pauses) -> _Stall | None:
+    workers = loader.facts.get("workers", 0)
+    period = _period(loader, pauses, pauses.seconds)
+    # Workers that cannot keep up deliver in bursts, of one batch each.
+    if not period or period <= 2 * max(1, workers):
+        return None
+    blamed = None if workers else blame.of(loader.stages)
+    ran = f"the wait for {loader_text(loader)}" + (f", in {blamed.text}" if blamed else "")
+    site = (blamed.site if blamed else None) or loader.site
+    return _Stall(pauses.seconds, f"every {period:,} steps", ran, site)
 
 
-def _when(loader: Loader, pauses: Pauses) -> str | None:
-    if period := rhythm.every_steps(pauses.at, _steps_an_epoch(loader)):
+def _period(loader: Loader, pauses: Pauses, seconds: float) -> int | None:
+    has_even_epochs = loader.passes > 1 and loader.batches % loader.passes == 0
+    return rhythm.every_steps(
+        pauses.at,
+        loader.batches // loader.passes if has_even_epochs else None,
+        are_long=seconds / pauses.count > max(0.1, _LONG_FROM * loader.mean_step_s),
+    )
+
+
+def _when(loader: Loader, pauses: Pauses, seconds: float) -> str | None:
+    if period := _period(loader, pauses, seconds):
         return f"every {period:,} steps"
-    seconds = rhythm.every_seconds(pauses.at)
-    return f"every {seconds_text(seconds)}" if seconds else None
+    interval = rhythm.every_seconds(pauses.at, seconds / pauses.count)
+    return f"every {seconds_text(interval)}" if interval else None

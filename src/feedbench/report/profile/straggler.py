@@ -32,7 +32,7 @@ def rule(run: Run) -> Iterator[Verdict]:
                 "straggler",
                 f"rank {process.rank} waits for {loader_text(process.training[0])} {share:.0%} of "
                 f"the time and the others {others:.0%}; they wait for it inside their steps",
-                "Look at what differs there: its share of the data, its disk, its cores, other jobs.",
+                "Look at what differs there: its share of the data, its disk and its cores.",
                 "Sharing the data out anew changes which samples meet in a batch.",
                 (share - others) * process.loop_s,
                 process.training[0].site,

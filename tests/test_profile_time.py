@@ -1,0 +1,264 @@
+"""Where `profile` puts a DataLoader script's time, and the findings about time."""
+
+import gc
+import random
+import time
+
+import h5py
+import numpy as np
+import pytest
+import torch
+from profiling import codes, finding
+from torch.utils.data import DataLoader, Dataset, IterableDataset
+
+import feedbench as fb
+
+weight = torch.ones(1, requires_grad=True)
+
+
+def step(seconds=0.004):
+    (weight * 2).backward()
+    time.sleep(seconds)
+
+
+def train(loader, epochs=1, seconds=0.004):
+    with fb.profile() as run:
+        for _ in range(epochs):
+            for _ in loader:
+                step(seconds)
+    return run.result
+
+
+def line_of(function, offset=1):
+    return function.__code__.co_firstlineno + offset
+
+
+class Calling(Dataset):
+    def __init__(self, size, load):
+        self.size, self.load = size, load
+
+    def __len__(self):
+        return self.size
+
+    def __getitem__(self, index):
+        return self.load(index)
+
+
+def fetch_remotely(index):
+    time.sleep(0.012)
+    return index
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_slow_function_is_named_in_the_script_or_its_worker(workers):
+    result = train(DataLoader(Calling(50, fetch_remotely), 2, num_workers=workers))
+    found = finding(result, "input-bound")
+    assert (found["file"], found["line"]) == (__file__, line_of(fetch_remotely))
+    assert "fetch_remotely" in found["evidence"]
+    assert result.input_wait_fraction > 0.5
+    assert result.conclusion.startswith("Input is the problem")
+
+
+def test_python_code_is_not_blamed_on_the_call_that_lets_the_gil_go():
+    def tokenise(index):
+        return sum(number * number for number in range(40_000))
+
+    def load(index):
+        value = tokenise(index)
+        time.sleep(0)
+        return value
+
+    assert finding(train(DataLoader(Calling(300, load), 10)), "input-bound")["line"] == line_of(
+        tokenise
+    )
+
+
+def test_a_quick_loader_is_called_fine_with_a_bound():
+    result = train(DataLoader(range(40), 2, shuffle=True), 2, 0.02)
+    assert codes(result) == set()
+    assert result.conclusion.startswith("Your loader is fine: ending its wait would save at most")
+    assert 1 <= result.most_speedup < 1.11
+
+
+def test_all_the_wall_time_is_shared_out():
+    validation = DataLoader(range(30))
+    with fb.profile() as run:
+        time.sleep(0.3)
+        next(iter(validation))  # a look at one batch is part of start-up
+        for _ in range(3):
+            for _ in DataLoader(Calling(10, fetch_remotely)):
+                step(0.02)
+            time.sleep(0.1)
+            for _ in validation:
+                time.sleep(0.005)
+        time.sleep(0.2)
+    (rank,) = run.result.ranks
+    seconds = rank["seconds"]
+    planted = {
+        "startup": 0.3, "first_step": 0.032, "input_wait": 29 * 0.012, "step": 29 * 0.02,
+        "epoch_boundaries": 0.3, "other_loaders": 0.45, "remainder": 0.2,
+    }
+    assert [name for name in planted if seconds[name] < 0.95 * planted[name]] == []
+    assert sum(seconds.values()) == pytest.approx(run.result.wall_s)
+    # The loader that is made anew is one loader, and trains although the other gives more batches.
+    assert [(each["training"], each["passes"]) for each in rank["loaders"]] == [
+        (False, 4),
+        (True, 3),
+    ]
+
+
+def connect(_):
+    time.sleep(0.3)
+
+
+@pytest.mark.parametrize("persistent", [False, True])
+def test_workers_that_start_again(persistent):
+    settings = {"num_workers": 2, "worker_init_fn": connect, "persistent_workers": persistent}
+    result = train(DataLoader(range(10), **settings), 3)
+    if persistent:
+        assert "worker-restart" not in codes(result)
+    else:
+        assert [each["code"] for each in result.findings] == ["worker-restart", "input-bound"]
+        assert result.findings[0]["line"] == line_of(connect)
+        assert result.findings[0]["seconds_lost"] > 0.5
+
+
+def test_a_slow_first_batch_is_not_put_down_to_the_restart():
+    result = train(DataLoader(Calling(75, fetch_remotely), 25, num_workers=1), 2)
+    assert finding(result, "input-bound")["seconds_lost"] > 1
+    assert result.findings[0]["code"] == "input-bound"
+
+
+class Buffered(IterableDataset):
+    def __init__(self, buffer):
+        self.buffer = buffer
+
+    def __iter__(self):
+        held = []
+        for number in range(400):
+            time.sleep(0.0005)
+            held.append(number)
+            if len(held) >= self.buffer:
+                yield held.pop(random.randrange(len(held)))
+
+
+@pytest.mark.parametrize("buffer", [380, 4])
+def test_a_shuffle_buffer_that_fills_again(buffer):
+    result = train(DataLoader(Buffered(buffer), 4), 3, 0.001)
+    assert ("shuffle-refill" in codes(result)) == (buffer > 4)
+
+
+@pytest.mark.parametrize("mode", [None, "r"])
+def test_a_shard_that_is_read_whole_for_each_row(tmp_path, mode):
+    np.save(path := tmp_path / "shard.npy", np.ones((4000, 512), "float32"))
+    result = train(DataLoader(Calling(120, lambda at: np.array(np.load(path, mode)[at])), 8))
+    assert ("read-amplification" in codes(result)) == (mode is None)
+
+
+def test_hdf5_chunks_by_column_are_found_in_a_worker(tmp_path):
+    values = np.random.default_rng(0).random((6000, 512), "float32")
+    with h5py.File(tmp_path / "rows.h5", "w") as file:
+        file.create_dataset("x", data=values, chunks=(6000, 64), compression="lzf")
+
+    def row(at):
+        with h5py.File(tmp_path / "rows.h5") as file:
+            return file["x"][at]
+
+    result = train(DataLoader(Calling(64, row), 8, num_workers=1))
+    assert "one sample a chunk" in finding(result, "read-amplification")["fix"]
+
+
+def test_a_large_file_for_each_small_sample_is_no_amplification(tmp_path):
+    for number in range(48):
+        np.save(tmp_path / f"{number}.npy", np.ones(250_000, "float32"))
+
+    def summary(at):
+        time.sleep(0.003)
+        return np.load(tmp_path / f"{at}.npy")[:2000]
+
+    assert codes(train(DataLoader(Calling(48, summary), 4), 2)) == {"input-bound"}
+
+
+def upload_metrics():
+    time.sleep(0.2)
+
+
+@pytest.mark.parametrize(
+    ("at", "period"), [(range(9, 45, 9), 9), ((15, 30), 15), ((6, 13, 31, 42), None), ((), None)]
+)
+def test_pauses_are_a_stall_when_they_keep_a_rhythm(at, period):
+    with fb.profile() as run:
+        for number, _ in enumerate(DataLoader(range(44)), 1):
+            step()
+            if number in at:
+                upload_metrics()
+    if period:
+        found = finding(run.result, "periodic-stall")
+        assert f"every {period} steps" in found["evidence"]
+        assert found["line"] == line_of(upload_metrics)
+        assert found["seconds_lost"] > 0.18 * len(at)
+    else:
+        assert "periodic-stall" not in codes(run.result)
+        assert any("upload_metrics" in note for note in run.result.notes) == bool(at)
+
+
+@pytest.mark.parametrize("within_epochs", [True, False])
+def test_validation_is_a_stall_only_when_it_breaks_into_epochs(within_epochs):
+    batches, validation = DataLoader(range(40 if within_epochs else 8)), DataLoader(range(20))
+
+    def validate():
+        for _ in validation:
+            time.sleep(0.006)
+
+    with fb.profile() as run:
+        for _ in range(1 if within_epochs else 5):
+            for number, _ in enumerate(batches, 1):
+                step()
+                if within_epochs and number % 8 == 0:
+                    validate()
+            if not within_epochs:
+                validate()
+    assert ("periodic-stall" in codes(run.result)) == within_epochs
+
+
+def test_a_stall_in_the_garbage_collector_is_named():
+    objects = [[] for _ in range(500_000)]
+    with fb.profile() as run:
+        for number, _ in enumerate(DataLoader(range(30)), 1):
+            step()
+            if number % 6 == 0:
+                gc.collect()
+    assert objects and "garbage collector" in finding(run.result, "periodic-stall")["evidence"]
+
+
+def test_a_loader_that_stalls_on_each_new_shard():
+    def load(at):
+        time.sleep(0.15 if at % 10 == 9 else 0)
+        return at
+
+    found = finding(train(DataLoader(Calling(45, load))), "periodic-stall")
+    assert "every 10 steps" in found["evidence"]
+    assert found["line"] == line_of(load)
+
+
+def test_a_slow_first_step_is_kept_out_of_the_loop():
+    def tune():
+        time.sleep(2.1)
+
+    with fb.profile() as run:
+        for number, _ in enumerate(DataLoader(range(12))):
+            step(0.02)
+            if number == 0:
+                tune()
+    assert codes(run.result) == {"slow-first-step"}
+    assert run.result.findings[0]["line"] == line_of(tune)
+    assert "input took only" in run.result.findings[0]["evidence"]
+
+
+def test_training_on_unseen_batches_is_not_called_fine():
+    with fb.profile() as run:
+        for _ in range(3):
+            step()
+            list(DataLoader(range(20)))
+    assert run.result.input_wait_fraction is None
+    assert run.result.conclusion.startswith("Input was not measured")
