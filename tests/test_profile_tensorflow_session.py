@@ -48,7 +48,7 @@ def fed(batch, pause):
 def test_feed_dict():
     found = finding(diagnosed(fed, tuple(map(tuple, ROWS.tolist())), 0), "input-bound")
     assert "Python tuples fed to 'pixels'" in found["evidence"]
-    assert found["site"][0] == __file__
+    assert found["file"] == __file__
     assert "input-bound" not in codes(diagnosed(fed, ROWS, 0.02))
 
 
@@ -120,7 +120,7 @@ def decayed(in_loop):
 
 
 def test_graph_growth():
-    assert finding(diagnosed(decayed, True), "graph-growth")["site"][0] == __file__
+    assert finding(diagnosed(decayed, True), "graph-growth")["file"] == __file__
     assert "graph-growth" not in codes(diagnosed(decayed, False))
 
 
