@@ -1,6 +1,7 @@
 """The window in which `profile` runs a profiler. Without a GPU it is PyTorch's for the CPU."""
 
 import json
+import re
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 import trace_files
+from profiling import codes
 from torch.utils.data import DataLoader
 
 import feedbench as fb
@@ -198,3 +200,22 @@ def test_a_slow_loader_leaves_the_gpu_idle(seen):
     assert figures["host_wait_fraction"] == pytest.approx(
         figures["idle_for_input_fraction"], abs=0.1
     )
+
+
+@pytest.mark.parametrize(("idle", "is_bound"), [(0.02, False), (0.4, True)])
+def test_a_wait_that_the_gpu_works_through_is_not_input_bound(idle, is_bound, monkeypatch):
+    window = {"idle_fraction": idle + 0.01, "idle_for_input_fraction": idle}
+    window |= {"host_wait_fraction": 0.5, "steps": 20, "name": None}
+    monkeypatch.setattr(device, "figures", lambda _: window)
+    with fb.profile() as profile:
+        train(20, collate_fn=lambda rows: time.sleep(0.01) or rows[0])
+    assert ("input-bound" in codes(profile.result)) == is_bound
+    assert ("GPU mostly works" in profile.result.conclusion) != is_bound
+    assert re.search(rf"device idle +{100 * idle + 1:.1f}", str(profile))
+
+
+def test_a_pause_in_native_code_may_be_the_wait_for_queued_steps(as_if_on_cuda):
+    with fb.profile() as profile:
+        train(36, lambda step: time.sleep(0.15 if step % 8 == 7 else 0))
+    assert "periodic-stall" not in codes(profile.result)
+    assert any("queued steps" in text for text in profile.result.not_checked)

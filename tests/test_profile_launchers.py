@@ -1,8 +1,11 @@
 """`profile` on real launchers: Lightning with spawned workers, and torchrun."""
 
 import sys
+from itertools import count
 
 from profiling import codes, finding, profiled, script
+
+from feedbench.capture.probe.limits import Limits
 
 LIGHTNING = """
     import time
@@ -112,3 +115,11 @@ def test_a_healthy_torchrun_is_ended_at_one_step_on_both_ranks(tmp_path, isolate
     result = on_two_ranks(tmp_path, isolated, "healthy", "--max-steps", "40")
     assert codes(result) == set()
     assert [each["steps"] for each in result["ranks"]] == [40, 40]
+
+
+def test_ranks_that_meet_the_deadline_at_different_steps_stop_at_the_same(tmp_path):
+    def last_step(first_seen_at):
+        limits = Limits(str(tmp_path), None, deadline=5.0)
+        return next(step for step in count(first_seen_at) if limits.reached(step, 6.0, world=2))
+
+    assert last_step(100) == last_step(101) == last_step(99)

@@ -14,7 +14,7 @@ SCHEMA_1 = Path(__file__).with_name("results") / "schema-1.json"
 WITH_ROWS = [
     file
     for file in sorted(SCHEMA_1.parent.iterdir())
-    if not any(command in file.name for command in ("trace", "data-info", "ceiling"))
+    if not any(command in file.name for command in ("trace", "data-info", "ceiling", "profile"))
 ]
 EMULATED = {4: {"kind": "emulated", "step_ms": 10}}
 

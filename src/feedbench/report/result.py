@@ -130,7 +130,7 @@ class Result:
         foreign = "it is not a whole feedbench result. Use a file that --json or Result.save wrote"
         try:
             stored = json.loads(Path(path).expanduser().read_bytes())
-            if (command := stored.get("command")) in ("trace", "ceiling", "data info"):
+            if (command := stored.get("command")) in ("trace", "ceiling", "data info", "profile"):
                 raise unreadable(f"it is `feedbench {command}`'s, not a comparison. Use json.load")
             if (schema := stored.pop("schema")) > SCHEMA:
                 raise unreadable(f"its schema {schema} is newer than {SCHEMA}. Upgrade feedbench")

@@ -8,12 +8,12 @@ import threading
 import time
 from typing import Any, Callable
 
+from . import NO_WINDOW
 from .clock import BATCH
 from .hook import Hook
 from .loader import Loader
 from .recorder import Recorder
 
-NO_WINDOW = "FEEDBENCH_PROFILE_NO_WINDOW"
 SECTION = "device"
 LOADER_MARK = "feedbench.loader"  # as the trace reader knows it
 
@@ -116,6 +116,9 @@ class Window:
                 self._guarded(self._finish, "the script runs a profiler of its own")
 
     def record(self) -> dict[str, Any]:
+        return {**self._outcome(), "on_cuda": any(each.uses_cuda() for each in self.profilers)}
+
+    def _outcome(self) -> dict[str, Any]:
         if self._result:
             return self._result
         if self._running:
@@ -133,7 +136,7 @@ class Window:
             unknown = (each.unknown() for each in self.profilers)
             return next(filter(None, unknown), "the script used no CUDA device")
         if os.getenv(NO_WINDOW):
-            return f"{NO_WINDOW} is set"
+            return f"--no-device-window or {NO_WINDOW} turned that off"
         if self._script_profiles:
             return "the script runs a profiler of its own"
         if self._recorder.sampler.training_thread != threading.main_thread().ident:

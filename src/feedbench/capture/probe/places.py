@@ -35,14 +35,14 @@ def is_users(file: str) -> bool:
 
 
 def place_of(stack: Stack) -> Place:
-    called = []
+    call = innermost = None
     for code, line, module in stack:
         if is_users(code.co_filename):
-            ends = (called[-1], called[0]) if called else (None, None)
-            return (code.co_filename, line, _name(code), *ends)
+            return code.co_filename, line, _name(code), call, innermost
         if not code.co_filename.startswith(_PROBE) and not module.startswith(_PLUMBING):
-            called.append(f"{module}.{_name(code)}")
-    return (None, None, None, called[-1], called[0]) if called else (None,) * 5
+            call = f"{module}.{_name(code)}"
+            innermost = innermost or call
+    return None, None, None, call, innermost
 
 
 def _name(code: CodeType) -> str:

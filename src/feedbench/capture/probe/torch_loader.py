@@ -76,9 +76,13 @@ class DataLoaders:
         if followed.openings < torch_workers.CHECKED_PASSES:
             followed.checked = {"indices": [], "batches": 0}
             loader.facts["openings"].append(followed.checked)
-        tag = {"owner": os.getpid(), "loader": loader.number, "opening": followed.openings}
-        tag.update(size=loader.facts["size"], opened=time.monotonic())  # type: ignore[arg-type]
-        torch_workers.opening.tag = _config()[torch_workers.TAG] = tag
+        torch_workers.opening.tag = _config()[torch_workers.TAG] = {
+            "owner": os.getpid(),
+            "loader": loader.number,
+            "opening": followed.openings,
+            "size": loader.facts["size"],
+            "opened": time.monotonic(),
+        }
         followed.openings += 1
         if source.num_workers and getattr(source, "_iterator", None) is None:
             loader.facts["worker_starts"] = loader.facts.get("worker_starts", 0) + 1

@@ -5,7 +5,7 @@ import math
 from feedbench.analysis.script.records import Process, Run
 from feedbench.errors import plural
 from feedbench.report.findings import INPUT_BOUND_FROM
-from feedbench.report.profile import blind_spots
+from feedbench.report.profile import blind_spots, device
 from feedbench.report.profile.ranking import WRONG_DATA
 from feedbench.report.profile.result import Figures
 
@@ -40,6 +40,12 @@ def _of_input(run: Run, *, is_all_well: bool) -> str:
     share, are_several = process.input_wait_s / process.loop_s, len(run.ranks) > 1
     # Ranks that wait at different steps each hold the others up, so one rank's wait is no bound.
     at_most = "about" if are_several else "at most"
+    if share >= INPUT_BOUND_FROM and (window := device.hides_the_wait(process)):
+        return (
+            f"The host waits for input {share:.0%} of the time, but the GPU mostly works "
+            f"meanwhile: in {window['steps']} profiled steps it was idle for input "
+            f"{window['idle_for_input_fraction']:.0%} of the time, so a faster loader gains little."
+        )
     if share >= INPUT_BOUND_FROM:
         who = f"rank {process.rank}" if are_several else "the loop"
         gain = f"{1 / (1 - share):,.{2 if share < 0.5 else 1 if share < 0.9 else 0}f}"

@@ -9,6 +9,7 @@ from feedbench.analysis import kernels
 from feedbench.analysis.script.records import Process, Run
 from feedbench.capture import traces
 from feedbench.errors import FeedbenchError
+from feedbench.report.findings import INPUT_BOUND_FROM
 from feedbench.report.profile.finding import NotChecked
 
 # Figures, or why there are none. A trace is read once, since its folder does not last.
@@ -19,6 +20,20 @@ def figures(process: Process) -> dict[str, Any] | None:
     """The fractions are all of the same steps."""
     found = _figures_or_reason(process)
     return None if isinstance(found, str) else found
+
+
+def is_on_cuda(process: Process) -> bool:
+    return bool((process.sections.get("device") or {}).get("on_cuda"))
+
+
+def hides_the_wait(process: Process) -> dict[str, Any] | None:
+    """The figures, if the GPU had work queued during most of the host's wait for batches."""
+    found = figures(process)
+    at_edges_s = sum(each.edge_wait_s for each in process.training)  # which a window may miss
+    if not found or at_edges_s >= INPUT_BOUND_FROM * process.loop_s:
+        return None
+    host, idle = found["host_wait_fraction"], found["idle_for_input_fraction"]
+    return found if host >= INPUT_BOUND_FROM > idle and idle < host / 2 else None
 
 
 def unseen(run: Run) -> Iterator[NotChecked]:

@@ -6,7 +6,7 @@ from feedbench import machine
 from feedbench.analysis.script import budget
 from feedbench.analysis.script.records import Loader, Process, Run
 from feedbench.report.profile import conclusion, device, memory_figures, ranking, rules
-from feedbench.report.profile.finding import Finding, NotChecked, Note
+from feedbench.report.profile.finding import Finding, NotChecked, Note, site_keys
 from feedbench.report.profile.result import Figures, ProfileResult
 
 
@@ -26,7 +26,7 @@ def result(
         most_speedup=None if share is None else 1 / (1 - share),
         ranks=[_rank(run, each) for each in run.ranks],
         caches=[
-            {**cache, "rank": process.rank}
+            _cache(cache, process.rank)
             for process in run.processes
             for loader in process.loaders
             for cache in loader.facts.get("caches", [])
@@ -60,12 +60,15 @@ def _rank(run: Run, process: Process) -> Figures:
     }
 
 
+def _cache(facts: Figures, rank: int) -> Figures:
+    shown = {key: facts[key] for key in ("kind", "path", "state", "bytes_by_epoch")}
+    return {**shown, **site_keys(facts["site"]), "rank": rank}
+
+
 def _loader(loader: Loader, is_training: bool) -> Figures:
-    file, line = loader.site or (None, None)
     return {
         "kind": loader.kind,
-        "file": file,
-        "line": line,
+        **site_keys(loader.site),
         "training": is_training,
         "passes": loader.passes,
         "batches": loader.batches,

@@ -39,6 +39,10 @@ def site_text(site: Site) -> str:
     return f"{PurePath(site[0]).name}:{site[1]}"
 
 
+def site_keys(site: Site | None) -> dict[str, str | int | None]:
+    return {"file": site[0] if site else None, "line": site[1] if site else None}
+
+
 def loader_text(loader: Loader) -> str:
     return f"the {loader.kind}" + (f" at {site_text(loader.site)}" if loader.site else "")
 

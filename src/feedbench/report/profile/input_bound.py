@@ -6,7 +6,7 @@ from typing import NamedTuple
 from feedbench.analysis.script import fetches
 from feedbench.analysis.script.records import Loader, Process, Run, Site
 from feedbench.report.findings import INPUT_BOUND_FROM
-from feedbench.report.profile import blame
+from feedbench.report.profile import blame, device
 from feedbench.report.profile.finding import Finding, Note, Verdict, loader_text, seconds_text
 
 _WORKERS_COST = "Each worker has its own copy of the dataset and its own random numbers."
@@ -22,7 +22,8 @@ class Cause(NamedTuple):
 def rule(run: Run) -> Iterator[Verdict]:
     for process in run.ranks:
         loop = process.loop_s
-        if loop and process.input_wait_s >= INPUT_BOUND_FROM * loop:
+        is_bound = loop and process.input_wait_s >= INPUT_BOUND_FROM * loop
+        if is_bound and not device.hides_the_wait(process):
             loader = max(process.training, key=lambda each: each.input_wait_s)
             cause = _cause(run, process, loader)
             evidence = (
@@ -53,7 +54,7 @@ def _cause(run: Run, process: Process, loader: Loader) -> Cause:
     if loader.kind == "DataLoader":
         return _of_dataloader(run, process, loader)
     facts, blamed = loader.facts, blame.of(loader.stages)
-    parts = [facts.get("cause"), blamed and f"the time goes to {blamed.text}"]
+    parts = [facts.get("cause"), f"the time goes to {blamed.text}" if blamed else None]
     stated = facts.get("cause_site")
     return Cause(
         "; ".join(filter(None, parts)) or None,

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from feedbench.report.profile.finding import Finding
+from feedbench.report.profile.finding import Finding, site_keys
 from feedbench.report.profile.result import Figures
 
 WRONG_DATA = ("duplicate-samples", "cache-stale", "frozen-augmentation", "frozen-order")
@@ -42,14 +42,12 @@ def _order(finding: Finding) -> tuple[int, float]:
 
 
 def _figures(finding: Finding, group: Sequence[Finding]) -> Figures:
-    file, line = finding.site or (None, None)
     return {
         "code": finding.code,
         "evidence": finding.evidence,
         "fix": finding.fix,
         "side_effects": finding.side_effects,
         "seconds_lost": finding.seconds_lost,
-        "file": file,
-        "line": line,
+        **site_keys(finding.site),
         "ranks": sorted({each.rank for each in group if each.rank is not None}),
     }

@@ -6,10 +6,11 @@ from typing import NamedTuple
 from feedbench.analysis.script import rhythm
 from feedbench.analysis.script.records import Loader, Pauses, Process, Run, Site
 from feedbench.errors import plural
-from feedbench.report.profile import blame
+from feedbench.report.profile import blame, device
 from feedbench.report.profile.finding import (
     WORTH_REPORTING,
     Finding,
+    NotChecked,
     Note,
     Verdict,
     loader_text,
@@ -53,6 +54,7 @@ class _Stall(NamedTuple):
     site: Site | None
     least: float = WORTH_REPORTING  # of the loop
     is_saving: bool = False
+    is_native: bool = False  # the line calls no Python library, as `loss.item()` does not
 
 
 def rule(run: Run) -> Iterator[Verdict]:
@@ -65,7 +67,12 @@ def rule(run: Run) -> Iterator[Verdict]:
 
 
 def _verdict(process: Process, pauses: Pauses, stall: _Stall) -> Iterator[Verdict]:
-    if stall.when:
+    if stall.is_native and device.is_on_cuda(process):
+        yield NotChecked(
+            f"whether the pauses in {stall.ran} leave the GPU idle, since a line that reads a "
+            "result also waits for all the queued steps"
+        )
+    elif stall.when:
         yield Finding(
             "periodic-stall",
             f"training pauses {stall.when} for {seconds_text(stall.seconds / pauses.count)}, "
@@ -97,7 +104,8 @@ def _stall(process: Process, loader: Loader, pauses: Pauses) -> _Stall | None:
     if any(name.startswith(_TRAINING) for name in blamed.modules):
         return None  # a long step, such as the one that ends a round of accumulated gradients
     is_saving = any(word in name.lower() for name in blamed.modules for word in _SAVING)
-    stall = _Stall(pauses.seconds, when, blamed.text, blamed.site, is_saving=is_saving)
+    stall = _Stall(pauses.seconds, when, blamed.text, blamed.site)
+    stall = stall._replace(is_saving=is_saving, is_native=not blamed.modules)
     if pauses.kind == "between epochs":
         is_each = pauses.count >= max(2, (loader.passes - 1) / 2)
         when = "after each epoch" if is_each else when

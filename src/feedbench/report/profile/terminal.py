@@ -67,10 +67,12 @@ def _heading(result: ProfileResult) -> str:
     return f"Profile of {shown}: {', '.join(parts)}."
 
 
+def _at(figures: Figures) -> str:
+    return f" at {site_text((figures['file'], figures['line']))}" if figures["file"] else ""
+
+
 def _title(finding: Figures, ranks: int) -> str:
-    parts = [finding["code"]]
-    if finding["file"]:
-        parts[0] += f" at {site_text((finding['file'], finding['line']))}"
+    parts = [finding["code"] + _at(finding)]
     if ranks > 1 and (some := finding["ranks"]):
         named = f"rank{'s' * (len(some) > 1)} {', '.join(map(str, some))}"
         parts.append("every rank" if len(some) == ranks else named)
@@ -81,23 +83,21 @@ def _title(finding: Figures, ranks: int) -> str:
 
 def _loaders(result: ProfileResult) -> Iterator[str]:
     for loader in result.ranks[0]["loaders"][:6] if result.ranks else []:
-        where = f" at {site_text((loader['file'], loader['line']))}" if loader["file"] else ""
         if loader["batches"]:
             yield (
                 f"{'Training' if loader['training'] else 'Other loader'}: the {loader['kind']}"
-                f"{where}, {plural(loader['batches'], 'step')} in {loader['passes']:,} "
+                f"{_at(loader)}, {plural(loader['batches'], 'step')} in {loader['passes']:,} "
                 f"pass{'es' * (loader['passes'] != 1)}."
             )
 
 
 def _caches(result: ProfileResult) -> Iterator[str]:
     for cache in result.caches[:6]:
-        where = f" at {site_text(cache['site'])}" if cache["site"] else ""
         sizes = [size_text(size) for size in cache["bytes_by_epoch"]]
         if len(sizes) > _EPOCHS_SHOWN:
             sizes[_EPOCHS_SHOWN // 2 : -_EPOCHS_SHOWN // 2] = ["..."]
         growth = f"; by epoch, {', '.join(sizes)}" if sizes else ""
-        yield f"The {cache['kind']} cache{where} is {cache['state']}{growth}."
+        yield f"The {cache['kind']} cache{_at(cache)} is {cache['state']}{growth}."
 
 
 def _memory(result: ProfileResult) -> list[str]:
