@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-STEP_S, WARM_UP, BATCH = 0.01, 20, 32
+STEP_S, WARM_UP, TURN, BATCH = 0.01, 20, 10, 32
 CPU_BOUND = {"dataloader_cpu": 700, "keras": 600, "feed_dict": 600}  # a first guess at each size
 
 
@@ -121,11 +121,26 @@ def feed_dict(steps, size, tick):
             tick()
 
 
-def step_seconds(loop, steps, size):
+def await_turn():
+    os.write(1, b".")
+    os.read(0, 1)
+
+
+def step_seconds(loop, steps, size, between_turns=lambda: None):
     """The mean, so that whatever the probe does only now and then counts too."""
-    ticks = []
-    globals()[loop](WARM_UP + steps, size, lambda: ticks.append(time.perf_counter()))
-    return (ticks[-1] - ticks[WARM_UP - 1]) / (len(ticks) - WARM_UP)
+    done, began, timed = 0, 0.0, []
+
+    def tick():
+        nonlocal done, began
+        done += 1
+        if done >= WARM_UP and done % TURN == 0:
+            if done > WARM_UP:
+                timed.append(time.perf_counter() - began)
+            between_turns()
+            began = time.perf_counter()
+
+    globals()[loop](WARM_UP + steps, size, tick)
+    return sum(timed) / len(timed) / TURN
 
 
 def size_for_the_step(loop):
@@ -175,7 +190,7 @@ def main(saved, size=(), long=(), loops=(), steps=0, sizes=None):
     figures["sizes"] = list(sizes_at(long)) if long else {n: size_for_the_step(n) for n in size}
     for loop in loops:
         before = batches_seen()
-        figures["step_s"][loop] = step_seconds(loop, steps, sizes[loop])
+        figures["step_s"][loop] = step_seconds(loop, steps, sizes[loop], await_turn)
         figures["batches"][loop] = batches_seen() - before
     figures["failures"] = json.loads(record() or "{}").get("failures", "it did not attach")
     Path(saved).write_text(json.dumps(figures))

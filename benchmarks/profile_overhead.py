@@ -1,8 +1,8 @@
 """What `feedbench profile` costs a script: its training loop at a 10 ms step, and memory.
 
-Each pair runs the same script bare and under the command, in alternating order. A step is fixed
-work or a fixed sleep, so it cannot absorb the probe's time. The target is met when the whole 95%
-confidence interval of the slowdown is under 2%.
+Each pair is the same script, bare and under the command. They take turns of ten steps, so that a
+drift in the machine's speed falls on both. A step is fixed work or a fixed sleep, so it cannot
+absorb the probe's time. The target is met when the slowdown's whole 95% interval is under 2%.
 """
 
 import argparse
@@ -26,27 +26,53 @@ PROCESSES = {
 }
 LOOPS = [loop for loops in PROCESSES.values() for loop in loops]
 SLOWDOWN, GROWTH_MB, RECORD_GROWTH_KB = 0.02, 5, 100
-ONE_THREAD = {"OMP_NUM_THREADS": "1", "TF_NUM_INTRAOP_THREADS": "1"}  # for steadier steps
+# One thread, for steadier steps.
+ENVIRONMENT = os.environ | {"OMP_NUM_THREADS": "1", "TF_NUM_INTRAOP_THREADS": "1"}
 T_975 = (12.71, 4.30, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26, 2.23, 2.20, 2.18, 2.16, 2.14)
 
 
-def run(arguments, profiled):
-    """What the script measured, and the seconds of the whole command."""
-    with tempfile.TemporaryDirectory() as folder:
-        saved = Path(folder, "figures.json")
-        profile = Path(folder, "profile.json")
-        command = [sys.executable, SCRIPT, saved, json.dumps(arguments)]
+class Script:
+    def __init__(self, arguments, profiled):
+        self._folder, self._profiled = tempfile.TemporaryDirectory(), profiled
+        self._saved, self._errors = (Path(self._folder.name, name) for name in ("json", "errors"))
+        command = [sys.executable, SCRIPT, self._saved, json.dumps(arguments)]
         if profiled:
-            command[:0] = sys.executable, "-m", "feedbench", "profile", "--json", profile, "--"
-        began = time.monotonic()
-        ran = subprocess.run(command, capture_output=True, text=True, env=os.environ | ONE_THREAD)
-        seconds = time.monotonic() - began
-        if ran.returncode:
-            sys.exit(ran.stderr)
-        figures = json.loads(saved.read_text())
-        if profiled and figures["failures"] != {}:  # a hook that is off costs nothing
+            command[:0] = sys.executable, "-m", "feedbench", "profile", "--"
+        with self._errors.open("w") as errors:
+            streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": errors}
+            self._process = subprocess.Popen(command, bufsize=0, env=ENVIRONMENT, **streams)
+
+    def is_ready(self):
+        return bool(self._process.stdout.read(1))
+
+    def take_turn(self):
+        self._process.stdin.write(b".")
+        return self.is_ready()
+
+    def figures(self):
+        with self._folder:
+            self._process.communicate()
+            if self._process.returncode:
+                sys.exit(self._errors.read_text())
+            figures = json.loads(self._saved.read_text())
+        if self._profiled and figures["failures"] != {}:  # a hook that is off costs nothing
             sys.exit(f"The probe was not at work: {figures['failures']}")
-        return figures, seconds
+        return figures
+
+
+def pair(arguments, profiled_first):
+    """The figures of the bare script and the profiled one, by whether it was profiled."""
+    scripts = {side: Script(arguments, side) for side in (profiled_first, not profiled_first)}
+    going = [script for script in scripts.values() if script.is_ready()]
+    while going:
+        going = [script for script in going if script.take_turn()]
+    return {side: script.figures() for side, script in scripts.items()}
+
+
+def whole_seconds(arguments, profiled):
+    began = time.monotonic()
+    Script(arguments, profiled).figures()
+    return time.monotonic() - began
 
 
 def interval(values):
@@ -56,26 +82,25 @@ def interval(values):
 
 
 def slowdown(targets, framework, loops, options):
-    sizes, _ = run({"size": loops}, profiled=False)
-    arguments = {"loops": loops, "steps": options.steps, "sizes": sizes["sizes"]}
-    pairs = []
-    for pair in range(options.pairs):
-        order = (False, True) if pair % 2 else (True, False)
-        pairs.append({profiled: run(arguments, profiled) for profiled in order})
+    sizes = Script({"size": loops}, profiled=False).figures()["sizes"]
+    arguments = {"loops": loops, "steps": options.steps, "sizes": sizes}
+    pairs = [pair(arguments, bool(number % 2)) for number in range(options.pairs)]
     for loop in loops:
-        bare, watched = ([pair[side][0]["step_s"][loop] for pair in pairs] for side in (0, 1))
-        if not all(pair[True][0]["batches"][loop] for pair in pairs):
+        bare, watched = ([each[side]["step_s"][loop] for each in pairs] for side in (False, True))
+        if not all(each[True]["batches"][loop] for each in pairs):
             sys.exit(f"The probe did not see the loop {loop}.")
         mean, half = interval([math.log(w / b) for w, b in zip(watched, bare, strict=True)])
         low, middle, high = (math.expm1(mean + side * half) for side in (-1, 0, 1))
         step = f"{1000 * statistics.mean(bare):.1f} ms a step"
         targets.report(loop, f"{middle:+.2%} ({low:+.2%} to {high:+.2%}), {step}", high < SLOWDOWN)
-    mean, half = interval([pair[True][1] - pair[False][1] for pair in pairs])
-    print(f"     {f'whole command, {framework}':<44} {mean:+.2f} s ± {half:.2f}", flush=True)
+    brief = {"loops": loops[:1], "steps": 10, "sizes": sizes}
+    added = [whole_seconds(brief, True) - whole_seconds(brief, False) for _ in range(3)]
+    name = f"start and report, {framework}"
+    print(f"     {name:<44} {statistics.median(added):+.1f} s", flush=True)
 
 
 def memory(targets, steps):
-    figures, _ = run({"long": [steps // 10, steps]}, profiled=True)
+    figures = Script({"long": [steps // 10, steps]}, profiled=True).figures()
     (early_mb, early_kb), (late_mb, late_kb) = figures["sizes"]
     at = f"{steps // 10:,} and {steps:,} steps"
     grown_mb, grown_kb = late_mb - early_mb, late_kb - early_kb

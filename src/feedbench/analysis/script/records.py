@@ -46,6 +46,8 @@ class Loader:
     wait_s: float
     edge_wait_s: float
     edges: int
+    first_pass_wait_s: float
+    first_pass_step_s: float
     step_s: float
     steps: int
     pause_s: float
@@ -59,6 +61,13 @@ class Loader:
     @property
     def input_wait_s(self) -> float:
         return self.wait_s + self.edge_wait_s
+
+    @property
+    def later_wait_share(self) -> float | None:
+        """Of its waits and steps after the first pass, which may have filled a cache."""
+        wait_s = self.input_wait_s - self.first_pass_wait_s
+        step_s = self.step_s - self.first_pass_step_s
+        return wait_s / (wait_s + step_s) if self.passes > 1 and step_s > 0 else None
 
     @property
     def mean_step_s(self) -> float:
@@ -95,6 +104,7 @@ class Process:
     not_checked: list[str]
     failures: dict[str, str]
     saw_gradients: bool = False
+    after_loop: list[Place] = field(default_factory=list)
 
     @property
     def loop_s(self) -> float:

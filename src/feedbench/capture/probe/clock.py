@@ -110,11 +110,15 @@ class Clock:
         step = usual if typical.count >= 3 and gap > 2 * usual + _PAUSE_FROM_S else gap
         typical.add(gap / self._steps)
         loader.times.step_s += step
+        if loader.passes == 1:
+            loader.times.first_pass_step_s += step
         loader.times.steps += self._steps
         return gap - step
 
     def _waited(self, loader: Loader, began: float, ended: float, outcome: str) -> None:
         seconds = ended - began
+        if loader.passes == 1 and not loader.fresh:
+            loader.times.first_pass_wait_s += seconds
         if outcome != BATCH or loader.fresh:
             loader.times.edge_wait_s += seconds
             loader.times.edges += outcome == BATCH
@@ -131,9 +135,10 @@ class Clock:
         for loader in self._loaders:
             loader.restart_times()
 
-    def record(self) -> dict[str, Any]:
+    def record(self, now: float, is_final: bool) -> dict[str, Any]:
         return {
             "first_step": self._first and dict(self._first),
             "loop_ended": self._ended,
+            "after_loop": self._seen(self._ended, now).record() if is_final else [],
             "saw_gradients": self._saw_gradients,
         }

@@ -8,6 +8,7 @@ from typing import Any, Hashable
 from . import places
 
 _MOMENTS_KEPT, _GROUPS_KEPT = 48, 24
+_SLOW_FROM = 0.06
 
 
 class Typical:
@@ -46,6 +47,8 @@ class Times:
         self.wait_s = 0.0  # for batches other than a pass's first
         self.edge_wait_s = 0.0  # to open a pass, get its first batch, and learn that it has ended
         self.edges = 0  # first batches
+        self.first_pass_wait_s = 0.0  # which is part of those, as the next is of the next
+        self.first_pass_step_s = 0.0
         self.step_s = 0.0
         self.steps = 0
         self.pause_s = 0.0
@@ -68,6 +71,11 @@ class Loader:
         self.holder: Any = None
         self.typical_step, self.typical_wait = Typical(), Typical()
         self.restart_times()
+
+    @property
+    def is_slow(self) -> bool:
+        """Enough so to be worth sampling its stack, which costs a little."""
+        return self.times.wait_s + self.times.edge_wait_s >= _SLOW_FROM * self.times.step_s
 
     def restart_times(self) -> None:
         self.times = Times()

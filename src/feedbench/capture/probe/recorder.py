@@ -41,7 +41,6 @@ class Recorder:
 
     def _begin_record(self) -> None:
         self.rank, self.world = 0, 1
-        self.saving = True
         # By name, what a hook adds to the record: JSON's types, bounded, asked for from any thread.
         self.sections: dict[str, Callable[[], Any]] = {}
         self.window: Any = None  # told of each call to a loader, until it takes itself away
@@ -58,14 +57,15 @@ class Recorder:
         self._file = os.path.join(self.folder, f"{os.getpid()}-{time.monotonic_ns()}.json")
 
     def hook(self, name: str) -> Hook:
-        self._hooks.append(Hook(name, self._abandon_call))
+        self._hooks.append(Hook(name, self._hook_failed))
         return self._hooks[-1]
 
-    def _abandon_call(self) -> None:
-        """A hook that fails during a call to a loader will never end it."""
+    def _hook_failed(self) -> None:
         self.sampler.unwatch()
         if threading.get_ident() == self.sampler.training_thread:
-            self._waiting = None
+            self._waiting = None  # the hook will never end its call
+        if not self.sampler.started and not self._writing.locked():
+            self.save()
 
     def loader(self, kind: str, key: Hashable, holder: Any, site: tuple[str, int] | None) -> Loader:
         """The Loader for the script's object `holder`; the caller remembers it.
@@ -177,7 +177,7 @@ class Recorder:
     def save(self) -> float:
         """Gives the seconds after which saving again costs the script next to nothing."""
         began = time.thread_time()
-        if self.saving and self._own.on:
+        if self._own.on:
             with self._writing:
                 self._own.call(self._write)
         return min(10, max(0.25, 1000 * (time.thread_time() - began)))
@@ -191,7 +191,7 @@ class Recorder:
     def _write(self) -> None:
         sections = {name: self._section(name, give) for name, give in self.sections.copy().items()}
         record = {
-            **self._clock.record(),
+            **self._clock.record(time.monotonic(), self._finished),
             "pid": os.getpid(),
             "rank": self.rank,
             "world": self.world,

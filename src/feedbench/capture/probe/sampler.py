@@ -66,8 +66,9 @@ class Sampler:
         if tally.samples < _ENOUGH_SAMPLES and self._hook.on:
             self._watched[threading.get_ident()] = tally, above
             self._watched_lately = True
-            if self._usual_switch is None:
-                self._usual_switch = sys.getswitchinterval()
+            usual = sys.getswitchinterval()
+            if usual > 2 * _SWITCH_S:  # or else it is this one's, from another thread
+                self._usual_switch = usual
                 sys.setswitchinterval(_SWITCH_S)
 
     def unwatch(self) -> None:
@@ -76,9 +77,8 @@ class Sampler:
 
     def forget_watches(self) -> None:
         self._watched.clear()
-        usual, self._usual_switch = self._usual_switch, None
-        if usual is not None:
-            sys.setswitchinterval(usual + 5e-7)  # it is rounded down to microseconds
+        if self._usual_switch and sys.getswitchinterval() < 2 * _SWITCH_S:
+            sys.setswitchinterval(self._usual_switch + 5e-7)  # it is rounded down to microseconds
 
     def _run(self) -> None:
         before = save_at = time.monotonic()

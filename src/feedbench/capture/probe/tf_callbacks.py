@@ -7,6 +7,7 @@ import types
 import weakref
 from typing import Any
 
+from .generators import states as states_of
 from .hook import Hook
 from .recorder import Recorder
 from .tf_feeds import feeds_of
@@ -24,11 +25,12 @@ def install(recorder: Recorder, hook: Hook) -> None:
         if token not in feeds.by_token:
             return None
         feed, stage = feeds.by_token[token]
-        generators = []
+        generators = {}
         if counts.setdefault(stage, [0, 0])[0] < _CALLS_COMPARED and stage.first_after("cache"):
             generators = _generators(functions.get(token))
-        states = _states(generators)
-        recorder.sampler.watch(feed.loader.stages, hook.observed_frame())
+        states = states_of(generators)
+        if feed.loader.is_slow:
+            recorder.sampler.watch(feed.loader.stages, hook.observed_frame())
         return feed, stage, generators, states
 
     def after(state: Any, *_: Any) -> None:
@@ -37,7 +39,7 @@ def install(recorder: Recorder, hook: Hook) -> None:
         if generators:
             count = counts[stage]
             count[0] += 1
-            count[1] += _states(generators) != states
+            count[1] += states_of(generators) != states
             if count[1] >= _CALLS_THAT_DREW and not stage.draw:
                 stage.draw = "a Python random generator"
                 feed.publish()
@@ -45,7 +47,7 @@ def install(recorder: Recorder, hook: Hook) -> None:
     hook.observe(registry, "__call__", before, after)
 
 
-def _generators(callback: Any) -> list[Any]:
+def _generators(callback: Any) -> dict[str, Any]:
     """The global ones, and those that the callback's code can name."""
     random, numpy = sys.modules["random"], sys.modules["numpy.random"]
     kinds = random.Random, numpy.RandomState, numpy.Generator
@@ -63,7 +65,7 @@ def _generators(callback: Any) -> list[Any]:
                 left += [each.__globals__.get(name) for name in each.__code__.co_names]
         elif type(each).__name__ == "EagerFunc":
             left.append(each._func)
-    return found
+    return {str(number): each for number, each in enumerate(found)}
 
 
 def _contents(cell: Any) -> Any:
@@ -71,15 +73,3 @@ def _contents(cell: Any) -> Any:
         return cell.cell_contents
     except ValueError:
         return None
-
-
-def _states(generators: list[Any]) -> list[str]:
-    return [str(_state(each)) for each in generators]
-
-
-def _state(generator: Any) -> Any:
-    if hasattr(generator, "getstate"):
-        return hash(generator.getstate())
-    bits = getattr(generator, "bit_generator", None) or generator._bit_generator
-    state = bits.state["state"]
-    return [each.tobytes() if hasattr(each, "tobytes") else each for each in state.values()]

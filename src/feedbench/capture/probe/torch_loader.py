@@ -17,7 +17,6 @@ from .recorder import Recorder
 from .torch_fetch import index_number
 
 _INDICES_KEPT = 2048
-_WORTH_SAMPLING = 0.06  # of the time in steps
 
 
 class _ByIdentity:
@@ -108,10 +107,8 @@ class DataLoaders:
         loader = followed.loader
         began = self._recorder.begin(loader)
         self._inside.followed = followed
-        if loader.fresh:
-            is_telling = not loader.facts["workers"]  # who watch their own start
-        else:
-            is_telling = loader.times.wait_s > _WORTH_SAMPLING * loader.times.step_s
+        # Workers watch their own start.
+        is_telling = not loader.facts["workers"] if loader.fresh else loader.is_slow
         if began is not None and is_telling:
             tally = followed.starting if loader.fresh else loader.stages
             self._recorder.sampler.watch(tally, self._hook.observed_frame())

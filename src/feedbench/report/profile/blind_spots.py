@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from feedbench.analysis.script.records import Process, Run
 from feedbench.errors import plural
+from feedbench.report.profile import blame
 from feedbench.report.profile.finding import NotChecked, Note, Verdict, loader_text, seconds_text
 
 _FEW_STEPS = 10
@@ -55,6 +56,9 @@ def _of_rank(process: Process) -> Iterator[Verdict]:
         yield NotChecked(f"the steady state, since the run had {plural(loader.batches, 'step')}")
     if not loader.trained and sum(bool(each.batches) for each in process.loaders) > 1:
         yield Note(f"No gradients were seen, so {loader_text(loader)} is taken to feed training.")
+    after_s = sum(each.seconds for each in process.after_loop)
+    if after_s > max(1, process.loop_s / 4) and (blamed := blame.of(process.after_loop)):
+        yield Note(f"After the loop, {seconds_text(after_s)} went to {blamed.text}.")
     for each in process.loaders:
         if each.background_batches and not each.batches:
             yield NotChecked(f"{loader_text(each)}, since another thread takes its batches")

@@ -5,7 +5,7 @@ import math
 from feedbench.analysis.script.records import Process, Run
 from feedbench.errors import plural
 from feedbench.report.findings import INPUT_BOUND_FROM
-from feedbench.report.profile import blind_spots, device
+from feedbench.report.profile import blind_spots, device, input_bound
 from feedbench.report.profile.ranking import WRONG_DATA
 from feedbench.report.profile.result import Figures
 
@@ -46,6 +46,11 @@ def _of_input(run: Run, *, is_all_well: bool) -> str:
             f"meanwhile: in {window['steps']} profiled steps it was idle for input "
             f"{window['idle_for_input_fraction']:.0%} of the time, so a faster loader gains little."
         )
+    if share >= INPUT_BOUND_FROM and (later := input_bound.only_fills_a_cache(process)):
+        return (
+            f"The loop waits for input {share:.0%} of the time, mostly in the epoch that fills the "
+            f"cache. After it, ending the wait would save {at_most} {_percent(later)}."
+        )
     if share >= INPUT_BOUND_FROM:
         who = f"rank {process.rank}" if are_several else "the loop"
         gain = f"{1 / (1 - share):,.{2 if share < 0.5 else 1 if share < 0.9 else 0}f}"
@@ -56,5 +61,9 @@ def _of_input(run: Run, *, is_all_well: bool) -> str:
     start = "Your loader is fine" if is_all_well else "The loader keeps up"
     if any(each.background_batches > each.batches for each in process.loaders):
         start = "The loader that could be timed keeps up"
-    percent = max(1, math.ceil(100 * share))
-    return f"{start}: ending its wait would save {at_most} {percent}% of the loop's time."
+    return f"{start}: ending its wait would save {at_most} {_percent(share)} of the loop's time."
+
+
+def _percent(share: float) -> str:
+    """Rounded up, since it is a bound."""
+    return f"{max(1, math.ceil(100 * share))}%"

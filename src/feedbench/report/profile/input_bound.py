@@ -23,9 +23,14 @@ def rule(run: Run) -> Iterator[Verdict]:
     for process in run.ranks:
         loop = process.loop_s
         is_bound = loop and process.input_wait_s >= INPUT_BOUND_FROM * loop
-        if is_bound and not device.hides_the_wait(process):
-            loader = max(process.training, key=lambda each: each.input_wait_s)
+        if is_bound and not device.hides_the_wait(process) and not only_fills_a_cache(process):
+            loader = _slowest(process)
             cause = _cause(run, process, loader)
+            if _is_slow_only_at_first(loader):
+                cause = cause._replace(
+                    fix="Only the first epoch waits, as when a cache fills. A long run can ignore "
+                    f"it. Otherwise: {cause.fix}"
+                )
             evidence = (
                 f"the loop waited for {loader_text(loader)} {process.input_wait_s / loop:.0%} of "
                 f"the time, {seconds_text(process.input_wait_s / max(1, loader.steps))} for each "
@@ -50,10 +55,30 @@ def rule(run: Run) -> Iterator[Verdict]:
                 )
 
 
+def _slowest(process: Process) -> Loader:
+    return max(process.training, key=lambda each: each.input_wait_s)
+
+
+def _is_slow_only_at_first(loader: Loader) -> bool:
+    later = loader.later_wait_share
+    is_mostly_first = loader.first_pass_wait_s > loader.input_wait_s / 2
+    return is_mostly_first and later is not None and later < INPUT_BOUND_FROM
+
+
+def only_fills_a_cache(process: Process) -> float | None:
+    """The share of later epochs that is wait, if the epoch that filled a cache had the rest."""
+    loader = _slowest(process)
+    has_cache = any(each["state"] == "complete" for each in loader.facts.get("caches", ()))
+    return loader.later_wait_share if has_cache and _is_slow_only_at_first(loader) else None
+
+
 def _cause(run: Run, process: Process, loader: Loader) -> Cause:
     if loader.kind == "DataLoader":
         return _of_dataloader(run, process, loader)
-    facts, blamed = loader.facts, blame.of(loader.stages)
+    facts, stages = loader.facts, loader.stages
+    if "cause" in facts:  # which names the stage already
+        stages = [each for each in stages if each.function]
+    blamed = blame.of(stages)
     parts = [facts.get("cause"), f"the time goes to {blamed.text}" if blamed else None]
     stated = facts.get("cause_site")
     return Cause(

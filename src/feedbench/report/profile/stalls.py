@@ -20,6 +20,7 @@ from feedbench.report.profile.finding import (
 # Validating, and saving after an epoch, are what a healthy script does, so they get more room.
 _EXPECTED_WORK_FROM = 0.25
 _IRREGULAR_FROM = 0.15
+_NOTICEABLE_S = 0.1
 _LONG_FROM = 4  # times the usual step
 _TRAINING = ("torch.optim.", "torch.autograd.", "torch._tensor.Tensor.backward")
 _SAVING = ("save", "checkpoint", "dump")
@@ -109,6 +110,8 @@ def _stall(process: Process, loader: Loader, pauses: Pauses) -> _Stall | None:
     if pauses.kind == "between epochs":
         is_each = pauses.count >= max(2, (loader.passes - 1) / 2)
         when = "after each epoch" if is_each else when
+        if pauses.seconds < _NOTICEABLE_S * pauses.count:
+            return None
         return stall._replace(when=when, least=_EXPECTED_WORK_FROM)
     return stall
 
@@ -142,7 +145,7 @@ def _period(loader: Loader, pauses: Pauses, seconds: float) -> int | None:
     return rhythm.every_steps(
         pauses.at,
         loader.batches // loader.passes if has_even_epochs else None,
-        are_long=seconds / pauses.count > max(0.1, _LONG_FROM * loader.mean_step_s),
+        are_long=seconds / pauses.count > max(_NOTICEABLE_S, _LONG_FROM * loader.mean_step_s),
     )
 
 

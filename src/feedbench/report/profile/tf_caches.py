@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from feedbench.analysis.script.records import Loader, Process, Run
+from feedbench.errors import size_text
 from feedbench.report.profile.finding import Finding, NotChecked, Verdict
 from feedbench.report.profile.tf_dataset import Stage, rank_of, stages_of
 
@@ -75,9 +76,7 @@ def _growing(cache: Stage, repeat: Stage, facts: Facts, rank: int | None) -> Fin
     sizes = facts["bytes_by_epoch"]
     if len(sizes) > 1 and sizes[-1] > sizes[0]:
         where = "on disk" if facts["kind"] == "disk" else "in memory, by estimate,"
-        evidence += (
-            f"; {where} it went from {sizes[0] / 2**20:,.1f} to {sizes[-1] / 2**20:,.1f} MiB"
-        )
+        evidence += f"; {where} it went from {size_text(sizes[0])} to {size_text(sizes[-1])}"
     return Finding(
         "cache-growing",
         evidence,

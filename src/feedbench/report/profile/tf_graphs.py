@@ -58,7 +58,7 @@ def _recompilation(process: Process, group: dict[str, Any]) -> Iterator[Finding]
         fix = "Pass tensors, such as tf.constant(value), in place of Python values."
     yield Finding(
         "recompilation",
-        f"{group['name']} was {'compiled by XLA' if cause == 'shape' else 'traced'} again in "
+        f"`{group['name']}` was {'compiled by XLA' if cause == 'shape' else 'traced'} again in "
         f"{count:,} of {group['calls']:,} calls, because {why}",
         fix,
         effects,
