@@ -41,7 +41,7 @@ def test_a_compile_for_each_shape_is_found(runs):
     assert "size mismatch" in found["evidence"]
     assert "Pad" in found["fix"]
     assert 0 < found["seconds_lost"] <= runs[0].ranks[0].loaders[0].compile_s + 0.001
-    assert "test_profile_compile.py" in str(found["site"])
+    assert found["file"] == __file__
 
 
 def test_the_limit_is_found_and_no_sample_is_stored(runs):

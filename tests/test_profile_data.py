@@ -98,7 +98,7 @@ def test_fixed_validation_and_unshuffled_training_are_no_faults():
     validation = DataLoader(Noisy(seeded_by_index), 8, sampler=once_shuffled)
     result = train(DataLoader(ROWS, 8), validation=validation)
     assert not codes(result) & DATA_CODES
-    assert any("does not shuffle" in note for note in result.notes)
+    assert any("is not shuffled again" in note for note in result.notes)
 
 
 def test_one_epoch_shows_nothing_of_the_order():
@@ -162,3 +162,24 @@ def test_augmentation_that_repeats(noise, settings, evidence):
         assert result.conclusion.startswith("The data is not what you meant")
     else:
         assert not codes(result) & DATA_CODES
+
+
+class Buckets:
+    def __iter__(self):
+        batches = [list(range(first, first + 8)) for first in range(0, 96, 8)]
+        random.Random(0).shuffle(batches)
+        return iter(batches)
+
+
+def test_a_fixed_order_is_frozen_only_if_the_sampler_means_to_shuffle():
+    by_length = np.argsort(ROWS[:, 0]).tolist()
+    assert faults(DataLoader(ROWS, 8, sampler=by_length)) == set()
+    assert faults(DataLoader(ROWS, batch_sampler=Buckets())) == {"frozen-order"}
+
+
+def test_the_trainings_of_a_sweep_may_share_an_order():
+    def begin_training():
+        torch.manual_seed(0)
+        torch.optim.SGD([weight], 0.1)
+
+    assert faults(DataLoader(ROWS, 8, shuffle=True), before_epoch=begin_training) == set()

@@ -144,3 +144,15 @@ def test_memory_stays_bounded_over_steps_epochs_and_pauses(tmp_path):
     finally:
         tracemalloc.stop()
         recorder.close()
+
+
+def test_no_dataset_is_kept_alive():
+    class Shard(Augmented):
+        def collate(self, samples):
+            return samples
+
+    with fb.profile():
+        shard = Shard()
+        list(DataLoader(shard, 8, collate_fn=shard.collate))
+        shard = weakref.ref(shard)
+        assert shard() is None

@@ -3,6 +3,7 @@
 import gc
 import random
 import time
+from itertools import cycle, islice
 
 import h5py
 import numpy as np
@@ -95,8 +96,13 @@ def test_all_the_wall_time_is_shared_out():
     (rank,) = run.result.ranks
     seconds = rank["seconds"]
     planted = {
-        "startup": 0.3, "first_step": 0.032, "input_wait": 29 * 0.012, "step": 29 * 0.02,
-        "epoch_boundaries": 0.3, "other_loaders": 0.45, "remainder": 0.2,
+        "startup": 0.3,
+        "first_step": 0.032,
+        "input_wait": 29 * 0.012,
+        "step": 29 * 0.02,
+        "epoch_boundaries": 0.3,
+        "other_loaders": 0.45,
+        "remainder": 0.2,
     }
     assert [name for name in planted if seconds[name] < 0.95 * planted[name]] == []
     assert sum(seconds.values()) == pytest.approx(run.result.wall_s)
@@ -262,3 +268,53 @@ def test_training_on_unseen_batches_is_not_called_fine():
             list(DataLoader(range(20)))
     assert run.result.input_wait_fraction is None
     assert run.result.conclusion.startswith("Input was not measured")
+
+
+def test_a_second_loader_that_feeds_each_step_is_training_too():
+    with fb.profile() as run:
+        target = iter(DataLoader(Calling(30, fetch_remotely)))
+        for _ in DataLoader(range(30)):
+            time.sleep(0.003)
+            next(target)
+            step()
+        for _ in DataLoader(range(30)):
+            next(iter(DataLoader(range(9))))
+    assert finding(run.result, "input-bound")["line"] == line_of(fetch_remotely)
+    assert [each["training"] for each in run.result.ranks[0]["loaders"]] == [
+        True,
+        True,
+        False,
+        False,
+    ]
+
+
+def test_a_save_after_validation_is_not_put_down_to_validation():
+    with fb.profile() as run:
+        for _ in range(4):
+            for _ in islice(DataLoader(range(99)), 8):
+                step()
+            list(islice(DataLoader(range(9)), 5))
+            upload_metrics()
+    (found,) = run.result.findings
+    assert "after each epoch" in found["evidence"]
+    assert found["line"] == line_of(upload_metrics)
+    assert run.result.ranks[0]["seconds"]["epoch_boundaries"] > 0.55
+
+
+def test_batches_that_are_fetched_together_and_then_trained_on_are_no_stall():
+    with fb.profile() as run:
+        batches = iter(DataLoader(range(50)))
+        while group := list(islice(batches, 4)):
+            for _ in group:
+                step(0.012)
+    assert codes(run.result) == set()
+    assert run.result.ranks[0]["seconds"]["step"] > 45 * 0.012
+
+
+def test_a_loader_that_is_replayed_by_cycle_is_not_called_fine_and_can_be_stopped():
+    with fb.profile(max_steps=60) as run:
+        for taken, _ in enumerate(islice(cycle(DataLoader(range(8))), 500), 1):  # noqa: B007
+            step()
+    assert taken == 60
+    assert "may still be the problem" in run.result.conclusion
+    assert any("itertools.cycle" in text for text in run.result.not_checked)

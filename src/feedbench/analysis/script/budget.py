@@ -23,14 +23,15 @@ class Budget:
 def of(run: Run, process: Process) -> Budget:
     first, training = process.first_step, process.training
     assert first is not None
+    others = [each for each in process.loaders if each not in training]
     known = Budget(
         startup=first.began - run.began,
         first_step=(first.ended or first.began + first.wait_s) - first.began,
         input_wait=process.input_wait_s,
-        step=sum(each.step_s for each in training),
+        step=process.step_s,
         compiling=sum(each.compile_s for each in training),
-        epoch_boundaries=sum(each.between_s for each in training),
-        other_loaders=sum(each.total_s for each in process.loaders if each not in training),
+        epoch_boundaries=sum(each.between_s for each in process.loaders),
+        other_loaders=sum(each.total_s - each.between_s for each in others),
         pauses=sum(each.pause_s for each in training),
     )
     return replace(known, remainder=max(0, run.ended - run.began - sum(astuple(known))))

@@ -1,6 +1,7 @@
 """What was seen of a DataLoader's dataset, gathered from the script and its workers."""
 
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 import msgspec
@@ -8,6 +9,7 @@ import msgspec
 from feedbench.analysis.script.records import Loader, Place, Process, Run
 
 Sums = list[int | None]  # a checksum for each part of a sample
+_LOOP = "torch.utils.data._utils.worker._worker_loop"
 
 
 @dataclass(frozen=True)
@@ -57,15 +59,19 @@ def of(run: Run, process: Process, loader: Loader) -> Fetches:
         gathered.passes.extend(msgspec.convert(own, list[Pass]))
         if own and each is not process:
             gathered.stages.extend(places(section["stages"]))
-            gathered.starting.extend(places(section["starting"]))
+            # Otherwise it is the worker's own loop, waiting for its first indices.
+            at_work = (one for one in places(section["starting"]) if one.file or one.call != _LOOP)
+            gathered.starting.extend(at_work)
     return gathered
 
 
 def whole_openings(loader: Loader) -> list[int]:
-    """Those that were epochs, and not a look at one batch."""
+    """Those that were epochs of one training, and not a look at one batch."""
     openings = loader.facts.get("openings", [])
     most = max((each["batches"] for each in openings), default=0)
-    return [at for at, each in enumerate(openings) if each["batches"] >= max(1, min(2, most))]
+    whole = [at for at, each in enumerate(openings) if each["batches"] >= max(1, min(2, most))]
+    trainings = groupby(whole, key=lambda at: openings[at].get("training"))
+    return max((list(epochs) for _, epochs in trainings), key=len, default=[])
 
 
 def by_index(passes: list[Pass]) -> dict[int, Sums]:

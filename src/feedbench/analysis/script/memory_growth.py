@@ -75,7 +75,7 @@ def settled_readings(memory: Memory, process: Process) -> list[Reading]:
     seconds = (1 - _WARM_UP) * (process.loop_ended - readings[0].moment)
     if epochs(loader) > 1:
         # At the latest pace, since an epoch that fills a cache can be most of the run.
-        a_step = loader.typical_step_s + loader.typical_wait_s
+        a_step = loader.mean_step_s + loader.typical_wait_s
         apart = process.loop_s - loader.step_s - loader.wait_s
         seconds = min(seconds, (loader.batches * a_step + apart) * (1 - 1 / epochs(loader)))
     return [each for each in readings if each.moment >= process.loop_ended - seconds]

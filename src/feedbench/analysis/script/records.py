@@ -7,6 +7,7 @@ from typing import Any
 from feedbench.analysis.script.memory import Memory
 
 Site = tuple[str, int]  # a file of the user's, and a line
+_FEWEST_STEPS, _SHORTEST_LOOP_S = 3, 0.05
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,6 @@ class Loader:
     pause_s: float
     compile_s: float
     between_s: float
-    typical_step_s: float
     typical_wait_s: float
     stages: list[Place]
     pauses: list[Pauses]
@@ -104,17 +104,32 @@ class Process:
     not_checked: list[str]
     failures: dict[str, str]
     saw_gradients: bool = False
+    last_step_s: float = 0  # from the last call to a loader to the last gradients
+    unfed_s: float = 0  # of the steps, those that no batch of a loader came before
     after_loop: list[Place] = field(default_factory=list)
 
     @property
     def loop_s(self) -> float:
-        """From the end of the first step to the last call to a loader."""
-        return sum(loader.total_s for loader in self.loaders)
+        """From the end of the first step to the last one's."""
+        return sum(loader.total_s for loader in self.loaders) + self.last_step_s
+
+    @property
+    def step_s(self) -> float:
+        return sum(loader.step_s for loader in self.training) + self.last_step_s
+
+    @property
+    def mean_step_s(self) -> float:
+        return (self.step_s - self.unfed_s) / max(1, self.training[0].steps)
+
+    @property
+    def is_long_enough(self) -> bool:
+        """To say anything of its input wait."""
+        return self.training[0].steps >= _FEWEST_STEPS and self.loop_s >= _SHORTEST_LOOP_S
 
     @cached_property
     def training(self) -> list[Loader]:
         """The loaders that feed training, the busiest first. Without gradients it is a guess."""
-        used = sorted((each for each in self.loaders if each.batches), key=lambda x: -x.batches)
+        used = sorted((each for each in self.loaders if each.batches), key=lambda x: -x.step_s)
         if any(each.trained for each in used):
             busiest = max(used, key=lambda each: each.trained)
             others = [each for each in used if each.trained >= each.batches / 2]

@@ -9,9 +9,9 @@ from feedbench.analysis.script.fetches import Sums
 ENOUGH = 8  # samples, for any conclusion
 
 
-def looks_shuffled(indices: Sequence[int]) -> bool:
-    rises = sum(after > before for before, after in pairwise(indices))
-    return len(indices) >= ENOUGH and 0.2 < rises / (len(indices) - 1) < 0.8
+def is_sorted(indices: Sequence[int]) -> bool:
+    """Nearly: a DistributedSampler pads its end with the first ones."""
+    return sum(after < before for before, after in pairwise(indices)) <= 1
 
 
 def same_start(first: Sequence[object], second: Sequence[object]) -> bool | None:

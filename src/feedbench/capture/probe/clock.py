@@ -1,144 +1,170 @@
 """Shares out the training thread's time.
 
 The thread is either in a loader or in the *gap* before its next call to one. A gap after a batch
-is a step, and what it takes beyond the usual is a pause.
+is a step, and what it takes beyond the usual is a pause. A *mark* is a backward pass or an update.
 """
 
 from __future__ import annotations
 
+import time
 from typing import Any, Callable
 
-from .loader import Loader
+from .credit import Credit
+from .loader import Loader, Typical
 from .places import Tally
 
 OPENED, BATCH, ENDED = "opened", "batch", "ended"  # how a call to a loader came out
 
 _PAUSE_FROM_S = 0.03  # beyond twice the usual step
 _ADJACENT_S = 0.001
+_MANY_MARKS = 16
 
 
 class Clock:
     def __init__(self, loaders: list[Loader], seen: Callable[[float, float], Tally]) -> None:
         self._loaders, self._seen = loaders, seen
-        self.trained_steps = 0
-        self._saw_gradients = False
-        self.compiling_s = 0.0  # in the open gap, like the next
+        self._credit = Credit()
+        self.ended = 0.0  # the latest call, and so the start of the open gap
+        self.compiling_s = 0.0  # in that gap, as are the next four
         self.collecting_s = 0.0
+        self._steps = 1
+        self._marks = 0
+        self._marked = 0.0
+        self._marks_a_step = 0
         self._last: Loader | None = None
         self._outcome = ENDED
-        self._ended = 0.0
-        self._steps = 1  # in the open gap
-        self._calls_began = 0.0  # of the latest calls with no real gap between them
-        self._untrained: list[Loader] = []  # those that gave a batch in these calls
+        self._calls_began = 0.0  # the latest call, with the opening just before it
         self._first: dict[str, Any] | None = None
+        self._in_loop = False
+        self._unfed_s = 0.0  # training between passes, on batches from elsewhere
+
+    @property
+    def trained_steps(self) -> int:
+        """With an estimate of those since the last pass ended."""
+        unfed = self._marks // self._marks_a_step if self.is_unfed and self._marks_a_step else 0
+        return self._credit.steps + unfed
+
+    @property
+    def is_unfed(self) -> bool:
+        return self._marks >= _MANY_MARKS and self._outcome != BATCH
 
     def called(
         self, loader: Loader, began: float, ended: float, outcome: str, steps: int = 1
     ) -> None:
-        if self._last is None or began - self._ended > _ADJACENT_S or self._last is loader:
-            if self._outcome != OPENED or began - self._ended > _ADJACENT_S:
-                self._calls_began = began
-            self._untrained.clear()
+        if self._outcome != OPENED or began - self.ended > _ADJACENT_S:
+            self._calls_began = began
         self.close_gap(began, loader, outcome)
-        if self._first and self._first["ended"]:
-            self._waited(loader, began, ended, outcome)
-        self._last, self._outcome, self._ended, self._steps = loader, outcome, ended, steps
+        if self._in_loop:
+            self._waited(loader, began, ended - began, outcome)
+        self._last, self._outcome, self.ended, self._steps = loader, outcome, ended, steps
+        waiting = self._credit.waiting
         if outcome != BATCH:
             loader.fresh = True
+            waiting.pop(loader, None)
             return
         loader.passes += loader.fresh
         loader.batches += steps
         loader.fresh = loader.epoch_ended = False
-        if loader not in self._untrained:
-            self._untrained.append(loader)
+        waiting[loader] = waiting.get(loader, 0) + steps
         if self._first is None:
             self._start_over()
 
     def trained(self) -> None:
-        """Gradients were taken, so the batches just fetched were for training."""
-        self._saw_gradients = True
-        if not self._untrained:
-            return
-        if not self.trained_steps:
-            self._start_over()  # a look at one batch, or a sanity check, was part of start-up
-        self.trained_steps += self._steps
-        for loader in self._untrained:
-            loader.trained += self._steps
-        self._untrained.clear()
-
-    @property
-    def ended(self) -> float:
-        return self._ended
-
-    def set_aside(self, seconds: float) -> None:
-        self._ended += seconds
+        self._marks += 1
+        self._marked = time.monotonic()
+        credit = self._credit
+        if credit.waiting:
+            if not credit.steps and self._last in credit.waiting:
+                self._start_over()  # a look at one batch, or a sanity check, was part of start-up
+            credit.settle(self._last)
 
     def close_gap(self, now: float, following: Loader, outcome: str) -> None:
-        last, began = self._last, self._ended
+        last, began, marks, is_unfed = self._last, self.ended, self._marks, self.is_unfed
         compiling, collecting = min(self.compiling_s, now - began), self.collecting_s
         self.compiling_s = self.collecting_s = 0.0
-        self._ended = now
+        self.ended, self._marks = now, 0
         if last is None or self._first is None:
             return
-        if not self._first["ended"]:
+        if not self._in_loop:
             seen = self._seen(began, now).record()
             self._first.update(ended=now, compile_s=compiling, places=seen)
+            self._in_loop = True
             return
         times, beyond = last.times, now - began - compiling
         times.compile_s += compiling
         if self._outcome == BATCH:
-            beyond = self._take_step(last, beyond)
+            beyond = self._take_step(last, beyond, marks)
+        elif marks and last.trained:
+            training_s = max(0, min(beyond, self._marked - began))
+            times.step_s += training_s
+            self._unfed_s += training_s * is_unfed
+            began, beyond = began + training_s, beyond - training_s
+        if following is last and not beyond:
+            return
+        is_leaving = following is not last
         at_edge = self._outcome != BATCH or last.epoch_ended
-        at_edge = at_edge or (following is last and outcome == OPENED)
+        at_edge = at_edge or (not last.trained if is_leaving else outcome == OPENED)
+        if is_leaving and self._outcome == BATCH and not last.epoch_ended:
+            last.paused("other loader", last.batches, now, 0, Tally())
         if at_edge:
             times.between_s += beyond
         else:
             times.pause_s += beyond
-            if following is not last:
-                last.paused("other loader", now, 0, Tally())
         if beyond > _PAUSE_FROM_S:
-            kind = "between epochs" if at_edge else "step"
+            step = last.batches if last.trained else self._credit.steps or last.batches
             if collecting > beyond / 2:
-                last.paused("garbage collection", began, beyond, Tally())
+                last.paused("garbage collection", step, began, beyond, Tally())
             else:
-                last.paused(kind, began, beyond, self._seen(began, now))
+                kind = "between epochs" if at_edge else "step"
+                last.paused(kind, step, began, beyond, self._seen(began, now))
 
-    def _take_step(self, loader: Loader, gap: float) -> float:
-        """Gives what is left of the gap."""
-        typical = loader.typical_step
+    def _take_step(self, loader: Loader, gap: float, marks: int) -> float:
+        """Gives what is left of the gap. Only steps with as many marks are compared, since those
+        that end a round of accumulation, or also train a second model, rightly take longer.
+        """
+        self._marks_a_step = marks or self._marks_a_step
+        typical = loader.typical_steps.get(min(marks, _MANY_MARKS))
+        if typical is None:
+            typical = loader.typical_steps[min(marks, _MANY_MARKS)] = Typical()
         usual = typical.value * self._steps
         step = usual if typical.count >= 3 and gap > 2 * usual + _PAUSE_FROM_S else gap
         typical.add(gap / self._steps)
-        loader.times.step_s += step
+        times = loader.times
+        times.step_s += step
+        times.steps += self._steps
         if loader.passes == 1:
-            loader.times.first_pass_step_s += step
-        loader.times.steps += self._steps
+            times.first_pass_step_s += step
         return gap - step
 
-    def _waited(self, loader: Loader, began: float, ended: float, outcome: str) -> None:
-        seconds = ended - began
+    def _waited(self, loader: Loader, began: float, seconds: float, outcome: str) -> None:
+        times = loader.times
         if loader.passes == 1 and not loader.fresh:
-            loader.times.first_pass_wait_s += seconds
+            times.first_pass_wait_s += seconds
         if outcome != BATCH or loader.fresh:
-            loader.times.edge_wait_s += seconds
-            loader.times.edges += outcome == BATCH
+            times.edge_wait_s += seconds
+            times.edges += outcome == BATCH
             return
-        loader.times.wait_s += seconds
+        times.wait_s += seconds
         usual = loader.typical_wait
         if usual.count >= 3 and seconds > 4 * usual.value + _PAUSE_FROM_S:
-            loader.paused("input", began, seconds - usual.value, Tally())
+            loader.paused("input", loader.batches, began, seconds - usual.value, Tally())
         usual.add(seconds)
 
     def _start_over(self) -> None:
-        wait_s = self._ended - self._calls_began
+        wait_s = self.ended - self._calls_began
         self._first = {"began": self._calls_began, "wait_s": wait_s, "ended": None}
+        self._in_loop = False
         for loader in self._loaders:
             loader.restart_times()
 
     def record(self, now: float, is_final: bool) -> dict[str, Any]:
+        open_s = max(0, self._marked - self.ended) if self._marks and self._in_loop else 0
+        after = self._seen(self.ended + open_s, now) if is_final else Tally()
         return {
             "first_step": self._first and dict(self._first),
-            "loop_ended": self._ended,
-            "after_loop": self._seen(self._ended, now).record() if is_final else [],
-            "saw_gradients": self._saw_gradients,
+            "loop_ended": self.ended,
+            "last_step_s": open_s,
+            "unfed_s": self._unfed_s + open_s * (self._marks >= _MANY_MARKS),
+            "after_loop": after.record(),
+            "saw_gradients": bool(self._marked),
         }

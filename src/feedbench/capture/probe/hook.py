@@ -19,12 +19,12 @@ class Hook:
         self.failure: str | None = None
         self._replaced: list[tuple[Any, str, Any, Any]] = []
 
-    def call(self, function: Callable[..., Any], *args: Any) -> Any:
+    def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """An exception turns the hook off for good, and gives None."""
         if not self.on:
             return None
         try:
-            return function(*args)
+            return function(*args, **kwargs)
         except Exception as error:
             last = traceback.extract_tb(error.__traceback__)[-1]
             where = f"{os.path.basename(last.filename)}:{last.lineno}"
@@ -44,12 +44,9 @@ class Hook:
         """
         original = getattr(owner, name)
 
-        def start(args: Any, kwargs: Any) -> Any:
-            return before(*args, **kwargs)
-
         @functools.wraps(original)
         def observed(*args: Any, **kwargs: Any) -> Any:
-            state = self.call(start, args, kwargs)
+            state = self.call(before, *args, **kwargs)
             try:
                 result = original(*args, **kwargs)
             except BaseException as error:
@@ -67,7 +64,7 @@ class Hook:
     @staticmethod
     def observed_frame() -> FrameType:
         """For a `before` itself to ask: the frame below which the call will run."""
-        return sys._getframe(4)
+        return sys._getframe(3)
 
     def replace(self, owner: Any, name: str, new: Any) -> None:
         self._replaced.append((owner, name, vars(owner).get(name, _INHERITED), new))

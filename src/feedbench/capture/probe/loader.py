@@ -69,7 +69,8 @@ class Loader:
         self.epoch_ended = False  # set by a hook where an epoch ends within a pass
         self.fresh = True  # its pass has given no batch yet
         self.holder: Any = None
-        self.typical_step, self.typical_wait = Typical(), Typical()
+        self.typical_wait = Typical()
+        self.typical_steps: dict[int, Typical] = {}  # by the marks in them
         self.restart_times()
 
     @property
@@ -81,7 +82,9 @@ class Loader:
         self.times = Times()
         self._pauses: dict[Hashable, Pauses] = {}
 
-    def paused(self, kind: str, moment: float, seconds: float, seen: places.Tally) -> None:
+    def paused(
+        self, kind: str, step: int, moment: float, seconds: float, seen: places.Tally
+    ) -> None:
         by_line: dict[Hashable, float] = {}
         for place, share in seen.seconds.items():
             by_line[place[:2]] = by_line.get(place[:2], 0) + share
@@ -91,7 +94,7 @@ class Loader:
         group = self._pauses.setdefault(key, Pauses(kind))
         group.count += 1
         group.seconds += seconds
-        group.at.append((self.batches, moment))
+        group.at.append((step, moment))
         for place, share in seen.seconds.items():
             group.places.add(place, share)
 
@@ -100,7 +103,6 @@ class Loader:
         return {
             **{name: getattr(self, name) for name in (*plain, "trained", "evaluated")},
             **vars(self.times),
-            "typical_step_s": self.typical_step.value,
             "typical_wait_s": self.typical_wait.value,
             "stages": self.stages.record(),
             "pauses": [group.record() for group in list(self._pauses.values())],

@@ -139,12 +139,14 @@ class Recorder:
 
     def set_aside(self, seconds: float) -> None:
         """Takes so much out of the time since the last call to a loader."""
-        self._clock.set_aside(seconds)
+        self._clock.ended += seconds
 
     def trained(self) -> None:
         """Gradients were taken for the latest batch."""
         if threading.get_ident() == self.sampler.training_thread:
             self._clock.trained()
+            if self._limits.any and self._clock.is_unfed:  # so no call to a loader may ever come
+                self._stop_at_limit(None, time.monotonic())
         elif not self._clock.trained_steps and not self._waiting:
             self.sampler.training_thread = threading.get_ident()
 
@@ -156,13 +158,13 @@ class Recorder:
         if what not in self._unseen and len(self._unseen) < 32:
             self._unseen.append(what)
 
-    def _stop_at_limit(self, loader: Loader, now: float) -> None:
+    def _stop_at_limit(self, loader: Loader | None, now: float) -> None:
         steps = self._clock.trained_steps
-        if not steps and not loader.evaluated:
+        if not steps and loader and not loader.evaluated:
             steps = loader.batches
         reached = self._limits.reached(steps, now, self.world)
         if reached:
-            if not self._stopped_by:
+            if loader and not self._stopped_by:
                 self._clock.close_gap(now, loader, ENDED)
             self._stopped_by = reached
             raise Stop(0)

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import sys
+from types import FunctionType
 from typing import Any
 
 from . import places
+
+_DRAWS = {"shuffle", "randperm", "permutation", "multinomial", "randint", "choice", "sample"}
 
 
 def of(source: Any) -> dict[str, Any]:
@@ -25,6 +28,7 @@ def of(source: Any) -> dict[str, Any]:
         "sampler": type(sampler).__name__,
         "sampler_length": None if is_stream else _length(sampler),
         "replacement": getattr(sampler, "replacement", False) is True,
+        "shuffles": any(map(_shuffles, samplers)),
         "has_set_epoch": any(hasattr(type(each), "set_epoch") for each in samplers),
     }
 
@@ -35,6 +39,16 @@ def _samplers(source: Any) -> list[Any]:
     while len(chain) < 4 and getattr(chain[-1], "__dict__", {}).get("sampler") is not None:
         chain.append(chain[-1].sampler)
     return chain
+
+
+def _shuffles(sampler: Any) -> bool:
+    """Whether it is meant to. An order that is sorted by length looks just as random."""
+    switch = getattr(sampler, "__dict__", {}).get("shuffle")
+    if isinstance(switch, bool):
+        return switch
+    methods = (each for kind in type(sampler).__mro__ for each in vars(kind).values())
+    codes = (each.__code__ for each in methods if isinstance(each, FunctionType))
+    return any(_DRAWS.intersection(code.co_names) for code in codes)
 
 
 def _length(sized: Any) -> int | None:

@@ -41,20 +41,21 @@ class FetchCheck:
         self._reads = Reads()
         self._reading = False
         self._batched = fetcher.auto_collation
-        self._collate = collate = fetcher.collate_fn
+        collate = fetcher.collate_fn
 
         def sum_then_collate(data: Any) -> Any:
             hook.call(self._sum, data)
             return collate(data)
 
-        fetcher.collate_fn = sum_then_collate
+        # Only the fetcher holds it, since a bound method would keep its dataset alive.
+        fetcher.collate_fn, fetcher.feedbench_collate = sum_then_collate, collate
 
     def before(self, fetcher: Any, indices: Any) -> float:
         self._indices = indices
         if self._fetches < 2:  # some generators are made during the first fetch
             stream = getattr(fetcher, "dataset_iter", None)
-            roots = {"dataset": fetcher.dataset, "collate_fn": self._collate, "stream": stream}
-            self._generators = generators.find(roots)
+            roots = {"dataset": fetcher.dataset, "collate_fn": fetcher.feedbench_collate}
+            self._generators = generators.find({**roots, "stream": stream})
         if self._fetches < _FETCHES_WITH_STATES:
             self._states = generators.states(self._generators)
         is_slow = self._fetch_s >= _SLOW_FETCH_S * (self._fetches - 1)
@@ -87,17 +88,21 @@ class FetchCheck:
             data, self._indices = [data], [self._indices]
         elif not isinstance(data, list):  # a dataset that makes whole batches
             return
-        began = time.monotonic()
+        if self._is_stream:
+            self._sum_stream(data)
+            return
+        sums, stride = self._sums, self._stride
         for index, sample in zip(self._indices, data):
-            is_early = len(self._sums) < _FIRST_SAMPLES
-            if not self._is_stream:
-                number = index if type(index) is int else index_number(index)
-                if is_early or number % self._stride == 0:
-                    self._sums.append((number, samples.checksums(sample)))
-            elif is_early or time.monotonic() - began < self._budget_s:
-                self._sums.append((None, samples.checksums(sample)))
-            else:
+            number = index if type(index) is int else index_number(index)
+            if not number % stride or len(sums) < _FIRST_SAMPLES:
+                sums.append((number, samples.checksums(sample)))
+
+    def _sum_stream(self, data: list[Any]) -> None:
+        began = time.monotonic()
+        for sample in data:
+            if len(self._sums) >= _FIRST_SAMPLES and time.monotonic() - began >= self._budget_s:
                 break
+            self._sums.append((None, samples.checksums(sample)))
         self._budget_s -= time.monotonic() - began
 
     def record(self) -> dict[str, Any]:

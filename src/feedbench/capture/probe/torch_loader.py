@@ -47,9 +47,21 @@ class DataLoaders:
         self._torch = sys.modules["torch"]
         self._made_at, self._known = _ByIdentity(), _ByIdentity()
         self._inside = threading.local()
+        self._optimizers = 0
 
     def making(self, source: Any, *_: Any, **__: Any) -> None:
         self._made_at.put(source, places.callers())
+
+    def optimizer_made(self, *_: Any, **__: Any) -> None:
+        """It begins another training, as in a sweep, which may rightly repeat the last one's."""
+        self._optimizers += 1
+
+    def _is_indices(self, batch: Any) -> bool:
+        return (
+            type(batch) is self._torch.Tensor
+            and batch.dim() == 1
+            and batch.dtype == self._torch.int64
+        )
 
     def _followed(self, source: Any) -> _Followed:
         known: _Followed | None = self._known.get(source)
@@ -124,6 +136,8 @@ class DataLoaders:
         if followed.checked:
             followed.checked["batches"] += 1
             if followed.checked["batches"] <= 2:
+                followed.checked["training"] = self._optimizers
+                loader.facts["gives_indices"] = self._is_indices(batch)
                 size = samples.size_of(batch) or 0
                 loader.facts["batch_bytes"] = max(size, loader.facts.get("batch_bytes", 0))
         if was_fresh and not loader.facts["workers"]:
@@ -148,10 +162,10 @@ class DataLoaders:
         return None
 
     def indexed(self, kept: list[int], indices: Any, error: BaseException | None) -> None:
-        if error is None:
-            indices = indices.tolist() if hasattr(indices, "tolist") else indices
+        indices = indices.tolist() if hasattr(indices, "tolist") else indices
+        if error is None and indices != []:
             some = indices[:_INDICES_KEPT] if isinstance(indices, list) else [indices]
-            kept.extend(map(index_number, some))
+            kept.extend(some if type(some[0]) is type(some[-1]) is int else map(index_number, some))
 
 
 def _config() -> Any:
@@ -160,6 +174,7 @@ def _config() -> Any:
 
 def install(recorder: Recorder, hook: Hook) -> None:
     module, loaders = sys.modules["torch.utils.data.dataloader"], DataLoaders(recorder, hook)
+    hook.observe(sys.modules["torch"].optim.Optimizer, "__init__", loaders.optimizer_made)
     hook.observe(module.DataLoader, "__init__", loaders.making)
     hook.observe(module.DataLoader, "__iter__", loaders.opening, loaders.opened)
     hook.observe(module._BaseDataLoaderIter, "__next__", loaders.fetching, loaders.fetched)

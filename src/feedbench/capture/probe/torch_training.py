@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import itertools
 import sys
 from typing import Any
 
 from .hook import Hook
 from .recorder import Recorder
 
+_MARKS_TO_FIND_RANK = 8
+
 
 def install(recorder: Recorder, hook: Hook) -> None:
     torch = sys.modules["torch"]
     distributed = torch.distributed if torch.distributed.is_available() else None
 
+    marks = itertools.count()
+
     def trained(*_: Any, **__: Any) -> None:
         recorder.trained()
-        if recorder.world == 1:  # a device mesh, for one, makes its group by another route
+        if next(marks) < _MARKS_TO_FIND_RANK:  # a device mesh makes its group by another route
             find_rank()
 
     def find_rank(*_: Any) -> None:

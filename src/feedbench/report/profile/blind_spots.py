@@ -9,6 +9,7 @@ from feedbench.report.profile.finding import NotChecked, Note, Verdict, loader_t
 
 _FEW_STEPS = 10
 _STUCK_FROM_S = 2
+_MUCH = 0.25  # of the loop
 
 
 def why_nothing_was_timed(run: Run) -> str:
@@ -24,6 +25,12 @@ def why_nothing_was_timed(run: Run) -> str:
     if any(each.saw_gradients for each in run.processes):
         return "the script trained, but not on batches from a loader that can be timed"
     return "no batch was seen to come from a DataLoader, tf.data, Session.run or DALI"
+
+
+def saw_all_input(process: Process) -> bool:
+    between_runs_s = sum(each.facts.get("between_runs_s", 0) for each in process.loaders)
+    is_elsewhere = any(each.background_batches > each.batches for each in process.loaders)
+    return not is_elsewhere and max(process.unfed_s, between_runs_s) < _MUCH * process.loop_s
 
 
 def rule(run: Run) -> Iterator[Verdict]:
@@ -56,9 +63,19 @@ def _of_rank(process: Process) -> Iterator[Verdict]:
         yield NotChecked(f"the steady state, since the run had {plural(loader.batches, 'step')}")
     if not loader.trained and sum(bool(each.batches) for each in process.loaders) > 1:
         yield Note(f"No gradients were seen, so {loader_text(loader)} is taken to feed training.")
+    if process.unfed_s >= _MUCH * process.loop_s > 0:
+        yield NotChecked(
+            f"the input of {seconds_text(process.unfed_s)} of training that called no loader, "
+            "which counts as step. If itertools.cycle feeds it, that replays the first pass, so "
+            "order and augmentation are frozen"
+        )
+    if loader.facts.get("gives_indices"):
+        yield NotChecked(
+            f"any loading in the loop itself, since {loader_text(loader)} gives numbers"
+        )
     after_s = sum(each.seconds for each in process.after_loop)
-    if after_s > max(1, process.loop_s / 4) and (blamed := blame.of(process.after_loop)):
+    if after_s > max(1, _MUCH * process.loop_s) and (blamed := blame.of(process.after_loop)):
         yield Note(f"After the loop, {seconds_text(after_s)} went to {blamed.text}.")
     for each in process.loaders:
-        if each.background_batches and not each.batches:
+        if each.background_batches > each.batches:
             yield NotChecked(f"{loader_text(each)}, since another thread takes its batches")

@@ -9,8 +9,6 @@ from feedbench.report.profile import blind_spots, device, input_bound
 from feedbench.report.profile.ranking import WRONG_DATA
 from feedbench.report.profile.result import Figures
 
-_FEWEST_STEPS = 3
-
 
 def slowest(run: Run) -> Process | None:
     """The rank that waits most, since the others wait for it."""
@@ -34,9 +32,9 @@ def _of_input(run: Run, *, is_all_well: bool) -> str:
         start = "Input was not measured" if run.attached else "Nothing attached"
         return f"{start}: {blind_spots.why_nothing_was_timed(run)}."
     process = slowest(run)
-    if process is None or process.training[0].steps < _FEWEST_STEPS:
+    if process is None or not process.is_long_enough:
         steps = plural(max(each.training[0].batches for each in run.ranks), "step")
-        return f"A run of {steps} is too short to tell whether input is the problem."
+        return f"The {steps} that could be timed are too few or brief to judge the input by."
     share, are_several = process.input_wait_s / process.loop_s, len(run.ranks) > 1
     # Ranks that wait at different steps each hold the others up, so one rank's wait is no bound.
     at_most = "about" if are_several else "at most"
@@ -58,9 +56,12 @@ def _of_input(run: Run, *, is_all_well: bool) -> str:
             f"Input is the problem: {who} waits for it {share:.0%} of the time. With no wait, the "
             f"loop would run {at_most} {gain} times as fast."
         )
+    if not blind_spots.saw_all_input(process):
+        return (
+            f"The input that could be timed took {_percent(share)} of the loop, but some of it was "
+            "not seen, so input may still be the problem. See what was not checked."
+        )
     start = "Your loader is fine" if is_all_well else "The loader keeps up"
-    if any(each.background_batches > each.batches for each in process.loaders):
-        start = "The loader that could be timed keeps up"
     return f"{start}: ending its wait would save {at_most} {_percent(share)} of the loop's time."
 
 

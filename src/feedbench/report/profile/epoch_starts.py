@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from feedbench.analysis.script import fetches
 from feedbench.analysis.script.records import Loader, Process, Run
 from feedbench.errors import plural
+from feedbench.report.findings import INPUT_BOUND_FROM
 from feedbench.report.profile import blame
 from feedbench.report.profile.finding import (
     WORTH_REPORTING,
@@ -16,6 +17,8 @@ from feedbench.report.profile.finding import (
 )
 
 _NOTICEABLE_S = 0.1  # for each epoch
+_PERSISTENT = "Set persistent_workers=True, and make the DataLoader once, outside the epoch loop."
+_ONE_ITERATOR = "A new iterator is made for every batch. Call iter() once, and keep it."
 
 
 def rule(run: Run) -> Iterator[Verdict]:
@@ -29,7 +32,8 @@ def _of_loader(run: Run, process: Process, loader: Loader) -> Iterator[Finding]:
     seen = fetches.of(run, process, loader)
     # However it starts, the first batch has to be made.
     lost = loader.edge_wait_s - loader.edges * seen.usual_fetch_s
-    if lost < max(WORTH_REPORTING * process.loop_s, _NOTICEABLE_S * loader.edges):
+    least = WORTH_REPORTING if lost > _NOTICEABLE_S * loader.edges else INPUT_BOUND_FROM
+    if lost < least * process.loop_s or not process.is_long_enough:
         return
     each, blamed = lost / loader.edges, blame.of(seen.starting)
     later = [one for one in seen.passes if one.opening and one.fetches] or seen.passes
@@ -38,7 +42,8 @@ def _of_loader(run: Run, process: Process, loader: Loader) -> Iterator[Finding]:
     where = f"; the time goes to {blamed.text}" if blamed else ""
     site = (blamed.site if blamed else None) or loader.site
     is_training = loader in process.training
-    if loader.facts["size"] is None and first_fetch_s > each / 2 and _shuffles(later):
+    is_slow_to_start = first_fetch_s > max(each / 2, 4 * seen.usual_fetch_s)
+    if loader.facts["size"] is None and is_slow_to_start and _shuffles(later):
         yield Finding(
             "shuffle-refill",
             f"the stream of {loader_text(loader)} reads ahead and draws at random before its first "
@@ -53,13 +58,13 @@ def _of_loader(run: Run, process: Process, loader: Loader) -> Iterator[Finding]:
         )
     elif loader.facts.get("worker_starts", 0) > 1:
         start_s = statistics.median([one.start_s for one in later] or [0])
-        if start_s > each / 2 or not blamed:
+        if start_s > each / 2 or not blamed or _seen_s(seen) < each / 2:
             where, site = "; the time goes to starting and ending the processes", loader.site
         yield Finding(
             "worker-restart",
             f"{loader_text(loader)} starts {plural(loader.facts['workers'], 'worker')} again for "
             f"each epoch, which takes {costs}{where}",
-            "Set persistent_workers=True, and make the DataLoader once, outside the epoch loop.",
+            _ONE_ITERATOR if loader.passes >= loader.batches else _PERSISTENT,
             "Workers then keep their memory and their copy of the dataset, so a change to the "
             "dataset between epochs no longer reaches them.",
             lost,
@@ -67,6 +72,11 @@ def _of_loader(run: Run, process: Process, loader: Loader) -> Iterator[Finding]:
             process.rank,
             is_training,
         )
+
+
+def _seen_s(seen: fetches.Fetches) -> float:
+    """The time that a worker's start was seen to spend on work."""
+    return sum(each.seconds for each in seen.starting) / max(1, len(seen.passes))
 
 
 def _shuffles(passes: list[fetches.Pass]) -> bool:

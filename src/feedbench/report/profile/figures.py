@@ -47,7 +47,7 @@ def _rank(run: Run, process: Process) -> Figures:
         "world": process.world,
         "pid": process.pid,
         "steps": loader.batches,
-        "step_s": loader.mean_step_s,
+        "step_s": process.mean_step_s,
         "seconds": asdict(budget.of(run, process)),
         "loop_s": loop_s,
         "input_wait_fraction": process.input_wait_s / loop_s if loop_s else None,

@@ -15,7 +15,7 @@ def rule(run: Run) -> Iterator[Verdict]:
         first, loader = process.first_step, process.training[0]
         if not first or not first.ended or not loader.steps:
             continue
-        usual, took = loader.typical_step_s + loader.typical_wait_s, first.ended - first.began
+        usual, took = process.mean_step_s + loader.typical_wait_s, first.ended - first.began
         if took - usual < _SLOW_FROM_S or took < _TIMES_THE_USUAL * usual:
             continue
         if first.wait_s > took / 2:

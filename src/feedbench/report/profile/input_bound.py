@@ -22,7 +22,7 @@ class Cause(NamedTuple):
 def rule(run: Run) -> Iterator[Verdict]:
     for process in run.ranks:
         loop = process.loop_s
-        is_bound = loop and process.input_wait_s >= INPUT_BOUND_FROM * loop
+        is_bound = process.is_long_enough and process.input_wait_s >= INPUT_BOUND_FROM * loop
         if is_bound and not device.hides_the_wait(process) and not only_fills_a_cache(process):
             loader = _slowest(process)
             cause = _cause(run, process, loader)
@@ -31,10 +31,11 @@ def rule(run: Run) -> Iterator[Verdict]:
                     fix="Only the first epoch waits, as when a cache fills. A long run can ignore "
                     f"it. Otherwise: {cause.fix}"
                 )
+            each_s = process.input_wait_s / process.training[0].steps
             evidence = (
                 f"the loop waited for {loader_text(loader)} {process.input_wait_s / loop:.0%} of "
-                f"the time, {seconds_text(process.input_wait_s / max(1, loader.steps))} for each "
-                f"step of {seconds_text(loader.mean_step_s)}"
+                f"the time, {seconds_text(each_s)} for each "
+                f"step of {seconds_text(process.mean_step_s)}"
             ) + (f"; {cause.text}" if cause.text else "")
             yield Finding(
                 "input-bound",
@@ -91,6 +92,13 @@ def _cause(run: Run, process: Process, loader: Loader) -> Cause:
 
 def _of_dataloader(run: Run, process: Process, loader: Loader) -> Cause:
     seen, workers = fetches.of(run, process, loader), loader.facts["workers"]
+    if loader.passes >= loader.batches > 2:
+        return Cause(
+            "a new iterator is made for every batch",
+            loader.site,
+            "Call iter() once, and take all the batches from that iterator.",
+            "An epoch then has each sample once.",
+        )
     if loader.edge_wait_s > 2 * loader.wait_s and loader.steps > 3 * loader.edges:
         blamed = blame.of(seen.starting)
         return Cause(

@@ -79,8 +79,8 @@ def _order(
     else:
         orders = [facts["openings"][epoch]["indices"] for epoch in epochs]
         same = [sameness.same_start(*pair) for pair in pairwise(orders)]
-        shuffles = sameness.looks_shuffled(orders[0])
-        what, site = f"the {facts['sampler']} of {name} shuffles, yet gave", loader.site
+        shuffles = facts["shuffles"] and not sameness.is_sorted(orders[0])
+        what, site = f"the sampler `{facts['sampler']}` of {name} shuffles, yet gave", loader.site
         fix = "Seed the shuffle once, before the first epoch, and draw a new order for each."
         if facts["has_set_epoch"]:
             fix = "Call sampler.set_epoch(epoch) before each epoch."
@@ -90,7 +90,7 @@ def _order(
         evidence = f"{what} the same order in each of {len(epochs)} epochs"
         yield Finding("frozen-order", evidence, fix, _CHANGES_THE_LOSS, None, site, process.rank)
     elif all(same):
-        yield Note(f"Training does not shuffle: {name} gives one order in every epoch.")
+        yield Note(f"Training is not shuffled again: {name} gives one order in every epoch.")
 
 
 def _generator_text(name: str) -> str:

@@ -60,8 +60,10 @@ class _Stall(NamedTuple):
 
 def rule(run: Run) -> Iterator[Verdict]:
     for process in run.ranks:
-        for loader in process.training:
+        for loader in process.loaders:
             for pauses in loader.pauses:
+                if loader not in process.training and pauses.kind != "between epochs":
+                    continue
                 stall = _stall(process, loader, pauses)
                 if stall and stall.seconds >= stall.least * process.loop_s:
                     yield from _verdict(process, pauses, stall)
@@ -108,11 +110,12 @@ def _stall(process: Process, loader: Loader, pauses: Pauses) -> _Stall | None:
     stall = _Stall(pauses.seconds, when, blamed.text, blamed.site)
     stall = stall._replace(is_saving=is_saving, is_native=not blamed.modules)
     if pauses.kind == "between epochs":
-        is_each = pauses.count >= max(2, (loader.passes - 1) / 2)
-        when = "after each epoch" if is_each else when
+        epochs = _epochs(process.training[0])
         if pauses.seconds < _NOTICEABLE_S * pauses.count:
             return None
-        return stall._replace(when=when, least=_EXPECTED_WORK_FROM)
+        if pauses.count <= epochs:  # or else it follows a validation that breaks into them
+            when = "after each epoch" if pauses.count >= max(2, (epochs - 1) / 2) else when
+            return stall._replace(when=when, least=_EXPECTED_WORK_FROM)
     return stall
 
 
@@ -120,8 +123,8 @@ def _in_other_loader(process: Process, loader: Loader, pauses: Pauses) -> _Stall
     others = [each for each in process.loaders if each not in process.training]
     if not (other := max(others, key=lambda each: each.total_s, default=None)):
         return None
-    seconds = other.total_s * min(1, pauses.count / max(1, other.passes))
-    if not (when := _when(loader, pauses, seconds)):
+    seconds = (other.total_s - other.between_s) * min(1, pauses.count / max(1, other.passes))
+    if pauses.count <= _epochs(loader) or not (when := _when(loader, pauses, seconds)):
         return None
     return _Stall(
         seconds, when, f"a loop over {loader_text(other)}", other.site, _EXPECTED_WORK_FROM
@@ -138,6 +141,10 @@ def _in_input(loader: Loader, pauses: Pauses) -> _Stall | None:
     ran = f"the wait for {loader_text(loader)}" + (f", in {blamed.text}" if blamed else "")
     site = (blamed.site if blamed else None) or loader.site
     return _Stall(pauses.seconds, f"every {period:,} steps", ran, site)
+
+
+def _epochs(loader: Loader) -> int:
+    return int(max(loader.passes, loader.facts.get("epochs", 0)))
 
 
 def _period(loader: Loader, pauses: Pauses, seconds: float) -> int | None:
