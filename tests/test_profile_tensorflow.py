@@ -1,12 +1,16 @@
 """`profile` on eager TensorFlow and Keras. Each fault has a healthy twin."""
 
 import itertools
+import logging
 import os
 import random
+import sys
 import time
+from functools import partial
 
 import numpy as np
 import pytest
+import tensorflow as tf
 from profiling import codes, finding
 
 import feedbench as fb
@@ -15,12 +19,19 @@ from feedbench.capture import probe_records
 from feedbench.capture.probe.imports import Attachment
 from feedbench.report.profile import tf_data
 
-tf = pytest.importorskip("tensorflow")
 Dataset = tf.data.Dataset
 
 # A loop that does next to nothing is rightly told that it waits, and a busy machine stalls.
 TIMING = {"input-bound", "periodic-stall", "slow-first-step"}
 ROWS = np.arange(96 * 4, dtype="float32").reshape(96, 4) / 400
+
+
+@pytest.fixture(autouse=True)
+def no_global_seed():
+    """One that is left by a test would freeze the draws of the next."""
+    tf.random.set_seed(None)
+    yield
+    tf.random.set_seed(None)
 
 
 def diagnosed(script):
@@ -83,6 +94,40 @@ def test_a_slow_python_callback_is_named():
     result = train(slowly(rows()).batch(8), epochs=1)
     evidence = finding(result, "input-bound")["evidence"]
     assert "slow_read" in evidence and "runs Python" in evidence
+
+
+def test_a_callback_that_autograph_rewrote_is_named_by_its_line():
+    def mapped(row):
+        def nested_read(row):
+            time.sleep(0.003)
+            return row
+
+        return tf.numpy_function(nested_read, [row], row.dtype)
+
+    evidence = finding(train(rows().map(mapped).batch(8), epochs=1), "input-bound")["evidence"]
+    line = mapped.__code__.co_firstlineno + 2
+    assert f"nested_read at test_profile_tensorflow.py:{line}" in evidence
+    assert "FuncRegistry" not in evidence and "autograph." not in evidence
+
+
+def test_arrays_given_to_keras_are_not_blamed_on_its_own_functions():
+    result = diagnosed(lambda: small_model().fit(ROWS, ROWS, 48, epochs=6, verbose=0))
+    found = finding(result, "input-bound")
+    assert "from the arrays" in found["evidence"] and "grab_batch" not in str(found)
+
+
+def test_the_epoch_that_fills_a_cache_is_not_input_bound():
+    result = train(slowly(rows()).cache().batch(8).prefetch(2), epochs=3, pause=0.015)
+    assert "input-bound" not in codes(result) and "fills the cache" in result.conclusion
+
+
+def test_timing_a_read_in_a_function_logs_nothing(monkeypatch):
+    monkeypatch.setattr(sys.modules["tensorflow.python.util.deprecation"], "_PRINTED_WARNING", {})
+    logged = []
+    monkeypatch.setattr(logging.getLogger("tensorflow"), "handle", logged.append)
+    iterator = iter(rows().batch(8))
+    diagnosed(lambda: tf.function(lambda each: next(each))(iterator))
+    assert not [each.getMessage() for each in logged if each.levelno >= logging.WARNING]
 
 
 def test_the_costly_map_is_measured_among_cheap_ones():
@@ -227,6 +272,49 @@ def test_frozen_augmentation(augment):
     assert not faults(train(few.cache().map(augment).batch(8), 2))
 
 
+def seeded_noise(row, seed=1):
+    return row + tf.random.normal([4], seed=seed)
+
+
+def numpy_noise(row):
+    return row + np.random.rand(4).astype("float32")
+
+
+@pytest.mark.parametrize(
+    ("data", "verdict"),
+    [
+        (lambda: rows().map(seeded_noise).shuffle(96).batch(32), "finding"),
+        (lambda: rows().shuffle(96).map(seeded_noise).batch(32), "note"),
+        (lambda: rows().map(seeded_noise, 4).batch(32), "note"),
+        (lambda: rows().map(seeded_noise).repeat(2).batch(32), None),
+        (lambda: lambda epoch: rows().map(lambda x: seeded_noise(x, epoch)).batch(32), None),
+        (lambda: rows().map(numpy_noise).batch(32), "finding"),
+        (lambda: lambda epoch: rows().map(numpy_noise).batch(32), "note"),
+    ],
+)
+def test_draws_that_repeat_without_a_cache(data, verdict):
+    with fb.profile() as profile:
+        data = data()
+        for epoch in range(2):
+            for batch in data(epoch) if callable(data) else data:
+                learn(batch)
+    assert faults(profile.result) == ({"frozen-augmentation"} if verdict == "finding" else set())
+    assert any("same draw" in each for each in profile.result.notes) == (verdict == "note")
+
+
+def test_a_script_that_has_not_loaded_numpy_random(monkeypatch):
+    data = rows().take(8)
+    monkeypatch.delitem(sys.modules, "numpy.random")
+    diagnosed(lambda: list(data.map(python_noise).cache()))
+
+
+def test_a_global_seed_freezes_the_samples():
+    tf.random.set_seed(0)
+    data = rows().map(sometimes_reversed).batch(32)
+    assert np.array_equal(list(data), list(data))
+    assert faults(train(data, 2)) == {"frozen-augmentation"}
+
+
 def test_a_constant_stateless_seed():
     fixed = rows().map(lambda row: row + tf.random.stateless_normal([4], [1, 2]))
     assert faults(train(fixed.batch(8), 2)) == {"frozen-augmentation"}
@@ -242,6 +330,10 @@ def test_synthetic_data_may_be_cached():
     assert not faults(train(data.batch(8), 2))
 
 
+def batched(data, epoch):
+    return data.batch(32)
+
+
 @pytest.mark.parametrize(
     ("data", "frozen"),
     [
@@ -250,6 +342,10 @@ def test_synthetic_data_may_be_cached():
         (lambda: lambda epoch: rows().shuffle(96, seed=1).batch(8), True),
         (lambda: lambda epoch: rows().shuffle(96, seed=epoch).batch(8), False),
         (lambda: lambda epoch: rows().shuffle(96).batch(8), False),
+        (lambda: lambda epoch: rows().shuffle(96, epoch, False).batch(32), False),
+        (lambda: lambda epoch: rows().shuffle(96, 1, False).batch(32), True),
+        (lambda: partial(batched, rows().shuffle(96, 1)), False),
+        (lambda: partial(batched, rows().shuffle(96, None, False)), True),
         (lambda: rows().shuffle(96, seed=1).batch(8), False),
         (lambda: rows().shuffle(96).cache().shuffle(32).batch(8), False),
         (lambda: rows().shuffle(96, 0, False).skip(16).shuffle(80).batch(8), False),

@@ -5,11 +5,10 @@ import time
 
 import numpy as np
 import pytest
+import tensorflow.compat.v1 as tf
 from profiling import codes, finding
 
 import feedbench as fb
-
-tf = pytest.importorskip("tensorflow").compat.v1
 
 ROWS = np.random.default_rng(0).random((256, 512), dtype="float32")
 
@@ -124,16 +123,37 @@ def test_graph_growth():
     assert "graph-growth" not in codes(diagnosed(decayed, False))
 
 
-def test_python_between_runs_is_not_checked():
-    def script():
-        rows = tf.placeholder(tf.float32, [None, 512])
-        step = model(rows)
-        with started() as session:
-            for _ in range(10):
-                time.sleep(0.02)
-                session.run(step, {rows: ROWS[:8]})
+def between_runs(make, pause=0.0):
+    rows = tf.placeholder(tf.float32, [None, 512])
+    step = model(rows, pause)
+    with started() as session:
+        for at in range(16):
+            session.run(step, {rows: make(at)})
 
-    assert any("between Session.run" in each for each in diagnosed(script).not_checked)
+
+def next_batch(at):
+    time.sleep(0.02)
+    return ROWS[:8]
+
+
+def test_python_that_makes_the_feed_is_input_wait():
+    evidence = finding(diagnosed(between_runs, next_batch), "input-bound")["evidence"]
+    assert "Python between Session.run calls" in evidence and "next_batch" in evidence
+
+
+def test_a_checkpoint_between_runs_is_not_input_wait():
+    def sometimes_saving(at):
+        time.sleep(0.1 * (at % 6 == 5))
+        return ROWS[at : at + 8]
+
+    assert "input-bound" not in codes(diagnosed(between_runs, sometimes_saving, 0.015))
+
+
+@pytest.mark.parametrize("batch", [ROWS[:8], ROWS[:8].copy()])
+def test_python_between_runs_of_the_same_batch_is_not_checked(batch):
+    result = diagnosed(between_runs, lambda _: (time.sleep(0.01), batch)[1])
+    assert "input-bound" not in codes(result)
+    assert any("between Session.run" in each for each in result.not_checked)
 
 
 def test_a_monitored_session_is_timed_and_gets_no_trace():

@@ -7,10 +7,13 @@ import types
 import weakref
 from typing import Any
 
+from . import places
 from .generators import states as states_of
 from .hook import Hook
 from .recorder import Recorder
 from .tf_feeds import feeds_of
+from .tf_origins import CallbackTally
+from .tf_stages import DREW
 
 _CALLS_COMPARED, _CALLS_THAT_DREW = 8, 6  # another thread may draw during a few
 _OBJECTS_SEARCHED = 200
@@ -30,7 +33,9 @@ def install(recorder: Recorder, hook: Hook) -> None:
             generators = _generators(functions.get(token))
         states = states_of(generators)
         if feed.loader.is_slow:
-            recorder.sampler.watch(feed.loader.stages, hook.observed_frame())
+            above = hook.observed_frame()
+            tally = CallbackTally(hook, feed.loader.stages, functions.get(token), above)
+            recorder.sampler.watch(tally, above)
         return feed, stage, generators, states
 
     def after(state: Any, *_: Any) -> None:
@@ -44,14 +49,27 @@ def install(recorder: Recorder, hook: Hook) -> None:
                 stage.draw = "a Python random generator"
                 feed.publish()
 
+    def tracing(wrapper: Any, func: Any, *_: Any, **__: Any) -> Any:
+        if not places.definition(func):
+            return None
+        generators = _generators(func)
+        return wrapper, generators, states_of(generators)
+
+    def traced(state: Any, *_: Any) -> None:
+        wrapper, generators, states = state
+        if states_of(generators) != states:
+            setattr(wrapper, DREW, True)
+
     hook.observe(registry, "__call__", before, after)
+    structured = sys.modules["tensorflow.python.data.ops.structured_function"]
+    hook.observe(structured.StructuredFunctionWrapper, "__init__", tracing, traced)
 
 
 def _generators(callback: Any) -> dict[str, Any]:
     """The global ones, and those that the callback's code can name."""
-    random, numpy = sys.modules["random"], sys.modules["numpy.random"]
-    kinds = random.Random, numpy.RandomState, numpy.Generator
-    found, left = [random._inst, numpy.mtrand._rand], [callback]
+    random, numpy = sys.modules["random"], sys.modules.get("numpy.random")  # which loads lazily
+    kinds = (random.Random, *((numpy.RandomState, numpy.Generator) if numpy else ()))
+    found, left = [random._inst, *([numpy.mtrand._rand] if numpy else [])], [callback]
     for each in left:
         if len(left) > _OBJECTS_SEARCHED:
             break

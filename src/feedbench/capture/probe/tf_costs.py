@@ -20,6 +20,13 @@ _KINDS = {
     "source": "TensorSlice|from_tensor_slices",
 }
 _READS_AHEAD = "Each batch that is read ahead takes memory."
+_OF_KERAS_ARRAYS = {  # none of whose stages the user wrote
+    "cause": "Keras builds this dataset from the arrays that it is given, opens it again for each "
+    "epoch, and copies each batch out of them",
+    "fix": "Pass a tf.data dataset that ends with repeat() and prefetch(tf.data.AUTOTUNE), and "
+    "set steps_per_epoch. If the steps are very short, raise batch_size.",
+    "side_effects": "The order of the samples, and so the loss, changes.",
+}
 
 
 def _kind(name: str) -> str | None:
@@ -118,6 +125,9 @@ class Costs:
             self._explain(working[0], guess)
 
     def _explain(self, stage: Stage, cause: str) -> None:
+        if any(each.of_keras_arrays for each in self._stages):
+            self._loader.facts.update(_OF_KERAS_ARRAYS)
+            return
         if stage.tokens:
             cause += ", and runs Python, which holds the interpreter lock"
             fix = (

@@ -38,17 +38,17 @@ class Feed:
         self._look_at = 2  # one batch is only a look at the data
         self.latest_steps = 1
         loader.facts["caches"] = [cache.facts for cache in self._caches]
-        loader.facts.update(builds=1, epochs=0, most_batches=0, same_seeds=True)
+        loader.facts.update(builds=1, epochs=0, most_batches=0)
         self.publish()
 
     def publish(self) -> None:
         self.loader.facts["tf_stages"] = tf_stages.record(self.stages)
 
     def rebuilt(self, stages: list[Stage]) -> None:
-        seeds = [[each.seeds for each in one if each.reshuffles] for one in (self.stages, stages)]
-        seeded = all(pair[0] or pair[1] for pair in seeds[0])
+        for kept, stage in zip(self.stages, stages):
+            kept.built_again(stage)
         self.loader.facts["builds"] += 1
-        self.loader.facts["same_seeds"] &= seeded and seeds[0] == seeds[1]
+        self.publish()
 
     def opening(self) -> None:
         self.epoch_ended()

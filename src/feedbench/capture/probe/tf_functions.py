@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 import threading
 import time
@@ -50,14 +51,24 @@ def install(recorder: Recorder, hook: Hook) -> None:
     totals: list[tf_stamps.Totals] = []  # made when needed, since it starts TensorFlow's runtime
     recorder.sections["tf_compiles"] = compiles.record
 
-    def calling(function: Any, *_: Any, **__: Any) -> Any:
-        if thread.call or not tf.executing_eagerly():
-            return None
-        thread.call = function, time.monotonic(), function.experimental_get_tracing_count()
-        return True
+    def outermost(original: Any) -> Any:
+        """It runs at every step with cold caches, so it does without Hook.observe's layers."""
 
-    def called(*_: Any) -> None:
-        thread.call = None
+        @functools.wraps(original)
+        def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+            outer = thread.call
+            if outer is None:
+                thread.call = function, time.monotonic(), function.experimental_get_tracing_count()
+            try:
+                return original(function, *args, **kwargs)
+            except BaseException as error:
+                if error.__traceback__:  # the script's tracebacks do not show this frame
+                    error.__traceback__ = error.__traceback__.tb_next
+                raise
+            finally:
+                thread.call = outer
+
+        return call
 
     def running(concrete: Any, tensor_inputs: Any, captured_inputs: Any, *_: Any, **__: Any) -> Any:
         if thread.running or feeds.thread.inside or not tf.executing_eagerly():
@@ -105,7 +116,11 @@ def install(recorder: Recorder, hook: Hook) -> None:
         if error is None:
             if traced.trains:
                 feeds.trained()
-            if threading.get_ident() == recorder.sampler.training_thread:
+            if threading.get_ident() != recorder.sampler.training_thread:
+                return
+            if traced.group and not traced.xla:  # which can never be compiled again
+                traced.group.ran(seconds - waited)
+            else:
                 recorder.compiled(compiled(traced, inputs, traced_until, seconds - waited))
 
     def compiled(traced: Traced, inputs: Any, traced_until: float, seconds: float) -> float:
@@ -132,5 +147,5 @@ def install(recorder: Recorder, hook: Hook) -> None:
     hook.observe(tf.GradientTape, "gradient", gradient)
     function = sys.modules[f"{_FUNCTIONS}.polymorphic_function"].Function
     concrete = sys.modules[f"{_FUNCTIONS}.concrete_function"].ConcreteFunction
-    hook.observe(function, "_call", calling, called)
+    hook.replace(function, "_call", outermost(function._call))
     hook.observe(concrete, "_call_flat", running, ran)

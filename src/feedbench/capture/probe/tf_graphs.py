@@ -65,6 +65,14 @@ def randomness(graph: Any) -> tuple[str | None, str | None]:
     return fresh, fixed
 
 
+def draw_seeds(graph: Any) -> list[tuple[int, int]]:
+    """Of each random operation. One that has no seed, or is given it as an input, has zeros."""
+    own = [op.node_def for op in graph.get_operations() if _DRAWS.search(op.type)]
+    nodes = own + [node for node in nested(graph) if _DRAWS.search(node.op)]
+    attrs = (node.attr for node in nodes)
+    return [(each["seed"].i, each["seed2"].i) if "seed2" in each else (0, 0) for each in attrs]
+
+
 def _feeding(op: Any) -> set[Any]:
     """By values alone: a function's outputs have control edges from everything stateful."""
     found, left = set(), [op]

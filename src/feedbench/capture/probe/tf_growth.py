@@ -14,7 +14,7 @@ _SITES_KEPT = 32
 class Growth:
     def __init__(self) -> None:
         self.runs_grown = 0
-        self._version: int | None = None
+        self.version: int | None = None
         self._runs = self._ops = 0
         self._seconds = 0.0
         self._usual = Typical()
@@ -23,9 +23,9 @@ class Growth:
 
     def ran(self, graph: Any, seconds: float, is_step: bool) -> float:
         """Gives the seconds of this run that went to preparing the larger graph."""
-        before, self._version = self._version, graph.version
+        before, self.version = self.version, graph.version
         self._runs += 1
-        if before is None or before == self._version:
+        if before is None or before == self.version:
             if is_step:
                 self._usual.add(seconds)
             return 0.0

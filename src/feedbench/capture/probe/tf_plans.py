@@ -8,6 +8,7 @@ from typing import Any
 
 from . import tf_graphs
 from .loader import Loader
+from .tf_gaps import Gaps
 
 _DEQUEUES = ("QueueDequeue", "BarrierTakeMany")
 _RESTORES = ("SaveV2", "RestoreV2", "MergeV2Checkpoints")
@@ -39,6 +40,7 @@ class Plan:
         self.is_step = self.trains or not (setup or self.enqueues)
         self.loader: Loader | None = None
         self.feed: Any = None
+        self.gaps: Gaps | None = None
         self._shares: collections.deque[float] = collections.deque(maxlen=16)
         self._cost = _TRACE_S + _TRACE_PER_OP_S * len(ops)
         self._traces, self._credit = 0, 0.0

@@ -6,13 +6,15 @@ the wait inside a graph is read from TensorFlow's own trace of some of the runs.
 
 from __future__ import annotations
 
+import functools
+import operator
 import sys
 import threading
 import time
 import weakref
 from typing import Any
 
-from . import places
+from . import places, tf_gaps
 from .clock import BATCH, ENDED, OPENED
 from .hook import Hook
 from .recorder import Recorder
@@ -23,6 +25,7 @@ from .tf_queues import Producers, explain_feed, explain_runners
 
 _PLANS_KEPT = 256
 _EXPLAINED_EVERY = 64
+_TENSOR_OF = operator.attrgetter("_wrapped")  # of a fed key, whose own hash is a Python call
 
 
 class _Graph:
@@ -31,6 +34,7 @@ class _Graph:
     def __init__(self) -> None:
         self.plans: dict[Any, Plan] = {}
         self.loaders: dict[Any, Any] = {}
+        self.gaps: dict[Any, tf_gaps.Gaps] = {}  # by loader
         self.producers: dict[str, Producers] = {}
         self.datasets: dict[str, Any] = {}  # by the name of an iterator or of its initialiser
         self.growth = Growth()
@@ -76,10 +80,10 @@ class Sessions:
 
         hook.replace(module.BaseSession, "_do_run", do_run)
         hook.observe(module.BaseSession, "make_callable", self._bypassed)
-        hook.observe(module.BaseSession, "run", self._asked, self._answered)
-        hook.observe(module.BaseSession, "_run", self._entered, self._left)
+        hook.replace(module.BaseSession, "run", self._timed_run(module.BaseSession.run))
         if hasattr(module, "numpy_compat"):
-            hook.observe(module.numpy_compat, "np_asarray", self._converting, self._converted)
+            convert = self._timed_conversion(module.numpy_compat.np_asarray)
+            hook.replace(module.numpy_compat, "np_asarray", convert)
             self._sees_conversion = True
         iterator = modules["tensorflow.python.data.ops.iterator_ops"].Iterator
         hook.observe(iterator, "make_initializer", lambda _, dataset, *a, **k: dataset, self._made)
@@ -104,30 +108,53 @@ class Sessions:
             self._recorder.start()
             self._recorder.not_checked("steps run through Session.make_callable")
 
-    def _entered(self, *_: Any, **__: Any) -> bool:
+    # These two run at every step with cold caches, so they do without Hook.observe's layers.
+    def _timed_run(self, original: Any) -> Any:
         thread = self._thread
-        thread.began, thread.converting = time.monotonic(), 0.0
-        return True
 
-    def _left(self, *_: Any) -> None:
-        self._thread.began = self._thread.slowest = None
+        @functools.wraps(original)
+        def run(*args: Any, **kwargs: Any) -> Any:
+            thread.began, thread.converting = time.monotonic(), 0.0
+            try:
+                return original(*args, **kwargs)
+            except BaseException as error:
+                if error.__traceback__:
+                    error.__traceback__ = error.__traceback__.tb_next
+                raise
+            finally:
+                if thread.added_trace:
+                    self._hook.call(self._remove_trace, args, kwargs)
+                thread.began = thread.slowest = None
+                thread.left = time.monotonic()
 
-    def _converting(self, value: Any, *_: Any, **__: Any) -> Any:
-        return None if self._thread.began is None else (value, time.monotonic())
+        return run
 
-    def _converted(self, state: Any, array: Any, _: Any) -> None:
-        thread, seconds = self._thread, time.monotonic() - state[1]
-        thread.converting += seconds
-        if thread.slowest is None or seconds > thread.slowest[0]:
-            thread.slowest = seconds, state[0], array
+    def _timed_conversion(self, original: Any) -> Any:
+        thread = self._thread
 
-    def _plan(self, known: _Graph, targets: Any, fetches: Any, fed: Any) -> Plan:
-        key = (*map(id, targets), *map(id, fetches), None, *fed)
-        plan = known.plans.get(key)
-        if plan is None:
-            if len(known.plans) >= _PLANS_KEPT:
-                known.plans.clear()
-            plan = known.plans[key] = Plan(targets, fetches, [each.deref() for each in fed])
+        @functools.wraps(original)
+        def convert(*args: Any, **kwargs: Any) -> Any:
+            began = time.monotonic()
+            try:
+                array = original(*args, **kwargs)
+            except BaseException as error:
+                if error.__traceback__:
+                    error.__traceback__ = error.__traceback__.tb_next
+                raise
+            if thread.began is not None and args:
+                seconds = time.monotonic() - began
+                thread.converting += seconds
+                if thread.slowest is None or seconds > thread.slowest[0]:
+                    thread.slowest = seconds, args[0], array
+            return array
+
+        return convert
+
+    def _new_plan(self, known: _Graph, key: Any, targets: Any, fetches: Any, fed: Any) -> Plan:
+        self._recorder.start()
+        if len(known.plans) >= _PLANS_KEPT:
+            known.plans.clear()
+        plan = known.plans[key] = Plan(targets, fetches, [each.deref() for each in fed])
         return plan
 
     def _find_loader(self, known: _Graph, plan: Plan) -> None:
@@ -148,15 +175,18 @@ class Sessions:
                         "the stages of a dataset whose graph iterator is fed by handle, or is "
                         "older than the profile"
                     )
-            plan.loader = known.loaders[key]
+            loader = plan.loader = known.loaders[key]
+            if kind == "feed_dict" and plan.trains:
+                gaps = tf_gaps.Gaps(loader, self._recorder.sampler)
+                plan.gaps = known.gaps.setdefault(loader, gaps)
         elif plan.loader is None and plan.trains:
             self._recorder.not_checked("Session.run calls that train with no batch as input")
 
     def _begin(self, session: Any, targets: Any, fetches: Any, fed: Any, *tracing: Any) -> Any:
-        recorder, thread, graph = self._recorder, self._thread, session.graph
-        recorder.start()
+        recorder, thread, graph = self._recorder, self._thread, session._graph
         known = self._known(graph)
-        plan = self._plan(known, targets, fetches, fed)
+        key = (*map(id, targets), *map(id, fetches), None, *map(id, map(_TENSOR_OF, fed)))
+        plan = known.plans.get(key) or self._new_plan(known, key, targets, fetches, fed)
         for op in plan.enqueues:
             known.producers.setdefault(op.inputs[0].op.name, Producers()).ran(op, fed)
         for op in plan.opens:
@@ -174,10 +204,15 @@ class Sessions:
         now = time.monotonic()
         converting = thread.converting if self._sees_conversion else now - (thread.began or now)
         began = plan.loader and recorder.begin(plan.loader)
-        buffers = None
-        if began and plan.wants_trace:
-            buffers = self._trace_buffers(*tracing)
-        return graph, known, plan, fed, began and began - converting, converting, now, buffers
+        buffers, waited = None, converting
+        if began and plan.reads:
+            buffers = self._trace_buffers(*tracing) if plan.wants_trace else None
+        # Where the graph has grown, the gap went to building it.
+        elif began and plan.gaps and known.growth.version == graph.version:
+            since = max(thread.left or now, recorder.last_call_ended)
+            if thread.began and since < thread.began and plan.loader and plan.loader.batches:
+                waited += plan.gaps.waited(since, thread.began, converting, fed)
+        return graph, known, plan, fed, began and began - waited, waited, now, buffers
 
     def _trace_buffers(self, options: Any, metadata: Any) -> Any:
         """The options and metadata to run with, and those of them that are to be freed."""
@@ -191,51 +226,42 @@ class Sessions:
             made.append(api.TF_NewBuffer())
         return made[0], metadata or made[1], made
 
-    def _asked(
-        self,
-        _: Any,
-        fetches: Any,
-        feed_dict: Any = None,
-        options: Any = None,
-        run_metadata: Any = None,
-    ) -> Any:
-        self._thread.added_trace = False
-        return run_metadata
-
-    def _answered(self, run_metadata: Any, *_: Any) -> None:
+    def _remove_trace(self, args: Any, kwargs: Any) -> None:
         """MonitoredSession always asks for metadata, and its hooks get no trace but their own."""
-        if self._thread.added_trace:
-            run_metadata.ClearField("step_stats")
+        self._thread.added_trace = False
+        metadata = args[4] if len(args) > 4 else kwargs.get("run_metadata")
+        if metadata is not None:
+            metadata.ClearField("step_stats")
 
     def _end(self, error: Any, graph: Any, known: _Graph, plan: Plan, *rest: Any) -> None:
-        fed, began, converting, started, buffers = rest
-        recorder, thread, loader = self._recorder, self._thread, plan.loader
+        fed, began, waited, started, buffers = rest
+        recorder, loader = self._recorder, plan.loader
         now, trace = time.monotonic(), None
         if buffers:
             trace = None if error else bytes(self._api.TF_GetBuffer(buffers[1]))
             for each in buffers[2]:
                 self._api.TF_DeleteBuffer(each)
         if loader:
-            in_graph = now - started if error else plan.waited(now - started, trace)
-            outcome = ENDED if error else BATCH
-            recorder.end(loader, began, outcome, converting + in_graph)
-            note_error(loader, error)
+            if error:
+                recorder.end(loader, began, ENDED, waited + now - started)
+                note_error(loader, error)
+            else:
+                waited += plan.waited(now - started, trace) if plan.reads else 0.0
+                recorder.end(loader, began, BATCH, waited)
             if plan.feed and (not error or isinstance(error, self._tf.errors.OutOfRangeError)):
-                plan.feed.called(outcome)
+                plan.feed.called(ENDED if error else BATCH)
             if not error and began:
                 loader.evaluated += plan.uses_model and not plan.trains
-                if loader.batches < 4 or loader.batches % _EXPLAINED_EVERY == 0:
+                if loader.batches < 8 or loader.batches % _EXPLAINED_EVERY == 0:
                     self._explain(known, plan, loader, fed)
-                if loader.kind == "feed_dict" and thread.left and thread.began:
-                    between = loader.facts.get("between_runs_s", 0.0) + thread.began - thread.left
-                    loader.facts["between_runs_s"] = between
         if plan.trains and not error:
             recorder.trained()
         if not error and threading.get_ident() == recorder.sampler.training_thread:
-            recorder.compiled(known.growth.ran(graph, now - started, plan.is_step))
+            preparing = known.growth.ran(graph, now - started, plan.is_step)
+            if preparing:
+                recorder.compiled(preparing)
             if known.growth.runs_grown and known.growth not in self._grown:
                 self._grown = [*self._grown[-7:], known.growth]
-        thread.left = time.monotonic()
 
     def _explain(self, known: _Graph, plan: Plan, loader: Any, fed: Any) -> None:
         if loader.kind == "queue":
@@ -243,6 +269,8 @@ class Sessions:
             producers = known.producers.get(queue.name)
             said = producers.explain(queue.name) if producers else explain_runners(queue)
             loader.facts.update(said)
+        elif plan.gaps and plan.gaps.outweigh_conversion:
+            loader.facts.update(tf_gaps.EXPLAINED)
         elif loader.kind == "feed_dict" and self._thread.slowest:
             _, value, array = self._thread.slowest
             for tensor in (key.deref() for key, each in fed.items() if each is array):

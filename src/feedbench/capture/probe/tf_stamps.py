@@ -19,7 +19,8 @@ TABLE = "feedbench_waits"
 
 @contextlib.contextmanager
 def _on_host(tf: Any) -> Iterator[None]:
-    with tf.compat.v1.colocate_with(None, ignore_existing=True), tf.device("/device:CPU:0"):
+    ops = sys.modules["tensorflow.python.framework.ops"]  # the public name prints a deprecation
+    with ops.colocate_with(None, ignore_existing=True), tf.device("/device:CPU:0"):
         yield
 
 

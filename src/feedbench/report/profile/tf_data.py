@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from feedbench.analysis.script.records import Loader, Process, Run
+from feedbench.report.profile import tf_draws
 from feedbench.report.profile.finding import (
     WORTH_REPORTING,
     Finding,
@@ -28,6 +29,7 @@ def datasets(run: Run) -> Iterator[Verdict]:
             and not repeat_before(stages[facts["stage"]], stages)
         ]
         found = [*_augmentation(process, stages, served), *_order(process, loader, stages, served)]
+        found += tf_draws.repeated(process, stages, served)
         reread = any(
             each["state"] == "complete" and each["writes"] == 0 for each in loader.facts["caches"]
         )
@@ -113,14 +115,17 @@ def _order(
     if not shuffles or any(each.reorders for each in live):
         return
     repeated = {after for each in stages if each.name == "repeat" for after in each.after}
+    each_epoch = loader.passes <= loader.facts["builds"]  # and not, say, once for each fold
+    remade = [each for each in shuffles if each in live and each.remade and each_epoch]
     varying = [each for each in shuffles if each in live and (each.reshuffles or each in repeated)]
-    reseeded = loader.facts["builds"] > 1 and loader.facts["same_seeds"]
-    if varying and not reseeded:
+    if any(each.reseeded for each in remade) or any(each not in remade for each in varying):
         return
-    shuffle = (varying or shuffles)[0]
-    if varying:
+    shuffle = (remade or shuffles)[0]
+    if remade:
         why = "is built with the same seed for each epoch"
-        fix = "Build the dataset once, or add the epoch to the seed."
+        fix = "Add the epoch to the seed."
+        if shuffle.reshuffles:
+            fix = "Build the dataset once, or add the epoch to the seed."
     elif cache := _served_after(shuffle, served):
         why, fix = f"comes before {cache}, with none after it", "Call shuffle() after cache()."
     else:

@@ -18,6 +18,12 @@ class Stage:
     reorders: bool  # at random, other than by shuffle()
     draw: str | None
     fixed_draw: str | None
+    restarts: bool  # its draws are seeded, and begin again in each iterator
+    traced_draw: bool  # its function drew in Python as it was traced
+    races: bool  # its calls run at once
+    is_fed: bool  # a graph computes its tensors, or is fed them
+    remade: bool  # in a later build of the dataset
+    reseeded: bool  # and then with another seed, or none
     per_batch: int | None
     after: list["Stage"] = field(default_factory=list)  # the nearest first
 

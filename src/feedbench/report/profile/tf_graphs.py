@@ -28,11 +28,11 @@ def graphs(run: Run) -> Iterator[Verdict]:
         for growth in process.sections.get("tf_growth") or ():
             if growth["at_site"] >= _GROWN_FROM:
                 yield from _growth(process, growth)
-        between = sum(each.facts.get("between_runs_s", 0) for each in process.loaders)
+        between = sum(each.facts.get("refed_gaps_s", 0) for each in process.loaders)
         if between >= _BETWEEN_RUNS_FROM * loop_s:
             yield NotChecked(
                 f"whether the {seconds_text(between)} of Python between Session.run calls goes to "
-                "making batches; it counts as step time"
+                "making batches; the same arrays were fed again, so it counts as step time"
             )
 
 
