@@ -32,7 +32,7 @@ class FetchCheck:
         # The same indices are chosen in every pass and rank, however they are shuffled.
         self._stride = max(1, (size or 0) // _SPREAD_SAMPLES)
         self._budget_s = budget_s
-        self._fetches, self._fetch_s, self._first_fetch_s = 0, 0.0, 0.0
+        self.fetches, self._fetch_s, self._first_fetch_s = 0, 0.0, 0.0
         self._indices: Any = None
         self._sums: list[tuple[int | None, list[int | None]]] = []
         self._generators: dict[str, Any] = {}
@@ -52,14 +52,14 @@ class FetchCheck:
 
     def before(self, fetcher: Any, indices: Any) -> float:
         self._indices = indices
-        if self._fetches < 2:  # some generators are made during the first fetch
+        if self.fetches < 2:  # some generators are made during the first fetch
             stream = getattr(fetcher, "dataset_iter", None)
             roots = {"dataset": fetcher.dataset, "collate_fn": fetcher.feedbench_collate}
             self._generators = generators.find({**roots, "stream": stream})
-        if self._fetches < _FETCHES_WITH_STATES:
+        if self.fetches < _FETCHES_WITH_STATES:
             self._states = generators.states(self._generators)
-        is_slow = self._fetch_s >= _SLOW_FETCH_S * (self._fetches - 1)
-        self._reading = 0 < self._fetches <= _FETCHES_WITH_READS and is_slow
+        is_slow = self._fetch_s >= _SLOW_FETCH_S * (self.fetches - 1)
+        self._reading = 0 < self.fetches <= _FETCHES_WITH_READS and is_slow
         if self._reading:
             self._reads.begin()
         return time.monotonic()
@@ -70,16 +70,16 @@ class FetchCheck:
             self._reads.end(samples.size_of(batch), seconds)
         if batch is None:
             return
-        if self._fetches < _FETCHES_WITH_STATES:
+        if self.fetches < _FETCHES_WITH_STATES:
             for name, state in generators.states(self._generators).items():
                 drawn = self._draws.setdefault(name, [])
                 if state != self._states.get(name, state):
                     drawn.append(self._states[name])
-        if self._fetches:
+        if self.fetches:
             self._fetch_s += seconds
         else:
             self._first_fetch_s = seconds
-        self._fetches += 1
+        self.fetches += 1
 
     def _sum(self, data: Any) -> None:
         if len(self._sums) >= _MOST_SAMPLES:
@@ -107,7 +107,7 @@ class FetchCheck:
 
     def record(self) -> dict[str, Any]:
         return {
-            "fetches": self._fetches,
+            "fetches": self.fetches,
             "first_fetch_s": self._first_fetch_s,
             "fetch_s": self._fetch_s,
             "sums": self._sums[:_MOST_SAMPLES],

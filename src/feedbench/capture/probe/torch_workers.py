@@ -18,6 +18,7 @@ CHECKED_PASSES = 5
 TAG = "feedbench"
 _BUDGET_S, _WORKERS_BUDGET_S = 0.004, 0.03  # for the checksums of a stream's pass
 _BUSY = 0.25
+_SAVED_AFTER = (2, 4, 16)  # fetches
 
 opening = threading.local()  # `.tag`, while this thread opens a pass
 
@@ -67,12 +68,15 @@ class Fetches:
             self._recorder.sampler.watch(self._stages, self._hook.observed_frame())
         return check, began
 
-    def fetched(self, state: Any, batch: Any, _: BaseException | None) -> None:
+    def fetched(self, state: Any, batch: Any, error: BaseException | None) -> None:
         check, began = state
         if self._worker:
             self._recorder.sampler.unwatch()
             self._busy_s += time.monotonic() - began
         check.after(began, batch)
+        # A persistent worker may be killed, or still be running, when its record is read.
+        if self._worker and (error or check.fetches in _SAVED_AFTER):
+            self._recorder.save()
 
     def _record(self) -> dict[str, Any]:
         return {
