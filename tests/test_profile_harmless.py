@@ -3,6 +3,7 @@
 import gc
 import json
 import random
+import subprocess
 import sys
 import time
 import traceback
@@ -156,3 +157,32 @@ def test_no_dataset_is_kept_alive():
         list(DataLoader(shard, 8, collate_fn=shard.collate))
         shard = weakref.ref(shard)
         assert shard() is None
+
+
+LOOKING_AT_A_BUSY_THREAD = """
+import gc, sys, threading, time
+from probe import frames, places
+
+def descend(depth):
+    return descend(depth - 1) if depth else time.sleep(0)
+
+def work():
+    while True:
+        descend(400)
+
+gc.set_threshold(1)
+gc.callbacks.append(lambda *_: time.sleep(0))  # each collection lets the other thread run
+sys.setswitchinterval(1e-5)
+(thread := threading.Thread(target=work, daemon=True)).start()
+deepest = max(len(places.stack_of(frames.by_thread()[thread.ident])) for _ in range(60))
+on = gc.isenabled()
+gc.disable()
+places.stack_of(frames.by_thread()[thread.ident])
+print(deepest > 10, on, gc.isenabled())
+"""
+
+
+def test_a_collection_during_a_look_at_a_stack_does_not_crash_the_script():
+    command = [sys.executable, "-c", LOOKING_AT_A_BUSY_THREAD]
+    ran = subprocess.run(command, cwd=Path(probe.__file__).parents[1], capture_output=True)
+    assert (ran.returncode, ran.stdout) == (0, b"True True False\n")

@@ -8,6 +8,8 @@ import sys
 from types import CodeType, FrameType
 from typing import Any, List, Optional, Tuple
 
+from . import frames
+
 # Innermost first: each frame's code, line and module. It holds no frame, and so no sample.
 Stack = List[Tuple[CodeType, int, str]]
 # The user's file, line and function; the library function called there; the innermost function.
@@ -21,9 +23,10 @@ _KEPT = 200
 
 def stack_of(frame: FrameType | None, above: FrameType | None = None) -> Stack:
     stack = []
-    while frame is not None and frame is not above:
-        stack.append((frame.f_code, frame.f_lineno, frame.f_globals.get("__name__") or ""))
-        frame = frame.f_back
+    for each in frames.outwards(frame):
+        if each is above:
+            break
+        stack.append((each.f_code, each.f_lineno, each.f_globals.get("__name__") or ""))
     return stack
 
 

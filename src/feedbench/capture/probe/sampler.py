@@ -12,7 +12,7 @@ import time
 from types import FrameType
 from typing import Callable
 
-from . import places
+from . import frames, places
 from .hook import Hook
 
 _CLOSELY_S, _USUALLY_S = 0.007, 0.04
@@ -96,15 +96,15 @@ class Sampler:
                 save_at = now + self._save()
 
     def _look(self, now: float, seconds: float) -> None:
-        frames = sys._current_frames()
+        innermost = frames.by_thread()
         for thread, (tally, above) in self._watched.copy().items():
-            stack = places.stack_of(frames.get(thread), above)
+            stack = places.stack_of(innermost.get(thread), above)
             tally.add(places.place_of(stack), seconds)
         recent = self._recent
-        stack = places.stack_of(frames.get(self.training_thread))
+        stack = places.stack_of(innermost.get(self.training_thread))
         if recent and recent[-1][2] == stack:  # so that a long pause fits
             seconds += recent.pop()[1]
         elif len(recent) >= 1000:
             recent.popleft()
         recent.append((now, seconds, stack))
-        frames.clear()  # it holds this frame, and that cycle would keep the script's batches alive
+        innermost.clear()  # it holds this frame, a cycle that would keep the script's batches alive

@@ -1,0 +1,43 @@
+"""Reads the frames of other threads without crashing them.
+
+Python 3.11 makes a frame's object when it is first asked for. That can start a garbage collection,
+which lets the other thread run on and free the frame.
+"""
+
+from __future__ import annotations
+
+import functools
+import gc
+import operator
+import sys
+from itertools import accumulate, chain, compress, repeat, takewhile, tee
+from types import FrameType
+from typing import Any, Callable
+
+_call = operator.methodcaller("__call__")
+
+
+def by_thread() -> dict[int, FrameType]:
+    """The innermost frame of each."""
+    innermost: dict[int, FrameType] = _uncollected(sys._current_frames)
+    return innermost
+
+
+def outwards(frame: Any) -> list[FrameType]:
+    walk = takewhile(bool, accumulate(repeat("f_back"), getattr, initial=frame))
+    walked: list[FrameType] = _uncollected(functools.partial(list, walk))
+    return walked
+
+
+def _uncollected(builtin: Callable[[], Any]) -> Any:
+    """No bytecode runs while collection is off, so no other thread can see or change that."""
+    if sys.version_info[:2] != (3, 11):
+        return builtin()
+    was_on, to_restore = tee(map(_call, [gc.isenabled]))
+    calls = chain(compress([gc.disable], was_on), [builtin], compress([gc.enable], to_restore))
+    try:
+        results = list(map(_call, calls))
+    finally:
+        if next(to_restore, False):  # `builtin` raised
+            gc.enable()
+    return results[len(results) // 2]
