@@ -159,9 +159,18 @@ def test_no_dataset_is_kept_alive():
         assert shard() is None
 
 
+def test_the_time_that_checksums_take_is_not_called_a_wait(monkeypatch):
+    monkeypatch.setattr(samples, "checksums", lambda _: time.sleep(0.02) or [0])
+    with fb.profile() as run:
+        for _ in DataLoader(range(16), 2):
+            torch.ones(1, requires_grad=True).backward()
+    seconds = run.result.ranks[0]["seconds"]
+    assert seconds["input_wait"] < seconds["step"]
+
+
 LOOKING_AT_A_BUSY_THREAD = """
 import gc, sys, threading, time
-from probe import frames, places
+from probe import places
 
 def descend(depth):
     return descend(depth - 1) if depth else time.sleep(0)
@@ -174,10 +183,10 @@ gc.set_threshold(1)
 gc.callbacks.append(lambda *_: time.sleep(0))  # each collection lets the other thread run
 sys.setswitchinterval(1e-5)
 (thread := threading.Thread(target=work, daemon=True)).start()
-deepest = max(len(places.stack_of(frames.by_thread()[thread.ident])) for _ in range(60))
+deepest = max(len(places.stack_in(thread.ident)) for _ in range(60))
 on = gc.isenabled()
 gc.disable()
-places.stack_of(frames.by_thread()[thread.ident])
+places.stack_in(thread.ident)
 print(deepest > 10, on, gc.isenabled())
 """
 

@@ -22,10 +22,10 @@ MEMORY_CODES = {"memory-growth", "shared-memory"}
 
 @pytest.fixture(autouse=True)
 def often(monkeypatch):
-    """Readings at ten times the usual pace let the loops be short."""
+    """Readings at many times the usual pace let the loops be short."""
     usual = memory_watch.Pace
     monkeypatch.setattr(memory_watch, "_SOONEST_S", 0.02)
-    monkeypatch.setattr(memory_watch, "Pace", lambda share, _: usual(10 * share, 60))
+    monkeypatch.setattr(memory_watch, "Pace", lambda share, _: usual(25 * share, 60))
 
 
 def block(size):
@@ -122,6 +122,19 @@ def test_workers_that_keep_what_they_read():
     data = Samples(90, lambda _: kept.append(block(3 * MB)) or 0)
     found = finding(train(DataLoader(data, num_workers=2)), "memory-growth")
     assert found["evidence"].startswith("2 workers grew") and "cache" in found["fix"]
+
+
+def test_an_index_that_each_new_worker_builds_is_no_growth():
+    index = []
+
+    def get(number):
+        while len(index) < 30:
+            index.append(block(4 * MB))
+            time.sleep(0.015)
+        return number
+
+    found = codes(train(DataLoader(Samples(10, get), num_workers=1), epochs=3))
+    assert "worker-restart" in found and not found & MEMORY_CODES
 
 
 def test_queues_that_could_fill_shared_memory_are_found_before_they_do(monkeypatch):

@@ -23,6 +23,7 @@ class Reading:
     processes: dict[int, Use]
     free: int  # under the tightest limit
     shared_used: int  # of /dev/shm, by anyone
+    walked: bool = True  # or else the pages that workers copied are counted as of the last walk
 
 
 @dataclass(frozen=True)

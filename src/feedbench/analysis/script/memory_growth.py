@@ -3,6 +3,8 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
+import numpy as np
+
 from feedbench.analysis.script.memory import Memory, Reading, Series, Trend, trend
 from feedbench.analysis.script.records import Loader, Process, Run
 
@@ -10,7 +12,7 @@ TRAINING, WORKERS, SHARED = "training", "workers", "shared"
 
 _WARM_UP = 0.2  # of the loop, or of a worker's life
 _MOST = 0.9  # of the loop; a worker that lives as long is not restarted
-_STEPS_NEEDED = 20
+_STEPS_NEEDED, _WALKS_NEEDED = 20, 3
 _SETTLED_AFTER = 250  # batches made by one process
 _LEAST, _LEAST_A_WORKER = 50e6, 20e6  # allocators and caches of code drift by less
 
@@ -128,6 +130,23 @@ def _of_shared(memory: Memory, process: Process) -> Growth | None:
     return Growth(SHARED, process, [process.pid], seen.grown, seen.seconds, room)
 
 
+def _after_set_up(life: list[Reading], loader: Loader) -> list[Reading]:
+    """What a worker builds before its epoch's first batch is no growth."""
+    ready = life[0].moment + loader.edge_wait_s / max(1, loader.edges)
+    working = [each for each in life if each.moment >= ready]
+    return working[int(_WARM_UP * len(working)) :]
+
+
+def _private(life: list[Reading], pid: int) -> Series:
+    """Walks are rare, so the stairs between them are smoothed where there are enough."""
+    walked = [each for each in life if each.walked]
+    if len(walked) < _WALKS_NEEDED:
+        return [(each.moment, each.processes[pid].private) for each in life]
+    at, sizes = [each.moment for each in walked], [each.processes[pid].private for each in walked]
+    moments = [each.moment for each in life if at[0] <= each.moment <= at[-1]]
+    return [(moment, int(np.interp(moment, at, sizes))) for moment in moments]
+
+
 def _of_workers(run: Run, memory: Memory, process: Process) -> Growth | None:
     """Each worker is judged over its own life, which may be one epoch."""
     readings, settled = loop_readings(memory, process), settled_readings(memory, process)
@@ -139,10 +158,9 @@ def _of_workers(run: Run, memory: Memory, process: Process) -> Growth | None:
     growing: dict[int, Trend] = {}
     lasting = {pid for pid, life in lives.items() if len(life) >= _MOST * len(readings)}
     for pid, life in lives.items():
-        life = settled if pid in lasting else life[int(_WARM_UP * len(life)) :]
+        life = settled if pid in lasting else _after_set_up(life, process.training[0])
         lives[pid] = life = [each for each in life if pid in each.processes]
-        series: Series = [(each.moment, each.processes[pid].private) for each in life]
-        if (seen := trend(series)) and seen.steady and seen.grown >= _LEAST_A_WORKER:
+        if (seen := trend(_private(life, pid))) and seen.steady and seen.grown >= _LEAST_A_WORKER:
             growing[pid] = seen
     if not growing:
         return None

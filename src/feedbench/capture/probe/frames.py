@@ -17,10 +17,11 @@ from typing import Any, Callable
 _call = operator.methodcaller("__call__")
 
 
-def by_thread() -> dict[int, FrameType]:
-    """The innermost frame of each."""
-    innermost: dict[int, FrameType] = _uncollected(sys._current_frames)
-    return innermost
+def innermost(thread: int) -> FrameType | None:
+    by_thread: dict[int, FrameType] = _uncollected(sys._current_frames)
+    found = by_thread.get(thread)
+    by_thread.clear()  # it holds this frame, a cycle that would keep the script's batches alive
+    return found
 
 
 def outwards(frame: Any) -> list[FrameType]:
@@ -40,4 +41,4 @@ def _uncollected(builtin: Callable[[], Any]) -> Any:
     finally:
         if next(to_restore, False):  # `builtin` raised
             gc.enable()
-    return results[len(results) // 2]
+    return results.pop(len(results) // 2)

@@ -30,6 +30,10 @@ def stack_of(frame: FrameType | None, above: FrameType | None = None) -> Stack:
     return stack
 
 
+def stack_in(thread: int, above: FrameType | None = None) -> Stack:
+    return stack_of(frames.innermost(thread), above)
+
+
 @functools.lru_cache(maxsize=4096)
 def is_users(file: str) -> bool:
     installed = "site-packages" in file or "dist-packages" in file

@@ -50,6 +50,7 @@ class Recorder:
         self._clock = Clock(self._loaders, self.sampler.between)
         self._unseen: list[str] = []
         self._waiting: tuple[int, float] | None = None
+        self._own_s = 0.0  # of that wait
         self._stopped_by: str | None = None
         self._collection_began = 0.0
         self._finished = False
@@ -109,7 +110,7 @@ class Recorder:
         if self.window:
             self.window.before(loader)
             now = time.monotonic()
-        self._waiting = loader.number, now
+        self._waiting, self._own_s = (loader.number, now), 0.0
         return now
 
     def end(
@@ -128,10 +129,15 @@ class Recorder:
             return
         self._waiting = None
         now = time.monotonic()
-        ended = now if waited is None else min(now, began + waited)
+        ended = now - self._own_s if waited is None else min(now, began + waited)
         self._clock.called(loader, began, ended, outcome, steps)
         if self.window:
             self.window.after(loader, outcome, ended - began, steps)
+
+    def took_itself(self, seconds: float) -> None:
+        """So much of the present call to a loader was the probe's own work, and so no wait."""
+        if threading.get_ident() == self.sampler.training_thread:
+            self._own_s += seconds
 
     @property
     def last_call_ended(self) -> float:

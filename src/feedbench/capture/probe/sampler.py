@@ -12,11 +12,12 @@ import time
 from types import FrameType
 from typing import Callable
 
-from . import frames, places
+from . import places
 from .hook import Hook
 
 _CLOSELY_S, _USUALLY_S = 0.007, 0.04
-_ENOUGH_SAMPLES = 1500
+_EASING_S = 0.0002  # for each close look, so that only a short run pays for many a second
+_ENOUGH_SAMPLES = 600
 # The sampler needs the GIL. At Python's usual 5 ms it would mostly get it at the next call that
 # lets it go, and blame that call for the Python code before it.
 _SWITCH_S = 0.0002
@@ -81,30 +82,33 @@ class Sampler:
             sys.setswitchinterval(self._usual_switch + 5e-7)  # it is rounded down to microseconds
 
     def _run(self) -> None:
-        before = save_at = time.monotonic()
-        phase = 0.0
+        before = noted = save_at = time.monotonic()
+        phase, closely = 0.0, _CLOSELY_S
         while True:
-            phase = (phase + _GOLDEN) % 1
-            interval = _CLOSELY_S if self._watched_lately else _USUALLY_S
+            phase, interval = (phase + _GOLDEN) % 1, _USUALLY_S
+            if self._watched_lately:
+                interval, closely = closely, min(_USUALLY_S, closely + _EASING_S)
             self._watched_lately = bool(self._watched)
             if self._ended.wait(interval * (0.5 + phase)):
                 return
             now = time.monotonic()
-            self._look(now, now - before)
+            if self._watched:
+                self._look_at_watched(now - before)
             before = now
+            if now - noted >= _USUALLY_S / 2:
+                self._note_training_thread(now, now - noted)
+                noted = now
             if now >= save_at:
                 save_at = now + self._save()
 
-    def _look(self, now: float, seconds: float) -> None:
-        innermost = frames.by_thread()
+    def _look_at_watched(self, seconds: float) -> None:
         for thread, (tally, above) in self._watched.copy().items():
-            stack = places.stack_of(innermost.get(thread), above)
-            tally.add(places.place_of(stack), seconds)
-        recent = self._recent
-        stack = places.stack_of(innermost.get(self.training_thread))
+            tally.add(places.place_of(places.stack_in(thread, above)), seconds)
+
+    def _note_training_thread(self, now: float, seconds: float) -> None:
+        recent, stack = self._recent, places.stack_in(self.training_thread)
         if recent and recent[-1][2] == stack:  # so that a long pause fits
             seconds += recent.pop()[1]
         elif len(recent) >= 1000:
             recent.popleft()
         recent.append((now, seconds, stack))
-        innermost.clear()  # it holds this frame, a cycle that would keep the script's batches alive

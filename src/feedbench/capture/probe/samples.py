@@ -43,6 +43,8 @@ def _checksum(part: Any) -> int | None:
         if part.dtype.hasobject or not (part.flags.c_contiguous or part.nbytes < _LARGEST_COPY):
             return None
         whole = numpy.ascontiguousarray(part)
+        if whole.nbytes <= _SLABS * _SLAB_BYTES and whole.dtype.kind in "biuf":
+            return zlib.crc32(whole)
         return _of_memory(whole.ctypes.data, whole.nbytes)
     if isinstance(part, (list, tuple)):
         return hash(tuple(n for n in part[:_SLAB_BYTES] if type(n) in (int, float))) & 0xFFFFFFFF

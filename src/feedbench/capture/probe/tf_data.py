@@ -75,7 +75,7 @@ def install(recorder: Recorder, hook: Hook) -> None:
 
         return after
 
-    plain, optional = fetched(lambda _: True), fetched(lambda result: result.has_value())
+    plain, optional = fetched(lambda _: True), fetched(_has_value)
     hook.observe(sys.modules["tensorflow.python.data.ops.dataset_ops"].DatasetV2, "__init__", built)
     hook.observe(owned, "_create_iterator", lambda self, dataset: opening(dataset, self), opened)
     hook.observe(owned, "_next_internal", fetching, plain)
@@ -85,6 +85,13 @@ def install(recorder: Recorder, hook: Hook) -> None:
     hook.observe(spread.DistributedIteratorBase, "get_next", fetching, plain)
     hook.observe(spread.DistributedIteratorBase, "get_next_as_optional", fetching, optional)
     recorder.rank, recorder.world = _worker() or (recorder.rank, recorder.world)
+
+
+def _has_value(optional: Any) -> bool:
+    """The script will ask too, and is given this answer so that the operation runs once."""
+    answer = optional.has_value()
+    optional.has_value = lambda name=None: answer
+    return bool(answer)
 
 
 def _identity(iterator: Any) -> Any:

@@ -8,7 +8,7 @@ import threading
 from types import CodeType, FrameType
 from typing import Any
 
-from . import frames, places
+from . import places
 from .hook import Hook
 from .places import Place, Tally
 
@@ -29,7 +29,7 @@ class CallbackTally(Tally):
         self._tally.add(place, seconds)
 
     def _users_place(self) -> Place | None:
-        stack = places.stack_of(frames.by_thread().get(self._thread), self._above)
+        stack = places.stack_in(self._thread, self._above)
         stack = [each for each in stack if not each[2].startswith(_PLUMBING)]
         for at, (code, line, _) in enumerate(stack):
             origin = _origin(code, line)

@@ -33,6 +33,7 @@ class FetchCheck:
         self._stride = max(1, (size or 0) // _SPREAD_SAMPLES)
         self._budget_s = budget_s
         self.fetches, self._fetch_s, self._first_fetch_s = 0, 0.0, 0.0
+        self.own_s = 0.0  # that the check itself took in the latest fetch
         self._indices: Any = None
         self._sums: list[tuple[int | None, list[int | None]]] = []
         self._generators: dict[str, Any] = {}
@@ -44,14 +45,16 @@ class FetchCheck:
         collate = fetcher.collate_fn
 
         def sum_then_collate(data: Any) -> Any:
+            began = time.monotonic()
             hook.call(self._sum, data)
+            self.own_s += time.monotonic() - began
             return collate(data)
 
         # Only the fetcher holds it, since a bound method would keep its dataset alive.
         fetcher.collate_fn, fetcher.feedbench_collate = sum_then_collate, collate
 
     def before(self, fetcher: Any, indices: Any) -> float:
-        self._indices = indices
+        self._indices, entered = indices, time.monotonic()
         if self.fetches < 2:  # some generators are made during the first fetch
             stream = getattr(fetcher, "dataset_iter", None)
             roots = {"dataset": fetcher.dataset, "collate_fn": fetcher.feedbench_collate}
@@ -62,14 +65,18 @@ class FetchCheck:
         self._reading = 0 < self.fetches <= _FETCHES_WITH_READS and is_slow
         if self._reading:
             self._reads.begin()
-        return time.monotonic()
+        self.own_s = time.monotonic() - entered
+        return entered
 
     def after(self, began: float, batch: Any) -> None:
-        seconds = time.monotonic() - began
+        seconds = time.monotonic() - began - self.own_s
         if self._reading:
             self._reads.end(samples.size_of(batch), seconds)
-        if batch is None:
-            return
+        if batch is not None:
+            self._count(seconds)
+        self.own_s = time.monotonic() - began - seconds
+
+    def _count(self, seconds: float) -> None:
         if self.fetches < _FETCHES_WITH_STATES:
             for name, state in generators.states(self._generators).items():
                 drawn = self._draws.setdefault(name, [])

@@ -74,6 +74,7 @@ class Fetches:
             self._recorder.sampler.unwatch()
             self._busy_s += time.monotonic() - began
         check.after(began, batch)
+        self._recorder.took_itself(check.own_s)
         # A persistent worker may be killed, or still be running, when its record is read.
         if self._worker and (error or check.fetches in _SAVED_AFTER):
             self._recorder.save()

@@ -31,6 +31,15 @@ def rule(run: Run) -> Iterator[Verdict]:
                     fix="Only the first epoch waits, as when a cache fills. A long run can ignore "
                     f"it. Otherwise: {cause.fix}"
                 )
+            elif _waits_most_to_fill_a_cache(loader):
+                cause = Cause(
+                    "most of that was in the epoch that filled its cache, and later epochs wait "
+                    f"{loader.later_wait_share:.0%}",
+                    loader.site,
+                    "A long run pays for the first epoch once. For the rest, end the dataset with "
+                    "prefetch(), and use repeat() so that epochs do not start it again.",
+                    "A repeated dataset needs a count of the steps in an epoch.",
+                )
             each_s = process.input_wait_s / process.training[0].steps
             evidence = (
                 f"the loop waited for {loader_text(loader)} {process.input_wait_s / loop:.0%} of "
@@ -66,11 +75,17 @@ def _is_slow_only_at_first(loader: Loader) -> bool:
     return is_mostly_first and later is not None and later < INPUT_BOUND_FROM
 
 
+def _waits_most_to_fill_a_cache(loader: Loader) -> bool:
+    has_cache = any(each["state"] == "complete" for each in loader.facts.get("caches", ()))
+    is_mostly_first = loader.first_pass_wait_s > loader.input_wait_s / 2
+    return has_cache and is_mostly_first and loader.later_wait_share is not None
+
+
 def only_fills_a_cache(process: Process) -> float | None:
     """The share of later epochs that is wait, if the epoch that filled a cache had the rest."""
     loader = _slowest(process)
-    has_cache = any(each["state"] == "complete" for each in loader.facts.get("caches", ()))
-    return loader.later_wait_share if has_cache and _is_slow_only_at_first(loader) else None
+    is_only = _waits_most_to_fill_a_cache(loader) and _is_slow_only_at_first(loader)
+    return loader.later_wait_share if is_only else None
 
 
 def _cause(run: Run, process: Process, loader: Loader) -> Cause:

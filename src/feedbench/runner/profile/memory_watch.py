@@ -78,7 +78,7 @@ class MemoryWatch:
             pid: self._inherited.get(pid, min(sizes[pid], sizes[stats[pid].parent]))
             for pid in forked
         }
-        if now >= self._walking.due:
+        if walked := now >= self._walking.due:
             self._walk({pid: stats[pid].faults for pid in forked}, sizes)
         if now >= self._asking.due:
             with self._asking.spending():
@@ -92,7 +92,7 @@ class MemoryWatch:
             pid: Use(stats[pid].parent, size, max(0, size - self._inherited.get(pid, 0)))
             for pid, size in sizes.items()
         }
-        self._keep(Reading(now, uses, self._room.free, used))
+        self._keep(Reading(now, uses, self._room.free, used, walked))
 
     def _walk(self, faults: dict[int, int], sizes: dict[int, int]) -> None:
         """Copying an inherited page leaves a process's size as it was, so only a walk shows it."""
