@@ -1,7 +1,7 @@
 """The script that profile_overhead.py runs. It does not import feedbench.
 
 Each loop calls `tick` after each step. Its `size` is the amount of fixed work in a step: the
-seconds of a sleep, as for a device, or the side of a matrix.
+seconds of a sleep, as for a device, or a number of small products on the CPU.
 """
 
 import json
@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 STEP_S, WARM_UP, TURN, BATCH = 0.01, 20, 10, 32
-CPU_BOUND = {"dataloader_cpu": 700, "keras": 600, "feed_dict": 600}  # a first guess at each size
+CPU_BOUND = {"dataloader_cpu": 100}  # a first guess at its size
 
 
 class Samples:
@@ -53,11 +53,12 @@ def dataloader(steps, size, tick):
 def dataloader_cpu(steps, size, tick):
     import torch
 
-    square = torch.ones(size, size)
+    square = torch.ones(128, 128)  # a larger one's speed depends on where each process puts it
 
     def work():  # with some Python, which the probe's thread has to take the GIL from
-        sum(range(150 * size))
-        square @ square
+        sum(range(1000 * size))
+        for _ in range(size):
+            square @ square
 
     in_torch(loader(steps), work, tick)
 
@@ -98,10 +99,13 @@ def tf_data(steps, size, tick):
 def keras(steps, size, tick):
     import keras
 
-    dense = [keras.layers.Dense(units) for units in (size, size, size, 1)]
-    model = keras.Sequential([keras.Input([768]), *dense])
+    def end_step(batch, logs):
+        time.sleep(size)
+        tick()
+
+    model = keras.Sequential([keras.Input([768]), keras.layers.Dense(1)])
     model.compile(keras.optimizers.SGD(1e-9), "mse")
-    ticking = keras.callbacks.LambdaCallback(on_train_batch_end=lambda batch, logs: tick())
+    ticking = keras.callbacks.LambdaCallback(on_train_batch_end=end_step)
     model.fit(dataset(steps), verbose=0, shuffle=False, callbacks=[ticking])
 
 
@@ -110,9 +114,9 @@ def feed_dict(steps, size, tick):
 
     with tf.Graph().as_default(), tf.Session() as session:
         x = tf.placeholder(tf.float32, [BATCH, 768])
-        weight, square = tf.Variable(tf.ones([768, size])), tf.Variable(tf.eye(size))
-        loss = tf.reduce_mean(x @ weight @ (square @ square))
-        update = tf.train.GradientDescentOptimizer(1e-9).minimize(loss)
+        loss = tf.reduce_mean(x * tf.Variable(tf.ones([768])))
+        with tf.control_dependencies([tf.py_func(lambda: time.sleep(size), [], [])]):
+            update = tf.train.GradientDescentOptimizer(1e-9).minimize(loss)
         session.run(tf.global_variables_initializer())
         samples = Samples(steps * BATCH)
         for step in range(steps):
@@ -145,10 +149,10 @@ def step_seconds(loop, steps, size, between_turns=lambda: None):
 
 def size_for_the_step(loop):
     size = CPU_BOUND.get(loop, STEP_S)
-    for _ in range(3 if loop in CPU_BOUND else 1):
-        seconds = step_seconds(loop, 20, size)
+    for _ in range(3):
+        seconds = step_seconds(loop, 100, size)
         if loop in CPU_BOUND:
-            size = round(size * (STEP_S / seconds) ** 0.45)
+            size = round(size * STEP_S / seconds)
         else:
             size = max(0, size + STEP_S - seconds)
     return size

@@ -113,8 +113,8 @@ def memory(targets, steps):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--loops", nargs="*", choices=LOOPS, default=LOOPS)
-    parser.add_argument("--pairs", type=int, default=6)
-    parser.add_argument("--steps", type=int, default=800, help="in each timed loop")
+    parser.add_argument("--pairs", type=int, default=8)
+    parser.add_argument("--steps", type=int, default=600, help="in each timed loop")
     parser.add_argument("--long", type=int, default=1_000_000, help="steps for memory; 0 for none")
     options = parser.parse_args()
     if options.pairs < 2:

@@ -111,18 +111,19 @@ class _Calls:
 
     def _describe(self, holder: Any, costs: Costs, outcome: str) -> None:
         loader = costs.loader
+        count = loader.batches + loader.background_batches
+        if outcome == BATCH and count > 16 and count % 16:
+            return
         pipelines = vars(holder).get("_pipes", [holder] if outcome == BATCH else [])
         for pipeline in pipelines:
             self._known[pipeline] = costs
-        count = loader.batches + loader.background_batches
         if outcome != BATCH or not count:
             return
         if "dali" not in loader.facts:
             loader.facts = {"dali": True}
             loader.facts = self._graph.call(dali_graph.facts, pipelines) or loader.facts
             costs.restart()  # so far it has been starting up
-        if count < 16 or count % 16 == 0:
-            costs.explain()
+        costs.explain()
 
     def _source(self, part: str, group: Any, pipeline: Any, *_: Any, **__: Any) -> Any:
         return self._running(part, pipeline, getattr(group.source_desc, "source", group.callback))
@@ -139,7 +140,7 @@ class _Calls:
         costs = self._known.get(pipeline)
         if costs is None:
             return None
-        if part == SOURCE:
+        if part == SOURCE and costs.loader.is_slow:
             frame: Any = sys._getframe()
             while frame.f_code.co_name != "observed":
                 frame = frame.f_back

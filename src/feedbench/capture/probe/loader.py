@@ -8,7 +8,8 @@ from typing import Any, Hashable
 from . import places
 
 _MOMENTS_KEPT, _GROUPS_KEPT = 48, 24
-_SLOW_FROM = 0.06
+# Of the steps' time. After the early batches, only what could be input-bound is still sampled.
+_SLOW_EARLY_FROM, _SLOW_FROM, _EARLY_BATCHES = 0.06, 0.1, 128
 
 
 class Typical:
@@ -76,7 +77,8 @@ class Loader:
     @property
     def is_slow(self) -> bool:
         """Enough so to be worth sampling its stack, which costs a little."""
-        return self.times.wait_s + self.times.edge_wait_s >= _SLOW_FROM * self.times.step_s
+        share = _SLOW_EARLY_FROM if self.batches < _EARLY_BATCHES else _SLOW_FROM
+        return self.times.wait_s + self.times.edge_wait_s >= share * self.times.step_s
 
     def restart_times(self) -> None:
         self.times = Times()

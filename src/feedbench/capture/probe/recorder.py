@@ -188,7 +188,7 @@ class Recorder:
         if self._own.on:
             with self._writing:
                 self._own.call(self._write)
-        return min(10, max(0.25, 1000 * (time.thread_time() - began)))
+        return min(10, max(0.25, 2000 * (time.thread_time() - began)))
 
     def save_if_first(self, imported: str) -> None:
         """One record shows that a framework was imported. Spawned workers would add thousands."""

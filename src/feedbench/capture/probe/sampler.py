@@ -33,7 +33,7 @@ class Sampler:
         self._watched: dict[int, tuple[places.Tally, FrameType]] = {}
         self._watched_lately = False
         self._usual_switch: float | None = None
-        self._ended = threading.Event()
+        self._running = threading.Lock()  # waiting for an Event costs several times as much
         self._thread: threading.Thread | None = None
 
     @property
@@ -41,14 +41,15 @@ class Sampler:
         return self._thread is not None
 
     def start(self) -> None:
+        self._running.acquire()
         self._thread = threading.Thread(
             target=self._hook.call, args=(self._run,), name="feedbench", daemon=True
         )
         self._thread.start()
 
     def stop(self) -> None:
-        self._ended.set()
         if self._thread:
+            self._running.release()
             self._thread.join(5)
         self.forget_watches()
 
@@ -89,7 +90,7 @@ class Sampler:
             if self._watched_lately:
                 interval, closely = closely, min(_USUALLY_S, closely + _EASING_S)
             self._watched_lately = bool(self._watched)
-            if self._ended.wait(interval * (0.5 + phase)):
+            if self._running.acquire(timeout=interval * (0.5 + phase)):
                 return
             now = time.monotonic()
             if self._watched:
