@@ -34,6 +34,7 @@ TORCH = Requirement("PyTorch", ("torch",), "torch", "torch")
 DALI = Requirement(
     "DALI with PyTorch", ("torch", "nvidia.dali"), "nvidia-dali-cuda120 torch", "torch"
 )
+NO_FRAMEWORK = Requirement("NumPy", ("numpy",), "numpy")
 MATPLOTLIB = Requirement("Matplotlib", ("matplotlib",), "matplotlib")
 
 # The frameworks that models are built in, by the name that results give them.

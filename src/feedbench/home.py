@@ -1,10 +1,13 @@
 """Where feedbench stores things: `$FEEDBENCH_HOME`, or the user's cache folder."""
 
 import atexit
+import fcntl
+import hashlib
 import os
 import shutil
 import socket
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -29,18 +32,33 @@ def folder(name: str) -> Path:
     return path
 
 
-def new_scratch(parent: Path | None = None) -> Path:
+def new_scratch(parent: Path | None = None, suffix: str = "") -> Path:
     """A new private folder. Its name holds its owner, so one left by a killed process is found."""
     parent = parent or folder("scratch")
     remove_orphaned_scratch(parent)
     try:
-        path = Path(tempfile.mkdtemp(prefix=f"{_scratch_prefix()}{os.getpid()}-", dir=parent))
+        path = Path(tempfile.mkdtemp(suffix, f"{_scratch_prefix()}{os.getpid()}-", parent))
     except OSError as error:
         raise FeedbenchError(
             f"Cannot write to {parent}: {error.strerror}. Choose a writable folder that exists."
         ) from error
     _scratch_owners[path] = os.getpid()
     return path
+
+
+def shared_scratch(name: str, parent: Path | None = None) -> Path:
+    """One folder for all the processes that give this name. The first of them owns it."""
+    parent = parent or folder("scratch")
+    suffix = f"-{hashlib.sha256(os.fsencode(name)).hexdigest()[:16]}"
+    lock = os.open(parent, os.O_RDONLY)
+    try:
+        with suppress(OSError):  # NFS locks no folder, and the worst is then one for each process
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        remove_orphaned_scratch(parent)
+        found = next(parent.glob(f"{_scratch_prefix()}*{suffix}"), None)
+        return found or new_scratch(parent, suffix)
+    finally:
+        os.close(lock)
 
 
 @atexit.register

@@ -9,6 +9,8 @@ PIPELINES = (
     "dataloader",
     "dali",
     "datasets_service",
+    "fast",
+    "fast_cached",
 )
 WORKLOADS = (
     *("fcn5", "alexnet", "overfeat", "vgg-a", "googlenet", "resnet50"),

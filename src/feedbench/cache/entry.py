@@ -1,7 +1,7 @@
-"""An Entry is one folder that holds one attempt at a tf.data cache.
+"""An Entry is one folder that holds one attempt at a cache.
 
-No two writers share an entry, and nothing reads one until its seal lists the finished files. Each
-process that uses an entry holds a shared lock on it, which the kernel drops if the process dies.
+No two writers share a tf.data entry, and nothing reads one until its seal lists the finished files.
+Each process that uses an entry holds a shared lock on it, which the kernel drops if it dies.
 """
 
 import fcntl
@@ -12,7 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import IO, Any, Self
+from typing import IO, Any, ClassVar, Self
 
 FORMAT = 1
 _LABEL, _SEAL, _LOCK, _PREFIX = "feedbench-cache.json", "complete.json", "lock", "cache"
@@ -26,25 +26,30 @@ class Entry:
     about: str
     created: str
 
+    kind: ClassVar[str] = "tf.data"
+    _FINISHED: ClassVar[tuple[str, ...]] = (".index", ".data-*")
+    _UNSEALED: ClassVar[str] = "unfinished"
+
     @classmethod
     def create(cls, root: Path, key: str, about: str) -> Self:
         folder = Path(tempfile.mkdtemp(prefix=f"{key[:_NAME_DIGITS]}-", dir=root))
         label = {"key": key, "about": about, "created": f"{datetime.now(UTC):%FT%TZ}"}
         entry = cls(folder, **label)
         try:
-            (folder / _LABEL).write_text(json.dumps({"format": FORMAT, **label}))
+            (folder / _LABEL).write_text(json.dumps({"format": FORMAT, "kind": cls.kind, **label}))
         except OSError:
             entry.remove()
             raise
         return entry
 
-    @classmethod
-    def found_at(cls, folder: Path) -> Self | None:
+    @staticmethod
+    def found_at(folder: Path) -> "Entry | None":
         """None for anything that feedbench did not write."""
         label = None if folder.is_symlink() else _json(folder / _LABEL)
         if not isinstance(label, dict) or label.get("format") != FORMAT:
             return None
-        entry = cls(folder, *(str(label.get(name)) for name in ("key", "about", "created")))
+        kind = MappedEntry if label.get("kind") == MappedEntry.kind else Entry
+        entry = kind(folder, *(str(label.get(name)) for name in ("key", "about", "created")))
         return entry if folder.name.startswith(f"{entry.key[:_NAME_DIGITS]}-") else None
 
     @property
@@ -53,9 +58,9 @@ class Entry:
 
     @property
     def state(self) -> str:
-        """complete, damaged or unfinished."""
+        """complete, damaged, unfinished or partial."""
         if not (self.folder / _SEAL).exists():
-            return "unfinished"
+            return self._UNSEALED
         seal, sizes = _json(self.folder / _SEAL), self._finished_files("st_size")
         whole = sizes and isinstance(seal, dict) and seal.get("sizes") == sizes
         return "complete" if whole else "damaged"
@@ -65,9 +70,9 @@ class Entry:
         return bytes_at(self.prefix)
 
     def seal(self) -> None:
-        """Does nothing unless tf.data has finished."""
+        """Does nothing unless the writer has finished."""
         sizes = self._finished_files("st_size")
-        if f"{_PREFIX}.index" in sizes:
+        if f"{_PREFIX}{self._FINISHED[0]}" in sizes:
             partial = self.folder / f"{_SEAL}.partial"
             times = self._finished_files("st_mtime_ns")
             partial.write_text(json.dumps({"sizes": sizes, "times": times}))
@@ -101,7 +106,7 @@ class Entry:
 
     def remove(self) -> None:
         """The seal goes first and the label last, so that a removal cut short can be resumed."""
-        for pattern in (f"{_SEAL}*", f"{_PREFIX}.index", f"{_PREFIX}.data-*", f"{_PREFIX}_[0-9]*"):
+        for pattern in (f"{_SEAL}*", *(_PREFIX + end for end in (*self._FINISHED, "_[0-9]*"))):
             for file in self.folder.glob(pattern):
                 file.unlink(missing_ok=True)
         for name in (_LOCK, _LABEL):
@@ -110,8 +115,25 @@ class Entry:
             self.folder.rmdir()
 
     def _finished_files(self, field: str) -> dict[str, int]:
-        files = [*self.folder.glob(f"{_PREFIX}.index"), *self.folder.glob(f"{_PREFIX}.data-*")]
+        files = [file for end in self._FINISHED for file in self.folder.glob(_PREFIX + end)]
         return {file.name: getattr(file.stat(), field) for file in files}
+
+
+@dataclass(frozen=True)
+class MappedEntry(Entry):
+    """Any number of processes fill it together, and whatever it holds can be used."""
+
+    kind = "mapped"
+    _FINISHED = (".places", ".samples")
+    _UNSEALED = "partial"
+
+    @property
+    def places(self) -> Path:
+        return self.prefix.with_suffix(".places")
+
+    @property
+    def samples(self) -> Path:
+        return self.prefix.with_suffix(".samples")
 
 
 def bytes_at(prefix: Path) -> int:

@@ -8,6 +8,7 @@ import functools
 import os
 import sys
 import traceback
+import uuid
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -27,19 +28,23 @@ class Isolation:
     counts_users_caches: bool = False  # which slows their filling a little
     as_found: bool = False  # whether a private prefix starts with links to the user's files
     named_log: Path | None = None  # gets each prefix that is named, even if the job then fails
+    job: str = field(default_factory=lambda: uuid.uuid4().hex)  # the same in all its processes
+    cold: bool = False
     meters: list[Meter] = field(default_factory=list)
-    _stores: dict[Store, Store] = field(default_factory=dict)
+    _stores: dict[tuple[Store, bool], Store] = field(default_factory=dict)
     rank: int = 0  # whose pipeline is being built or read
     _prefixes: dict[str, Path] = field(default_factory=dict)
     _meter_of: dict[Hashable, Meter] = field(default_factory=dict)
     _made_this_step: Counter[Hashable] = field(default_factory=Counter)
 
-    def store_for(self, directory: Directory) -> Store:
+    def store_for(self, directory: Directory, shared: bool) -> Store:
+        """One that is `shared` is the same for all the job's processes on this host."""
         lasting = Store.at(directory)
-        if lasting not in self._stores:
+        if (lasting, shared) not in self._stores:
             parent = None if directory is None else lasting.root.parent
-            self._stores[lasting] = Store(home.new_scratch(parent))
-        return self._stores[lasting]
+            folder = home.shared_scratch(self.job, parent) if shared else home.new_scratch(parent)
+            self._stores[lasting, shared] = Store(folder)
+        return self._stores[lasting, shared]
 
     def files(self) -> list[Path]:
         folders = [store.root for store in list(self._stores.values())]
@@ -47,7 +52,7 @@ class Isolation:
         return [path for folder in folders for path in folder.rglob("*") if path.is_file()]
 
     def keep_caches(self) -> None:
-        for lasting, private in self._stores.items():
+        for (lasting, _), private in self._stores.items():
             lasting.adopt(private)
 
     def followed(self, pipeline: Iterable[Any], rank: int) -> Iterator[Any]:
@@ -112,8 +117,8 @@ def ranks_by_prefix(named_log: Path) -> dict[Path, set[int]]:
     return ranks
 
 
-def store_at(directory: Directory) -> Store:
-    return current.store_for(directory) if current else Store.at(directory)
+def store_at(directory: Directory, *, shared: bool = False) -> Store:
+    return current.store_for(directory, shared) if current else Store.at(directory)
 
 
 def plain_cache(dataset: Any, filename: Any = "") -> Any:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 Files = Callable[[], tuple[int, bool]]  # the bytes on disk, and whether they are complete
@@ -24,10 +24,11 @@ class Counts(NamedTuple):
 class Meter:
     files: Files | None  # None for a cache in memory
     counter: Any = None  # a tf.Variable of Counts
+    tally: Counts = field(default_factory=Counts)  # in its place, where Python fills the cache
 
     @property
     def counts(self) -> Counts:
-        return Counts() if self.counter is None else Counts(*self.counter.numpy().tolist())
+        return self.tally if self.counter is None else Counts(*self.counter.numpy().tolist())
 
     @property
     def bytes(self) -> int:

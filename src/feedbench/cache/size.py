@@ -105,9 +105,9 @@ def require_memory(needed: float, way_on: str) -> None:
         )
 
 
-def require_disk(needed: float, folder: Path) -> None:
+def require_disk(needed: float, folder: Path, settings: str = "`directory`") -> None:
     if needed > (free := shutil.disk_usage(folder).free):
         raise FeedbenchError(
             f"A disk cache would need about {size_text(needed)}, and {size_text(free)} is free in "
-            f"{folder}. Free some space, as `feedbench cache clear` does, or set `directory`."
+            f"{folder}. Free some space, as `feedbench cache clear` does, or set {settings}."
         )

@@ -13,9 +13,11 @@ from numpy.typing import NDArray
 from feedbench.data import limits
 from feedbench.data.clips import clip_containers
 from feedbench.data.found import Bad, BadSample
+from feedbench.data.span import bytes_of
 
 RATE = 16_000  # what every clip is resampled to
 _RATES = range(1_000, 384_001)
+_PER_STEP = np.float32(1 / 32768)
 _UNKNOWN_LENGTH = 2**63 - 1
 _SHORTEST_FOR_DALI_S = 0.032  # it refuses a clip that is shorter than one window
 _DALI_FORMATS = {"WAV": ("PCM_16", "PCM_24", "FLOAT"), "FLAC": ("PCM_16", "PCM_24")}
@@ -36,6 +38,16 @@ def decode(path: str) -> tuple[NDArray[np.float32], int]:
         if clip.subtype in ("FLOAT", "DOUBLE") and not np.isfinite(wave).all():
             raise ValueError("some of its samples are not numbers")
         return wave if wave.ndim == 1 else wave.mean(axis=1), clip.samplerate
+
+
+def decode_quickly(path: str) -> tuple[NDArray[np.float32], int]:
+    """The same, with no library in the way for a WAV of 16-bit samples in one channel."""
+    wav = bytes_of(path) if path.lower().endswith(".wav") else bytearray()
+    if found := clip_containers.plain_mono(wav):
+        start, count, rate = found
+        if rate in _RATES and 0 < count <= limits.CLIP_SECONDS * rate:
+            return np.frombuffer(wav, "<i2", count, start) * _PER_STEP, rate
+    return decode(path)
 
 
 def header(path: str) -> Header:

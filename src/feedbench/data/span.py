@@ -19,3 +19,17 @@ class Span(NamedTuple):
             return os.pread(file, self.size, self.offset)
         finally:
             os.close(file)
+
+
+def bytes_of(sample: str | Span) -> bytearray:
+    """A whole file, or a span. Empty if it cannot be read; the reference decoder then says why."""
+    path, offset, size, _ = sample if isinstance(sample, Span) else Span(sample)
+    try:
+        file = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            read = bytearray(size or os.fstat(file).st_size)
+            return read if os.preadv(file, [read], offset) == len(read) else bytearray()
+        finally:
+            os.close(file)
+    except OSError:
+        return bytearray()

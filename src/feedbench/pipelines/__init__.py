@@ -14,6 +14,7 @@ framework is imported when its builder is first called.
 from feedbench.pipelines._dali import dali
 from feedbench.pipelines._dataloader import dataloader
 from feedbench.pipelines._datasets import datasets, datasets_disk, datasets_memory
+from feedbench.pipelines._fast import fast, fast_cached
 from feedbench.pipelines._feed_dict import feed_dict
 from feedbench.pipelines._graph_input import GraphInput
 from feedbench.pipelines._queue import queue
@@ -27,6 +28,8 @@ __all__ = [
     "datasets_disk",
     "datasets_memory",
     "datasets_service",
+    "fast",
+    "fast_cached",
     "feed_dict",
     "queue",
 ]

@@ -46,7 +46,7 @@ class QueueSettings(Settings):
 
     @property
     def depth(self) -> int:
-        return int(self.prefetch) + (2 if self.threads > 1 else 1)
+        return int(self.prefetch) + (3 if self.threads > 1 else 1)
 
 
 class _Queue(GraphInput):
@@ -86,8 +86,8 @@ class _Queue(GraphInput):
             self._drain(session, producer)
 
     def _produce(self, session: Any, stop: threading.Event, errors: list[Exception]) -> None:
-        # With one batch ahead, no loading thread rests while a batch is finished or enqueued.
-        ahead = 1 if self._threads > 1 else 0
+        # With two batches ahead, no loading thread rests while a batch is finished or enqueued.
+        ahead = 2 if self._threads > 1 else 0
         batches = host_batches(self._schedule.work, self._schedule, self._threads, ahead)
         try:
             with closing(batches):

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from feedbench.errors import FeedbenchError, unknown_name
-from feedbench.frameworks import DALI, TENSORFLOW, TORCH, Requirement
-from feedbench.pipelines import _dali, _dataloader, _datasets, _feed_dict, _queue, _service
+from feedbench.frameworks import DALI, NO_FRAMEWORK, TENSORFLOW, TORCH, Requirement
+from feedbench.pipelines import _dali, _dataloader, _datasets, _fast, _feed_dict, _queue, _service
 from feedbench.pipelines._settings import Settings
 from feedbench.workloads import users_file
 from feedbench.workloads.workload import Workload
@@ -37,6 +37,8 @@ STOCK = {
         Stock(_dataloader.dataloader, _dataloader.DataLoaderSettings, TORCH),
         Stock(_dali.dali, _dali.DaliSettings, DALI, reader="dali"),
         Stock(_service.datasets_service, _service.ServiceSettings, TENSORFLOW, reader="tf.data"),
+        Stock(_fast.fast, _fast.FastSettings, NO_FRAMEWORK),
+        Stock(_fast.fast_cached, _fast.FastCachedSettings, NO_FRAMEWORK),
     )
 }
 # Servers are started only for someone who asks for them.

@@ -18,6 +18,7 @@ from feedbench.frameworks import Requirement
 # What a job imports, by the name that pip knows it by.
 _NEEDED = {
     "cloudpickle": "cloudpickle",
+    "cykooz_resizer": "cykooz.resizer",
     "filelock": "filelock",
     "h5py": "h5py",
     "isal": "isal",
@@ -26,6 +27,7 @@ _NEEDED = {
     "PIL": "pillow",
     "psutil": "psutil",
     "pynvml": "nvidia-ml-py",
+    "simplejpeg": "simplejpeg",
     "soundfile": "soundfile",
 } | ({"inotify_simple": "inotify-simple"} if sys.platform == "linux" else {})
 _ASK_TIMEOUT_S = 120

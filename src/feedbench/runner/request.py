@@ -99,7 +99,10 @@ def checked_request(
         raise FeedbenchError(f"compare takes a workload, not {work!r}. See feedbench.workload.")
     specs, counts = pipeline_specs(pipelines), _gpu_counts(gpus, launch)
     if launch and pipelines is None and framework is None:
-        specs = [s for s in specs if s.stock and s.stock.requirement.framework == launch.framework]
+        suited = (launch.framework, None)
+        specs = [
+            spec for spec in specs if spec.stock and spec.stock.requirement.framework in suited
+        ]
     for name, count in {"The number of epochs": epochs, "The number of repeats": repeats}.items():
         if count is not None:
             require_count(name, count)

@@ -1,5 +1,6 @@
 """Which part of an image a recipe keeps, in NumPy's whole numbers or any framework's."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ class Arithmetic(NamedTuple):
 
 
 NUMPY = Arithmetic(np.minimum, np.maximum, lambda n: np.sqrt(n).astype(np.int64))
+PYTHON = Arithmetic(min, max, math.isqrt)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from feedbench.data.source import Array
+from feedbench.data.source import Array, ArraySource
+from feedbench.workloads import recipe
 
 if TYPE_CHECKING:
     from feedbench.workloads.workload import Workload
@@ -23,6 +24,14 @@ def columns(work: "Workload") -> dict[str, tuple[Shape, np.dtype[Any]]]:
         labels = work.source.labels
         return {**fixed, "y": ((*rows, *labels.shape[1:]), labels.dtype)}
     return {**fixed, "y": ((*rows, None), _WHOLE), "x_len": (rows, _WHOLE), "y_len": (rows, _WHOLE)}
+
+
+def cached_form(work: "Workload") -> tuple[int, np.dtype[Any]]:
+    """How many sides a sample has before the cache, and its dtype."""
+    source, operations = work.source, work.recipe.before_cache
+    if isinstance(source, ArraySource) and not operations:
+        return len(source.array.shape) - 1, source.array.dtype
+    return len(recipe.shape_after(operations)), recipe.dtype_after(operations)
 
 
 def x_shape(work: "Workload", ids: Array) -> tuple[int, ...]:
@@ -44,7 +53,12 @@ def targets(work: "Workload", ids: Array) -> dict[str, Array]:
     labels = work.source.labels[ids]
     if work.lengths is None:
         return {"y": labels}
-    return {"y": padded(list(labels)), "x_len": work.lengths[ids], "y_len": labels.lengths}
+    lengths = labels.lengths
+    places = np.arange(lengths.max())
+    is_filled = places < lengths[:, None]
+    y = np.zeros(is_filled.shape, np.int64)
+    y[is_filled] = labels.values[(labels.starts[:, None].astype(np.int64) + places)[is_filled]]
+    return {"y": y, "x_len": work.lengths[ids], "y_len": lengths}
 
 
 def padded(samples: list[Array]) -> Array:

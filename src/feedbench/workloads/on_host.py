@@ -1,17 +1,17 @@
-"""Recipes lowered to NumPy and Pillow for speed. Both release the GIL, so threads can share it."""
+"""Recipes lowered for speed to libraries that need no framework and release the GIL."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from feedbench.data.own import OwnSource
-from feedbench.data.source import Array, ArraySource, SampleSource
-from feedbench.data.stored import Rows
-from feedbench.workloads import clips_on_host, geometry, layout, own_functions, recipe, words
+from feedbench.data.source import Array, ArraySource, ClipSource
+from feedbench.workloads import layout, own_functions, recipe, words
+from feedbench.workloads.clips_on_host import Clips
+from feedbench.workloads.images_on_host import Images
+from feedbench.workloads.lowering import Lowering, Part, Samples
 from feedbench.workloads.workload import Workload
 
 ALIGNMENT = 64  # what TensorFlow requires of a tensor's memory
@@ -23,10 +23,12 @@ def aligned_bytes(size: int) -> Array:
     return memory[start : start + size]
 
 
-def empty_batch(work: Workload, ids: Array) -> dict[str, Array]:
+def empty_batch(
+    work: Workload, ids: Array, allocate: Callable[[int], Array] = aligned_bytes
+) -> dict[str, Array]:
     """With room for what the recipe makes. x is aligned, or TensorFlow would copy it."""
     shape, dtype = layout.x_shape(work, ids), work.recipe.dtype
-    x = aligned_bytes(math.prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
+    x = allocate(math.prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
     made = {"y": np.empty(shape, np.int64)} if work.recipe.predicts_next else {}
     return {"id": ids, "x": x, **made, **layout.targets(work, ids)}
 
@@ -35,54 +37,65 @@ def fill_tasks(
     work: Workload, batch: Mapping[str, Array], ids: Array, epoch: int
 ) -> list[Callable[[], None]]:
     """Independent tasks that together write these samples into an empty batch."""
-    operations, source = work.recipe.operations, work.source
-    if isinstance(source, ArraySource):
-        return [partial(_gather, batch, source.array, ids, operations)]
-    drawn = {name: values.tolist() for name, values in work.draws(ids, epoch).items()}
-    draws = [{name: drawn[name][n] for name in drawn} for n in range(len(ids))]
-    samples = zip(batch["x"], ids.tolist(), draws, strict=True)
-    if work.lengths is None:
-        load = _load_own if isinstance(source, OwnSource) else _load_image
-        return [partial(load, out, work, row, own) for out, row, own in samples]
-    return [
-        partial(clips_on_host.load, out, source.sample(row), frames, operations, own)
-        for (out, row, own), frames in zip(samples, work.lengths[ids].tolist(), strict=True)
-    ]
+    how = lowering(work)
+    size = how.at_once(ids, prepared=False)
+    return [partial(how.load, part) for _, part in parts(work, batch, ids, epoch, size)]
 
 
-def _gather(
-    batch: Mapping[str, Array], array: Rows, ids: Array, operations: tuple[recipe.Operation, ...]
-) -> None:
-    x, rows = batch["x"], array.take(ids, axis=0)
-    match operations[-1]:
-        case recipe.ToFloat(full_scale):
-            np.multiply(rows.reshape(x.shape), np.float32(1 / full_scale), out=x)
-        case recipe.Loaded():
-            x[...] = rows
-        case recipe.Tokenize() as rule:
-            words.tokenize(x, rows, rule)
-        case recipe.NextTokens(first):
-            rows = rows.astype(np.int32) - first
-            x[...], batch["y"][...] = rows[:, :-1], rows[:, 1:]
+def parts(
+    work: Workload, batch: Mapping[str, Array], ids: Array, epoch: int, size: int
+) -> Iterator[tuple[slice, Part]]:
+    drawn = work.draws(ids, epoch)
+    by_sample = zip(*(values.tolist() for values in drawn.values()), strict=True)
+    draws = [dict(zip(drawn, values, strict=True)) for values in by_sample] or [{}] * len(ids)
+    for start in range(0, len(ids), size):
+        run = slice(start, start + size)
+        yield run, Part(ids[run], batch["x"][run], batch["y"][run], draws[run])
 
 
-def _load_own(out: Array, work: Workload, row: int, draws: dict[str, Any]) -> None:
-    out[...] = own_functions.augmented(work, row, work.source.sample(row), draws)
+def lowering(work: Workload) -> Lowering:
+    match work.source:
+        case ArraySource():
+            return _Rows(work)
+        case OwnSource():
+            return _Own(work)
+        case ClipSource():
+            return Clips(work)
+    return Images(work)
 
 
-def _load_image(out: Array, work: Workload, row: int, draws: dict[str, Any]) -> None:
-    assert isinstance(work.source, SampleSource)
-    image, operations, box = work.source.decode(row), work.recipe.operations, None
-    if recipe.find(recipe.RandomResizedCrop, operations):
-        top, left, height, width = map(int, geometry.patch(image.height, image.width, draws))
-        image = image.crop((left, top, left + width, top + height))
-    else:
-        kept = geometry.window(operations, image.height, image.width, draws)
-        box = (
-            kept.left * image.width / kept.resized_width,
-            kept.top * image.height / kept.resized_height,
-            (kept.left + kept.size) * image.width / kept.resized_width,
-            (kept.top + kept.size) * image.height / kept.resized_height,
-        )
-    image = image.resize(out.shape[:2], Image.Resampling.BILINEAR, box)
-    out[...] = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if draws.get("flip") else image
+class _Rows(Lowering):
+    def at_once(self, ids: Array, *, prepared: bool) -> int:
+        return len(ids)
+
+    def prepared(self, ids: Array) -> Samples:
+        assert isinstance(self.work.source, ArraySource)
+        rows = self.work.source.array.take(ids, axis=0)
+        if rule := recipe.find(recipe.Tokenize, self.work.recipe.before_cache):
+            return words.tokenize(np.empty((len(ids), rule.length), np.int32), rows, rule)
+        return rows
+
+    def finish(self, part: Part, samples: Samples) -> None:
+        x, rows = part.x, np.asarray(samples)
+        match self.work.recipe.operations[-1]:
+            case recipe.ToFloat(full_scale):
+                np.multiply(rows.reshape(x.shape), np.float32(1 / full_scale), out=x)
+            case recipe.NextTokens(first):
+                rows = rows.astype(np.int32) - first
+                x[...], part.y[...] = rows[:, :-1], rows[:, 1:]
+            case _:
+                x[...] = rows
+
+
+class _Own(Lowering):
+    def at_once(self, ids: Array, *, prepared: bool) -> int:
+        return len(ids) if prepared and not self.work.recipe.after_cache else 1
+
+    def prepared(self, ids: Array) -> Samples:
+        return list(map(self.work.source.sample, ids.tolist()))
+
+    def finish(self, part: Part, samples: Samples) -> None:
+        for out, row, draws, sample in zip(
+            part.x, part.ids.tolist(), part.draws, samples, strict=True
+        ):
+            out[...] = own_functions.augmented(self.work, row, sample, draws)

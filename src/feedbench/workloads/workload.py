@@ -71,16 +71,9 @@ class Workload:
     def batch_ids(self, epoch: int, rank: int = 0, world: int = 1, shuffle: bool = True) -> Array:
         """One replica's ids for one epoch, a row a batch. No two replicas share an id."""
         require_count("epoch", epoch, minimum=0)
-        steps = self.steps_per_epoch(world)
+        order = _order(self, epoch, world, shuffle)
         require_rank(rank, world)
-        random = np.random.default_rng([self.seed, epoch]) if shuffle else None
-        global_batch = world * self.batch_size
-        if self.lengths is not None:
-            order = buckets.global_batches(self.lengths, global_batch, random)
-        else:
-            order = random.permutation(len(self)) if random else np.arange(len(self))
-            order = order[: steps * global_batch]
-        return order.reshape(steps, world, -1)[:, rank]
+        return order[:, rank]
 
     def draws(self, ids: ArrayLike, epoch: int) -> dict[str, Array]:
         """The recipe's random numbers for these samples in this epoch, by name."""
@@ -111,6 +104,25 @@ class Workload:
         if self.recipe.predicts_next:
             return {"id": rows, "x": x[:, :-1].copy(), "y": x[:, 1:].astype(np.int64)}
         return {"id": rows, "x": x, **layout.targets(self, rows)}
+
+
+def _order(work: Workload, epoch: int, world: int, shuffle: bool) -> Array:
+    """Ids by step and replica."""
+    steps, global_batch = work.steps_per_epoch(world), world * work.batch_size
+    random = np.random.default_rng([work.seed, epoch]) if shuffle else None
+    if work.lengths is not None:
+        order = buckets.global_batches(work.lengths, global_batch, random)
+    else:
+        order = random.permutation(len(work)) if random else np.arange(len(work))
+        order = order[: steps * global_batch]
+    return order.reshape(steps, world, -1)
+
+
+def left_over(work: Workload, epoch: int, world: int, shuffle: bool) -> Array:
+    """The ids that no replica gets in this epoch."""
+    is_left = np.ones(len(work), bool)
+    is_left[_order(work, epoch, world, shuffle)] = False
+    return np.flatnonzero(is_left)
 
 
 def resized(work: Workload, samples: int) -> Workload:

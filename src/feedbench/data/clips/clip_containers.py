@@ -9,6 +9,7 @@ from feedbench.data.clips import mp3_frames
 
 _UNKNOWN_SIZE_FROM = 0x7FFF0000  # programs that stream a WAV put a huge size in its header
 _OGG_HEADER, _OGG_BEGINS = 27, 2
+_WAV_START = struct.Struct("<4sI8s4xHHI4xHH")
 
 
 def mended(file: BinaryIO) -> bytes | None:
@@ -35,6 +36,23 @@ def is_plain_wav(file: BinaryIO) -> bool:
     if start[:4] != b"RIFF" or start[8:16] != b"WAVEfmt " or start[16:] not in formats:
         return False
     return 12 + sum(8 + length for _, _, length in _chunks(file, 0, size)) == size
+
+
+def plain_mono(wav: bytearray) -> tuple[int, int, int] | None:
+    """Where the samples start, their count and their rate, if they are 16-bit and end the file."""
+    if len(wav) < _WAV_START.size:
+        return None
+    riff, size, kind, coding, channels, rate, frame, bits = _WAV_START.unpack_from(wav)
+    is_usual = (riff, size, kind) == (b"RIFF", len(wav) - 8, b"WAVEfmt ")
+    if not is_usual or (coding, channels, frame, bits) != (1, 1, 2, 16):
+        return None
+    at = 12
+    while at + 8 <= len(wav):
+        name, length = struct.unpack_from("<4sI", wav, at)
+        if name == b"data":
+            return (at + 8, length // 2, rate) if at + 8 + length == len(wav) else None
+        at += 8 + length + length % 2
+    return None
 
 
 def _chunks(file: BinaryIO, start: int, size: int) -> Iterator[tuple[bytes, int, int]]:

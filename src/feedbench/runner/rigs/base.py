@@ -60,6 +60,8 @@ class Rig:
         self.caches = isolation.Isolation()
         if watch := setup.watch:
             self.caches = isolation.Isolation(True, watch.as_found, watch.named_log)
+        peers, self.caches.cold = setup.peers, setup.cold
+        self.caches.job = f"{peers.addresses} {peers.job}" if peers else str(context.folder)
         isolation.begin(self.caches)
         self.handover = Handover(str(setup.framework)) if setup.hands_over else None
         self._built: list[Any] = []  # kept alive

@@ -1,0 +1,65 @@
+"""Finds the mapped cache of a workload's samples, or begins one."""
+
+import math
+
+import numpy as np
+
+from feedbench.cache import isolation, keys, size
+from feedbench.cache.entry import MappedEntry
+from feedbench.cache.mapped import MappedCache
+from feedbench.cache.meter import Meter
+from feedbench.cache.store import Directory
+from feedbench.errors import plural
+from feedbench.machine import memory
+from feedbench.workloads import layout
+from feedbench.workloads.workload import Workload
+
+_LAYOUT = "mapped 1"
+_MAPPED_SHARE_OF_MEMORY = 0.5
+
+
+class MappedClaim:
+    def __init__(self, work: Workload, directory: Directory, budget: float = math.inf) -> None:
+        self._work, self._budget = work, budget
+        self._store = isolation.store_at(directory, shared=True)
+        self._key = keys.of_shard(work, np.arange(len(work)), _LAYOUT)
+        # Each replica counts what it wrote, so that their sum is the cache that they share.
+        meter = self._meter = Meter(lambda: (int(meter.counts.bytes), True))
+        self._most_mapped = _MAPPED_SHARE_OF_MEMORY * memory.room().limit
+        if job := isolation.current:
+            job.meters.append(meter)
+            self._most_mapped *= not job.cold  # a mapped page cannot leave the page cache
+        self._require_room()
+        self._cache = self._opened()
+
+    def cache(self) -> MappedCache:
+        """For the next pass."""
+        if not self._cache.is_usable:
+            self._cache = self._opened()
+        return self._cache
+
+    def _require_room(self) -> None:
+        with self._store.locked():
+            found = self._found()
+        if not found or found.state != "complete":
+            needed = min(size.predict(self._work).memory_bytes, self._budget)
+            held = found.bytes if found else 0
+            size.require_disk(needed - held, self._store.root, "`budget_mb` or `directory`")
+
+    def _opened(self) -> MappedCache:
+        work = self._work
+        about = f"{work.name} on {work.source.origin}, {plural(len(work), 'sample')}, fast_cached"
+        with self._store.locked():
+            entry = self._found() or MappedEntry.create(self._store.root, self._key, about)
+            form = len(work), *layout.cached_form(work)
+            return MappedCache(entry, form, self._budget, self._most_mapped, self._meter)
+
+    def _found(self) -> MappedEntry | None:
+        """A damaged one that is in use mends itself, and otherwise makes way for a new one."""
+        for entry in self._store.entries():
+            if isinstance(entry, MappedEntry) and entry.key == self._key:
+                has_files = entry.places.exists() and entry.samples.exists()
+                is_sound = has_files and entry.state != "damaged"
+                if is_sound or (not self._store.discard(entry) and has_files):
+                    return entry
+        return None

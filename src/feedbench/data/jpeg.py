@@ -1,0 +1,55 @@
+"""Ordinary JPEGs through libjpeg-turbo, as far down as they are needed, without the GIL."""
+
+import struct
+from dataclasses import dataclass
+from typing import Self
+
+import simplejpeg
+
+from feedbench.data import limits
+from feedbench.data.stored import Array
+
+_START, _END, _SCAN = b"\xff\xd8", b"\xff\xd9", 0xDA
+_HUFFMAN_FRAMES = (0xC0, 0xC1, 0xC2)
+_FRAME = struct.Struct(">BHHB")  # bits, height, width and components
+_ROWS_THAT_BLEND = 4  # a row's colour is upsampled from the rows below it too
+
+
+@dataclass(frozen=True)
+class Jpeg:
+    height: int
+    width: int
+    _encoded: bytearray
+    _height_at: int
+
+    @classmethod
+    def of(cls, encoded: bytearray) -> Self | None:
+        """None for anything else, which is for the reference decoder to read or to refuse."""
+        at, frame_at = len(_START), None
+        if not encoded.startswith(_START):
+            return None
+        while at + 4 <= len(encoded) and encoded[at] == 0xFF and encoded[at + 1] not in (0, 0xFF):
+            if (marker := encoded[at + 1]) == _SCAN:
+                break
+            frame_at = at + 4 if marker in _HUFFMAN_FRAMES else frame_at
+            at += 2 + (encoded[at + 2] << 8 | encoded[at + 3])
+        else:
+            return None
+        if not frame_at or frame_at + _FRAME.size > at or encoded.rfind(_END, at) < 0:
+            return None
+        bits, height, width, components = _FRAME.unpack_from(encoded, frame_at)
+        is_usual = bits == 8 and components in (1, 3) and 0 < height * width <= limits.IMAGE_PIXELS
+        return cls(height, width, encoded, frame_at + 1) if is_usual else None
+
+    def top_rows(self, count: int) -> Array | None:
+        """At least so many, in RGB. None if libjpeg-turbo refuses the file.
+
+        The decoder stops where the header says that the image ends, so it is told a lesser height.
+        """
+        rows = min(self.height, count + _ROWS_THAT_BLEND)
+        self._encoded[self._height_at : self._height_at + 2] = rows.to_bytes(2)
+        try:
+            pixels: Array = simplejpeg.decode_jpeg(self._encoded, strict=False)
+        except ValueError:
+            return None
+        return pixels

@@ -1,0 +1,26 @@
+"""Memory for batches, used again once nothing refers to it. New pages cost more than a crop."""
+
+import weakref
+from collections import deque
+
+import numpy as np
+
+from feedbench.data.source import Array
+from feedbench.workloads.on_host import aligned_bytes
+
+
+class Buffers:
+    def __init__(self, most_spare: int) -> None:
+        self._spare: deque[Array] = deque(maxlen=most_spare)
+
+    def lend(self, size: int) -> Array:
+        try:
+            memory = self._spare.pop()
+        except IndexError:
+            memory = aligned_bytes(size)
+        if len(memory) < size:
+            memory = aligned_bytes(size)
+        # Through a memoryview, so that every view and tensor of the batch keeps this array alive.
+        lent = np.frombuffer(memory.data, np.uint8, size)
+        weakref.finalize(lent, self._spare.append, memory).atexit = False
+        return lent

@@ -1,0 +1,124 @@
+"""Threads that make one pass's batches, all working on the oldest one that is unfinished."""
+
+import atexit
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Sequence
+from itertools import count
+from queue import SimpleQueue
+
+from feedbench.data.source import Array
+
+Batch = dict[str, Array]
+Task = Callable[[], None]
+Plan = tuple[Batch, Sequence[Task]]  # an empty batch, and the tasks that together fill it
+
+_crews: weakref.WeakSet["_Crew"] = weakref.WeakSet()
+
+
+def in_threads(plans: Iterator[Plan], threads: int, ahead: int) -> Generator[Batch, None, None]:
+    """While the caller holds a batch, `ahead` more are made. The threads also draw the plans."""
+    crew = _Crew(plans, ahead)
+    try:
+        crew.start(threads)
+        while order := crew.oldest():
+            yield order.batch
+    finally:
+        crew.stop()
+
+
+class _Order:
+    def __init__(self, batch: Batch, tasks: int) -> None:
+        self.batch, self.errors = batch, dict[int, BaseException]()
+        self._left, self._filled = count(tasks - 1, -1), threading.Lock()
+        self._filled.acquire()
+
+    def run(self, number: int, task: Task) -> None:
+        try:
+            if number < min(self.errors.copy(), default=number + 1):
+                task()
+        except BaseException as error:
+            self.errors[number] = error
+        if not next(self._left):
+            self._filled.release()
+
+    def wait(self) -> None:
+        """Raises what the first bad sample raised, however the threads were timed."""
+        self._filled.acquire()
+        if self.errors:
+            raise self.errors[min(self.errors)]
+
+
+class _Crew:
+    def __init__(self, plans: Iterator[Plan], ahead: int) -> None:
+        self._plans, self._ahead = plans, ahead
+        self._room: SimpleQueue[None] = SimpleQueue()  # an item for each batch that may begin
+        self._begun: SimpleQueue[_Order | BaseException | None] = SimpleQueue()
+        self._waiting: deque[tuple[_Order, int, Task]] = deque()
+        self._turn, self._is_over = threading.Lock(), False
+        self._threads: list[threading.Thread] = []
+
+    def start(self, threads: int) -> None:
+        _crews.add(self)
+        for _ in range(self._ahead):
+            self._room.put(None)
+        for _ in range(threads):
+            thread = threading.Thread(target=self._work, name="feedbench-loader", daemon=True)
+            thread.start()
+            self._threads.append(thread)
+
+    def oldest(self) -> _Order | None:
+        if not self._ahead:
+            self._room.put(None)
+        if isinstance(order := self._begun.get(), BaseException):
+            raise order
+        if order:
+            order.wait()
+            if self._ahead:
+                self._room.put(None)
+        return order
+
+    def stop(self) -> None:
+        self._is_over = True
+        self._room.put(None)
+        if threading.current_thread() not in self._threads:  # the collector may run in any of them
+            for thread in self._threads:
+                thread.join()
+
+    def _work(self) -> None:
+        while self._do_a_task():
+            pass
+
+    def _do_a_task(self) -> bool:
+        """In a call of its own, so that a resting thread keeps no batch from being used again."""
+        with self._turn:
+            if not self._waiting and not self._is_over:
+                self._begin_batch()
+            if self._is_over:
+                return False
+            order, number, task = self._waiting.popleft()
+        order.run(number, task)
+        return True
+
+    def _begin_batch(self) -> None:
+        self._room.get()
+        try:
+            plan = None if self._is_over else next(self._plans, None)
+        except BaseException as error:
+            self._begun.put(error)
+            plan = None
+        if plan is None:
+            self._is_over = True
+            self._begun.put(None)
+            return
+        order = _Order(plan[0], len(plan[1]))
+        self._waiting.extend((order, number, task) for number, task in enumerate(plan[1]))
+        self._begun.put(order)
+
+
+@atexit.register
+def _stop_all() -> None:
+    """A thread that is still in native code when Python ends can abort the process."""
+    for crew in list(_crews):
+        crew.stop()

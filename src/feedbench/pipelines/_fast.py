@@ -1,0 +1,108 @@
+"""feedbench's own pipelines, which need no framework."""
+
+import math
+import os
+from dataclasses import dataclass
+from typing import Any
+
+from feedbench import frameworks
+from feedbench.cache import store
+from feedbench.data.source import SampleSource
+from feedbench.errors import require_duration, unknown_name
+from feedbench.machine.cores import cores_per_replica
+from feedbench.pipelines._schedule import Schedule
+from feedbench.pipelines._settings import Settings, count
+from feedbench.workloads.workload import Workload, only_gathers
+
+_AHEAD_BYTES, _MOST_AHEAD = 40_000_000, 4
+
+
+def fast(
+    work: Workload,
+    *,
+    rank: int = 0,
+    world: int = 1,
+    shuffle: bool = True,
+    first_epoch: int = 0,
+    epochs: int = 1,
+    threads: int | None = None,
+    prefetch: int | None = None,
+    framework: str | None = None,
+) -> Any:
+    """An iterable whose `threads` threads together keep `prefetch` batches ahead of the loop.
+
+    Batches are of NumPy arrays, or of the tensors of `framework`: "torch" or "tensorflow".
+    """
+    schedule = Schedule(work, rank, world, shuffle, first_epoch, epochs)
+    settings = FastSettings(threads, prefetch, framework).resolved(work, world)
+    from feedbench.pipelines._loader import Loader
+
+    return Loader(schedule, settings.threads, settings.prefetch, framework)
+
+
+def fast_cached(
+    work: Workload,
+    *,
+    rank: int = 0,
+    world: int = 1,
+    shuffle: bool = True,
+    first_epoch: int = 0,
+    epochs: int = 1,
+    threads: int | None = None,
+    prefetch: int | None = None,
+    framework: str | None = None,
+    budget_mb: float | None = None,
+    directory: str | os.PathLike[str] | None = None,
+) -> Any:
+    """As `fast`, with decoded samples in a lasting cache that all replicas on a host share.
+
+    The cache is in `directory`, and stops growing at `budget_mb`.
+    """
+    schedule = Schedule(work, rank, world, shuffle, first_epoch, epochs)
+    given = FastCachedSettings(threads, prefetch, framework, budget_mb, directory)
+    settings, claim = given.resolved(work, world), None
+    from feedbench.cache.mapped_claim import MappedClaim
+    from feedbench.pipelines._loader import Loader
+
+    if not only_gathers(work):  # or the cache would be a copy of what is in memory
+        claim = MappedClaim(work, directory, 1e6 * (budget_mb or math.inf))
+    return Loader(schedule, settings.threads, settings.prefetch, framework, claim)
+
+
+@dataclass(frozen=True)
+class FastSettings(Settings):
+    threads: Any = count(minimum=1)
+    prefetch: Any = count(minimum=1)
+    framework: Any = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.framework not in (None, *frameworks.FOR_MODELS):
+            raise unknown_name("framework", str(self.framework), frameworks.FOR_MODELS)
+
+    def defaults(self, work: Workload, world: int) -> dict[str, Any]:
+        cores = cores_per_replica(world)
+        # An array's batch is one gather, which a second thread cannot share.
+        threads = self.threads or (cores if isinstance(work.source, SampleSource) else 1)
+        if work.lengths is not None:  # a batch of short clips is one task
+            return {"threads": threads, "prefetch": max(_MOST_AHEAD, threads + 1)}
+        # A large batch takes long enough to even out its samples, and a small one costs nothing.
+        sample = math.prod(filter(None, work.model.input_shape)) * work.recipe.dtype.itemsize
+        fitting = _AHEAD_BYTES // (sample * work.batch_size)
+        return {"threads": threads, "prefetch": min(_MOST_AHEAD, max(1, fitting))}
+
+    @property
+    def depth(self) -> int:
+        return int(self.prefetch)
+
+
+@dataclass(frozen=True)
+class FastCachedSettings(FastSettings):
+    budget_mb: Any = None
+    directory: Any = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        store.require_directory(self.directory)
+        if self.budget_mb is not None:
+            require_duration("budget_mb", self.budget_mb)

@@ -1,0 +1,90 @@
+"""The image recipes on the host. Only the part of an image that a recipe keeps is resampled."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from feedbench.data.jpeg import Jpeg
+from feedbench.data.source import Array, EncodedSource, SampleSource
+from feedbench.data.span import bytes_of
+from feedbench.workloads import geometry, pixel_moves, recipe
+from feedbench.workloads.lowering import Lowering, Part, Samples
+from feedbench.workloads.workload import Workload
+
+Draws = Mapping[str, int]
+Opened = tuple[int, int, Callable[[int], Array]]  # the height, the width, and so many top rows
+_CROPS_AT_ONCE, _RESIZES_AT_ONCE = 32, 4
+
+
+class Images(Lowering):
+    def __init__(self, work: Workload) -> None:
+        super().__init__(work)
+        self._cuts_patches = bool(recipe.find(recipe.RandomResizedCrop, work.recipe.operations))
+        self._flip = pixel_moves.flipper()
+
+    def at_once(self, ids: Array, *, prepared: bool) -> int:
+        if not prepared:
+            return 1
+        return _RESIZES_AT_ONCE if self._cuts_patches else _CROPS_AT_ONCE
+
+    def prepared(self, ids: Array) -> Samples:
+        images = map(self._opened, ids.tolist())
+        if self._cuts_patches:
+            return [top_rows(height) for height, _, top_rows in images]
+        return [_window(image, self.work.recipe.before_cache, {}) for image in images]
+
+    def finish(self, part: Part, samples: Samples) -> None:
+        self.load_the_rest(part, list(samples))
+
+    def load(self, part: Part) -> None:
+        self.load_the_rest(part, [None] * len(part.ids))
+
+    def load_the_rest(self, part: Part, samples: Sequence[Array | None]) -> None:
+        size, operations = part.x.shape[1], self.work.recipe.operations
+        for out, row, draws, sample in zip(
+            part.x, part.ids.tolist(), part.draws, samples, strict=True
+        ):
+            if self._cuts_patches:
+                kept = _patch(self._opened(row) if sample is None else _whole(sample), size, draws)
+            elif sample is None:
+                kept = _window(self._opened(row), operations, draws)
+            else:
+                top, left = draws["crop_top"], draws["crop_left"]
+                kept = sample[top : top + size, left : left + size]
+            if draws["flip"]:
+                self._flip(out, kept)
+            else:
+                out[...] = kept
+
+    def _opened(self, row: int) -> Opened:
+        source = self.work.source
+        assert isinstance(source, SampleSource)
+        if not isinstance(source, EncodedSource):
+            return _whole(source.sample(row))
+        if not (jpeg := Jpeg.of(bytes_of(source.sample(row)))):
+            return _whole(np.asarray(source.decode(row)))
+
+        def top_rows(count: int) -> Array:
+            pixels = jpeg.top_rows(count)
+            return np.asarray(source.decode(row)) if pixels is None else pixels
+
+        return jpeg.height, jpeg.width, top_rows
+
+
+def _whole(pixels: Array) -> Opened:
+    return len(pixels), pixels.shape[1], lambda count: pixels
+
+
+def _patch(image: Opened, size: int, draws: Draws) -> Array:
+    top, left, height, width = geometry.patch(image[0], image[1], draws, geometry.PYTHON)
+    patch = image[2](top + height)[top : top + height, left : left + width]
+    return pixel_moves.resized(patch, size, (0, height), (0, width))
+
+
+def _window(image: Opened, operations: Sequence[recipe.Operation], draws: Draws) -> Array:
+    height, width, top_rows = image
+    kept = geometry.window(operations, height, width, draws)
+    tall, wide = height / kept.resized_height, width / kept.resized_width
+    down, across = (kept.top * tall, kept.size * tall), (kept.left * wide, kept.size * wide)
+    pixels = top_rows(pixel_moves.reach(down, kept.size, height).stop)
+    return pixel_moves.resized(pixels, kept.size, down, across)

@@ -1,0 +1,47 @@
+"""A recipe on the host, in two halves: what a cache can keep, and what follows in each epoch."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from feedbench.data.source import Array
+from feedbench.workloads.workload import Workload
+
+Samples = Sequence[Array] | Array
+
+
+class Part(NamedTuple):
+    """Some of a batch's samples, and where they go."""
+
+    ids: Array
+    x: Array
+    y: Array
+    draws: Sequence[Mapping[str, int]]
+
+
+class Lowering(ABC):
+    """It does its work in calls that release the GIL, so threads can share a batch."""
+
+    def __init__(self, work: Workload) -> None:
+        self.work = work
+
+    @abstractmethod
+    def at_once(self, ids: Array, *, prepared: bool) -> int:
+        """How many of a batch's samples make a task, by whether they are prepared already."""
+
+    @abstractmethod
+    def prepared(self, ids: Array) -> Samples:
+        """The samples as they are cached."""
+
+    @abstractmethod
+    def finish(self, part: Part, samples: Samples) -> None:
+        """Writes prepared samples into the batch, and leaves them as they are."""
+
+    def load(self, part: Part) -> None:
+        self.finish(part, self.prepared(part.ids))
+
+    def load_the_rest(self, part: Part, samples: Sequence[Array | None]) -> None:
+        """Those that are None are not prepared."""
+        absent = [place for place, sample in enumerate(samples) if sample is None]
+        made = iter(self.prepared(part.ids[absent]))
+        self.finish(part, [next(made) if sample is None else sample for sample in samples])
