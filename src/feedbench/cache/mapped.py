@@ -93,7 +93,7 @@ class MappedCache:
         if self.is_full:
             return
         samples = [np.ascontiguousarray(sample, self.dtype) for sample in samples]
-        records = np.zeros(len(ids), self._records.dtype)
+        records: Array = np.zeros(len(ids), self._records.dtype)
         records["id"], records["shape"] = ids, [sample.shape for sample in samples]
         records["sum"] = list(map(checksum, ids.tolist(), samples))
         try:

@@ -76,7 +76,7 @@ def _input_fix(row: Row, stock_name: str | None, work: Work) -> str:
         return "Read and prepare rows once, as datasets_memory does. What is left is the hand-over."
     if cached:
         return "Even decoded samples cost too much here: give each GPU more cores."
-    return "Decode once, as datasets_memory and datasets_disk do, or give each GPU more cores."
+    return "Decode once, as fast_cached and datasets_memory do, or give each GPU more cores."
 
 
 def from_problems(row: Row, problems: Iterable[Problem]) -> list[Finding]:

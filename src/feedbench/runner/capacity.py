@@ -1,5 +1,6 @@
 """Whether the caches that hold a subset could hold the whole source."""
 
+import math
 import shutil
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,6 +13,7 @@ from feedbench.machine import memory
 from feedbench.pipelines._registry import PipelineSpec
 from feedbench.report.result import CANNOT_WIN
 from feedbench.runner.request import Request
+from feedbench.workloads.workload import only_gathers
 
 
 class Capacity(NamedTuple):
@@ -21,7 +23,8 @@ class Capacity(NamedTuple):
 
 def of_caches(request: Request, hosts: Sequence[str]) -> dict[str, Capacity]:
     """By the label of each stock pipeline that has a cache."""
-    names = ("datasets_memory", "datasets_disk")
+    names = ["datasets_memory", "datasets_disk"]
+    names += [] if only_gathers(request.work) else ["fast_cached"]
     if not (cached := [spec for spec in request.specs if spec.stock and spec.name in names]):
         return {}
     whole = size.predict(replace(request.work, skips_bad=True))
@@ -31,7 +34,15 @@ def of_caches(request: Request, hosts: Sequence[str]) -> dict[str, Capacity]:
 
 def _capacity(spec: PipelineSpec, whole: size.Prediction, share: float, cold: bool) -> Capacity:
     needed, free, where = share * whole.memory_needed_bytes, memory.room().free, "memory"
-    if spec.name == "datasets_disk":
+    if spec.name == "fast_cached":
+        share = 1  # every sample comes to every host in time
+        if (held := 1e6 * (spec.settings.get("budget_mb") or math.inf) / whole.memory_bytes) < 1:
+            return Capacity(
+                False,
+                f"{CANNOT_WIN}its budget holds only {held:.0%} of the whole source, and more of "
+                "the part that was timed",
+            )
+    if spec.name != "datasets_memory":
         needed, in_memory, where = share * whole.disk_bytes, free, "disk"
         free = shutil.disk_usage(Store.at(spec.settings.get("directory")).root).free
         if in_memory < needed <= free and not cold:
