@@ -112,14 +112,15 @@ def test_clips_of_many_kinds_share_a_batch(builder, tmp_path):
 
 def test_a_plain_wav_is_read_as_libsndfile_reads_it(tmp_path):
     soundfile.write(path := tmp_path / "a.wav", np.random.default_rng(0).uniform(-1, 1, 99), 8000)
-    wav, note = path.read_bytes(), b"LIST" + struct.pack("<I", 5) + b"INFO.\0"
+    wav, note = path.read_bytes(), b"LIST" + struct.pack("<I", 4) + b"INFO"
     for body in (wav[8:], wav[8:36] + note + wav[36:], wav[8:] + note):
         path.write_bytes(b"RIFF" + struct.pack("<I", len(body)) + body)
-        (quick, rate), (plain, _) = audio.decode_quickly(str(path)), audio.decode(str(path))
-        assert (rate, quick.dtype, quick.tolist()) == (8000, np.float32, plain.tolist())
+        ((quick, rate),) = audio.decode_several([str(path)], known := [audio.header(str(path))])
+        assert (rate, quick.dtype == np.int16) == (8000, not body.endswith(note))
+        assert audio.as_floats(quick).tolist() == audio.decode(str(path))[0].tolist()
     path.write_bytes(wav[:-20])
     with pytest.raises(fb.FeedbenchError, match="ends after"):
-        audio.decode_quickly(str(path))
+        audio.decode_several([str(path)], known)
 
 
 @pytest.mark.parametrize("keep", ["slice", "torch", "dlpack", "tensorflow"])

@@ -3,7 +3,7 @@
 import io
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, BinaryIO, NamedTuple
 
@@ -13,10 +13,11 @@ from numpy.typing import NDArray
 from feedbench.data import limits
 from feedbench.data.clips import clip_containers
 from feedbench.data.found import Bad, BadSample
-from feedbench.data.span import bytes_of
+from feedbench.data.stored import Array
 
 RATE = 16_000  # what every clip is resampled to
 _RATES = range(1_000, 384_001)
+_MOST_WAV_HEADER = 1024
 _PER_STEP = np.float32(1 / 32768)
 _UNKNOWN_LENGTH = 2**63 - 1
 _SHORTEST_FOR_DALI_S = 0.032  # it refuses a clip that is shorter than one window
@@ -27,6 +28,10 @@ class Header(NamedTuple):
     samples: int
     rate: int
     native_readers: tuple[str, ...]
+
+    @property
+    def is_plain_wav(self) -> bool:
+        return "tf.data" in self.native_readers
 
 
 def decode(path: str) -> tuple[NDArray[np.float32], int]:
@@ -40,14 +45,36 @@ def decode(path: str) -> tuple[NDArray[np.float32], int]:
         return wave if wave.ndim == 1 else wave.mean(axis=1), clip.samplerate
 
 
-def decode_quickly(path: str) -> tuple[NDArray[np.float32], int]:
-    """The same, with no library in the way for a WAV of 16-bit samples in one channel."""
-    wav = bytes_of(path) if path.lower().endswith(".wav") else bytearray()
-    if found := clip_containers.plain_mono(wav):
-        start, count, rate = found
-        if rate in _RATES and 0 < count <= limits.CLIP_SECONDS * rate:
-            return np.frombuffer(wav, "<i2", count, start) * _PER_STEP, rate
-    return decode(path)
+def decode_several(paths: Sequence[str], headers: Sequence[Header]) -> list[tuple[Array, int]]:
+    """As `decode`, but a WAV of 16-bit samples in one channel is given as it is stored.
+
+    All the files are read first, which leaves the GIL free for other threads meanwhile.
+    """
+    files = [
+        _start_of(path, 2 * known.samples + _MOST_WAV_HEADER) if known.is_plain_wav else b""
+        for path, known in zip(paths, headers, strict=True)
+    ]
+    return [
+        (np.frombuffer(wav, "<i2", found[1], found[0]), known.rate)
+        if (found := clip_containers.plain_mono(wav)) and found[1:] == known[:2]
+        else decode(path)
+        for path, known, wav in zip(paths, headers, files, strict=True)
+    ]
+
+
+def as_floats(wave: Array) -> Array:
+    return wave * _PER_STEP if wave.dtype.kind == "i" else wave
+
+
+def _start_of(path: str, size: int) -> bytes:
+    try:
+        file = _without_waiting(path, os.O_RDONLY)
+        try:
+            return os.read(file, size)
+        finally:
+            os.close(file)
+    except OSError:  # which `decode` puts into words
+        return b""
 
 
 def header(path: str) -> Header:

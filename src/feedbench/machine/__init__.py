@@ -9,7 +9,10 @@ import psutil
 
 from feedbench.machine import cores, gpus
 
-PACKAGES = ("feedbench", "numpy", "pillow", "tensorflow", "torch", "nvidia-dali-cuda120")
+PACKAGES = (
+    *("feedbench", "numpy", "pillow", "simplejpeg", "cykooz.resizer"),
+    *("tensorflow", "torch", "nvidia-dali-cuda120"),
+)
 
 
 def describe() -> dict[str, Any]:

@@ -1,14 +1,18 @@
-"""The speech recipe in NumPy. Several clips go through each call, since one is too little work."""
+"""The speech recipe in NumPy.
+
+Several clips go through each call. For one, passing the GIL around would cost more than the work.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.fft import rfft  # NumPy's lazy import of it fails when two threads race
 
 from feedbench.data import audio
-from feedbench.data.source import Array
+from feedbench.data.source import Array, ClipSource
 from feedbench.errors import FeedbenchError
 from feedbench.workloads import filters, recipe, reference
 from feedbench.workloads.lowering import Lowering, Part, Samples
@@ -25,16 +29,19 @@ class Clips(Lowering):
         return -(-len(ids) // tasks)
 
     def prepared(self, ids: Array) -> Samples:
-        assert self.work.lengths is not None
-        paths = list(map(self.work.source.sample, ids.tolist()))
-        waves = _resampled(list(map(audio.decode_quickly, paths)))
-        features = _mfccs(waves, recipe.mfcc_of(self.work.recipe.operations))
-        for path, frames, listed in zip(paths, features, self.work.lengths[ids], strict=True):
-            if len(frames) != listed:
+        source, mfcc = self.work.source, recipe.mfcc_of(self.work.recipe.operations)
+        assert isinstance(source, ClipSource) and self.work.lengths is not None
+        paths, features = list(map(source.sample, rows := ids.tolist())), dict[int, Array]()
+        clips = audio.decode_several(paths, list(map(source.header, rows)))
+        for (rate, _), alike in _by_kind(clips).items():
+            made = _mfccs(_end_to_end(list(alike.values()), rate, mfcc.window), mfcc)
+            features.update(zip(alike, made, strict=True))
+        for place, listed in enumerate(self.work.lengths[ids].tolist()):
+            if len(features[place]) != listed:
                 raise FeedbenchError(
-                    f"{path} has changed since it was listed. Make the workload again."
+                    f"{paths[place]} has changed since it was listed. Make the workload again."
                 )
-        return features
+        return [features[place] for place in range(len(paths))]
 
     def finish(self, part: Part, samples: Samples) -> None:
         # Copied as bytes, which keeps the GIL: letting it go costs more than so small a copy.
@@ -48,40 +55,56 @@ class Clips(Lowering):
                 out[start + first * frame : start + end * frame] = bytes((end - first) * frame)
 
 
+class _Joined(NamedTuple):
+    """Clips at 16 kHz, in one array."""
+
+    wave: Array
+    starts: list[int]
+    lengths: list[int]
+
+
 def resampled(path: str) -> Array:
-    return _resampled([audio.decode_quickly(path)])[0]
+    (((rate, _), alike),) = _by_kind([audio.decode(path)]).items()
+    joined = _end_to_end([alike[0]], rate, shortest=0)
+    return joined.wave[: joined.lengths[0]]
 
 
-def _resampled(clips: Sequence[tuple[Array, int]]) -> list[Array]:
-    by_rate, waves = defaultdict[int, list[int]](list), [wave for wave, _ in clips]
-    for place, (_, rate) in enumerate(clips):
-        by_rate[rate].append(place)
-    for rate, places in by_rate.items():
-        for place, wave in zip(places, _from_rate([waves[n] for n in places], rate), strict=True):
-            waves[place] = wave
-    return waves
+def _by_kind(clips: Sequence[tuple[Array, int]]) -> dict[tuple[int, str], dict[int, Array]]:
+    """By rate and dtype, and then by place."""
+    kinds = defaultdict[tuple[int, str], dict[int, Array]](dict)
+    for place, (wave, rate) in enumerate(clips):
+        if not audio.has_short_period(rate):
+            wave = reference.resample(audio.as_floats(wave), rate).astype(np.float32)
+            rate = audio.RATE
+        kinds[rate, wave.dtype.char][place] = wave
+    return kinds
 
 
-def _from_rate(waves: list[Array], rate: int) -> list[Array]:
-    if rate == audio.RATE or not audio.has_short_period(rate):
-        return [reference.resample(wave, rate).astype(np.float32, copy=False) for wave in waves]
-    bank = filters.resampling_bank(rate)
-    # End to end, each from the start of a block, with silence between them.
-    blocks = [0, *accumulate(-(-(len(wave) + bank.reach) // bank.hop) for wave in waves)]
-    joined = np.zeros(blocks[-1] * bank.hop + 2 * bank.reach, np.float32)
-    for block, wave in zip(blocks, waves, strict=False):
-        joined[block * bank.hop + bank.reach :][: len(wave)] = wave
-    made = _product(_windows(joined, len(bank.matrix), bank.hop), bank.matrix)
-    return [
-        made[first:end].ravel()[: filters.resampled_length(len(wave), rate)]
-        for (first, end), wave in zip(pairwise(blocks), waves, strict=True)
-    ]
+def _end_to_end(waves: list[Array], rate: int, shortest: int) -> _Joined:
+    """Each starts a block of the resampler, and is followed by silence up to `shortest`."""
+    bank, size = filters.resampling_bank(rate), waves[0].itemsize
+    hop, reach, made = (1, 0, 1) if rate == audio.RATE else (bank.hop, bank.reach, bank.outputs)
+    fewest = -(-shortest // made)
+    blocks = [max(fewest, -(-(len(wave) + reach) // hop)) for wave in waves]
+    pieces: list[Any] = [bytes(reach * size)]
+    for wave, count in zip(waves, blocks, strict=True):
+        pieces += wave.data, bytes((count * hop - len(wave)) * size)
+    joined = audio.as_floats(np.frombuffer(b"".join([*pieces, pieces[0]]), waves[0].dtype))
+    starts = [made * block for block in accumulate(blocks[:-1], initial=0)]
+    lengths = [filters.resampled_length(len(wave), rate) for wave in waves]
+    if rate != audio.RATE:
+        joined = _product(_windows(joined, len(bank.matrix), hop), bank.matrix).ravel()
+        for start, length in zip(starts, lengths, strict=True):
+            if length < shortest:  # the filter rings on past a clip's end
+                joined[start + length : start + shortest] = 0
+    return _Joined(joined, starts, lengths)
 
 
-def _mfccs(waves: Sequence[Array], mfcc: recipe.Mfcc) -> list[Array]:
-    whole = (w if len(w) >= mfcc.window else np.pad(w, (0, mfcc.window - len(w))) for w in waves)
-    each = [_windows(wave, mfcc.window, mfcc.step) for wave in whole]
-    frames = np.concatenate(each)
+def _mfccs(clips: _Joined, mfcc: recipe.Mfcc) -> list[Array]:
+    counts = mfcc.frames(np.array(clips.lengths))
+    firsts = np.cumsum(counts) - counts
+    starts = np.repeat(clips.starts - firsts * mfcc.step, counts)
+    frames = _windows(clips.wave, mfcc.window, 1)[starts + np.arange(len(starts)) * mfcc.step]
     # NumPy stays in float32 only when it normalises, so the window undoes that beforehand.
     frames *= filters.hann(mfcc) * mfcc.window
     squares = rfft(frames, norm="forward").view(np.float32)
@@ -89,7 +112,7 @@ def _mfccs(waves: Sequence[Array], mfcc: recipe.Mfcc) -> list[Array]:
     power = squares[:, ::2] + squares[:, 1::2]
     energies = np.log(np.maximum(_product(power, filters.mel_matrix(mfcc)), mfcc.floor))
     features = _product(energies, filters.dct_matrix(mfcc))
-    return [features[first:end] for first, end in pairwise([0, *accumulate(map(len, each))])]
+    return [features[first:end] for first, end in pairwise([*firsts.tolist(), len(features)])]
 
 
 def _windows(wave: Array, length: int, step: int) -> Array:

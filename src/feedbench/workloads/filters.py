@@ -38,6 +38,10 @@ class ResamplingBank:
     reach: int
     matrix: Array
 
+    @property
+    def outputs(self) -> int:
+        return int(self.matrix.shape[1])
+
 
 @cache
 def resampling_bank(rate: int) -> ResamplingBank:

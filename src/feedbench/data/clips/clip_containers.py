@@ -38,7 +38,7 @@ def is_plain_wav(file: BinaryIO) -> bool:
     return 12 + sum(8 + length for _, _, length in _chunks(file, 0, size)) == size
 
 
-def plain_mono(wav: bytearray) -> tuple[int, int, int] | None:
+def plain_mono(wav: bytes) -> tuple[int, int, int] | None:
     """Where the samples start, their count and their rate, if they are 16-bit and end the file."""
     if len(wav) < _WAV_START.size:
         return None
