@@ -255,6 +255,8 @@ def test_it_is_listed_and_cleared_and_tf_data_leaves_it_alone(work, tmp_path):
 
     loader = filled(work, tmp_path, budget_mb=0.05)
     assert "partial, in use" in command("list")
+    with pytest.raises(fb.FeedbenchError, match="is fast_cached's cache"):
+        fb.inspect_cache(tmp_path)
     assert "Kept" in command("clear")
     del loader
     fb.pipelines.datasets_disk(work, directory=tmp_path)

@@ -88,6 +88,12 @@ def test_the_library_page_example_runs(tmp_path):
     assert {row.status for row in fb.Result.load(tmp_path / "result.json").rows} == {"ok"}
 
 
+def test_the_fast_page_example_runs():
+    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "fast.md").read_text(), re.S)
+    exec(code, defined := {})
+    assert defined["images"].shape == (50, 224, 224, 3)
+
+
 def test_the_cached_example_runs():
     page = (ROOT / "docs" / "disk-caches.md").read_text()
     (code,) = re.findall(r"```python\n(.*?)```", page, re.S)

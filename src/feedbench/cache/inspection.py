@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Literal
 
 from feedbench.cache import bundle
+from feedbench.cache.entry import Entry, MappedEntry
 from feedbench.cache.ownership import Folder, OwnedFile, locate
 from feedbench.cache.writers import Liveness, find_writer
 from feedbench.errors import FeedbenchError
@@ -80,6 +81,10 @@ def inspect_cache(prefix: str | os.PathLike[str]) -> Inspection:
     """`prefix` is the path given to `dataset.cache`, one of the cache's files, or its folder."""
     try:
         folder, name = locate(os.fspath(prefix))
+        if isinstance(Entry.found_at(folder), MappedEntry):
+            raise FeedbenchError(
+                f"{folder} is fast_cached's cache, not tf.data's. `feedbench cache list` shows it."
+            )
         for _ in range(_ATTEMPTS):
             files = Folder(folder).files_of(name)
             with contextlib.suppress(FileNotFoundError):
