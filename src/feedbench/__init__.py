@@ -2,7 +2,8 @@
 
 A *workload* is data, a recipe for each sample, a model and a batch size. A *pipeline* is one
 framework's way of delivering a workload's batches. `compare` proves pipelines equivalent and times
-them; `measure` times any iterable; `cache_growth` follows their caches from epoch to epoch.
+them; `measure` times any iterable; `cache_growth` follows their caches from epoch to epoch;
+`tune` finds the cheapest setting that keeps a GPU fed.
 
 The public API is the names below and those in `feedbench.pipelines`. Importing loads no framework.
 """
@@ -17,10 +18,12 @@ if TYPE_CHECKING:
     from feedbench.cache.protect import cached
     from feedbench.errors import FeedbenchError
     from feedbench.report.result import Result
+    from feedbench.report.tune_result import Tuning
     from feedbench.runner.comparing import compare
     from feedbench.runner.growth import cache_growth
     from feedbench.runner.measure import measure
     from feedbench.runner.profile.block import profile
+    from feedbench.runner.tune.asking import tune
     from feedbench.workloads.catalog import workload
     from feedbench.workloads.defining import define_workload
     from feedbench.workloads.workload import Workload
@@ -30,6 +33,7 @@ __all__ = [
     "Inspection",
     "Measurement",
     "Result",
+    "Tuning",
     "Workload",
     "cache_growth",
     "cached",
@@ -39,6 +43,7 @@ __all__ = [
     "measure",
     "pipelines",
     "profile",
+    "tune",
     "workload",
 ]
 
@@ -48,6 +53,7 @@ _MODULES = {
     "Inspection": "cache.inspection",
     "Measurement": "analysis.metrics",
     "Result": "report.result",
+    "Tuning": "report.tune_result",
     "Workload": "workloads.workload",
     "cache_growth": "runner.growth",
     "cached": "cache.protect",
@@ -56,6 +62,7 @@ _MODULES = {
     "inspect_cache": "cache.inspection",
     "measure": "runner.measure",
     "profile": "runner.profile.block",
+    "tune": "runner.tune.asking",
     "workload": "workloads.catalog",
 }
 

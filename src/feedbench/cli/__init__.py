@@ -7,10 +7,11 @@ from typing import Annotated
 
 import typer
 
-from feedbench.cli import cache, ceiling, compare, data, profile, trace
+from feedbench.cli import cache, ceiling, compare, data, profile, trace, tune
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command(epilog=compare.EXAMPLES)(compare.compare)
+app.command(epilog=tune.EXAMPLES)(tune.tune)
 app.command(epilog=ceiling.EXAMPLES)(ceiling.ceiling)
 app.command(epilog=trace.EXAMPLES)(trace.trace)
 app.command(epilog=profile.EXAMPLES, context_settings=profile.SETTINGS)(profile.profile)

@@ -83,9 +83,12 @@ class Planner:
 
 
 def wanted_window(costs: Sequence[Cost]) -> int:
+    return window_for(max((cost.depth for cost in costs), default=0))
+
+
+def window_for(depth: int) -> int:
     """Timed steps enough that what was prefetched before them hardly counts."""
-    deepest = max((cost.depth for cost in costs), default=0)
-    return max(_FEWEST_TIMED_STEPS, _WINDOW_IN_PREFETCH_DEPTHS * deepest)
+    return max(_FEWEST_TIMED_STEPS, _WINDOW_IN_PREFETCH_DEPTHS * depth)
 
 
 def round_s(costs: Sequence[Cost], epochs: Sequence[EpochPlan]) -> float:

@@ -1,0 +1,112 @@
+"""`feedbench tune`."""
+
+from pathlib import Path
+from time import monotonic
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Exit, Option
+
+from feedbench import names
+from feedbench.cli import common, options
+from feedbench.report.tune_result import DEFAULT_MAX_IDLE
+
+if TYPE_CHECKING:
+    from feedbench.runner.tune.tuning import Tuner
+
+EXAMPLES = """Examples:
+
+feedbench tune --workload alexnet --data photos/ --step-ms 40
+
+feedbench tune --pipeline dataloader --data photos/ --gpus 4 --step-from ceiling.json
+
+feedbench tune --pipeline datasets:prefetch=2 --memory-mb 8000 --budget 60 --json tuned.json
+"""
+_PIPELINE = "Any of compare's but datasets_service. Settings after colons stay fixed."
+
+
+def tune(
+    pipeline: Annotated[str, Option("--pipeline", "--pipelines", help=_PIPELINE)] = "fast",
+    workload: Annotated[
+        str | None, Option(help=options.WORKLOAD, show_default="what fits --data, or fcn5")
+    ] = None,
+    data: options.Data = None,
+    gpus: Annotated[int, Option(help="Emulated GPUs for this host to feed.")] = 1,
+    step_ms: options.StepMs = None,
+    step_from: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Emulate the step that `feedbench ceiling --json` measured."),
+    ] = None,
+    batch_size: options.BatchSize = None,
+    budget: Annotated[
+        float, Option(metavar="SECONDS", help="End within this time, with the best so far.")
+    ] = names.DEFAULT_BUDGET_S,
+    memory_mb: Annotated[
+        float | None,
+        Option(help="For all the replicas and any cache.", show_default="80% of what is free"),
+    ] = None,
+    max_idle: Annotated[
+        float, Option(metavar="FRACTION", help="The idle time that still counts as fed.")
+    ] = DEFAULT_MAX_IDLE,
+    cache: Annotated[bool, Option(help="Try the cached builders of fast and datasets.")] = True,
+    timeout: options.Timeout = names.DEFAULT_TIMEOUT_S,
+    sequence_length: options.SequenceLength = None,
+    skip_bad: options.SkipBad = False,
+    format: options.Format = None,
+    sample_key: options.SampleKey = None,
+    label_key: options.LabelKey = None,
+    encoding: options.Encoding = None,
+    image_shape: options.ImageShape = None,
+    json: options.Json = None,
+) -> None:
+    """Find a pipeline's cheapest setting that keeps emulated GPUs fed, as code to paste."""
+    began = monotonic()
+    with common.plain_errors(), common.one_interrupt():
+        from feedbench.cli import reading
+        from feedbench.report.files import require_writable
+        from feedbench.runner.tune import asking
+        from feedbench.runner.tune.tuning import Tuner
+
+        asking.checked_pipeline(pipeline)  # before the data is read, which can be slow
+        limits = asking.checked_limits(budget, memory_mb, max_idle, timeout)
+        hints = options.hints(format, sample_key, label_key, encoding, image_shape)
+        if json:
+            require_writable(json)
+        work = reading.workload(
+            workload, "fcn5", data, batch_size, sequence_length, hints, skip_bad
+        )
+        made_by = {
+            "name": workload or work.name,
+            "data": data,
+            "batch_size": work.batch_size,
+            "sequence_length": sequence_length,
+            "skip_bad": skip_bad,
+            **vars(hints),
+        }
+        step = step_ms, step_from
+        subject = asking.of_pipeline(work, pipeline, gpus, step, cache=cache, made_by=made_by)
+        raise Exit(_run_and_report(Tuner(subject, limits, began), json))
+
+
+def _run_and_report(tuner: "Tuner", json: Path | None) -> int:
+    """Gives the exit status. A run that is cut short is reported too."""
+    from feedbench.cli.running import _progress
+    from feedbench.report import terminal, tune_terminal
+    from feedbench.report.console import results_console
+
+    tuning, is_interrupted = tuner.result(), False
+    try:
+        with _progress(tuner.began, terminal.banner(tuning.device, tuning.machine)) as on:
+            tuning = tuner.run(on)
+    except KeyboardInterrupt:
+        common.say("Interrupted.")
+        tuning, is_interrupted = tuner.result(), True
+    try:
+        if json:
+            tuning.save(json)
+    finally:
+        tune_terminal.show(tuning, results_console())
+        common.say(f"\nResult: {tuner.saved}\nFramework output: {tuner.log}")
+    if is_interrupted:
+        return common.INTERRUPTED
+    has_failed = not tuning.choice or any(trial.failure for trial in tuning.trials)
+    return common.ROW_FAILED if has_failed else 0

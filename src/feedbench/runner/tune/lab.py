@@ -1,0 +1,51 @@
+"""Where a tuning's jobs run, and until when."""
+
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from time import monotonic
+
+from feedbench import home
+from feedbench.runner import job
+from feedbench.runner.bench import OutOfTime
+from feedbench.runner.children import Children, Finished, Outcome
+from feedbench.runner.server import Imports
+
+
+@dataclass
+class Lab:
+    children: Children
+    scratch: Path
+    deadline: float
+    progress: Callable[[str], None]
+
+    def run(
+        self, title: str, work: job.Job[Outcome], imports: Imports, processes: int = 1
+    ) -> Finished[Outcome]:
+        self.require_time(0)
+        self.progress(title)
+        return self.children.run(title, work, imports, processes, lambda: self.require_time(0))
+
+    def require_time(self, seconds: float) -> None:
+        if monotonic() + seconds >= self.deadline:
+            raise OutOfTime
+
+
+@contextmanager
+def opened(
+    log: Path,
+    deadline: float,
+    timeout_s: float,
+    progress: Callable[[str], None],
+    cache_directories: Sequence[Path],
+) -> Iterator[Lab]:
+    scratch = home.new_scratch()
+    try:
+        with closing(Children(scratch, log, timeout_s, hide_gpus=True)) as children:
+            yield Lab(children, scratch, deadline, progress)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+        for folder in [scratch.parent, *cache_directories]:  # what killed jobs left
+            home.remove_orphaned_scratch(folder)
