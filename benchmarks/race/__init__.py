@@ -1,0 +1,1 @@
+"""How against_rivals.py checks, tunes, times and weighs its contenders."""
