@@ -1,6 +1,8 @@
 """fast_cached's cache serves the right sample or none, whatever happens to it."""
 
+import fcntl
 import os
+import pickle
 import resource
 import shutil
 import signal
@@ -19,7 +21,7 @@ from test_conformance import assert_reference, read
 from typer.testing import CliRunner
 
 import feedbench as fb
-from feedbench.cache import size
+from feedbench.cache import mapped, size
 from feedbench.cache.store import Store
 from feedbench.cli import app
 from feedbench.data import limits
@@ -285,3 +287,79 @@ def test_a_measured_run_shares_one_cache_between_its_processes(work):
     for row in result.rows:
         assert (row.status, row.cache["verdict"]) == ("ok", "stable")
         assert row.cache_bytes_by_epoch[-1] == work.lengths.sum() * 26 * 4
+
+
+class ReusesItsBuffer:
+    def __init__(self):
+        self.buffer = np.zeros(2000)
+
+    def __len__(self):
+        return 40
+
+    def __getitem__(self, n):
+        self.buffer[:] = n
+        return self.buffer
+
+
+@pytest.mark.parametrize("as_load", [True, False])
+def test_a_buffer_that_is_used_again_spoils_no_sample(as_load):
+    reuses = ReusesItsBuffer()
+    given = (
+        {"samples": list(range(40)), "load": reuses.__getitem__} if as_load else {"samples": reuses}
+    )
+    work = fb.define_workload("n", labels=[0, 1] * 20, **given)
+    assert [x[0] for x in on_host.lowering(work).prepared(np.arange(40))] == list(range(40))
+
+
+def test_own_samples_are_kept_under_a_version_and_never_stale(tmp_path):
+    def served(version, factor=1):
+        own = fb.define_workload(
+            "n", samples, [0, 1], load=lambda x: factor * x, batch_size=2, version=version
+        )
+        loader = fb.pipelines.fast_cached(own, directory=tmp_path, shuffle=False)
+        return read(loader)[0]["x"][0, 0], len(Store.at(tmp_path).entries())
+
+    samples = [np.ones(3), np.ones(3)]
+    assert [served(None), served(None, 2)] == [(1, 0), (2, 0)]
+    assert [served("a"), served("a", 2), served("b", 2)] == [(1, 1), (1, 1), (2, 2)]
+    samples[0] += 4
+    assert served("a") == (5, 3)
+
+
+def test_an_edit_through_a_mapping_is_noticed(tmp_path):
+    rows = np.memmap(tmp_path / "rows", np.float32, "w+", shape=(4, 3))
+    for value in (2, 3):
+        rows[:] = value
+        work = fb.define_workload("n", rows, [0, 1] * 2, batch_size=4)
+        assert read(fb.pipelines.fast_cached(work, directory=tmp_path))[0]["x"].min() == value
+        time.sleep(0.02)  # a tick of the file system's clock
+
+
+def test_a_clip_that_changed_since_it_was_listed_is_named(clips, tmp_path):
+    copy = shutil.copytree(clips, tmp_path / "clips")
+    old = fb.workload("speech", copy, 3)
+    assert len(old.lengths)
+    shutil.copy(old.source.paths[-1], old.source.paths[0])
+    filled(fb.workload("speech", copy, 3), tmp_path)
+    with pytest.raises(fb.FeedbenchError, match="has changed since it was listed"):
+        filled(old, tmp_path)
+
+
+def test_a_suspended_writer_holds_no_one_up(work, tmp_path, monkeypatch):
+    monkeypatch.setattr(mapped, "_PATIENCE_S", 0.05)
+    loader = fb.pipelines.fast_cached(work, directory=tmp_path)
+    with the_entry(tmp_path).places.open() as suspended:
+        fcntl.flock(suspended, fcntl.LOCK_EX)
+        checked_pass(work, loader, 0)
+    assert the_entry(tmp_path).bytes == 0
+    read(loader)
+    assert the_entry(tmp_path).state == "complete"
+
+
+def test_a_pickled_loader_opens_the_same_cache(work, tmp_path, decoded):
+    copy = pickle.loads(pickle.dumps(filled(work, tmp_path)))
+    decoded.clear()
+    checked_pass(work, copy, 1)
+    copy.set_epoch(7)
+    checked_pass(work, copy, 7)
+    assert not decoded

@@ -5,6 +5,7 @@ import io
 import os
 import pickle
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -37,12 +38,14 @@ def _of_data(source: Source, shard: Array) -> list[object]:
             return _of_rows(source.array)
         case PixelSource():
             return [source.black, source.full_scale, *_of_rows(source.array)]
-    assert isinstance(source, OwnSource)  # whose recipe is never the same in another definition
+    assert isinstance(source, OwnSource)  # whose recipe has a name for its code
     numbers, samples = source.numbers[shard].astype("<i8").tobytes(), source.samples
     if source.is_plain and isinstance(samples.shared, np.ndarray):  # which the user may edit
         place = place_in_file(samples.shared)
-        return [numbers, *(file_states([place[0]]) if place else _of_rows(samples.shared))]
-    return [numbers, *file_states(source.files())]
+        contents = _mapped_states([place[0]]) if place else _of_rows(samples.shared)
+    else:
+        contents = samples.contents() if source.is_plain else []
+    return [numbers, *contents, *file_states(source.files())]
 
 
 def _of_rows(rows: Rows) -> list[object]:
@@ -50,7 +53,7 @@ def _of_rows(rows: Rows) -> list[object]:
         pickler = pickle.Pickler(which := io.BytesIO(), protocol=4)
         pickler.fast = True  # with no memo, equal rows pickle alike
         pickler.dump(rows)
-        return [*file_states(rows.files), which.getvalue()]
+        return [*_mapped_states(rows.files), which.getvalue()]
     if rows.dtype == object:
         return [digest(rows)]
     # The same bytes would be other numbers in another dtype.
@@ -71,6 +74,14 @@ def file_states(paths: Iterable[str]) -> Iterator[str]:
     for path in paths:
         state = stat(path)
         yield f"{path} {state.st_size} {state.st_mtime_ns} {state.st_ctime_ns}"
+
+
+def _mapped_states(paths: list[str]) -> list[object]:
+    """A write through a mapping changes a file's times only if that page was on disk already."""
+    for path in paths:
+        with suppress(OSError), Path(path).open("rb") as file:
+            os.fsync(file)
+    return list(file_states(paths))
 
 
 def stat(path: str) -> os.stat_result:

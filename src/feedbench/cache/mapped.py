@@ -9,10 +9,11 @@ import fcntl
 import mmap
 import os
 import threading
+import time
 import warnings
 import weakref
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ from feedbench.cache.meter import Counts, Meter
 from feedbench.data.source import Array
 
 ABSENT = -1
+_PATIENCE_S, _RETRY_S = 2.0, 0.0002
 
 
 def record_type(sides: int) -> np.dtype[Any]:
@@ -63,7 +65,7 @@ class MappedCache:
         self._edition, self._state = 0, (0, 0)
         self._mapping: mmap.mmap | None = None
         self._noting, self._adding = threading.Lock(), threading.Lock()
-        self.is_full = False
+        self._patience_s, self.is_full = _PATIENCE_S, False
 
     @property
     def is_usable(self) -> bool:
@@ -97,11 +99,12 @@ class MappedCache:
         records["id"], records["shape"] = ids, [sample.shape for sample in samples]
         records["sum"] = list(map(checksum, ids.tolist(), samples))
         try:
-            with self._alone():
-                with self._noting:
-                    self._note_new_records()
-                    new = np.flatnonzero(self._records["offset"][ids] == offsets_found)
-                self._append(records[new], [samples[each] for each in new])
+            with self._adding:  # the file's lock does not tell one thread from another
+                if self._locked():
+                    try:
+                        self._append_new(records, samples, offsets_found)
+                    finally:
+                        fcntl.flock(self._places, fcntl.LOCK_UN)
         except OSError as error:
             if not self.is_full:
                 self.is_full = True
@@ -112,7 +115,11 @@ class MappedCache:
                     stacklevel=1,
                 )
 
-    def _append(self, records: Array, samples: list[Array]) -> None:
+    def _append_new(self, records: Array, samples: list[Array], offsets_found: Array) -> None:
+        with self._noting:
+            self._note_new_records()
+            new = np.flatnonzero(self._records["offset"][records["id"]] == offsets_found)
+        records, samples = records[new], [samples[each] for each in new]
         start = os.fstat(self._samples).st_size
         sizes = np.array([sample.nbytes for sample in samples], np.int64)
         ends = start + np.cumsum(sizes)
@@ -130,16 +137,22 @@ class MappedCache:
             self._entry.seal()
         before = self._meter.counts
         written = before.bytes + joined.nbytes
-        self._meter.tally = Counts(before.elements + fitting, written, 0, 0, 1, written)
+        self._meter.tally = Counts(
+            before.elements + fitting, written, fills=1, written_bytes=written
+        )
 
-    @contextmanager
-    def _alone(self) -> Iterator[None]:
-        with self._adding:  # the file's lock does not tell one thread from another
-            fcntl.flock(self._places, fcntl.LOCK_EX)
-            try:
-                yield
-            finally:
-                fcntl.flock(self._places, fcntl.LOCK_UN)
+    def _locked(self) -> bool:
+        """A run that was suspended as it wrote is waited for once, and then passed over."""
+        deadline = time.monotonic() + self._patience_s
+        while True:
+            with suppress(BlockingIOError):
+                fcntl.flock(self._places, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                self._patience_s = _PATIENCE_S
+                return True
+            if time.monotonic() >= deadline:
+                self._patience_s = 0
+                return False
+            time.sleep(_RETRY_S)
 
     def _whole_records(self) -> int:
         """In bytes. A writer that was killed may have left a part of one."""

@@ -1,17 +1,19 @@
 """Finds the mapped cache of a workload's samples, or begins one."""
 
 import math
+from typing import Any
 
 import numpy as np
 
+from feedbench import home
 from feedbench.cache import isolation, keys, size
 from feedbench.cache.entry import MappedEntry
 from feedbench.cache.mapped import MappedCache
 from feedbench.cache.meter import Meter
-from feedbench.cache.store import Directory
+from feedbench.cache.store import Directory, Store
 from feedbench.errors import plural
 from feedbench.machine import memory
-from feedbench.workloads import layout
+from feedbench.workloads import layout, recipe
 from feedbench.workloads.workload import Workload
 
 _LAYOUT = "mapped 1"
@@ -21,22 +23,33 @@ _MAPPED_SHARE_OF_MEMORY = 0.5
 class MappedClaim:
     def __init__(self, work: Workload, directory: Directory, budget: float = math.inf) -> None:
         self._work, self._budget = work, budget
+        # A clip may have changed since it was listed.
+        listed = "" if work.lengths is None else keys.digest([work.lengths.tobytes()])
+        self._key = keys.of_shard(work, np.arange(len(work)), _LAYOUT + listed)
         self._store = isolation.store_at(directory, shared=True)
-        self._key = keys.of_shard(work, np.arange(len(work)), _LAYOUT)
-        # Each replica counts what it wrote, so that their sum is the cache that they share.
-        meter = self._meter = Meter(lambda: (int(meter.counts.bytes), True))
+        if not isolation.current and not _can_last(work):
+            parent = None if directory is None else self._store.root.parent
+            self._store = Store(home.shared_scratch(self._key, parent))
+        self._meter = Meter(self._written)
         self._most_mapped = _MAPPED_SHARE_OF_MEMORY * memory.room().limit
         if job := isolation.current:
-            job.meters.append(meter)
+            job.meters.append(self._meter)
             self._most_mapped *= not job.cold  # a mapped page cannot leave the page cache
         self._require_room()
-        self._cache = self._opened()
+        self._cache: MappedCache | None = self._opened()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_cache": None}
 
     def cache(self) -> MappedCache:
         """For the next pass."""
-        if not self._cache.is_usable:
+        if not (self._cache and self._cache.is_usable):
             self._cache = self._opened()
         return self._cache
+
+    def _written(self) -> tuple[int, bool]:
+        """By this replica, so that the sum over all is the cache that they share."""
+        return int(self._meter.counts.bytes), True
 
     def _require_room(self) -> None:
         with self._store.locked():
@@ -63,3 +76,9 @@ class MappedClaim:
                 if is_sound or (not self._store.discard(entry) and has_files):
                     return entry
         return None
+
+
+def _can_last(work: Workload) -> bool:
+    """Whether another run could ever have the same key."""
+    loaded = recipe.find(recipe.Loaded, work.recipe.before_cache)
+    return not loaded or loaded.definition.startswith(recipe.VERSIONED)

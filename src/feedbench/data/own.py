@@ -36,8 +36,7 @@ class OwnSource(SampleSource):
 
     def sample(self, row: int) -> Array:
         try:
-            stored = self._stored(int(self.places[row]))
-            loaded = as_sample(self.load(stored) if self.load else stored)
+            loaded = as_sample(self._loaded(int(self.places[row])))
         except Exception as error:
             raise self._bad(row, f"loading it raised {type(error).__name__}: {error}") from error
         if loaded.dtype.kind not in "buif":
@@ -60,11 +59,13 @@ class OwnSource(SampleSource):
     def files(self) -> Sequence[str]:
         return [path for place in self.places if (path := self._path(place))]
 
-    def _stored(self, place: int) -> Any:
+    def _loaded(self, place: int) -> Any:
         if self.is_plain:
-            return self.samples.shared[place]
+            stored = self.samples.shared[place]
+            return self.load.array(stored) if self.load else stored
         with self.samples.borrowed() as samples:
-            return samples[place]
+            stored = samples[place]
+            return self.load.array(stored) if self.load else np.asarray(stored).copy()
 
     def _path(self, place: Any) -> str | None:
         stored = self.samples.shared[place] if self.is_plain else None

@@ -54,6 +54,15 @@ class Portable:
         with self.borrowed() as function:
             return function(*arguments)
 
+    def array(self, *arguments: Any) -> Any:
+        """Its result, copied before another call can write to a buffer that it may have given."""
+        with self.borrowed() as function:
+            return np.asarray(function(*arguments)).copy()
+
+    def contents(self) -> list[Any]:
+        """Its bytes, with its arrays' as they are now."""
+        return [self._packed, *(pickle.PickleBuffer(each).raw() for each in self._buffers)]
+
     def __getstate__(self) -> dict[str, Any]:
         buffers = [np.frombuffer(pickle.PickleBuffer(b).raw(), np.uint8) for b in self._buffers]
         return {"role": self.role, "_packed": self._packed, "_buffers": buffers, "_idle": {}}

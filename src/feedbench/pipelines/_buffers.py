@@ -13,6 +13,9 @@ class Buffers:
     def __init__(self, most_spare: int) -> None:
         self._spare: deque[Array] = deque(maxlen=most_spare)
 
+    def __reduce__(self) -> tuple[type, tuple[int | None]]:
+        return Buffers, (self._spare.maxlen,)
+
     def lend(self, size: int) -> Array:
         try:
             memory = self._spare.pop()

@@ -14,7 +14,7 @@ from feedbench.pipelines._buffers import Buffers
 from feedbench.pipelines._crew import Plan, Task
 from feedbench.pipelines._schedule import Schedule, Step
 from feedbench.workloads import on_host
-from feedbench.workloads.lowering import Lowering, Part
+from feedbench.workloads.lowering import Lowering, Part, absent_in, completed
 from feedbench.workloads.workload import left_over
 
 
@@ -40,15 +40,14 @@ def _fill(how: Lowering, cache: MappedCache, found: Found, run: slice, part: Par
         how.finish(part, rows)
         return
     samples = found.samples(run)
-    absent = [place for place, sample in enumerate(samples) if sample is None]
-    if absent and cache.is_full:
+    if not (absent := absent_in(samples)):
+        how.finish(part, completed(samples, []))
+    elif cache.is_full:
         how.load_the_rest(part, samples)
-        return
-    made = how.prepared(part.ids[absent]) if absent else []
-    if absent:
+    else:
+        made = how.prepared(part.ids[absent])
         cache.add(part.ids[absent], list(made), found.offsets[run][absent])
-    each = iter(made)
-    how.finish(part, [next(each) if sample is None else sample for sample in samples])
+        how.finish(part, completed(samples, made))
 
 
 def _spare_tasks(how: Lowering, cache: MappedCache, ids: Array) -> list[Task]:

@@ -1,7 +1,9 @@
 """Threads that make one pass's batches, all working on the oldest one that is unfinished."""
 
 import atexit
+import os
 import threading
+import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -9,11 +11,14 @@ from itertools import count
 from queue import SimpleQueue
 
 from feedbench.data.source import Array
+from feedbench.errors import FeedbenchError
 
 Batch = dict[str, Array]
 Task = Callable[[], None]
 Plan = tuple[Batch, Sequence[Task]]  # an empty batch, and the tasks that together fill it
 
+_NAME = "feedbench-loader"
+_LAST_TASK_S = 2  # after which a thread is left to end by itself
 _crews: weakref.WeakSet["_Crew"] = weakref.WeakSet()
 
 
@@ -53,6 +58,7 @@ class _Order:
 class _Crew:
     def __init__(self, plans: Iterator[Plan], ahead: int) -> None:
         self._plans, self._ahead = plans, ahead
+        self._pid = os.getpid()
         self._room: SimpleQueue[None] = SimpleQueue()  # an item for each batch that may begin
         self._begun: SimpleQueue[_Order | BaseException | None] = SimpleQueue()
         self._waiting: deque[tuple[_Order, int, Task]] = deque()
@@ -64,11 +70,13 @@ class _Crew:
         for _ in range(self._ahead):
             self._room.put(None)
         for _ in range(threads):
-            thread = threading.Thread(target=self._work, name="feedbench-loader", daemon=True)
+            thread = threading.Thread(target=self._work, name=_NAME, daemon=True)
             thread.start()
             self._threads.append(thread)
 
     def oldest(self) -> _Order | None:
+        if os.getpid() != self._pid:
+            raise FeedbenchError("A pass cannot go on in a forked process. Begin a new one there.")
         if not self._ahead:
             self._room.put(None)
         if isinstance(order := self._begun.get(), BaseException):
@@ -82,9 +90,11 @@ class _Crew:
     def stop(self) -> None:
         self._is_over = True
         self._room.put(None)
-        if threading.current_thread() not in self._threads:  # the collector may run in any of them
+        # The collector may call this in a loader's thread, which holds locks that these need.
+        if threading.current_thread().name != _NAME:
+            deadline = time.monotonic() + _LAST_TASK_S
             for thread in self._threads:
-                thread.join()
+                thread.join(max(0, deadline - time.monotonic()))
 
     def _work(self) -> None:
         while self._do_a_task():

@@ -7,6 +7,7 @@ from typing import Any
 from feedbench import frameworks
 from feedbench.cache.mapped_claim import MappedClaim
 from feedbench.data.source import Array
+from feedbench.errors import require_count
 from feedbench.pipelines import _cached_plans, _host_batches
 from feedbench.pipelines._crew import in_threads
 from feedbench.pipelines._schedule import Schedule
@@ -25,11 +26,16 @@ class Loader:
         claim: MappedClaim | None = None,
     ) -> None:
         self._schedule, self._threads, self._prefetch = schedule, threads, prefetch
-        self._tensor_of, self._claim = framework and _converter(framework), claim
+        self._tensor_of, self._claim = _converter(framework) if framework else None, claim
         self._buffers = _host_batches.buffers_for(prefetch)
 
     def __len__(self) -> int:
         return len(self._schedule)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Makes the next pass begin with this epoch. Passes follow one another without it."""
+        require_count("epoch", epoch, minimum=0)
+        self._schedule.next_epoch = epoch
 
     def __iter__(self) -> Generator[dict[str, Any], None, None]:
         schedule, tensor_of = self._schedule, self._tensor_of
@@ -49,9 +55,13 @@ def _converter(framework: str) -> Callable[[Array], Any]:
         import torch
 
         return torch.from_numpy  # type: ignore[no-any-return]
+    return _to_tensorflow
+
+
+def _to_tensorflow(array: Array) -> Any:
     import tensorflow as tf
 
-    return lambda array: tf.experimental.dlpack.from_dlpack(_aligned(array).__dlpack__())
+    return tf.experimental.dlpack.from_dlpack(_aligned(array).__dlpack__())
 
 
 def _aligned(array: Array) -> Array:

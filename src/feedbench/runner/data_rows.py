@@ -1,7 +1,9 @@
 """What a Result says of the data, and of how each row read it."""
 
+import math
 import statistics
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -60,6 +62,14 @@ def add_reads(row: Row, repeats: Sequence[Repeat], work: Workload) -> None:
             row.disk_read_share = row.disk_read_bytes / stored
 
 
+def add_reach_of_fast_cache(row: Row, work: Workload) -> None:
+    budget = 1e6 * float(row.settings.get("budget_mb") or math.inf)
+    if only_gathers(work):
+        row.notes.append("its rows are in memory already, so it keeps no cache")
+    elif budget < math.inf and (held := budget / _predicted_bytes(work)) < 1:
+        row.notes.append(f"its budget holds {held:.0%} of these samples, and the rest are decoded")
+
+
 def add_work_in_python(row: Row, reader: str, work: Workload) -> None:
     row.calls_python_to = _callbacks.in_python(work, reader)
     if row.calls_python_to:
@@ -73,6 +83,11 @@ def add_work_in_python(row: Row, reader: str, work: Workload) -> None:
             files = plural(row.reference_decoded_files, "file")
             how = "the reference decoder, in Python"
             row.notes.append(f"{files} in unusual formats went through {how}")
+
+
+@lru_cache(maxsize=8)
+def _predicted_bytes(work: Workload) -> int:
+    return size.predict(work).memory_bytes
 
 
 def _size_of(source: Source) -> int:

@@ -73,6 +73,7 @@ class Study:
             _add_readings(row, repeats, counts_reads=isinstance(work.source, FileSource))
         if repeats and (probed := repeats[0].probed[0]).kinds:
             ends = _epoch_ends(repeats[0])
+            whole = ends[-1].cache_bytes * self._scale_to_whole(work)
             row.cache = {
                 "kind": " and ".join(probed.kinds),
                 "verdict": growth.verdict(ends, probed.most_elements / len(work)),
@@ -80,7 +81,9 @@ class Study:
                 "fills": int(ends[-1].fills),
                 "source_bytes": self._source_bytes(work.source),
                 "elements": probed.most_elements,
-                "whole_source_bytes": round(ends[-1].cache_bytes * self._scale_to_whole(work)),
+                "whole_source_bytes": round(
+                    min(whole, 1e6 * (row.settings.get("budget_mb") or math.inf))
+                ),
                 "payback_epochs": None,
                 "saved_s_per_epoch": None,
             }

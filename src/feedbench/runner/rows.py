@@ -135,7 +135,7 @@ def _describe_pipeline(
     resolved = spec.resolved_settings(request.work_on(row.gpus), row.gpus)
     settings = vars(resolved) if resolved else spec.settings
     row.settings = {
-        k: v if isinstance(v, int | str | None) else str(v) for k, v in settings.items()
+        k: v if isinstance(v, int | float | str | None) else str(v) for k, v in settings.items()
     }
     if checked:
         row.worst_sample_error = _finite(checked.worst_error)
@@ -143,6 +143,8 @@ def _describe_pipeline(
         return
     if work:
         data_rows.add_reads(row, candidate.runs[row.gpus].repeats, work)
+        if spec.stock and spec.name == "fast_cached":
+            data_rows.add_reach_of_fast_cache(row, work)
         if spec.stock and spec.stock.reader:
             data_rows.add_work_in_python(row, spec.stock.reader, work)
     if spec.stock and spec.settings.get("address"):

@@ -43,25 +43,29 @@ def define_workload(
     batch_size: int = 32,
     step_ms: float | None = None,
     seed: int = 0,
+    version: str | None = None,
 ) -> Workload:
     """A workload whose x is `augment(load(samples[id]), random)`, and whose y is `labels[id]`.
 
     `load` must give the same array each time, since it is cached. Each model is a function that
-    builds one. `step_ms` is the step time to emulate.
+    builds one. `step_ms` is the step time to emulate. `version` names what `load` does, so that
+    other runs can use its cache.
     """
     require_count("The batch size", batch_size)
     require_count("The seed", seed, minimum=0)
     if step_ms is not None:
         require_duration("The step time", step_ms)
+    if version is not None and not (isinstance(version, str) and version):
+        raise FeedbenchError(f'`version` must be a name such as "train-1", not {version!r}.')
     y = _labels(labels, samples)
     regression = y.dtype.kind == "f"
     facts = {"labels": y, "classes": None if regression else int(y.max()) + 1, "origin": _ORIGIN}
     if load is None and augment is None and _is_ready(samples):
         source, steps = _of_rows(samples, facts)
     else:
-        source, steps = _of_samples(
-            samples, _portable(load, "load"), _portable(augment, "augment"), facts
-        )
+        functions = _portable(load, "load"), _portable(augment, "augment")
+        definition = f"{recipe.VERSIONED}{name} {version}" if version else uuid.uuid4().hex
+        source, steps = _of_samples(samples, *functions, definition, facts)
     shape, given = (
         recipe.shape_after(steps.operations),
         {"torch": torch_model, "tensorflow": tensorflow_model},
@@ -175,7 +179,11 @@ def _of_rows(array: Array, facts: dict[str, Any]) -> tuple[Source, recipe.Recipe
 
 
 def _of_samples(
-    samples: Any, load: Portable | None, augment: Portable | None, facts: dict[str, Any]
+    samples: Any,
+    load: Portable | None,
+    augment: Portable | None,
+    definition: str,
+    facts: dict[str, Any],
 ) -> tuple[Source, recipe.Recipe]:
     """The first sample that loads sets the shapes and dtypes."""
     rows, is_plain = np.arange(len(samples)), isinstance(samples, list | tuple | np.ndarray)
@@ -185,13 +193,13 @@ def _of_samples(
     )
     first = source.sample(row := screening.first_good(source))
     form = Form((None,) * first.ndim if augment else first.shape, first.dtype)
-    loaded = recipe.Loaded(form.shape, form.dtype, uuid.uuid4().hex)
+    loaded = recipe.Loaded(form.shape, form.dtype, definition)
     after = (_tried(augment, first, source.name_of(row)),) if augment else ()
     return replace(source, form=form), recipe.Recipe((loaded,), after)
 
 
 def _tried(augment: Portable, sample: Array, name: str) -> recipe.Augment:
-    trial = [recipe.Augment(augment, (), sample.dtype)]
+    trial = [recipe.Augment(augment.array, (), sample.dtype)]
     try:
         x, *again = (
             reference.apply(trial, sample, {"seed": 0, "stream": 0}) for _ in range(_TRIALS)
@@ -208,4 +216,4 @@ def _tried(augment: Portable, sample: Array, name: str) -> recipe.Augment:
             "`augment` gave different arrays for the same sample and generator, so no two "
             "pipelines could agree. Draw only from its second argument."
         )
-    return recipe.Augment(augment, x.shape, x.dtype)
+    return recipe.Augment(augment.array, x.shape, x.dtype)

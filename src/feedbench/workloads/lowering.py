@@ -42,6 +42,13 @@ class Lowering(ABC):
 
     def load_the_rest(self, part: Part, samples: Sequence[Array | None]) -> None:
         """Those that are None are not prepared."""
-        absent = [place for place, sample in enumerate(samples) if sample is None]
-        made = iter(self.prepared(part.ids[absent]))
-        self.finish(part, [next(made) if sample is None else sample for sample in samples])
+        self.finish(part, completed(samples, self.prepared(part.ids[absent_in(samples)])))
+
+
+def absent_in(samples: Sequence[Array | None]) -> list[int]:
+    return [place for place, sample in enumerate(samples) if sample is None]
+
+
+def completed(samples: Sequence[Array | None], absent: Samples) -> list[Array]:
+    made = iter(absent)
+    return [next(made) if sample is None else sample for sample in samples]

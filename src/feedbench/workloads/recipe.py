@@ -98,6 +98,9 @@ class NextTokens:
     first: int
 
 
+VERSIONED = "version of "  # begins a definition that other runs can repeat
+
+
 @dataclass(frozen=True)
 class Loaded:
     """A user's sample as the source gives it, after any `load`."""
