@@ -4,13 +4,15 @@
 
 The grid gives each setting one trial, the same that tune gives the few that it tries, and takes
 its best by tune's own rule: the cheapest that is fed, or else the fastest. It is spared tune's
-confirmation. Where the two choices differ, both run again in turns, and they tie unless the grid's
-is then faster beyond the noise, or is cheaper and fed every time.
+confirmation, and the steps that tune adds to a window of under a second. Where the two choices
+differ, both run again in turns. They tie unless the grid's is then faster beyond the noise, or is
+cheaper and fed every time.
 """
 
 import argparse
 import math
 import statistics
+import sys
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
@@ -27,8 +29,8 @@ from feedbench.runner.tune.search import Goal
 
 # The pipeline, the workload, its data, the batch size and the step in ms.
 CASES = (
-    ("fast", "alexnet", "photos", 32, 30),
-    ("fast", "resnet50", "photos", 32, 3),
+    ("fast", "alexnet", "photos", 24, 25),
+    ("fast", "resnet50", "photos", 16, 2),
     ("dataloader", "alexnet", "photos", 8, 25),
     ("datasets_memory", "speech", "clips", 16, 25),
 )
@@ -45,6 +47,12 @@ def measurer_for(work, pipeline, step_ms):
         yield subject, lab, Measurer(subject, lab)
 
 
+def trial(measure, setting):
+    if (reading := measure(setting, "trial")).failure:
+        sys.exit(f"{setting.label} failed: {reading.failure}")
+    return reading
+
+
 def run_case(targets, name, work, pipeline, step_ms):
     began = monotonic()
     tuning = fb.tune(work, pipeline, step_ms=step_ms)
@@ -54,7 +62,7 @@ def run_case(targets, name, work, pipeline, step_ms):
         most_idle = floor.idle_fraction + tuning.run["max_idle"]
         goal = Goal(step_ms / 1000, most_idle, memory, tuning.machine["usable_cores"], 1)
         space = subject.space(lab, memory - floor.memory_bytes)
-        grid = {setting: measure(setting, "trial") for setting in space}
+        grid = {setting: trial(measure, setting) for setting in space}
         grid_s = monotonic() - began
         fastest = max((s for s in grid if goal.fits(grid[s])), key=lambda s: grid[s].steps_per_s)
         best = min((setting for setting in grid if goal.is_met(grid[setting])), default=fastest)
@@ -67,7 +75,7 @@ def run_case(targets, name, work, pipeline, step_ms):
 
 
 def again(measure, goal, chosen, best):
-    turns = [(measure(chosen, "trial"), measure(best, "trial")) for _ in range(REPEATS)]
+    turns = [(trial(measure, chosen), trial(measure, best)) for _ in range(REPEATS)]
     ours, theirs = ([turn[side].samples_per_s for turn in turns] for side in (0, 1))
     ratio = statistics.fmean(ours) / statistics.fmean(theirs)
     overpays = best < chosen and all(goal.is_met(reading) for _, reading in turns)

@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 import feedbench as fb
 from feedbench.cli import app
 from feedbench.pipelines._registry import parse
-from feedbench.runner.tune import caches, measuring, of_pipeline
+from feedbench.runner.tune import caches, measuring, neighbours, of_pipeline
 from feedbench.runner.tune.space import Setting
 from feedbench.workloads.workload import resized
 
@@ -100,6 +100,15 @@ def test_out_of_time_it_says_what_was_not_tried(digits):
     assert tuning.not_tried[0] == "fast:threads=1:prefetch=1"
     assert (tuning.choice.fed, tuning.choice.idle_fraction) == (False, None)
     assert "Neither tried nor ruled out: fast:threads=1:prefetch=1" in str(tuning)
+
+
+@pytest.mark.parametrize(("others_s", "cautions"), [(1, 0), (30, 1)])
+def test_a_busy_host_earns_a_caution(monkeypatch, others_s, cautions):
+    monkeypatch.setattr(neighbours, "monotonic", iter([0, 10]).__next__)
+    monkeypatch.setattr(neighbours, "_others_cpu_s", iter([5, 5 + others_s]).__next__)
+    for count in ("usable_cores", "affinity_cores"):
+        monkeypatch.setattr(neighbours.cores, count, lambda: 4)
+    assert len(neighbours.Neighbours().caution()) == cautions
 
 
 @pytest.mark.parametrize(

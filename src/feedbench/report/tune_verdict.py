@@ -30,7 +30,7 @@ def conclusion(tuning: Tuning) -> Iterator[str]:
     choice, stopped_by = tuning.choice, tuning.run["stopped_by"]
     way_on = " Raise the time budget." if stopped_by == "budget" else ""
     if choice is None and stopped_by:
-        yield f"It stopped before any setting had run within the memory budget.{way_on}"
+        yield f"It stopped before it had found a setting.{way_on}"
     elif choice is None:
         is_large = any(trial.verdict == "over memory" for trial in tuning.trials)
         yield "No setting fits the memory budget. Raise it." if is_large else "No setting ran."
@@ -42,7 +42,9 @@ def conclusion(tuning: Tuning) -> Iterator[str]:
         )
     else:
         verdict = "No setting that was tried" if stopped_by else "No setting"
-        verdict = f"{verdict} keeps {_gpus(tuning)} fed. " if tuning.device["step_ms"] else ""
+        verdict = f"{verdict} keeps {_gpus(tuning)} fed. "
+        if choice.idle_fraction is None:
+            verdict = "No setting had a full trial. " if tuning.device["step_ms"] else ""
         fastest = "The fastest so far" if stopped_by else "The fastest"
         yield f"{verdict}{fastest} is {choice.pipeline}: {_figures(choice)}.{way_on}"
         yield from _cores(tuning)

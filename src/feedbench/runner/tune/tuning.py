@@ -14,6 +14,7 @@ from feedbench.runner.bench import OutOfTime
 from feedbench.runner.children import JobFailed
 from feedbench.runner.tune.lab import Lab, opened
 from feedbench.runner.tune.measuring import Measurer, Run
+from feedbench.runner.tune.neighbours import Neighbours
 from feedbench.runner.tune.search import Goal, Reading, Search
 from feedbench.runner.tune.space import Setting
 from feedbench.runner.tune.subject import Subject
@@ -47,7 +48,7 @@ class Tuner:
         subject, limits = self._subject, self._limits
         end = self.began + limits.budget_s
         search_end = end - min(_MOST_FOR_STAGES_S, _SHARE_FOR_STAGES * limits.budget_s)
-        folders = subject.cache_directories
+        folders, neighbours = subject.cache_directories, Neighbours()
         try:
             with opened(self.log, search_end, limits.timeout_s, progress, folders) as lab:
                 measurer = Measurer(subject, lab)
@@ -61,6 +62,7 @@ class Tuner:
                 lab.deadline = end
                 with suppress(OutOfTime):
                     self._explain(lab, measurer)
+            subject.notes += neighbours.caution()
         except JobFailed as failure:
             raise FeedbenchError(f"Nothing could be tried: {failure}. See {self.log}") from failure
         except OSError as error:
