@@ -9,6 +9,7 @@ import argparse
 import json
 import multiprocessing
 import os
+import signal
 import tempfile
 import time
 import warnings
@@ -72,7 +73,8 @@ def main():
     kept, jpeg_batch = given.settings, None if given.real_batches else JPEG_BATCH
     settings = json.loads(kept.read_text()) if kept and kept.exists() else {}
     warnings.filterwarnings("ignore", "This DataLoader will create")
-    os.environ["PYTHONWARNINGS"] = "ignore:resource_tracker"
+    os.environ["PYTHONWARNINGS"] = "ignore:resource_tracker,ignore:This DataLoader will create"
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # or stopped contenders would stay
     with tempfile.TemporaryDirectory() as scratch:
         tempfile.tempdir = scratch  # for what a contender leaves when it is ended
         os.environ.update(FEEDBENCH_HOME=scratch, CUDA_VISIBLE_DEVICES="", TF_CPP_MIN_LOG_LEVEL="3")

@@ -63,6 +63,7 @@ class Contender:
         with suppress(ProcessLookupError):
             # Not SIGKILL: multiprocessing's tracker outlives this, and removes Grain's semaphores.
             os.killpg(self._process.pid, signal.SIGTERM)
+            os.killpg(self._process.pid, signal.SIGCONT)
         self._process.join()
         self._pipe.close()
 
@@ -95,6 +96,7 @@ def _problem(work, batch, epoch):
 
 def _serve(pipe, build, setting, work, warm_epochs):
     os.setpgid(0, 0)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
     multiprocessing.set_start_method("fork", force=True)
     gc.freeze()  # or collections would walk the modules of all the other rivals
     try:
@@ -106,10 +108,14 @@ def _serve(pipe, build, setting, work, warm_epochs):
             if (turn := pipe.recv()) is None:
                 break
             answer = work.batch_size * _steps_per_s(batches, *turn, _lanes(setting))
-        getattr(batches, "close", lambda: None)()  # Grain would leave shared memory behind
-        pipe.send(None)
+        getattr(batches, "close", lambda: None)()
+        del batches  # workers that are ended in mid-batch leave shared memory behind
+        answer = None
     except Exception as error:
-        pipe.send(RuntimeError(f"{type(error).__name__}: {error}"))
+        answer = RuntimeError(f"{type(error).__name__}: {error}")
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # SPDL's handler would print a stack
+    with suppress(OSError):
+        pipe.send(answer)
     os.killpg(0, signal.SIGTERM)
 
 

@@ -52,9 +52,19 @@ class Field(ExitStack):
                 rates = medians(rates_in_turns(best, SWEEP_TURNS, SWEEP_TURN_S))
                 swept = (f"{each.setting[axis]}: {rate:,.0f}" for each, rate in rates.items())
                 note(f"{rival.name} {axis}: {', '.join(swept)}")
-                best = fastest(rates, 1)
+                best = _winner(rates, favourite=best[0])
             setting = best[0].setting
         return best
+
+
+def _winner(rates, favourite):
+    """An upset must happen twice, since a pick that noise made would slow the rival."""
+    leader = max(rates, key=rates.get)
+    if leader is not favourite:
+        again = medians(rates_in_turns([favourite, leader], SWEEP_TURNS, SWEEP_TURN_S))
+        if again[favourite] > again[leader]:
+            rates = rates | {leader: 0, favourite: rates[leader]}
+    return fastest(rates, 1)
 
 
 def medians(rates):

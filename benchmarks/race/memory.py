@@ -25,7 +25,7 @@ from race.field import Field, installed, medians, note
 from race.speed import SAMPLES
 
 TARGET, AS_FAST = 0.5, 0.95
-STEPS, QUIET_S = 6, 0.3
+STEPS, QUIET_S, SAMPLE_S = 4, 0.3, 0.05
 
 
 class Peak(NamedTuple):
@@ -80,7 +80,7 @@ def _peak(name, data, rival_name, setting):
         while not reading.done():
             now = tree_bytes(pid)
             tree, with_queued = max(tree, now), max(with_queued, _with_segments(pid))
-            time.sleep(0.02)
+            time.sleep(SAMPLE_S)
         reading.result()
     return Peak(tree, tree - before, with_queued)
 

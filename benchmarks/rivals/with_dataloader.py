@@ -16,6 +16,9 @@ def rivals(work, cached):
     axes = {"workers": [CORES, CORES + 1, 0 if cached else 2 * CORES], "prefetch": [2, 4]}
     customary = Rival("DataLoader", batches, {"operators": operators_for(work, cached), **axes})
     stock = Rival("dataloader", partial(fb.pipelines.dataloader, epochs=EPOCHS), axes, BORROWED)
+    if work.lengths is not None:  # where pickling a batch is quicker than sharing it
+        pickling = partial(batches, operators="feedbench")
+        return [customary, stock, Rival("DataLoader+feedbench", pickling, axes, BORROWED)]
     return [customary] if cached else [customary, stock]
 
 
