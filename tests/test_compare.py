@@ -67,7 +67,7 @@ def test_the_report_is_labelled_and_fits_100_columns(every_pipeline):
 def test_pipelines_take_turns(every_pipeline):
     titles = [line for line in every_pipeline[0].stderr.splitlines() if "Repeat" in line]
     order = [title.split(": ")[1] for title in titles]
-    assert len(order) == 36 and order[:18] == order[18:]
+    assert len(order) == 44 and order[:22] == order[22:]
 
 
 def test_framework_noise_goes_to_the_log(digits):
@@ -149,7 +149,8 @@ def test_a_missing_framework_is_skipped_with_its_install_command(without_tensorf
     ran = without_tensorflow("--step-ms", "1", *QUICK, "--json", tmp_path / "result.json")
     assert ran.returncode == 0, ran.stderr
     statuses = {row.pipeline: row.status for row in fb.Result.load(tmp_path / "result.json").rows}
-    assert statuses == dict.fromkeys(DEFAULT, "skipped") | {"dataloader": "ok", "synthetic": "ok"}
+    running = dict.fromkeys(("dataloader", "fast", "fast_cached", "synthetic"), "ok")
+    assert statuses == dict.fromkeys(DEFAULT, "skipped") | running
     assert "pip install tensorflow" in " ".join(ran.stdout.split())
 
 

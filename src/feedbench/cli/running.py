@@ -23,7 +23,7 @@ def run_and_report(comparison: Comparison, json: Path | None, plot: Path | None 
     for notice in notices(request):
         say(notice)
     try:
-        with _progress(
+        with shown_progress(
             comparison.began, terminal.banner(vars(request.device), request.machine)
         ) as on:
             result = comparison.run(on)
@@ -46,7 +46,7 @@ def run_and_report(comparison: Comparison, json: Path | None, plot: Path | None 
 
 
 @contextmanager
-def _progress(began: float, heading: str) -> Iterator[Callable[[str], None]]:
+def shown_progress(began: float, heading: str) -> Iterator[Callable[[str], None]]:
     """It redraws only between jobs: a spinner would take CPU from what is being timed."""
     console = Console(stderr=True)
 

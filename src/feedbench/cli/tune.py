@@ -89,13 +89,13 @@ def tune(
 
 def _run_and_report(tuner: "Tuner", json: Path | None) -> int:
     """Gives the exit status. A run that is cut short is reported too."""
-    from feedbench.cli.running import _progress
+    from feedbench.cli.running import shown_progress
     from feedbench.report import terminal, tune_terminal
     from feedbench.report.console import results_console
 
     tuning, is_interrupted = tuner.result(), False
     try:
-        with _progress(tuner.began, terminal.banner(tuning.device, tuning.machine)) as on:
+        with shown_progress(tuner.began, terminal.banner(tuning.device, tuning.machine)) as on:
             tuning = tuner.run(on)
     except KeyboardInterrupt:
         common.say("Interrupted.")

@@ -23,7 +23,7 @@ class Portable:
     def __init__(self, value: Any, role: str) -> None:
         self.role, self._buffers = role, list[Any]()
         try:
-            packer = _Packer(packed := io.BytesIO(), 5, self._buffers.append)
+            packer = Packer(packed := io.BytesIO(), 5, self._buffers.append)
             packer.dump(value)
         except Exception as error:
             raise FeedbenchError(
@@ -81,7 +81,7 @@ def place_in_file(array: Any) -> tuple[str, int] | None:
     return str(root.filename), root.offset + array.ctypes.data - root.ctypes.data
 
 
-class _Packer(cloudpickle.Pickler):
+class Packer(cloudpickle.Pickler):
     """It sends a function's code, so a lambda will do, and a mapped array's name."""
 
     def reducer_override(self, value: Any) -> Any:

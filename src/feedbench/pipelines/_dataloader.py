@@ -4,11 +4,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from feedbench import frameworks
+from feedbench.data.source import Array
 from feedbench.machine.cores import cores_per_replica
 from feedbench.pipelines._schedule import Schedule, Step
 from feedbench.pipelines._settings import Settings, count
 from feedbench.workloads import layout, on_host
 from feedbench.workloads.workload import Workload, only_gathers
+
+_SHARED_FROM_BYTES = 500_000  # a smaller batch is quicker to pickle than to share
 
 
 def dataloader(
@@ -63,15 +66,20 @@ class _Batches:
     def __len__(self) -> int:
         return len(self._work)
 
-    def __getitem__(self, step: Step) -> dict[str, Any]:
+    def __getitem__(self, step: Step) -> Any:
         import torch
 
         work, (epoch, ids) = self._work, step
         arrays = on_host.empty_batch(work, ids.copy())
+        is_sent = torch.utils.data.get_worker_info() is not None
+        if is_sent and arrays["x"].nbytes < _SHARED_FROM_BYTES:
+            for task in on_host.fill_tasks(work, arrays, ids, epoch):
+                task()
+            return _ArrivesAsTensors({key: arrays[key] for key in layout.columns(work)})
         # The widest numbers first, so that each column of a shared segment is aligned.
         widest_first = sorted(arrays, key=lambda key: -arrays[key].itemsize)
         batch = {key: torch.from_numpy(arrays[key]) for key in widest_first}
-        if torch.utils.data.get_worker_info() is not None:
+        if is_sent:
             # Written straight into shared memory, as default_collate does, which saves a copy.
             # One segment for them all, since each costs the loop a hand-shake with the worker.
             sizes = [tensor.nbytes for tensor in batch.values()]
@@ -86,3 +94,17 @@ class _Batches:
         for task in on_host.fill_tasks(work, arrays, ids, epoch):
             task()
         return {key: batch[key] for key in layout.columns(work)}
+
+
+@dataclass(frozen=True)
+class _ArrivesAsTensors:
+    arrays: dict[str, Array]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _as_tensors, (self.arrays,)
+
+
+def _as_tensors(arrays: dict[str, Array]) -> dict[str, Any]:
+    import torch
+
+    return {key: torch.from_numpy(array) for key, array in arrays.items()}

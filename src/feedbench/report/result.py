@@ -11,6 +11,7 @@ from feedbench.report import files
 
 SCHEMA = 1
 SYNTHETIC = "synthetic"
+_OTHER_COMMANDS = ("trace", "ceiling", "data info", "profile", "tune")
 CANNOT_WIN = "cannot win: "  # how a note on that starts
 
 
@@ -130,7 +131,7 @@ class Result:
         foreign = "it is not a whole feedbench result. Use a file that --json or Result.save wrote"
         try:
             stored = json.loads(Path(path).expanduser().read_bytes())
-            if (command := stored.get("command")) in ("trace", "ceiling", "data info", "profile"):
+            if (command := stored.get("command")) in _OTHER_COMMANDS:
                 raise unreadable(f"it is `feedbench {command}`'s, not a comparison. Use json.load")
             if (schema := stored.pop("schema")) > SCHEMA:
                 raise unreadable(f"its schema {schema} is newer than {SCHEMA}. Upgrade feedbench")

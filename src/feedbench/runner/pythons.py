@@ -18,7 +18,7 @@ from feedbench.frameworks import Requirement
 # What a job imports, by the name that pip knows it by.
 _NEEDED = {
     "cloudpickle": "cloudpickle",
-    "cykooz_resizer": "cykooz.resizer",
+    "cykooz_resizer": "cykooz-resizer",
     "filelock": "filelock",
     "h5py": "h5py",
     "isal": "isal",

@@ -97,7 +97,7 @@ def checked_request(
 ) -> Request:
     if not isinstance(work, Workload):
         raise FeedbenchError(f"compare takes a workload, not {work!r}. See feedbench.workload.")
-    specs, counts = pipeline_specs(pipelines), _gpu_counts(gpus, launch)
+    specs, counts = pipeline_specs(pipelines), gpu_counts(gpus, launch)
     if launch and pipelines is None and framework is None:
         suited = (launch.framework, None)
         specs = [
@@ -201,7 +201,7 @@ def _shared_evenly(global_batch: int, counts: list[int]) -> int:
     return int(global_batch)
 
 
-def _gpu_counts(gpus: int | Iterable[int] | None, launch: Launch | None) -> list[int]:
+def gpu_counts(gpus: int | Iterable[int] | None, launch: Launch | None) -> list[int]:
     if gpus is None:
         gpus = [launch.local_world, launch.world] if launch else 1
     counts = list(gpus) if isinstance(gpus, Iterable) and not isinstance(gpus, str) else [gpus]

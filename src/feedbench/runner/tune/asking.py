@@ -59,7 +59,7 @@ def tune(
         require_duration("The step time", step_ms, allow_zero=True)
         require_count("The number of GPUs", gpus)
         device = DeviceSpec("emulated", float(step_ms), "set by the user")
-        subject = OfLoader(work, device, request._gpu_counts(gpus, None)[-1])
+        subject = OfLoader(work, device, request.gpu_counts(gpus, None)[-1])
     return Tuner(subject, limits, began).run(progress=lambda title: None)
 
 

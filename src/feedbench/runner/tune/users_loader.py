@@ -10,7 +10,7 @@ from typing import Any
 
 import cloudpickle
 
-from feedbench.data.portable import _Packer
+from feedbench.data.portable import Packer
 from feedbench.errors import FeedbenchError
 
 _DEFAULTS = {
@@ -74,7 +74,7 @@ def unpacked(path: Path, *, with_workers: bool = False) -> dict[str, Any]:
     return {k: v for k, v in arguments.items() if with_workers or k not in _FOR_WORKERS}
 
 
-class _NotingPacker(_Packer):
+class _NotingPacker(Packer):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self.from_main: list[Any] = []
