@@ -12,7 +12,7 @@ from race.field import Field, fastest, installed, medians, note
 
 FILES = ["with_tf_data", "with_dataloader", "with_dali", "with_grain", "with_spdl"]
 SAMPLES, CACHED_SAMPLES = 9600, 2560  # the cache is 503 MB, far more than a processor's
-HEAT_TURNS, FINAL_TURNS, TURN_S = 3, 11, 0.4
+HEAT_TURNS, FINAL_TURNS, TURN_S = 5, 11, 0.4
 FINALISTS = 2  # of a group, in case noise decided the heat
 
 
@@ -59,12 +59,13 @@ def _tuned(field, rivals, known):
 
 
 def _final(own, rivals):
-    heat = medians(rates_in_turns(rivals, HEAT_TURNS, TURN_S))
+    heat = medians(rates_in_turns([*own, *rivals], HEAT_TURNS, TURN_S))
+    own_rate = max((heat[each] for each in own), default=0)
     finalists = []
     for group in dict.fromkeys(each.rival.group for each in rivals):
         rates = {each: rate for each, rate in heat.items() if each.rival.group == group}
         for each, rate in rates.items():
-            note(f"heat, {group}: {rate:9,.0f} {each}")
+            note(f"heat, {group}: {rate:9,.0f} ({own_rate / rate:.2f}x) {each}")
         finalists += fastest(rates, FINALISTS)
     finalists[len(finalists) // 2 : len(finalists) // 2] = own  # close in time to all of them
     return rates_in_turns(finalists, FINAL_TURNS, TURN_S)
