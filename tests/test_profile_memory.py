@@ -1,10 +1,12 @@
 """Memory and shared memory of a profiled script."""
 
 import mmap
+import multiprocessing
 import os
 import subprocess
 import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
 from itertools import pairwise
 
 import pytest
@@ -22,6 +24,10 @@ MEMORY_CODES = {"memory-growth", "shared-memory"}
 
 @pytest.fixture(autouse=True)
 def often(monkeypatch):
+    read_often(monkeypatch)
+
+
+def read_often(monkeypatch):
     """Readings at many times the usual pace let the loops be short."""
     usual = memory_watch.Pace
     monkeypatch.setattr(memory_watch, "_SOONEST_S", 0.02)
@@ -102,19 +108,27 @@ def test_a_short_loop_is_not_judged():
     assert any("memory growth" in each for each in result.not_checked)
 
 
-@pytest.mark.parametrize("epochs", [1, 2])
-def test_workers_that_copy_what_they_read(epochs):
+def train_with_copying_workers(epoch_counts):
+    read_often(pytest.MonkeyPatch())
+    multiprocessing.set_start_method("fork", force=True)
     pages = block(320 * MB)
 
     def get(number):  # as a reference count does, it writes to each page that it reads
         pages[number * 4 * MB : (number + 1) * 4 * MB : 4000] = bytes(1000)
         return number
 
-    result = train(DataLoader(Samples(80, get), num_workers=2), epochs)
-    found = finding(result, "memory-growth")
-    assert "by copying" in found["evidence"] and "NumPy" in found["fix"]
-    assert ("each epoch" in found["evidence"]) == (epochs == 2)
-    assert [each["of"] for each in result.memory["growth"]] == ["workers"]
+    return {n: train(DataLoader(Samples(80, get), num_workers=2), n) for n in epoch_counts}
+
+
+def test_workers_that_copy_what_they_read():
+    # Forks of this process, large from earlier tests, are too slow to read often in a short loop.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+        results = fresh.submit(train_with_copying_workers, [1, 2]).result()
+    for epochs, result in results.items():
+        found = finding(result, "memory-growth")
+        assert "by copying" in found["evidence"] and "NumPy" in found["fix"]
+        assert ("each epoch" in found["evidence"]) == (epochs == 2)
+        assert [each["of"] for each in result.memory["growth"]] == ["workers"]
 
 
 def test_workers_that_keep_what_they_read():

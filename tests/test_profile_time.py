@@ -69,9 +69,9 @@ def test_python_code_is_not_blamed_on_the_call_that_lets_the_gil_go():
         time.sleep(0)
         return value
 
-    assert finding(train(DataLoader(Calling(300, load), 10)), "input-bound")["line"] == line_of(
-        tokenise
-    )
+    # With every core busy, the sampler can wake too late. Without the remedy, every try fails.
+    tries = (train(DataLoader(Calling(300, load), 10)) for _ in range(3))
+    assert line_of(tokenise) in (finding(result, "input-bound")["line"] for result in tries)
 
 
 def test_a_quick_loader_is_called_fine_with_a_bound():

@@ -2,6 +2,7 @@
 
 import ast
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -67,12 +68,14 @@ def test_every_public_name_is_there_and_documented():
 
 
 @pytest.mark.parametrize("name", STOCK)
-def test_each_pipeline_has_an_example_that_learns(name, request):
-    prefix = [] if name in DEFAULT else request.getfixturevalue("isolated")
-    command = [*prefix, sys.executable, ROOT / "pipelines" / f"train_with_{name}.py"]
-    ran = subprocess.run(command, capture_output=True, text=True, timeout=300)
-    assert ran.returncode == 0, ran.stderr
-    first, second = map(float, re.findall(r"loss ([\d.]+)", ran.stdout))
+def test_each_pipeline_has_an_example_that_learns(name, request, capfd):
+    example = ROOT / "pipelines" / f"train_with_{name}.py"
+    if name in DEFAULT:
+        runpy.run_path(str(example), run_name="__main__")
+    else:  # it starts servers
+        isolated = request.getfixturevalue("isolated")
+        subprocess.run([*isolated, sys.executable, example], check=True, timeout=300)
+    first, second = map(float, re.findall(r"loss ([\d.]+)", capfd.readouterr().out))
     assert second < first
 
 
