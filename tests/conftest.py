@@ -1,3 +1,4 @@
+import gc
 import os
 from dataclasses import replace
 from pathlib import Path
@@ -16,6 +17,9 @@ settings.load_profile("quick")
 
 # Threads that spin while they wait would take the cores from the other worker's tests.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
+# A forked worker that collected an earlier test's tf.data iterator would hang on its threads.
+os.register_at_fork(after_in_child=gc.freeze)
 
 BUILDERS = Path(__file__).with_name("faulty_builders.py")
 

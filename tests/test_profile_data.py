@@ -107,14 +107,14 @@ def test_one_epoch_shows_nothing_of_the_order():
 
 
 class Noisy(Dataset):
-    def __init__(self, noise):
-        self.noise, self.own, self.kept = noise, np.random.default_rng(0), {}
+    def __init__(self, noise, size=96):
+        self.noise, self.size, self.own, self.kept = noise, size, np.random.default_rng(0), {}
 
     def __len__(self):
-        return len(ROWS)
+        return self.size
 
     def __getitem__(self, at):
-        return ROWS[at] + self.noise(self, at)
+        return ROWS[at % len(ROWS)] + self.noise(self, at)
 
 
 def from_own(dataset, at):
@@ -162,6 +162,12 @@ def test_augmentation_that_repeats(noise, settings, evidence):
         assert result.conclusion.startswith("The data is not what you meant")
     else:
         assert not codes(result) & DATA_CODES
+
+
+@pytest.mark.parametrize("batch_size", [None, 2])
+def test_samples_are_compared_wherever_they_fall_in_a_long_epoch(batch_size):
+    loader = DataLoader(Noisy(seeded_by_index, 4000), batch_size, shuffle=True)
+    assert faults(loader, 2) == {"frozen-augmentation"}
 
 
 class Buckets:

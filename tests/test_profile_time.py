@@ -113,6 +113,19 @@ def test_all_the_wall_time_is_shared_out():
     ]
 
 
+def test_every_one_of_many_short_steps_is_booked():
+    def load(index):
+        time.sleep(0.001)
+        return index
+
+    with fb.profile() as run:
+        for _ in islice(DataLoader(Calling(1000, load)), 95):  # it stops with some only noted
+            step(0.002)
+    (rank,) = run.result.ranks
+    assert rank["seconds"]["input_wait"] >= 94 * 0.001 and rank["seconds"]["step"] >= 94 * 0.002
+    assert rank["seconds"]["remainder"] < 0.1 * run.result.wall_s
+
+
 def connect(_):
     time.sleep(0.3)
 

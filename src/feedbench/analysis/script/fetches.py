@@ -17,7 +17,7 @@ class Pass:
     """One process's part in one of a loader's early passes."""
 
     opening: int
-    fetches: int
+    fetches: int  # that were timed: the early ones, and some of the rest
     first_fetch_s: float
     fetch_s: float  # of the others
     sums: list[tuple[int | None, Sums]]  # with the sample's index, unless it is a stream's

@@ -6,6 +6,8 @@ is a step, and what it takes beyond the usual is a pause. A *mark* is a backward
 
 from __future__ import annotations
 
+import collections
+import threading
 import time
 from typing import Any, Callable
 
@@ -18,6 +20,9 @@ OPENED, BATCH, ENDED = "opened", "batch", "ended"  # how a call to a loader came
 _PAUSE_FROM_S = 0.03  # beyond twice the usual step
 _ADJACENT_S = 0.001
 _MANY_MARKS = 16
+# Code that runs once a step has left the processor's caches, and takes ten times as long. So steps
+# too short to hold a pause are only noted, and are booked several at a time.
+_BOOKED_AT_ONCE, _NOTED_AFTER_BATCHES = 32, 32
 
 
 class Clock:
@@ -37,6 +42,9 @@ class Clock:
         self._first: dict[str, Any] | None = None
         self._in_loop = False
         self._unfed_s = 0.0  # training between passes, on batches from elsewhere
+        # Of the last loader: each gap, its marks and its steps, and the wait that ended it.
+        self._noted: collections.deque[tuple[float, int, int, float]] = collections.deque()
+        self._booking = threading.RLock()
 
     @property
     def trained_steps(self) -> int:
@@ -53,9 +61,17 @@ class Clock:
     ) -> None:
         if self._outcome != OPENED or began - self.ended > _ADJACENT_S:
             self._calls_began = began
-        self.close_gap(began, loader, outcome)
-        if self._in_loop:
-            self._waited(loader, began, ended - began, outcome)
+        goes_on = loader is self._last and outcome == self._outcome == BATCH and self._in_loop
+        is_plain = ended - self.ended < _PAUSE_FROM_S and not self.compiling_s
+        if goes_on and is_plain and loader.batches >= _NOTED_AFTER_BATCHES:
+            self._noted.append((began - self.ended, self._marks, self._steps, ended - began))
+            self._marks, self.collecting_s = 0, 0.0
+            if len(self._noted) >= _BOOKED_AT_ONCE:
+                self._book_noted()
+        else:
+            self.close_gap(began, loader, outcome)
+            if self._in_loop:
+                self._waited(loader, began, ended - began, outcome)
         self._last, self._outcome, self.ended, self._steps = loader, outcome, ended, steps
         waiting = self._credit.waiting
         if outcome != BATCH:
@@ -79,6 +95,7 @@ class Clock:
             credit.settle(self._last)
 
     def close_gap(self, now: float, following: Loader, outcome: str) -> None:
+        self._book_noted()
         last, began, marks, is_unfed = self._last, self.ended, self._marks, self.is_unfed
         compiling, collecting = min(self.compiling_s, now - began), self.collecting_s
         self.compiling_s = self.collecting_s = 0.0
@@ -93,7 +110,7 @@ class Clock:
         times, beyond = last.times, now - began - compiling
         times.compile_s += compiling
         if self._outcome == BATCH:
-            beyond = self._take_step(last, beyond, marks)
+            beyond = self._take_step(last, beyond, marks, self._steps)
         elif marks and last.trained:
             training_s = max(0, min(beyond, self._marked - began))
             times.step_s += training_s
@@ -118,7 +135,14 @@ class Clock:
                 kind = "between epochs" if at_edge else "step"
                 last.paused(kind, step, began, beyond, self._seen(began, now))
 
-    def _take_step(self, loader: Loader, gap: float, marks: int) -> float:
+    def _book_noted(self) -> None:
+        with self._booking:  # the thread that saves the record does this too
+            while self._noted and self._last:
+                gap, marks, steps, wait_s = self._noted.popleft()
+                self._take_step(self._last, gap, marks, steps)
+                self._waited(self._last, self.ended, wait_s, BATCH)
+
+    def _take_step(self, loader: Loader, gap: float, marks: int, steps: int) -> float:
         """Gives what is left of the gap. Only steps with as many marks are compared, since those
         that end a round of accumulation, or also train a second model, rightly take longer.
         """
@@ -126,12 +150,12 @@ class Clock:
         typical = loader.typical_steps.get(min(marks, _MANY_MARKS))
         if typical is None:
             typical = loader.typical_steps[min(marks, _MANY_MARKS)] = Typical()
-        usual = typical.value * self._steps
+        usual = typical.value * steps
         step = usual if typical.count >= 3 and gap > 2 * usual + _PAUSE_FROM_S else gap
-        typical.add(gap / self._steps)
+        typical.add(gap / steps)
         times = loader.times
         times.step_s += step
-        times.steps += self._steps
+        times.steps += steps
         if loader.passes == 1:
             times.first_pass_step_s += step
         return gap - step
@@ -151,6 +175,7 @@ class Clock:
         usual.add(seconds)
 
     def _start_over(self) -> None:
+        self._book_noted()
         wait_s = self.ended - self._calls_began
         self._first = {"began": self._calls_began, "wait_s": wait_s, "ended": None}
         self._in_loop = False
@@ -158,6 +183,7 @@ class Clock:
             loader.restart_times()
 
     def record(self, now: float, is_final: bool) -> dict[str, Any]:
+        self._book_noted()
         open_s = max(0, self._marked - self.ended) if self._marks and self._in_loop else 0
         after = self._seen(self.ended + open_s, now) if is_final else Tally()
         return {

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Optional, Tuple
 
 from . import places
 from .loader import Loader
 
 SOURCE, WORKERS, FUNCTION = "source", "workers", "function"  # the parts that are Python
+_Key = Tuple[str, str, Optional[Tuple[str, int]]]  # a part, and its function's name and site
+_KEYS_KEPT = 32
 
 # For each: the cause, the fix and its side effects.
 _ADVICE = {
@@ -40,17 +42,19 @@ class Costs:
     def __init__(self, loader: Loader) -> None:
         self.loader = loader
         self.stacks = places.Tally()  # of the sources that run in the training thread
+        self._keys: dict[tuple[str, type, int], _Key] = {}  # by identity, to keep no source alive
         self.restart()
 
     def restart(self) -> None:
         self.total_s = 0.0
-        self._seconds: dict[tuple[str, str, tuple[str, int] | None], float] = {}
+        self._seconds: dict[_Key, float] = {}
 
     def add(self, part: str, function: Any, seconds: float) -> None:
-        code = function if hasattr(function, "__code__") else type(function)
-        site = places.definition(code if code is function else _work_of(code))
-        key = part, getattr(code, "__name__", "") if site else "", site
-        if key in self._seconds or len(self._seconds) < 32:
+        identity = part, type(function), id(function)
+        key = self._keys.get(identity) or _key_of(part, function)
+        if len(self._keys) < _KEYS_KEPT:
+            self._keys[identity] = key
+        if key in self._seconds or len(self._seconds) < _KEYS_KEPT:
             self._seconds[key] = self._seconds.get(key, 0) + seconds
 
     def explain(self) -> None:
@@ -74,6 +78,12 @@ class Costs:
             "fix": fix,
             "side_effects": side_effects,
         }
+
+
+def _key_of(part: str, function: Any) -> _Key:
+    code = function if hasattr(function, "__code__") else type(function)
+    site = places.definition(code if code is function else _work_of(code))
+    return part, getattr(code, "__name__", "") if site else "", site
 
 
 def _work_of(kind: type) -> Any:

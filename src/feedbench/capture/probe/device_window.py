@@ -21,6 +21,7 @@ LOADER_MARK = "feedbench.loader"  # as the trace reader knows it
 # fill while the profiler is set up, and would hide a slow loader unless they settled again.
 WARM_UP, SETTLING, RECORDING = (10, 2.0), (30, 2.0), (21, 2.0)
 FEWEST = 3
+_LONGEST_REST = 100  # steps
 
 _TOO_SHORT = "the run ended before enough training steps could be profiled"
 
@@ -72,6 +73,7 @@ class Window:
         self._loader: Loader | None = None
         self._phase: tuple[tuple[int, float], Callable[[], None]] = WARM_UP, self._prepare
         self._count, self._since = 0, 0.0  # of the phase
+        self._resting = 0  # calls to pass over, in a script that has shown no CUDA
         self._step_mark: Any = None
         self._loader_mark: Any = None
         # Of the whole steps after the first, whose work on the device may be only partly recorded.
@@ -101,7 +103,9 @@ class Window:
             self._guarded(self._before, loader)
 
     def after(self, loader: Loader, outcome: str, waited: float, steps: int) -> None:
-        if loader.trained:
+        if self._resting:
+            self._resting -= 1
+        elif loader.trained:
             self._guarded(self._after, loader, outcome, waited, steps)
 
     def close(self) -> None:
@@ -199,10 +203,12 @@ class Window:
         return mark
 
     def _prepare(self) -> None:
-        if not self._obstacle():  # or else it looks again later: a script may move to CUDA
-            profiler = next(each for each in self.profilers if each.uses_cuda())
-            self._aside(profiler.prepare)
-            self._running, self._phase = profiler, (SETTLING, self._start)
+        if self._obstacle():  # it looks again ever more rarely: a script may move to CUDA
+            self._resting = min(self._loader.trained if self._loader else 0, _LONGEST_REST)
+            return
+        profiler = next(each for each in self.profilers if each.uses_cuda())
+        self._aside(profiler.prepare)
+        self._running, self._phase = profiler, (SETTLING, self._start)
 
     def _start(self) -> None:
         assert self._running

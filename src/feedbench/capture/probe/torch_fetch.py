@@ -31,8 +31,10 @@ class FetchCheck:
         self._is_stream = size is None
         # The same indices are chosen in every pass and rank, however they are shuffled.
         self._stride = max(1, (size or 0) // _SPREAD_SAMPLES)
+        self._chosen = frozenset(range(0, size or 0, self._stride))
+        self._looking = True  # at the present fetch
         self._budget_s = budget_s
-        self.fetches, self._fetch_s, self._first_fetch_s = 0, 0.0, 0.0
+        self.fetches, self._fetch_s, self._first_fetch_s = 0, 0.0, 0.0  # of those looked at
         self.own_s = 0.0  # that the check itself took in the latest fetch
         self._indices: Any = None
         self._sums: list[tuple[int | None, list[int | None]]] = []
@@ -45,13 +47,27 @@ class FetchCheck:
         collate = fetcher.collate_fn
 
         def sum_then_collate(data: Any) -> Any:
-            began = time.monotonic()
-            hook.call(self._sum, data)
-            self.own_s += time.monotonic() - began
+            if self._looking:
+                began = time.monotonic()
+                hook.call(self._sum, data)
+                self.own_s += time.monotonic() - began
             return collate(data)
 
         # Only the fetcher holds it, since a bound method would keep its dataset alive.
         fetcher.collate_fn, fetcher.feedbench_collate = sum_then_collate, collate
+
+    def wants(self, indices: Any) -> bool:
+        """After the early fetches, only those with a sample to sum are worth their cost."""
+        if self.fetches <= _FETCHES_WITH_READS:
+            self._looking = True
+        elif self._is_stream:
+            has_time = self._budget_s > 0 or len(self._sums) < _FIRST_SAMPLES
+            self._looking = has_time and len(self._sums) < _MOST_SAMPLES
+        elif type(indices) is list and indices and type(indices[0]) is type(indices[-1]) is int:
+            self._looking = not self._chosen.isdisjoint(indices)
+        else:
+            self._looking = type(indices) is not int or indices in self._chosen
+        return self._looking
 
     def before(self, fetcher: Any, indices: Any) -> float:
         self._indices, entered = indices, time.monotonic()

@@ -63,7 +63,12 @@ class Fetches:
         check = getattr(fetcher, "feedbench_check", None)
         if check is None:
             return None
-        began = check.before(fetcher, possibly_batched_index)
+        if check.wants(possibly_batched_index):
+            began = check.before(fetcher, possibly_batched_index)
+        elif self._worker:
+            check, began = None, time.monotonic()
+        else:
+            return None
         if self._worker and self._busy_s > _BUSY * (began - self._began):
             self._recorder.sampler.watch(self._stages, self._hook.observed_frame())
         return check, began
@@ -73,10 +78,11 @@ class Fetches:
         if self._worker:
             self._recorder.sampler.unwatch()
             self._busy_s += time.monotonic() - began
-        check.after(began, batch)
-        self._recorder.took_itself(check.own_s)
+        if check:
+            check.after(began, batch)
+            self._recorder.took_itself(check.own_s)
         # A persistent worker may be killed, or still be running, when its record is read.
-        if self._worker and (error or check.fetches in _SAVED_AFTER):
+        if self._worker and (error or (check and check.fetches in _SAVED_AFTER)):
             self._recorder.save()
 
     def _record(self) -> dict[str, Any]:
