@@ -103,6 +103,23 @@ def test_a_cache_that_fills_in_a_slow_first_epoch_is_healthy():
     assert not codes(train(DataLoader(Samples(30, get)), epochs=2)) & MEMORY_CODES
 
 
+def train_on_a_heap_that_never_shrinks():
+    read_often(pytest.MonkeyPatch())
+    kept = []
+    leaking = train(DataLoader(range(60)), step=lambda _: kept.append(b"x" * 2 * MB))
+    freeing = train(DataLoader(range(60)), step=lambda number: b"x" * (2 * MB * int(number)))
+    return leaking, freeing
+
+
+def test_freed_memory_that_the_allocator_holds_is_no_leak(monkeypatch):
+    monkeypatch.setenv("MALLOC_MMAP_MAX_", "0")
+    monkeypatch.setenv("MALLOC_TRIM_THRESHOLD_", str(2000 * MB))
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+        leaking, freeing = fresh.submit(train_on_a_heap_that_never_shrinks).result()
+    assert "memory-growth" in codes(leaking) - codes(freeing)
+    assert any("the training process's growth" in each for each in freeing.not_checked)
+
+
 def test_a_short_loop_is_not_judged():
     result = train(DataLoader(range(4)))
     assert any("memory growth" in each for each in result.not_checked)

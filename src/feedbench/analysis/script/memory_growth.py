@@ -43,10 +43,12 @@ class Growth:
 
     @property
     def may_settle(self) -> bool:
-        """A healthy worker can grow by a batch with each of its first two hundred, since glibc
+        """A healthy process can grow with each of its first two hundred batches, since glibc
         does not reuse a freed block for an aligned one of the same size.
         """
         loader = self.process.training[0]
+        if self.of == TRAINING:
+            return loader.batches < _SETTLED_AFTER and self._freed > self.grown / 2
         count = loader.facts.get("workers")
         if self.of != WORKERS or self.copied or not count:
             return False
@@ -54,6 +56,16 @@ class Growth:
         return bool(
             made < _SETTLED_AFTER and self.per_step < 2 * loader.facts.get("batch_bytes", 0)
         )
+
+    @property
+    def _freed(self) -> float:
+        """Of the growth, what the script had given back to the allocator."""
+        if not (readings := self.process.sections.get("freed")):
+            return 0
+        span = [self.process.loop_ended - self.seconds, self.process.loop_ended]
+        moments, sizes = zip(*readings, strict=True)
+        before, after = np.interp(span, moments, sizes)
+        return float(after - before)
 
 
 def epochs(loader: Loader) -> int:

@@ -13,7 +13,7 @@ import time
 import weakref
 from typing import Any, Callable, Hashable
 
-from . import Stop
+from . import Stop, heap
 from .clock import BATCH, ENDED, Clock
 from .hook import Hook
 from .limits import Limits
@@ -31,6 +31,7 @@ class Recorder:
         self._limits = Limits(folder, max_steps, deadline)
         self._hooks: list[Hook] = []
         self._own, self._sampling = self.hook("recorder"), self.hook("sampler")
+        self._heap = self.hook("heap")
         self._closed = False
         self.generation = 0  # rises in a forked child, whose record starts empty
         self._begin_record()
@@ -43,6 +44,8 @@ class Recorder:
         self.rank, self.world = 0, 1
         # By name, what a hook adds to the record: JSON's types, bounded, asked for from any thread.
         self.sections: dict[str, Callable[[], Any]] = {}
+        self._freed: list[tuple[float, int]] = []
+        self.sections[heap.SECTION] = self._freed.copy
         self.window: Any = None  # told of each call to a loader, until it takes itself away
         self.sampler = Sampler(self._sampling, self.save)
         self._loaders: list[Loader] = []
@@ -131,6 +134,9 @@ class Recorder:
         now = time.monotonic()
         ended = now - self._own_s if waited is None else min(now, began + waited)
         self._clock.called(loader, began, ended, outcome, steps)
+        is_early = loader.batches <= heap.BATCHES_WATCHED and outcome == BATCH
+        if is_early and loader.batches % heap.READ_EVERY == 1:
+            self._heap.call(heap.add_reading, self._freed)
         if self.window:
             self.window.after(loader, outcome, ended - began, steps)
 

@@ -45,9 +45,10 @@ def growth(run: Run) -> Iterator[Verdict]:
         if of == TRAINING and _fills_a_cache(worst.process):
             yield NotChecked("memory growth, since a tf.data cache in memory was still filling")
         elif worst.may_settle:
+            whose = "training process's" if of == TRAINING else "workers'"
             yield NotChecked(
-                f"whether the workers' growth of {size_text(worst.per_step)} a step goes on, since "
-                "an allocator can take a few hundred batches a worker to settle"
+                f"whether the {whose} growth of {size_text(worst.per_step)} a step goes on, since "
+                "an allocator can take a few hundred batches in each process to settle"
             )
         elif left is None or left < HARMLESS_AFTER_S:
             limit = f"the {run.memory.limited_by}'s {size_text(run.memory.limit)}"
