@@ -1,6 +1,7 @@
 """fast_cached's cache serves the right sample or none, whatever happens to it."""
 
 import fcntl
+import gc
 import os
 import pickle
 import resource
@@ -251,7 +252,10 @@ def test_own_samples_of_any_length_are_loaded_once_and_augmented_afresh(tmp_path
     assert_reference(work, batches, 1, steps=2)
 
 
-def test_it_is_listed_and_cleared_and_tf_data_leaves_it_alone(work, tmp_path):
+def test_it_is_listed_and_cleared_and_tf_data_leaves_it_alone(work, tmp_path, request):
+    gc.disable()  # a loader that is dropped lets go of its cache at once
+    request.addfinalizer(gc.enable)
+
     def command(name):
         return CliRunner().invoke(app, ["cache", name, "--directory", str(tmp_path)]).stdout
 

@@ -1,6 +1,7 @@
 """Finds the mapped cache of a workload's samples, or begins one."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,9 @@ class MappedClaim:
         if not isolation.current and not _can_last(work):
             parent = None if directory is None else self._store.root.parent
             self._store = Store(home.shared_scratch(self._key, parent))
-        self._meter = Meter(self._written)
+        # Not by a method: that cycle would keep the cache in use after its loader is dropped.
+        self._meter = Meter(None)
+        self._meter.files = partial(_written, self._meter)
         self._most_mapped = _MAPPED_SHARE_OF_MEMORY * memory.room().limit
         if job := isolation.current:
             job.meters.append(self._meter)
@@ -46,10 +49,6 @@ class MappedClaim:
         if not (self._cache and self._cache.is_usable):
             self._cache = self._opened()
         return self._cache
-
-    def _written(self) -> tuple[int, bool]:
-        """By this replica, so that the sum over all is the cache that they share."""
-        return int(self._meter.counts.bytes), True
 
     def _require_room(self) -> None:
         with self._store.locked():
@@ -76,6 +75,11 @@ class MappedClaim:
                 if is_sound or (not self._store.discard(entry) and has_files):
                     return entry
         return None
+
+
+def _written(meter: Meter) -> tuple[int, bool]:
+    """By this replica, so that the sum over all is the cache that they share."""
+    return int(meter.counts.bytes), True
 
 
 def _can_last(work: Workload) -> bool:
