@@ -180,12 +180,12 @@ def test_a_hung_script_is_ended_with_all_that_it_started(tmp_path):
     stubborn = """
         import os, signal, time
         for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda number, _: print("got", number, flush=True))
+            signal.signal(number, lambda number, _: os.write(1, b"got %d " % number))
         if not os.fork():
             os.setsid()
             if os.fork():
                 os._exit(0)
-            print("orphan", os.getpid(), flush=True)
+            os.write(1, b"orphan %d " % os.getpid())
         time.sleep(600)
     """
     words = ["--max-seconds", "1", "--", sys.executable, script(tmp_path, stubborn)]
