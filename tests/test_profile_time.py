@@ -119,11 +119,13 @@ def test_every_one_of_many_short_steps_is_booked():
         return index
 
     with fb.profile() as run:
+        began = time.monotonic()
         for _ in islice(DataLoader(Calling(1000, load)), 95):  # it stops with some only noted
+            until_last_batch = time.monotonic() - began
             step(0.002)
     (rank,) = run.result.ranks
     assert rank["seconds"]["input_wait"] >= 94 * 0.001 and rank["seconds"]["step"] >= 94 * 0.002
-    assert rank["seconds"]["remainder"] < 0.1 * run.result.wall_s
+    assert run.result.wall_s - rank["seconds"]["remainder"] >= until_last_batch - 0.001
 
 
 def connect(_):

@@ -59,6 +59,7 @@ class profile:
                 undo.callback(_restore, name, value, os.getenv(name))
                 os.environ[name] = value
             self._watch = _watch_memory(undo)
+            undo.callback(self._note_end)  # before the wait for a last reading of memory
             undo.callback(probe.attach().detach)
             failing.pop_all()
         return self
@@ -68,10 +69,13 @@ class profile:
             return False
         try:
             self._undo.close()
-            self._result = self._folder.result(time.monotonic(), self._watch)
+            self._result = self._folder.result(self._ended, self._watch)
         finally:
             self._folder.remove()
         return isinstance(error, probe.Stop)
+
+    def _note_end(self) -> None:
+        self._ended = time.monotonic()
 
 
 def _restore(name: str, ours: str, earlier: str | None) -> None:
