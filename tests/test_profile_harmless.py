@@ -5,6 +5,7 @@ import json
 import random
 import subprocess
 import sys
+import threading
 import time
 import traceback
 import tracemalloc
@@ -19,7 +20,7 @@ from torch.utils.data import DataLoader, Dataset
 
 import feedbench as fb
 from feedbench.capture import probe
-from feedbench.capture.probe import clock, samples, torch_loader
+from feedbench.capture.probe import clock, places, samples, torch_loader
 from feedbench.capture.probe.recorder import Recorder
 
 
@@ -166,6 +167,12 @@ def test_the_time_that_checksums_take_is_not_called_a_wait(monkeypatch):
             torch.ones(1, requires_grad=True).backward()
     seconds = run.result.ranks[0]["seconds"]
     assert seconds["input_wait"] < seconds["step"]
+
+
+def test_a_thread_that_left_python_before_the_look_has_no_stack():
+    (thread := threading.Thread()).start()
+    thread.join()
+    assert places.stack_in(thread.ident) == []
 
 
 LOOKING_AT_A_BUSY_THREAD = """

@@ -25,6 +25,8 @@ def innermost(thread: int) -> FrameType | None:
 
 
 def outwards(frame: Any) -> list[FrameType]:
+    if frame is None:  # the thread has just left Python
+        return []
     walk = takewhile(bool, accumulate(repeat("f_back"), getattr, initial=frame))
     walked: list[FrameType] = _uncollected(functools.partial(list, walk))
     return walked
