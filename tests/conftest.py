@@ -62,6 +62,14 @@ def home(tmp_path_factory):
     return path
 
 
+@pytest.fixture(autouse=True)
+def small_heap_for_profile(request):
+    """Collecting what all earlier tests left is a pause, which `profile` would rightly report."""
+    if request.path.name.startswith("test_profile"):
+        gc.freeze()
+        request.addfinalizer(gc.unfreeze)
+
+
 @pytest.fixture
 def isolated():
     with own_network() as prefix:
