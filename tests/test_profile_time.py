@@ -3,6 +3,7 @@
 import gc
 import random
 import time
+import timeit
 from itertools import cycle, islice
 
 import h5py
@@ -243,13 +244,15 @@ def test_validation_is_a_stall_only_when_it_breaks_into_epochs(within_epochs):
 
 
 def test_a_stall_in_the_garbage_collector_is_named():
-    objects = [[] for _ in range(500_000)]
+    objects = []
+    while min(timeit.repeat(gc.collect, timer=time.thread_time, number=1, repeat=2)) < 0.08:
+        objects += [[] for _ in range(500_000)]
     with fb.profile() as run:
         for number, _ in enumerate(DataLoader(range(30)), 1):
             step()
             if number % 6 == 0:
                 gc.collect()
-    assert objects and "garbage collector" in finding(run.result, "periodic-stall")["evidence"]
+    assert "garbage collector" in finding(run.result, "periodic-stall")["evidence"]
 
 
 def test_a_loader_that_stalls_on_each_new_shard():
@@ -292,8 +295,9 @@ def test_a_second_loader_that_feeds_each_step_is_training_too():
             time.sleep(0.003)
             next(target)
             step()
+        glanced_at = DataLoader(range(9))
         for _ in DataLoader(range(30)):
-            next(iter(DataLoader(range(9))))
+            next(iter(glanced_at))
     assert finding(run.result, "input-bound")["line"] == line_of(fetch_remotely)
     assert [each["training"] for each in run.result.ranks[0]["loaders"]] == [
         True,
