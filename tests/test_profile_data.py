@@ -189,3 +189,18 @@ def test_the_trainings_of_a_sweep_may_share_an_order():
         torch.optim.SGD([weight], 0.1)
 
     assert faults(DataLoader(ROWS, 8, shuffle=True), before_epoch=begin_training) == set()
+
+
+def test_a_loader_inside_a_dataset_is_no_part_of_the_outer_order():
+    noise = DataLoader(range(100_000), 300, shuffle=True, generator=torch.Generator())
+    inner = (batch for each in [noise] for batch in each)  # it opens within the profile
+
+    class Outer(Dataset):
+        def __len__(self):
+            return len(ROWS)
+
+        def __getitem__(self, at):
+            next(inner)
+            return ROWS[at]
+
+    assert faults(DataLoader(Outer(), batch_sampler=Buckets())) == {"frozen-order"}

@@ -20,8 +20,7 @@ OPENED, BATCH, ENDED = "opened", "batch", "ended"  # how a call to a loader came
 _PAUSE_FROM_S = 0.03  # beyond twice the usual step
 _ADJACENT_S = 0.001
 _MANY_MARKS = 16
-# Code that runs once a step has left the processor's caches, and takes ten times as long. So steps
-# too short to hold a pause are only noted, and are booked several at a time.
+# Steps too short to hold a pause are only noted. Booking several at a time finds its code cached.
 _BOOKED_AT_ONCE, _NOTED_AFTER_BATCHES = 32, 32
 
 
@@ -167,8 +166,10 @@ class Clock:
         if outcome != BATCH or loader.fresh:
             times.edge_wait_s += seconds
             times.edges += outcome == BATCH
+            loader.judge_speed()
             return
         times.wait_s += seconds
+        loader.judge_speed()
         usual = loader.typical_wait
         if usual.count >= 3 and seconds > 4 * usual.value + _PAUSE_FROM_S:
             loader.paused("input", loader.batches, began, seconds - usual.value, Tally())

@@ -68,10 +68,7 @@ class _Calls:
             self.watch_iterators(each)
 
     def _time(self, owner: type, name: str, outcome: str) -> None:
-        def end(state: Any, _: Any, error: BaseException | None) -> None:
-            self._end(ENDED if error and outcome != OPENED else outcome, *state)
-
-        self._hook.observe(owner, name, functools.partial(self._begin, outcome), end)
+        self._hook.observe(owner, name, functools.partial(self._begin, outcome), self._end)
 
     def _begin(self, outcome: str, holder: Any, /, *_: Any, **__: Any) -> Any:
         recorder, thread = self._recorder, threading.get_ident()
@@ -83,7 +80,7 @@ class _Calls:
         costs = self._known.get(holder) or self._meet(holder)
         began = None if outcome == _SCHEDULED else recorder.begin(costs.loader)
         self._inside.add(thread)
-        return holder, costs, began, time.monotonic()
+        return outcome, holder, costs, began, time.monotonic()
 
     def _meet(self, holder: Any) -> Costs:
         lines = places.callers()
@@ -91,29 +88,30 @@ class _Calls:
         costs = self._known[holder] = self._costs.setdefault(loader.number, Costs(loader))
         return costs
 
-    def _end(
-        self, outcome: str, holder: Any, costs: Costs, began: float | None, entered: float
-    ) -> None:
+    def _end(self, state: Any, _: Any, error: BaseException | None) -> None:
+        outcome, holder, costs, began, entered = state
+        if error and outcome != OPENED:
+            outcome = ENDED
         recorder, loader, thread = self._recorder, costs.loader, threading.get_ident()
         self._inside.discard(thread)
         seconds = time.monotonic() - entered
-        costs.total_s += seconds
+        if loader.is_slow:  # as for its parts
+            costs.total_s += seconds
         trains = thread == recorder.sampler.training_thread
         if outcome == _SCHEDULED:  # it runs the external sources, so the next batch is charged
             self._scheduling_s += seconds if trains else 0
             return
-        if began is not None:
+        if began is not None and self._scheduling_s:
             began = max(began - self._scheduling_s, min(began, recorder.last_call_ended))
             self._scheduling_s = 0.0
         if began is not None or not trains:  # or else it is a part of another loader
             recorder.end(loader, began, outcome)
-        self._describe(holder, costs, outcome)
-
-    def _describe(self, holder: Any, costs: Costs, outcome: str) -> None:
-        loader = costs.loader
         count = loader.batches + loader.background_batches
-        if outcome == BATCH and count > 16 and count % 16:
-            return
+        if outcome != BATCH or count <= 16 or (loader.is_slow and not count % 16):
+            self._describe(holder, costs, outcome, count)
+
+    def _describe(self, holder: Any, costs: Costs, outcome: str, count: int) -> None:
+        loader = costs.loader
         pipelines = vars(holder).get("_pipes", [holder] if outcome == BATCH else [])
         for pipeline in pipelines:
             self._known[pipeline] = costs
@@ -138,9 +136,9 @@ class _Calls:
 
     def _running(self, part: str, pipeline: Any, function: Any) -> Any:
         costs = self._known.get(pipeline)
-        if costs is None:
+        if costs is None or not costs.loader.is_slow:
             return None
-        if part == SOURCE and costs.loader.is_slow:
+        if part == SOURCE:
             frame: Any = sys._getframe()
             while frame.f_code.co_name != "observed":
                 frame = frame.f_back

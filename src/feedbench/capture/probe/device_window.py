@@ -73,7 +73,7 @@ class Window:
         self._loader: Loader | None = None
         self._phase: tuple[tuple[int, float], Callable[[], None]] = WARM_UP, self._prepare
         self._count, self._since = 0, 0.0  # of the phase
-        self._resting = 0  # calls to pass over, in a script that has shown no CUDA
+        self._rested = False  # after which any loader may be the one that trains
         self._step_mark: Any = None
         self._loader_mark: Any = None
         # Of the whole steps after the first, whose work on the device may be only partly recorded.
@@ -103,9 +103,7 @@ class Window:
             self._guarded(self._before, loader)
 
     def after(self, loader: Loader, outcome: str, waited: float, steps: int) -> None:
-        if self._resting:
-            self._resting -= 1
-        elif loader.trained:
+        if loader.trained:
             self._guarded(self._after, loader, outcome, waited, steps)
 
     def close(self) -> None:
@@ -168,8 +166,8 @@ class Window:
             self._loader_mark.__exit__(None, None, None)
             self._loader_mark = None
         self._open_wait_s += waited
-        if self._loader is None or loader.trained > self._loader.trained + 1:
-            self._loader = loader
+        if self._loader is None or self._rested or loader.trained > self._loader.trained + 1:
+            self._loader, self._rested = loader, False
         if outcome != BATCH or loader is not self._loader:
             return
         now = time.monotonic()
@@ -204,7 +202,8 @@ class Window:
 
     def _prepare(self) -> None:
         if self._obstacle():  # it looks again ever more rarely: a script may move to CUDA
-            self._resting = min(self._loader.trained if self._loader else 0, _LONGEST_REST)
+            steps = self._loader.trained if self._loader else 0
+            self._recorder.window_rests, self._rested = min(steps, _LONGEST_REST), True
             return
         profiler = next(each for each in self.profilers if each.uses_cuda())
         self._aside(profiler.prepare)

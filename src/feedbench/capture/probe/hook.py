@@ -1,4 +1,8 @@
-"""A Hook runs the probe's code beside the script's, so that only the probe suffers its faults."""
+"""A Hook runs the probe's code beside the script's, so that only the probe suffers its faults.
+
+Code that runs once a step has left the processor's caches, and each function costs some
+microseconds. So the probe's paths for an ordinary step call few of them.
+"""
 
 from __future__ import annotations
 

@@ -74,14 +74,13 @@ class Loader:
         self.typical_steps: dict[int, Typical] = {}  # by the marks in them
         self.restart_times()
 
-    @property
-    def is_slow(self) -> bool:
-        """Enough so to be worth sampling its stack, which costs a little."""
+    def judge_speed(self) -> None:
         share = _SLOW_EARLY_FROM if self.batches < _EARLY_BATCHES else _SLOW_FROM
-        return self.times.wait_s + self.times.edge_wait_s >= share * self.times.step_s
+        self.is_slow = self.times.wait_s + self.times.edge_wait_s >= share * self.times.step_s
 
     def restart_times(self) -> None:
         self.times = Times()
+        self.is_slow = True  # enough so to be worth asking why, which costs a little
         self._pauses: dict[Hashable, Pauses] = {}
 
     def paused(

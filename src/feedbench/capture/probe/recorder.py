@@ -47,6 +47,7 @@ class Recorder:
         self._freed: list[tuple[float, int]] = []
         self.sections[heap.SECTION] = self._freed.copy
         self.window: Any = None  # told of each call to a loader, until it takes itself away
+        self.window_rests = 0  # calls that it is not told of
         self.sampler = Sampler(self._sampling, self.save)
         self._loaders: list[Loader] = []
         self._by_key: dict[Hashable, list[Loader]] = {}
@@ -110,7 +111,7 @@ class Recorder:
         now = time.monotonic()
         if self._limits.any:
             self._stop_at_limit(loader, now)
-        if self.window:
+        if not self.window_rests and self.window:
             self.window.before(loader)
             now = time.monotonic()
         self._waiting, self._own_s = (loader.number, now), 0.0
@@ -137,7 +138,9 @@ class Recorder:
         is_early = loader.batches <= heap.BATCHES_WATCHED and outcome == BATCH
         if is_early and loader.batches % heap.READ_EVERY == 1:
             self._heap.call(heap.add_reading, self._freed)
-        if self.window:
+        if self.window_rests:
+            self.window_rests -= 1
+        elif self.window:
             self.window.after(loader, outcome, ended - began, steps)
 
     def took_itself(self, seconds: float) -> None:

@@ -23,14 +23,20 @@ class _ByIdentity:
     """Like a WeakKeyDictionary, for objects that may not be hashable."""
 
     def __init__(self) -> None:
-        self._entries: dict[int, tuple[Any, Any]] = {}
+        self.by_id: dict[int, Any] = {}
+        self._references: dict[int, Any] = {}
 
     def get(self, key: Any) -> Any:
-        return self._entries.get(id(key), (None, None))[1]
+        return self.by_id.get(id(key))
 
     def put(self, key: Any, value: Any) -> None:
-        entries, number = self._entries, id(key)
-        entries[number] = weakref.ref(key, lambda _: entries.pop(number, None)), value
+        by_id, references, number = self.by_id, self._references, id(key)
+
+        def forget(_: Any) -> None:
+            by_id.pop(number, None)
+            references.pop(number, None)
+
+        references[number], by_id[number] = weakref.ref(key, forget), value
 
 
 class _Followed:
@@ -38,6 +44,7 @@ class _Followed:
         self.loader, self.generation = loader, generation
         self.openings = 0
         self.checked: dict[str, Any] | None = None  # the present pass, if it is an early one
+        self.indices: list[int] | None = None  # of that pass, while more are wanted
         self.starting = places.Tally()
 
 
@@ -46,7 +53,8 @@ class DataLoaders:
         self._recorder, self._hook = recorder, hook
         self._torch = sys.modules["torch"]
         self._made_at, self._known = _ByIdentity(), _ByIdentity()
-        self._inside = threading.local()
+        self._indexing: dict[int, _Followed] = {}  # by the thread that is in a call to it
+        self._is_grad_enabled = self._torch.is_grad_enabled
         self._optimizers = 0
 
     def making(self, source: Any, *_: Any, **__: Any) -> None:
@@ -83,10 +91,13 @@ class DataLoaders:
         followed = self._followed(source)
         loader = followed.loader
         began = self._recorder.begin(loader)
-        followed.checked = None
+        followed.checked = followed.indices = None
         if followed.openings < torch_workers.CHECKED_PASSES:
             followed.checked = {"indices": [], "batches": 0}
             loader.facts["openings"].append(followed.checked)
+            if loader.facts["size"] is not None:
+                followed.indices = followed.checked["indices"]
+        self._indexing[threading.get_ident()] = followed
         torch_workers.opening.tag = _config()[torch_workers.TAG] = {
             "owner": os.getpid(),
             "loader": loader.number,
@@ -97,7 +108,6 @@ class DataLoaders:
         followed.openings += 1
         if source.num_workers and getattr(source, "_iterator", None) is None:
             loader.facts["worker_starts"] = loader.facts.get("worker_starts", 0) + 1
-        self._inside.followed = followed
         if began is not None and not source.num_workers:
             self._recorder.sampler.watch(followed.starting, self._hook.observed_frame())
         return followed, began
@@ -108,31 +118,42 @@ class DataLoaders:
         _config().pop(torch_workers.TAG, None)
         if error is None:
             self._known.put(iterator, followed)
-        self._leave(followed, began, OPENED, error)
+        self._indexing.pop(threading.get_ident(), None)
+        if began is not None:
+            self._recorder.sampler.unwatch()
+        self._recorder.end(followed.loader, began, OPENED)
+        _note_error(followed.loader, error)
 
     def fetching(self, iterator: Any) -> Any:
-        followed = self._known.get(iterator)
+        followed = self._known.by_id.get(id(iterator))
         if followed is None or followed.generation != self._recorder.generation:
             if self._torch.utils.data.get_worker_info() is None:
                 self._recorder.not_checked("a pass over a DataLoader whose start was not seen")
             return None
         loader = followed.loader
         began = self._recorder.begin(loader)
-        self._inside.followed = followed
+        if followed.indices is not None or self._indexing:  # a dataset may use another loader
+            self._indexing[threading.get_ident()] = followed
         # Workers watch their own start.
         is_telling = not loader.facts["workers"] if loader.fresh else loader.is_slow
-        if began is not None and is_telling:
+        is_watched = is_telling and began is not None
+        if is_watched:
             tally = followed.starting if loader.fresh else loader.stages
             self._recorder.sampler.watch(tally, self._hook.observed_frame())
-        return followed, began
+        return followed, began, is_watched
 
     def fetched(self, state: Any, batch: Any, error: BaseException | None) -> None:
-        followed, began = state
+        followed, began, is_watched = state
         loader, was_fresh = followed.loader, followed.loader.fresh
-        self._leave(followed, began, ENDED if error else BATCH, error)
+        if self._indexing:
+            self._indexing.pop(threading.get_ident(), None)
+        if is_watched:
+            self._recorder.sampler.unwatch()
+        self._recorder.end(loader, began, ENDED if error else BATCH)
         if error:
+            _note_error(loader, error)
             return
-        loader.evaluated += not self._torch.is_grad_enabled()
+        loader.evaluated += not self._is_grad_enabled()
         if followed.checked:
             followed.checked["batches"] += 1
             if followed.checked["batches"] <= 2:
@@ -143,29 +164,23 @@ class DataLoaders:
         if was_fresh and not loader.facts["workers"]:
             loader.facts["starting"] = followed.starting.record()
 
-    def _leave(
-        self, followed: _Followed, began: float | None, outcome: str, error: BaseException | None
-    ) -> None:
-        self._inside.followed = None
-        if began is not None:
-            self._recorder.sampler.unwatch()
-        self._recorder.end(followed.loader, began, outcome)
-        if isinstance(error, Exception) and not isinstance(error, StopIteration):
-            text = f"{type(error).__name__}: {error}"
-            followed.loader.facts["error"] = text if len(text) < 900 else text[:300] + text[-600:]
-
     def indexing(self, iterator: Any) -> Any:
-        followed = getattr(self._inside, "followed", None)
-        if followed and followed.checked and followed.loader.facts["size"] is not None:
-            kept = followed.checked["indices"]
-            return kept if len(kept) < _INDICES_KEPT else None
-        return None
+        return self._indexing.get(threading.get_ident()) if self._indexing else None
 
-    def indexed(self, kept: list[int], indices: Any, error: BaseException | None) -> None:
+    def indexed(self, followed: _Followed, indices: Any, error: BaseException | None) -> None:
+        kept = followed.indices
         indices = indices.tolist() if hasattr(indices, "tolist") else indices
-        if error is None and indices != []:
+        if error is None and indices != [] and kept is not None:
             some = indices[:_INDICES_KEPT] if isinstance(indices, list) else [indices]
             kept.extend(some if type(some[0]) is type(some[-1]) is int else map(index_number, some))
+            if len(kept) >= _INDICES_KEPT:
+                followed.indices = None
+
+
+def _note_error(loader: Loader, error: BaseException | None) -> None:
+    if isinstance(error, Exception) and not isinstance(error, StopIteration):
+        text = f"{type(error).__name__}: {error}"
+        loader.facts["error"] = text if len(text) < 900 else text[:300] + text[-600:]
 
 
 def _config() -> Any:
