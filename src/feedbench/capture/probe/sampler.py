@@ -15,7 +15,9 @@ from typing import Callable
 from . import places
 from .hook import Hook
 
-_CLOSELY_S, _USUALLY_S = 0.007, 0.04
+_CLOSELY_S, _USUALLY_S, _RARELY_S = 0.007, 0.04, 0.25
+# Looks thin out while none is asked for. A pause of this share of the quiet time still gets one.
+_OF_QUIET_TIME = 0.03
 _EASING_S = 0.0002  # for each close look, so that only a short run pays for many a second
 _ENOUGH_SAMPLES = 600
 # The sampler needs the GIL. At Python's usual 5 ms it would mostly get it at the next call that
@@ -32,6 +34,7 @@ class Sampler:
         self._recent: collections.deque[tuple[float, float, places.Stack]] = collections.deque()
         self._watched: dict[int, tuple[places.Tally, FrameType]] = {}
         self._watched_lately = False
+        self._quiet_since = 0.0
         self._usual_switch: float | None = None
         self._running = threading.Lock()  # waiting for an Event costs several times as much
         self._thread: threading.Thread | None = None
@@ -55,7 +58,7 @@ class Sampler:
 
     def between(self, began: float, ended: float) -> places.Tally:
         """What the training thread did in a time that has just ended."""
-        tally = places.Tally()
+        tally, self._quiet_since = places.Tally(), time.monotonic()
         for moment, seconds, stack in reversed(self._recent.copy()):
             if moment < began:
                 break
@@ -83,12 +86,16 @@ class Sampler:
             sys.setswitchinterval(self._usual_switch + 5e-7)  # it is rounded down to microseconds
 
     def _run(self) -> None:
-        before = noted = save_at = time.monotonic()
+        before = noted = save_at = self._quiet_since = time.monotonic()
         phase, closely = 0.0, _CLOSELY_S
         while True:
-            phase, interval = (phase + _GOLDEN) % 1, _USUALLY_S
+            phase = (phase + _GOLDEN) % 1
             if self._watched_lately:
                 interval, closely = closely, min(_USUALLY_S, closely + _EASING_S)
+                self._quiet_since = before
+            else:
+                quiet_s = before - self._quiet_since
+                interval = min(_RARELY_S, max(_USUALLY_S, _OF_QUIET_TIME * quiet_s))
             self._watched_lately = bool(self._watched)
             if self._running.acquire(timeout=interval * (0.5 + phase)):
                 return
