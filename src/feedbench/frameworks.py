@@ -35,7 +35,7 @@ DALI = Requirement(
     "DALI with PyTorch", ("torch", "nvidia.dali"), "nvidia-dali-cuda120 torch", "torch"
 )
 NO_FRAMEWORK = Requirement("NumPy", ("numpy",), "numpy")
-MATPLOTLIB = Requirement("Matplotlib", ("matplotlib",), "matplotlib")
+PANDAS = Requirement("pandas", ("pandas",), "pandas")
 
 # The frameworks that models are built in, by the name that results give them.
 FOR_MODELS = {"tensorflow": TENSORFLOW, "torch": TORCH}

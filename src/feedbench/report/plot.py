@@ -6,7 +6,6 @@ from itertools import cycle
 from pathlib import Path
 from typing import Any
 
-from feedbench import frameworks
 from feedbench.errors import FeedbenchError
 from feedbench.report import files, table, terminal
 from feedbench.report.result import Result, Row
@@ -25,7 +24,6 @@ _CURVES = {
 def require_plottable(path: Path) -> None:
     if path.suffix[1:].lower() not in _FORMATS:
         raise FeedbenchError(f"Cannot draw {path}. End its name with .png, .svg or .pdf.")
-    frameworks.MATPLOTLIB.require("Plotting")
     files.require_writable(path)
 
 
@@ -37,7 +35,6 @@ def save(figure: Any, path: Path) -> None:
 def curves(result: Result) -> Any:
     if result.command != "cache":
         raise FeedbenchError("Only the result of cache_growth has curves. Print this one instead.")
-    frameworks.MATPLOTLIB.require("Plotting")
     from matplotlib.figure import Figure
     from matplotlib.ticker import MaxNLocator
 
