@@ -11,7 +11,7 @@ from rich.text import Text
 
 from feedbench.report import ceiling_crossover, ceiling_first_step
 from feedbench.report.ceiling_result import CeilingResult, CeilingRow
-from feedbench.report.console import print_wrapped
+from feedbench.report.console import print_table, print_wrapped
 from feedbench.report.table import number
 
 _LAYERS_SHOWN = 5
@@ -33,7 +33,8 @@ def show(result: CeilingResult, console: Console) -> None:
         console.print()
         if heading:
             paragraph(heading)
-        console.print(table)
+        headings = [column.header for column in table.columns]
+        print_table(console, table, headings.index("batch") + 1 if "batch" in headings else 1)
     if notes := [*_notes(result), *result.warnings]:
         console.print()
     for note in notes:

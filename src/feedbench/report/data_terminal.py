@@ -6,29 +6,29 @@ from typing import Any
 
 from feedbench.data.info.summary import Figures, Summary
 from feedbench.errors import plural, size_text
+from feedbench.report.printable import plain
 from feedbench.report.table import WIDTH
-from feedbench.report.trace_tables import plain
 
 _CLASSES_SHOWN, _UNREADABLE_SHOWN, _ITEMS_SHOWN = 10, 20, 8
 _LONGEST_LABEL = 20
 _NOUNS = {"array": "sample"}
 
 
-def text(summary: Summary, next_step: str) -> str:
+def text(summary: Summary, next_step: str, width: int = WIDTH) -> str:
     rows = [(plain(label), plain(value)) for label, value in _rows(summary)]
     indent = min(_LONGEST_LABEL, max(len(label) for label, _ in rows)) + 2
     parts = [
-        [_wrapped(f"{label:<{indent - 2}}  ", value, indent) for label, value in rows],
-        [_wrapped("- ", plain(note), 2) for note in summary.notes],
+        [_wrapped(f"{label:<{indent - 2}}  ", value, indent, width) for label, value in rows],
+        [_wrapped("- ", plain(note), 2, width) for note in summary.notes],
         [plain(line) for line in _unreadable(summary)],  # unwrapped, so that paths can be copied
         [plain(next_step)],
     ]
     return "\n\n".join("\n".join(lines) for lines in parts if lines)
 
 
-def _wrapped(start: str, value: str, indent: int) -> str:
+def _wrapped(start: str, value: str, indent: int, width: int) -> str:
     wrapper = textwrap.TextWrapper(
-        WIDTH, start, " " * indent, break_long_words=False, break_on_hyphens=False
+        width, start, " " * indent, break_long_words=False, break_on_hyphens=False
     )
     # A count stays on the line of the name before it.
     return wrapper.fill(value.replace(" (", "\0(")).replace("\0", " ") or start.rstrip()

@@ -11,6 +11,7 @@ from rich.text import Text
 from feedbench.report.result import SYNTHETIC, Result, Row
 
 WIDTH = 100
+KEYS = 2  # the first columns, which tell the rows apart
 _SHORT_FRAMEWORKS = {"tensorflow": "tf", "torch": "torch"}
 _VERDICT_STYLES = {"different": "bold red", "failed": "bold red", "skipped": "yellow"}
 

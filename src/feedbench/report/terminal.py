@@ -11,10 +11,11 @@ from rich.console import Console
 from feedbench.errors import plural
 from feedbench.report import cache_table, cache_verdict, gpu_table, scaling_table, storage, table
 from feedbench.report.conclusion import FRAMEWORK_TITLES
-from feedbench.report.console import print_wrapped
+from feedbench.report.console import print_table, print_wrapped
 from feedbench.report.result import Result, Row
 
 _MOST_HOSTS_NAMED = 4
+_HALVES_FIT = 70  # in fewer columns, a table is better divided as it comes than halved first
 
 
 def as_text(result: Result) -> str:
@@ -29,18 +30,17 @@ def show(result: Result, console: Console) -> None:
     for line in [*_setting(result), *storage.lines(result)]:
         paragraph(line)
     of_caches = result.command == "cache"
-    for part in (
-        [cache_table.by_epoch(result)] if of_caches else table.tables(result, console.width)
-    ):
+    width = console.width if console.width >= _HALVES_FIT else table.WIDTH
+    for part in [cache_table.by_epoch(result)] if of_caches else table.tables(result, width):
         console.print()
-        console.print(part)
+        print_table(console, part, table.KEYS)
     for about in () if of_caches else (gpu_table, scaling_table):
-        for number, part in enumerate(about.tables(result, console.width)):
+        for number, part in enumerate(about.tables(result, width)):
             if not number:
                 console.print()
                 paragraph(about.heading(result))
             console.print()
-            console.print(part)
+            print_table(console, part, table.KEYS)
     if notes := [
         *_row_notes(result),
         *_findings(result),

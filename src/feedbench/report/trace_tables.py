@@ -7,6 +7,7 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
+from feedbench.report.printable import plain as plain
 from feedbench.report.table import number
 from feedbench.report.trace_findings import HOST_STATES
 from feedbench.report.trace_result import Figures, TraceResult, duration, label, share
@@ -21,10 +22,6 @@ _ON_THE_HOST = {
     "other_us": "other",
 }
 _NOISE_IN_NAMES = re.compile(r"^void |at::native::|\(anonymous namespace\)::")
-
-
-def plain(text: str) -> str:
-    return "".join(each if each.isprintable() else "?" for each in text)
 
 
 def times(result: TraceResult, width: int, every_step: bool) -> list[Table]:

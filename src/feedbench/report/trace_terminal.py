@@ -1,12 +1,13 @@
 """A TraceResult as text: what was read, the tables, the findings and the conclusion."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from rich.console import Console
 
 from feedbench.errors import plural
 from feedbench.report import trace_tables
-from feedbench.report.console import print_wrapped
+from feedbench.report.console import print_table, print_wrapped
 from feedbench.report.trace_result import TraceResult, duration
 
 _LEGEND = (
@@ -16,13 +17,11 @@ _LEGEND = (
 
 
 def show(result: TraceResult, console: Console, *, every_step: bool = False) -> None:
-    def paragraph(text: str, style: str = "", indent: str = "") -> None:
-        print_wrapped(console, trace_tables.plain(text), style, indent)
-
+    paragraph = partial(print_wrapped, console)
     paragraph(_heading(result), "bold")
     for table in trace_tables.times(result, console.width, every_step):
         console.print()
-        console.print(table)
+        print_table(console, table, keys=2)
     console.print()
     paragraph(_LEGEND + ("" if every_step else _steps_left_out(result)), "dim")
     for title, table in (
@@ -32,7 +31,7 @@ def show(result: TraceResult, console: Console, *, every_step: bool = False) -> 
         if table.row_count:
             console.print()
             paragraph(title, "bold")
-            console.print(table)
+            print_table(console, table, keys=None)
     console.print()
     if notes := list(_notes(result)):
         for note in notes:

@@ -11,7 +11,7 @@ from rich.text import Text
 
 from feedbench.errors import plural, size_text
 from feedbench.report import tune_verdict
-from feedbench.report.console import print_wrapped
+from feedbench.report.console import print_table, print_unwrapped, print_wrapped
 from feedbench.report.table import WIDTH, number
 from feedbench.report.terminal import banner
 from feedbench.report.tune_result import Stages, Tuning
@@ -38,7 +38,7 @@ def show(tuning: Tuning, console: Console) -> None:
         paragraph(line)
     if tuning.trials:
         console.print()
-        console.print(_trials(tuning))
+        print_table(console, _trials(tuning), keys=2)
     if notes := list(tune_verdict.notes(tuning)):
         console.print()
     for note in notes:
@@ -46,13 +46,13 @@ def show(tuning: Tuning, console: Console) -> None:
     if tuning.stages:
         console.print()
         paragraph(f"Each stage with no cache, measured with {tuning.stages.measured_with}:")
-        console.print(_stages(tuning.stages))
+        print_table(console, _stages(tuning.stages))
     console.print()
     for line in tune_verdict.conclusion(tuning):
         paragraph(line, "bold")
     if tuning.choice:
         console.print()
-        console.print(Text(tuning.choice.code), soft_wrap=True)
+        print_unwrapped(console, tuning.choice.code)
 
 
 def _setting(tuning: Tuning) -> Iterator[str]:

@@ -3,16 +3,16 @@
 import io
 import shlex
 from collections.abc import Iterator
+from functools import partial
 
 from rich.console import Console
 
 from feedbench.errors import plural, size_text
-from feedbench.report.console import print_wrapped
+from feedbench.report.console import print_table, print_wrapped
 from feedbench.report.profile import memory_figures, time_table
 from feedbench.report.profile.finding import seconds_text, site_text
 from feedbench.report.profile.result import Figures, ProfileResult
 from feedbench.report.table import WIDTH
-from feedbench.report.trace_tables import plain
 
 _EPOCHS_SHOWN = 8
 
@@ -24,8 +24,7 @@ def as_text(result: ProfileResult) -> str:
 
 
 def show(result: ProfileResult, console: Console) -> None:
-    def paragraph(text: str, style: str = "", indent: str = "") -> None:
-        print_wrapped(console, plain(text), style, indent)
+    paragraph = partial(print_wrapped, console)
 
     def listed(title: str, items: list[str]) -> None:
         if items:
@@ -37,7 +36,7 @@ def show(result: ProfileResult, console: Console) -> None:
     paragraph(_heading(result), "bold")
     for table in time_table.tables(result, console.width):
         console.print()
-        console.print(table)
+        print_table(console, table)
     for number, finding in enumerate(result.findings, 1):
         console.print()
         paragraph(f"{number}. {_title(finding, len(result.ranks))}", "bold yellow", "   ")
