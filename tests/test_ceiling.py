@@ -214,7 +214,7 @@ def test_a_file_that_is_no_ceiling_is_refused(tmp_path):
         "feedbench trace": (RESULTS / "schema-1-trace.json").read_text(),
         "newer": json.dumps(stored | {"schema": 99}),
         "it is damaged": json.dumps(stored | {"rows": [{}]}),
-        "row 0 is damaged": json.dumps(stored | {"rows": [stored["rows"][0] | {"total_ms": 0}]}),
+        "row 0 is impossible": json.dumps(stored | {"rows": [stored["rows"][0] | {"total_ms": 0}]}),
     }
     with pytest.raises(fb.FeedbenchError, match="Check the path"):
         ceiling_file.load(path := tmp_path / "file.json")

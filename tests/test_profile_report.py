@@ -11,19 +11,20 @@ from rich.console import Console
 import feedbench as fb
 from feedbench.report.profile import ranking, rules, terminal
 from feedbench.report.profile.finding import Finding
-from feedbench.report.profile.result import ProfileResult
+from feedbench.report.stored import load
 
 ROOT = Path(__file__).parents[1]
 STORED = Path(__file__).with_name("results") / "schema-1-profile.json"
 
 
 def stored():
-    return ProfileResult(**json.loads(STORED.read_text()))
+    return load(STORED)
 
 
 def test_a_stored_profile_opens_whole(tmp_path):
     stored().save(tmp_path / "again.json")
-    assert json.loads((tmp_path / "again.json").read_text()) == json.loads(STORED.read_text())
+    again = json.loads((tmp_path / "again.json").read_text())
+    assert again.items() >= json.loads(STORED.read_text()).items()
     with pytest.raises(fb.FeedbenchError, match="feedbench profile"):
         fb.Result.load(STORED)
 
@@ -85,4 +86,5 @@ def test_the_notebook_example_runs_and_its_keys_are_documented(capsys):
     assert "200 steps, ended by max-steps" in capsys.readouterr().out
     (rank,) = result.ranks
     keys = [*vars(result), *rank, *rank["seconds"], *rank["loaders"][0], *result.memory]
+    page += (ROOT / "docs" / "results.md").read_text()
     assert [key for key in keys if not re.search(rf"[`.]{key}[`\[]", page)] == []

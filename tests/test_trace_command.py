@@ -16,7 +16,7 @@ import feedbench as fb
 from feedbench.capture import trace_json, traces
 from feedbench.cli import app
 from feedbench.report import trace_terminal
-from feedbench.report.trace_result import TraceResult
+from feedbench.report.stored import load
 
 STORED = Path(__file__).with_name("results") / "schema-1-trace.json"
 WHOLE = json.dumps({"deviceProperties": [], "traceEvents": training([50] * 40)}).encode()
@@ -42,11 +42,11 @@ def test_it_needs_no_framework_and_its_text_comes_from_its_file(tmp_path):
     assert (stored["schema"], stored["command"]) == (1, "trace")
     assert (stored["gpus"][0]["span_us"], stored["gpus"][0]["idle_fraction"]) == (400, 0.25)
     assert stored["findings"][0].keys() >= {"code", "evidence", "fix"}
-    assert ran.stdout == text_of(TraceResult(**stored))
+    assert ran.stdout == text_of(load(saved))
 
 
 def test_a_stored_result_still_opens():
-    text = text_of(TraceResult(**json.loads(STORED.read_text())))
+    text = text_of(load(STORED))
     assert "straggler: the others wait for rank 1" in text
     with pytest.raises(fb.FeedbenchError, match=STORED.name):
         fb.Result.load(STORED)

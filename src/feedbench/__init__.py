@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from feedbench import pipelines
-    from feedbench.analysis.metrics import Measurement
     from feedbench.cache.inspection import Inspection, inspect_cache
     from feedbench.cache.protect import cached
     from feedbench.errors import FeedbenchError
@@ -21,7 +20,7 @@ if TYPE_CHECKING:
     from feedbench.report.tune_result import Tuning
     from feedbench.runner.comparing import compare
     from feedbench.runner.growth import cache_growth
-    from feedbench.runner.measure import measure
+    from feedbench.runner.measure import Measurement, measure
     from feedbench.runner.profile.block import profile
     from feedbench.runner.tune.asking import tune
     from feedbench.workloads.catalog import workload
@@ -51,7 +50,7 @@ __all__ = [
 _MODULES = {
     "FeedbenchError": "errors",
     "Inspection": "cache.inspection",
-    "Measurement": "analysis.metrics",
+    "Measurement": "runner.measure",
     "Result": "report.result",
     "Tuning": "report.tune_result",
     "Workload": "workloads.workload",

@@ -49,6 +49,12 @@ def by_step(activity: Activity) -> list[Breakdown]:
     return _between(activity, activity.edges())
 
 
+def by_slice(activity: Activity, count: int) -> list[Breakdown]:
+    """Of the span, in equal parts."""
+    first, last = activity.edges()[[0, -1]]
+    return _between(activity, first + np.linspace(0, last - first, count + 1).astype(np.int64))
+
+
 def total(breakdowns: Iterable[Breakdown]) -> Breakdown:
     parts = list(breakdowns)
     # Rounding to the nanoseconds that they were made from drops the error of adding floats.

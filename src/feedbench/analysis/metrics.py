@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from feedbench.analysis.intervals import Array
 from feedbench.analysis.timeline import Timeline
-from feedbench.data.source import Array
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,14 @@ def waits(timeline: Timeline, warmup_steps: int) -> tuple[Array, Array]:
     return ready - turn, turn - asked + started.max(axis=0) - started
 
 
+def idle_s(timeline: Timeline, warmup_steps: int) -> Array:
+    """Before each timed step."""
+    previous_end = timeline.finished.max(axis=0)[warmup_steps - 1 : -1]
+    # In lock step nothing finishes sooner for an early start, so busy runs from the last one.
+    idle: Array = (timeline.started.max(axis=0)[warmup_steps:] - previous_end).clip(0)
+    return idle
+
+
 def _while_free(timeline: Timeline, warmup_steps: int) -> list[Array]:
     """What happens while the previous step still runs costs the device nothing."""
     previous_end = timeline.finished.max(axis=0)[warmup_steps - 1 : -1]
@@ -48,9 +56,8 @@ def measurement(timeline: Timeline, warmup_steps: int) -> Measurement:
     timed = slice(warmup_steps, None)
     previous_end, end = ends[warmup_steps - 1 : -1], ends[timed]
     wall = float(end[-1] - previous_end[0])
-    asked, _, ready, started = _while_free(timeline, warmup_steps)
-    # In lock step nothing finishes sooner for an early start, so busy runs from the last one.
-    idle = float((started.max(axis=0) - previous_end).sum() / wall)
+    asked, _, ready, _ = _while_free(timeline, warmup_steps)
+    idle = float(idle_s(timeline, warmup_steps).sum() / wall)
     input_wait, replica_wait = (
         float(each.mean(axis=0).sum() / wall) for each in waits(timeline, warmup_steps)
     )

@@ -3,11 +3,13 @@
 Each imports what it needs when it runs, so that help is quick.
 """
 
+import sys
 from typing import Annotated
 
 import typer
 
 from feedbench.cli import cache, ceiling, compare, data, profile, trace, tune
+from feedbench.report import invocation
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command(epilog=compare.EXAMPLES)(compare.compare)
@@ -29,8 +31,10 @@ def _show_version(wanted: bool) -> None:
 
 @app.callback(epilog="Start with: feedbench compare")
 def main(
+    context: typer.Context,
     version: Annotated[
         bool, typer.Option("--version", callback=_show_version, help="Show the version.")
     ] = False,
 ) -> None:
     """Is your GPU waiting for data, why, and which input pipeline ends the wait?"""
+    context.with_resource(invocation.typed(sys.argv[1:]))

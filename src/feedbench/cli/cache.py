@@ -1,7 +1,5 @@
 """`feedbench cache`, and its subcommands for caches on disk."""
 
-import json as json_format
-from dataclasses import asdict
 from pathlib import Path
 from time import monotonic
 from typing import Annotated
@@ -117,13 +115,12 @@ def inspect(
     with common.plain_errors():
         from feedbench.cache.inspection import inspect_cache
         from feedbench.report import files
-        from feedbench.report.result import SCHEMA
+        from feedbench.report.inspection_result import InspectionResult
 
         found = inspect_cache(prefix)
         print(found)
         if json:
-            text = json_format.dumps({"schema": SCHEMA, **asdict(found)}, indent=1)
-            files.write_whole(json, f"{text}\n".encode())
+            files.write_result(json, InspectionResult(**vars(found)))
 
 
 @app.command("list", epilog="Example: feedbench cache list --directory /data/cache")

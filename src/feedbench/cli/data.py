@@ -25,7 +25,6 @@ feedbench data info shards/ --check-all --json found.json
 
 feedbench data info reviews.csv --sample-key review --label-key stars
 """
-_SCHEMA = 1
 
 app = typer.Typer(no_args_is_help=True, help="Look at a dataset, or download one.")
 
@@ -48,6 +47,7 @@ def info(
         from feedbench.data import formats
         from feedbench.data.info import summary, survey
         from feedbench.report import data_terminal, files
+        from feedbench.report.data_result import DataResult
         from feedbench.workloads import catalog
 
         hints = options.hints(format, sample_key, label_key, encoding, image_shape)
@@ -60,8 +60,7 @@ def info(
         workload = catalog.fitting(source)
         command = _compare_command(workload, found.path, hints, skip_bad=bool(found.unreadable))
         if json:
-            head = {"schema": _SCHEMA, "command": "data info"}
-            files.write_json(json, head | asdict(found) | {"workload": workload, "next": command})
+            files.write_result(json, DataResult(**vars(found), workload=workload, next=command))
         print(data_terminal.text(found, f"Next: {command}"))
 
 

@@ -67,7 +67,8 @@ def _payback(row: Row, cache: Mapping[str, Any]) -> str:
         return " Run `datasets` beside it to see what it saves."
     if cache["payback_epochs"] is None:
         return " At this step time it saves nothing beyond the noise, so it does not pay."
-    saves = f" It saves {cache['saved_s_per_epoch']:.2f} s an epoch"
+    subject = "On emulated GPUs it" if row.idle_method == "emulated" else "It"
+    saves = f" {subject} saves {cache['saved_s_per_epoch']:.2f} s an epoch"
     if cache["started"] == "found":
         return f"{saves}."
     epochs = cache["payback_epochs"]

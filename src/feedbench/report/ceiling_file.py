@@ -1,47 +1,24 @@
 """Reads a saved ceiling, and finds in it the step for `compare` to emulate."""
 
-import json
 import math
 import os
 from collections.abc import Sequence
 from pathlib import Path
 
-import msgspec
-
 from feedbench.errors import FeedbenchError
 from feedbench.frameworks import FOR_MODELS
 from feedbench.models.sites import shape_text
-from feedbench.report.ceiling_result import SCHEMA, CeilingResult, CeilingRow
-
-_LARGEST_FILE = 100_000_000
-_MAKE_ONE = "Use a file that `feedbench ceiling --json FILE` wrote"
+from feedbench.report import stored
+from feedbench.report.ceiling_result import CeilingResult, CeilingRow
 
 
 def load(path: str | os.PathLike[str]) -> CeilingResult:
-    def unreadable(cause: str) -> FeedbenchError:
-        return FeedbenchError(f"Cannot read the ceiling {path}: {cause}.")
-
-    try:
-        with Path(path).expanduser().open("rb") as file:
-            stored = json.loads(file.read(_LARGEST_FILE))
-    except OSError as error:
-        raise unreadable(f"{error.strerror}. Check the path") from error
-    except (ValueError, RecursionError) as error:
-        raise unreadable(f"it is cut short, or is not JSON. {_MAKE_ONE}") from error
-    if not isinstance(stored, dict) or not isinstance(schema := stored.get("schema"), int):
-        raise unreadable(f"it is not a feedbench result. {_MAKE_ONE}")
-    if (command := stored.get("command", "compare")) != "ceiling":
-        raise unreadable(f"it is a result of `feedbench {command}`. {_MAKE_ONE}")
-    if schema > SCHEMA:
-        raise unreadable(f"its schema {schema} is newer than {SCHEMA}. Upgrade feedbench")
-    try:
-        result = msgspec.convert(stored, CeilingResult)
-    except msgspec.ValidationError as error:
-        raise unreadable(f"it is damaged ({error}). {_MAKE_ONE}") from error
-    for number, row in enumerate(result.rows):
-        has_time = row.status != "ok" or 0 < (row.total_ms or 0) < math.inf
-        if not has_time or row.batch_size < 1 or row.framework not in FOR_MODELS:
-            raise unreadable(f"row {number} is damaged. {_MAKE_ONE}")
+    result = stored.load_as(CeilingResult, path, "Use one of `feedbench ceiling --json FILE`")
+    with stored.damage_named(path):
+        for number, row in enumerate(result.rows):
+            has_time = row.status != "ok" or (row.total_ms or 0) > 0
+            if not has_time or row.batch_size < 1 or row.framework not in FOR_MODELS:
+                raise ValueError(f"row {number} is impossible")
     return result
 
 

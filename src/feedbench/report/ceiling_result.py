@@ -1,13 +1,11 @@
 """A CeilingResult is one run of `ceiling`. Its attributes are the keys of its JSON file."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from feedbench.frameworks import FOR_MODELS
-from feedbench.report import files
-
-SCHEMA = 1
+from feedbench.report import files, invocation
 
 
 @dataclass
@@ -110,6 +108,7 @@ class CeilingResult:
     warnings: list[str]
     conclusion: str
     command: str = "ceiling"
+    command_line: list[str] | None = field(default_factory=invocation.command_line)
 
     def save(self, path: Path) -> None:
-        files.write_json(path, {"schema": SCHEMA, **asdict(self)})
+        files.write_result(path, self)

@@ -2,10 +2,14 @@
 
 import json
 import os
+import secrets
 import tempfile
 from pathlib import Path
+from typing import Any
 
 from feedbench.errors import FeedbenchError
+
+SCHEMA = 1  # of every result file
 
 
 def write_whole(path: Path, contents: bytes) -> None:
@@ -14,9 +18,12 @@ def write_whole(path: Path, contents: bytes) -> None:
         if path.exists() and not path.is_file():  # a pipe or a device cannot be replaced
             path.write_bytes(contents)
             return
-        partial = path.resolve().with_name(f".{path.name}.{os.getpid()}.partial")
+        partial = path.resolve().with_name(f".feedbench-{secrets.token_hex(8)}.partial")
         try:
-            partial.write_bytes(contents)
+            with partial.open("xb") as file:
+                file.write(contents)
+                file.flush()
+                os.fsync(file.fileno())  # or a crash could leave the new name on an empty file
             partial.replace(path.resolve())
         finally:
             partial.unlink(missing_ok=True)
@@ -24,8 +31,10 @@ def write_whole(path: Path, contents: bytes) -> None:
         raise _unwritable(path, error) from error
 
 
-def write_json(path: Path, contents: object) -> None:
-    write_whole(path, f"{json.dumps(contents, indent=1, allow_nan=False)}\n".encode())
+def write_result(path: str | os.PathLike[str], result: Any) -> None:
+    keys = {"schema": SCHEMA, "command": result.command, **vars(result)}
+    text = json.dumps(keys, indent=1, allow_nan=False, default=vars)
+    write_whole(Path(path).expanduser(), f"{text}\n".encode())
 
 
 def require_writable(path: Path) -> None:

@@ -1,17 +1,13 @@
 """A Result is one run of `compare` or `cache`. Its attributes are the keys of its JSON file."""
 
-import json
 import os
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from feedbench.errors import FeedbenchError
-from feedbench.report import files
+from feedbench.report import files, invocation
 
-SCHEMA = 1
 SYNTHETIC = "synthetic"
-_OTHER_COMMANDS = ("trace", "ceiling", "data info", "profile", "tune")
 CANNOT_WIN = "cannot win: "  # how a note on that starts
 
 
@@ -45,7 +41,8 @@ class Row:
     warmup_s: float | None = None
     peak_memory_bytes: int | None = None
     cache_bytes_by_epoch: list[int] = field(default_factory=list)
-    repeats: list[dict[str, float]] = field(default_factory=list)
+    repeats: list[dict[str, Any]] = field(default_factory=list)
+    timeline: dict[str, Any] | None = None
 
     speedup: float | None = None
     scaling_loss: dict[str, float | None] | None = None
@@ -98,6 +95,7 @@ class Result:
     conclusion: str
     command: str = "compare"  # or "cache"
     prediction: dict[str, Any] | None = None
+    command_line: list[str] | None = field(default_factory=invocation.command_line)
 
     def __repr__(self) -> str:
         return f"<feedbench.Result of {len(self.rows)} rows: {self.conclusion}>"
@@ -109,7 +107,7 @@ class Result:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the whole file or leaves what was there."""
-        files.write_json(Path(path).expanduser(), {"schema": SCHEMA, **asdict(self)})
+        files.write_result(path, self)
 
     def plot(self, path: str | os.PathLike[str] | None = None) -> Any:
         """The curves of a cache run as a Matplotlib figure, also saved at `path` if given."""
@@ -125,22 +123,10 @@ class Result:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
-        def unreadable(cause: str) -> FeedbenchError:
-            return FeedbenchError(f"Cannot read the result {path}: {cause}.")
+        """Opens a file of `compare` or `cache`, from this release or an earlier one."""
+        from feedbench.report import stored
 
-        foreign = "it is not a whole feedbench result. Use a file that --json or Result.save wrote"
-        try:
-            stored = json.loads(Path(path).expanduser().read_bytes())
-            if (command := stored.get("command")) in _OTHER_COMMANDS:
-                raise unreadable(f"it is `feedbench {command}`'s, not a comparison. Use json.load")
-            if (schema := stored.pop("schema")) > SCHEMA:
-                raise unreadable(f"its schema {schema} is newer than {SCHEMA}. Upgrade feedbench")
-            stored["rows"] = [Row(**row) for row in stored["rows"]]
-            stored["findings"] = [Finding(**finding) for finding in stored["findings"]]
-            result = cls(**stored)
+        result = stored.load_as(cls, path, "Open it with `feedbench report`, or json.load")
+        with stored.damage_named(path):
             str(result)  # a value of the wrong kind fails here, not in the caller's hands
-            return result
-        except OSError as error:
-            raise unreadable(f"{error.strerror}. Check the path") from error
-        except (ValueError, TypeError, KeyError, AttributeError) as error:
-            raise unreadable(foreign) from error
+        return result

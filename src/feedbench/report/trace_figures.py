@@ -12,7 +12,7 @@ from feedbench.capture.traces import Reading
 from feedbench.report import trace_findings
 from feedbench.report.trace_result import Figures, TraceResult, share
 
-_GAPS_KEPT, _KERNELS_KEPT = 10, 20
+_GAPS_KEPT, _KERNELS_KEPT, _SLICES = 10, 20, 100
 
 
 def result(path: Path, reading: Reading) -> TraceResult:
@@ -52,9 +52,15 @@ def _gpu(gpu: Activity, costs: list[kernels.Cost]) -> Figures:
         "steps": [
             {"step": number, **_times(step)} for number, step in zip(gpu.steps, steps, strict=True)
         ],
+        "timeline": _timeline(gpu),
         "gaps": [_gap(gap) for gap in kernels.longest_gaps(gpu, _GAPS_KEPT)],
         "kernels": _kernels(costs)[:_KERNELS_KEPT],
     }
+
+
+def _timeline(gpu: Activity) -> Figures:
+    slices = [vars(each) for each in kernels.by_slice(gpu, _SLICES)]
+    return {key: [each[key] for each in slices] for key in slices[0]}
 
 
 def _times(time: kernels.Breakdown) -> Figures:

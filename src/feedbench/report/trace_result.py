@@ -1,12 +1,10 @@
 """A TraceResult is one run of `trace`. Its attributes are the keys of its JSON file."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from feedbench.report import files
-
-SCHEMA = 1
+from feedbench.report import files, invocation
 
 Figures = dict[str, Any]
 
@@ -25,10 +23,10 @@ class TraceResult:
     warnings: list[str]
     conclusion: str
     command: str = "trace"
-    schema: int = SCHEMA
+    command_line: list[str] | None = field(default_factory=invocation.command_line)
 
     def save(self, path: Path) -> None:
-        files.write_json(path, {"schema": self.schema, **asdict(self)})
+        files.write_result(path, self)
 
 
 def label(gpu: Figures, gpus: list[Figures]) -> str:

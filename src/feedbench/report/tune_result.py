@@ -1,13 +1,11 @@
 """A Tuning is one run of `tune`. Its attributes are the keys of its JSON file."""
 
 import os
-from dataclasses import asdict, dataclass
-from pathlib import Path
+from dataclasses import dataclass, field
 from typing import Any
 
-from feedbench.report import files
+from feedbench.report import files, invocation
 
-SCHEMA = 1
 DEFAULT_MAX_IDLE = 0.05  # half of what counts as input-bound, and clear of a busy host's jitter
 
 
@@ -64,6 +62,8 @@ class Tuning:
     cores_needed: float | None
     not_tried: list[str]
     notes: list[str]
+    command: str = "tune"
+    command_line: list[str] | None = field(default_factory=invocation.command_line)
 
     def __repr__(self) -> str:
         chosen = self.choice.pipeline if self.choice else "nothing"
@@ -76,5 +76,4 @@ class Tuning:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the whole file or leaves what was there."""
-        contents = {"schema": SCHEMA, "command": "tune", **asdict(self)}
-        files.write_json(Path(path).expanduser(), contents)
+        files.write_result(path, self)

@@ -1,11 +1,12 @@
 """A Candidate is one pipeline in a comparison, and all that is known of it so far."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from feedbench import frameworks
-from feedbench.analysis import clocks, ids, metrics, timeline, values
+from feedbench.analysis import clocks, ids, metrics, stretches, timeline, values
 from feedbench.analysis.problem import Problem
 from feedbench.data.source import Array
 from feedbench.machine.gpu_watch import GpuSamples
@@ -43,6 +44,7 @@ class Repeat:
     gpu_samples: list[GpuSamples]
     disk_read_bytes: int | None
     timed_epochs: int
+    course: dict[str, Any]  # see stretches
 
 
 @dataclass
@@ -110,6 +112,7 @@ class Runs:
                 [gpu for process in processes for gpu in process.gpu_samples],
                 None if None in reads else sum(filter(None, reads)),
                 epoch.timed_epochs,
+                stretches.of_timeline(whole, warmup_steps=epoch.steps),
             )
         )
 

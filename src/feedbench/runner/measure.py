@@ -2,14 +2,23 @@
 
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
+from dataclasses import dataclass
 from typing import Any
 
-from feedbench.analysis.metrics import Measurement, measurement
+from feedbench.analysis import metrics
 from feedbench.devices import loop
 from feedbench.devices.emulated import Emulated
 from feedbench.errors import FeedbenchError, plural, require_count, require_duration
 from feedbench.pipelines import GraphInput
 from feedbench.runner.batches import is_iterable, sample_count
+
+
+@dataclass(frozen=True)
+class Measurement(metrics.Measurement):
+    """One run against an emulated GPU whose step takes `step_ms`. Fractions are of `wall_s`."""
+
+    step_ms: float
+    idle_method: str = "emulated"
 
 
 def measure(batches: Iterable[Any], step_ms: float = 15, epochs: int = 1) -> Measurement:
@@ -31,7 +40,7 @@ def measure(batches: Iterable[Any], step_ms: float = 15, epochs: int = 1) -> Mea
             f"There {'was' if timeline.steps else 'were'} {plural(timeline.steps, 'step')} to "
             "measure, and the first is the warm-up. Give at least 2 batches."
         )
-    return measurement(timeline, warmup_steps=1)
+    return Measurement(**vars(metrics.measurement(timeline, warmup_steps=1)), step_ms=step_ms)
 
 
 def _steps(batches: Iterable[Any], epochs: int) -> Generator[loop.Step, None, None]:

@@ -101,6 +101,8 @@ def _add_timings(row: Row, repeats: list[Repeat]) -> None:
     pooled = np.concatenate([repeat.step_ms for repeat in repeats])
     row.step_p50_ms, row.step_p99_ms = np.percentile(pooled, [50, 99]).tolist()
     row.idle_method = repeats[0].idle_method
+    middle = sorted(repeats, key=lambda each: each.measurement.wall_s)[len(repeats) // 2]
+    row.timeline = {"idle_method": middle.idle_method, **middle.course}
     row.startup_s = statistics.fmean(repeat.startup_s for repeat in repeats)
     row.peak_memory_bytes = max(repeat.memory_bytes for repeat in repeats)
     row.cache_bytes_by_epoch = repeats[0].cache_bytes_by_epoch

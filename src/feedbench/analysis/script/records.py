@@ -57,6 +57,8 @@ class Loader:
     typical_wait_s: float
     stages: list[Place]
     pauses: list[Pauses]
+    # Now and then: the steps so far, and the seconds of input wait, of steps and of the rest.
+    totals: list[tuple[int, float, float, float]] = field(default_factory=list)
 
     @property
     def input_wait_s(self) -> float:

@@ -170,6 +170,7 @@ class Clock:
             return
         times.wait_s += seconds
         loader.judge_speed()
+        loader.keep_totals()
         usual = loader.typical_wait
         if usual.count >= 3 and seconds > 4 * usual.value + _PAUSE_FROM_S:
             loader.paused("input", loader.batches, began, seconds - usual.value, Tally())

@@ -7,7 +7,7 @@ from typing import Any, Hashable
 
 from . import places
 
-_MOMENTS_KEPT, _GROUPS_KEPT = 48, 24
+_MOMENTS_KEPT, _GROUPS_KEPT, _TOTALS_KEPT = 48, 24, 100
 # Of the steps' time. After the early batches, only what could be input-bound is still sampled.
 _SLOW_EARLY_FROM, _SLOW_FROM, _EARLY_BATCHES = 0.06, 0.1, 128
 
@@ -80,8 +80,21 @@ class Loader:
 
     def restart_times(self) -> None:
         self.times = Times()
+        self._totals: list[tuple[int, float, float, float]] = []
+        self._totals_due = self._totals_apart = 1
         self.is_slow = True  # enough so to be worth asking why, which costs a little
         self._pauses: dict[Hashable, Pauses] = {}
+
+    def keep_totals(self) -> None:
+        """The times so far, after ever more steps, so that a long run keeps no more of them."""
+        times = self.times
+        if times.steps >= self._totals_due:
+            others_s = times.pause_s + times.compile_s + times.between_s
+            wait_s = times.wait_s + times.edge_wait_s
+            self._totals.append((times.steps, wait_s, times.step_s, others_s))
+            if len(self._totals) == _TOTALS_KEPT:
+                self._totals, self._totals_apart = self._totals[1::2], 2 * self._totals_apart
+            self._totals_due = times.steps + self._totals_apart
 
     def paused(
         self, kind: str, step: int, moment: float, seconds: float, seen: places.Tally
@@ -105,6 +118,7 @@ class Loader:
             **{name: getattr(self, name) for name in (*plain, "trained", "evaluated")},
             **vars(self.times),
             "typical_wait_s": self.typical_wait.value,
+            "totals": list(self._totals),
             "stages": self.stages.record(),
             "pauses": [group.record() for group in list(self._pauses.values())],
         }

@@ -3,6 +3,7 @@
 from dataclasses import asdict
 
 from feedbench import machine
+from feedbench.analysis import stretches
 from feedbench.analysis.script import budget
 from feedbench.analysis.script.records import Loader, Process, Run
 from feedbench.report.profile import conclusion, device, memory_figures, ranking, rules
@@ -52,6 +53,7 @@ def _rank(run: Run, process: Process) -> Figures:
         "loop_s": loop_s,
         "input_wait_fraction": process.input_wait_s / loop_s if loop_s else None,
         "device": device.figures(process),
+        "timeline": stretches.of_loader(loader) if loader.steps else None,
         "loaders": [
             _loader(each, each in process.training)
             for each in process.loaders

@@ -1,13 +1,10 @@
 """A ProfileResult is one run of `profile`. Its attributes are the keys of its JSON file."""
 
 import os
-from dataclasses import asdict, dataclass
-from pathlib import Path
+from dataclasses import dataclass, field
 from typing import Any
 
-from feedbench.report import files
-
-SCHEMA = 1
+from feedbench.report import files, invocation
 
 Figures = dict[str, Any]
 
@@ -29,7 +26,7 @@ class ProfileResult:
     conclusion: str
     machine: Figures
     command: str = "profile"
-    schema: int = SCHEMA
+    command_line: list[str] | None = field(default_factory=invocation.command_line)
 
     def __repr__(self) -> str:
         return f"<feedbench profile: {self.conclusion}>"
@@ -41,4 +38,4 @@ class ProfileResult:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the whole file or leaves what was there."""
-        files.write_json(Path(path).expanduser(), {"schema": self.schema, **asdict(self)})
+        files.write_result(path, self)
