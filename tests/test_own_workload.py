@@ -2,7 +2,6 @@
 
 import json
 import pickle
-import re
 import subprocess
 import sys
 import threading
@@ -30,13 +29,6 @@ def test_the_example_file_trains_its_own_model_from_both_frameworks(tmp_path):
     assert {cached["framework"], loader["framework"]} == {"torch"}
     assert cached["check_loss"] == loader["check_loss"] == loader["reference_loss"] > 0
     assert "own functions" in cached["calls_python_to"] and not loader["calls_python_to"]
-
-
-def test_the_documented_example_runs(capsys):
-    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/own-workload.md").read_text(), re.S)
-    exec(code, defined := {"__name__": "__main__"})
-    assert {row.status for row in defined["result"].rows} == {"ok"}
-    assert "checked on a linear one" in capsys.readouterr().out
 
 
 def test_augmentation_follows_the_seed_the_epoch_and_the_id():

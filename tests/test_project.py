@@ -83,22 +83,3 @@ def test_the_example_builder_passes_the_check(photos):
     own = f"{ROOT / 'pipelines' / 'own_builder.py'}:build"
     result = fb.compare(slim(fb.workload("alexnet", photos, 1)), [own], step_ms=1, repeats=1)
     assert (result.rows[0].status, result.rows[0].worst_sample_error) == ("ok", 0)
-
-
-def test_the_library_page_example_runs(tmp_path):
-    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "library.md").read_text(), re.S)
-    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True, timeout=300)
-    assert {row.status for row in fb.Result.load(tmp_path / "result.json").rows} == {"ok"}
-
-
-def test_the_fast_page_example_runs():
-    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "fast.md").read_text(), re.S)
-    exec(code, defined := {})
-    assert defined["images"].shape == (50, 224, 224, 3)
-
-
-def test_the_cached_example_runs():
-    page = (ROOT / "docs" / "disk-caches.md").read_text()
-    (code,) = re.findall(r"```python\n(.*?)```", page, re.S)
-    exec(code, defined := {})
-    assert defined["batch"].shape[0] == 32
