@@ -159,6 +159,9 @@ def problem_with(as_a_user, monkeypatch):
 
     def run(command):
         arguments = shlex.split(command.replace("--device cuda", "--device cpu"))
+        for name in arguments if arguments[0] in ("report", "diff") else []:
+            if name.endswith(".json") and not Path(name).exists():
+                shutil.copy("result.json", name)
         try:
             ran = CliRunner().invoke(app, arguments, catch_exceptions=False)
         except Accepted:
@@ -218,6 +221,13 @@ def test_a_wrong_command_would_be_noticed(command, named, problem_with):
 )
 def test_commands_are_found_in_a_script(script, expected):
     assert [" ".join(words) for words in commands_in(script)] == expected
+
+
+def test_examples_and_broken_links_are_found():
+    assert {"compare", "profile"} <= {command.split()[0] for command in shell_examples()}
+    assert "library.md" in {example.values[0].name for example in python_examples()}
+    assert "docs/findings.md" in links(README)
+    assert is_broken(README, "docs/none.md") and is_broken(README, "docs/findings.md#none")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
