@@ -4,10 +4,11 @@ import math
 import statistics
 from collections.abc import Sequence
 
+import numpy as np
+
 _SMALLEST_REAL = 0.01  # closer than this is a tie however steady the repeats were
 _WITHOUT_SPREAD = 0.05  # a single repeat shows no noise, so this much is assumed
-# Student's t, two-sided at 95%, for 1 to 10 degrees of freedom.
-_T95 = (12.71, 4.30, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26, 2.23)
+_FALSE_ALARMS = 0.05
 
 
 def is_tie(first: Sequence[float], second: Sequence[float]) -> bool:
@@ -15,6 +16,19 @@ def is_tie(first: Sequence[float], second: Sequence[float]) -> bool:
     gap = abs(means[0] - means[1])
     if min(len(first), len(second)) < 2:
         return gap <= _WITHOUT_SPREAD * max(means)
+    return gap <= max(_SMALLEST_REAL * max(means), noise(first, second))
+
+
+def noise(first: Sequence[float], second: Sequence[float], comparisons: int = 1) -> float:
+    """The gap between their means that chance passes once in 20, in any of so many comparisons."""
     error = math.sqrt(sum(statistics.variance(each) / len(each) for each in (first, second)))
-    freedom = min(len(first) + len(second) - 2, len(_T95))
-    return gap <= max(_SMALLEST_REAL * max(means), _T95[freedom - 1] * error)
+    return students_t(len(first) + len(second) - 2, _FALSE_ALARMS / comparisons) * error
+
+
+def students_t(freedom: int, in_both_tails: float) -> float:
+    # With t = sqrt(freedom) * tan(angle), the density is a power of the angle's cosine.
+    angles = np.linspace(0, math.pi / 2, 4001)
+    within = np.cumsum(np.cos((angles[1:] + angles[:-1]) / 2) ** (freedom - 1))
+    return math.sqrt(freedom) * math.tan(
+        np.interp(1 - in_both_tails, within / within[-1], angles[1:])
+    )

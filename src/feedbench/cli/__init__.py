@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from feedbench.cli import cache, ceiling, compare, data, profile, trace, tune
+from feedbench.cli import cache, ceiling, compare, data, diff, profile, report, trace, tune
 from feedbench.report import invocation
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -17,6 +17,8 @@ app.command(epilog=tune.EXAMPLES)(tune.tune)
 app.command(epilog=ceiling.EXAMPLES)(ceiling.ceiling)
 app.command(epilog=trace.EXAMPLES)(trace.trace)
 app.command(epilog=profile.EXAMPLES, context_settings=profile.SETTINGS)(profile.profile)
+app.command(epilog=report.EXAMPLES)(report.report)
+app.command(epilog=diff.EXAMPLES)(diff.diff)
 app.add_typer(cache.app, name="cache")
 app.add_typer(data.app, name="data")
 

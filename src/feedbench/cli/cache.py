@@ -74,7 +74,7 @@ def cache(
         from feedbench.cli import reading
         from feedbench.cli.running import run_and_report
         from feedbench.report import files
-        from feedbench.report.plot import require_plottable
+        from feedbench.report.page import formats
         from feedbench.runner import growth
         from feedbench.runner import request as requests
 
@@ -85,7 +85,7 @@ def cache(
         if json:
             files.require_writable(json)
         if plot:
-            require_plottable(plot)
+            formats.by_suffix(plot, formats.PICTURES)
         request = growth.growth_request(
             reading.workload(
                 workload, "speech", data, batch_size, sequence_length, hints, skip_bad

@@ -20,6 +20,8 @@ feedbench compare --workload alexnet --data photos/ --batch-size 40
 
 feedbench compare --pipelines dataloader:workers=2,my_input.py:build --json result.json
 
+feedbench compare --pipelines my_input.py:build --max-idle 10%
+
 feedbench compare --gpus 2,4,8 --global-batch 1024 --framework torch
 
 torchrun --nnodes 2 --nproc-per-node 4 ... -m feedbench compare
@@ -87,6 +89,10 @@ def compare(
     label_key: options.LabelKey = None,
     encoding: options.Encoding = None,
     image_shape: options.ImageShape = None,
+    max_idle: Annotated[
+        str | None,
+        Option(metavar="SHARE", help="Exit 1 if any pipeline idles more than this, as 10% or 0.1."),
+    ] = None,
     json: options.Json = None,
 ) -> None:
     """Check that input pipelines deliver the same data, then time how long GPUs wait for each."""
@@ -104,6 +110,9 @@ def compare(
         hints = options.hints(format, sample_key, label_key, encoding, image_shape)
         counts = None if gpus is None else options.gpu_counts(gpus)
         require_duration("The timeout", timeout)
+        idle_limit = options.share("--max-idle", max_idle)
+        if idle_limit is not None and step_ms == 0:
+            raise FeedbenchError("Flat out there is no idle time. Drop --max-idle or --step-ms 0.")
         if batch_size is not None and global_batch is not None:
             raise FeedbenchError("Give --batch-size for each GPU, or --global-batch, not both.")
         place = launch.from_environment(multi_worker=multi_worker)
@@ -142,5 +151,5 @@ def compare(
                     common.say(line)
                 following.follow(request, team, log)
                 return
-            status = run_and_report(Comparison(request, began, team), json)
+            status = run_and_report(Comparison(request, began, team), json, max_idle=idle_limit)
         raise Exit(status)

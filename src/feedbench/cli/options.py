@@ -104,3 +104,17 @@ def gpu_counts(text: str) -> list[int]:
         return [int(part) for part in text.split(",")]
     except ValueError as error:
         raise FeedbenchError(f"--gpus takes counts such as 4 or 1,2,4, not '{text}'.") from error
+
+
+def share(option: str, text: str | None) -> float | None:
+    """A bare 5 is refused: were it 5%, then 0.5 would be in doubt."""
+    if text is None:
+        return None
+    number = text.strip().removesuffix("%")
+    try:
+        fraction = float(number) / (100 if number != text.strip() else 1)
+    except ValueError:
+        fraction = -1
+    if not 0 <= fraction < 1:
+        raise FeedbenchError(f"{option} takes a share under 100%, as 10% or 0.1, not '{text}'.")
+    return fraction

@@ -41,13 +41,18 @@ def profile(
     max_steps: Annotated[
         int | None, Option(metavar="N", help="End the script after this many training steps.")
     ] = None,
+    max_idle: Annotated[
+        str | None,
+        Option(metavar="SHARE", help="Exit 1 if training idles more than this, as 10% or 0.1."),
+    ] = None,
     no_device_window: Annotated[
         bool, Option("--no-device-window", help="Do not run the GPU's profiler for a few steps.")
     ] = False,
 ) -> None:
     """Run your own training script, unchanged, and say whether it waits for data and why.
 
-    The report goes to stderr when the script has ended. The exit status is the script's.
+    The report goes to stderr when the script has ended. The exit status is the script's, or 1 if
+    the script succeeds and --max-idle fails.
     """
     with common.plain_errors():
         from feedbench.runner.profile.command import profiled
@@ -58,12 +63,13 @@ def profile(
             require_duration("--max-seconds", max_seconds)
         if max_steps is not None:
             require_count("--max-steps", max_steps)
+        idle_limit = options.share("--max-idle", max_idle)
         if json:
             _require_usable(json, command)
         with profiled(
             command, max_seconds, max_steps, device_window=not no_device_window
         ) as result:
-            status = _deliver(result, json)
+            status = _deliver(result, json, idle_limit)
     raise Exit(status)
 
 
@@ -79,11 +85,13 @@ def _require_usable(json: Path, command: list[str]) -> None:
                 )
 
 
-def _deliver(result: "ProfileResult", json: Path | None) -> int:
+def _deliver(result: "ProfileResult", json: Path | None, max_idle: float | None) -> int:
     """The file and the text are each tried, whatever becomes of the other."""
+    from feedbench.report import gates
     from feedbench.report.console import results_console
     from feedbench.report.profile import terminal
 
+    gate = None if max_idle is None else gates.of_profile(result, max_idle)
     unsaved = None
     try:
         if json:
@@ -96,6 +104,9 @@ def _deliver(result: "ProfileResult", json: Path | None) -> int:
                 console = results_console()
                 console.line()
                 terminal.show(result, console)
+            if gate:
+                common.say(gate.text)
             if unsaved:
                 common.say(f"Error: {unsaved}")
-    return result.exit_status or (common.BAD_USAGE if unsaved else 0)
+    gated = common.ROW_FAILED if gate and gate.has_tripped else 0
+    return result.exit_status or (common.BAD_USAGE if unsaved else gated)

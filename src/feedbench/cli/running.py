@@ -11,13 +11,18 @@ from rich.text import Text
 
 from feedbench.cli.common import ROW_FAILED, say
 from feedbench.errors import RankLost
-from feedbench.report import terminal
+from feedbench.report import gates, terminal
 from feedbench.report.console import results_console
 from feedbench.runner.cautions import notices
 from feedbench.runner.comparison import Comparison
 
 
-def run_and_report(comparison: Comparison, json: Path | None, plot: Path | None = None) -> int:
+def run_and_report(
+    comparison: Comparison,
+    json: Path | None,
+    plot: Path | None = None,
+    max_idle: float | None = None,
+) -> int:
     """Gives the exit status that the rows call for. A run that is cut short is reported too."""
     request, cut_short = comparison.request, None
     for notice in notices(request):
@@ -41,6 +46,10 @@ def run_and_report(comparison: Comparison, json: Path | None, plot: Path | None 
         say(f"\nResult: {comparison.saved}\nFramework output: {comparison.log}")
     if cut_short:
         raise cut_short
+    if max_idle is not None:
+        say((gate := gates.of_rows(result, max_idle)).text)
+        if gate.has_tripped:
+            return ROW_FAILED
     statuses = {row.status for row in result.rows}
     return ROW_FAILED if statuses & {"failed", "different"} or "ok" not in statuses else 0
 

@@ -24,18 +24,18 @@ def show(result: CeilingResult, console: Console) -> None:
     paragraph("The model alone, on a batch that is already in place.", "bold")
     for device, name in dict.fromkeys((row.device, row.device_name) for row in measured):
         paragraph(f"{device}: {name}.")
-    sections = [("", _table(result.rows, _STEP))]
+    sections = [("", of_rows(result.rows, STEP))]
     if measured:
-        sections.append(("The first step, in seconds:", _table(measured, _FIRST_STEP)))
-    for row in _largest_batches([row for row in measured if row.layers]):
-        sections.append((f"Slowest layers of {row.label}, each timed alone:", _layers(row)))
+        sections.append(("The first step, in seconds:", of_rows(measured, FIRST_STEP)))
+    for row in largest_batches([row for row in measured if row.layers]):
+        sections.append((f"Slowest layers of {row.label}, each timed alone:", layers_table(row)))
     for heading, table in sections:
         console.print()
         if heading:
             paragraph(heading)
         headings = [column.header for column in table.columns]
         print_table(console, table, headings.index("batch") + 1 if "batch" in headings else 1)
-    if notes := [*_notes(result), *result.warnings]:
+    if notes := [*row_notes(result), *_findings(result), *result.warnings]:
         console.print()
     for note in notes:
         paragraph(f"- {note}", indent="  ")
@@ -51,7 +51,7 @@ def conclude(rows: Sequence[CeilingRow]) -> str:
     for workload in dict.fromkeys(row.workload for row in measured):
         own = [row for row in measured if row.workload == workload]
         best = max(own, key=lambda row: row.samples_per_s or 0)
-        lines.append(f"{best.label}: a pipeline must deliver {_rate(best)} samples/s to keep up.")
+        lines.append(f"{best.label}: a pipeline must deliver {rate(best)} samples/s to keep up.")
         for framework in dict.fromkeys(row.framework for row in own):
             firsts = [row for row in own if row.framework == framework]
             # A GPU's first step is the one that people ask about.
@@ -73,7 +73,7 @@ def _ms(value: float | None) -> str:
     return number(value, 1, 0 if value is None or value >= 100 else 1 if value >= 10 else 2)
 
 
-def _rate(row: CeilingRow) -> str:
+def rate(row: CeilingRow) -> str:
     return _ms(row.samples_per_s)
 
 
@@ -81,20 +81,20 @@ def _part(name: str) -> Callable[[CeilingRow], str]:
     return lambda row: number(getattr(row.first_step, name), 1, 3)
 
 
-_STEP: list[Column] = [
+STEP: list[Column] = [
     ("total\nms", lambda row: _ms(row.total_ms) if row.status == "ok" else row.status),
     ("forward\nms", lambda row: _ms(row.forward_ms)),
     ("backward\nms", lambda row: _ms(row.backward_ms)),
-    ("samples\n/s", _rate),
+    ("samples\n/s", rate),
     ("extra\nMB", lambda row: number(row.extra_memory_bytes, 1e-6, 0)),
 ]
-_FIRST_STEP: list[Column] = [
+FIRST_STEP: list[Column] = [
     *(("build", _part("build_s")), ("compile,\nautotune", _part("compile_s"))),
     *(("input", _part("input_s")), ("step", _part("step_s")), ("total", _part("total_s"))),
 ]
 
 
-def _table(rows: Sequence[CeilingRow], figures: list[Column]) -> Table:
+def of_rows(rows: Sequence[CeilingRow], figures: list[Column]) -> Table:
     names: list[Column] = [
         ("model", lambda row: row.workload),
         ("framework", lambda row: "tf" if row.framework == "tensorflow" else row.framework),
@@ -110,7 +110,7 @@ def _table(rows: Sequence[CeilingRow], figures: list[Column]) -> Table:
     return table
 
 
-def _layers(row: CeilingRow) -> Table:
+def layers_table(row: CeilingRow) -> Table:
     table, whole = _empty(["layer"], ["count", "ms", "share"]), sum(each.ms for each in row.layers)
     for each in row.layers[:_LAYERS_SHOWN]:
         table.add_row(Text(each.layer), str(each.count), _ms(each.ms), f"{each.ms / whole:.0%}")
@@ -126,14 +126,14 @@ def _empty(names: list[str], figures: list[str]) -> Table:
     return table
 
 
-def _largest_batches(rows: Sequence[CeilingRow]) -> Iterator[CeilingRow]:
+def largest_batches(rows: Sequence[CeilingRow]) -> Iterator[CeilingRow]:
     groups = defaultdict(list)
     for row in rows:
         groups[row.workload, row.framework, row.device].append(row)
     return (max(group, key=lambda row: row.batch_size) for group in groups.values())
 
 
-def _notes(result: CeilingResult) -> Iterator[str]:
+def row_notes(result: CeilingResult) -> Iterator[str]:
     """Each once, with the rows that it is about."""
     labels = defaultdict(list)
     for row in result.rows:
@@ -142,5 +142,8 @@ def _notes(result: CeilingResult) -> Iterator[str]:
     for note, about in labels.items():
         others = f" (and {len(about) - 1} more)" if about[1:] else ""
         yield f"{about[0]}{others}: {note}{'' if note.endswith('?') else '.'}"
+
+
+def _findings(result: CeilingResult) -> Iterator[str]:
     for each in result.findings:
         yield f"{result.rows[each.row].label}: {each.code}: {each.evidence}. {each.fix}"

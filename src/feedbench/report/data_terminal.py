@@ -15,7 +15,7 @@ _NOUNS = {"array": "sample"}
 
 
 def text(summary: Summary, next_step: str, width: int = WIDTH) -> str:
-    rows = [(plain(label), plain(value)) for label, value in _rows(summary)]
+    rows = [(plain(label), plain(value)) for label, value in facts(summary)]
     indent = min(_LONGEST_LABEL, max(len(label) for label, _ in rows)) + 2
     parts = [
         [_wrapped(f"{label:<{indent - 2}}  ", value, indent, width) for label, value in rows],
@@ -34,7 +34,7 @@ def _wrapped(start: str, value: str, indent: int, width: int) -> str:
     return wrapper.fill(value.replace(" (", "\0(")).replace("\0", " ") or start.rstrip()
 
 
-def _rows(summary: Summary) -> Iterator[tuple[str, str]]:
+def facts(summary: Summary) -> Iterator[tuple[str, str]]:
     yield "path", summary.path
     yield "format", summary.format
     yield "samples", _samples(summary)

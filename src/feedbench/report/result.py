@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from feedbench.report import files, invocation
+from feedbench.report.shown import Shown
 
 SYNTHETIC = "synthetic"
 CANNOT_WIN = "cannot win: "  # how a note on that starts
@@ -82,7 +83,7 @@ class Finding:
 
 
 @dataclass(repr=False)
-class Result:
+class Result(Shown):
     created: str
     workload: dict[str, Any]
     device: dict[str, Any]
@@ -105,21 +106,22 @@ class Result:
 
         return terminal.as_text(self)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the whole file or leaves what was there."""
-        files.write_result(path, self)
-
     def plot(self, path: str | os.PathLike[str] | None = None) -> Any:
-        """The curves of a cache run as a Matplotlib figure, also saved at `path` if given."""
-        from feedbench.report import plot
+        """Its charts as a Matplotlib figure, also saved at `path` if given."""
+        from feedbench.report.page import drawing, formats
 
-        target = None if path is None else Path(path).expanduser()
-        if target:
-            plot.require_plottable(target)
-        figure = plot.curves(self)
-        if target:
-            plot.save(figure, target)
+        if path is None:
+            return formats.figure(self)
+        format = formats.by_suffix(target := Path(path).expanduser(), formats.PICTURES)
+        figure = formats.figure(self)
+        files.write_whole(target, drawing.encoded(figure, format))
         return figure
+
+    def to_dataframe(self) -> Any:
+        """Its rows in pandas, with the columns of `feedbench report --format csv`."""
+        from feedbench.report.page import formats, sheet
+
+        return sheet.as_dataframe(formats.page_of(self))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:

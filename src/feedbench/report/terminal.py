@@ -27,7 +27,7 @@ def as_text(result: Result) -> str:
 def show(result: Result, console: Console) -> None:
     paragraph = partial(print_wrapped, console)
     paragraph(banner(result.device, result.machine), "bold")
-    for line in [*_setting(result), *storage.lines(result)]:
+    for line in [*setting(result), *storage.lines(result)]:
         paragraph(line)
     of_caches = result.command == "cache"
     width = console.width if console.width >= _HALVES_FIT else table.WIDTH
@@ -42,7 +42,7 @@ def show(result: Result, console: Console) -> None:
             console.print()
             print_table(console, part, table.KEYS)
     if notes := [
-        *_row_notes(result),
+        *row_notes(result),
         *_findings(result),
         *result.warnings,
         *storage.subset_caution(result),
@@ -80,7 +80,7 @@ def workload_line(result: Result) -> str:
     )
 
 
-def _setting(result: Result) -> Iterator[str]:
+def setting(result: Result) -> Iterator[str]:
     yield workload_line(result)
     yield from _arrangement(result)
     of_caches = result.command == "cache"
@@ -133,7 +133,7 @@ def _notes_of(row: Row) -> Iterator[str]:
     yield from gpu_table.notes(row)
 
 
-def _row_notes(result: Result) -> Iterator[str]:
+def row_notes(result: Result) -> Iterator[str]:
     """Each note once, with the rows that it is about."""
     rows_by_note: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
     for row in result.rows:

@@ -10,7 +10,7 @@ from feedbench.report import trace_tables
 from feedbench.report.console import print_table, print_wrapped
 from feedbench.report.trace_result import TraceResult, duration
 
-_LEGEND = (
+LEGEND = (
     "Shares of the span. Copies and comm. count only where compute does not hide them. Idle is "
     "nothing at all running; loader, launch, sync and other split it by what the host was doing."
 )
@@ -18,12 +18,12 @@ _LEGEND = (
 
 def show(result: TraceResult, console: Console, *, every_step: bool = False) -> None:
     paragraph = partial(print_wrapped, console)
-    paragraph(_heading(result), "bold")
+    paragraph(heading(result), "bold")
     for table in trace_tables.times(result, console.width, every_step):
         console.print()
         print_table(console, table, keys=2)
     console.print()
-    paragraph(_LEGEND + ("" if every_step else _steps_left_out(result)), "dim")
+    paragraph(LEGEND + ("" if every_step else steps_left_out(result)), "dim")
     for title, table in (
         ("Longest gaps", trace_tables.gaps(result, console.width)),
         ("Costliest kernels, of all kernel time", trace_tables.kernels(result, console.width)),
@@ -33,14 +33,14 @@ def show(result: TraceResult, console: Console, *, every_step: bool = False) -> 
             paragraph(title, "bold")
             print_table(console, table, keys=None)
     console.print()
-    if notes := list(_notes(result)):
+    if notes := [*remarks(result), *_findings(result), *result.warnings]:
         for note in notes:
             paragraph(f"- {note}", indent="  ")
         console.print()
     paragraph(result.conclusion, "bold")
 
 
-def _heading(result: TraceResult) -> str:
+def heading(result: TraceResult) -> str:
     names = ", ".join(dict.fromkeys(gpu["name"] for gpu in result.gpus if gpu["name"]))
     parts = [plural(len(result.gpus), "GPU") + (f" ({names})" if names else "")]
     ranks = {gpu["rank"] for gpu in result.gpus}
@@ -50,7 +50,7 @@ def _heading(result: TraceResult) -> str:
     return f"{result.path}: {', '.join(parts)}."
 
 
-def _steps_left_out(result: TraceResult) -> str:
+def steps_left_out(result: TraceResult) -> str:
     marked = [len(gpu["steps"]) for gpu in result.gpus if gpu["steps"][0]["step"] is not None]
     if marked and len(result.gpus) > trace_tables.GPUS_WITH_STEPS:
         return " --every-step shows the steps."
@@ -60,7 +60,7 @@ def _steps_left_out(result: TraceResult) -> str:
     return ""
 
 
-def _notes(result: TraceResult) -> Iterator[str]:
+def remarks(result: TraceResult) -> Iterator[str]:
     if result.convolutions:
         each = (
             f"{one['algorithm']} {duration(one['total_us'])} ({one['share']:.1%})"
@@ -69,8 +69,10 @@ def _notes(result: TraceResult) -> Iterator[str]:
         yield f"Convolutions: {', '.join(each)}."
     if len(result.gpus) > 1 and not result.straggler:
         yield f"Straggler: none among these, as {result.no_straggler_because}."
+
+
+def _findings(result: TraceResult) -> Iterator[str]:
     for code in dict.fromkeys(finding["code"] for finding in result.findings):
         first, *rest = (finding for finding in result.findings if finding["code"] == code)
         more = f"; this is also found on {plural(len(rest), 'more GPU')}" if rest else ""
         yield f"{code}: {first['evidence']}{more}. {first['fix']}"
-    yield from result.warnings

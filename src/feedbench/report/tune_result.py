@@ -1,10 +1,10 @@
 """A Tuning is one run of `tune`. Its attributes are the keys of its JSON file."""
 
-import os
 from dataclasses import dataclass, field
 from typing import Any
 
-from feedbench.report import files, invocation
+from feedbench.report import invocation
+from feedbench.report.shown import Shown
 
 DEFAULT_MAX_IDLE = 0.05  # half of what counts as input-bound, and clear of a busy host's jitter
 
@@ -48,7 +48,7 @@ class Stages:
 
 
 @dataclass(repr=False)
-class Tuning:
+class Tuning(Shown):
     created: str
     workload: dict[str, Any]
     device: dict[str, Any]
@@ -73,7 +73,3 @@ class Tuning:
         from feedbench.report import tune_terminal  # which needs this module
 
         return tune_terminal.as_text(self)
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the whole file or leaves what was there."""
-        files.write_result(path, self)

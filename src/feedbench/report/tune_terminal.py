@@ -34,11 +34,11 @@ def as_text(tuning: Tuning) -> str:
 def show(tuning: Tuning, console: Console) -> None:
     paragraph = partial(print_wrapped, console)
     paragraph(banner(tuning.device, tuning.machine), "bold")
-    for line in _setting(tuning):
+    for line in setting(tuning):
         paragraph(line)
     if tuning.trials:
         console.print()
-        print_table(console, _trials(tuning), keys=2)
+        print_table(console, trials_table(tuning), keys=2)
     if notes := list(tune_verdict.notes(tuning)):
         console.print()
     for note in notes:
@@ -46,7 +46,7 @@ def show(tuning: Tuning, console: Console) -> None:
     if tuning.stages:
         console.print()
         paragraph(f"Each stage with no cache, measured with {tuning.stages.measured_with}:")
-        print_table(console, _stages(tuning.stages))
+        print_table(console, stages_table(tuning.stages))
     console.print()
     for line in tune_verdict.conclusion(tuning):
         paragraph(line, "bold")
@@ -55,7 +55,7 @@ def show(tuning: Tuning, console: Console) -> None:
         print_unwrapped(console, tuning.choice.code)
 
 
-def _setting(tuning: Tuning) -> Iterator[str]:
+def setting(tuning: Tuning) -> Iterator[str]:
     work, machine, run = tuning.workload, tuning.machine, tuning.run
     batch = f", batch {work['batch_size']:,} a replica," if work["batch_size"] else ""
     samples = f" ({plural(work['samples'], 'sample')})" if work["samples"] else ""
@@ -79,11 +79,11 @@ def _setting(tuning: Tuning) -> Iterator[str]:
         )
 
 
-def _trials(tuning: Tuning) -> Table:
+def trials_table(tuning: Tuning) -> Table:
     table = _table("setting", "run", "samples/s", "idle\n%", "cores\nbusy", "peak\nMB", "verdict")
     for trial in tuning.trials:
         table.add_row(
-            Text(_short(trial.pipeline)),
+            Text(short_label(trial.pipeline)),
             {"confirmation": "again"}.get(trial.kind, trial.kind),
             number(trial.samples_per_s, 1, 0),
             number(trial.idle_fraction, 100, 1),
@@ -95,7 +95,7 @@ def _trials(tuning: Tuning) -> Table:
     return table
 
 
-def _stages(stages: Stages) -> Table:
+def stages_table(stages: Stages) -> Table:
     table, whole = _table("stage", "ms a sample", "share"), sum(stages.ms_per_sample.values())
     decimals = 3 if whole >= 0.1 else 5
     for stage, cost in stages.ms_per_sample.items():
@@ -111,7 +111,7 @@ def _table(first: str, *others: str) -> Table:
     return table
 
 
-def _short(label: str) -> str:
+def short_label(label: str) -> str:
     """A DataLoader's keywords would fold over two lines."""
     if not label.startswith("DataLoader:"):
         return label

@@ -1,16 +1,16 @@
 """A ProfileResult is one run of `profile`. Its attributes are the keys of its JSON file."""
 
-import os
 from dataclasses import dataclass, field
 from typing import Any
 
-from feedbench.report import files, invocation
+from feedbench.report import invocation
+from feedbench.report.shown import Shown
 
 Figures = dict[str, Any]
 
 
 @dataclass
-class ProfileResult:
+class ProfileResult(Shown):
     script: list[str] | None
     exit_status: int | None
     stopped_by: str | None
@@ -35,7 +35,3 @@ class ProfileResult:
         from feedbench.report.profile import terminal  # which needs this module
 
         return terminal.as_text(self)
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the whole file or leaves what was there."""
-        files.write_result(path, self)

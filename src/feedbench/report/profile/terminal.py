@@ -9,6 +9,7 @@ from rich.console import Console
 
 from feedbench.errors import plural, size_text
 from feedbench.report.console import print_table, print_wrapped
+from feedbench.report.findings import sentence
 from feedbench.report.profile import memory_figures, time_table
 from feedbench.report.profile.finding import seconds_text, site_text
 from feedbench.report.profile.result import Figures, ProfileResult
@@ -33,27 +34,25 @@ def show(result: ProfileResult, console: Console) -> None:
             for item in items:
                 paragraph(f"- {item}", indent="  ")
 
-    paragraph(_heading(result), "bold")
+    paragraph(heading(result), "bold")
     for table in time_table.tables(result, console.width):
         console.print()
         print_table(console, table)
     for number, finding in enumerate(result.findings, 1):
         console.print()
-        paragraph(f"{number}. {_title(finding, len(result.ranks))}", "bold yellow", "   ")
-        evidence = finding["evidence"]
-        capital = evidence[:1].upper() if evidence.partition(" ")[0].isalpha() else evidence[:1]
-        paragraph(f"   {capital}{evidence[1:]}.", indent="   ")
+        paragraph(f"{number}. {finding_title(finding, len(result.ranks))}", "bold yellow", "   ")
+        paragraph(f"   {sentence(finding['evidence'])}", indent="   ")
         paragraph(f"   Fix: {finding['fix']}", indent="   ")
         if finding["side_effects"]:
             paragraph(f"   Side effects: {finding['side_effects']}", indent="   ")
         paragraph(f"   More: docs/findings.md#{finding['code']}", "dim")
-    listed("Notes", [*_loaders(result), *_caches(result), *_memory(result), *result.notes])
+    listed("Notes", notes(result))
     listed("Not checked", result.not_checked)
     console.print()
     paragraph(result.conclusion, "bold")
 
 
-def _heading(result: ProfileResult) -> str:
+def heading(result: ProfileResult) -> str:
     parts = [seconds_text(result.wall_s)]
     if result.ranks:
         parts.append(plural(max(each["steps"] for each in result.ranks), "step"))
@@ -66,12 +65,12 @@ def _heading(result: ProfileResult) -> str:
     return f"Profile of {shown}: {', '.join(parts)}."
 
 
-def _at(figures: Figures) -> str:
+def at_site(figures: Figures) -> str:
     return f" at {site_text((figures['file'], figures['line']))}" if figures["file"] else ""
 
 
-def _title(finding: Figures, ranks: int) -> str:
-    parts = [finding["code"] + _at(finding)]
+def finding_title(finding: Figures, ranks: int) -> str:
+    parts = [finding["code"] + at_site(finding)]
     if ranks > 1 and (some := finding["ranks"]):
         named = f"rank{'s' * (len(some) > 1)} {', '.join(map(str, some))}"
         parts.append("every rank" if len(some) == ranks else named)
@@ -80,12 +79,16 @@ def _title(finding: Figures, ranks: int) -> str:
     return ", ".join(parts)
 
 
+def notes(result: ProfileResult) -> list[str]:
+    return [*_loaders(result), *_caches(result), *_memory(result), *result.notes]
+
+
 def _loaders(result: ProfileResult) -> Iterator[str]:
     for loader in result.ranks[0]["loaders"][:6] if result.ranks else []:
         if loader["batches"]:
             yield (
                 f"{'Training' if loader['training'] else 'Other loader'}: the {loader['kind']}"
-                f"{_at(loader)}, {plural(loader['batches'], 'step')} in {loader['passes']:,} "
+                f"{at_site(loader)}, {plural(loader['batches'], 'step')} in {loader['passes']:,} "
                 f"pass{'es' * (loader['passes'] != 1)}."
             )
 
@@ -96,7 +99,7 @@ def _caches(result: ProfileResult) -> Iterator[str]:
         if len(sizes) > _EPOCHS_SHOWN:
             sizes[_EPOCHS_SHOWN // 2 : -_EPOCHS_SHOWN // 2] = ["..."]
         growth = f"; by epoch, {', '.join(sizes)}" if sizes else ""
-        yield f"The {cache['kind']} cache{_at(cache)} is {cache['state']}{growth}."
+        yield f"The {cache['kind']} cache{at_site(cache)} is {cache['state']}{growth}."
 
 
 def _memory(result: ProfileResult) -> list[str]:

@@ -1,0 +1,51 @@
+"""`feedbench diff`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from feedbench.cli import common, options
+from feedbench.errors import unknown_name
+
+EXAMPLES = """Examples:
+
+feedbench diff main.json branch.json
+
+feedbench diff main.json branch.json --max-regression 10% --format md
+"""
+_FORMATS = ("text", "md")
+
+
+def diff(
+    old: Annotated[Path, Argument(metavar="OLD", help="The baseline.", show_default=False)],
+    new: Annotated[
+        Path, Argument(metavar="NEW", help="A result of the same command.", show_default=False)
+    ],
+    max_regression: Annotated[
+        str | None,
+        Option(
+            metavar="SHARE",
+            help="Exit 1 if a row is slower by more than this, as 10% or 0.1, or is no longer ok.",
+        ),
+    ] = None,
+    format: Annotated[str, Option(metavar="NAME", help="text, or md for a pull request.")] = "text",
+) -> None:
+    """Say what changed between two results, beyond their noise."""
+    with common.plain_errors():
+        from feedbench.report import stored
+        from feedbench.report.console import results_console
+        from feedbench.report.diff import text, verdict
+
+        limit = options.share("--max-regression", max_regression)
+        if format not in _FORMATS:
+            raise unknown_name("format", format, _FORMATS)
+        results = stored.load(old), stored.load(new)
+        with stored.damage_named(old, new):
+            found = verdict.of(*results, limit)
+            if format == "md":
+                sys.stdout.buffer.write(text.as_markdown(found).encode())
+            else:
+                text.show(found, results_console())
+    raise Exit(common.ROW_FAILED if found.has_tripped else 0)

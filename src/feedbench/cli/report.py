@@ -1,0 +1,67 @@
+"""`feedbench report`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from feedbench.cli import common
+from feedbench.errors import FeedbenchError, unknown_name
+
+EXAMPLES = """Examples:
+
+feedbench report result.json
+
+feedbench report result.json --output plots.png
+
+feedbench report result.json --format md > comment.md
+"""
+_PRINTED = ("md", "csv")
+
+
+def report(
+    result: Annotated[
+        Path, Argument(metavar="RESULT", help="A file that --json wrote.", show_default=False)
+    ],
+    output: Annotated[
+        Path | None,
+        Option(
+            "--output",
+            "-o",
+            metavar="FILE",
+            help="Where to write it.",
+            show_default="beside the result; md and csv are printed",
+        ),
+    ] = None,
+    format: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help="html, md, csv, png, svg or pdf.",
+            show_default="the output's suffix, or html",
+        ),
+    ] = None,
+) -> None:
+    """Make a result into one HTML page that opens offline, or into Markdown, CSV or plots."""
+    with common.plain_errors():
+        from feedbench.report import files, stored
+        from feedbench.report.page import formats
+
+        if format is not None and format not in formats.NAMES:
+            raise unknown_name("format", format, formats.NAMES)
+        loaded = stored.load(result)
+        format = format or (formats.by_suffix(output) if output else "html")
+        if not output and format not in _PRINTED:
+            output = result.with_suffix(f".{format}")
+        if output and output.exists() and output.samefile(result):
+            raise FeedbenchError(
+                f"The report would overwrite {result}. Name another with --output."
+            )
+        with stored.damage_named(result):
+            contents = formats.contents(loaded, format)
+        if output:
+            files.write_whole(output, contents)
+            common.say(f"Wrote {output}")
+        else:
+            sys.stdout.buffer.write(contents)

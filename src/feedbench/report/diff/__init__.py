@@ -1,0 +1,1 @@
+"""Two results: what each measured (`subjects`), what changed, and whether they are alike."""

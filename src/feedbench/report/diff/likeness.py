@@ -1,0 +1,104 @@
+"""How two runs differ in what they were, which may explain a change in what they measured."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from feedbench.errors import size_text
+from feedbench.report.ceiling_result import CeilingResult
+from feedbench.report.profile.result import ProfileResult
+from feedbench.report.result import Result
+from feedbench.report.stored import AnyResult
+from feedbench.report.trace_result import TraceResult
+from feedbench.report.tune_result import Tuning
+
+Traits = dict[str, Any]
+_OF_THE_WORKLOAD = ("name", "data", "samples", "batch_size", "input_shape")
+_OF_THE_RUN = ("cold", "xla", "scaling", "framework")
+
+
+def warnings(old: AnyResult, new: AnyResult) -> Iterator[str]:
+    for topic, traits_of in (("machine", _machine), ("device", _device), ("workload", _workload)):
+        if differences := _differences(traits_of(old), traits_of(new)):
+            yield f"The {topic} differs, which may be why the figures do: {differences}."
+    for age, result in (("old", old), ("new", new)):
+        if isinstance(result, Result | CeilingResult) and not result.run["finished"]:
+            yield f"The {age} run did not finish."
+
+
+def notes(old: AnyResult, new: AnyResult) -> Iterator[str]:
+    """Differences that may well be what is being tested."""
+    if differences := _differences(_versions(old), _versions(new)):
+        yield f"Versions: {differences}."
+    if isinstance(old, Tuning) and isinstance(new, Tuning) and old.choice and new.choice:
+        before, now = old.choice.pipeline, new.choice.pipeline
+        yield f"Both chose {now}." if before == now else f"The choice went from {before} to {now}."
+    if isinstance(old, Result) and isinstance(new, Result):
+        settings = {(row.pipeline, row.gpus): row.settings for row in old.rows}
+        for row in new.rows:
+            if changed := _differences(settings.get((row.pipeline, row.gpus), {}), row.settings):
+                yield f"Settings of {row.pipeline} on {row.gpus}: {changed}."
+
+
+def _differences(old: Traits, new: Traits) -> str:
+    """A trait that an older file lacks is unknown, and so no difference."""
+    return "; ".join(
+        f"{name} was {_spelled(old[name])}, is {_spelled(new[name])}"
+        for name in old
+        if name in new and old[name] != new[name]
+    )
+
+
+def _spelled(value: object) -> str:
+    return "none" if value is None or value == "" else str(value)
+
+
+def _versions(result: AnyResult) -> Traits:
+    return dict(getattr(result, "machine", {}).get("versions", {}))
+
+
+def _machine(result: AnyResult) -> Traits:
+    if isinstance(result, TraceResult):
+        return {"GPU": ", ".join(sorted({str(gpu["name"]) for gpu in result.gpus}))}
+    machine = vars(result)["machine"]
+    traits = {
+        "CPU": machine["cpu"],
+        "usable cores": machine["usable_cores"],
+        "memory": size_text(round(machine["memory_bytes"], -9)),
+        "GPUs": ", ".join(str(gpu["name"]) for gpu in machine["gpus"]),
+        "system": machine["platform"].partition("-")[0],
+    }
+    if isinstance(result, Result):
+        traits["hosts"] = len(set(result.run.get("hosts", []))) or 1
+    return traits
+
+
+def _device(result: AnyResult) -> Traits:
+    if isinstance(result, ProfileResult):
+        names = {str(rank["device"]["name"]) for rank in result.ranks if rank["device"]}
+        return {"GPU": ", ".join(sorted(names)), "ranks": len(result.ranks)}
+    if isinstance(result, CeilingResult):
+        return {"kind": ", ".join(sorted({row.device for row in result.rows}))}
+    if not isinstance(result, Result | Tuning):
+        return {}
+    device = result.device
+    traits = {"kind": device["kind"], "steps in flight": device["in_flight"]}
+    if device["step_ms"] is not None:
+        traits["step"] = f"{device['step_ms']:.4g} ms"
+    if isinstance(result, Tuning):
+        return traits | {"GPUs": result.gpus}
+    methods = sorted({row.idle_method for row in result.rows if row.idle_method})
+    return traits | ({"idle method": ", ".join(methods)} if methods else {})
+
+
+def _workload(result: AnyResult) -> Traits:
+    if isinstance(result, ProfileResult):
+        return {"command": " ".join(result.script or [])}
+    if isinstance(result, CeilingResult):
+        shapes = {f"input of {row.workload}": row.input_shape for row in result.rows}
+        return {"name": ", ".join(sorted({row.workload for row in result.rows})), **shapes}
+    if not isinstance(result, Result | Tuning):
+        return {}
+    keys = result.workload | result.run
+    return {
+        key.replace("_", " "): keys[key] for key in (*_OF_THE_WORKLOAD, *_OF_THE_RUN) if key in keys
+    }

@@ -1,0 +1,122 @@
+"""A Diff is all that `feedbench diff` says of two results."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from feedbench.errors import FeedbenchError, plural
+from feedbench.report import terminal
+from feedbench.report.diff import changes, likeness, subjects
+from feedbench.report.diff.changes import Change
+from feedbench.report.gates import percent
+from feedbench.report.result import Result
+from feedbench.report.stored import AnyResult
+from feedbench.report.tune_result import Tuning
+
+_MOST_NAMED = 4
+
+
+@dataclass(frozen=True)
+class Diff:
+    unit: str
+    caution: str
+    changes: Sequence[Change]
+    warnings: Sequence[str]
+    notes: Sequence[str]
+    conclusion: Sequence[str]
+    has_tripped: bool
+
+
+def of(old: AnyResult, new: AnyResult, max_regression: float | None) -> Diff:
+    before, now = subjects.of(old), subjects.of(new)
+    if type(old) is not type(new):
+        raise FeedbenchError(
+            f"The old result is from `feedbench {old.command}` and the new one from `feedbench "
+            f"{new.command}`, which measure different things. Give two from one command."
+        )
+    found = changes.between(before, now)
+    judged = [change for change in found if not change.subject.is_ceiling]
+    unlike = [*likeness.warnings(old, new), *_of_ceilings(found)]
+    conclusion, tripped = [_summary(judged)], False
+    if max_regression is not None:
+        gate, tripped = _gate(judged, max_regression, unlike)
+        conclusion.append(gate)
+    notes = [*_notes(found), *likeness.notes(old, new)]
+    return Diff(now.unit, _caution(old, new), found, unlike, notes, conclusion, tripped)
+
+
+def _caution(old: AnyResult, new: AnyResult) -> str:
+    if not isinstance(old, Result | Tuning) or not isinstance(new, Result | Tuning):
+        return ""
+    before, now = (terminal.banner(each.device, each.machine) for each in (old, new))
+    return now if before == now else f"Old: {before} New: {now}"
+
+
+def _of_ceilings(found: Sequence[Change]) -> Iterator[str]:
+    if moved := [c for c in found if c.subject.is_ceiling and c.verdict in ("faster", "slower")]:
+        yield (
+            f"With no input at all, the step itself changed: {_named(moved)}. So the model or the "
+            "machine's load differs, and not only the pipelines."
+        )
+
+
+def _notes(found: Sequence[Change]) -> Iterator[str]:
+    for change in found:
+        if not change.old or not change.new:
+            continue
+        said = list(change.others)
+        # A wait that hovers at the threshold comes and goes with no change.
+        unsure = set() if change.others or change.verdict != "same" else {"input-bound"}
+        for word, codes in (
+            ("new finding", change.new.findings - change.old.findings - unsure),
+            ("no longer found", change.old.findings - change.new.findings - unsure),
+        ):
+            said += [f"{word}: {', '.join(sorted(codes))}"] if codes and change.new.rate else []
+        if said:
+            yield f"{change.subject.name}: {'; '.join(said)}."
+    sides = (side for change in found if change.noise for side in (change.old, change.new))
+    if any(side and side.rate and not side.rate.is_repeated for side in sides):
+        yield "A figure from a single run hides how much runs vary, so at least 10% is assumed."
+
+
+def _summary(judged: Sequence[Change]) -> str:
+    said = [
+        f"{verdict.capitalize()}: {_named(those)}."
+        for verdict in ("slower", "faster")
+        if (those := [change for change in judged if change.verdict == verdict])
+    ]
+    if broken := [change for change in judged if change.is_broken]:
+        said.insert(0, f"No longer ok: {_named(broken)}.")
+    if not (same := sum(change.verdict == "same" for change in judged)):
+        return " ".join(said) or "No speed was measured in both runs."
+    if said:
+        return " ".join([*said, f"The speed of {plural(same, 'other')} is within the noise."])
+    return "No speed changed beyond the noise."
+
+
+def _gate(judged: Sequence[Change], limit: float, warnings: list[str]) -> tuple[str, bool]:
+    timed = [change for change in judged if change.verdict in ("same", "faster", "slower")]
+    past = [change for change in timed if -(change.speed or 0) > limit]
+    failing = [c for c in judged if c.is_broken] + [c for c in past if c.verdict == "slower"]
+    option = f"--max-regression {percent(limit)}"
+    if failing:
+        return f"{option} failed: {_named(failing)}.", True
+    if not timed:
+        return (
+            f"{option} failed, since there is nothing to judge. Time the same rows in both.",
+            True,
+        )
+    if past:
+        warnings.append(
+            f"Past the limit, but too noisy to tell: {_named(past)}. Repeat both runs on a quiet "
+            "machine, with more repeats or steps."
+        )
+    return f"{option} passed.", False
+
+
+def _named(those: Sequence[Change]) -> str:
+    def one(change: Change) -> str:
+        figure = change.verdict if change.is_broken else f"{change.speed:+.1%}"
+        return f"{change.subject.name} ({figure})"
+
+    rest = f" and {len(those) - _MOST_NAMED} more" if those[_MOST_NAMED:] else ""
+    return ", ".join(map(one, those[:_MOST_NAMED])) + rest

@@ -1,0 +1,64 @@
+"""`--max-idle`: whether a run kept its devices busy enough."""
+
+from typing import NamedTuple
+
+from feedbench.report import table
+from feedbench.report.profile.result import Figures, ProfileResult
+from feedbench.report.result import SYNTHETIC, Result, Row
+
+
+class Verdict(NamedTuple):
+    text: str
+    has_tripped: bool
+
+
+def percent(fraction: float) -> str:
+    return f"{100 * fraction:g}%"
+
+
+def of_rows(result: Result, limit: float) -> Verdict:
+    rows = [row for row in result.rows if row.pipeline != SYNTHETIC]
+    idle = {
+        table.label_with_count(row, result.rows): row.idle_fraction
+        for row in rows
+        if row.idle_fraction is not None
+    }
+    # A framework that is not installed is no regression, but a row that ran out of time may be.
+    unmeasured = [
+        table.label_with_count(row, result.rows)
+        for row in rows
+        if row.idle_fraction is None and not _lacks_framework(row)
+    ]
+    kind = "emulated idle time" if result.device["kind"] == "emulated" else "idle time"
+    text, has_tripped = _verdict(limit, kind, idle, unmeasured)
+    absent = ", ".join(dict.fromkeys(row.pipeline for row in rows if _lacks_framework(row)))
+    return Verdict(text + (f" Not installed, so not judged: {absent}." * bool(absent)), has_tripped)
+
+
+def of_profile(result: ProfileResult, limit: float) -> Verdict:
+    ranks = [rank for rank in result.ranks if rank["input_wait_fraction"] is not None]
+    idle = {f"rank {rank['rank']}": _idle_of(rank) for rank in ranks}
+    on_gpus = ranks and all(rank["device"] for rank in ranks)
+    return _verdict(limit, "GPU idle time" if on_gpus else "input wait", idle, [])
+
+
+def _lacks_framework(row: Row) -> bool:
+    return any("not installed" in reason for reason in row.reasons)
+
+
+def _idle_of(rank: Figures) -> float:
+    """A GPU may work while its host waits, so its window counts where there is one."""
+    if not rank["device"]:
+        return float(rank["input_wait_fraction"])
+    at_starts_s = sum(each["epoch_start_wait_s"] for each in rank["loaders"] if each["training"])
+    return float(max(rank["device"]["idle_fraction"], at_starts_s / rank["loop_s"]))
+
+
+def _verdict(limit: float, kind: str, idle: dict[str, float], unmeasured: list[str]) -> Verdict:
+    option = f"--max-idle {percent(limit)}"
+    if over := [f"{share:.1%} for {name}" for name, share in idle.items() if share > limit]:
+        return Verdict(f"{option} failed: {kind} is {', '.join(over)}.", True)
+    if unmeasured or not idle:
+        whose = f" for {', '.join(unmeasured)}" if unmeasured else ""
+        return Verdict(f"{option} failed: {kind} was not measured{whose}.", True)
+    return Verdict(f"{option} passed: {kind} is at most {max(idle.values()):.1%}.", False)

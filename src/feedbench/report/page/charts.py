@@ -1,0 +1,168 @@
+"""The few kinds of chart that pages are made of."""
+
+import textwrap
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from feedbench.report.page.document import Chart
+from feedbench.report.page.drawing import literal
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+BLUE, ORANGE, GREEN, RED = "#0072b2", "#e69f00", "#009e73", "#d55e00"
+PINK, SKY, GREY, PALE = "#cc79a7", "#56b4e9", "#8c939b", "#cfe3f0"
+_COLOURS = (BLUE, ORANGE, GREEN, RED, PINK, SKY, "#000000")
+_DASHES = ("-", "--", "-.", ":")
+_NAME_WIDTH, _MOST_NAME_LINES = 24, 3
+
+Parts = Mapping[str, str]  # the colour of each part, by its name in the legend
+
+
+@dataclass(frozen=True)
+class Bar:
+    name: str
+    value: float
+    text: str
+    error: float | None = None
+    colour: str = BLUE
+
+
+@dataclass(frozen=True)
+class Strip:
+    """Of one device. Each stretch is drawn as its parts in order, and then the rest as busy."""
+
+    lengths: Sequence[float]
+    parts: Mapping[str, Sequence[float]]
+
+
+def line_style(place: int) -> dict[str, Any]:
+    """Dashes as well as colours, since equal pipelines draw the very same curve."""
+    return {"color": _COLOURS[place % len(_COLOURS)], "linestyle": _DASHES[place % len(_DASHES)]}
+
+
+def legend_name(name: str) -> str:
+    """The space keeps a name that starts with an underscore in the legend."""
+    return f" {_wrapped(name)}"
+
+
+def bars(title: str, drawn: Sequence[Bar], unit: str, caption: str = "") -> Chart:
+    def draw(axes: Any) -> None:
+        for place, bar in enumerate(drawn):
+            axes.barh(place, bar.value, 0.7, xerr=bar.error, color=bar.colour, capsize=2.5)
+            _write_after(axes, bar.value + (bar.error or 0), place, bar.text)
+        _name_rows(axes, [bar.name for bar in drawn], unit)
+        axes.set_xlim(0, 1.22 * max(bar.value + (bar.error or 0) for bar in drawn) or 1)
+
+    return Chart(title, draw, _inches([bar.name for bar in drawn]), caption)
+
+
+def stacked_bars(
+    title: str,
+    rows: Sequence[tuple[str, Sequence[float]]],
+    parts: Parts,
+    unit: str,
+    caption: str = "",
+) -> Chart:
+    names, values = [name for name, _ in rows], np.array([each for _, each in rows], float)
+
+    def draw(axes: Any) -> None:
+        ends = np.zeros(len(rows))
+        for (name, colour), widths in zip(parts.items(), values.T, strict=True):
+            if widths.any():
+                axes.barh(range(len(rows)), widths, 0.7, ends, color=colour, label=name)
+                ends = ends + widths
+        for place, end in enumerate(ends):
+            _write_after(axes, end, place, f"{end:,.{1 if ends.max() >= 10 else 2}f}")
+        _name_rows(axes, names, unit)
+        axes.set_xlim(0, 1.15 * ends.max() or 1)
+
+    return Chart(title, draw, _inches(names), caption)
+
+
+def timelines(
+    title: str,
+    rows: Sequence[tuple[str, Sequence[Strip]]],
+    parts: Parts,
+    unit: str,
+    caption: str,
+    busy: str = "busy",
+) -> Chart:
+    """Each row has a strip for each of its devices, from the top."""
+    names, most = [name for name, _ in rows], max(len(strips) for _, strips in rows)
+
+    def draw(axes: Any) -> None:
+        legend = {busy: PALE, **parts}
+        for place, (_, strips) in enumerate(rows):
+            for number, strip in enumerate(strips):
+                pitch = 0.8 / len(strips)
+                band = place - 0.4 + number * pitch, 0.85 * pitch
+                whole = [(0, sum(strip.lengths))]
+                axes.broken_barh(whole, band, color=PALE, linewidth=0, label=_once(legend, busy))
+                starts = np.cumsum([0, *strip.lengths[:-1]])
+                for name, lengths in strip.parts.items():
+                    if spans := [each for each in zip(starts, lengths, strict=True) if each[1]]:
+                        style = {"color": parts[name], "label": _once(legend, name)}
+                        axes.broken_barh(spans, band, linewidth=0, **style)
+                    starts = starts + lengths
+        _name_rows(axes, names, unit)
+        axes.margins(x=0)
+        axes.grid(False)
+
+    return Chart(title, draw, _inches(names, max(0.3, 0.13 * most)), caption, is_wide=True)
+
+
+def step_times(
+    title: str,
+    lines: Sequence[tuple[str, Mapping[str, Any], dict[str, Any]]],
+    caption: str = "",
+) -> Chart:
+    """Each line is a name, a timeline's keys and a style."""
+
+    def draw(axes: Any) -> None:
+        for name, timeline, style in lines:
+            steps = np.array(timeline["steps"])
+            ends, means = steps.cumsum(), np.array(timeline["ms"]) / steps
+            marker = "o" if len(steps) < 20 else None
+            axes.plot(ends, means, lw=1.2, marker=marker, ms=3, label=legend_name(name), **style)
+            if steps.max() > 1 and (longest := timeline.get("longest_step_ms")):
+                axes.plot(ends, longest, ".", markersize=2, color=style["color"])
+        axes.set(xlabel="step", ylabel="ms")
+        axes.set_ylim(0, 1.05 * axes.dataLim.y1 or 1)
+        axes.locator_params("x", integer=True)
+
+    return Chart(title, draw, with_legend(len(lines)), caption)
+
+
+def with_legend(entries: int) -> float:
+    return 2.7 + 0.1 * entries
+
+
+def _once(unnamed: dict[str, str], name: str) -> str | None:
+    return name if unnamed.pop(name, None) else None
+
+
+def _write_after(axes: Any, end: float, place: int, text: str) -> None:
+    axes.annotate(text, (end, place), (3, 0), textcoords="offset points", va="center", size=8)
+
+
+def _name_rows(axes: Any, names: Sequence[str], unit: str) -> None:
+    axes.set_yticks(range(len(names)), [_wrapped(name) for name in names])
+    axes.set(ylim=(len(names) - 0.5, -0.5), xlabel=unit)
+    axes.tick_params("y", length=0)
+    axes.grid(False, axis="y")
+    axes.locator_params("x", nbins=5)
+    axes.xaxis.set_major_formatter(lambda value, _: f"{value:,.8g}")
+
+
+def _inches(names: Sequence[str], each: float = 0.23) -> float:
+    lines = max(_wrapped(name).count("\n") + 1 for name in names)
+    return 1.35 + len(names) * max(each, 0.16 * lines)
+
+
+def _wrapped(name: str) -> str:
+    """What tells long names apart is mostly at their ends."""
+    most = _NAME_WIDTH * (_MOST_NAME_LINES - 1)
+    short = name if len(name) <= most else f"{name[: most // 3]}…{name[-2 * most // 3 + 1 :]}"
+    return "\n".join(map(literal, textwrap.wrap(short, _NAME_WIDTH)))

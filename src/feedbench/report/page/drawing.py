@@ -1,0 +1,107 @@
+"""Draws Charts with Matplotlib: one as SVG for a page, or all of them as a picture."""
+
+import io
+import re
+import textwrap
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from feedbench.report.page.document import Chart, Page
+from feedbench.report.printable import plain
+
+NARROW, WIDE = 4.7, 10.0  # inches; a narrow chart is still legible on a phone
+_STYLE: Any = {
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": "#8c939b",
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "grid.alpha": 0.3,
+    "legend.frameon": False,
+    "legend.fontsize": 8.5,
+    "svg.fonttype": "none",
+}
+_LETTERS_AN_INCH = 13
+
+
+def literal(text: str) -> str:
+    """Matplotlib reads what is between dollars as mathematics."""
+    return plain(text).replace("$", r"\$")
+
+
+def svg(chart: Chart, inches: float, salt: str) -> str:
+    """For use inside HTML. The salt keeps its ids apart from those of the page's other charts."""
+    with _styled({"svg.hashsalt": salt}):
+        figure = _figure(inches, chart.inches)
+        _draw(chart, figure, inches)
+        figure.savefig(text := io.StringIO(), format="svg")
+    drawn = text.getvalue()
+    drawn = re.sub(r"<metadata>.*?</metadata>|<style.*?</style>", "", drawn, flags=re.S)
+    drawn = re.sub(r'<g id="[^"]*"', "<g", drawn[drawn.index("<svg") :])
+    return re.sub(r' xmlns(:xlink)?="[^"]*"', "", drawn, count=2)
+
+
+def picture(page: Page) -> Any:
+    """A Matplotlib figure, headed by what its figures must not be shown without."""
+    lines = list(_side_by_side(page.charts()))
+    heights = [max(chart.inches for chart in line) for line in lines]
+    said = [part for part in (page.setting, page.caution) if part]
+    heading = [line for part in said for line in textwrap.wrap(part, 140)]
+    with _styled():
+        figure = _figure(WIDE, sum(heights) + 0.2 * len(heading))
+        figure.suptitle("\n".join(map(literal, heading)), size=9)
+        grid = figure.add_gridspec(len(lines), 2, height_ratios=heights)
+        for row, line in enumerate(lines):
+            for column, chart in enumerate(line):
+                place = grid[row, :] if chart.is_wide else grid[row, column]
+                _draw(chart, figure.add_subfigure(place), WIDE if chart.is_wide else NARROW)
+    return figure
+
+
+def encoded(figure: Any, format: str) -> bytes:
+    with _styled():
+        figure.savefig(contents := io.BytesIO(), format=format)
+    return contents.getvalue()
+
+
+def _side_by_side(charts: Sequence[Chart]) -> Iterator[list[Chart]]:
+    left = list(charts)
+    while left:
+        first = left.pop(0)
+        is_pair = left and not first.is_wide and not left[0].is_wide
+        yield [first, left.pop(0)] if is_pair else [first]
+
+
+def _figure(width: float, height: float) -> Any:
+    from matplotlib.figure import Figure
+
+    class Shown(Figure):
+        def _repr_png_(self) -> bytes:  # a notebook shows only pyplot's figures by itself
+            return encoded(self, "png")
+
+    return Shown(figsize=(width, height), dpi=100, layout="constrained")
+
+
+def _draw(chart: Chart, figure: Any, inches: float) -> None:
+    axes = figure.subplots()
+    chart.draw(axes)
+    title = textwrap.wrap(chart.title, int(_LETTERS_AN_INCH * (inches - 0.6)))
+    figure.suptitle("\n".join(map(literal, title)), x=0.01, ha="left", size=9.5, weight="bold")
+    handles, names = axes.get_legend_handles_labels()
+    if handles:
+        longest = max(len(line) for name in names for line in name.splitlines())
+        columns = max(1, int(_LETTERS_AN_INCH * inches * 1.15 / (longest + 7)))
+        figure.legend(handles, names, loc="outside lower center", ncols=columns, columnspacing=1)
+
+
+@contextmanager
+def _styled(more: Any = None) -> Iterator[None]:
+    """The user's own settings could hand names to TeX, so they are set aside."""
+    from matplotlib import style
+
+    with style.context(["default", _STYLE, more or {}]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield

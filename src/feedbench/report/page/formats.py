@@ -1,0 +1,66 @@
+"""From any result to the contents of a report."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from feedbench.errors import FeedbenchError
+from feedbench.report import files
+from feedbench.report.page import (
+    drawing,
+    html,
+    markdown,
+    of_ceiling,
+    of_comparison,
+    of_files,
+    of_profile,
+    of_trace,
+    of_tuning,
+    sheet,
+)
+from feedbench.report.page.document import Page
+from feedbench.report.stored import AnyResult
+
+_PAGES: dict[str, Callable[[Any], Page]] = {
+    "compare": of_comparison.page,
+    "cache": of_comparison.page,
+    "profile": of_profile.page,
+    "trace": of_trace.page,
+    "tune": of_tuning.page,
+    "ceiling": of_ceiling.page,
+    "data info": of_files.of_data,
+    "cache inspect": of_files.of_cache,
+}
+_TEXTS = {"html": html.whole, "md": markdown.whole, "csv": sheet.as_csv}
+PICTURES = ("png", "svg", "pdf")
+NAMES = (*_TEXTS, *PICTURES)
+
+
+def page_of(result: AnyResult) -> Page:
+    return _PAGES[result.command](result)
+
+
+def contents(result: AnyResult, format: str) -> bytes:
+    if format in PICTURES:
+        return drawing.encoded(figure(result), format)
+    return _TEXTS[format](page_of(result)).encode()
+
+
+def figure(result: AnyResult) -> Any:
+    if not (page := page_of(result)).charts():
+        raise FeedbenchError(
+            "This result has no figures to draw. Its HTML report says what it has."
+        )
+    return drawing.picture(page)
+
+
+def by_suffix(path: Path, known: tuple[str, ...] = NAMES) -> str:
+    """The format that a file's name asks for, if the file can be written."""
+    suffix = path.suffix[1:].lower()
+    if (format := {"htm": "html", "markdown": "md"}.get(suffix, suffix)) not in known:
+        *others, last = (f".{name}" for name in known)
+        raise FeedbenchError(
+            f"Cannot write {path}. End its name with {', '.join(others)} or {last}."
+        )
+    files.require_writable(path)
+    return format

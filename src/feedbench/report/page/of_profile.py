@@ -1,0 +1,93 @@
+"""The Page of a `profile` run."""
+
+from collections.abc import Iterator
+
+from feedbench.report import table
+from feedbench.report.findings import sentence
+from feedbench.report.page import about, cache_charts, charts, document
+from feedbench.report.page.document import Bullets, Chart, Page, Paragraph, Section, Table
+from feedbench.report.profile import terminal, time_table
+from feedbench.report.profile.result import Figures, ProfileResult
+
+_MOST_DRAWN = 16
+_LOOP = {
+    "waits for input": (charts.RED, ("input_wait",)),
+    "pauses, compiling": (charts.ORANGE, ("pauses", "compiling")),
+    "between epochs, other loaders": (charts.GREY, ("epoch_boundaries", "other_loaders")),
+    "steps": (charts.PALE, ("step",)),
+}
+_WAIT, _OTHER = "waits for input", "pauses, compiling, between epochs"
+
+
+def page(result: ProfileResult) -> Page:
+    times: list[document.Block] = [
+        *_loop(result),
+        *map(Table.of, time_table.tables(result, table.WIDTH)),
+    ]
+    findings = [
+        document.Finding(
+            terminal.finding_title(each, len(result.ranks)),
+            sentence(each["evidence"]),
+            each["fix"],
+            each["side_effects"],
+        )
+        for each in result.findings
+    ]
+    grown = [
+        (f"{cache['kind']}{terminal.at_site(cache)}, rank {cache['rank']}", cache["bytes_by_epoch"])
+        for cache in result.caches[:_MOST_DRAWN]
+        if cache["bytes_by_epoch"]
+    ]
+    rebuilt = result.script and ["profile", "--", *result.script]
+    return Page(
+        "feedbench profile",
+        [result.conclusion],
+        [
+            Section("Where the time went", times, is_key=True),
+            Section("Over the run", list(_course(result))),
+            Section("Cache growth", [cache_charts.sizes(grown)] if grown else []),
+            Section("Findings", findings or [Paragraph("None.")], is_key=True),
+            Section("Notes", [Bullets(terminal.notes(result))], is_key=True),
+            Section("Not checked", [Bullets(result.not_checked)], is_key=True),
+            about.section(result.machine, result.command_line, rebuilt),
+        ],
+        setting=terminal.heading(result),
+        records=[document.plain_keys(rank | {"timeline": []}) for rank in result.ranks],
+    )
+
+
+def _name(rank: Figures) -> str:
+    return f"rank {rank['rank']}"
+
+
+def _loop(result: ProfileResult) -> Iterator[Chart]:
+    def seconds(rank: Figures) -> list[float]:
+        return [sum(rank["seconds"][key] for key in keys) for _, keys in _LOOP.values()]
+
+    if rows := [(_name(rank), seconds(rank)) for rank in result.ranks[:_MOST_DRAWN]]:
+        colours = {name: colour for name, (colour, _) in _LOOP.items()}
+        yield charts.stacked_bars("The training loop", rows, colours, "seconds")
+
+
+def _course(result: ProfileResult) -> Iterator[Chart]:
+    def strip(course: Figures) -> charts.Strip:
+        whole, wait, other = (
+            [ms / 1000 for ms in course[key]] for key in ("ms", "input_wait_ms", "other_ms")
+        )
+        return charts.Strip(whole, {_OTHER: other, _WAIT: wait})
+
+    if not (ranks := [rank for rank in result.ranks[:_MOST_DRAWN] if rank.get("timeline")]):
+        return
+    steps = max(step for rank in ranks for step in rank["timeline"]["steps"])
+    together = f" Up to {steps:,} steps are drawn together." if steps > 1 else ""
+    yield charts.timelines(
+        "Each rank's training thread",
+        [(_name(rank), [strip(rank["timeline"])]) for rank in ranks],
+        {_WAIT: charts.RED, _OTHER: charts.ORANGE},
+        "seconds after the first step",
+        "It is the host's time with the main training loader: a GPU may still be working while "
+        f"the host waits.{together}",
+        busy="steps",
+    )
+    lines = [(_name(r), r["timeline"], charts.line_style(n)) for n, r in enumerate(ranks)]
+    yield charts.step_times("Step times", lines, f"With their waits and pauses.{together}")

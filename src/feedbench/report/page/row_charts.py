@@ -1,0 +1,153 @@
+"""The charts of a comparison's rows: throughput, idle time, timelines, step times and scaling."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from feedbench.errors import plural
+from feedbench.report import table
+from feedbench.report.page import charts
+from feedbench.report.page.document import Chart
+from feedbench.report.result import SYNTHETIC, Result, Row
+
+_MOST_STRIPS = 8
+_IDLE = {
+    "waits for input": charts.RED,
+    "waits for replicas": charts.PINK,
+    "other idle": charts.GREY,
+}
+_IDLE_KEYS = ("input_wait_ms", "replica_wait_ms", "other_idle_ms")
+_UNITS = {"emulated": "emulated GPU", "cuda": "GPU", "cpu": "CPU replica"}
+
+
+def throughput(result: Result) -> Iterator[Chart]:
+    if not (rows := _timed(result)):
+        return
+    units, repeats = f"{_unit(result)}s", max(len(row.repeats) for row in rows)
+    spread = f"Error bars are one standard deviation of {repeats} repeats."
+    caption = spread if repeats > 1 else "One repeat, so there are no error bars."
+    if any(row.pipeline == SYNTHETIC for row in rows):
+        caption += " Grey is the ceiling: the same step on batches that are already in place."
+    yield charts.bars(
+        f"Throughput on {units}", [_bar(row, result) for row in rows], "samples/s", caption
+    )
+    if result.device["step_ms"] != 0:
+        methods = ", ".join(sorted({str(row.idle_method) for row in rows}))
+        yield charts.stacked_bars(
+            f"Idle time of the {units}",
+            [(_name(row, result), _idle_percent(row)) for row in rows],
+            _IDLE,
+            "% of wall time",
+            f"From the end of warm-up, with epoch boundaries. Idle method: {methods}.",
+        )
+
+
+def timelines(result: Result) -> Iterator[Chart]:
+    for gpus, rows in _by_count(result):
+        if result.device["step_ms"] == 0:  # flat out, a device is never busy
+            return
+        first = rows[0][1]
+        caption = "The median repeat."
+        if gpus > 1:
+            shown = f", for the first {_MOST_STRIPS}" if gpus > _MOST_STRIPS else ""
+            caption += f" Each {_unit(result)} has a strip{shown}."
+        if (steps := max(first["steps"])) > 1:
+            caption += f" The idle time of each {steps:,} steps is drawn together."
+        if result.device["kind"] == "cuda":
+            caption += " It is from stamps, which count a whole step as busy, and not from kernels."
+        yield charts.timelines(
+            f"Busy and idle on {plural(gpus, _unit(result))}",
+            [(_name(row, result, count=False), _strips(course)) for row, course in rows],
+            _IDLE,
+            "seconds after warm-up",
+            caption,
+        )
+
+
+def step_times(result: Result) -> Iterator[Chart]:
+    for gpus, rows in _by_count(result):
+        steps = max(rows[0][1]["steps"])
+        merged = f" A line joins the means of {steps:,} steps; dots are their longest."
+        yield charts.step_times(
+            f"Step times on {plural(gpus, _unit(result))}",
+            [(_name(row, result, count=False), each, _style(row, result)) for row, each in rows],
+            f"The median repeat.{merged if steps > 1 else ''}",
+        )
+
+
+def scaling(result: Result) -> Iterator[Chart]:
+    curves: dict[str, list[Row]] = {}
+    for row in _timed(result):
+        if row.scaling_efficiency is not None:
+            curves.setdefault(table.label(row, result.rows), []).append(row)
+    counts = sorted({row.gpus for rows in curves.values() for row in rows})
+    if len(counts) < 2:
+        return
+
+    def draw(axes: Any) -> None:
+        axes.plot(counts, counts, color=charts.PALE, linewidth=6, label="ideal")
+        for name, rows in curves.items():
+            speedups = [row.gpus * (row.scaling_efficiency or 0) for row in rows]
+            style = {"label": charts.legend_name(name), **_style(rows[0], result)}
+            axes.plot([row.gpus for row in rows], speedups, marker="o", ms=3, lw=1.2, **style)
+        axes.set(xlabel=f"{_unit(result)}s", ylabel="speed-up", xticks=counts, ylim=(0, None))
+
+    kind = "Input scaling" if result.device["kind"] == "emulated" else "Scaling"
+    yield Chart(f"{kind} against the ideal", draw, charts.with_legend(len(curves) + 1))
+
+
+def _timed(result: Result) -> list[Row]:
+    return [row for row in result.rows if row.samples_per_s]
+
+
+def _by_count(result: Result) -> Iterator[tuple[int, list[tuple[Row, dict[str, Any]]]]]:
+    rows = [(row, row.timeline) for row in result.rows if row.timeline]
+    for gpus in sorted({row.gpus for row, _ in rows}):
+        yield gpus, [each for each in rows if each[0].gpus == gpus]
+
+
+def _unit(result: Result) -> str:
+    return _UNITS[result.device["kind"]]
+
+
+def _name(row: Row, result: Result, *, count: bool = True) -> str:
+    name = (table.label_with_count if count else table.label)(row, result.rows)
+    return name if row.status == "ok" else f"{name} ({row.status})"
+
+
+def _bar(row: Row, result: Result) -> charts.Bar:
+    rate = row.samples_per_s or 0
+    colour = charts.BLUE if row.status == "ok" else charts.ORANGE
+    return charts.Bar(
+        _name(row, result),
+        rate,
+        table.number(rate, 1, 0 if rate >= 100 else 1),
+        row.samples_per_s_stdev,
+        charts.GREY if row.pipeline == SYNTHETIC else colour,
+    )
+
+
+def _idle_percent(row: Row) -> list[float]:
+    parts = row.input_wait_fraction, row.replica_wait_fraction, row.other_idle_fraction
+    return [100 * (part or 0) for part in parts]
+
+
+def _strips(course: Mapping[str, Any]) -> list[charts.Strip]:
+    def seconds(milliseconds: list[float]) -> list[float]:
+        return [each / 1000 for each in milliseconds]
+
+    return [
+        charts.Strip(
+            seconds(course["ms"]),
+            {name: seconds(device[key]) for name, key in zip(_IDLE, _IDLE_KEYS, strict=True)},
+        )
+        for device in course["devices"][:_MOST_STRIPS]
+    ]
+
+
+def _style(row: Row, result: Result) -> dict[str, Any]:
+    """The same for a pipeline in every chart."""
+    if row.pipeline == SYNTHETIC:
+        dashes = {"tensorflow": "-", "torch": "--"}.get(row.framework or "", ":")
+        return {"color": charts.GREY, "linestyle": dashes}
+    names = dict.fromkeys(each.pipeline for each in result.rows if each.pipeline != SYNTHETIC)
+    return charts.line_style(list(names).index(row.pipeline))
