@@ -8,7 +8,7 @@ from pathlib import Path
 
 from feedbench.data.files import listing
 from feedbench.data.folders import image_folder
-from feedbench.data.found import NO_HINTS, Hints
+from feedbench.data.found import NO_HINTS, Hints, nothing_readable
 from feedbench.data.recognition import by_folder, sniffing
 from feedbench.data.recognition.evidence import Choice
 from feedbench.data.source import Corpus, Source
@@ -52,20 +52,10 @@ def read(path: str | os.PathLike[str], hints: Hints = NO_HINTS) -> Source | Corp
         source = import_module(f"feedbench.data.{READERS[choice.format]}").read(choice.path, hints)
     found = source.found
     if not len(source):
-        raise nothing_readable(source)
+        raise nothing_readable(source.origin, found.bad)
     notes = (*choice.notes, *found.notes)
     found = replace(found, format=found.format or choice.format, notes=notes)
     return replace(source, origin=str(given), found=found)
-
-
-def nothing_readable(source: Source | Corpus) -> FeedbenchError:
-    if not source.found.bad:
-        return FeedbenchError(f"{source.origin} holds no samples. Check the path.")
-    where, cause = source.found.bad[0]
-    return FeedbenchError(
-        f"No sample of {source.origin} can be read. The first is {where}: {cause.rstrip('.')}. "
-        "Repair the data, or give --format if it is of another kind."
-    )
 
 
 def existing(path: str | os.PathLike[str]) -> Path:

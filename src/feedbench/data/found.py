@@ -1,6 +1,6 @@
 """What a reader is told of the data, and what it reports beside the samples."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
@@ -49,6 +49,16 @@ class BadSample(FeedbenchError):
         )
         error.bad = bad
         return error
+
+
+def nothing_readable(origin: object, bad: Sequence[Bad]) -> FeedbenchError:
+    if not bad:
+        return FeedbenchError(f"{origin} holds no samples. Check the path.")
+    where, cause = bad[0]
+    return FeedbenchError(
+        f"No sample of {origin} can be read. The first is {where}: {cause.rstrip('.')}. "
+        "Download or export it again, or give --format if it is of another kind."
+    )
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import numpy as np
 
 from feedbench.data.found import Bad, BadSample
 from feedbench.data.portable import Portable, place_in_file
-from feedbench.data.screening import NOT_FINITE
+from feedbench.data.scanning import NOT_FINITE
 from feedbench.data.source import Array, SampleSource
 from feedbench.data.span import Span
 

@@ -7,8 +7,7 @@ from typing import Self
 import numpy as np
 from PIL import Image
 
-from feedbench.data.found import Bad, BadSample
-from feedbench.data.screening import NOT_FINITE
+from feedbench.data import screening
 from feedbench.data.source import Array, ArraySource, SampleSource, selected
 from feedbench.data.stored import Rows, StoredRows
 from feedbench.errors import FeedbenchError
@@ -66,7 +65,7 @@ class PixelSource(SampleSource):
             pixels = pixels.transpose(1, 2, 0)
         if pixels.dtype != np.uint8:
             if not np.isfinite(pixels).all():
-                raise BadSample.of(Bad(f"sample {row:,} of {self.origin}", NOT_FINITE))
+                raise screening.not_finite(self, row)
             scaled = (pixels - np.float32(self.black)) * (255 / (self.full_scale - self.black))
             pixels = scaled.round().clip(0, 255).astype(np.uint8)
         grey = pixels.shape[2] < 3

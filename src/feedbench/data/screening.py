@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import islice
-from typing import Any
 
 import numpy as np
 
+from feedbench.data import scanning
 from feedbench.data.found import Bad, BadSample
 from feedbench.data.source import ArraySource, SampleSource, Source
 from feedbench.data.stored import StoredRows
@@ -15,7 +15,6 @@ from feedbench.errors import FeedbenchError
 from feedbench.machine.cores import usable_cores
 
 _AT_ONCE, _BLOCK_BYTES = 64, 1 << 24
-NOT_FINITE = "it holds NaN or infinity"
 Verdicts = Iterator[tuple[int, BadSample | None]]
 
 
@@ -50,28 +49,16 @@ def _of_samples(source: SampleSource, remaining: Iterator[int]) -> Verdicts:
 def _of_rows(source: ArraySource, remaining: Iterator[int]) -> Verdicts:
     at_once = max(1, _BLOCK_BYTES * len(source) // max(1, source.array.nbytes))
     while some := list(islice(remaining, at_once)):
-        yield from _of_block(source, some)
+        errors: dict[int, BadSample] = {}
+        for block in scanning.blocks(source.array, np.array(some), errors):
+            errors |= {row: not_finite(source, row) for row in block.not_finite}
+        yield from ((row, errors.get(row)) for row in some)
         if isinstance(source.array, StoredRows):
             source.array.release()  # or every page that was read would count as this process's
 
 
-def _of_block(source: ArraySource, rows: list[int]) -> Verdicts:
-    """A block that cannot be read is halved, until the rows to blame are found."""
-    try:
-        block = source.array.take(rows, axis=0).reshape(len(rows), -1)
-    except BadSample as error:
-        if len(rows) == 1:
-            yield rows[0], error.with_traceback(None)
-        else:
-            yield from _of_block(source, rows[: len(rows) // 2])
-            yield from _of_block(source, rows[len(rows) // 2 :])
-        return
-    finite: Any = np.isfinite(block).all(axis=1) if block.dtype.kind == "f" else [True] * len(rows)
-    for row, is_finite in zip(rows, finite, strict=True):
-        if is_finite:
-            yield row, None
-        else:
-            yield row, BadSample.of(Bad(f"sample {row:,} of {source.origin}", NOT_FINITE))
+def not_finite(source: Source, row: int) -> BadSample:
+    return BadSample.of(Bad(f"sample {row:,} of {source.origin}", scanning.NOT_FINITE))
 
 
 def without_bad(source: Source) -> Source:

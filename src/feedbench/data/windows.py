@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from feedbench.data.scanning import BadRows
 from feedbench.data.source import Array, ArraySource, Corpus
 from feedbench.data.stored import MappedRows, Rows, StoredRows
 from feedbench.errors import FeedbenchError, plural
@@ -54,6 +55,11 @@ class _Windows(StoredRows):
         if isinstance(self._tokens, MappedRows):
             return self._tokens.take(starts[:, None] + np.arange(width))
         rows = np.empty((len(places), width), self.dtype)
-        for at in np.argsort(starts).tolist():  # in order, so that no chunk is unpacked twice
-            rows[at] = self._tokens[int(starts[at]) : int(starts[at]) + width]
+        try:
+            for at in np.argsort(starts).tolist():  # in order, so that no chunk is unpacked twice
+                rows[at] = self._tokens[int(starts[at]) : int(starts[at]) + width]
+        except BadRows as error:  # from the damaged tokens to the rows that hold any of them
+            first, last = error.places[0], error.places[-1]
+            error.places = range((first - 1) // self._length, last // self._length + 1)
+            raise
         return rows

@@ -6,26 +6,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from feedbench.data import limits
+from feedbench.data import limits, scanning
 from feedbench.data.files.labels import MISSING, Labels
-from feedbench.data.found import Bad, BadSample, Found
-from feedbench.data.screening import NOT_FINITE
+from feedbench.data.found import Bad, BadSample, Found, nothing_readable
 from feedbench.data.source import ArraySource
 from feedbench.data.stored import MappedRows, Rows, StoredRows
-from feedbench.errors import FeedbenchError
 
 _BLOCK_BYTES = 1 << 24
 _SAMPLED_BLOCKS = 4
 _STANDARDISED_PEAK = 32  # in standard deviations
 
 
-class BadRows(BadSample):
-    """A damaged block of a file."""
-
-    rows: range
-
-
-class Survey(NamedTuple):
+class _Seen(NamedTuple):
     low: float
     high: float
     causes: dict[int, str]  # for each row that cannot be used
@@ -38,9 +30,9 @@ def source(
     whole, notes = rows.nbytes <= limits.HELD_BYTES, [*found.notes, *labels.notes]
     can_be_damaged = isinstance(rows, StoredRows) and not isinstance(rows, MappedRows)
     if rows.dtype == np.uint8 and not (can_be_damaged and whole):
-        seen = Survey(0, 255, {})
+        seen = _Seen(0, 255, {})
     else:
-        seen = survey(rows, whole)
+        seen = _seen_in(rows, whole)
     if seen.causes and not whole:
         notes.append("Only some rows were checked, so there may be more that cannot be read.")
     scale = 255.0 if rows.dtype == np.uint8 else _full_scale(seen, rows.dtype.kind == "f")
@@ -53,7 +45,7 @@ def source(
     causes |= seen.causes
     bad = (*found.bad, *(Bad(name_of(row), causes[row]) for row in sorted(causes)))
     if len(causes) == len(rows):
-        raise nothing_readable(origin, bad[0])
+        raise nothing_readable(origin, bad)
     every_row = ArraySource(
         array=rows,
         labels=labels.numbers,
@@ -65,43 +57,26 @@ def source(
     return every_row.take(np.delete(np.arange(len(rows)), list(causes))) if causes else every_row
 
 
-def nothing_readable(origin: str, first: Bad) -> FeedbenchError:
-    return FeedbenchError(
-        f"No sample of {origin} can be read. The first is {first.where}: {first.cause}. "
-        "Download or export it again, or give --data another file."
-    )
-
-
-def survey(rows: Rows, whole: bool = True) -> Survey:
+def _seen_in(rows: Rows, whole: bool) -> _Seen:
     """Of all the rows or of a few blocks of them, in bounded memory."""
     step = max(1, _BLOCK_BYTES * len(rows) // rows.nbytes)
     starts = range(0, len(rows), step)
     if not whole:
         starts = starts[:: -(-len(starts) // _SAMPLED_BLOCKS)]
-    runs = [range(start, min(start + step, len(rows))) for start in starts]
-    lows, highs, causes = [], [], dict[int, str]()
-    while runs:
-        if not (run := runs.pop()):
-            continue
-        try:
-            block = rows[run.start : run.stop].reshape(len(run), -1)
-        except BadRows as error:
-            causes |= dict.fromkeys(error.rows, error.bad.cause)
-            runs += [range(run.start, error.rows.start), range(error.rows.stop, run.stop)]
-            continue
-        if block.dtype.kind == "f" and not (finite := np.isfinite(block).all(axis=1)).all():
-            places = (run.start + np.flatnonzero(~finite)).tolist()
-            causes |= dict.fromkeys(places, NOT_FINITE)
-            block = block[finite]
-        if block.size:
-            lows.append(float(block.min()))
-            highs.append(float(block.max()))
+    lows, highs, causes, damaged = [], [], dict[int, str](), dict[int, BadSample]()
+    for start in starts:
+        for block in scanning.blocks(rows, range(len(rows))[start : start + step], damaged):
+            causes |= dict.fromkeys(block.not_finite, scanning.NOT_FINITE)
+            if block.finite.size:
+                lows.append(float(block.finite.min()))
+                highs.append(float(block.finite.max()))
+    causes |= {row: error.bad.cause for row, error in damaged.items()}
     if isinstance(rows, StoredRows):
         rows.release()
-    return Survey(min(lows, default=0), max(highs, default=0), causes)
+    return _Seen(min(lows, default=0), max(highs, default=0), causes)
 
 
-def _full_scale(seen: Survey, fractional: bool) -> float:
+def _full_scale(seen: _Seen, fractional: bool) -> float:
     peak = max(-seen.low, seen.high)
     # Resampling overshoots white a little, and standardised values need no scaling.
     slack = 1.5 if fractional else 1

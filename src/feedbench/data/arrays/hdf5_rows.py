@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedbench.data.arrays.array_values import BadRows
 from feedbench.data.found import Bad
+from feedbench.data.scanning import BadRows
 from feedbench.data.stored import Array, StoredRows
 from feedbench.errors import FeedbenchError
 
@@ -104,7 +104,7 @@ class Hdf5Rows(StoredRows):
         last = min(first + part.packed_rows, part.shape[0]) - 1
         which = f"rows {first:,} to {last:,}" if last > first else f"row {first:,}"
         bad = BadRows.of(Bad(f"{which} of {part.key} in {part.path}", f"HDF5 says: {error}"))
-        bad.rows = range(start + first, start + last + 1)
+        bad.places = range(start + first, start + last + 1)
         return bad
 
 

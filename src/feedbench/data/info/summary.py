@@ -1,12 +1,12 @@
 """What `data info` says of a source. A Summary's attributes are the keys of its JSON file."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from feedbench.data import formats
+from feedbench.data.found import nothing_readable
 from feedbench.data.info.survey import Survey
 from feedbench.data.source import ArraySource, ClipSource, Corpus, RecordSource, Source, TextSource
 from feedbench.data.stored import Array, Rows, StoredRows
@@ -36,7 +36,7 @@ class Summary:
 def of(source: Source | Corpus, survey: Survey) -> Summary:
     bad = (*source.found.bad, *(survey.bad[row] for row in sorted(survey.bad)))
     if not (samples := len(source) - len(survey.bad)):
-        raise formats.nothing_readable(replace(source, found=replace(source.found, bad=bad)))
+        raise nothing_readable(source.origin, bad)
     sizes = {name: _spread(np.asarray(values)) for name, values in survey.sizes.items()}
     if isinstance(source, ClipSource):
         sizes["characters"] = _spread(np.delete(source.labels.lengths, list(survey.bad)))

@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from feedbench.data import audio, screening
+from feedbench.data import audio, scanning, screening
 from feedbench.data.found import Bad, BadSample
 from feedbench.data.source import ArraySource, Corpus, EncodedSource, Source, TextSource
 from feedbench.data.span import Span
-from feedbench.data.stored import Array, Rows, StoredRows
+from feedbench.data.stored import Rows, StoredRows
 
 PART_S, WHOLE_S = 3.0, 8.0  # a part gets the first, unless all would be done within the second
 NATIVE_READERS = ("tf.data", "dali")
@@ -113,25 +113,13 @@ def _texts(texts: Rows, order: Callable[[int], Iterator[int]], survey: Survey) -
 
 def _numbers(rows: Rows, order: Callable[[int], Iterator[int]], survey: Survey) -> Iterator[int]:
     for run in _runs(len(rows), max(1, _BLOCK_BYTES * len(rows) // max(1, rows.nbytes)), order):
-        for block in _readable(rows, run, survey):
-            if block.dtype.kind == "f" and not (finite := np.isfinite(block)).all():
-                survey.not_finite += int((~finite.reshape(len(block), -1).all(axis=1)).sum())
-                block = block[finite]
-            if block.size:
-                survey.lowest = min(survey.lowest, block.min().item())
-                survey.highest = max(survey.highest, block.max().item())
+        damaged: dict[int, BadSample] = {}
+        for values, not_finite, _ in scanning.blocks(rows, run, damaged):
+            survey.not_finite += len(not_finite)
+            if (finite := values[np.isfinite(values)] if not_finite else values).size:
+                survey.lowest = min(survey.lowest, finite.min().item())
+                survey.highest = max(survey.highest, finite.max().item())
+        survey.bad |= {row: error.bad for row, error in damaged.items()}
         if isinstance(rows, StoredRows):
             rows.release()  # or every page that was read would count as this process's
         yield len(run)
-
-
-def _readable(rows: Rows, run: range, survey: Survey) -> Iterator[Array]:
-    """Halves a run that cannot be read, until the rows to blame are found."""
-    try:
-        yield rows[run.start : run.stop]
-    except BadSample as error:
-        if len(run) == 1:
-            survey.bad[run.start] = error.bad
-        else:
-            for half in (run[: len(run) // 2], run[len(run) // 2 :]):
-                yield from _readable(rows, half, survey)

@@ -12,7 +12,7 @@ from feedbench.data import limits
 from feedbench.data.arrays import array_values, label_files
 from feedbench.data.files import labels, unpacked
 from feedbench.data.files.choosing import some
-from feedbench.data.found import Bad, Found, Hints
+from feedbench.data.found import Bad, Found, Hints, nothing_readable
 from feedbench.data.records.shard import Shard
 from feedbench.data.source import ArraySource, RecordSource
 from feedbench.data.stored import MappedRows, held
@@ -83,9 +83,7 @@ def source(
 
     bad = [Bad(f"record {number:,} of {files[at]}", cause) for at, number, cause in facts["bad"]]
     if not len(rows):
-        if bad:
-            raise array_values.nothing_readable(str(path), bad[0])
-        raise FeedbenchError(f"{path} holds no samples. Give --data another file.")
+        raise nothing_readable(path, bad)
     details = {"shards": len(files), **facts["details"]}
     if label_file:
         values = label_files.read(label_file, len(rows) + len(bad))[rows[:, 6]]
