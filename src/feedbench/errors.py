@@ -1,7 +1,7 @@
-"""The one error that users see, and the checks that raise it."""
+"""The errors that users see, the checks that raise them, and phrases for any message."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 class FeedbenchError(Exception):
@@ -35,6 +35,12 @@ def require_duration(name: str, value: object, *, allow_zero: bool = False) -> N
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def first_few(names: Sequence[str], most: int, count: int | None = None) -> str:
+    """Such as "a, b and 7 more". `count` is how many there are, if `names` is only their start."""
+    rest = (len(names) if count is None else count) - len(shown := names[:most])
+    return ", ".join(shown) + (f" and {rest:,} more" if rest else "")
 
 
 def size_text(size: float) -> str:

@@ -1,1 +1,1 @@
-"""Timelines from outside feedbench: profiler traces."""
+"""What ran outside feedbench: profiler traces, and the probe in a user's script."""

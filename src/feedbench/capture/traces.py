@@ -14,7 +14,7 @@ from feedbench.analysis.timeline import Timeline
 from feedbench.capture import kineto, linking
 from feedbench.capture.problems import WHAT_IS_READ, NoGpuEvents, NotATrace, damaged
 from feedbench.capture.recording import Recording
-from feedbench.errors import FeedbenchError, plural
+from feedbench.errors import FeedbenchError, first_few, plural
 
 __all__ = ["NoGpuEvents", "Reading", "load", "read"]
 
@@ -57,7 +57,7 @@ def load(path: Path) -> Reading:
     without = [name for name in reading.files if all(gpu.file != name for gpu in reading.gpus)]
     reading.warnings += [f"{name}: left out, since it has no GPU events." for name in without]
     if reading.numbered and len(reading.files) > 1:
-        ranks = _some([f"{rank} is {name}" for name, rank in reading.numbered.items()])
+        ranks = first_few([f"{rank} is {name}" for name, rank in reading.numbered.items()], 5)
         reading.warnings.append(f"Ranks that no file states follow the order of names: {ranks}.")
     return reading
 
@@ -76,11 +76,7 @@ def _add_folder(reading: Reading, folder: Path) -> None:
     else:
         raise FeedbenchError(f"There is no profiler trace in {folder}. {WHAT_IS_READ}")
     if strays:
-        reading.warnings.append(f"Not traces, so left out: {_some(strays)}.")
-
-
-def _some(items: list[str]) -> str:
-    return ", ".join(items[:5]) + (f" and {len(items) - 5:,} more" if len(items) > 5 else "")
+        reading.warnings.append(f"Not traces, so left out: {first_few(strays, 5)}.")
 
 
 def _candidates(folder: Path, found: Iterable[Path], warnings: list[str]) -> list[Path]:

@@ -3,11 +3,10 @@
 from functools import cache
 from typing import Any
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from feedbench.data import protos
 
-# For each message, its fields' names, numbers and types. A list is a repeated message, which is
-# also how a map is stored. Text is read as bytes, since a name need not be UTF-8.
-_MESSAGES: dict[str, dict[str, tuple[int, str | list[str]]]] = {
+# Text is read as bytes, since a name need not be UTF-8.
+_MESSAGES: protos.Messages = {
     "Space": {"planes": (1, ["Plane"]), "errors": (2, ["bytes"]), "warnings": (3, ["bytes"])},
     "Plane": {
         "name": (2, "bytes"),
@@ -42,23 +41,7 @@ _MESSAGES: dict[str, dict[str, tuple[int, str | list[str]]]] = {
 
 @cache
 def space_class() -> Any:
-    kinds = descriptor_pb2.FieldDescriptorProto
-    scalars = {"bytes": kinds.TYPE_BYTES, "int64": kinds.TYPE_INT64}
-    file = descriptor_pb2.FileDescriptorProto(name="xplane.proto", syntax="proto3")
-    for message_name, fields in _MESSAGES.items():
-        message = file.message_type.add(name=message_name)
-        for name, (number, form) in fields.items():
-            kind = form[0] if isinstance(form, list) else form
-            message.field.add(
-                name=name,
-                number=number,
-                label=kinds.LABEL_REPEATED if isinstance(form, list) else kinds.LABEL_OPTIONAL,
-                type=scalars.get(kind, kinds.TYPE_MESSAGE),
-                type_name=None if kind in scalars else f".{kind}",
-            )
-    pool = descriptor_pool.DescriptorPool()  # its own, so TensorFlow's can be loaded beside it
-    pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Space"))
+    return protos.message_class(_MESSAGES, "Space")
 
 
 class Plane:

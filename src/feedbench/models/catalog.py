@@ -4,8 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from feedbench.errors import FeedbenchError, unknown_name
-from feedbench.frameworks import FOR_MODELS
+from feedbench.errors import FeedbenchError
 from feedbench.models.convnets import alexnet, googlenet, overfeat, resnet50, vgg_a
 from feedbench.models.layers import (
     Activation,
@@ -73,28 +72,16 @@ def own(
     input_shape: tuple[int, ...], builders: Mapping[str, Callable[[], Any]], *, regression: bool
 ) -> Model:
     """A user's model. Adam trains it, since its steps are bounded at any scale of input."""
-    if not builders:
-        raise FeedbenchError(f"A model needs a builder for {' or '.join(FOR_MODELS)}.")
-    for name, builder in builders.items():
-        if name not in FOR_MODELS:
-            raise unknown_name("framework", str(name), FOR_MODELS)
-        if not callable(builder):
-            raise FeedbenchError(
-                f"The {name} model must be a function that builds it, not {builder!r}."
-            )
     loss: Any = "squares" if regression else "classes"
     return Model(input_shape, (), 1e-3, optimizer="adam", loss=loss, builders=dict(builders))
 
 
-def probe(
-    input_shape: tuple[int, ...], outputs: int | tuple[int, ...], *, regression: bool
-) -> Model:
+def probe(input_shape: tuple[int, ...], outputs: int, *, regression: bool) -> Model:
     """A linear model of low rank, to check the loss where a user gives no model.
 
-    `outputs` is the number of classes, or the size or shape of one sample's `y`.
+    `outputs` is the number of classes, or the size of one sample's `y`.
     """
-    units = math.prod(outputs) if isinstance(outputs, tuple) else outputs
-    layers = (Rescale(), Dense(8), Dense(units if regression else max(units, 2)))
+    layers = (Rescale(), Dense(8), Dense(outputs if regression else max(outputs, 2)))
     # Adam moves each weight by about the rate, and a unit by that times its inputs.
     rate = 0.2 / max(math.prod(input_shape), 20)
     loss: Any = "squares" if regression else "classes"

@@ -35,7 +35,6 @@ class Cache:
             "site": stage.site,
             "stage": number,
             "bytes_by_epoch": [],
-            "estimated": not self.path,
             "state": "unknown",
             "writes": 0,  # times that it was begun
             "first_write_batches": 0,

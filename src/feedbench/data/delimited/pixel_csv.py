@@ -20,8 +20,6 @@ from feedbench.data.stored import MappedRows, held
 from feedbench.data.text import parsed
 from feedbench.errors import FeedbenchError
 
-_FEWEST_PIXELS = 3
-
 
 def read(path: Path, hints: Hints = NO_HINTS) -> ArraySource:
     file, notes = table_kinds.chosen(path, "pixel-csv", hints)
@@ -43,7 +41,7 @@ def _write(file: Path, hints: Hints, folder: Path) -> Found:
     cells = None if label is None else LabelCells(table, label)
     apart = {*pixel_columns.not_numbers(table), *columns.named_indexes(table)}
     pixels = [at for at in range(table.width) if at not in apart and at != label]
-    if len(pixels) < _FEWEST_PIXELS:
+    if len(pixels) < table_kinds.FEWEST_PIXELS:
         raise FeedbenchError(f"{file} has too few columns of numbers for pixels. Check --format.")
     converters: dict[int, Callable[[str], int]] = dict.fromkeys(apart, lambda _: 0)
     converters |= {cells.at: cells.code} if cells else {}

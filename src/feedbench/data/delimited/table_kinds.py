@@ -11,7 +11,7 @@ from feedbench.errors import FeedbenchError
 
 # The names of a manifest's columns of clips and of transcripts.
 MANIFESTS = {"deepspeech": ("wav_filename", "transcript"), "common-voice": ("path", "sentence")}
-_FEWEST_PIXELS, _MANY_PIXELS = 3, 16
+FEWEST_PIXELS, _MANY_PIXELS = 3, 16
 
 
 def kind_of(file: Path, hints: Hints) -> str | None:
@@ -87,7 +87,7 @@ def _kind_of(table: Table, hints: Hints) -> str | None:
     # Prose can have a comma on every line, but not the same few words on one side of it.
     if has_text and (is_table or numeric or any(map(columns.repeats, filled))):
         return "text-table"
-    return "pixel-csv" if numeric >= _FEWEST_PIXELS and len(others) <= 1 else None
+    return "pixel-csv" if numeric >= FEWEST_PIXELS and len(others) <= 1 else None
 
 
 def _is_named_as_a_table(file: Path) -> bool:

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from feedbench.errors import FeedbenchError
+from feedbench.data.files import listing
+from feedbench.errors import FeedbenchError, first_few
 
 T = TypeVar("T")
 PAPERWORK = re.compile(
@@ -100,18 +101,14 @@ def folder_notes(path: Path, file: Path) -> list[str]:
 
 
 def some(names: Iterable[str], most: int = 6) -> str:
-    listed = list(names)
-    more = f" and {len(listed) - most:,} more" if len(listed) > most else ""
-    return ", ".join(listed[:most]) + more
+    return first_few(list(names), most)
 
 
 def _entries(folder: Path) -> list[Path]:
     try:
         visible = [each for each in folder.iterdir() if not each.name.startswith(".")]
     except OSError as error:
-        raise FeedbenchError(
-            f"Cannot list {folder}: {error.strerror}. Check its permissions."
-        ) from error
+        raise listing.unlistable(folder, error) from error
     return sorted(visible, key=lambda each: re.sub(r"\d+", lambda n: n[0].zfill(20), each.name))
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
-from feedbench.errors import FeedbenchError
+from feedbench.errors import FeedbenchError, first_few
 
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
@@ -72,11 +72,13 @@ def of(folder: Path) -> Listing:
             else:
                 listed.others.add(name)
     except OSError as error:
-        raise FeedbenchError(
-            f"Cannot list {folder}: {error.strerror}. Check its permissions."
-        ) from error
+        raise unlistable(folder, error) from error
     listed.folders.sort()
     return listed
+
+
+def unlistable(folder: Path, error: OSError) -> FeedbenchError:
+    return FeedbenchError(f"Cannot list {folder}: {error.strerror}. Check its permissions.")
 
 
 def peek(top: Path) -> Counter[str]:
@@ -110,9 +112,7 @@ def is_split(name: str) -> bool:
 
 
 def some(names: Sequence[str], count: int | None = None) -> str:
-    """The first few of `count` names, for a sentence."""
-    rest = (len(names) if count is None else count) - len(shown := names[:3])
-    return ", ".join(shown) + (f" and {rest:,} more" if rest else "")
+    return first_few(names, 3, count)
 
 
 def _entries(folder: Path) -> Iterator[tuple[str, bool]]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from feedbench.data.files import listing, streams
 from feedbench.data.found import Hints
 from feedbench.data.recognition import archives, refusals
+from feedbench.data.text import text_folders
 
 _HEAD_BYTES = 8192
 _HDF5 = b"\x89HDF\r\n\x1a\n"
@@ -32,7 +33,6 @@ _NAMES = {
     "webdataset": r"\.(tar(\.gz)?|tgz)$",
     "trace": r"\.xplane\.pb$",
 }
-_CONTROLS = bytes([*range(8), *range(14, 26), *range(28, 32)])
 
 
 def format_of(file: Path, hints: Hints) -> str:
@@ -85,8 +85,8 @@ def head(file: Path) -> bytes:
         return stream.read(_HEAD_BYTES)
 
 
-def _suffix_of(name: str) -> str:
-    return Path(re.sub(r"\.(gz|bz2|xz)$", "", name.lower())).suffix
+def _suffix_of(file: Path) -> str:
+    return Path(text_folders.unpacked_name(file).lower()).suffix
 
 
 def _holds_arrays(file: Path) -> bool:
@@ -94,7 +94,7 @@ def _holds_arrays(file: Path) -> bool:
         with zipfile.ZipFile(file) as archive:
             members = archive.namelist()
     except (OSError, ValueError, NotImplementedError, zipfile.BadZipFile):
-        return _suffix_of(file.name) == ".npz"  # its reader names the damage
+        return _suffix_of(file) == ".npz"  # its reader names the damage
     return bool(members) and all(name.endswith(".npy") for name in members)
 
 
@@ -106,13 +106,13 @@ def _is_text(file: Path, start: bytes, hints: Hints) -> bool:
         return True
     if b"\0" in start:  # as in UTF-16
         return text_files.is_text(file)
-    return len(start.translate(None, _CONTROLS)) > 0.95 * len(start)
+    return len(start.translate(None, text_files.CONTROLS)) > 0.95 * len(start)
 
 
 def _kind_of_text(file: Path, start: bytes, hints: Hints) -> str:
     from feedbench.data.delimited import table_kinds
 
-    suffix = _suffix_of(file.name)
+    suffix = _suffix_of(file)
     if file.name.lower().endswith(listing.TRANSCRIPTS_SUFFIX):
         return "librispeech"
     if re.match(rb'(\xef\xbb\xbf)?\s*(\{\s*"|\[\s*\{)', start) or suffix in (".json", ".jsonl"):

@@ -78,34 +78,22 @@ def features(data: bytes) -> Features | None:
 
 @cache
 def _example_class() -> Any:
-    from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+    from feedbench.data import protos  # which is slow to import, and sniffing may not need it
 
-    kinds = descriptor_pb2.FieldDescriptorProto
-    scalars = {"bytes": kinds.TYPE_BYTES, "float": kinds.TYPE_FLOAT, "int64": kinds.TYPE_INT64}
-    messages = {  # each one's fields, which are numbered from 1
-        "Example": {"features": "Features"},
-        "Features": {"entries": "Entry"},
-        "Entry": {"key": "bytes", "feature": "Feature"},
-        "Feature": {"bytes_list": "Bytes", "float_list": "Floats", "int64_list": "Integers"},
-        "Bytes": {"values": "bytes"},
-        "Floats": {"values": "float"},
-        "Integers": {"values": "int64"},
+    messages: protos.Messages = {
+        "Example": {"features": (1, "Features")},
+        "Features": {"entries": (1, ["Entry"])},
+        "Entry": {"key": (1, "bytes"), "feature": (2, "Feature")},
+        "Feature": {
+            "bytes_list": (1, "Bytes"),
+            "float_list": (2, "Floats"),
+            "int64_list": (3, "Integers"),
+        },
+        "Bytes": {"values": (1, ["bytes"])},
+        "Floats": {"values": (1, ["float"])},
+        "Integers": {"values": (1, ["int64"])},
     }
-    file = descriptor_pb2.FileDescriptorProto(name="example.proto", syntax="proto3")
-    for message_name, fields in messages.items():
-        message = file.message_type.add(name=message_name)
-        for number, (name, kind) in enumerate(fields.items(), 1):
-            repeated = name in ("entries", "values")
-            message.field.add(
-                name=name,
-                number=number,
-                label=kinds.LABEL_REPEATED if repeated else kinds.LABEL_OPTIONAL,
-                type=scalars.get(kind, kinds.TYPE_MESSAGE),
-                type_name=None if kind in scalars else f".{kind}",
-            )
-    pool = descriptor_pool.DescriptorPool()  # its own, so TensorFlow's can be loaded beside it
-    pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Example"))
+    return protos.message_class(messages, "Example")
 
 
 class _Inflated(io.RawIOBase):

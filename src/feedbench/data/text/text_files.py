@@ -15,7 +15,7 @@ from feedbench.errors import FeedbenchError, plural
 
 _BLOCK = 1 << 20
 _START_BYTES = 1 << 16
-_CONTROLS = bytes([*range(8), *range(14, 26), *range(28, 32)])
+CONTROLS = bytes([*range(8), *range(14, 26), *range(28, 32)])
 _LENIENT = "feedbench.windows-1252"
 # UTF-32's mark begins with UTF-16's.
 _MARKS = {
@@ -84,7 +84,7 @@ def text_of(file: Path, hints: Hints, *, start_only: bool = False) -> Text:
     even, odd = start[::2].count(0), start[1::2].count(0)
     if max(even, odd) > len(start) / 4 + 10 * min(even, odd):  # the zeros of Latin letters
         return Text(file, "utf-16-be" if even > odd else "utf-16-le")
-    if len(start) - len(start.translate(None, _CONTROLS)) > 2 + len(start) / 100:
+    if len(start) - len(start.translate(None, CONTROLS)) > 2 + len(start) / 100:
         raise _NotText(
             f"{file} is not text: it is full of control characters. Check --data and --format, "
             "or name its encoding with --encoding."
