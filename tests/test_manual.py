@@ -5,6 +5,7 @@ import re
 import shlex
 import shutil
 import sys
+from functools import cache
 from itertools import pairwise
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -48,6 +49,7 @@ class Accepted(Exception):
     pass
 
 
+@cache
 def tokens(page):
     return MarkdownIt("commonmark").enable("table").parse(page.read_text())
 
