@@ -13,6 +13,8 @@ from feedbench.data.span import Span
 from feedbench.data.stored import Array as Array
 from feedbench.data.stored import Rows, StoredRows
 
+_PUBLIC = ("labels", "classes", "paths", "array", "sample", "numbers")  # of any kind of source
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Source:
@@ -24,6 +26,9 @@ class Source:
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    def __dir__(self) -> list[str]:
+        return [name for name in super().__dir__() if name in _PUBLIC or name.startswith("__")]
 
     def take(self, rows: Array) -> Self:
         raise NotImplementedError

@@ -18,7 +18,7 @@ _MOST_VALUES_FOR_FCN5 = 64 * 64 * 3
 
 
 def workload(
-    name: str | None,
+    name: str | None = None,
     data: Data = None,
     batch_size: int | None = None,
     *,

@@ -1,6 +1,6 @@
 """A Workload is a source of samples, the recipe applied to each, a model and a batch size."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 
 import numpy as np
@@ -24,9 +24,9 @@ class Pace:
 
 @dataclass(frozen=True, eq=False)
 class Workload:
-    """Made by `feedbench.workload`. A sample's id is its position in `source`.
+    """Made only by `feedbench.workload` and `feedbench.define_workload`.
 
-    The members after `source` are internal.
+    A sample's id is its position in `source`. The fields after that one are internal.
     """
 
     name: str
@@ -41,6 +41,10 @@ class Workload:
 
     def __len__(self) -> int:
         return len(self.source)
+
+    def __dir__(self) -> list[str]:
+        internal = {each.name for each in fields(self) if not each.repr}
+        return [name for name in super().__dir__() if name not in internal]
 
     @property
     def vocabulary(self) -> dict[bytes, int] | None:
