@@ -7,7 +7,7 @@ import numpy as np
 from feedbench.analysis.ids import range_problem
 from feedbench.analysis.problem import Problem
 from feedbench.data.source import Array
-from feedbench.workloads import layout
+from feedbench.workloads import layout, recipe
 from feedbench.workloads.workload import Workload
 
 IMAGE_TOLERANCE = 1.0  # mean absolute error of each image, in 255ths of full scale
@@ -44,6 +44,10 @@ def content_problem(work: Workload, batch: Batch, epoch: int) -> tuple[Problem |
     errors = _errors(batch["x"], expected)
     worst = int(errors.argmax())
     error = float(errors[worst])
+    unfit = ~np.isfinite(expected["x"]).reshape(len(errors), -1).all(axis=1)
+    if unfit.any() and recipe.find(recipe.Augment, work.recipe.after_cache):
+        sample = work.source.name_of(int(batch["id"][unfit.argmax()]))
+        return Problem(f"the workload's own `augment` gives NaN or infinity for {sample}"), error
     for key, what in {"y": "labels", "x_len": "x_len", "y_len": "y_len"}.items():
         unequal = batch[key] != expected[key] if key in expected else []
         if wrong := sum(bool(np.any(sample)) for sample in unequal):

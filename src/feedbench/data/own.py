@@ -43,11 +43,9 @@ class OwnSource(SampleSource):
             raise self._bad(row, f"it loads as {loaded.dtype}, and must be an array of numbers")
         if self.form and (misfit := self.form.misfit(loaded)):
             raise self._bad(row, f"it loads as {misfit}")
-        return loaded
-
-    def check(self, row: int) -> None:
-        if not np.isfinite(self.sample(row)).all():
+        if loaded.dtype.kind == "f" and not np.isfinite(loaded).all():
             raise self._bad(row, NOT_FINITE)
+        return loaded
 
     def name_of(self, row: int) -> str:
         path = self._path(self.places[row])

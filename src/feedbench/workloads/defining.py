@@ -5,6 +5,7 @@ import re
 import sys
 import traceback
 import uuid
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +15,7 @@ import cloudpickle
 import numpy as np
 from numpy.typing import ArrayLike
 
-from feedbench.data import screening
+from feedbench.data import limits, screening
 from feedbench.data.own import Form, OwnSource, as_sample
 from feedbench.data.portable import Portable, place_in_file
 from feedbench.data.source import Array, ArraySource, Source
@@ -62,6 +63,7 @@ def define_workload(
     facts = {"labels": y, "classes": None if regression else int(y.max()) + 1, "origin": _ORIGIN}
     if load is None and augment is None and _is_ready(samples):
         source, steps = _of_rows(samples, facts)
+        _warn_of_bad_rows(source)
     else:
         functions = _portable(load, "load"), _portable(augment, "augment")
         definition = f"{recipe.VERSIONED}{name} {version}" if version else uuid.uuid4().hex
@@ -176,6 +178,21 @@ def _of_rows(array: Array, facts: dict[str, Any]) -> tuple[Source, recipe.Recipe
     rows = MappedRows(place[0], array.shape, array.dtype, place[1]) if place else np.asarray(array)
     as_stored = recipe.Loaded(array.shape[1:], array.dtype, "")
     return ArraySource(array=rows, **facts), recipe.Recipe((), (as_stored,))
+
+
+def _warn_of_bad_rows(source: Source) -> None:
+    """Builders gather rows unchecked. An error here would leave --skip-bad nothing to skip."""
+    assert isinstance(source, ArraySource)
+    is_large_file = isinstance(source.array, MappedRows) and source.array.nbytes > limits.HELD_BYTES
+    if is_large_file or source.array.dtype.kind != "f":
+        return
+    if bad := [row for row, error in screening.verdicts(source, range(len(source))) if error]:
+        warnings.warn(
+            f"NaN or infinity is in {plural(len(bad), 'sample')}, such as sample {bad[0]:,}. "
+            "A builder delivers them as they are, and a comparison needs them left out.",
+            RuntimeWarning,
+            stacklevel=3,
+        )
 
 
 def _of_samples(
