@@ -10,6 +10,7 @@ from typer import Argument, Option
 from feedbench import names
 from feedbench.cli import common, options
 from feedbench.errors import plural, size_text, unknown_name
+from feedbench.report.printable import plain
 
 _EXAMPLES = """Examples:
 
@@ -118,7 +119,7 @@ def inspect(
         from feedbench.report.inspection_result import InspectionResult
 
         found = inspect_cache(prefix)
-        print(found)
+        _print(*str(found).split("\n"))
         if json:
             files.write_result(json, InspectionResult(**vars(found)))
 
@@ -133,10 +134,10 @@ def list_caches(directory: Directory = None) -> None:
         listing = store.listing()
         for entry, in_use in listing:
             state = f"{entry.state}{', in use' if in_use else ''}"
-            print(f"{entry.folder.name}  {size_text(entry.bytes):>8}  {state}")
-            print(f"  {entry.about}; made {entry.created}")
+            _print(f"{entry.folder.name}  {size_text(entry.bytes):>8}  {state}")
+            _print(f"  {entry.about}; made {entry.created}")
         total = size_text(sum(entry.bytes for entry, _ in listing))
-        print(f"{plural(len(listing), 'cache')} and {total} in {store.root}")
+        _print(f"{plural(len(listing), 'cache')} and {total} in {store.root}")
 
 
 @app.command(epilog="Example: feedbench cache clear")
@@ -157,6 +158,12 @@ def clear(
         sizes = {entries[name]: entries[name].bytes for name in caches or entries}
         kept = store.clear(sizes)
         freed = size_text(sum(size for entry, size in sizes.items() if entry not in kept))
-        print(f"Removed {plural(len(sizes) - len(kept), 'cache')} and {freed}.")
+        _print(f"Removed {plural(len(sizes) - len(kept), 'cache')} and {freed}.")
         for entry in kept:
-            print(f"Kept {entry.folder.name}: a running process uses it.")
+            _print(f"Kept {entry.folder.name}: a running process uses it.")
+
+
+def _print(*lines: str) -> None:
+    from feedbench.report.console import print_unwrapped, results_console
+
+    print_unwrapped(results_console(), "\n".join(map(plain, lines)))

@@ -12,6 +12,7 @@ from typer import Argument, Option
 
 from feedbench.cli import common, data_get, options
 from feedbench.errors import FeedbenchError
+from feedbench.report.printable import plain
 
 if TYPE_CHECKING:
     from feedbench.data.found import Hints
@@ -26,7 +27,11 @@ feedbench data info shards/ --check-all --json found.json
 feedbench data info reviews.csv --sample-key review --label-key stars
 """
 
-app = typer.Typer(no_args_is_help=True, help="Look at a dataset, or download one.")
+app = typer.Typer(
+    no_args_is_help=True,
+    help="Look at a dataset, or download one.",
+    epilog="Examples:\n\nfeedbench data info photos/\n\nfeedbench data get mnist",
+)
 
 
 @app.command(epilog=_EXAMPLES)
@@ -47,6 +52,7 @@ def info(
         from feedbench.data import formats
         from feedbench.data.info import summary, survey
         from feedbench.report import data_terminal, files
+        from feedbench.report.console import print_unwrapped, results_console
         from feedbench.report.data_result import DataResult
         from feedbench.workloads import catalog
 
@@ -61,7 +67,8 @@ def info(
         command = _compare_command(workload, found.path, hints, skip_bad=bool(found.unreadable))
         if json:
             files.write_result(json, DataResult(**vars(found), workload=workload, next=command))
-        print(data_terminal.text(found, f"Next: {command}"))
+        console = results_console()
+        print_unwrapped(console, data_terminal.text(found, f"Next: {command}", console.width))
 
 
 app.command(epilog=data_get.EXAMPLES)(data_get.get)
@@ -94,8 +101,6 @@ def _require_apart(json: Path, path: str) -> None:
 
 @contextmanager
 def _printable_errors() -> Iterator[None]:
-    from feedbench.report.trace_tables import plain
-
     try:
         yield
     except FeedbenchError as error:

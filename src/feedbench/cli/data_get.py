@@ -1,6 +1,5 @@
 """`feedbench data get`."""
 
-import shlex
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,6 +10,7 @@ from typer import Argument, Option
 
 from feedbench.cli import common
 from feedbench.errors import size_text
+from feedbench.report.printable import plain
 
 EXAMPLES = """Examples:
 
@@ -32,7 +32,9 @@ def get(
 ) -> None:
     """Download a dataset, and check it against the checksums on its card."""
     with common.plain_errors(), common.one_interrupt():
+        from feedbench.cache.explanation import quoted
         from feedbench.data.downloads import cards, download
+        from feedbench.report.console import print_unwrapped, print_wrapped, results_console
 
         card = cards.load(name)
         try:
@@ -41,12 +43,13 @@ def get(
         except KeyboardInterrupt:
             common.say("Interrupted. No partial file was kept.")
             raise
-        print(f"{card.name} is in {folder}, and its checksums match.")
+        console = results_console()
+        print_unwrapped(console, plain(f"{card.name} is in {folder}, and its checksums match."))
         about = {"Contents": card.description, "Credit": card.credit, "Licence": card.licence}
         for heading, text in about.items():
             if text:
-                print(f"{heading}: {text}")
-        print(f"Next: feedbench compare --data {shlex.quote(str(folder))}")
+                print_wrapped(console, f"{heading}: {text}", indent="  ")
+        print_unwrapped(console, f"Next: feedbench compare --data {quoted(str(folder))}")
 
 
 @contextmanager
