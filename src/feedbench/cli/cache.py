@@ -8,7 +8,7 @@ import typer
 from typer import Argument, Option
 
 from feedbench import names
-from feedbench.cli import common, options
+from feedbench.cli import common, options, system
 from feedbench.errors import plural, size_text, unknown_name
 from feedbench.report.printable import plain
 
@@ -72,6 +72,7 @@ def cache(
         return
     began = monotonic()
     with common.plain_errors(), common.one_interrupt():
+        system.require_fork("cache")
         from feedbench.cli import reading
         from feedbench.cli.running import run_and_report
         from feedbench.report import files
@@ -114,6 +115,7 @@ def inspect(
 ) -> None:
     """Explain any tf.data cache on disk. It changes nothing."""
     with common.plain_errors():
+        system.require_fork("cache inspect")
         from feedbench.cache.inspection import inspect_cache
         from feedbench.report import files
         from feedbench.report.inspection_result import InspectionResult
@@ -128,6 +130,7 @@ def inspect(
 def list_caches(directory: Directory = None) -> None:
     """List the disk caches that feedbench wrote."""
     with common.plain_errors():
+        system.require_fork("cache list")
         from feedbench.cache.store import Store
 
         store = Store.at(directory)
@@ -149,6 +152,7 @@ def clear(
 ) -> None:
     """Remove disk caches that feedbench wrote, unless they are in use. Nothing else is touched."""
     with common.plain_errors():
+        system.require_fork("cache clear")
         from feedbench.cache.store import Store
 
         store = Store.at(directory)

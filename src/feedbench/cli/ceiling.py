@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Exit, Option
 
 from feedbench import names
-from feedbench.cli import common, options
+from feedbench.cli import common, options, system
 from feedbench.errors import FeedbenchError, require_duration
 
 if TYPE_CHECKING:
@@ -79,6 +79,7 @@ def ceiling(
     """Time the model alone, on data already in place: the rate that a pipeline has to reach."""
     began = monotonic()
     with common.plain_errors(), common.one_interrupt():
+        system.require_fork("ceiling")
         from feedbench.cli import reading
         from feedbench.frameworks import FOR_MODELS
         from feedbench.report.files import require_writable

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Exit, Option
 
 from feedbench import names
-from feedbench.cli import common, options
+from feedbench.cli import common, options, system
 from feedbench.report.tune_result import DEFAULT_MAX_IDLE
 
 if TYPE_CHECKING:
@@ -61,6 +61,7 @@ def tune(
     """Find a pipeline's cheapest setting that keeps emulated GPUs fed, as code to paste."""
     began = monotonic()
     with common.plain_errors(), common.one_interrupt():
+        system.require_fork("tune")
         from feedbench.cli import reading
         from feedbench.report.files import require_writable
         from feedbench.runner.tune import asking

@@ -17,6 +17,7 @@ from feedbench.errors import FeedbenchError
 
 Array = NDArray[Any]
 _BLOCK_BYTES = 1 << 24
+_TAKES_ADVICE = hasattr(mmap, "MADV_RANDOM")  # not on Windows
 
 
 class StoredRows(ABC):
@@ -115,13 +116,14 @@ class MappedRows(StoredRows):
     def _open(self) -> Array:
         with Path(self.path).open("rb") as file:
             mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        mapped.madvise(mmap.MADV_RANDOM)  # or each row that is not cached reads half a megabyte
+        if _TAKES_ADVICE:
+            mapped.madvise(mmap.MADV_RANDOM)  # or each row that is not cached reads half a megabyte
         return np.ndarray(self.stored_shape, self._stored_dtype, mapped, self._offset)
 
     def _read(self, handle: Array, places: Array) -> Array:
         if places.ndim == 1 and len(places) > 1 and (np.diff(places) == 1).all():
             return self._read_run(handle, int(places[0]), int(places[-1]) + 1)
-        if (size := handle.strides[0]) > mmap.PAGESIZE:
+        if _TAKES_ADVICE and (size := handle.strides[0]) > mmap.PAGESIZE:
             mapped: Any = handle.base
             for place in places.ravel().tolist():  # whole rows at once, and not a page at a time
                 page, before = divmod(self._offset + place * size, mmap.PAGESIZE)

@@ -7,7 +7,7 @@ from typing import Any
 
 import psutil
 
-from feedbench.machine import cores, gpus
+from feedbench.machine import cores, gpus, memory, page_cache, reads
 
 PACKAGES = (
     *("feedbench", "numpy", "pillow", "simplejpeg", "cykooz.resizer"),
@@ -25,7 +25,18 @@ def describe() -> dict[str, Any]:
         "memory_bytes": psutil.virtual_memory().total,
         "versions": {"python": platform.python_version()} | {p: _version(p) for p in PACKAGES},
         "gpus": gpus.visible_gpus(),
+        "lacks": _lacks(),
     }
+
+
+def _lacks() -> list[str]:
+    """The measures that only Linux has."""
+    has = {
+        "pss": memory.has_pss(),
+        "disk_reads": page_cache.DiskReads().total() is not None,
+        "file_reads": reads.can_count(),
+    }
+    return [name for name, is_there in has.items() if not is_there]
 
 
 def _cpu_model() -> str:

@@ -1,5 +1,6 @@
 """How much memory processes use, and how much more they may."""
 
+import functools
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,13 +32,20 @@ def room(membership: Path = cgroup.MEMBERSHIP, mount: Path = cgroup.MOUNT) -> Ro
     return min(rooms, key=lambda each: each.free)
 
 
+@functools.cache
+def has_pss() -> bool:
+    try:
+        return hasattr(psutil.Process().memory_full_info(), "pss")
+    except psutil.Error:
+        return False
+
+
 def tree_bytes(pid: int) -> int:
-    """PSS, which counts a shared page once, of a process and all its descendants."""
+    """Of a process and all its descendants: PSS, which counts a shared page once, or else RSS."""
     total = 0
     with suppress(psutil.Error):
         root = psutil.Process(pid)
         for process in [root, *root.children(recursive=True)]:
             with suppress(psutil.Error):
-                memory = process.memory_full_info()
-                total += getattr(memory, "pss", memory.uss)
+                total += process.memory_full_info().pss if has_pss() else process.memory_info().rss
     return total

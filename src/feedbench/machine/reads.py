@@ -3,10 +3,14 @@
 A process's own count of bytes read would not tell the source from a cache on disk.
 """
 
+import importlib.util
 import os
-import sys
 from collections.abc import Iterable
 from pathlib import Path
+
+
+def can_count() -> bool:
+    return importlib.util.find_spec("inotify_simple") is not None  # installed only on Linux
 
 
 class FileReads:
@@ -16,8 +20,6 @@ class FileReads:
         self._total: float = 0
         self._sizes: dict[tuple[int, str], int] = {}
         try:
-            if sys.platform != "linux":
-                raise OSError
             from inotify_simple import INotify, flags
 
             self._events, self._overflow = INotify(), flags.Q_OVERFLOW
@@ -26,7 +28,7 @@ class FileReads:
                 if file.parent not in watches:
                     watches[file.parent] = self._events.add_watch(file.parent, flags.CLOSE_NOWRITE)
                 self._sizes[watches[file.parent], file.name] = file.stat().st_size
-        except OSError:  # also when the user's watches have run out
+        except (ImportError, OSError):  # also when the user's watches have run out
             self._sizes, self._total = {}, float("nan")
 
     def total(self) -> float:

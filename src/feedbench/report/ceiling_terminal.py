@@ -142,6 +142,9 @@ def row_notes(result: CeilingResult) -> Iterator[str]:
     for note, about in labels.items():
         others = f" (and {len(about) - 1} more)" if about[1:] else ""
         yield f"{about[0]}{others}: {note}{'' if note.endswith('?') else '.'}"
+    on_cpu = [row for row in result.rows if row.status == "ok" and not row.on_gpu]
+    if on_cpu and all(row.extra_memory_bytes is None for row in on_cpu):
+        yield "Without Linux's counters, extra memory on a CPU is not measured."
 
 
 def _findings(result: CeilingResult) -> Iterator[str]:

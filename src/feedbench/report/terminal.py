@@ -15,6 +15,11 @@ from feedbench.report.console import print_table, print_wrapped
 from feedbench.report.result import Result, Row
 
 _MOST_HOSTS_NAMED = 4
+_WITHOUT = {
+    "pss": "memory is RSS, which counts a shared page in each process and so reads high",
+    "disk_reads": "reads from disk are not counted",
+    "file_reads": "reads of the source's files are not counted",
+}
 _HALVES_FIT = 70  # in fewer columns, a table is better divided as it comes than halved first
 
 
@@ -70,6 +75,12 @@ def banner(device: Mapping[str, Any], machine: Mapping[str, Any]) -> str:
     return f"EMULATED GPUs: no GPU is used. The pipelines are real; each step is {step}."
 
 
+def system_note(machine: Mapping[str, Any], *used: str) -> Iterator[str]:
+    """For those of the measures in use that the system lacks."""
+    if lacking := [_WITHOUT[name] for name in used if name in machine.get("lacks", ())]:
+        yield f"Without Linux's counters, {'; '.join(lacking)}."
+
+
 def workload_line(result: Result) -> str:
     work, machine = result.workload, result.machine
     sharers = "over all replicas" if result.run.get("scaling") == "strong" else "a replica"
@@ -84,6 +95,7 @@ def setting(result: Result) -> Iterator[str]:
     yield workload_line(result)
     yield from _arrangement(result)
     of_caches = result.command == "cache"
+    yield from system_note(result.machine, "pss", "file_reads" if of_caches else "disk_reads")
     for epoch in result.epochs:
         extent = {"whole": "", "tiled": " (the source, tiled)", "subset": " (a subset)"}
         timed = epoch["timed_epochs"]

@@ -13,7 +13,7 @@ from feedbench.errors import plural, size_text
 from feedbench.report import tune_verdict
 from feedbench.report.console import print_table, print_unwrapped, print_wrapped
 from feedbench.report.table import WIDTH, number
-from feedbench.report.terminal import banner
+from feedbench.report.terminal import banner, system_note
 from feedbench.report.tune_result import Stages, Tuning
 
 _VERDICT_STYLES = {"fed": "green", "failed": "bold red", "over memory": "yellow"}
@@ -63,6 +63,7 @@ def setting(tuning: Tuning) -> Iterator[str]:
         f"{work['name']}{batch} on {work['data']}{samples}. "
         f"{machine['cpu']}, {plural(machine['usable_cores'], 'usable core')}."
     )
+    yield from system_note(machine, "pss")
     budgets = f"Budgets: {run['budget_s']:g} s and {size_text(run['memory_budget_bytes'])}."
     if tuning.device["step_ms"] and (floor := run["floor_idle_fraction"]) is not None:
         yield (
