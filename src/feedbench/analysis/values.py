@@ -45,7 +45,7 @@ def content_problem(work: Workload, batch: Batch, epoch: int) -> tuple[Problem |
     worst = int(errors.argmax())
     error = float(errors[worst])
     unfit = ~np.isfinite(expected["x"]).reshape(len(errors), -1).all(axis=1)
-    if unfit.any() and recipe.find(recipe.Augment, work.recipe.after_cache):
+    if recipe.find(recipe.Augment, work.recipe.after_cache) and unfit.any():
         sample = work.source.name_of(int(batch["id"][unfit.argmax()]))
         return Problem(f"the workload's own `augment` gives NaN or infinity for {sample}"), error
     for key, what in {"y": "labels", "x_len": "x_len", "y_len": "y_len"}.items():
