@@ -1,5 +1,4 @@
 import io
-import json
 from pathlib import Path
 
 import pytest
@@ -11,11 +10,6 @@ from feedbench.report.conclusion import conclude
 from feedbench.report.result import Row
 
 SCHEMA_1 = Path(__file__).with_name("results") / "schema-1.json"
-WITH_ROWS = [
-    file
-    for file in sorted(SCHEMA_1.parent.iterdir())
-    if not any(command in file.name for command in ("trace", "data-info", "ceiling", "profile"))
-]
 EMULATED = {4: {"kind": "emulated", "step_ms": 10}}
 
 
@@ -50,6 +44,12 @@ def test_the_conclusion_says_when_nothing_keeps_up():
     assert conclude([row("a", [90], 0.1)], EMULATED).startswith("No pipeline that ran lets this")
 
 
+def test_idle_time_that_is_not_for_input_is_not_called_fed():
+    busy_host = row("a", [60], 0.4)
+    busy_host.slowest_input_wait_fraction = 0.01
+    assert "40.0% idle. Little of that is a wait for input" in conclude([busy_host], EMULATED)
+
+
 def test_real_devices_are_ranked_within_each_framework():
     rows = [row("a", [10], 0.1), row("b", [5], 0.5), row("c", [90], 0.1, "tensorflow")]
     assert "In PyTorch on 4 GPUs, the fastest is a," in conclude(rows, {4: {"kind": "cuda"}})
@@ -58,37 +58,6 @@ def test_real_devices_are_ranked_within_each_framework():
 def test_the_conclusion_names_the_rows_that_did_not_run():
     unrun = Row("b", 4, "torch", "skipped")
     assert conclude([row("a", [90], 0.1), unrun], EMULATED).endswith("b, which did not run.")
-
-
-def holds(whole, part):
-    if isinstance(part, dict):
-        return all(key in whole and holds(whole[key], part[key]) for key in part)
-    if isinstance(part, list):
-        return len(whole) == len(part) and all(map(holds, whole, part))
-    return whole == part
-
-
-@pytest.mark.parametrize("stored", WITH_ROWS, ids=lambda file: file.name)
-def test_a_stored_result_opens_whole(stored, tmp_path):
-    fb.Result.load(stored).save(tmp_path / "again.json")
-    assert holds(json.loads((tmp_path / "again.json").read_text()), json.loads(stored.read_text()))
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ('{"schema": 99}', "Upgrade feedbench"),
-        ('{"schema": 1, "rows": [', "not a whole feedbench result"),
-        ('{"traceEvents": []}', "not a whole feedbench result"),
-        (SCHEMA_1.read_text().replace('"in_flight": 1', '"in_flight": null'), "not a whole"),
-        ("[]", "not a whole feedbench result"),
-    ],
-    ids=["newer", "truncated", "foreign", "edited", "a list"],
-)
-def test_other_files_get_a_message(text, message, tmp_path):
-    (tmp_path / "file").write_text(text)
-    with pytest.raises(fb.FeedbenchError, match=message):
-        fb.Result.load(tmp_path / "file")
 
 
 @pytest.mark.parametrize("width", [80, 100])

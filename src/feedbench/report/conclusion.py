@@ -10,6 +10,7 @@ from feedbench.report.findings import is_input_bound, straggling_ranks
 from feedbench.report.result import SYNTHETIC, Row
 
 FRAMEWORK_TITLES = {"tensorflow": "TensorFlow", "torch": "PyTorch"}
+_UNFED_FROM = 0.25  # of idle time, whatever its cause
 
 
 def conclude(rows: Sequence[Row], devices: Mapping[int, Mapping[str, Any]]) -> str:
@@ -60,6 +61,12 @@ def _on_emulated(ranked: list[Row], step_ms: float) -> str:
         first = (
             f"No pipeline that ran lets {host} feed {target}: the best is {names}, at {rate} "
             f"and {best.idle_fraction:.1%} idle."
+        )
+    elif (best.idle_fraction or 0) >= _UNFED_FROM:
+        first = (
+            f"The best on {target} is {names}, at {best.idle_fraction:.1%} idle. Little of that is "
+            f"a wait for input: {host} is slow to start each step, from other load, too few cores "
+            "or a very short step."
         )
     else:
         idle = f"{best.idle_fraction:.1%} idle"

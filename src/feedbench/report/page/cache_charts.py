@@ -32,7 +32,7 @@ def sizes(caches: Sequence[tuple[str, Sequence[int]]]) -> Chart:
             axes.plot(range(1, len(by_epoch) + 1), _megabytes(by_epoch), marker="o", ms=4, **style)
         _label(axes)
 
-    return Chart("Cache size", draw, charts.with_legend(len(caches)), "At the end of each epoch.")
+    return Chart("Cache size", draw, caption="At the end of each epoch.")
 
 
 def _curves(key: str, rows: Sequence[Row], result: Result) -> Chart:
@@ -46,7 +46,7 @@ def _curves(key: str, rows: Sequence[Row], result: Result) -> Chart:
                 _draw_held_back(axes, row, style["color"])
         _label(axes)
 
-    return Chart(_CURVES[key], draw, charts.with_legend(2 * len(rows)))
+    return Chart(_CURVES[key], draw)
 
 
 def _draw_held_back(axes: Any, row: Row, colour: str) -> None:
@@ -71,7 +71,7 @@ def _epoch_times(rows: Sequence[Row], result: Result) -> Chart:
         axes.locator_params("x", integer=True)
 
     where = " on emulated GPUs" if result.device["kind"] == "emulated" else ""
-    return Chart(f"Epoch times{where}; pale is idle", draw, charts.with_legend(2 * len(rows)))
+    return Chart(f"Epoch times{where}; pale is idle", draw)
 
 
 def _style(name: str, place: int, count: int) -> dict[str, Any]:

@@ -132,11 +132,7 @@ def step_times(
         axes.set_ylim(0, 1.05 * axes.dataLim.y1 or 1)
         axes.locator_params("x", integer=True)
 
-    return Chart(title, draw, with_legend(len(lines)), caption)
-
-
-def with_legend(entries: int) -> float:
-    return 2.7 + 0.1 * entries
+    return Chart(title, draw, caption=caption)
 
 
 def _once(unnamed: dict[str, str], name: str) -> str | None:
@@ -158,7 +154,7 @@ def _name_rows(axes: Any, names: Sequence[str], unit: str) -> None:
 
 def _inches(names: Sequence[str], each: float = 0.23) -> float:
     lines = max(_wrapped(name).count("\n") + 1 for name in names)
-    return 1.35 + len(names) * max(each, 0.16 * lines)
+    return 0.95 + len(names) * max(each, 0.16 * lines)
 
 
 def _wrapped(name: str) -> str:

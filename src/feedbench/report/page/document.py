@@ -56,7 +56,7 @@ class Table:
 class Chart:
     title: str
     draw: Callable[[Any], None]  # on Matplotlib's axes
-    inches: float = 2.9  # of height
+    inches: float = 2.7  # of height, without its legend
     caption: str = ""
     is_wide: bool = False
 

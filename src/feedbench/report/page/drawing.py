@@ -1,6 +1,7 @@
 """Draws Charts with Matplotlib: one as SVG for a page, or all of them as a picture."""
 
 import io
+import math
 import re
 import textwrap
 import warnings
@@ -24,7 +25,7 @@ _STYLE: Any = {
     "legend.fontsize": 8.5,
     "svg.fonttype": "none",
 }
-_LETTERS_AN_INCH = 13
+_LETTERS_AN_INCH, _LINE_INCHES = 13, 0.17
 
 
 def literal(text: str) -> str:
@@ -35,8 +36,8 @@ def literal(text: str) -> str:
 def svg(chart: Chart, inches: float, salt: str) -> str:
     """For use inside HTML. The salt keeps its ids apart from those of the page's other charts."""
     with _styled({"svg.hashsalt": salt}):
-        figure = _figure(inches, chart.inches)
-        _draw(chart, figure, inches)
+        figure = _figure(inches)
+        figure.set_figheight(_draw(chart, figure, inches))
         figure.savefig(text := io.StringIO(), format="svg")
     drawn = text.getvalue()
     drawn = re.sub(r"<metadata>.*?</metadata>|<style.*?</style>", "", drawn, flags=re.S)
@@ -47,17 +48,21 @@ def svg(chart: Chart, inches: float, salt: str) -> str:
 def picture(page: Page) -> Any:
     """A Matplotlib figure, headed by what its figures must not be shown without."""
     lines = list(_side_by_side(page.charts()))
-    heights = [max(chart.inches for chart in line) for line in lines]
     said = [part for part in (page.setting, page.caution) if part]
     heading = [line for part in said for line in textwrap.wrap(part, 140)]
     with _styled():
-        figure = _figure(WIDE, sum(heights) + 0.2 * len(heading))
+        figure = _figure(WIDE)
         figure.suptitle("\n".join(map(literal, heading)), size=9)
-        grid = figure.add_gridspec(len(lines), 2, height_ratios=heights)
+        grid, heights = figure.add_gridspec(len(lines), 2), [0.0] * len(lines)
         for row, line in enumerate(lines):
             for column, chart in enumerate(line):
                 place = grid[row, :] if chart.is_wide else grid[row, column]
-                _draw(chart, figure.add_subfigure(place), WIDE if chart.is_wide else NARROW)
+                needed = _draw(
+                    chart, figure.add_subfigure(place), WIDE if chart.is_wide else NARROW
+                )
+                heights[row] = max(heights[row], needed)
+        grid.set_height_ratios(heights)
+        figure.set_figheight(sum(heights) + _LINE_INCHES * len(heading))
     return figure
 
 
@@ -75,26 +80,31 @@ def _side_by_side(charts: Sequence[Chart]) -> Iterator[list[Chart]]:
         yield [first, left.pop(0)] if is_pair else [first]
 
 
-def _figure(width: float, height: float) -> Any:
+def _figure(width: float) -> Any:
     from matplotlib.figure import Figure
 
     class Shown(Figure):
         def _repr_png_(self) -> bytes:  # a notebook shows only pyplot's figures by itself
             return encoded(self, "png")
 
-    return Shown(figsize=(width, height), dpi=100, layout="constrained")
+    return Shown(figsize=(width, 1), dpi=100, layout="constrained")
 
 
-def _draw(chart: Chart, figure: Any, inches: float) -> None:
+def _draw(chart: Chart, figure: Any, inches: float) -> float:
+    """Gives the height that it needs."""
     axes = figure.subplots()
     chart.draw(axes)
     title = textwrap.wrap(chart.title, int(_LETTERS_AN_INCH * (inches - 0.6)))
     figure.suptitle("\n".join(map(literal, title)), x=0.01, ha="left", size=9.5, weight="bold")
     handles, names = axes.get_legend_handles_labels()
+    more_lines = len(title) - 1
     if handles:
         longest = max(len(line) for name in names for line in name.splitlines())
         columns = max(1, int(_LETTERS_AN_INCH * inches * 1.15 / (longest + 7)))
         figure.legend(handles, names, loc="outside lower center", ncols=columns, columnspacing=1)
+        tallest = max(len(name.splitlines()) for name in names)
+        more_lines += 1 + tallest * math.ceil(len(names) / columns)
+    return chart.inches + _LINE_INCHES * more_lines
 
 
 @contextmanager

@@ -92,7 +92,7 @@ def scaling(result: Result) -> Iterator[Chart]:
         axes.set(xlabel=f"{_unit(result)}s", ylabel="speed-up", xticks=counts, ylim=(0, None))
 
     kind = "Input scaling" if result.device["kind"] == "emulated" else "Scaling"
-    yield Chart(f"{kind} against the ideal", draw, charts.with_legend(len(curves) + 1))
+    yield Chart(f"{kind} against the ideal", draw)
 
 
 def _timed(result: Result) -> list[Row]:

@@ -1,0 +1,89 @@
+"""How often `feedbench diff` cries wolf, and whether it catches a planted slowdown.
+
+Every run is the real command, in a process of its own. Each round makes a baseline, its repeat and
+a slowed run, so no file is in two pairs of a kind.
+"""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from targets import Targets
+
+SLOWDOWN = 0.15
+GATE = ["--max-regression", "0"]  # the strictest: any slowdown beyond the noise trips it
+BUILDER = """
+import time
+
+import feedbench as fb
+
+SLOWDOWN = {slowdown}
+
+
+def build(work, **keywords):
+    # Each turn of the loop is drawn out by a share of its own length, whatever the host's speed.
+    began = None
+    for batch in fb.pipelines.fast(work, **keywords):
+        if began and SLOWDOWN:
+            until = began + (time.monotonic() - began) / (1 - SLOWDOWN)
+            time.sleep(max(0, until - time.monotonic() - 0.0005))
+            while time.monotonic() < until:
+                pass
+        began = time.monotonic()
+        yield batch
+"""
+
+
+def feedbench(*arguments):
+    command = [sys.executable, "-m", "feedbench", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, check=False)
+
+
+def run(folder, name, slowdown, others, options):
+    (builder := folder / "input.py").write_text(BUILDER.format(slowdown=slowdown))
+    pipelines = ",".join([f"{builder}:build", *others])
+    ran = feedbench("compare", "--pipelines", pipelines, *options, "--json", folder / name)
+    if ran.returncode:
+        sys.exit(ran.stdout + ran.stderr)
+    return folder / name
+
+
+def rate(path):
+    return json.loads(path.read_text())["rows"][0]["samples_per_s"]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, epilog="Other options go to compare.")
+    parser.add_argument("--rounds", type=int, default=20)
+    parser.add_argument("--beside", default="fast,fast_cached", help="The rows that never change.")
+    parser.add_argument("--keep", type=Path, help="A folder for the results.")
+    given, options = parser.parse_known_args()
+    alarms, remarks, caught, drops = 0, 0, 0, []
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = given.keep or Path(scratch)
+        for number in range(given.rounds):
+            old, again, slowed = (
+                run(folder, f"{number}-{name}.json", slowdown, given.beside.split(","), options)
+                for name, slowdown in (("old", 0), ("again", 0), ("slowed", SLOWDOWN))
+            )
+            same, planted = (feedbench("diff", old, new, *GATE) for new in (again, slowed))
+            alarms += same.returncode != 0
+            remarks += "No speed changed" not in same.stdout
+            caught += planted.returncode == 1 and "failed: input.py:build" in planted.stdout
+            drops.append(1 - rate(slowed) / rate(old))
+    targets, rounds = Targets(), given.rounds
+    targets.report("A repeat trips the gate", f"{alarms} of {rounds}", alarms <= rounds / 20)
+    targets.report(
+        "It is called faster or slower", f"{remarks} of {rounds}", remarks <= rounds / 20
+    )
+    spread = f"{min(drops):.1%} to {max(drops):.1%}, median {statistics.median(drops):.1%}"
+    targets.report("The slowdown is caught", f"{caught} of {rounds} ({spread})", caught == rounds)
+    targets.exit()
+
+
+if __name__ == "__main__":
+    main()

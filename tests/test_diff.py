@@ -1,0 +1,160 @@
+"""`feedbench diff`."""
+
+import statistics
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+import feedbench as fb
+from feedbench.analysis.ties import students_t
+from feedbench.cli import app
+from feedbench.report import files, stored
+from feedbench.report.diff import verdict
+from feedbench.report.result import Finding, Row
+
+RESULTS = Path(__file__).with_name("results")
+SAMPLE = fb.Result.load(RESULTS / "schema-1.json")
+
+
+def run(**rates):
+    def row(name, each):
+        repeats = [{"samples_per_s": rate} for rate in each]
+        return Row(name, 1, None, "ok", samples_per_s=statistics.fmean(each), repeats=repeats)
+
+    return replace(SAMPLE, rows=[row(*each) for each in rates.items()], findings=[])
+
+
+@pytest.fixture
+def diff(tmp_path):
+    def ran(old, new, *options):
+        files.write_result(tmp_path / "old.json", old)
+        files.write_result(tmp_path / "new.json", new)
+        paths = [str(tmp_path / name) for name in ("old.json", "new.json")]
+        done = CliRunner().invoke(app, ["diff", *paths, *options])
+        return done.exit_code, " ".join(done.output.split())
+
+    return ran
+
+
+def test_students_t_matches_its_table():
+    asked = [(1, 0.05), (4, 0.05), (10, 0.05), (4, 0.01), (2, 0.001), (120, 0.05)]
+    published = [12.706, 2.776, 2.228, 4.604, 31.599, 1.980]
+    assert [students_t(*each) for each in asked] == pytest.approx(published, rel=1e-3)
+
+
+@pytest.mark.parametrize(("rows", "spread"), [(1, 0.02), (1, 0.1), (9, 0.02), (9, 0.1)])
+def test_chance_alone_trips_the_gate_less_than_once_in_20(rows, spread):
+    random = np.random.default_rng(0)
+
+    def noisy():
+        return run(**{f"p{n}": random.normal(1, spread, 3).tolist() for n in range(rows)})
+
+    assert sum(verdict.of(noisy(), noisy(), 0).has_tripped for _ in range(200)) <= 10
+
+
+@pytest.mark.parametrize(("limit", "status"), [("10%", 1), ("0.1", 1), ("20%", 0), (None, 0)])
+def test_a_slowdown_is_named_and_trips_the_gate_past_its_limit(diff, limit, status):
+    old = run(a=[99, 100, 101], b=[99, 100, 101], c=[99, 100, 101])
+    new = run(a=[84, 85, 86], b=[101, 102, 103], c=[119, 120, 121])
+    code, said = diff(old, new, *(["--max-regression", limit] if limit else []))
+    assert code == status
+    assert "Slower: a on 1 (-15.0%). Faster: c on 1 (+20.0%). The speed of 1 other is" in said
+    assert "EMULATED" in said and "Warning" not in said
+
+
+def test_a_drop_inside_the_noise_passes_with_a_warning(diff):
+    code, said = diff(run(a=[80, 100, 120]), run(a=[65, 85, 105]), "--max-regression", "5%")
+    assert (code, "too noisy to tell: a on 1 (-15.0%)" in said) == (0, True)
+
+
+def test_single_repeats_assume_some_noise(diff):
+    assert diff(run(a=[100]), run(a=[93]), "--max-regression", "0")[0] == 0
+    code, said = diff(run(a=[100]), run(a=[85]), "--max-regression", "0")
+    assert (code, "at least 10% is assumed" in said) == (1, True)
+
+
+@pytest.mark.parametrize("status", ["failed", "different", "skipped"])
+def test_a_row_that_is_no_longer_ok_trips_the_gate(diff, status):
+    old, new = run(a=[100], b=[100]), run(a=[100], b=[200])
+    new.rows[1].status = status
+    code, said = diff(old, new, "--max-regression", "50%")
+    assert (code, f"failed: b on 1 (now {status})" in said) == (1, True)
+    assert diff(new, old, "--max-regression", "10%")[0] == 0
+
+
+def test_a_gate_with_nothing_to_judge_fails(diff):
+    code, said = diff(run(a=[100]), run(b=[100]), "--max-regression", "5%")
+    assert (code, "nothing to judge" in said, "only in old" in said) == (1, True, True)
+
+
+def test_a_slower_ceiling_is_a_warning_and_no_regression(diff):
+    old, new = run(a=[100], synthetic=[200]), run(a=[100], synthetic=[100])
+    code, said = diff(old, new, "--max-regression", "5%")
+    assert (code, "the step itself changed" in said) == (0, True)
+
+
+@pytest.mark.parametrize(
+    ("part", "change", "warning"),
+    [
+        ("machine", {"usable_cores": 64}, "machine differs"),
+        ("device", {"kind": "cpu", "step_ms": None}, "kind was emulated, is cpu"),
+        ("device", {"step_ms": 3}, " ms, is 3 ms"),
+        ("workload", {"batch_size": 8}, "batch size was 64, is 8"),
+        ("workload", {"data": "[/bold]"}, "is [/bold]"),
+        ("run", {"finished": False}, "The new run did not finish"),
+    ],
+)
+def test_unlike_runs_earn_a_warning(diff, part, change, warning):
+    code, said = diff(SAMPLE, replace(SAMPLE, **{part: getattr(SAMPLE, part) | change}))
+    assert (code, warning in said) == (0, True)
+
+
+def test_other_changes_are_noted(diff):
+    first = replace(SAMPLE.rows[0], idle_fraction=0.9, peak_memory_bytes=3 * 10**9, first_step_s=9)
+    found = Finding("straggler", "", "", first.pipeline, 1)
+    new = replace(SAMPLE, rows=[first, *SAMPLE.rows[1:]], findings=[*SAMPLE.findings, found])
+    said = diff(SAMPLE, new, "--format", "md")[1]
+    assert (
+        "feed_dict on 1: idle went from 40.7% to 90.0%; the first step went from 0.08 to 9.00 s; "
+        "peak memory went from 739 MB to 3 GB; new finding: straggler."
+    ) in said
+
+
+def slowed(result):
+    match result.command:
+        case "profile":
+            result.ranks[0]["loop_s"] *= 2
+        case "trace":
+            for step in result.gpus[0]["steps"]:
+                step["span_us"] *= 2
+        case "tune":
+            result.choice.samples_per_s /= 2
+        case _:
+            result.rows[0].samples_per_s /= 2
+    return result
+
+
+@pytest.mark.parametrize("kind", ["cache", "ceiling", "profile", "trace", "tune"])
+def test_every_timed_kind_has_a_diff(diff, kind):
+    old, new = (stored.load(RESULTS / f"schema-1-{kind}.json") for _ in range(2))
+    code, said = diff(old, new, "--max-regression", "0")
+    assert (code, "No speed changed" in said, "Warning" in said) == (0, True, False)
+    code, said = diff(old, slowed(new), "--max-regression", "10%")
+    assert (code, "-50.0%" in said) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "message"),
+    [
+        ("trace", [], "Give two from one command"),
+        ("data-info", [], "times nothing"),
+        ("cache", ["--max-regression", "10"], "as 10% or 0.1, not '10'"),
+        ("cache", ["--max-regression", "nan"], "as 10% or 0.1"),
+    ],
+)
+def test_bad_usage_gets_a_message(diff, kind, options, message):
+    code, said = diff(SAMPLE, stored.load(RESULTS / f"schema-1-{kind}.json"), *options)
+    assert (code, message in said) == (2, True)

@@ -1,0 +1,99 @@
+"""`--max-idle`, and what a typed command leaves for its report."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from profiling import profiled, script
+from typer.testing import CliRunner
+
+import feedbench as fb
+from feedbench.capture.probe.loader import Loader
+from feedbench.cli import app
+from feedbench.report import gates, stored
+from feedbench.report.result import Row
+
+RESULTS = Path(__file__).with_name("results")
+WAITING = """
+    import time, torch
+
+    class Slow(torch.utils.data.Dataset):
+        def __len__(self): return 30
+        def __getitem__(self, index): return time.sleep(0.02) or index
+
+    for batch in torch.utils.data.DataLoader(Slow()):
+        time.sleep(0.002)
+"""
+
+
+@pytest.mark.parametrize(("step_ms", "limit", "status"), [("0.001", "1%", 1), ("20", "0.99", 0)])
+def test_compare_exits_1_past_the_limit_and_still_saves(digits, tmp_path, step_ms, limit, status):
+    words = ["compare", "--data", str(digits), "--batch-size", "8", "--pipelines", "fast"]
+    words += ["--repeats", "1", "--epochs", "1", "--step-ms", step_ms, "--max-idle", limit]
+    words += ["--json", str(tmp_path / "result.json")]
+    ran = subprocess.run(
+        [sys.executable, "-m", "feedbench", *words], capture_output=True, text=True
+    )
+    assert ran.returncode == status, ran.stderr
+    assert f"{'failed' if status else 'passed'}: emulated idle time is" in ran.stderr
+    result = fb.Result.load(tmp_path / "result.json")
+    assert result.command_line == ["feedbench", *words]
+    row = result.rows[0]
+    idle_ms = sum(map(sum, row.timeline["devices"][0].values()))
+    assert idle_ms / sum(row.timeline["ms"]) == pytest.approx(row.idle_fraction, abs=0.01)
+
+
+@pytest.mark.parametrize("options", [["--max-idle", "5"], ["--max-idle", "5%", "--step-ms", "0"]])
+def test_a_limit_that_means_nothing_is_refused_before_the_run(options):
+    ran = CliRunner().invoke(app, ["compare", *options])
+    assert (ran.exit_code, "--max-idle" in ran.stderr) == (2, True)
+
+
+def test_a_row_with_no_figure_fails_the_gate_unless_its_framework_is_absent():
+    result = fb.Result.load(RESULTS / "schema-1.json")
+    result.rows = [row for row in result.rows if row.repeats]
+    result.rows.append(Row("dali", 1, "torch", "skipped", ["DALI is not installed."]))
+    text, has_tripped = gates.of_rows(result, 0.99)
+    assert (has_tripped, text.endswith("not judged: dali.")) == (False, True)
+    result.rows[-1].reasons = ["the time budget of 5 s ran out first"]
+    assert gates.of_rows(result, 0.99).has_tripped
+
+
+def test_profile_exits_1_past_the_limit(tmp_path):
+    command = sys.executable, script(tmp_path, WAITING)
+    ran, saved = profiled(tmp_path, *command, options=["--max-idle", "10%"])
+    assert (ran.returncode, saved["exit_status"]) == (1, 0)
+    assert "--max-idle 10% failed: input wait is" in ran.stderr
+    (rank,) = saved["ranks"]
+    assert sum(rank["timeline"]["ms"]) == pytest.approx(1000 * rank["loop_s"], rel=1e-3)
+    assert sum(rank["timeline"]["input_wait_ms"]) == pytest.approx(
+        1000 * rank["seconds"]["input_wait"], rel=1e-3
+    )
+
+
+@pytest.mark.parametrize(("code", "status"), [("pass", 1), ("raise SystemExit(7)", 7)])
+def test_a_script_with_no_loop_fails_the_gate_and_its_own_failure_comes_first(
+    code, status, tmp_path
+):
+    ran, _ = profiled(tmp_path, sys.executable, "-c", code, options=["--max-idle", "50%"])
+    assert (ran.returncode, "was not measured" in ran.stderr) == (status, True)
+
+
+def test_a_gpu_that_works_while_its_host_waits_passes():
+    result = stored.load(RESULTS / "schema-1-profile.json")
+    (rank,) = result.ranks
+    assert [gates.of_profile(result, limit).has_tripped for limit in (0.1, 0.3)] == [True, False]
+    rank["device"] = {"idle_fraction": 0.02}
+    assert not gates.of_profile(result, 0.1).has_tripped
+    rank["loaders"][0]["epoch_start_wait_s"] = 0.2 * rank["loop_s"]  # which the window missed
+    assert gates.of_profile(result, 0.1).has_tripped
+
+
+def test_the_probe_keeps_few_totals_evenly_spread_however_long_the_run():
+    loader = Loader(0, "DataLoader", None)
+    for _ in range(10_000):
+        loader.times.steps += 1
+        loader.keep_totals()
+    steps = [each[0] for each in loader.record()["totals"]]
+    assert steps == list(range(128, 10_000, 128))
