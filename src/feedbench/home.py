@@ -1,12 +1,16 @@
 """Where feedbench stores things: `$FEEDBENCH_HOME`, or the user's cache folder."""
 
 import atexit
-import fcntl
+import errno
+import functools
 import hashlib
+import logging
 import os
 import shutil
 import socket
+import stat
 import tempfile
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,40 +18,70 @@ import psutil
 
 from feedbench.errors import FeedbenchError
 
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
+
 _scratch_owners: dict[Path, int] = {}
+
+
+def root() -> Path:
+    if named := os.environ.get("FEEDBENCH_HOME"):
+        return Path(named).expanduser().absolute()
+    caches = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    # Path.expanduser would raise for a user who has no home, as in some containers.
+    usual = Path(os.path.expanduser(caches), "feedbench")  # noqa: PTH111
+    if usual.parts[0] == "~":
+        return _stand_in(usual, "This user has no home folder")
+    try:
+        _require_writable(usual)
+    except OSError as error:
+        if error.errno not in NO_ROOM:
+            return _stand_in(usual, str(error.strerror))
+    return usual.absolute()
 
 
 def folder(name: str) -> Path:
     """The writable folder `name` under feedbench's home."""
-    caches = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
-    home = os.environ.get("FEEDBENCH_HOME") or f"{caches}/feedbench"
-    path = Path(home).expanduser().absolute() / name
+    path = root() / name
     try:
-        path.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=path).close()
+        _require_writable(path)
+    except OSError as error:
+        raise unwritable(path, error, "Set FEEDBENCH_HOME to") from error
+    return path
+
+
+def unwritable(path: Path, error: OSError, choose: str) -> FeedbenchError:
+    wanted = "a folder with room" if error.errno in NO_ROOM else "a writable folder"
+    return FeedbenchError(f"Cannot write to {path}: {error.strerror}. {choose} {wanted}.")
+
+
+def new_temporary(prefix: str = "feedbench-") -> Path:
+    """A private folder with a short path, outside the home. The caller removes it."""
+    try:
+        return Path(tempfile.mkdtemp(prefix=prefix)).absolute()
     except OSError as error:
         raise FeedbenchError(
-            f"Cannot write to {path}: {error.strerror}. Set FEEDBENCH_HOME to a writable folder."
+            f"Cannot make a temporary folder: {error.strerror}. Set TMPDIR to a writable folder "
+            "with room."
         ) from error
-    return path
 
 
 def new_scratch(parent: Path | None = None, suffix: str = "") -> Path:
     """A new private folder. Its name holds its owner, so one left by a killed process is found."""
+    choose = "Choose" if parent else "Set FEEDBENCH_HOME to"
     parent = parent or folder("scratch")
     remove_orphaned_scratch(parent)
     try:
         path = Path(tempfile.mkdtemp(suffix, f"{_scratch_prefix()}{os.getpid()}-", parent))
     except OSError as error:
-        raise FeedbenchError(
-            f"Cannot write to {parent}: {error.strerror}. Choose a writable folder that exists."
-        ) from error
+        raise unwritable(parent, error, choose) from error
     _scratch_owners[path] = os.getpid()
     return path
 
 
 def shared_scratch(name: str, parent: Path | None = None) -> Path:
     """One folder for all the processes that give this name. The first of them owns it."""
+    import fcntl  # Windows has none, and reading data needs this module there too
+
     parent = parent or folder("scratch")
     suffix = f"-{hashlib.sha256(os.fsencode(name)).hexdigest()[:16]}"
     lock = os.open(parent, os.O_RDONLY)
@@ -61,19 +95,64 @@ def shared_scratch(name: str, parent: Path | None = None) -> Path:
         os.close(lock)
 
 
+def living_scratch(parent: Path, suffix: str) -> list[Path]:
+    return [
+        path for path, owner in _owned(parent) if path.name.endswith(suffix) and is_alive(owner)
+    ]
+
+
 @atexit.register
 def remove_own_scratch() -> None:
     for path, owner in _scratch_owners.items():
         if owner == os.getpid():  # a forked child inherits its parent's entries
-            shutil.rmtree(path, ignore_errors=True)
+            remove(path)
 
 
 def remove_orphaned_scratch(parent: Path) -> None:
+    for path, owner in _owned(parent):
+        if not is_alive(owner):
+            remove(path)
+
+
+def remove(path: Path) -> None:
+    for _ in range(3):  # a process that lives on may write into it meanwhile
+        shutil.rmtree(path, ignore_errors=True)
+
+
+def is_alive(pid: int) -> bool:
+    """A container's first process may never reap the dead, and they count as dead all the same."""
+    try:
+        process = psutil.Process(pid)
+        return process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
+    except psutil.Error as error:
+        return isinstance(error, psutil.AccessDenied)
+
+
+def _require_writable(path: Path) -> None:
+    path.mkdir(parents=True, exist_ok=True)
+    tempfile.TemporaryFile(dir=path).close()
+
+
+@functools.cache
+def _stand_in(usual: Path, cause: str) -> Path:
+    """The same for each of this user's runs. Jobs unpickle what is there, so it must be private."""
+    problem = f"Cannot write to {usual}: {cause}."
+    with suppress(OSError):
+        path = Path(tempfile.gettempdir(), f"feedbench-home-{os.getuid()}").absolute()
+        path.mkdir(0o700, exist_ok=True)
+        found = path.lstat()
+        if stat.S_ISDIR(found.st_mode) and found.st_uid == os.getuid() and not found.st_mode & 0o77:
+            note = f"{problem} Using {path}; FEEDBENCH_HOME chooses another folder."
+            logging.getLogger("feedbench").warning(note)
+            return path
+    raise FeedbenchError(f"{problem} Set FEEDBENCH_HOME to a writable folder.")
+
+
+def _owned(parent: Path) -> Iterator[tuple[Path, int]]:
     prefix = _scratch_prefix()
     for path in parent.glob(f"{prefix}*"):
-        owner = path.name.removeprefix(prefix).partition("-")[0]
-        if owner.isdigit() and not psutil.pid_exists(int(owner)):
-            shutil.rmtree(path, ignore_errors=True)
+        if (owner := path.name.removeprefix(prefix).partition("-")[0]).isdigit():
+            yield path, int(owner)
 
 
 def _scratch_prefix() -> str:

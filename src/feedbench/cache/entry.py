@@ -6,6 +6,7 @@ Each process that uses an entry holds a shared lock on it, which the kernel drop
 
 import fcntl
 import json
+import os
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
@@ -66,6 +67,10 @@ class Entry:
         return "complete" if whole else "damaged"
 
     @property
+    def is_read_only(self) -> bool:
+        return not os.access(self.folder, os.W_OK)
+
+    @property
     def bytes(self) -> int:
         return bytes_at(self.prefix)
 
@@ -85,18 +90,19 @@ class Entry:
         if _json(self.folder / _SEAL).get("times") != self._finished_files("st_mtime_ns"):
             if not passes_checksums(self.prefix):
                 return False
-            self.seal()
+            if not self.is_read_only:
+                self.seal()
         return True
 
     def hold(self) -> IO[Any]:
         """Keeps the entry from being removed until the file that this gives is closed."""
-        lock = (self.folder / _LOCK).open("a+")
+        lock = (self.folder / _LOCK).open("r" if self.is_read_only else "a+")
         fcntl.flock(lock, fcntl.LOCK_SH)
         return lock
 
     def is_held(self) -> bool:
         try:
-            with (self.folder / _LOCK).open("r+") as lock:
+            with (self.folder / _LOCK).open("r" if self.is_read_only else "r+") as lock:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except FileNotFoundError:
             return False

@@ -55,8 +55,9 @@ class MappedCache:
         count, sides, self.dtype = form
         self._entry, self._budget, self._most_mapped = entry, budget, most_mapped
         self._meter, self._pid = meter, os.getpid()
+        access = os.O_RDONLY if entry.is_read_only else os.O_RDWR | os.O_CREAT
         self._samples, self._places = (
-            os.open(path, os.O_RDWR | os.O_CREAT, 0o600) for path in (entry.samples, entry.places)
+            os.open(path, access, 0o600) for path in (entry.samples, entry.places)
         )
         weakref.finalize(self, _close, entry.hold(), self._samples, self._places).atexit = False
         self._records = np.zeros(count, record_type(sides))
@@ -65,7 +66,7 @@ class MappedCache:
         self._edition, self._state = 0, (0, 0)
         self._mapping: mmap.mmap | None = None
         self._noting, self._adding = threading.Lock(), threading.Lock()
-        self._patience_s, self.is_full = _PATIENCE_S, False
+        self._patience_s, self.is_full = _PATIENCE_S, access == os.O_RDONLY
 
     @property
     def is_usable(self) -> bool:

@@ -53,7 +53,9 @@ class MappedClaim:
     def _require_room(self) -> None:
         with self._store.locked():
             found = self._found()
-        if not found or found.state != "complete":
+        if not found:
+            self._store.require_writable()
+        if not found or (found.state != "complete" and not found.is_read_only):
             needed = min(size.predict(self._work).memory_bytes, self._budget)
             held = found.bytes if found else 0
             size.require_disk(needed - held, self._store.root, "`budget_mb` or `directory`")

@@ -33,6 +33,7 @@ def on_disk(
     """`key` is asked at each epoch's start and end. `predict` gives the bytes of a full cache."""
     claim = Claim(isolation.store_at(directory), key, about, _passes_checksums)
     if not claim.is_complete():
+        claim.store.require_writable()
         size.require_disk(predict(), claim.store.root)
     if isolation.current:
         meter = isolation.current.meter_on_disk((claim.store, key()), claim.files)

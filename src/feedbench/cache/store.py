@@ -1,8 +1,9 @@
 """A Store is a folder of entries. One lock guards every choice, creation and removal in it."""
 
+import fcntl
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,17 +29,29 @@ class Store:
             return cls(home.folder("caches"))
         return cls(Path(directory).expanduser().absolute() / _SUBFOLDER)
 
+    @property
+    def is_read_only(self) -> bool:
+        """Its caches can then be used, but none begun, mended or removed."""
+        return self.root.is_dir() and not os.access(self.root, os.W_OK)
+
     @contextmanager
     def locked(self) -> Iterator[None]:
+        lock = self.root / ".lock"
         try:
-            self.root.mkdir(parents=True, exist_ok=True)
-            with FileLock(self.root / ".lock"):
+            with ExitStack() as held:
+                if self.is_read_only:
+                    with suppress(OSError):  # others may write here, through another mount
+                        fcntl.flock(held.enter_context(lock.open()), fcntl.LOCK_SH)
+                else:
+                    self.root.mkdir(parents=True, exist_ok=True)
+                    held.enter_context(FileLock(lock))
                 yield
         except OSError as error:
-            raise FeedbenchError(
-                f"Cannot write a cache in {self.root}: {error.strerror or error}. "
-                "Free some space, or set `directory` or FEEDBENCH_HOME to a writable folder."
-            ) from error
+            raise self._unwritable(error.strerror or str(error)) from error
+
+    def require_writable(self) -> None:
+        if self.is_read_only:
+            raise self._unwritable("It is read-only, and holds no finished cache of this data")
 
     def entries(self) -> list[Entry]:
         """Oldest first."""
@@ -53,8 +66,8 @@ class Store:
             return [(entry, entry.is_held()) for entry in self.entries()]
 
     def discard(self, entry: Entry) -> bool:
-        """Removes an entry unless it is in use. The store must be locked."""
-        if entry.is_held():
+        """Removes an entry if it can be, and is not in use. The store must be locked."""
+        if self.is_read_only or entry.is_held():
             return False
         entry.remove()
         return True
@@ -63,6 +76,8 @@ class Store:
         """Gives those that are in use, and so were kept."""
         if not self.root.exists():
             return []
+        if self.is_read_only:
+            raise FeedbenchError(f"Cannot remove caches from {self.root}: it is read-only.")
         with self.locked():
             return [entry for entry in entries if not self.discard(entry)]
 
@@ -73,6 +88,12 @@ class Store:
             for entry in other.entries():
                 if entry.state == "complete" and entry.key not in known:
                     entry.folder.rename(self.root / entry.folder.name)
+
+    def _unwritable(self, cause: str) -> FeedbenchError:
+        return FeedbenchError(
+            f"Cannot write a cache in {self.root}: {cause}. "
+            "Set `directory` or FEEDBENCH_HOME to a writable folder with room."
+        )
 
 
 def require_directory(directory: object) -> None:

@@ -34,6 +34,8 @@ class Writer(NamedTuple):
 
 def find_writer(files: list[OwnedFile]) -> Writer:
     """One verdict for a whole cache, since its writer keeps the lock of every shard it began."""
+    if not hasattr(fcntl, "F_SETLEASE"):
+        return Writer("unknown", "only Linux can say whether its files are in use")
     if (pid := _process_writing([file.path for file in files])) is not None:
         return Writer("alive", f"process {pid} has the cache open for writing", pid)
     if sharing := _shared_with_other_machines(files[0].path.parent):

@@ -1,5 +1,6 @@
 """What every command does alike: errors, signals and where output goes."""
 
+import errno
 import io
 import signal
 import sys
@@ -9,13 +10,22 @@ from contextlib import contextmanager
 import typer
 
 from feedbench.errors import FeedbenchError, RankLost
+from feedbench.runner import interrupts
 
 ROW_FAILED, BAD_USAGE, INTERRUPTED = 1, 2, 130
+_WAYS_ON = {
+    errno.ENOSPC: "Free some space, or write to another disk.",
+    errno.EDQUOT: "Free some space, or write to another disk.",
+    errno.EROFS: "Write to another folder.",
+}
 
 
 def say(message: str) -> None:
     """On stderr, unwrapped, so that paths can be copied and stdout holds only the result."""
-    print(message, file=sys.stderr)
+    try:
+        print(message, file=sys.stderr)
+    except OSError:  # a log on a full disk, or a reader that has gone, must not cost the run
+        interrupts.drop_output(2)
 
 
 @contextmanager
@@ -23,31 +33,43 @@ def plain_errors() -> Iterator[None]:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a "±" or a path must not cost the whole report
     try:
-        yield
+        try:
+            yield
+        finally:
+            _flush_output()
     except FeedbenchError as error:
         say(f"Error: {error}")
         raise typer.Exit(BAD_USAGE) from error
     except RankLost as lost:
         say(f"Error: {lost}. Check that host and its log, then start all the ranks again.")
         raise typer.Exit(ROW_FAILED) from lost
+    except OSError as error:
+        if error.errno not in _WAYS_ON:
+            raise
+        where = f" to {error.filename}" if error.filename else ""
+        say(f"Error: Cannot write{where}: {error.strerror}. {_WAYS_ON[error.errno]}")
+        raise typer.Exit(BAD_USAGE) from error
     except KeyboardInterrupt as interrupt:
         raise typer.Exit(INTERRUPTED) from interrupt
 
 
 @contextmanager
 def one_interrupt() -> Iterator[None]:
-    """Ctrl-C and SIGTERM both interrupt, and only once, so that clearing up can finish."""
-
-    def interrupt(*_: object) -> None:
-        for number in earlier:
-            signal.signal(number, signal.SIG_IGN)
-        raise KeyboardInterrupt
-
+    """A long run heeds Ctrl-C even as a script's background job, which starts by ignoring it."""
     earlier = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
-    for number in earlier:
-        signal.signal(number, interrupt)
+    interrupts.heed(number for number in earlier if earlier[number] == signal.SIG_IGN)
     try:
         yield
     finally:
         for number, handler in earlier.items():
             signal.signal(number, handler)
+
+
+def _flush_output() -> None:
+    """Now, since at exit Python would report a full disk as an ignored exception."""
+    try:
+        if sys.stdout:
+            sys.stdout.flush()
+    except OSError as error:
+        interrupts.drop_output(1)
+        raise OSError(error.errno, error.strerror, "standard output") from error

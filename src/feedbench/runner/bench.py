@@ -1,18 +1,16 @@
 """What every stage of a comparison works with."""
 
-import shutil
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
 from time import monotonic
 from typing import Any
 
-from feedbench import home
 from feedbench.devices.choice import DeviceSpec
 from feedbench.names import DEFAULT_BUDGET_S
-from feedbench.runner import job
+from feedbench.runner import job, workplace
 from feedbench.runner.candidate import Candidate
 from feedbench.runner.children import Children, Finished, JobFailed, Outcome
 from feedbench.runner.cluster import leading
@@ -128,15 +126,9 @@ def opened(
     progress: Callable[[str], None],
     team: Team | None,
 ) -> Iterator[Bench]:
-    scratch = home.new_scratch()
-    children = Children(scratch, log, request.timeout_s, hide_gpus=request.device.kind != "cuda")
-    try:
-        with closing(children):
-            yield Bench(request, candidates, children, scratch, began, progress, team)
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
-        for folder in [scratch.parent, *request.cache_directories]:  # what killed jobs left
-            home.remove_orphaned_scratch(folder)
+    with workplace.opened(request.cache_directories) as place:
+        children = place.children(log, request.timeout_s, hide_gpus=request.device.kind != "cuda")
+        yield Bench(request, candidates, children, place.scratch, began, progress, team)
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """The parent's side of its jobs: start them, watch them, and turn any fault into its cause."""
 
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable
@@ -9,14 +10,23 @@ from pathlib import Path
 from time import monotonic
 from typing import Generic, TypeVar
 
-from feedbench.errors import FeedbenchError
+from feedbench import home
+from feedbench.errors import FeedbenchError, size_text
 from feedbench.machine import memory
-from feedbench.runner import job
-from feedbench.runner.server import Imports, Server, ending
+from feedbench.runner import interrupts, job
+from feedbench.runner.processes import SHARED_MEMORY
+from feedbench.runner.server import MARK, Imports, Server, ending
 
 Outcome = TypeVar("Outcome")
 
 _WATCH_S = 0.25
+_SUSPICIOUS_S = 2.0  # of silence, after which the log is read for a cause
+_LOG_TAIL_BYTES = 1 << 16
+_NO_SHARED_MEMORY = re.compile(
+    rb"(shared memory|/dev/shm|</torch_).*no space left|(insufficient|out of) shared memory"
+    rb"|SemLock\(.*\n(.*\n)?OSError: \[Errno (28|30)\]",
+    re.IGNORECASE,
+)
 
 
 class JobFailed(Exception):
@@ -34,9 +44,17 @@ class Finished(Generic[Outcome]):
 class Children:
     """A fork server for each set of modules. Their output goes to `log`."""
 
-    def __init__(self, scratch: Path, log: Path, timeout_s: float, *, hide_gpus: bool) -> None:
+    def __init__(
+        self, scratch: Path, temporary: Path, log: Path, timeout_s: float, *, hide_gpus: bool
+    ) -> None:
         self._scratch, self._log, self._timeout_s = scratch, log, timeout_s
-        self._environment = _environment(hide_gpus=hide_gpus)
+        self._logged_before_job = 0
+        self._environment = _environment(hide_gpus=hide_gpus) | {
+            MARK: str(scratch),
+            "TMPDIR": str(temporary),
+            "FEEDBENCH_HOME": str(home.root()),  # a stand-in for it depends on TMPDIR
+            "OBJC_DISABLE_INITIALIZE_FORK_SAFETY": "YES",  # or macOS aborts a forked job
+        }
         self._servers: dict[Imports, Server] = {}
 
     def prepare(self, wanted: Iterable[Imports]) -> None:
@@ -45,7 +63,8 @@ class Children:
             if imports in self._servers and self._servers[imports].has_died():
                 self._servers.pop(imports).close()
             if imports not in self._servers:
-                self._servers[imports] = Server(imports, self._log, self._environment)
+                with interrupts.put_off():
+                    self._servers[imports] = Server(imports, self._log, self._environment)
         for server in self._servers.values():
             server.await_imports()
 
@@ -65,15 +84,21 @@ class Children:
             raise JobFailed(server.import_failure)
         with self._log.open("a") as log:
             log.write(f"\n==== {title}\n")
+        self._logged_before_job = self._log.stat().st_size
         began, folder = monotonic(), Path(tempfile.mkdtemp(dir=self._scratch))
         job.store(work, job.job_file(folder))
         try:
             codes, peak = self._watch(server, folder, processes, stop_if)
+            outcomes: list[Outcome] = _outcomes(folder, codes)
         except (EOFError, ConnectionError) as error:
-            self._servers.pop(imports).close()
+            server.close()
+            del self._servers[imports]
             cause = ending(server.process.returncode)
             raise JobFailed(f"the process that starts its runs {cause}") from error
-        outcomes: list[Outcome] = _outcomes(folder, codes)
+        except JobFailed as failure:
+            if self._lacks_shared_memory():
+                raise JobFailed(_shared_memory_advice()) from failure
+            raise
         shutil.rmtree(folder)
         return Finished(outcomes, peak, monotonic() - began)
 
@@ -95,6 +120,10 @@ class Children:
             except Exception:
                 server.stop_job()
                 raise
+            # A worker that cannot send a batch only prints that, and the loop waits for ever.
+            if heartbeat.silent_s() > _SUSPICIOUS_S and self._lacks_shared_memory():
+                server.stop_job()
+                raise JobFailed
             if heartbeat.silent_s() > self._timeout_s:
                 server.log_stacks()
                 server.stop_job()
@@ -107,6 +136,21 @@ class Children:
             if not heartbeat.timing:
                 peak = max(peak, memory.tree_bytes(server.process.pid))
         return server.connection.recv(), peak
+
+    def _lacks_shared_memory(self) -> bool:
+        with self._log.open("rb") as log:
+            log.seek(max(self._logged_before_job, log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))
+            return bool(_NO_SHARED_MEMORY.search(log.read()))
+
+
+def _shared_memory_advice() -> str:
+    size = (
+        f" ({size_text(shutil.disk_usage(SHARED_MEMORY).total)})" if SHARED_MEMORY.exists() else ""
+    )
+    return (
+        f"its workers ran out of shared memory in {SHARED_MEMORY}{size}. Enlarge that, as docker "
+        "run --shm-size does, or use fewer workers or a smaller batch"
+    )
 
 
 def _environment(*, hide_gpus: bool) -> dict[str, str]:
@@ -124,6 +168,8 @@ def _outcomes(folder: Path, codes: list[int | None]) -> list[Outcome]:
     # The first fault is the cause: the other replicas fail only because it left them.
     for code, file in zip(codes, files, strict=True):
         if code is not None and not file.exists():
+            if number := job.Heartbeat(folder).unsaved_errno:
+                raise OSError(number, os.strerror(number))
             raise JobFailed(f"its process {ending(code)}")
     outcomes = [job.fetch(file) for file in files if file.exists()]
     if raised := [outcome for outcome in outcomes if isinstance(outcome, job.Raised)]:

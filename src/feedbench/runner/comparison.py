@@ -7,12 +7,21 @@ from datetime import UTC, datetime
 from time import monotonic
 
 from feedbench import frameworks
-from feedbench.errors import FeedbenchError, RankLost, plural
+from feedbench.errors import RankLost, plural
 from feedbench.names import DEFAULT_BUDGET_S
 from feedbench.pipelines._registry import PipelineSpec
 from feedbench.report.conclusion import conclude
 from feedbench.report.result import Result
-from feedbench.runner import capacity, cautions, checking, data_rows, explaining, run_files, timing
+from feedbench.runner import (
+    capacity,
+    cautions,
+    checking,
+    data_rows,
+    explaining,
+    run_files,
+    timing,
+    workplace,
+)
 from feedbench.runner.bench import Bench, OutOfTime, opened
 from feedbench.runner.candidate import Candidate, candidate_for
 from feedbench.runner.cluster import agreement
@@ -39,27 +48,8 @@ class Comparison:
         self._lost: str | None = None
 
     def run(self, progress: Callable[[str], None]) -> Result:
-        request, team = self.request, self._team
-        try:
-            with (
-                opened(request, self._candidates, self.log, self.began, progress, team) as bench,
-                suppress(OutOfTime),
-            ):
-                self._stages(bench)
-            self._finished = True
-        except RankLost as lost:
-            self._lost = str(lost)
-            raise
-        except KeyboardInterrupt:
-            # When a rank dies, torchrun stops the others on its host.
-            self._lost = team.lost() if team else None
-            if self._lost:
-                raise RankLost(self._lost) from None
-            raise
-        except OSError as error:
-            raise run_files.stopped(error, self.saved) from error
-        finally:
-            self._save()
+        with run_files.kept_at_the_end(self.result, self.saved):
+            self._run(progress)
         return self.result()
 
     def result(self) -> Result:
@@ -107,6 +97,25 @@ class Comparison:
             conclusion=conclude(rows, devices),
         )
 
+    def _run(self, progress: Callable[[str], None]) -> None:
+        request, team = self.request, self._team
+        try:
+            with (
+                opened(request, self._candidates, self.log, self.began, progress, team) as bench,
+                suppress(OutOfTime),
+            ):
+                self._stages(bench)
+            self._finished = True
+        except RankLost as lost:
+            self._lost = str(lost)
+            raise
+        except KeyboardInterrupt:
+            # When a rank dies, torchrun stops the others on its host.
+            self._lost = team.lost() if team else None
+            if self._lost:
+                raise RankLost(self._lost) from None
+            raise
+
     def _stages(self, bench: Bench) -> None:
         warn = self._warnings.append
         if bench.team:
@@ -125,7 +134,13 @@ class Comparison:
         self._warnings += cautions.of_epochs(self.request, epochs)
         if any(epoch.extent == "subset" for epoch in epochs):
             self._weigh_caches()
-        for finished in timing.time_in_turns(bench, epochs, self._watch, warn, self._after_repeat):
+
+        def after_each() -> None:
+            if not bench.team:  # whose ranks on this host are runs too
+                workplace.warn_unless_alone(bench.scratch, self._warnings)
+            self._after_repeat()
+
+        for finished in timing.time_in_turns(bench, epochs, self._watch, warn, after_each):
             # After the first round, so that a short budget costs a repeat instead.
             if self.explains and finished == 0:
                 explaining.explain(bench, epochs)
@@ -139,7 +154,7 @@ class Comparison:
         return None
 
     def _after_repeat(self) -> None:
-        self._save()
+        run_files.keep(self.result, self.saved)
 
     def _weigh_caches(self) -> None:
         self._capacities = capacity.of_caches(self.request, self._hosts)
@@ -153,8 +168,3 @@ class Comparison:
         used = {candidate.framework for candidate in bench.running}
         in_order = [name for name in (*frameworks.FOR_MODELS, None) if name in used]
         self._candidates += [candidate_for(None, self.request, name) for name in in_order]
-
-    def _save(self) -> None:
-        # This copy is a safety net; a full disk must not cost the table as well.
-        with suppress(FeedbenchError):
-            self.result().save(self.saved)

@@ -3,13 +3,11 @@
 It reaps whatever a job leaves behind, and ends the job if the parent goes away.
 """
 
-import ctypes
 import faulthandler
 import gc
 import importlib
 import os
 import re
-import shutil
 import signal
 import sys
 import sysconfig
@@ -17,7 +15,7 @@ import traceback
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
-from time import monotonic, sleep
+from time import monotonic
 from typing import NoReturn
 
 import numpy as np
@@ -25,10 +23,9 @@ import psutil
 
 from feedbench import home
 from feedbench.errors import FeedbenchError
-from feedbench.runner import job
+from feedbench.runner import job, processes
 from feedbench.workloads.users_file import BadFunction
 
-_PR_SET_CHILD_SUBREAPER = 36
 _JOBS = [f"feedbench.runner.{name}" for name in ("check_job", "loss_job", "timed_job")]
 _POLL_S = 0.05
 _GRACE_S = 1.0
@@ -36,22 +33,23 @@ _LONGEST_CAUSE = 400
 _NOT_THE_USERS = (*sysconfig.get_paths().values(), str(Path(__file__).parents[1]), "<")
 
 
-def serve(descriptor: int, modules: list[str], temporary: str) -> NoReturn:
+def serve(descriptor: int, modules: list[str]) -> NoReturn:
     """Replies None once ready. Then, for each (folder, processes), replies with the exit codes."""
     parent = Connection(descriptor)
     try:
-        if sys.platform == "linux":  # so that orphaned workers come here and not to init
-            ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        processes.adopt_orphans()
         gc.disable()  # importing makes little garbage, and collecting it takes a sixth of the time
         try:
             for module in (*_JOBS, *modules):
                 importlib.import_module(module)
         except Exception as error:
-            traceback.print_exc()
+            _log_traceback()
             parent.send(f"importing {module} raised {_cause(error)}")
         else:
             gc.freeze()  # or each job's first collection would copy every page that was imported
             gc.enable()
+            # A scheduler signals every process, and this one is needed to clear up.
+            signal.signal(signal.SIGTERM, lambda *_: None)
             parent.send(None)
             while True:
                 if request := parent.recv():  # None asks to stop a job, and may come too late
@@ -59,44 +57,45 @@ def serve(descriptor: int, modules: list[str], temporary: str) -> NoReturn:
     except (EOFError, OSError):
         pass
     finally:
-        shutil.rmtree(temporary, ignore_errors=True)
         os._exit(0)
 
 
-def _run(parent: Connection, folder: Path, processes: int) -> list[int | None]:
+def _run(parent: Connection, folder: Path, count: int) -> list[int | None]:
     """Stops at the first failure, or when the parent says anything. None: still running then."""
     pids, codes = [], dict[int, int]()
     try:
-        for process in range(processes):
+        for process in range(count):
             if not (pid := os.fork()):
                 parent.close()
                 _be_job(folder, process)
             pids.append(pid)
-        while len(codes) < processes and not any(codes.values()) and not parent.poll(_POLL_S):
+        while len(codes) < count and not any(codes.values()) and not parent.poll(_POLL_S):
             for pid in set(pids) - set(codes):
                 ended, status = os.waitpid(pid, os.WNOHANG)
                 if ended:
                     codes[pid] = os.waitstatus_to_exitcode(status)
     finally:
-        _clear_away(pids)
+        processes.end(lambda: psutil.Process().children(recursive=True), _GRACE_S, dead=pids)
+        processes.reap()
     return [codes.get(pid) for pid in pids]
 
 
 def _be_job(folder: Path, process: int) -> NoReturn:
     code = 1
     try:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
         faulthandler.enable()
         faulthandler.register(signal.SIGUSR1)
         _reseed()
         context = job.Context(folder, process, job.Heartbeat(folder))
         try:
             outcome = job.fetch(job.job_file(folder)).run(context)
-            job.store(outcome, job.outcome_file(folder, process))
+            _leave(outcome, context)
             code = 0
         except BaseException as error:
             raised = job.Raised(_cause(error), isinstance(error, BadFunction), monotonic())
-            traceback.print_exc()
-            job.store(raised, job.outcome_file(folder, process))
+            _log_traceback()
+            _leave(raised, context)
         home.remove_own_scratch()
         sys.stdout.flush()
         sys.stderr.flush()
@@ -104,33 +103,28 @@ def _be_job(folder: Path, process: int) -> NoReturn:
         os._exit(code)
 
 
+def _leave(outcome: object, context: job.Context) -> None:
+    """On a full disk the job's own caches make way. Failing that, the heartbeat says why."""
+    for _ in range(2):
+        try:
+            job.store(outcome, job.outcome_file(context.folder, context.process))
+        except OSError as error:
+            context.heartbeat.unsaved_errno = error.errno or 0
+            home.remove_own_scratch()
+        else:
+            return
+
+
+def _log_traceback() -> None:
+    with suppress(OSError):
+        traceback.print_exc()
+
+
 def _reseed() -> None:
     """Separate processes would not share a random state, and a builder must not rely on one."""
     np.random.seed()
     if torch := sys.modules.get("torch"):
         torch.default_generator.seed()
-
-
-def _clear_away(job_pids: list[int]) -> None:
-    seen, deadline = set(job_pids), monotonic() + _GRACE_S
-    while left := psutil.Process().children(recursive=True):
-        for process in left:
-            seen.add(process.pid)
-            with suppress(psutil.Error):
-                # Python's resource tracker outlives SIGTERM just long enough to free shared memory.
-                process.send_signal(signal.SIGTERM if monotonic() < deadline else signal.SIGKILL)
-        sleep(0.01)
-        with suppress(ChildProcessError):
-            while os.waitpid(-1, os.WNOHANG)[0]:
-                pass
-    remove_shared_memory(seen)
-
-
-def remove_shared_memory(dead_pids: set[int]) -> None:
-    """PyTorch names its segments by process, and a killed one may not have unlinked them."""
-    for pid in dead_pids:
-        for segment in Path("/dev/shm").glob(f"torch_{pid}_*"):
-            segment.unlink(missing_ok=True)
 
 
 def _cause(error: BaseException) -> str:

@@ -18,7 +18,7 @@ class Heartbeat:
     def __init__(self, folder: Path) -> None:
         path = folder / "heartbeat"
         mode: Any = "r+" if path.exists() else "w+"
-        self._shared = np.asarray(np.memmap(path, np.float64, mode, shape=3))
+        self._shared = np.asarray(np.memmap(path, np.float64, mode, shape=4))
 
     def beat(self) -> None:
         self._shared[0] = monotonic()
@@ -37,6 +37,15 @@ class Heartbeat:
     @property
     def is_in_loader(self) -> bool:
         return bool(self._shared[2])
+
+    @property
+    def unsaved_errno(self) -> int:
+        """Why a process could not store its outcome. Saying so here takes no room on the disk."""
+        return int(self._shared[3])
+
+    @unsaved_errno.setter
+    def unsaved_errno(self, value: int) -> None:
+        self._shared[3] = value
 
     def marking_waits(self, steps: Iterator[Any]) -> Iterator[Any]:
         """When all the ranks hang, this tells the one that they wait for."""

@@ -1,21 +1,60 @@
 """The files that a run leaves in feedbench's home."""
 
 import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
+from typing import Protocol
 
 from feedbench import home
 from feedbench.errors import FeedbenchError
+from feedbench.runner import interrupts
+
+
+class Stopped(FeedbenchError):
+    """By the system, as when the disk is full. What was finished can still be reported."""
+
+
+class _Saveable(Protocol):
+    def save(self, path: Path, /) -> object: ...
 
 
 def new(created: datetime) -> tuple[Path, Path]:
     """Its log and its result."""
-    folder = Path(tempfile.mkdtemp(prefix=f"{created:%Y%m%d-%H%M%S}-", dir=home.folder("runs")))
-    return folder / "log.txt", folder / "result.json"
+    log = new_log(f"{created:%Y%m%d-%H%M%S}-")
+    return log, log.with_name("result.json")
 
 
-def stopped(error: OSError, saved: Path) -> FeedbenchError:
-    return FeedbenchError(
-        f"The run stopped: {error}. If space ran out, free some or set FEEDBENCH_HOME to "
-        f"another folder. Any finished rows are in {saved}."
-    )
+def new_log(prefix: str) -> Path:
+    runs = home.folder("runs")
+    try:
+        log = Path(tempfile.mkdtemp(prefix=prefix, dir=runs)) / "log.txt"
+        log.touch()
+    except OSError as error:
+        raise home.unwritable(runs, error, "Set FEEDBENCH_HOME to") from error
+    return log
+
+
+def keep(result: Callable[[], _Saveable], saved: Path) -> None:
+    """This copy is a safety net, so a full disk that costs it must not cost the table as well."""
+    with interrupts.put_off(), suppress(FeedbenchError):
+        result().save(saved)
+
+
+@contextmanager
+def kept_at_the_end(result: Callable[[], _Saveable], saved: Path) -> Iterator[None]:
+    try:
+        try:
+            yield
+        finally:
+            keep(result, saved)
+    except OSError as error:
+        cause = str(error)
+        if error.errno in home.NO_ROOM:
+            cause = (
+                f"{error.strerror} in {home.root()}. Free some space, or set FEEDBENCH_HOME to a "
+                "folder with room"
+            )
+        rows = f" Any finished rows are in {saved}." if saved.exists() else ""
+        raise Stopped(f"The run stopped: {cause}.{rows}") from error

@@ -1,11 +1,10 @@
 """The parent's handle on one fork server."""
 
 import os
-import shutil
 import signal
 import subprocess
 import sys
-import tempfile
+import uuid
 from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing import Pipe
@@ -14,10 +13,13 @@ from time import sleep
 
 import psutil
 
-from feedbench.runner import fork_server
+from feedbench.runner import processes
+
+MARK = "FEEDBENCH_FORK_SERVER"  # in the environment of every process that comes from one
 
 _IMPORT_TIMEOUT_S = 600  # a first import from a network disk can take minutes
-_EXIT_TIMEOUT_S = 5
+_EXIT_TIMEOUT_S = 10
+_GRACE_S = 1.0
 
 
 @dataclass(frozen=True)
@@ -30,22 +32,23 @@ class Imports:
 
 class Server:
     def __init__(self, imports: Imports, log: Path, environment: dict[str, str]) -> None:
+        """`environment` has the run's MARK and TMPDIR."""
         self.import_failure: str | None = None
         self._has_answered = False
-        # Not under feedbench's home: multiprocessing puts sockets here, and their paths are short.
-        self._temporary = tempfile.mkdtemp(prefix="feedbench-")
+        self._mark = MARK, f"{environment[MARK]}/{uuid.uuid4().hex}"
         self.connection, theirs = Pipe()
         path = f"sys.path[:] = {[str(entry) for entry in sys.path]!r}"
         if imports.python:
             # It gets this feedbench, and none of the packages that lie beside it.
-            alone = Path(self._temporary) / "packages"
-            alone.mkdir()
-            (alone / "feedbench").symlink_to(Path(__file__).parents[1])
+            alone = Path(environment["TMPDIR"]) / "packages"
+            with suppress(OSError):  # an earlier server made it, or else the import will fail
+                alone.mkdir()
+                (alone / "feedbench").symlink_to(Path(__file__).parents[1])
             path = f"sys.path[:] = [{str(alone)!r}, *filter(None, sys.path)]"
         program = (
             f"import sys; {path}; "
             "from feedbench.runner.fork_server import serve; "
-            f"serve({theirs.fileno()}, {list(imports.modules)!r}, {self._temporary!r})"
+            f"serve({theirs.fileno()}, {list(imports.modules)!r})"
         )
         with theirs, log.open("a") as output:
             self.process = subprocess.Popen(
@@ -54,7 +57,7 @@ class Server:
                 stdout=output,
                 stderr=output,
                 pass_fds=[theirs.fileno()],
-                env=environment | {"TMPDIR": self._temporary},
+                env=environment | dict([self._mark]),
                 start_new_session=True,  # Ctrl-C is for the parent, which then ends these in order
             )
 
@@ -84,26 +87,16 @@ class Server:
 
     def close(self) -> None:
         self.connection.close()
-        try:
-            if self._has_answered:
-                with suppress(subprocess.TimeoutExpired):
-                    self.process.wait(_EXIT_TIMEOUT_S)
-        finally:
-            # Whatever is left, if the server was killed or is still importing.
-            members = {pid for pid in psutil.pids() if _group_of(pid) == self.process.pid}
-            if members:
-                with suppress(ProcessLookupError):
-                    os.killpg(self.process.pid, signal.SIGKILL)
-            self.process.wait()
-            fork_server.remove_shared_memory(members)
-            shutil.rmtree(self._temporary, ignore_errors=True)
-
-
-def _group_of(pid: int) -> int | None:
-    try:
-        return os.getpgid(pid)
-    except OSError:
-        return None
+        if self._has_answered:
+            with suppress(subprocess.TimeoutExpired):
+                self.process.wait(_EXIT_TIMEOUT_S)
+        if self.process.poll() != 0:  # it was killed, or is still importing
+            self.process.kill()
+            processes.end(lambda: processes.marked(self._mark), _GRACE_S)
+        # Where it could not adopt orphans, they are still in its group.
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.wait()
 
 
 def ending(code: int) -> str:

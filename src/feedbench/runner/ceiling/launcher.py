@@ -10,9 +10,10 @@ from feedbench.errors import size_text
 from feedbench.machine import memory
 from feedbench.report.ceiling_result import CeilingRow
 from feedbench.runner import job
-from feedbench.runner.children import Children, JobFailed, Outcome
+from feedbench.runner.children import JobFailed, Outcome
 from feedbench.runner.pythons import Python
 from feedbench.runner.server import Imports
+from feedbench.runner.workplace import Workplace
 
 _KEPT_FREE = 0.1  # of what was free when the job began
 _OUT_OF_MEMORY = re.compile("OutOfMemory|ResourceExhausted|MemoryError|can't allocate memory")
@@ -21,7 +22,7 @@ _OUT_OF_MEMORY = re.compile("OutOfMemory|ResourceExhausted|MemoryError|can't all
 class Launcher:
     def __init__(
         self,
-        scratch: Path,
+        place: Workplace,
         log: Path,
         pythons: Mapping[str | None, Python],
         timeout_s: float,
@@ -31,8 +32,7 @@ class Launcher:
         self._pythons, self._deadline, self._progress = pythons, deadline, progress
         # A CPU's row sees no GPU, so it cannot be using one.
         self._children = {
-            on_gpu: Children(scratch, log, timeout_s, hide_gpus=not on_gpu)
-            for on_gpu in (False, True)
+            on_gpu: place.children(log, timeout_s, hide_gpus=not on_gpu) for on_gpu in (False, True)
         }
 
     def prepare(self, rows: Sequence[CeilingRow]) -> None:
@@ -65,10 +65,6 @@ class Launcher:
         if isinstance(outcome := ran.outcomes[0], Unsupported):
             raise outcome
         return outcome
-
-    def close(self) -> None:
-        for children in self._children.values():
-            children.close()
 
     def _imports(self, row: CeilingRow) -> Imports:
         # PyTorch's compiler may ask CUDA about its devices on import, which a fork cannot follow.

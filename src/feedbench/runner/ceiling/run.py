@@ -1,21 +1,19 @@
 """One run of `ceiling` from start to end, with its result saved as it grows."""
 
-import shutil
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from itertools import groupby
 from pathlib import Path
 from time import monotonic
 
-from feedbench import home, machine
+from feedbench import machine
 from feedbench.devices.ceiling import Unsupported
-from feedbench.errors import FeedbenchError, plural
+from feedbench.errors import plural
 from feedbench.names import DEFAULT_BUDGET_S
 from feedbench.report import ceiling_crossover, ceiling_first_step, ceiling_terminal
 from feedbench.report.ceiling_result import CeilingResult, CeilingRow
-from feedbench.runner import job, run_files
+from feedbench.runner import job, run_files, workplace
 from feedbench.runner.ceiling import request
 from feedbench.runner.ceiling.launcher import Launcher
 from feedbench.runner.ceiling.row_job import RowJob
@@ -57,22 +55,16 @@ class Ceiling:
             entry.is_settled = cause is not None
         self._warnings = request.unused(works, choices, [entry.row for entry in self._entries])
         self.log, self.saved = run_files.new(self._created)
-        self.log.touch()
 
     def run(self, progress: Callable[[str], None]) -> CeilingResult:
-        scratch = home.new_scratch()
         deadline = self.began + self._budget_s if self._is_strict else None
-        launcher = Launcher(scratch, self.log, self._pythons, self._timeout_s, deadline, progress)
-        try:
+        with run_files.kept_at_the_end(self.result, self.saved), workplace.opened() as place:
+            launcher = Launcher(place, self.log, self._pythons, self._timeout_s, deadline, progress)
             launcher.prepare([entry.row for entry in self._waiting()])
             for work, entries in groupby(self._waiting(), key=lambda entry: entry.work):
-                self._measure(list(entries), job.store(work, scratch / "work.pickle"), launcher)
-        except OSError as error:
-            raise run_files.stopped(error, self.saved) from error
-        finally:
-            launcher.close()
-            shutil.rmtree(scratch, ignore_errors=True)
-            self._save()
+                stored = job.store(work, place.scratch / "work.pickle")
+                self._measure(list(entries), stored, launcher)
+                workplace.warn_unless_alone(place.scratch, self._warnings)
         return self.result()
 
     def result(self) -> CeilingResult:
@@ -115,7 +107,7 @@ class Ceiling:
         sizer = Sizer(on_cpu, stored, launcher, min(self._share_s(), _ROW_S))
         for entry in entries:
             entry.row, entry.is_settled = self._outcome(entry.row, stored, launcher, sizer), True
-            self._save()
+            run_files.keep(self.result, self.saved)
 
     def _outcome(self, row: CeilingRow, file: Path, launcher: Launcher, sizer: Sizer) -> CeilingRow:
         row = replace(row, reasons=[])
@@ -130,7 +122,3 @@ class Ceiling:
             return replace(row, status="failed", reasons=[str(failure)])
         cores = plural(self._machine["usable_cores"], "core")
         return replace(row, device_name=row.device_name or f"{self._machine['cpu']}, {cores}")
-
-    def _save(self) -> None:
-        with suppress(FeedbenchError):  # a full disk must not cost the table as well
-            self.result().save(self.saved)

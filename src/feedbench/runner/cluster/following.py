@@ -1,13 +1,11 @@
 """What every rank but 0 does: its own checks, then its part of each job that it is sent."""
 
-import tempfile
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from time import monotonic
 
-from feedbench import home
-from feedbench.runner import bench, checking
+from feedbench.runner import bench, checking, run_files
 from feedbench.runner.candidate import candidate_for
 from feedbench.runner.cluster import agreement, leading
 from feedbench.runner.cluster.team import Dismissed, Team
@@ -18,8 +16,7 @@ _LEADER = [0]
 
 
 def new_log(team: Team) -> Path:
-    folder = tempfile.mkdtemp(prefix=f"rank-{team.launch.rank}-", dir=home.folder("runs"))
-    return Path(folder) / "log.txt"
+    return run_files.new_log(f"rank-{team.launch.rank}-")
 
 
 def follow(request: Request, team: Team, log: Path) -> None:

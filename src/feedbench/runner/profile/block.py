@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from feedbench import home
 from feedbench.capture import probe
 from feedbench.errors import FeedbenchError, require_count, require_duration
 from feedbench.report.profile.result import ProfileResult
@@ -53,7 +54,7 @@ class profile:
         self._result, self._pid = None, os.getpid()
         with ExitStack() as failing:
             self._folder = Folder(*self._limits)
-            failing.callback(self._folder.remove)
+            failing.callback(home.remove, self._folder.path)
             self._undo = undo = failing.enter_context(ExitStack())
             for name, value in self._folder.variables.items():  # for workers that are spawned
                 undo.callback(_restore, name, value, os.getenv(name))
@@ -71,7 +72,7 @@ class profile:
             self._undo.close()
             self._result = self._folder.result(self._ended, self._watch)
         finally:
-            self._folder.remove()
+            home.remove(self._folder.path)
         return isinstance(error, probe.Stop)
 
     def _note_end(self) -> None:

@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
 from feedbench.capture import probe
+from feedbench.runner.janitor import Janitor
 from feedbench.runner.profile import proc
 from feedbench.runner.profile.folder import Folder
 from feedbench.runner.profile.script import Script
@@ -36,7 +37,7 @@ def profiled(
     with Relay(tree.disown) as relay:
         with ExitStack() as stack:
             folder = Folder(max_seconds, max_steps)
-            stack.callback(folder.remove)
+            stack.callback(Janitor((probe.FOLDER, str(folder.path)), [folder.path]).dismiss)
             window = {} if device_window else {probe.NO_WINDOW: "1"}
             script = Script(command, {**os.environ, **folder.variables, **window}, tree)
             relay.launched()
@@ -47,7 +48,7 @@ def profiled(
             if status is None:
                 _end(script, relay, signal.SIGINT, signal.SIGTERM)
             ended = time.monotonic()
-            if status is not None and folder.stopped_by():
+            if status is not None and (folder.stopped_by() or relay.was_terminated):
                 _await_all(script, relay, _LEFTOVERS_S)
                 _end(script, relay, signal.SIGTERM)
             stopped_by = "max-seconds" if status is None else None  # unless a process says another

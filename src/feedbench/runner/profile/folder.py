@@ -1,14 +1,11 @@
 """The folder that a run's processes leave their records in, and the variables that name it."""
 
 import os
-import shutil
-import tempfile
 import time
-from pathlib import Path
 from typing import TYPE_CHECKING
 
+from feedbench import home
 from feedbench.capture import probe
-from feedbench.errors import FeedbenchError
 
 if TYPE_CHECKING:
     from feedbench.report.profile.result import ProfileResult
@@ -17,11 +14,7 @@ if TYPE_CHECKING:
 
 class Folder:
     def __init__(self, max_seconds: float | None, max_steps: int | None) -> None:
-        try:
-            self.path = Path(tempfile.mkdtemp(prefix="feedbench-profile-")).absolute()
-        except OSError as error:
-            message = f"Cannot make a temporary folder: {error}. Set TMPDIR to a writable one."
-            raise FeedbenchError(message) from error
+        self.path = home.new_temporary("feedbench-profile-")
         self.began = time.monotonic()
         self.deadline = None if max_seconds is None else self.began + max_seconds
         self.variables = {
@@ -55,7 +48,3 @@ class Folder:
         attached = bool(processes) or (self.path / probe.ATTACHED).exists()
         run = Run(self.began, ended, attached, processes, memory=watch.memory(), problems=problems)
         return figures.result(run, script, exit_status, self.stopped_by() or stopped_by)
-
-    def remove(self) -> None:
-        for _ in range(3):  # a process that lives on may save into it meanwhile
-            shutil.rmtree(self.path, ignore_errors=True)

@@ -1,19 +1,15 @@
 """The user's command as a child process, with all that it starts."""
 
-import ctypes
 import errno
 import os
 import shlex
-import signal
 import subprocess
-import sys
 from contextlib import suppress
 from pathlib import Path
 
 from feedbench.errors import FeedbenchError
+from feedbench.runner import processes
 from feedbench.runner.profile import proc
-
-_SIGNAL_AT_PARENTS_DEATH, _ADOPT_ORPHANS = 1, 36  # options of prctl
 
 
 class Script:
@@ -21,15 +17,13 @@ class Script:
         self._tree = tree
         for pid in tree.members():  # a shell's `2> >(tee log)` is a child already
             tree.disown(pid)
-        prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else lambda *_: 0
-        prctl(_ADOPT_ORPHANS, 1, 0, 0, 0)  # so that they stay in the tree
+        processes.adopt_orphans()
         try:
             self._process = subprocess.Popen(
                 command,
                 env=environment,
                 close_fds=False,
-                # The one signal that cannot be passed on.
-                preexec_fn=lambda: prctl(_SIGNAL_AT_PARENTS_DEATH, int(signal.SIGKILL), 0, 0, 0),
+                preexec_fn=processes.die_with_parent,  # SIGKILL cannot be passed on
             )
         except OSError as error:
             raise FeedbenchError(_cannot_start(command, error)) from error

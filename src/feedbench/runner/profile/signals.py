@@ -50,6 +50,7 @@ class Relay:
     def __init__(self, disown: Callable[[int], None]) -> None:
         self._disown = disown
         self._earlier: dict[int, Any] = {}
+        self.was_terminated = False
 
     def __enter__(self) -> "Relay":
         self._arrivals, self._wake = os.pipe()
@@ -78,6 +79,7 @@ class Relay:
     def wait(self, seconds: float, script: int | None) -> None:
         """Returns early when a signal comes, or a child ends."""
         arrived = self._arrived(seconds)
+        self.was_terminated |= signal.SIGTERM in arrived
         if not arrived or script is None or self._witness is None:
             return
         witness, self._witness = self._witness, self._new_witness()  # a pending signal stays so

@@ -1,14 +1,12 @@
 """Where a tuning's jobs run, and until when."""
 
-import shutil
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from time import monotonic
 
-from feedbench import home
-from feedbench.runner import job
+from feedbench.runner import job, workplace
 from feedbench.runner.bench import OutOfTime
 from feedbench.runner.children import Children, Finished, Outcome
 from feedbench.runner.server import Imports
@@ -41,11 +39,5 @@ def opened(
     progress: Callable[[str], None],
     cache_directories: Sequence[Path],
 ) -> Iterator[Lab]:
-    scratch = home.new_scratch()
-    try:
-        with closing(Children(scratch, log, timeout_s, hide_gpus=True)) as children:
-            yield Lab(children, scratch, deadline, progress)
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
-        for folder in [scratch.parent, *cache_directories]:  # what killed jobs left
-            home.remove_orphaned_scratch(folder)
+    with workplace.opened(cache_directories) as place:
+        yield Lab(place.children(log, timeout_s, hide_gpus=True), place.scratch, deadline, progress)

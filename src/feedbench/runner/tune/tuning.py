@@ -49,27 +49,18 @@ class Tuner:
         end = self.began + limits.budget_s
         search_end = end - min(_MOST_FOR_STAGES_S, _SHARE_FOR_STAGES * limits.budget_s)
         folders, neighbours = subject.cache_directories, Neighbours()
-        try:
-            with opened(self.log, search_end, limits.timeout_s, progress, folders) as lab:
-                measurer = Measurer(subject, lab)
-                self._runs = measurer.runs
-                try:
-                    self._search = self._prepared(lab, measurer)
-                    self._search.run()
-                    self._stopped_by = None
-                except OutOfTime:
-                    self._stopped_by = "budget"
-                lab.deadline = end
-                with suppress(OutOfTime):
-                    self._explain(lab, measurer)
+
+        def before_each(title: str) -> None:
+            run_files.keep(self.result, self.saved)
+            progress(title)
+
+        with run_files.kept_at_the_end(self.result, self.saved):
+            try:
+                with opened(self.log, search_end, limits.timeout_s, before_each, folders) as lab:
+                    self._search_and_explain(lab, end)
+            except JobFailed as failure:
+                raise FeedbenchError(f"Nothing could be tried: {failure}. See {self.log}") from None
             subject.notes += neighbours.caution()
-        except JobFailed as failure:
-            raise FeedbenchError(f"Nothing could be tried: {failure}. See {self.log}") from failure
-        except OSError as error:
-            raise run_files.stopped(error, self.saved) from error
-        finally:
-            with suppress(FeedbenchError):  # this copy is only a safety net
-                self.result().save(self.saved)
         return self.result()
 
     def result(self) -> Tuning:
@@ -100,6 +91,19 @@ class Tuner:
             not_tried=[each.label for each in search.untried] if search else [],
             notes=list(subject.notes),
         )
+
+    def _search_and_explain(self, lab: Lab, end: float) -> None:
+        measurer = Measurer(self._subject, lab)
+        self._runs = measurer.runs
+        try:
+            self._search = self._prepared(lab, measurer)
+            self._search.run()
+            self._stopped_by = None
+        except OutOfTime:
+            self._stopped_by = "budget"
+        lab.deadline = end
+        with suppress(OutOfTime):
+            self._explain(lab, measurer)
 
     def _prepared(self, lab: Lab, measurer: Measurer) -> Search:
         subject, limits = self._subject, self._limits

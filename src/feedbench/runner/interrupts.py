@@ -1,0 +1,89 @@
+"""Ctrl-C, SIGTERM and a closed terminal all raise KeyboardInterrupt, and none cuts clearing up.
+
+A KeyboardInterrupt can be lost: finalizers drop it, and so do some libraries as they are imported.
+So the signal is repeated until the run is seen to be stopping.
+"""
+
+import _thread
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from time import sleep
+from typing import Any
+
+SIGNALS = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP")]
+_AGAIN_S = 0.3
+
+_has_come = _is_heard = False
+
+
+def heed(numbers: Iterable[int]) -> None:
+    """For a command's own process. A library call leaves its caller's handlers alone."""
+    for number in numbers:
+        signal.signal(number, _interrupt)
+
+
+def has_come() -> bool:
+    return _has_come
+
+
+@contextmanager
+def put_off() -> Iterator[None]:
+    """For a run's clearing up. A signal that comes in here takes effect at the end."""
+    global _is_heard
+    came: list[int] = []
+    earlier = {}
+    try:
+        if threading.current_thread() is threading.main_thread():  # no other is ever interrupted
+            for number in SIGNALS:
+                if callable(signal.getsignal(number)):
+                    earlier[number] = signal.signal(number, lambda each, _: came.append(each))
+        yield
+    finally:
+        try:
+            for number, handler in earlier.items():
+                signal.signal(number, handler)
+            if came:
+                signal.raise_signal(came[0])
+        finally:
+            _is_heard = _is_heard or (_has_come and _is_being_handled())
+
+
+def drop_output(descriptor: int) -> None:
+    with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
+        os.dup2(nowhere.fileno(), descriptor)
+
+
+def _interrupt(number: int, _: object) -> None:
+    global _has_come
+    if not _has_come:
+        _has_come, sys.unraisablehook = True, _report_unless_interrupt
+        _thread.start_new_thread(_repeat, (number,))  # `threading` takes locks that may be held
+        for descriptor in (1, 2):
+            try:
+                os.write(descriptor, b"")
+            except OSError:  # the terminal has gone, and the result is still to be saved
+                drop_output(descriptor)
+    if not _is_heard and not _is_being_handled():
+        raise KeyboardInterrupt
+
+
+def _repeat(number: int) -> None:
+    while not _is_heard:
+        sleep(_AGAIN_S)
+        _thread.interrupt_main(signal.Signals(number))
+
+
+def _is_being_handled() -> bool:
+    error = sys.exception()
+    while error and not isinstance(error, KeyboardInterrupt):
+        error = error.__context__
+    return error is not None
+
+
+def _report_unless_interrupt(lost: Any) -> None:
+    if not isinstance(lost.exc_value, KeyboardInterrupt):
+        sys.__unraisablehook__(lost)
