@@ -12,7 +12,7 @@ from feedbench.report.table import Column, number
 
 
 def heading(result: Result) -> str:
-    kind = f"{result.run['scaling']} scaling".capitalize()
+    kind = f"{result.run.get('scaling', 'weak')} scaling".capitalize()
     if result.device["kind"] == "emulated":
         kind = f"{kind} of input"
     text = f"{kind}, against one replica. Efficiency and the losses add up to 100% of wall time."

@@ -1,12 +1,12 @@
 """The few kinds of chart that pages are made of."""
 
-import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from feedbench.report.fitted_table import name_in_lines
 from feedbench.report.page.document import Chart
 from feedbench.report.page.drawing import literal
 
@@ -161,4 +161,4 @@ def _wrapped(name: str) -> str:
     """What tells long names apart is mostly at their ends."""
     most = _NAME_WIDTH * (_MOST_NAME_LINES - 1)
     short = name if len(name) <= most else f"{name[: most // 3]}…{name[-2 * most // 3 + 1 :]}"
-    return "\n".join(map(literal, textwrap.wrap(short, _NAME_WIDTH)))
+    return "\n".join(map(literal, name_in_lines(short, _NAME_WIDTH)))

@@ -100,7 +100,7 @@ def _draw(chart: Chart, figure: Any, inches: float) -> float:
     more_lines = len(title) - 1
     if handles:
         longest = max(len(line) for name in names for line in name.splitlines())
-        columns = max(1, int(_LETTERS_AN_INCH * inches * 1.15 / (longest + 7)))
+        columns = max(1, int(_LETTERS_AN_INCH * inches * 1.2 / (longest + 6)))
         figure.legend(handles, names, loc="outside lower center", ncols=columns, columnspacing=1)
         tallest = max(len(name.splitlines()) for name in names)
         more_lines += 1 + tallest * math.ceil(len(names) / columns)

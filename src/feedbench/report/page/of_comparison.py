@@ -1,7 +1,9 @@
 """The Page of a `compare` or `cache` run."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+
+import rich.table
 
 from feedbench.report import (
     cache_table,
@@ -28,14 +30,16 @@ def page(result: Result) -> Page:
     speeds, growth = list(row_charts.throughput(result)), list(cache_charts.of_result(result))
     timelines, steps = list(row_charts.timelines(result)), list(row_charts.step_times(result))
     scaling = list(row_charts.scaling(result))
-    rates: list[Block] = [*map(Table.of, table.tables(result, table.WIDTH)), Paragraph(_LEGEND)]
+    rates = _explained(table.tables(result, table.WIDTH), _LEGEND)
+    on_gpus = _explained(gpu_table.tables(result, table.WIDTH), gpu_table.heading(result))
+    losses = _explained(scaling_table.tables(result, table.WIDTH), scaling_table.heading(result))
     caches = Section("Cache growth", [*growth, *_of_caches(result)], is_key=of_caches)
     notes = [*terminal.row_notes(result), *result.warnings, *storage.subset_caution(result)]
     sections = [
         Section("Throughput", [*speeds, *rates], is_key=not of_caches),
-        Section("Busy and idle", [*timelines, *_on_gpus(result)]),
+        Section("Busy and idle", [*timelines, *on_gpus]),
         Section("Step times", steps),
-        Section("Scaling", [*scaling, *_losses(result)]),
+        Section("Scaling", [*scaling, *losses]),
         Section("Findings", list(_findings(result)) or [Paragraph("None.")], is_key=True),
         Section("Notes", [Bullets(notes)], is_key=True),
         Section("What was run", [Bullets([*method, *storage.lines(result)])]),
@@ -61,14 +65,9 @@ def _of_caches(result: Result) -> Iterator[Block]:
         yield Paragraph(cache_verdict.prediction(result.prediction))
 
 
-def _on_gpus(result: Result) -> Iterator[Block]:
-    for part in gpu_table.tables(result, table.WIDTH):
-        yield from (Table.of(part), Paragraph(gpu_table.heading(result)))
-
-
-def _losses(result: Result) -> Iterator[Block]:
-    for part in scaling_table.tables(result, table.WIDTH):
-        yield from (Table.of(part), Paragraph(scaling_table.heading(result)))
+def _explained(tables: Iterable[rich.table.Table], legend: str) -> Iterator[Block]:
+    for part in tables:
+        yield from (Table.of(part), Paragraph(legend))
 
 
 def _findings(result: Result) -> Iterator[document.Finding]:
