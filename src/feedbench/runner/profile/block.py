@@ -26,7 +26,7 @@ class profile:
     At a limit the block ends at its next call to a loader, and the code after it runs.
     """
 
-    def __init__(self, max_seconds: float | None = None, max_steps: int | None = None) -> None:
+    def __init__(self, *, max_seconds: float | None = None, max_steps: int | None = None) -> None:
         if max_seconds is not None:
             require_duration("max_seconds", max_seconds)
         if max_steps is not None:
