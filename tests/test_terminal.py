@@ -49,6 +49,11 @@ def shown(result, width=100, encoding="utf-8"):
     return stream.buffer.getvalue().decode(encoding)
 
 
+def widest(text):
+    """The code that ends a tuning is left whole, to be pasted."""
+    return max(map(cell_len, text.partition("\nimport feedbench")[0].splitlines()))
+
+
 def figures(text):
     return Counter(re.findall(r"\b\d+(?:[.,]\d+)*", text))
 
@@ -58,7 +63,7 @@ def figures(text):
 def test_a_narrow_terminal_loses_no_figure(file, width):
     result = stored.load(file)
     narrow = shown(result, width)
-    assert max(map(cell_len, narrow.splitlines())) <= width
+    assert widest(narrow) <= width
     assert figures(shown(result)) - figures(narrow) == Counter()
 
 
@@ -69,7 +74,7 @@ def test_long_names_wrap_at_their_punctuation(width):
     result.rows[1].pipeline = "写真を読む.py:もっと速く読み込む関数の名前"
     text = shown(result, width)
     table = text[text.index("─") : text.index("\n- ")]
-    assert max(map(cell_len, table.splitlines())) <= width
+    assert widest(table) <= width
     parts = table.count("dataloader:")
     assert parts > 0
     assert [table.count(each) for each in ("workers=16", "prefetch=4", "pin=1")] == [parts] * 3
@@ -82,7 +87,7 @@ def test_an_ascii_terminal_gets_no_question_marks_for_signs(file):
         result.rows[0].samples_per_s_stdev = result.rows[0].samples_per_s / 100
         assert "+-1.0%" in shown(result, 60, "ascii")
     text = shown(result, 60, "ascii")
-    assert max(map(len, text.splitlines())) <= 60
+    assert widest(text) <= 60
     assert text.count("?") == shown(result, 60).count("?")
 
 
