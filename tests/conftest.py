@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import warm
 from hypothesis import settings
 from network import own_network
 from PIL import Image
@@ -22,6 +23,15 @@ os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 os.register_at_fork(after_in_child=gc.freeze)
 
 BUILDERS = Path(__file__).with_name("faulty_builders.py")
+AMPLE_S = 3000  # a budget under which even a slow host runs whole epochs
+
+# The files that take longest, in that order. They go first, so that the workers end together.
+LONGEST = [
+    *("nodes", "compare", "cache_command", "service", "notebooks", "models", "faults"),
+    *("profile_launchers", "install", "manual", "project", "conformance", "every_source", "check"),
+    *("profile_tensorflow", "profile_time", "profile_memory", "safe_caches", "profile_command"),
+    *("speech", "one_model", "ceiling", "own_workload", "storage"),
+]
 
 
 def slim(work):
@@ -44,13 +54,23 @@ def pytest_make_parametrize_id(val, argname):
     return argname if isinstance(val, bytes) else None
 
 
+def pytest_configure(config):
+    config.option.loadscopereorder = False  # xdist would start with the files that have most tests
+
+
+def place_of(item):
+    name = item.path.stem.removeprefix("test_")
+    return LONGEST.index(name) if name in LONGEST else len(LONGEST)
+
+
+@pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
     found = len(visible_gpus())
     if config.option.markexpr == "gpu" and not found:
         pytest.exit("No NVIDIA GPU is visible. Check nvidia-smi and CUDA_VISIBLE_DEVICES.", 1)
     beyond = [i for i in items if (mark := i.get_closest_marker("gpu")) and mark.args[0] > found]
     config.hook.pytest_deselected(items=beyond)
-    items[:] = [item for item in items if item not in beyond]
+    items[:] = sorted((item for item in items if item not in beyond), key=place_of)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -68,6 +88,20 @@ def small_heap_for_profile(request):
     if request.path.name.startswith("test_profile"):
         gc.freeze()
         request.addfinalizer(gc.unfreeze)
+
+
+@pytest.fixture(scope="session")
+def warm_python(home):
+    """Gives the words that start a Python which has imported the named framework."""
+    with warm.templates():
+        yield warm.python
+
+
+@pytest.fixture(scope="module")
+def warm_servers(warm_python):
+    """Runs in this module fork their servers from a process that has the framework imported."""
+    with warm.servers():
+        yield
 
 
 @pytest.fixture

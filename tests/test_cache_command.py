@@ -5,7 +5,8 @@ import shutil
 
 import cache_builders
 import pytest
-from conftest import slim
+import warm
+from conftest import AMPLE_S, slim
 from PIL import Image
 from typer.testing import CliRunner
 
@@ -27,7 +28,13 @@ EXPECTED = {
     "datasets_memory": ("ok", "stable", set()),
     "datasets_disk": ("ok", "stable", set()),
 }
-QUICK = {"step_ms": 1, "epochs": 3, "tile": False}
+QUICK = {"step_ms": 1, "epochs": 3, "tile": False, "budget_s": AMPLE_S}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def tensorflow_for_own_builders_too(warm_python):
+    with warm.servers(unnamed="tensorflow"):
+        yield
 
 
 def cache(*arguments):
@@ -46,7 +53,7 @@ def run(clips, tmp_path_factory):
         patch.setenv("FEEDBENCH_HOME", str(folder))
         ran = cache(
             *("--scenario", ",".join(names[:-3]), "--pipelines", ",".join(names[-3:])),
-            *("--data", clips, "--batch-size", 2, "--step-ms", 2, "--keep"),
+            *("--data", clips, "--batch-size", 2, "--step-ms", 2, "--keep", "--budget", AMPLE_S),
             *("--json", folder / "result.json", "--plot", folder / "curves.png"),
         )
     assert ran.exit_code == 1, ran.output

@@ -1,7 +1,6 @@
 """`fb.cached` around a user's own dataset."""
 
 import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -65,12 +64,11 @@ def test_files_and_folders_are_part_of_the_key(tmp_path):
         assert len(Store.at(tmp_path).entries()) == entries
 
 
-def test_another_process_reuses_the_cache(tmp_path):
+def test_another_process_reuses_the_cache(tmp_path, warm_python):
     build = "tf.data.Dataset.range(5).map(lambda n: {'n': 2 * n})"
     program = f"list(fb.cached({build}, files=[], directory={str(tmp_path)!r}))"
-    subprocess.run(
-        [sys.executable, "-c", f"import tensorflow as tf, feedbench as fb; {program}"], check=True
-    )
+    imports = "import tensorflow as tf, feedbench as fb"
+    subprocess.run([*warm_python("tensorflow"), "-c", f"{imports}; {program}"], check=True)
     assert len(eval(program)) == 5
     assert len(Store.at(tmp_path).entries()) == 1
 

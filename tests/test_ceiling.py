@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+import warm
 from typer.testing import CliRunner
 
 import feedbench as fb
@@ -18,19 +19,21 @@ from feedbench.report.ceiling_result import CeilingRow, FirstStep
 from feedbench.runner.ceiling import sizing
 from feedbench.runner.ceiling.trial import Cost, Trial
 
+pytestmark = pytest.mark.usefixtures("warm_python")
+
 OWN = Path(__file__).with_name("ceiling_workloads.py")
+COLD = [sys.executable, "-m", "feedbench"]
 RESULTS = Path(__file__).with_name("results")
 STORED = RESULTS / "schema-1-ceiling.json"
 
 
-def command(folder, options, *python_options):
-    start = [sys.executable, *python_options, "-m", "feedbench", "ceiling"]
-    return [*start, *options.split(), "--json", folder / "ceiling.json"]
+def command(folder, options, start):
+    return [*start, "ceiling", *options.split(), "--json", folder / "ceiling.json"]
 
 
-def ran(folder, options, *python_options, **environment):
+def ran(folder, options, start=warm.FEEDBENCH, **environment):
     done = subprocess.run(
-        command(folder, options, *python_options),
+        command(folder, options, start),
         capture_output=True,
         text=True,
         timeout=900,
@@ -42,7 +45,7 @@ def ran(folder, options, *python_options, **environment):
 @pytest.fixture(scope="module")
 def both(tmp_path_factory):
     options = f"--workload textcnn,{OWN}:tiny --device cpu,cuda:99 --batch-size 2"
-    return ran(tmp_path_factory.mktemp("ceiling"), options, "-X", "importtime")
+    return ran(tmp_path_factory.mktemp("ceiling"), options, PYTHONPROFILEIMPORTTIME="1")
 
 
 def test_each_row_has_its_figures_and_names_its_device(both):
@@ -78,7 +81,7 @@ def test_every_layer_is_timed_and_named_alike_in_both_frameworks(both):
 def test_an_interrupt_keeps_finished_and_failed_rows(tmp_path):
     options = f"--workload {OWN}:troubled --device cpu --batch-size 1,2,4"
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen(command(tmp_path, options), **pipes) as process:
+    with subprocess.Popen(command(tmp_path, options, COLD), **pipes) as process:
         assert any("batch 4" in line for line in process.stderr)
         process.send_signal(signal.SIGINT)
         table = process.communicate(timeout=60)[0]
@@ -90,7 +93,7 @@ def test_an_interrupt_keeps_finished_and_failed_rows(tmp_path):
 
 def test_a_slow_cpu_gets_a_smaller_batch_and_a_missing_compiler_is_named(tmp_path):
     options = f"--workload {OWN}:slow --device cpu --compile on"
-    done, result = ran(tmp_path, options, CXX="no-such-compiler")
+    done, result = ran(tmp_path, options, COLD, CXX="no-such-compiler")
     (row,) = result.rows
     assert (done.returncode, row.status) == (1, "skipped")
     assert row.batch_size <= 128 and "smaller than the usual 100,000" in row.notes[0]

@@ -9,6 +9,8 @@ from feedbench.runner import job
 from feedbench.runner.check_job import sample_of
 from feedbench.runner.loss_job import LossJob
 
+pytestmark = pytest.mark.usefixtures("warm_servers")
+
 WRONG = {
     "drops_a_sample": "it drops samples",
     "shifts_labels": "labels are not their samples' labels",
@@ -35,7 +37,7 @@ def compared(work, names, **options):
 @pytest.fixture(scope="module")
 def on_digits(digits):
     names = [SLOW, "shuffles_only_batches", *WRONG, *WRONG_ON_TWO]
-    return compared(fb.workload("fcn5", digits, 8), names, gpus=2, step_ms=1)
+    return compared(slim(fb.workload("fcn5", digits, 8)), names, gpus=2, step_ms=1)
 
 
 @pytest.fixture(scope="module")
@@ -99,7 +101,11 @@ def test_a_resize_without_antialiasing_is_caught(on_photos):
     assert without.worst_sample_error > 1 > with_it.worst_sample_error
 
 
-def test_the_loss_check_alone_tells_wrong_data(digits, tmp_path):
+def test_the_loss_check_alone_tells_wrong_data(digits, tmp_path, request):
+    import torch
+
+    # The job turns that on for its process, and Hypothesis then refuses to draw floats.
+    request.addfinalizer(lambda: torch.set_flush_denormal(False))
     work = sample_of(fb.workload("fcn5", digits), world=1)
     right = [work.reference(ids, 0) for ids in work.batch_ids(0, shuffle=False)[:3]]
     wrong = [batch | {"y": (batch["y"] + 1) % 10} for batch in right]

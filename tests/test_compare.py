@@ -8,12 +8,14 @@ import sysconfig
 from pathlib import Path
 
 import pytest
-from conftest import BUILDERS, slim
+from conftest import AMPLE_S, BUILDERS, slim
 from typer.testing import CliRunner
 
 import feedbench as fb
 from feedbench.cli import app
 from feedbench.pipelines._registry import DEFAULT
+
+pytestmark = pytest.mark.usefixtures("warm_servers")
 
 QUICK = ["--repeats", "1", "--epochs", "1"]
 
@@ -26,7 +28,7 @@ def compare(*arguments):
 def every_pipeline(digits, tmp_path_factory):
     saved = tmp_path_factory.mktemp("result") / "result.json"
     options = ["--batch-size", 16, "--gpus", 2, "--step-ms", 2, "--repeats", 2, "--epochs", 2]
-    ran = compare("--data", digits, *options, "--json", saved)
+    ran = compare("--data", digits, *options, "--budget", AMPLE_S, "--json", saved)
     assert ran.exit_code == 0, ran.output
     return ran, saved
 

@@ -29,6 +29,8 @@ from feedbench.data import limits
 from feedbench.machine import memory
 from feedbench.workloads import clips_on_host, on_host
 
+pytestmark = pytest.mark.usefixtures("warm_servers")
+
 MAPPED_1 = Path(__file__).parent / "caches" / "mapped-1"
 READER = """
 import os, sys, feedbench as fb

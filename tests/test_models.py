@@ -13,20 +13,13 @@ from feedbench.models import catalog, sites
 TRAIN = Path(__file__).with_name("train_replicas.py")
 
 
-def trained_losses(framework, device, replicas, digits, folder, isolated=()):
+def trained_losses(python, framework, device, replicas, digits, folder):
     """The global batch is the same whatever the number of replicas."""
     folder = folder / f"{framework}-{device}-{replicas}"
     folder.mkdir()
     processes = [
         subprocess.Popen(
-            [
-                *isolated,
-                sys.executable,
-                TRAIN,
-                framework,
-                device,
-                *map(str, (rank, replicas, digits, folder)),
-            ]
+            [*python, TRAIN, framework, device, *map(str, (rank, replicas, digits, folder))]
         )
         for rank in range(replicas if framework in ("torch", "tensorflow-workers") else 1)
     ]
@@ -35,8 +28,9 @@ def trained_losses(framework, device, replicas, digits, folder, isolated=()):
 
 
 @pytest.fixture(scope="module")
-def one_replica(digits, tmp_path_factory):
-    return trained_losses("torch", "cpu", 1, digits, tmp_path_factory.mktemp("losses"))
+def one_replica(digits, tmp_path_factory, warm_python):
+    folder = tmp_path_factory.mktemp("losses")
+    return trained_losses(warm_python("torch"), "torch", "cpu", 1, digits, folder)
 
 
 @pytest.mark.parametrize(
@@ -44,9 +38,12 @@ def one_replica(digits, tmp_path_factory):
 )
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu(2))])
 def test_two_replicas_give_the_loss_of_one_at_twice_the_batch(
-    framework, device, one_replica, digits, tmp_path, isolated
+    framework, device, one_replica, digits, tmp_path, isolated, warm_python
 ):
-    losses = trained_losses(framework, device, 2, digits, tmp_path, isolated)
+    python = [*isolated, sys.executable]
+    if device == "cpu" and framework != "tensorflow-workers":  # which listen on every interface
+        python = warm_python(framework.removesuffix("-session"))
+    losses = trained_losses(python, framework, device, 2, digits, tmp_path)
     assert np.ptp(one_replica) > 0.1  # or the updates would not be under test
     assert losses == pytest.approx(one_replica, rel=1e-4 if device == "cpu" else 1e-2)
 

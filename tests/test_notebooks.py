@@ -12,6 +12,12 @@ import pytest
 from nbclient import NotebookClient
 
 NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
+WARM_SERVERS = f"""
+import sys
+sys.path.append({str(Path(__file__).parent)!r})
+import warm
+warm.servers().start();
+"""
 each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 
 
@@ -71,13 +77,14 @@ def small(clips, digits, photos):
 
 
 @each_notebook
-def test_a_notebook_runs_and_draws_its_plots(path, small, tmp_path, monkeypatch):
+def test_a_notebook_runs_and_draws_its_plots(path, small, tmp_path, monkeypatch, warm_python):
     monkeypatch.delenv("MPLBACKEND", raising=False)  # another would keep plots out of the outputs
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
     (folder := tmp_path / "run").mkdir()
     notebook, (parameters, lessons) = nbformat.read(path, 4), small[path.stem]
     stored = pictures(notebook)
     override(notebook, parameters)
+    notebook.cells.insert(0, nbformat.v4.new_code_cell(WARM_SERVERS))
     execute(notebook, folder)
     assert pictures(notebook) == stored > 0
     assert [words for words in lessons if words not in printed(notebook)] == []

@@ -15,6 +15,8 @@ import feedbench as fb
 from feedbench.devices.handover import Handover, framework_of
 from feedbench.runner import pythons
 
+pytestmark = pytest.mark.usefixtures("warm_servers")
+
 QUICK = {"step_ms": 1, "repeats": 1, "epochs": 1, "tile": False}
 
 

@@ -3,17 +3,19 @@
 import json
 import pickle
 import subprocess
-import sys
 import threading
 import time
 from pathlib import Path
 
 import numpy as np
 import pytest
+import warm
 
 import feedbench as fb
 from feedbench.analysis import values
 from feedbench.workloads.workload import resized
+
+pytestmark = pytest.mark.usefixtures("warm_servers")
 
 ROOT = Path(__file__).parents[1]
 ROWS, LABELS = np.arange(40, dtype=np.float32).reshape(10, 4), np.arange(10) % 2
@@ -22,7 +24,7 @@ ROWS, LABELS = np.arange(40, dtype=np.float32).reshape(10, 4), np.arange(10) % 2
 def test_the_example_file_trains_its_own_model_from_both_frameworks(tmp_path):
     example, saved = f"{ROOT}/pipelines/own_workload.py:sensors", tmp_path / "result.json"
     options = ["--pipelines", "datasets_memory,dataloader", "--device", "cpu", "--repeats", "1"]
-    command = [sys.executable, "-m", "feedbench", "compare", "--workload", example, *options]
+    command = [*warm.FEEDBENCH, "compare", "--workload", example, *options]
     ran = subprocess.run([*command, "--json", saved], capture_output=True, text=True, timeout=300)
     assert ran.returncode == 0, ran.stdout + ran.stderr
     cached, loader, _ = json.loads(saved.read_text())["rows"]

@@ -50,9 +50,10 @@ def data_file(directory):
     return file
 
 
-def filler(clips, directory, largest_file=0):
-    return subprocess.Popen(
-        [sys.executable, FILL, clips, directory, str(largest_file)],
+@pytest.fixture
+def filler(warm_python):
+    return lambda clips, directory, largest_file=0: subprocess.Popen(
+        [*warm_python("tensorflow"), FILL, clips, directory, str(largest_file)],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
@@ -152,7 +153,7 @@ def test_a_pass_cut_short_warns_and_leaves_no_cache(work, tmp_path):
     assert states(tmp_path) == ["complete"]
 
 
-def test_two_runs_at_once_one_of_them_killed(work, clips, tmp_path):
+def test_two_runs_at_once_one_of_them_killed(work, clips, filler, tmp_path):
     survivor, victim = filler(clips, tmp_path), filler(clips, tmp_path)
     try:
         assert [each.stdout.readline() for each in (survivor, victim)] == ["filling\n"] * 2
@@ -191,7 +192,7 @@ def test_what_a_kill_leaves_at_any_stage_is_cleared_and_never_read(left, digits,
     assert states(tmp_path) == ["complete"] and not killed.folder.exists()
 
 
-def test_a_disk_that_fills_up_is_an_error_and_leaves_no_cache(work, clips, tmp_path):
+def test_a_disk_that_fills_up_is_an_error_and_leaves_no_cache(work, clips, filler, tmp_path):
     cramped = filler(clips, tmp_path, largest_file=20_000)
     output, errors = cramped.communicate("\n", timeout=120)
     assert cramped.returncode == 1 and "done" not in output

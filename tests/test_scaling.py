@@ -17,6 +17,8 @@ from feedbench.report.result import Row
 from feedbench.runner import scaling_rows
 from feedbench.runner.side_jobs import exchange_s
 
+pytestmark = pytest.mark.usefixtures("warm_servers")
+
 
 @pytest.fixture(scope="module", params=["torch", "tensorflow"], ids=["processes", "towers"])
 def strong(request, digits):

@@ -18,6 +18,8 @@ from feedbench.pipelines._registry import parse
 from feedbench.workloads import buckets, recipe, reference
 from feedbench.workloads.workload import resized
 
+pytestmark = pytest.mark.usefixtures("warm_servers")
+
 # Name: the rate, the channels, the subtype, and which readers decode it themselves.
 KINDS = {
     "16k.wav": (16_000, 1, "PCM_16", ("tf.data", "dali")),

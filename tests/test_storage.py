@@ -22,6 +22,8 @@ from feedbench.runner.screen import Screen
 from feedbench.workloads import catalog
 from feedbench.workloads.workload import resized
 
+pytestmark = pytest.mark.usefixtures("warm_servers")
+
 
 @pytest.fixture
 def spoiled(photos, tmp_path):

@@ -18,6 +18,8 @@ from feedbench.runner.tune import caches, measuring, neighbours, of_pipeline
 from feedbench.runner.tune.space import Setting
 from feedbench.workloads.workload import resized
 
+pytestmark = pytest.mark.usefixtures("warm_servers")
+
 CACHED_PHOTO = 256 * 256 * 3
 
 

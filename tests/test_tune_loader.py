@@ -15,6 +15,8 @@ from feedbench.runner import job
 from feedbench.runner.tune import measuring, pasting, sharding, users_loader
 from feedbench.runner.tune.of_loader import _setting
 
+pytestmark = pytest.mark.usefixtures("warm_servers")
+
 NOTEBOOK = """
 import collections, time, torch
 
