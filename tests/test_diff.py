@@ -45,14 +45,17 @@ def test_students_t_matches_its_table():
     assert [students_t(*each) for each in asked] == pytest.approx(published, rel=1e-3)
 
 
-@pytest.mark.parametrize(("rows", "spread"), [(1, 0.02), (1, 0.1), (9, 0.02), (9, 0.1)])
-def test_chance_alone_trips_the_gate_less_than_once_in_20(rows, spread):
+@pytest.mark.parametrize(
+    ("rows", "spread", "repeats"),
+    [(1, 0.02, 3), (1, 0.1, 3), (9, 0.02, 3), (9, 0.1, 3), (1, 0.1, 1)],
+)
+def test_chance_alone_trips_the_gate_less_than_once_in_20(rows, spread, repeats):
     random = np.random.default_rng(0)
 
-    def noisy():
-        return run(**{f"p{n}": random.normal(1, spread, 3).tolist() for n in range(rows)})
+    def noisy(count):
+        return run(**{f"p{n}": random.normal(1, spread, count).tolist() for n in range(rows)})
 
-    assert sum(verdict.of(noisy(), noisy(), 0).has_tripped for _ in range(200)) <= 10
+    assert sum(verdict.of(noisy(3), noisy(repeats), 0).has_tripped for _ in range(200)) <= 10
 
 
 @pytest.mark.parametrize(("limit", "status"), [("10%", 1), ("0.1", 1), ("20%", 0), (None, 0)])
@@ -61,13 +64,24 @@ def test_a_slowdown_is_named_and_trips_the_gate_past_its_limit(diff, limit, stat
     new = run(a=[84, 85, 86], b=[101, 102, 103], c=[119, 120, 121])
     code, said = diff(old, new, *(["--max-regression", limit] if limit else []))
     assert code == status
-    assert "Slower: a on 1 (-15.0%). Faster: c on 1 (+20.0%). The speed of 1 other is" in said
+    assert "Slower: a on 1 (-15.0%). Faster: c on 1 (+20.0%). The speed of 1 other is the" in said
     assert "EMULATED" in said and "Warning" not in said
 
 
-def test_a_drop_inside_the_noise_passes_with_a_warning(diff):
+def test_a_drop_inside_the_noise_passes_and_says_so(diff):
     code, said = diff(run(a=[80, 100, 120]), run(a=[65, 85, 105]), "--max-regression", "5%")
-    assert (code, "too noisy to tell: a on 1 (-15.0%)" in said) == (0, True)
+    assert (code, "only because noise could explain a on 1 (-15.0%)" in said) == (0, True)
+
+
+def test_no_noise_excuses_a_halving(diff):
+    assert diff(run(a=[50, 150]), run(a=[25, 75]), "--max-regression", "10%")[0] == 1
+
+
+def test_a_tuning_that_only_ran_flat_out_is_not_set_against_a_fed_one(diff):
+    old, new = (stored.load(RESULTS / "schema-1-tune.json") for _ in range(2))
+    old.choice.idle_fraction, old.choice.samples_per_s, old.run["stopped_by"] = None, 1e6, "budget"
+    said = diff(old, new)[1]
+    assert "No speed is in both runs" in said and "The old search was cut short" in said
 
 
 def test_single_repeats_assume_some_noise(diff):
@@ -151,6 +165,7 @@ def test_every_timed_kind_has_a_diff(diff, kind):
     [
         ("trace", [], "Give two from one command"),
         ("data-info", [], "times nothing"),
+        ("cache", [], "Give two from one command"),
         ("cache", ["--max-regression", "10"], "as 10% or 0.1, not '10'"),
         ("cache", ["--max-regression", "nan"], "as 10% or 0.1"),
     ],

@@ -83,11 +83,23 @@ def test_a_script_with_no_loop_fails_the_gate_and_its_own_failure_comes_first(
 def test_a_gpu_that_works_while_its_host_waits_passes():
     result = stored.load(RESULTS / "schema-1-profile.json")
     (rank,) = result.ranks
+    rank["is_conclusive"] = True
     assert [gates.of_profile(result, limit).has_tripped for limit in (0.1, 0.3)] == [True, False]
-    rank["device"] = {"idle_fraction": 0.02}
+    rank["device"] = {"idle_fraction": 0.02, "host_wait_fraction": 0.01}  # so the wait came later
+    assert gates.of_profile(result, 0.1).has_tripped
+    rank["device"]["host_wait_fraction"] = 0.2
     assert not gates.of_profile(result, 0.1).has_tripped
     rank["loaders"][0]["epoch_start_wait_s"] = 0.2 * rank["loop_s"]  # which the window missed
     assert gates.of_profile(result, 0.1).has_tripped
+
+
+def test_every_training_of_a_sweep_is_judged_and_an_unsure_one_fails():
+    result = stored.load(RESULTS / "schema-1-profile.json")
+    first = result.ranks[0] | {"is_conclusive": True}
+    result.ranks = [first, first | {"input_wait_fraction": 0.01}]
+    assert "21.2% for rank 0, process 1" in gates.of_profile(result, 0.1).text
+    result.ranks[1]["is_conclusive"] = False
+    assert "not measured in full for rank 0, process 2" in gates.of_profile(result, 0.5).text
 
 
 def test_the_probe_keeps_few_totals_evenly_spread_however_long_the_run():

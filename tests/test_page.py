@@ -145,6 +145,14 @@ def test_a_name_stays_in_its_cell_and_is_no_formula():
     assert "=1|2 3" in as_github_shows(formats.contents(result, "md").decode()).texts
 
 
+def test_a_chart_with_no_room_for_every_rank_keeps_the_one_that_waits():
+    result = stored.load(RESULTS / "schema-1-profile.json")
+    result.ranks = [result.ranks[0] | {"rank": rank} for rank in range(32)]
+    result.ranks[20]["seconds"] = result.ranks[0]["seconds"] | {"input_wait": 150}
+    picture = formats.contents(result, "svg").decode()
+    assert ">rank 20<" in picture and "the 16 ranks that wait most" in picture
+
+
 def test_pictures_say_that_they_are_emulated(tmp_path):
     for name in ("plots.svg", "plots.PNG"):
         assert report(RESULTS / "schema-1.json", "-o", tmp_path / name).exit_code == 0

@@ -21,8 +21,10 @@ def is_tie(first: Sequence[float], second: Sequence[float]) -> bool:
 
 def noise(first: Sequence[float], second: Sequence[float], comparisons: int = 1) -> float:
     """The gap between their means that chance passes once in 20, in any of so many comparisons."""
-    error = math.sqrt(sum(statistics.variance(each) / len(each) for each in (first, second)))
-    return students_t(len(first) + len(second) - 2, _FALSE_ALARMS / comparisons) * error
+    sides, freedom = (first, second), len(first) + len(second) - 2
+    variance = sum(len(each) * statistics.pvariance(each) for each in sides) / freedom
+    error = math.sqrt(sum(variance / len(each) for each in sides))
+    return students_t(freedom, _FALSE_ALARMS / comparisons) * error
 
 
 def students_t(freedom: int, in_both_tails: float) -> float:

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from feedbench.report import table
-from feedbench.report.profile.result import Figures, ProfileResult
+from feedbench.report.profile.result import Figures, ProfileResult, rank_names
 from feedbench.report.result import SYNTHETIC, Result, Row
 
 
@@ -36,22 +36,25 @@ def of_rows(result: Result, limit: float) -> Verdict:
 
 
 def of_profile(result: ProfileResult, limit: float) -> Verdict:
-    ranks = [rank for rank in result.ranks if rank["input_wait_fraction"] is not None]
-    idle = {f"rank {rank['rank']}": _idle_of(rank) for rank in ranks}
-    on_gpus = ranks and all(rank["device"] for rank in ranks)
-    return _verdict(limit, "GPU idle time" if on_gpus else "input wait", idle, [])
+    named = dict(zip(rank_names(result), result.ranks, strict=True))
+    idle = {name: _idle_of(rank) for name, rank in named.items() if rank["loop_s"]}
+    unmeasured = [name for name, rank in named.items() if not rank["is_conclusive"]]
+    on_gpus = named and all(rank["device"] for rank in result.ranks)
+    return _verdict(limit, "GPU idle time" if on_gpus else "input wait", idle, unmeasured)
 
 
 def _lacks_framework(row: Row) -> bool:
-    return any("not installed" in reason for reason in row.reasons)
+    return row.status == "skipped" and any("not installed" in reason for reason in row.reasons)
 
 
 def _idle_of(rank: Figures) -> float:
-    """A GPU may work while its host waits, so its window counts where there is one."""
+    """A GPU may work while its host waits, so its window counts, or the wait that it missed."""
     if not rank["device"]:
         return float(rank["input_wait_fraction"])
     at_starts_s = sum(each["epoch_start_wait_s"] for each in rank["loaders"] if each["training"])
-    return float(max(rank["device"]["idle_fraction"], at_starts_s / rank["loop_s"]))
+    window, wait = rank["device"], rank["input_wait_fraction"]
+    missed = max(at_starts_s / rank["loop_s"], wait - window["host_wait_fraction"])
+    return float(max(window["idle_fraction"], missed))
 
 
 def _verdict(limit: float, kind: str, idle: dict[str, float], unmeasured: list[str]) -> Verdict:
@@ -60,5 +63,5 @@ def _verdict(limit: float, kind: str, idle: dict[str, float], unmeasured: list[s
         return Verdict(f"{option} failed: {kind} is {', '.join(over)}.", True)
     if unmeasured or not idle:
         whose = f" for {', '.join(unmeasured)}" if unmeasured else ""
-        return Verdict(f"{option} failed: {kind} was not measured{whose}.", True)
+        return Verdict(f"{option} failed: {kind} was not measured in full{whose}.", True)
     return Verdict(f"{option} passed: {kind} is at most {max(idle.values()):.1%}.", False)

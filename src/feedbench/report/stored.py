@@ -43,6 +43,8 @@ _MAKE_ONE = "Use a file that a feedbench command wrote with --json"
 def load(path: str | os.PathLike[str]) -> AnyResult:
     keys = _keys(path)
     if type(schema := keys.get("schema")) is not int or schema < 1:
+        if str(keys.get("command")) in _KINDS:
+            raise _unreadable(path, f"it is damaged: its schema is {schema!r}. {_MAKE_ONE}")
         raise _foreign(path, is_trace="traceEvents" in keys)
     if schema > SCHEMA:
         raise _unreadable(path, f"its schema {schema} is newer than {SCHEMA}. Upgrade feedbench")

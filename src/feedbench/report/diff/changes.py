@@ -1,6 +1,7 @@
 """What changed between two runs' subjects, beyond their noise."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from feedbench.analysis import ties
@@ -10,6 +11,7 @@ from feedbench.report.diff.subjects import Figure, Measured, Subject
 # Repeats share their minute on the host, so their spread misses its drift from run to run.
 _DRIFT = 0.05
 _DRIFT_OF_SINGLE_RUNS = 0.10
+_NEVER_NOISE = 1.5  # times as fast or as slow; two wild repeats would otherwise excuse anything
 _MEMORY_DRIFT, _LEAST_MEMORY_BYTES = 0.2, 50e6
 _CACHE_DRIFT = 0.05
 _FIRST_STEP_DRIFT, _LEAST_FIRST_STEP_S = 1.0, 0.5
@@ -21,6 +23,7 @@ class Change:
     new: Subject | None
     speed: float | None = None  # the new rate over the old, less 1
     noise: float | None = None  # of `speed`
+    is_small: bool = False  # within the drift between runs
     others: tuple[str, ...] = ()
 
     @property
@@ -36,23 +39,30 @@ class Change:
     @property
     def verdict(self) -> str:
         if not self.old or not self.new:
-            return "only in old" if self.old else "only in new"
+            status = "" if self.subject.status == "ok" else f", {self.subject.status}"
+            return f"only in {'old' if self.old else 'new'}{status}"
         if self.old.status != self.new.status:
             return f"now {self.new.status}"
         if self.new.status != "ok":
             return f"still {self.new.status}"
         if self.speed is None or self.noise is None:
             return "not timed"
-        if abs(self.speed) <= self.noise:
-            return "same"
-        return "faster" if self.speed > 0 else "slower"
+        if abs(self.speed) > self.noise:
+            return "faster" if self.speed > 0 else "slower"
+        return "same" if self.is_small else "unclear"
 
 
 def between(old: Measured, new: Measured) -> list[Change]:
     olds, news = ({each.name: each for each in run.subjects} for run in (old, new))
     pairs = [(olds.get(name), news.get(name)) for name in olds | news]
-    timed = sum(bool(a and b and a.rate and b.rate and not a.is_ceiling) for a, b in pairs)
-    return [_change(a, b, max(1, timed), new.idle_name) for a, b in pairs]
+    # Holm's steps: a row that has clearly changed no longer takes a share of the false alarms.
+    comparisons = len(pairs) + 1
+    while True:
+        found = [_change(a, b, comparisons, new.idle_name) for a, b in pairs]
+        left = sum(c.verdict in ("same", "unclear") and not c.subject.is_ceiling for c in found)
+        if max(1, left) >= comparisons:
+            return found
+        comparisons = max(1, left)
 
 
 def _change(old: Subject | None, new: Subject | None, comparisons: int, idle_name: str) -> Change:
@@ -61,31 +71,35 @@ def _change(old: Subject | None, new: Subject | None, comparisons: int, idle_nam
     others = tuple(_others(old, new, comparisons, idle_name))
     if not old.rate or not new.rate:
         return Change(old, new, others=others)
-    noise = max(
-        _drift(old.rate, new.rate), _chance(old.rate, new.rate, comparisons) / old.rate.value
-    )
-    return Change(old, new, new.rate.value / old.rate.value - 1, noise, others)
+    speed, drift = new.rate.value / old.rate.value - 1, _drift(old.rate, new.rate)
+    before, now = ([math.log(each) for each in rate.samples] for rate in (old.rate, new.rate))
+    factor = math.exp(min(_chance(before, now, comparisons), math.log(_NEVER_NOISE)))
+    noise = max(drift, factor - 1 if speed > 0 else 1 - 1 / factor)
+    return Change(old, new, speed, noise, abs(speed) <= drift, others)
 
 
 def _drift(old: Figure, new: Figure) -> float:
     return _DRIFT if old.is_repeated and new.is_repeated else _DRIFT_OF_SINGLE_RUNS
 
 
-def _chance(old: Figure, new: Figure, comparisons: int) -> float:
-    """A side with no spread of its own is taken to be as noisy as the other."""
-    if not (spread := [each.samples for each in (old, new) if len(each.samples) > 1]):
-        return 0
-    return ties.noise(spread[0], spread[-1], comparisons)
+def _chance(old: Sequence[float], new: Sequence[float], comparisons: int) -> float:
+    has_spread = old and new and len(old) + len(new) > 2
+    return ties.noise(old, new, comparisons) if has_spread else 0
 
 
 def _others(old: Subject, new: Subject, comparisons: int, idle_name: str) -> Iterator[str]:
     if old.idle and new.idle and old.idle_method == new.idle_method:
-        noise = max(_drift(old.idle, new.idle), _chance(old.idle, new.idle, comparisons))
+        noise = max(
+            _drift(old.idle, new.idle), _chance(old.idle.samples, new.idle.samples, comparisons)
+        )
         if abs(new.idle.value - old.idle.value) > noise:
             yield f"{idle_name} went from {old.idle.value:.1%} to {new.idle.value:.1%}"
     if old.first_step and new.first_step:
         before, now = old.first_step.value, new.first_step.value
-        least = max(_LEAST_FIRST_STEP_S, _chance(old.first_step, new.first_step, comparisons))
+        least = max(
+            _LEAST_FIRST_STEP_S,
+            _chance(old.first_step.samples, new.first_step.samples, comparisons),
+        )
         if _differ(before, now, _FIRST_STEP_DRIFT, least):
             yield f"the first step went from {before:.2f} to {now:.2f} s"
     for name, was, size, drift, least in (

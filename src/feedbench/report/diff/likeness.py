@@ -23,6 +23,8 @@ def warnings(old: AnyResult, new: AnyResult) -> Iterator[str]:
     for age, result in (("old", old), ("new", new)):
         if isinstance(result, Result | CeilingResult) and not result.run["finished"]:
             yield f"The {age} run did not finish."
+        if isinstance(result, Tuning) and result.run["stopped_by"]:
+            yield f"The {age} search was cut short, so a better setting may not have been tried."
 
 
 def notes(old: AnyResult, new: AnyResult) -> Iterator[str]:
@@ -99,6 +101,8 @@ def _workload(result: AnyResult) -> Traits:
     if not isinstance(result, Result | Tuning):
         return {}
     keys = result.workload | result.run
-    return {
+    epochs = result.epochs if isinstance(result, Result) else []
+    extents = {f"an epoch on {epoch['gpus']}": epoch["extent"] for epoch in epochs}
+    return extents | {
         key.replace("_", " "): keys[key] for key in (*_OF_THE_WORKLOAD, *_OF_THE_RUN) if key in keys
     }

@@ -2,25 +2,22 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
 
 from feedbench.errors import FeedbenchError
 from feedbench.report import table, trace_result
 from feedbench.report.ceiling_result import CeilingResult
-from feedbench.report.profile.result import ProfileResult
+from feedbench.report.profile.result import ProfileResult, rank_names
 from feedbench.report.result import SYNTHETIC, Result
 from feedbench.report.stored import AnyResult
 from feedbench.report.trace_result import TraceResult
 from feedbench.report.tune_result import Tuning
-
-_PARTS_OF_A_RUN = 8
 
 
 @dataclass(frozen=True)
 class Figure:
     value: float
     samples: Sequence[float] = ()  # which show its spread
-    is_repeated: bool = False  # whether they are from separate processes, or parts of one run
+    is_repeated: bool = False  # whether they are from separate processes, or rounds in one
 
 
 @dataclass(frozen=True)
@@ -105,26 +102,32 @@ def _of_tuning(tuning: Tuning) -> Subject:
     name = "the chosen setting"
     if not (choice := tuning.choice):
         return Subject(name, "failed")
-    rate, idle = Figure(choice.samples_per_s), _single(choice.idle_fraction)
-    return Subject(name, "ok", rate, idle, choice.peak_memory_bytes, choice.cache_bytes)
+    return Subject(
+        # A rate that no step holds back cannot be set against one that a step does.
+        f"{name}, flat out" if choice.idle_fraction is None else name,
+        rate=Figure(choice.samples_per_s),
+        idle=_single(choice.idle_fraction),
+        memory_bytes=choice.peak_memory_bytes,
+        cache_bytes=choice.cache_bytes,
+        findings=frozenset([] if choice.fed else ["not fed"]),
+    )
 
 
 def _of_profile(result: ProfileResult) -> Iterator[Subject]:
     status = "failed" if result.exit_status else "ok"
-    timed = [rank for rank in result.ranks if rank["loop_s"] and rank["steps"] > 1]
-    if not timed:
+    named = zip(result.ranks, rank_names(result), strict=True)
+    if not (
+        timed := [(rank, name) for rank, name in named if rank["loop_s"] and rank["steps"] > 1]
+    ):
         yield Subject("rank 0", "failed" if result.exit_status else "not timed")
-    for rank in timed:
-        course = rank.get("timeline") or {"steps": [], "ms": []}
-        own = (
-            each for each in result.findings if rank["rank"] in (each["ranks"] or [rank["rank"]])
-        )
+    for place, (rank, name) in enumerate(timed):
+        own = (f for f in result.findings if rank["rank"] in f["ranks"] or not f["ranks"])
         yield Subject(
-            f"rank {rank['rank']}",
+            name,
             status,
-            Figure((rank["steps"] - 1) / rank["loop_s"], _rates(course["steps"], course["ms"])),
+            Figure((rank["steps"] - 1) / rank["loop_s"]),
             _single(rank["input_wait_fraction"]),
-            result.memory["peak_bytes"] if result.memory and rank is timed[0] else None,
+            result.memory["peak_bytes"] if result.memory and not place else None,
             first_step=Figure(rank["seconds"]["first_step"]),
             findings=frozenset(each["code"] for each in own),
         )
@@ -133,11 +136,7 @@ def _of_profile(result: ProfileResult) -> Iterator[Subject]:
 def _of_trace(result: TraceResult) -> Iterator[Subject]:
     for gpu in result.gpus:
         spans_ms = [step["span_us"] / 1000 for step in gpu["steps"] if step["step"] is not None]
-        rate = None
-        if sum(spans_ms):
-            rate = Figure(
-                1000 * len(spans_ms) / sum(spans_ms), _rates([1] * len(spans_ms), spans_ms)
-            )
+        rate = Figure(1000 * len(spans_ms) / sum(spans_ms)) if sum(spans_ms) else None
         place = gpu["rank"], gpu["device"]
         own = (each for each in result.findings if (each["rank"], each["device"]) == place)
         yield Subject(
@@ -146,12 +145,3 @@ def _of_trace(result: TraceResult) -> Iterator[Subject]:
             idle=Figure(gpu["idle_fraction"]),
             findings=frozenset(each["code"] for each in own),
         )
-
-
-def _rates(steps: Sequence[int], ms: Sequence[float]) -> list[float]:
-    """In a few long parts, since neighbouring steps are too alike to count as samples."""
-    if len(steps) < _PARTS_OF_A_RUN:
-        return []
-    edges = [len(steps) * part // _PARTS_OF_A_RUN for part in range(_PARTS_OF_A_RUN + 1)]
-    parts = [slice(start, end) for start, end in pairwise(edges)]
-    return [1000 * sum(steps[part]) / sum(ms[part]) for part in parts if sum(ms[part])]

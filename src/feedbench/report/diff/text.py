@@ -11,7 +11,7 @@ from feedbench.report.diff.verdict import Diff
 from feedbench.report.page import document, markdown
 from feedbench.report.table import number
 
-_STYLES = {"slower": "bold red", "faster": "green"}
+_STYLES = {"slower": "bold red", "unclear": "yellow", "faster": "green"}
 
 
 def show(diff: Diff, console: Console) -> None:

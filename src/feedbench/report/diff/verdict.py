@@ -28,7 +28,7 @@ class Diff:
 
 def of(old: AnyResult, new: AnyResult, max_regression: float | None) -> Diff:
     before, now = subjects.of(old), subjects.of(new)
-    if type(old) is not type(new):
+    if old.command != new.command:
         raise FeedbenchError(
             f"The old result is from `feedbench {old.command}` and the new one from `feedbench "
             f"{new.command}`, which measure different things. Give two from one command."
@@ -38,7 +38,7 @@ def of(old: AnyResult, new: AnyResult, max_regression: float | None) -> Diff:
     unlike = [*likeness.warnings(old, new), *_of_ceilings(found)]
     conclusion, tripped = [_summary(judged)], False
     if max_regression is not None:
-        gate, tripped = _gate(judged, max_regression, unlike)
+        gate, tripped = _gate(judged, max_regression)
         conclusion.append(gate)
     notes = [*_notes(found), *likeness.notes(old, new)]
     return Diff(now.unit, _caution(old, new), found, unlike, notes, conclusion, tripped)
@@ -79,37 +79,38 @@ def _notes(found: Sequence[Change]) -> Iterator[str]:
 
 
 def _summary(judged: Sequence[Change]) -> str:
-    said = [
-        f"{verdict.capitalize()}: {_named(those)}."
-        for verdict in ("slower", "faster")
-        if (those := [change for change in judged if change.verdict == verdict])
-    ]
-    if broken := [change for change in judged if change.is_broken]:
-        said.insert(0, f"No longer ok: {_named(broken)}.")
-    if not (same := sum(change.verdict == "same" for change in judged)):
-        return " ".join(said) or "No speed was measured in both runs."
-    if said:
-        return " ".join([*said, f"The speed of {plural(same, 'other')} is within the noise."])
-    return "No speed changed beyond the noise."
+    def having(verdict: str) -> list[Change]:
+        return [change for change in judged if change.verdict == verdict]
+
+    groups = {
+        "No longer ok": [change for change in judged if change.is_broken],
+        "Slower": having("slower"),
+        "Faster": having("faster"),
+    }
+    said = [f"{title}: {_named(those)}." for title, those in groups.items() if those]
+    if not said:
+        has_any = having("same") or having("unclear")
+        said = ["No speed changed beyond the noise." if has_any else "No speed is in both runs."]
+    elif same := having("same"):
+        said.append(f"The speed of {plural(len(same), 'other')} is the same.")
+    if unclear := having("unclear"):
+        said.append(f"Too noisy to tell: {_named(unclear)}. Use more repeats, or a quieter host.")
+    if alone := sum(not (change.old and change.new) for change in judged):
+        said.append(f"Not compared: {plural(alone, 'row')} that only one run has.")
+    return " ".join(said)
 
 
-def _gate(judged: Sequence[Change], limit: float, warnings: list[str]) -> tuple[str, bool]:
-    timed = [change for change in judged if change.verdict in ("same", "faster", "slower")]
+def _gate(judged: Sequence[Change], limit: float) -> tuple[str, bool]:
+    timed = [c for c in judged if c.verdict in ("same", "unclear", "faster", "slower")]
     past = [change for change in timed if -(change.speed or 0) > limit]
     failing = [c for c in judged if c.is_broken] + [c for c in past if c.verdict == "slower"]
     option = f"--max-regression {percent(limit)}"
     if failing:
         return f"{option} failed: {_named(failing)}.", True
     if not timed:
-        return (
-            f"{option} failed, since there is nothing to judge. Time the same rows in both.",
-            True,
-        )
+        return f"{option} failed, with nothing to judge. Time the same rows in both runs.", True
     if past:
-        warnings.append(
-            f"Past the limit, but too noisy to tell: {_named(past)}. Repeat both runs on a quiet "
-            "machine, with more repeats or steps."
-        )
+        return f"{option} passed, but only because noise could explain {_named(past)}.", False
     return f"{option} passed.", False
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from feedbench.report import table
 from feedbench.report.page import charts
 from feedbench.report.page.document import Chart
@@ -58,11 +60,14 @@ def _draw_held_back(axes: Any, row: Row, colour: str) -> None:
 
 
 def _epoch_times(rows: Sequence[Row], result: Result) -> Chart:
+    has_idle = result.device["step_ms"] != 0
+
     def draw(axes: Any) -> None:
         for place, row in enumerate(rows):
             lefts = [number + 0.6 + 0.8 * place / len(rows) for number in range(len(row.by_epoch))]
-            idle = [epoch["seconds"] * epoch["idle_fraction"] for epoch in row.by_epoch]
-            busy = [epoch["seconds"] * (1 - epoch["idle_fraction"]) for epoch in row.by_epoch]
+            seconds = np.array([epoch["seconds"] for epoch in row.by_epoch])
+            idle = seconds * [has_idle * epoch["idle_fraction"] for epoch in row.by_epoch]
+            busy = seconds - idle
             colour = charts.line_style(place)["color"]
             style = {"width": 0.72 / len(rows), "align": "edge", "color": colour}
             axes.bar(lefts, busy, label=charts.legend_name(_name(row, result)), **style)
@@ -71,7 +76,7 @@ def _epoch_times(rows: Sequence[Row], result: Result) -> Chart:
         axes.locator_params("x", integer=True)
 
     where = " on emulated GPUs" if result.device["kind"] == "emulated" else ""
-    return Chart(f"Epoch times{where}; pale is idle", draw)
+    return Chart(f"Epoch times{where}{'; pale is idle' if has_idle else ', flat out'}", draw)
 
 
 def _style(name: str, place: int, count: int) -> dict[str, Any]:

@@ -1,8 +1,8 @@
 """The few kinds of chart that pages are made of."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -15,8 +15,9 @@ BLUE, ORANGE, GREEN, RED = "#0072b2", "#e69f00", "#009e73", "#d55e00"
 PINK, SKY, GREY, PALE = "#cc79a7", "#56b4e9", "#8c939b", "#cfe3f0"
 _COLOURS = (BLUE, ORANGE, GREEN, RED, PINK, SKY, "#000000")
 _DASHES = ("-", "--", "-.", ":")
-_NAME_WIDTH, _MOST_NAME_LINES = 24, 3
+_NAME_WIDTH, _LONGEST_NAME = 24, 140
 
+Item = TypeVar("Item")
 Parts = Mapping[str, str]  # the colour of each part, by its name in the legend
 
 
@@ -40,6 +41,12 @@ class Strip:
 def line_style(place: int) -> dict[str, Any]:
     """Dashes as well as colours, since equal pipelines draw the very same curve."""
     return {"color": _COLOURS[place % len(_COLOURS)], "linestyle": _DASHES[place % len(_DASHES)]}
+
+
+def worst(items: Sequence[Item], most: int, badness: Callable[[Item], Any]) -> list[Item]:
+    """In their order. A chart with no room for all must not leave out the one at fault."""
+    ranked = sorted(range(len(items)), key=lambda place: badness(items[place]), reverse=True)
+    return [items[place] for place in sorted(ranked[:most])]
 
 
 def legend_name(name: str) -> str:
@@ -158,7 +165,6 @@ def _inches(names: Sequence[str], each: float = 0.23) -> float:
 
 
 def _wrapped(name: str) -> str:
-    """What tells long names apart is mostly at their ends."""
-    most = _NAME_WIDTH * (_MOST_NAME_LINES - 1)
-    short = name if len(name) <= most else f"{name[: most // 3]}…{name[-2 * most // 3 + 1 :]}"
+    half = _LONGEST_NAME // 2
+    short = name if len(name) <= _LONGEST_NAME else f"{name[:half]}…{name[-half:]}"
     return "\n".join(map(literal, name_in_lines(short, _NAME_WIDTH)))

@@ -47,7 +47,10 @@ class Table:
     def of(cls, table: rich.table.Table) -> Self:
         """From the terminal's, so that a page shows the very same figures."""
         columns = table.columns
-        headings = [str(each.header).replace("-\n", "-").replace("\n", " ") for each in columns]
+        headings = [
+            str(each.header).replace("-\n", "-").replace("\n/", "/").replace("\n", " ")
+            for each in columns
+        ]
         rows = zip(*(map(str, column.cells) for column in columns), strict=True)
         return cls(headings, [column.justify == "right" for column in columns], list(rows))
 

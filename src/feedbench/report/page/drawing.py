@@ -25,6 +25,7 @@ _STYLE: Any = {
     "legend.fontsize": 8.5,
     "svg.fonttype": "none",
 }
+_GREY = "#57606a"
 _LETTERS_AN_INCH, _LINE_INCHES = 13, 0.17
 
 
@@ -50,8 +51,15 @@ def picture(page: Page) -> Any:
     lines = list(_side_by_side(page.charts()))
     said = [part for part in (page.setting, page.caution) if part]
     heading = [line for part in said for line in textwrap.wrap(part, 140)]
+    captions = (
+        f"{chart.title}. {chart.caption.strip()}" for chart in page.charts() if chart.caption
+    )
+    footnotes = [line for caption in captions for line in textwrap.wrap(caption, 170)]
     with _styled():
         figure = _figure(WIDE)
+        figure.supxlabel(
+            "\n".join(map(literal, footnotes)), x=0.01, ha="left", size=7.5, color=_GREY
+        )
         figure.suptitle("\n".join(map(literal, heading)), size=9)
         grid, heights = figure.add_gridspec(len(lines), 2), [0.0] * len(lines)
         for row, line in enumerate(lines):
@@ -62,7 +70,7 @@ def picture(page: Page) -> Any:
                 )
                 heights[row] = max(heights[row], needed)
         grid.set_height_ratios(heights)
-        figure.set_figheight(sum(heights) + _LINE_INCHES * len(heading))
+        figure.set_figheight(sum(heights) + _LINE_INCHES * len(heading + footnotes))
     return figure
 
 

@@ -10,8 +10,8 @@ from feedbench.report.printable import plain_lines, plain_paragraph
 # An underscore inside a word is no emphasis. The last two would make a link.
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.", re.I)
 _STARTS_A_BLOCK = re.compile(r"^(\d+(?=[.)](?: |$))|(?=[-+=]))")
-# GitHub finds mentions and references after it has read the backslashes.
-_CALLS = re.compile(r"(?<=[@#])(?=\w)")
+# GitHub finds mentions, references and emoji after it has read the backslashes.
+_CALLS = re.compile(r"(?<=[@#])(?=\w)|(?<=:)(?=[a-z_]+:)")
 
 
 def whole(page: Page) -> str:

@@ -2,9 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import rich.table
 
+from feedbench.errors import plural
 from feedbench.report import (
     cache_table,
     cache_verdict,
@@ -35,23 +37,33 @@ def page(result: Result) -> Page:
     losses = _explained(scaling_table.tables(result, table.WIDTH), scaling_table.heading(result))
     caches = Section("Cache growth", [*growth, *_of_caches(result)], is_key=of_caches)
     notes = [*terminal.row_notes(result), *result.warnings, *storage.subset_caution(result)]
+    ending = about.section(result.machine, result.command_line, _rebuilt(result), result.created)
+    if engine := result.run.get("engine"):
+        launch = Paragraph(
+            f"Start it as {plural(len(result.run['hosts']), 'rank')} under {engine}."
+        )
+        ending = replace(ending, blocks=[*ending.blocks[:-1], launch, ending.blocks[-1]])
     sections = [
         Section("Throughput", [*speeds, *rates], is_key=not of_caches),
         Section("Busy and idle", [*timelines, *on_gpus]),
         Section("Step times", steps),
         Section("Scaling", [*scaling, *losses]),
-        Section("Findings", list(_findings(result)) or [Paragraph("None.")], is_key=True),
+        Section(
+            "Findings",
+            list(_findings(result)) or [Paragraph("None." if speeds else "")],
+            is_key=True,
+        ),
         Section("Notes", [Bullets(notes)], is_key=True),
         Section("What was run", [Bullets([*method, *storage.lines(result)])]),
-        about.section(result.machine, result.command_line, _rebuilt(result), result.created),
+        ending,
     ]
     sections.insert(0 if of_caches else 4, caches)
-    unfinished = [] if result.run["finished"] else ["The run did not finish."]
+    unfinished = "" if result.run["finished"] else " The run did not finish."
     return Page(
         f"feedbench {result.command}: {result.workload['name']}",
-        [*result.conclusion.splitlines(), *unfinished],
+        result.conclusion.splitlines(),
         sections,
-        caution=terminal.banner(result.device, result.machine),
+        caution=terminal.banner(result.device, result.machine) + unfinished,
         setting=workload,
         records=[_record(row, result) for row in result.rows],
         pictured=growth if of_caches else [*speeds, *timelines[-1:], *steps[-1:], *scaling],

@@ -7,7 +7,7 @@ from feedbench.report.findings import sentence
 from feedbench.report.page import about, cache_charts, charts, document
 from feedbench.report.page.document import Bullets, Chart, Page, Paragraph, Section, Table
 from feedbench.report.profile import terminal, time_table
-from feedbench.report.profile.result import Figures, ProfileResult
+from feedbench.report.profile.result import Figures, ProfileResult, rank_names
 
 _MOST_DRAWN = 16
 _LOOP = {
@@ -46,7 +46,9 @@ def page(result: ProfileResult) -> Page:
             Section("Where the time went", times, is_key=True),
             Section("Over the run", list(_course(result))),
             Section("Cache growth", [cache_charts.sizes(grown)] if grown else []),
-            Section("Findings", findings or [Paragraph("None.")], is_key=True),
+            Section(
+                "Findings", findings or [Paragraph("None." if result.ranks else "")], is_key=True
+            ),
             Section("Notes", [Bullets(terminal.notes(result))], is_key=True),
             Section("Not checked", [Bullets(result.not_checked)], is_key=True),
             about.section(result.machine, result.command_line, rebuilt),
@@ -56,17 +58,20 @@ def page(result: ProfileResult) -> Page:
     )
 
 
-def _name(rank: Figures) -> str:
-    return f"rank {rank['rank']}"
+def _drawn(result: ProfileResult) -> tuple[list[tuple[str, Figures]], str]:
+    named = list(zip(rank_names(result), result.ranks, strict=True))
+    drawn = charts.worst(named, _MOST_DRAWN, lambda each: each[1]["seconds"]["input_wait"])
+    return drawn, f" These are the {len(drawn)} ranks that wait most." * (len(drawn) < len(named))
 
 
 def _loop(result: ProfileResult) -> Iterator[Chart]:
     def seconds(rank: Figures) -> list[float]:
         return [sum(rank["seconds"][key] for key in keys) for _, keys in _LOOP.values()]
 
-    if rows := [(_name(rank), seconds(rank)) for rank in result.ranks[:_MOST_DRAWN]]:
+    ranks, caption = _drawn(result)
+    if rows := [(name, seconds(rank)) for name, rank in ranks]:
         colours = {name: colour for name, (colour, _) in _LOOP.items()}
-        yield charts.stacked_bars("The training loop", rows, colours, "seconds")
+        yield charts.stacked_bars("The training loop", rows, colours, "seconds", caption)
 
 
 def _course(result: ProfileResult) -> Iterator[Chart]:
@@ -76,18 +81,19 @@ def _course(result: ProfileResult) -> Iterator[Chart]:
         )
         return charts.Strip(whole, {_OTHER: other, _WAIT: wait})
 
-    if not (ranks := [rank for rank in result.ranks[:_MOST_DRAWN] if rank.get("timeline")]):
+    ranks, left_out = _drawn(result)
+    if not (courses := [(name, rank["timeline"]) for name, rank in ranks if rank.get("timeline")]):
         return
-    steps = max(step for rank in ranks for step in rank["timeline"]["steps"])
-    together = f" Up to {steps:,} steps are drawn together." if steps > 1 else ""
+    steps = max(step for _, course in courses for step in course["steps"])
+    together = f" Up to {steps:,} steps are drawn together." * (steps > 1) + left_out
     yield charts.timelines(
         "Each rank's training thread",
-        [(_name(rank), [strip(rank["timeline"])]) for rank in ranks],
+        [(name, [strip(course)]) for name, course in courses],
         {_WAIT: charts.RED, _OTHER: charts.ORANGE},
         "seconds after the first step",
         "It is the host's time with the main training loader: a GPU may still be working while "
         f"the host waits.{together}",
         busy="steps",
     )
-    lines = [(_name(r), r["timeline"], charts.line_style(n)) for n, r in enumerate(ranks)]
+    lines = [(*each, charts.line_style(place)) for place, each in enumerate(courses)]
     yield charts.step_times("Step times", lines, f"With their waits and pauses.{together}")

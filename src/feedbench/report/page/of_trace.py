@@ -43,8 +43,12 @@ def page(result: TraceResult) -> Page:
     )
 
 
+def _drawn(result: TraceResult, most: int) -> list[Figures]:
+    return charts.worst(result.gpus, most, lambda gpu: (gpu["loader_us"], gpu["idle_us"]))
+
+
 def _left_out(result: TraceResult, most: int) -> str:
-    return f" Only the first {most} GPUs are drawn." if len(result.gpus) > most else ""
+    return f" These are the {most} GPUs that wait most." if len(result.gpus) > most else ""
 
 
 def _shares(result: TraceResult) -> Chart:
@@ -52,7 +56,7 @@ def _shares(result: TraceResult) -> Chart:
         parts = (sum(gpu[key] for key in keys) for _, keys in _NOT_COMPUTING.values())
         return [100 * share(part, gpu["span_us"]) for part in parts]
 
-    rows = [(label(gpu, result.gpus), percent(gpu)) for gpu in result.gpus[:_MOST_DRAWN]]
+    rows = [(label(gpu, result.gpus), percent(gpu)) for gpu in _drawn(result, _MOST_DRAWN)]
     caption = _left_out(result, _MOST_DRAWN)
     return charts.stacked_bars("Time with no compute", rows, _COLOURS, "% of the span", caption)
 
@@ -65,7 +69,7 @@ def _timeline(result: TraceResult) -> Iterator[Chart]:
         parts = {name: total_ms(*keys) for name, (_, keys) in _NOT_COMPUTING.items()}
         return charts.Strip(total_ms("span_us"), parts)
 
-    if gpus := [gpu for gpu in result.gpus[:_MOST_DRAWN] if gpu.get("timeline")]:
+    if gpus := [gpu for gpu in _drawn(result, _MOST_DRAWN) if gpu.get("timeline")]:
         yield charts.timelines(
             "Each GPU over the trace",
             [(label(gpu, result.gpus), [strip(gpu["timeline"])]) for gpu in gpus],
@@ -79,7 +83,7 @@ def _timeline(result: TraceResult) -> Iterator[Chart]:
 
 def _steps(result: TraceResult) -> Iterator[Chart]:
     lines = []
-    for place, gpu in enumerate(result.gpus[:_MOST_LINES]):
+    for place, gpu in enumerate(_drawn(result, _MOST_LINES)):
         if len(spans := [step["span_us"] / 1000 for step in gpu["steps"]]) > 1:
             course = {"steps": [1] * len(spans), "ms": spans}
             lines.append((label(gpu, result.gpus), course, charts.line_style(place)))

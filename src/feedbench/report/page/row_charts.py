@@ -48,7 +48,9 @@ def timelines(result: Result) -> Iterator[Chart]:
         first = rows[0][1]
         caption = "The median repeat."
         if gpus > 1:
-            shown = f", for the first {_MOST_STRIPS}" if gpus > _MOST_STRIPS else ""
+            shown = (
+                f", of the {_MOST_STRIPS} that wait most for input" if gpus > _MOST_STRIPS else ""
+            )
             caption += f" Each {_unit(result)} has a strip{shown}."
         if (steps := max(first["steps"])) > 1:
             caption += f" The idle time of each {steps:,} steps is drawn together."
@@ -140,7 +142,9 @@ def _strips(course: Mapping[str, Any]) -> list[charts.Strip]:
             seconds(course["ms"]),
             {name: seconds(device[key]) for name, key in zip(_IDLE, _IDLE_KEYS, strict=True)},
         )
-        for device in course["devices"][:_MOST_STRIPS]
+        for device in charts.worst(
+            course["devices"], _MOST_STRIPS, lambda d: sum(d["input_wait_ms"])
+        )
     ]
 
 

@@ -6,7 +6,7 @@ from feedbench import machine
 from feedbench.analysis import stretches
 from feedbench.analysis.script import budget
 from feedbench.analysis.script.records import Loader, Process, Run
-from feedbench.report.profile import conclusion, device, memory_figures, ranking, rules
+from feedbench.report.profile import blind_spots, conclusion, device, memory_figures, ranking, rules
 from feedbench.report.profile.finding import Finding, NotChecked, Note, site_keys
 from feedbench.report.profile.result import Figures, ProfileResult
 
@@ -52,6 +52,7 @@ def _rank(run: Run, process: Process) -> Figures:
         "seconds": asdict(budget.of(run, process)),
         "loop_s": loop_s,
         "input_wait_fraction": process.input_wait_s / loop_s if loop_s else None,
+        "is_conclusive": process.is_long_enough and blind_spots.saw_all_input(process),
         "device": device.figures(process),
         "timeline": stretches.of_loader(loader) if loader.steps else None,
         "loaders": [

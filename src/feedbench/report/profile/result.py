@@ -35,3 +35,13 @@ class ProfileResult(Shown):
         from feedbench.report.profile import terminal  # which needs this module
 
         return terminal.as_text(self)
+
+
+def rank_names(result: ProfileResult) -> list[str]:
+    """A sweep starts several trainings with the same rank."""
+    numbers = [rank["rank"] for rank in result.ranks]
+    return [
+        f"rank {number}"
+        + (f", process {numbers[:at].count(number) + 1}" * (numbers.count(number) > 1))
+        for at, number in enumerate(numbers)
+    ]
