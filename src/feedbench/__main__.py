@@ -29,8 +29,7 @@ def _run() -> None:
             raise KeyboardInterrupt from error
         raise
     finally:
-        for number in interrupts.SIGNALS:  # only Python's own exit is left
-            signal.signal(number, signal.SIG_IGN)
+        interrupts.leave()
 
 
 if __name__ == "__main__":

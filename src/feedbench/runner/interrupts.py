@@ -11,13 +11,15 @@ import sys
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from time import sleep
+from time import monotonic, sleep
 from typing import Any
 
 SIGNALS = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 _AGAIN_S = 0.3
+_STUCK_S = 2.0  # as when a pool waits for a thread that reads from a dead disk
 
 _has_come = _is_heard = False
+_raised_at = 0.0
 
 
 def heed(numbers: Iterable[int]) -> None:
@@ -52,13 +54,21 @@ def put_off() -> Iterator[None]:
             _is_heard = _is_heard or (_has_come and _is_being_handled())
 
 
+def leave() -> None:
+    """Only Python's own exit is left. After an interrupt, a stuck thread may not hold that up."""
+    for number in SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
+    if _has_come:
+        _thread.start_new_thread(_exit_if_stuck, ())
+
+
 def drop_output(descriptor: int) -> None:
     with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
         os.dup2(nowhere.fileno(), descriptor)
 
 
 def _interrupt(number: int, _: object) -> None:
-    global _has_come
+    global _has_come, _raised_at
     if not _has_come:
         _has_come, sys.unraisablehook = True, _report_unless_interrupt
         _thread.start_new_thread(_repeat, (number,))  # `threading` takes locks that may be held
@@ -67,14 +77,22 @@ def _interrupt(number: int, _: object) -> None:
                 os.write(descriptor, b"")
             except OSError:  # the terminal has gone, and the result is still to be saved
                 drop_output(descriptor)
-    if not _is_heard and not _is_being_handled():
+    if not _is_heard and (not _is_being_handled() or monotonic() - _raised_at > _STUCK_S):
+        _raised_at = monotonic()
         raise KeyboardInterrupt
 
 
 def _repeat(number: int) -> None:
     while not _is_heard:
         sleep(_AGAIN_S)
-        _thread.interrupt_main(signal.Signals(number))
+        if hasattr(signal, "pthread_kill"):  # Windows has none
+            signal.pthread_kill(threading.main_thread().ident or 0, number)
+
+
+def _exit_if_stuck() -> None:
+    sleep(_STUCK_S)
+    if threading.active_count() > 1:
+        os._exit(128 + signal.SIGINT)
 
 
 def _is_being_handled() -> bool:

@@ -81,9 +81,11 @@ class Server:
 
     def stop_job(self) -> None:
         self.connection.send(None)
-        if not self.connection.poll(_EXIT_TIMEOUT_S):
-            raise EOFError
-        self.connection.recv()
+        if self.connection.poll(_EXIT_TIMEOUT_S):
+            self.connection.recv()
+        else:  # it is stuck too, and the next job gets another
+            self.process.kill()
+            self.close()
 
     def close(self) -> None:
         self.connection.close()

@@ -1,7 +1,9 @@
 """The folder that a run's processes leave their records in, and the variables that name it."""
 
 import os
+import shutil
 import time
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from feedbench import home
@@ -10,6 +12,8 @@ from feedbench.capture import probe
 if TYPE_CHECKING:
     from feedbench.report.profile.result import ProfileResult
     from feedbench.runner.profile.memory_watch import MemoryWatch
+
+_RECORD_BYTES = 1 << 16
 
 
 class Folder:
@@ -45,6 +49,12 @@ class Folder:
         from feedbench.report.profile import figures
 
         processes, problems = probe_records.read(self.path)
+        with suppress(OSError):
+            if shutil.disk_usage(self.path).free < _RECORD_BYTES:
+                problems.append(
+                    f"what the script could not record, since {self.path.parent} is full. Free "
+                    "some space, or set TMPDIR"
+                )
         attached = bool(processes) or (self.path / probe.ATTACHED).exists()
         run = Run(self.began, ended, attached, processes, memory=watch.memory(), problems=problems)
         return figures.result(run, script, exit_status, self.stopped_by() or stopped_by)
