@@ -4,7 +4,10 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import time
+import traceback
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -167,3 +170,67 @@ def marks_a_step_of_rank_1(work, rank, epochs, marker, **keywords):
 
 def takes_too_little(work):
     return []
+
+
+def _is_timed(work):
+    """A trial has a shorter epoch, and the check is another kind of job."""
+    files = {Path(frame.filename).stem for frame in traceback.extract_stack()}
+    return work.steps_per_epoch() >= 20 and "timed_job" in files
+
+
+def stalls(work, when, **keywords):
+    """With a process in a session of its own, and a temporary file."""
+    if when == "checked" or _is_timed(work):
+        subprocess.Popen(["sleep", "600"], start_new_session=True)
+        tempfile.mkstemp()
+        Path("stalled").touch()
+        time.sleep(600)
+    yield from correct(work, **keywords)
+
+
+def litters(work, **keywords):
+    if _is_timed(work):
+        for number in range(3000):
+            Path(tempfile.gettempdir(), str(number)).touch()
+    yield from correct(work, **keywords)
+
+
+def fills(work, folder, **keywords):
+    if _is_timed(work):
+        with suppress(OSError):
+            Path(folder, "filler").write_bytes(bytes(10**7))
+    yield from correct(work, **keywords)
+
+
+def needs_a_temporary_file(work, **keywords):
+    Path(tempfile.gettempdir(), "large").write_bytes(bytes(10**6))
+    return correct(work, **keywords)
+
+
+def waits_for_another_run(work, **keywords):
+    if _is_timed(work):
+        Path(f"arrived-{os.getsid(0)}").touch()
+        while len(list(Path().glob("arrived-*"))) < 2:
+            time.sleep(0.02)
+    yield from correct(work, **keywords)
+
+
+def _in_a_worker(make, work, rank, world, shuffle, first_epoch, epochs):
+    import torch
+
+    every = range(first_epoch, first_epoch + epochs)
+    steps = [(ids, epoch) for epoch in every for ids in work.batch_ids(epoch, rank, world, shuffle)]
+    return torch.utils.data.DataLoader(steps, batch_size=None, num_workers=1, collate_fn=make)
+
+
+def sends_tensors(work, **keywords):
+    import torch
+
+    def make(step):
+        return {key: torch.tensor(array) for key, array in work.reference(*step).items()}
+
+    return _in_a_worker(make, work, **keywords)
+
+
+def loses_its_worker(work, **keywords):
+    return _in_a_worker(lambda step: os.kill(os.getpid(), signal.SIGKILL), work, **keywords)

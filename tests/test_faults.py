@@ -5,12 +5,12 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import psutil
 import pytest
 from conftest import BUILDERS
+from faults import is_alive, wait_until
 
 import feedbench as fb
 
@@ -50,20 +50,6 @@ def test_the_other_rows_are_kept(faulted):
 
 def test_the_log_shows_where_a_pipeline_hung(faulted):
     assert "in hangs" in Path(faulted.run["log"]).read_text()
-
-
-def is_alive(process):
-    try:
-        return process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
-
-
-def wait_until(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL], ids=lambda n: n.name)

@@ -134,7 +134,7 @@ def test_a_killed_script_gets_its_report(tmp_path):
 
 
 def test_killing_feedbench_kills_the_script(tmp_path, monkeypatch):
-    monkeypatch.setenv("TMPDIR", str(tmp_path))  # nothing is left to remove the folder
+    monkeypatch.setenv("TMPDIR", str(tmp_path))  # the folder is removed only a moment later
     with started(tmp_path, "--", sys.executable, script(tmp_path, LISTENER)) as running:
         pid = int(running.stdout.readline().split()[1])
         running.kill()

@@ -38,6 +38,8 @@ def plain_errors() -> Iterator[None]:
         finally:
             _flush_output()
     except FeedbenchError as error:
+        if interrupts.is_being_handled():  # a library took it for a fault in what it was reading
+            raise typer.Exit(INTERRUPTED) from error
         say(f"Error: {error}")
         raise typer.Exit(BAD_USAGE) from error
     except RankLost as lost:

@@ -32,6 +32,14 @@ def has_come() -> bool:
     return _has_come
 
 
+def is_being_handled() -> bool:
+    """Whether the exception in hand is an interrupt, or followed from one."""
+    error = sys.exception()
+    while error and not isinstance(error, KeyboardInterrupt):
+        error = error.__context__
+    return error is not None
+
+
 @contextmanager
 def put_off() -> Iterator[None]:
     """For a run's clearing up. A signal that comes in here takes effect at the end."""
@@ -51,7 +59,7 @@ def put_off() -> Iterator[None]:
             if came:
                 signal.raise_signal(came[0])
         finally:
-            _is_heard = _is_heard or (_has_come and _is_being_handled())
+            _is_heard = _is_heard or (_has_come and is_being_handled())
 
 
 def leave() -> None:
@@ -77,7 +85,7 @@ def _interrupt(number: int, _: object) -> None:
                 os.write(descriptor, b"")
             except OSError:  # the terminal has gone, and the result is still to be saved
                 drop_output(descriptor)
-    if not _is_heard and (not _is_being_handled() or monotonic() - _raised_at > _STUCK_S):
+    if not _is_heard and (not is_being_handled() or monotonic() - _raised_at > _STUCK_S):
         _raised_at = monotonic()
         raise KeyboardInterrupt
 
@@ -93,13 +101,6 @@ def _exit_if_stuck() -> None:
     sleep(_STUCK_S)
     if threading.active_count() > 1:
         os._exit(128 + signal.SIGINT)
-
-
-def _is_being_handled() -> bool:
-    error = sys.exception()
-    while error and not isinstance(error, KeyboardInterrupt):
-        error = error.__context__
-    return error is not None
 
 
 def _report_unless_interrupt(lost: Any) -> None:
