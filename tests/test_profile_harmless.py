@@ -191,6 +191,9 @@ gc.callbacks.append(lambda *_: time.sleep(0))  # each collection lets the other 
 sys.setswitchinterval(1e-5)
 (thread := threading.Thread(target=work, daemon=True)).start()
 deepest = max(len(places.stack_in(thread.ident)) for _ in range(60))
+deadline = time.monotonic() + 60
+while deepest <= 10 and time.monotonic() < deadline:  # on a busy host the thread may start late
+    deepest = len(places.stack_in(thread.ident))
 on = gc.isenabled()
 gc.disable()
 places.stack_in(thread.ident)
