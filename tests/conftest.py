@@ -27,10 +27,10 @@ AMPLE_S = 3000  # a budget under which even a slow host runs whole epochs
 
 # The files that take longest, in that order. They go first, so that the workers end together.
 LONGEST = [
-    *("nodes", "compare", "cache_command", "service", "notebooks", "models", "faults"),
-    *("profile_launchers", "install", "manual", "project", "conformance", "every_source", "check"),
-    *("profile_tensorflow", "profile_time", "profile_memory", "safe_caches", "profile_command"),
-    *("speech", "one_model", "ceiling", "own_workload", "storage"),
+    *("compare", "cache_command", "nodes", "models", "service", "notebooks", "safe_caches"),
+    *("faults", "speech", "project", "manual", "install", "conformance", "profile_launchers"),
+    *("profile_time", "profile_memory", "check", "profile_command", "one_model", "workloads"),
+    *("profile_tensorflow", "own_workload", "storage", "ceiling", "fast", "fast_cache"),
 ]
 
 

@@ -3,8 +3,8 @@
     forking.py serve DESCRIPTOR MODULE...      is the template
     forking.py run SOCKET REPORT ARGUMENT...   stands in for `python ARGUMENT...`
 
-The fork gets the stand-in's descriptors, folder and environment, but not its namespaces. The two
-end together. Its pid is written to the descriptor REPORT, unless that is "-".
+The fork gets the stand-in's descriptors, folder, environment, network and clock. The two end
+together. Its pid is written to the descriptor REPORT, unless that is "-".
 """
 
 import fcntl
@@ -20,6 +20,8 @@ from contextlib import suppress
 from pathlib import Path
 
 LONGEST_REQUEST, MOST_DESCRIPTORS = 1 << 20, 16
+# The user's comes first, since it gives the right to enter the others.
+NAMESPACES = [*filter(Path.exists, (Path("/proc/self/ns", n) for n in ("user", "net", "time")))]
 
 
 def stand_in(address, report, *arguments):
@@ -28,7 +30,8 @@ def stand_in(address, report, *arguments):
     request = json.dumps([arguments, str(Path.cwd()), dict(os.environ), descriptors])
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as template:
         template.connect(address)
-        socket.send_fds(template, [request.encode()], descriptors)
+        namespaces = [os.open(each, os.O_RDONLY) for each in NAMESPACES]
+        socket.send_fds(template, [request.encode()], namespaces + descriptors)
         pid = template.recv(16)
         if report != "-":
             os.write(int(report), pid)
@@ -56,6 +59,9 @@ def serve(listener, modules):
         for ended, (pid, link) in list(forks.items()):
             if ended in ready or link in ready:
                 os.kill(pid, signal.SIGKILL)
+                if link in ready:  # the stand-in was killed, so nothing else will end the jobs
+                    with suppress(ProcessLookupError):
+                        os.killpg(pid, signal.SIGKILL)
                 tell(link, os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
                 link.close()
                 os.close(ended)
@@ -91,10 +97,16 @@ def tell(link, number):
 
 
 def become(descriptors, arguments, folder, environment, numbers):
+    import ctypes
     import runpy
     import tempfile
 
     os.setsid()
+    for own in NAMESPACES:
+        wanted = descriptors.pop(0)
+        if not os.path.samestat(os.fstat(wanted), own.stat()):
+            assert ctypes.CDLL(None).setns(wanted, 0) == 0, f"cannot enter {own.name}"
+        os.close(wanted)
     spare = [fcntl.fcntl(each, fcntl.F_DUPFD, max(numbers) + 1) for each in descriptors]
     for each in descriptors:
         os.close(each)

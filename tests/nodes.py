@@ -11,6 +11,7 @@ import psutil
 from network import own_network
 
 WORKERS = ["127.0.0.1:2222", "127.0.0.1:2223"]
+COLD = ("-m", "feedbench")
 ANOTHER_CLOCK = ["unshare", "--time", "--monotonic=5000", "--fork"]
 
 
@@ -18,19 +19,19 @@ def tf_config(node):
     return json.dumps({"cluster": {"worker": WORKERS}, "task": {"type": "worker", "index": node}})
 
 
-def command(engine, node):
+def command(engine, node, program=COLD):
     if engine == "multi-worker":
-        return ["-m", "feedbench", "compare", "--multi-worker"], {"TF_CONFIG": tf_config(node)}
+        return [*program, "compare", "--multi-worker"], {"TF_CONFIG": tf_config(node)}
     torchrun = ["-m", "torch.distributed.run", "--nnodes=2", f"--node-rank={node}"]
-    return [*torchrun, "--master-addr=127.0.0.1", "-m", "feedbench", "compare"], {}
+    return [*torchrun, "--master-addr=127.0.0.1", *program, "compare"], {}
 
 
 @contextmanager
-def two_nodes(engine, folder, *arguments, on_node_1=()):
+def two_nodes(engine, folder, *arguments, on_node_1=(), program=COLD):
     with own_network() as isolated, ExitStack() as stack:
         nodes = []
         for node in (0, 1):
-            words, variables = command(engine, node)
+            words, variables = command(engine, node, program)
             variables["FEEDBENCH_HOME"] = str(folder / f"home-{node}")
             words += [*arguments, "--json", folder / f"{node}.json", *(on_node_1 if node else ())]
             output = stack.enter_context((folder / f"{node}.txt").open("w"))

@@ -19,8 +19,6 @@ from feedbench.report.ceiling_result import CeilingRow, FirstStep
 from feedbench.runner.ceiling import sizing
 from feedbench.runner.ceiling.trial import Cost, Trial
 
-pytestmark = pytest.mark.usefixtures("warm_python")
-
 OWN = Path(__file__).with_name("ceiling_workloads.py")
 COLD = [sys.executable, "-m", "feedbench"]
 RESULTS = Path(__file__).with_name("results")
@@ -31,7 +29,7 @@ def command(folder, options, start):
     return [*start, "ceiling", *options.split(), "--json", folder / "ceiling.json"]
 
 
-def ran(folder, options, start=warm.FEEDBENCH, **environment):
+def ran(folder, options, start=COLD, **environment):
     done = subprocess.run(
         command(folder, options, start),
         capture_output=True,
@@ -43,9 +41,11 @@ def ran(folder, options, start=warm.FEEDBENCH, **environment):
 
 
 @pytest.fixture(scope="module")
-def both(tmp_path_factory):
+def both(tmp_path_factory, warm_python):
     options = f"--workload textcnn,{OWN}:tiny --device cpu,cuda:99 --batch-size 2"
-    return ran(tmp_path_factory.mktemp("ceiling"), options, PYTHONPROFILEIMPORTTIME="1")
+    return ran(
+        tmp_path_factory.mktemp("ceiling"), options, warm.FEEDBENCH, PYTHONPROFILEIMPORTTIME="1"
+    )
 
 
 def test_each_row_has_its_figures_and_names_its_device(both):
@@ -93,7 +93,7 @@ def test_an_interrupt_keeps_finished_and_failed_rows(tmp_path):
 
 def test_a_slow_cpu_gets_a_smaller_batch_and_a_missing_compiler_is_named(tmp_path):
     options = f"--workload {OWN}:slow --device cpu --compile on"
-    done, result = ran(tmp_path, options, COLD, CXX="no-such-compiler")
+    done, result = ran(tmp_path, options, CXX="no-such-compiler")
     (row,) = result.rows
     assert (done.returncode, row.status) == (1, "skipped")
     assert row.batch_size <= 128 and "smaller than the usual 100,000" in row.notes[0]

@@ -40,10 +40,8 @@ def one_replica(digits, tmp_path_factory, warm_python):
 def test_two_replicas_give_the_loss_of_one_at_twice_the_batch(
     framework, device, one_replica, digits, tmp_path, isolated, warm_python
 ):
-    python = [*isolated, sys.executable]
-    if device == "cpu" and framework != "tensorflow-workers":  # which listen on every interface
-        python = warm_python(framework.removesuffix("-session"))
-    losses = trained_losses(python, framework, device, 2, digits, tmp_path)
+    python = warm_python(framework.partition("-")[0]) if device == "cpu" else [sys.executable]
+    losses = trained_losses([*isolated, *python], framework, device, 2, digits, tmp_path)
     assert np.ptp(one_replica) > 0.1  # or the updates would not be under test
     assert losses == pytest.approx(one_replica, rel=1e-4 if device == "cpu" else 1e-2)
 

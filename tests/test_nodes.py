@@ -11,6 +11,7 @@ from contextlib import nullcontext
 
 import psutil
 import pytest
+import warm
 from conftest import BUILDERS
 from nodes import command, send_to_all, two_nodes
 from test_faults import is_alive, row_of, wait_until
@@ -21,6 +22,7 @@ from feedbench.runner.cluster.link import Link
 from feedbench.runner.job import Heartbeat
 
 STOCK = {"torchrun": "dataloader", "multi-worker": "datasets"}
+WARM = {"program": [warm.__file__]}
 
 
 def said(folder, node):
@@ -32,11 +34,12 @@ def small(digits):
 
 
 @pytest.fixture(scope="module", params=STOCK)
-def finished(request, digits, tmp_path_factory):
+def finished(request, digits, tmp_path_factory, warm_python):
     folder, engine = tmp_path_factory.mktemp("nodes"), request.param
     own = ("is_slow_on_rank_1", "repeats_a_shard", "shifts_labels_where_told", "raises_on_rank_1")
     names = ",".join([STOCK[engine], *(f"{BUILDERS}:{name}" for name in own)])
-    with two_nodes(engine, folder, *small(digits), "--step-ms", 2, "--pipelines", names) as nodes:
+    options = [*small(digits), "--step-ms", 2, "--pipelines", names]
+    with two_nodes(engine, folder, *options, **WARM) as nodes:
         statuses = [node.wait(timeout=300) for node in nodes]
     assert statuses[0] == 1, said(folder, 0)
     return engine, folder, fb.Result.load(folder / "0.json")
@@ -114,8 +117,8 @@ def test_a_lost_rank_ends_the_run_and_is_named(engine, lost, number, digits, tmp
         (["--data", "no/such"], "Cannot open the data at no/such"),
     ],
 )
-def test_bad_usage_on_one_node_is_told_on_both(on_node_1, message, digits, tmp_path):
-    with two_nodes("multi-worker", tmp_path, *small(digits), on_node_1=on_node_1) as nodes:
+def test_bad_usage_on_one_node_is_told_on_both(on_node_1, message, digits, tmp_path, warm_python):
+    with two_nodes("multi-worker", tmp_path, *small(digits), on_node_1=on_node_1, **WARM) as nodes:
         assert [node.wait(timeout=120) for node in nodes] == [2, 2]
     assert message in said(tmp_path, 0) and message in said(tmp_path, 1)
 

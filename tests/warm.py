@@ -1,7 +1,7 @@
 """Real processes that skip a framework's import, for tests that are not about how one starts.
 
-They are forks of a template (see forking.py), so they see no GPU, are no descendants of their
-caller, and stay in the template's network. FEEDBENCH is the command on such servers.
+They are forks of a template (see forking.py), so they see no GPU and are no descendants of their
+caller. FEEDBENCH is the command on such servers.
 """
 
 import os
