@@ -70,7 +70,9 @@ def pytest_collection_modifyitems(config, items):
         pytest.exit("No NVIDIA GPU is visible. Check nvidia-smi and CUDA_VISIBLE_DEVICES.", 1)
     beyond = [i for i in items if (mark := i.get_closest_marker("gpu")) and mark.args[0] > found]
     config.hook.pytest_deselected(items=beyond)
-    items[:] = sorted((item for item in items if item not in beyond), key=place_of)
+    items[:] = [item for item in items if item not in beyond]
+    if hasattr(config, "workerinput"):  # without xdist the order is the caller's
+        items.sort(key=place_of)
 
 
 @pytest.fixture(scope="session", autouse=True)

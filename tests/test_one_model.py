@@ -101,5 +101,5 @@ def test_another_python_is_asked_for_every_dependency_that_a_job_imports():
     project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
     required = {re.match(r"[\w-]+", each)[0] for each in project["dependencies"]}
     # TensorFlow, whose profiles need protobuf, brings it.
-    for_reports = {"rich", "typer", "jinja2", "matplotlib"}
+    for_reports = {"rich", "typer", "jinja2", "markupsafe", "matplotlib"}
     assert required - for_reports - {"protobuf"} == set(pythons._NEEDED.values())
