@@ -28,6 +28,7 @@ AMPLE_S = 3000  # a budget under which even a slow host runs whole epochs
 # The files that take longest, in that order. They go first, so that the workers end together.
 LONGEST = [
     *("compare", "cache_command", "nodes", "models", "service", "notebooks", "safe_caches"),
+    *("faults_signals", "faults_disks"),
     *("faults", "speech", "project", "manual", "install", "conformance", "profile_launchers"),
     *("profile_time", "profile_memory", "check", "profile_command", "one_model", "workloads"),
     *("profile_tensorflow", "own_workload", "storage", "ceiling", "fast", "fast_cache"),
