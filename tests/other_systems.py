@@ -22,9 +22,13 @@ _HIDE_PROC = (
     ' && cp "$MOVED_PROC/stat" /proc && exec "$@"'  # psutil reads that one as it is imported
 )
 _LIKE_WINDOWS = """
-import mmap, os, signal, sys
+import mmap, os, signal, sys, types
 import filelock, psutil, subprocess  # each has a way of its own there
 
+whole_os = types.SimpleNamespace(**vars(os))
+for name, module in list(sys.modules.items()):
+    if name.startswith("filelock.") and hasattr(module, "os"):
+        module.os = whole_os
 for name in ("fcntl", "grp", "pwd", "resource", "termios", "inotify_simple"):
     sys.modules[name] = None
 for module, names in (

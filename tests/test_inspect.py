@@ -285,7 +285,7 @@ def test_a_writer_is_never_dead_without_proof(remains, tmp_path, monkeypatch, do
         (exports := tmp_path / "exports").write_text(f"# Version 1.1\n{tmp_path}\t*(rw)\n")
         monkeypatch.setattr(writers, "_NFS_EXPORTS", exports)
     else:
-        monkeypatch.setattr(writers.fcntl, "fcntl", refuse)
+        monkeypatch.setattr("fcntl.fcntl", refuse)
     (lock,) = inspect_cache(remains / "plain").locks
     assert lock.writer == "unknown"
     assert doubt in lock.reason

@@ -1,13 +1,19 @@
 """What is left on other systems. None is run here: their missing facilities are removed."""
 
 import json
+import tarfile
+from pathlib import Path
 
+import h5py
+import numpy as np
 import pytest
 from other_systems import like_macos, like_windows
+from trace_files import training, write
 
 import feedbench as fb
 from feedbench import machine
 
+STORED = Path(__file__).with_name("results") / "schema-1.json"
 BRIEF = ["--device", "emulated", "--step-ms", "1", "--batch-size", "2", "--json", "result.json"]
 
 
@@ -51,7 +57,39 @@ def test_profile_runs_a_script_without_proc(tmp_path):
     assert "Profile of sh" in ran.stderr
 
 
-@pytest.mark.parametrize("command", ["tune", "ceiling", "cache", "cache list"])
+@pytest.mark.parametrize(
+    "command", ["compare", "profile", "tune", "ceiling", "cache", "cache list"]
+)
 def test_a_command_that_needs_fork_names_wsl(command, tmp_path):
     ran = like_windows(tmp_path, *command.split())
     assert (ran.returncode, ran.stderr.count("\n"), "WSL" in ran.stderr) == (2, 1, True)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        (["compare", "--help"], "--pipelines"),
+        (["trace", "trace.json"], "idle 25.0%"),
+        (["report", STORED, "--format", "csv"], "feed_dict"),
+        (["diff", STORED, STORED], "feed_dict"),
+    ],
+    ids=["help", "trace", "report", "diff"],
+)
+def test_results_and_traces_are_read_without_fork(arguments, expected, tmp_path):
+    write(tmp_path / "trace.json", training([0, 50, 50]))
+    ran = like_windows(tmp_path, *arguments)
+    assert (ran.returncode, ran.stderr, expected in said(ran.stdout)) == (0, "", True)
+
+
+@pytest.mark.parametrize("name", ["clips", "rows.h5", "rows.npy", "shard.tar"])
+def test_data_is_read_without_unix(name, clips, photos, tmp_path):
+    rows = np.zeros((9, 80, 80), np.uint8)
+    np.save(tmp_path / "rows.npy", rows)
+    with h5py.File(tmp_path / "rows.h5", "w") as file:
+        file["x"] = rows
+    with tarfile.open(tmp_path / "shard.tar", "w") as shard:
+        for photo in photos.glob("class 0/*.jpg"):
+            shard.add(photo, photo.name)
+    path = clips if name == "clips" else name
+    found = saved(like_windows(tmp_path, "data", "info", path, "--json", "result.json"), tmp_path)
+    assert (found["samples"], found["unreadable"]) == (51 if name == "clips" else 9, [])

@@ -208,3 +208,24 @@ def test_every_help_has_examples_that_parse(words):
         named = max((each for each in COMMANDS if tuple(typed[: len(each)]) == each), key=len)
         # Unknown flags, values of the wrong type and missing arguments all raise.
         assert named and not COMMANDS[named].make_context("feedbench", typed[len(named) :]).args
+
+
+@each_command
+@pytest.mark.parametrize("width", [40, 80])
+def test_help_fits_whole_and_shows_no_python_types(words, width, monkeypatch):
+    monkeypatch.setenv("COLUMNS", str(width))
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    command = COMMANDS[words]
+    text = command.get_help(command.context_class(command, info_name="feedbench"))
+    assert [line for line in text.splitlines() if len(line) > width and line.split()[2:]] == []
+    assert not re.search(r"<\w|…", text)
+    for each in command.params:
+        assert each.help in " ".join(text.split())
+        assert all(flag in text for flag in each.opts if flag.startswith("-"))
+
+
+@pytest.mark.parametrize("command", ["trace", "report", "compare --data", "tune --pipeline"])
+def test_errors_stay_text(command):
+    ran = invoked(*command.split(), ODD.replace(":", ""))
+    assert (ran.exit_code, "[/oops][bold]?[2J" in ran.stderr) == (2, True)
+    assert ran.stderr.rstrip().isprintable()

@@ -4,7 +4,6 @@ No two writers share a tf.data entry, and nothing reads one until its seal lists
 Each process that uses an entry holds a shared lock on it, which the kernel drops if it dies.
 """
 
-import fcntl
 import json
 import os
 import tempfile
@@ -96,11 +95,15 @@ class Entry:
 
     def hold(self) -> IO[Any]:
         """Keeps the entry from being removed until the file that this gives is closed."""
+        import fcntl  # Windows has none, and opening a result needs this module there too
+
         lock = (self.folder / _LOCK).open("r" if self.is_read_only else "a+")
         fcntl.flock(lock, fcntl.LOCK_SH)
         return lock
 
     def is_held(self) -> bool:
+        import fcntl
+
         try:
             with (self.folder / _LOCK).open("r" if self.is_read_only else "r+") as lock:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import shutil
 import textwrap
 import time
 from collections.abc import Iterator
@@ -134,7 +135,7 @@ def _date(seconds: float) -> str:
 def _wrap(text: str | None, first: str = "") -> str:
     return textwrap.fill(
         text or "",
-        _WIDTH,
+        min(_WIDTH, shutil.get_terminal_size().columns) if os.isatty(1) else _WIDTH,
         initial_indent=first,
         subsequent_indent=" " * len(first),
         break_long_words=False,

@@ -1,6 +1,5 @@
 """A Store is a folder of entries. One lock guards every choice, creation and removal in it."""
 
-import fcntl
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -36,6 +35,8 @@ class Store:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
+        import fcntl  # Windows has none, and opening a result needs this module there too
+
         lock = self.root / ".lock"
         try:
             with ExitStack() as held:

@@ -5,7 +5,6 @@ keeps open from a shard's first element to its last.
 """
 
 import contextlib
-import fcntl
 import os
 import signal
 import stat
@@ -34,6 +33,8 @@ class Writer(NamedTuple):
 
 def find_writer(files: list[OwnedFile]) -> Writer:
     """One verdict for a whole cache, since its writer keeps the lock of every shard it began."""
+    import fcntl  # Windows has none, and opening a result needs this module there too
+
     if not hasattr(fcntl, "F_SETLEASE"):
         return Writer("unknown", "only Linux can say whether its files are in use")
     if (pid := _process_writing([file.path for file in files])) is not None:
@@ -75,6 +76,8 @@ def _process_writing(paths: list[Path]) -> int | None:
 
 def _is_open_for_writing(path: Path) -> bool:
     """The kernel refuses a read lease on such a file, whoever has it open, in any container."""
+    import fcntl
+
     descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
     try:
         # Whoever opened the file during the lease would send us SIGIO, which kills by default.

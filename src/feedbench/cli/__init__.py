@@ -9,9 +9,10 @@ from typing import Annotated
 import typer
 
 from feedbench.cli import cache, ceiling, compare, data, diff, profile, report, trace, tune
+from feedbench.cli.help import App
 from feedbench.report import invocation
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app = App(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command(epilog=compare.EXAMPLES)(compare.compare)
 app.command(epilog=tune.EXAMPLES)(tune.tune)
 app.command(epilog=ceiling.EXAMPLES)(ceiling.ceiling)
@@ -31,7 +32,7 @@ def _show_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback(epilog="Start with: feedbench compare")
+@app.callback(epilog="Start with:\n\nfeedbench compare\n\nfeedbench profile -- python train.py")
 def main(
     context: typer.Context,
     version: Annotated[

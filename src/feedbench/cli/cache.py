@@ -9,6 +9,7 @@ from typer import Argument, Option
 
 from feedbench import names
 from feedbench.cli import common, options, system
+from feedbench.cli.help import App
 from feedbench.errors import plural, size_text, unknown_name
 from feedbench.report.printable import plain
 
@@ -25,7 +26,7 @@ Directory = Annotated[
     Option(help="The `directory` that the builder was given.", show_default="feedbench's home"),
 ]
 
-app = typer.Typer()
+app = App()
 
 
 @app.callback(invoke_without_command=True, epilog=_EXAMPLES)

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 import typer
 
 from feedbench.errors import FeedbenchError, RankLost
+from feedbench.report.printable import plain_lines
 from feedbench.runner import interrupts
 
 ROW_FAILED, BAD_USAGE, INTERRUPTED = 1, 2, 130
@@ -23,7 +24,7 @@ _WAYS_ON = {
 def say(message: str) -> None:
     """On stderr, unwrapped, so that paths can be copied and stdout holds only the result."""
     try:
-        print(message, file=sys.stderr)
+        print(plain_lines(message), file=sys.stderr)
     except OSError:  # a log on a full disk, or a reader that has gone, must not cost the run
         interrupts.drop_output(2)
 

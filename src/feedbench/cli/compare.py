@@ -9,7 +9,7 @@ from typing import Annotated
 from typer import Exit, Option
 
 from feedbench import names
-from feedbench.cli import common, options
+from feedbench.cli import common, options, system
 from feedbench.errors import FeedbenchError, require_duration
 
 EXAMPLES = """Examples:
@@ -98,6 +98,7 @@ def compare(
     """Check that input pipelines deliver the same data, then time how long GPUs wait for each."""
     began = monotonic()
     with common.plain_errors(), common.one_interrupt():
+        system.require_fork("compare")
         from feedbench.cli import reading
         from feedbench.cli.running import run_and_report
         from feedbench.report.files import require_writable

@@ -7,10 +7,10 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
 from typer import Argument, Option
 
 from feedbench.cli import common, data_get, options
+from feedbench.cli.help import App
 from feedbench.errors import FeedbenchError
 from feedbench.report.printable import plain
 
@@ -27,7 +27,7 @@ feedbench data info shards/ --check-all --json found.json
 feedbench data info reviews.csv --sample-key review --label-key stars
 """
 
-app = typer.Typer(
+app = App(
     no_args_is_help=True,
     help="Look at a dataset, or download one.",
     epilog="Examples:\n\nfeedbench data info photos/\n\nfeedbench data get mnist",

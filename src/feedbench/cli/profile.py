@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
-from feedbench.cli import common, options
+from feedbench.cli import common, options, system
 from feedbench.errors import FeedbenchError, require_count, require_duration
 
 if TYPE_CHECKING:
@@ -55,6 +55,7 @@ def profile(
     the script succeeds and --max-idle fails.
     """
     with common.plain_errors():
+        system.require_fork("profile")
         from feedbench.runner.profile.command import profiled
 
         if not command:

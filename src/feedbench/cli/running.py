@@ -13,6 +13,7 @@ from feedbench.cli.common import ROW_FAILED, say
 from feedbench.errors import RankLost
 from feedbench.report import gates, terminal
 from feedbench.report.console import results_console
+from feedbench.report.printable import plain
 from feedbench.runner.cautions import notices
 from feedbench.runner.comparison import Comparison
 
@@ -60,10 +61,10 @@ def shown_progress(began: float, heading: str) -> Iterator[Callable[[str], None]
     console = Console(stderr=True)
 
     def line(title: str) -> str:
-        return f"[{monotonic() - began:3.0f} s] {title}"
+        return f"[{monotonic() - began:3.0f} s] {plain(title)}"
 
     if not console.is_terminal:
         yield lambda title: say(line(title))
         return
     with Live(console=console, auto_refresh=False, transient=True) as live:
-        yield lambda title: live.update(Text(f"{heading}\n{line(title)}"), refresh=True)
+        yield lambda title: live.update(Text(f"{plain(heading)}\n{line(title)}"), refresh=True)

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from feedbench.data import limits
 from feedbench.data.clips import clip_containers
 from feedbench.data.found import Bad, BadSample
+from feedbench.data.span import READ_AT_ONCE
 from feedbench.data.stored import Array
 
 RATE = 16_000  # what every clip is resampled to
@@ -122,7 +123,7 @@ def _opened(path: str) -> Iterator[tuple[Any, BinaryIO | None]]:
 
 
 def _without_waiting(path: str, flags: int) -> int:
-    return os.open(path, flags | os.O_NONBLOCK)  # as opening a pipe would
+    return os.open(path, flags | READ_AT_ONCE)
 
 
 def _check(clip: Any) -> None:

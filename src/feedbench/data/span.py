@@ -3,6 +3,9 @@
 import os
 from typing import NamedTuple
 
+# Opening a pipe would wait for its writer. Windows has no such flag, and would translate newlines.
+READ_AT_ONCE = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
+
 
 class Span(NamedTuple):
     path: str
@@ -14,9 +17,10 @@ class Span(NamedTuple):
         return self.name
 
     def read(self) -> bytes:
-        file = os.open(self.path, os.O_RDONLY)
+        file = os.open(self.path, READ_AT_ONCE)
         try:
-            return os.pread(file, self.size, self.offset)
+            os.lseek(file, self.offset, os.SEEK_SET)
+            return os.read(file, self.size)
         finally:
             os.close(file)
 
@@ -25,7 +29,7 @@ def bytes_of(sample: str | Span) -> bytearray:
     """A whole file, or a span. Empty if it cannot be read; the reference decoder then says why."""
     path, offset, size, _ = sample if isinstance(sample, Span) else Span(sample)
     try:
-        file = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        file = os.open(path, READ_AT_ONCE)
         try:
             read = bytearray(size or os.fstat(file).st_size)
             return read if os.preadv(file, [read], offset) == len(read) else bytearray()

@@ -82,7 +82,7 @@ class Children:
         server = self._servers[imports]
         if server.import_failure:
             raise JobFailed(server.import_failure)
-        with self._log.open("a") as log:
+        with self._log.open("a", errors="backslashreplace") as log:
             log.write(f"\n==== {title}\n")
         self._logged_before_job = self._log.stat().st_size
         began, folder = monotonic(), Path(tempfile.mkdtemp(dir=self._scratch))

@@ -125,9 +125,10 @@ def _h5py() -> Any:
 
     # A fork in the middle of a read would leave the lock held. Hooks run last first, so this one
     # must be added after h5py's own, or a fork would take the two locks in the other order.
-    os.register_at_fork(
-        before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release
-    )
+    if hasattr(os, "fork"):
+        os.register_at_fork(
+            before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release
+        )
     return h5py
 
 
