@@ -29,6 +29,15 @@ def say(message: str) -> None:
         interrupts.drop_output(2)
 
 
+def emit(contents: bytes) -> None:
+    """On stdout, as it is. A reader that has had enough is no reason to change the exit status."""
+    try:
+        sys.stdout.buffer.write(contents)
+        sys.stdout.buffer.flush()
+    except BrokenPipeError:
+        interrupts.drop_output(1)
+
+
 @contextmanager
 def plain_errors() -> Iterator[None]:
     if isinstance(sys.stdout, io.TextIOWrapper):

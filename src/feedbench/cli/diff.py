@@ -1,6 +1,5 @@
 """`feedbench diff`."""
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -45,7 +44,7 @@ def diff(
         with stored.damage_named(old, new):
             found = verdict.of(*results, limit)
             if format == "md":
-                sys.stdout.buffer.write(text.as_markdown(found).encode())
+                common.emit(text.as_markdown(found).encode())
             else:
                 text.show(found, results_console())
     raise Exit(common.ROW_FAILED if found.has_tripped else 0)

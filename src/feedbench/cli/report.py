@@ -1,6 +1,5 @@
 """`feedbench report`."""
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -64,4 +63,4 @@ def report(
             files.write_whole(output, contents)
             common.say(f"Wrote {output}")
         else:
-            sys.stdout.buffer.write(contents)
+            common.emit(contents)

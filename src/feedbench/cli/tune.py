@@ -45,8 +45,8 @@ def tune(
         Option(help="For all the replicas and any cache.", show_default="80% of what is free"),
     ] = None,
     max_idle: Annotated[
-        float, Option(metavar="FRACTION", help="The idle time that still counts as fed.")
-    ] = DEFAULT_MAX_IDLE,
+        str, Option(metavar="SHARE", help="The idle time over the floor that still counts as fed.")
+    ] = f"{DEFAULT_MAX_IDLE:.0%}",
     cache: Annotated[bool, Option(help="Try the cached builders of fast and datasets.")] = True,
     timeout: options.Timeout = names.DEFAULT_TIMEOUT_S,
     sequence_length: options.SequenceLength = None,
@@ -68,7 +68,8 @@ def tune(
         from feedbench.runner.tune.tuning import Tuner
 
         asking.checked_pipeline(pipeline)  # before the data is read, which can be slow
-        limits = asking.checked_limits(budget, memory_mb, max_idle, timeout)
+        most_idle = options.share("--max-idle", max_idle) or 0
+        limits = asking.checked_limits(budget, memory_mb, most_idle, timeout)
         hints = options.hints(format, sample_key, label_key, encoding, image_shape)
         if json:
             require_writable(json)

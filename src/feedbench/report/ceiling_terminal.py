@@ -12,7 +12,7 @@ from rich.text import Text
 from feedbench.report import ceiling_crossover, ceiling_first_step
 from feedbench.report.ceiling_result import CeilingResult, CeilingRow
 from feedbench.report.console import print_table, print_wrapped
-from feedbench.report.table import number
+from feedbench.report.table import number, three_digits
 
 _LAYERS_SHOWN = 5
 Column = tuple[str, Callable[[CeilingRow], str]]
@@ -69,12 +69,8 @@ def _first_step_s(row: CeilingRow) -> float:
     return row.first_step.total_s if row.first_step else 0
 
 
-def _ms(value: float | None) -> str:
-    return number(value, 1, 0 if value is None or value >= 100 else 1 if value >= 10 else 2)
-
-
 def rate(row: CeilingRow) -> str:
-    return _ms(row.samples_per_s)
+    return three_digits(row.samples_per_s)
 
 
 def _part(name: str) -> Callable[[CeilingRow], str]:
@@ -82,9 +78,9 @@ def _part(name: str) -> Callable[[CeilingRow], str]:
 
 
 STEP: list[Column] = [
-    ("total\nms", lambda row: _ms(row.total_ms) if row.status == "ok" else row.status),
-    ("forward\nms", lambda row: _ms(row.forward_ms)),
-    ("backward\nms", lambda row: _ms(row.backward_ms)),
+    ("total\nms", lambda row: three_digits(row.total_ms) if row.status == "ok" else row.status),
+    ("forward\nms", lambda row: three_digits(row.forward_ms)),
+    ("backward\nms", lambda row: three_digits(row.backward_ms)),
     ("samples\n/s", rate),
     ("extra\nMB", lambda row: number(row.extra_memory_bytes, 1e-6, 0)),
 ]
@@ -113,7 +109,9 @@ def of_rows(rows: Sequence[CeilingRow], figures: list[Column]) -> Table:
 def layers_table(row: CeilingRow) -> Table:
     table, whole = _empty(["layer"], ["count", "ms", "share"]), sum(each.ms for each in row.layers)
     for each in row.layers[:_LAYERS_SHOWN]:
-        table.add_row(Text(each.layer), str(each.count), _ms(each.ms), f"{each.ms / whole:.0%}")
+        table.add_row(
+            Text(each.layer), str(each.count), three_digits(each.ms), f"{each.ms / whole:.0%}"
+        )
     return table
 
 

@@ -24,8 +24,8 @@ def tables(result: Result, width: int) -> list[Table]:
         ("samples/s", _rate),
         ("idle\n%", lambda row: "-" if flat_out else number(row.idle_fraction, 100, 1)),
         ("% of\nceil.", lambda row: number(row.ceiling_share, 100, 0)),
-        ("p50\nms", lambda row: _three_digits(row.step_p50_ms)),
-        ("p99\nms", lambda row: _three_digits(row.step_p99_ms)),
+        ("p50\nms", lambda row: three_digits(row.step_p50_ms)),
+        ("p99\nms", lambda row: three_digits(row.step_p99_ms)),
     ]
     rest: list[Column] = [
         ("first\nstep s", lambda row: number(row.first_step_s, 1, 2)),
@@ -93,7 +93,7 @@ def verdict(row: Row) -> Text:
     return Text("-" if row.pipeline == SYNTHETIC else "same")
 
 
-def _three_digits(value: float | None) -> str:
+def three_digits(value: float | None) -> str:
     return number(value, 1, 0 if value is None or value >= 100 else 1 if value >= 10 else 2)
 
 
