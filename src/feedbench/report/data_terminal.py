@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from feedbench.data.info.summary import Figures, Summary
-from feedbench.errors import plural, size_text
+from feedbench.errors import first_few, plural, size_text
 from feedbench.report.printable import plain
 from feedbench.report.table import WIDTH
 
@@ -73,7 +73,7 @@ def _classes(summary: Summary) -> str:
 
 def _class_names(by_class: list[Figures]) -> str:
     shown = [f"{each['name']} ({each['samples']:,})" for each in by_class[:_CLASSES_SHOWN]]
-    return _with_rest(shown, len(by_class))
+    return first_few(shown, _CLASSES_SHOWN, len(by_class))
 
 
 def _sizes(summary: Summary) -> Iterator[tuple[str, str]]:
@@ -123,7 +123,8 @@ def _detail(value: Any, nested: bool = False) -> str:
         pairs = ", ".join(f"{key} {_detail(each, True)}" for key, each in value.items())
         return f"({pairs})" if nested else pairs
     if isinstance(value, list | tuple):
-        items = _with_rest([_detail(each, True) for each in value[:_ITEMS_SHOWN]], len(value))
+        shown = [_detail(each, True) for each in value[:_ITEMS_SHOWN]]
+        items = first_few(shown, _ITEMS_SHOWN, len(value))
         is_shape = value and all(isinstance(each, int) for each in value)
         return " x ".join(map(str, value)) if is_shape else f"[{items}]" if nested else items
     if value is None or isinstance(value, bool):
@@ -131,10 +132,6 @@ def _detail(value: Any, nested: bool = False) -> str:
     if isinstance(value, int):
         return f"{value:,}"
     return value if isinstance(value, str) and value.strip() else repr(value)
-
-
-def _with_rest(shown: list[str], count: int) -> str:
-    return ", ".join(shown) + (f" and {count - len(shown):,} more" if count > len(shown) else "")
 
 
 def _checked(summary: Summary) -> str:

@@ -7,7 +7,7 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from feedbench.report.printable import plain as plain
+from feedbench.report.printable import plain
 from feedbench.report.table import number
 from feedbench.report.trace_findings import HOST_STATES
 from feedbench.report.trace_result import Figures, TraceResult, duration, label, share

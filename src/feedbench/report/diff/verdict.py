@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from feedbench.errors import FeedbenchError, plural
+from feedbench.errors import FeedbenchError, first_few, plural
 from feedbench.report import terminal
 from feedbench.report.diff import changes, likeness, subjects
 from feedbench.report.diff.changes import Change
@@ -119,5 +119,4 @@ def _named(those: Sequence[Change]) -> str:
         figure = change.verdict if change.is_broken else f"{change.speed:+.1%}"
         return f"{change.subject.name} ({figure})"
 
-    rest = f" and {len(those) - _MOST_NAMED} more" if those[_MOST_NAMED:] else ""
-    return ", ".join(map(one, those[:_MOST_NAMED])) + rest
+    return first_few([one(change) for change in those], _MOST_NAMED)
