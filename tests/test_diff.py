@@ -118,6 +118,7 @@ def test_a_slower_ceiling_is_a_warning_and_no_regression(diff):
         ("device", {"step_ms": 3}, " ms, is 3 ms"),
         ("workload", {"batch_size": 8}, "batch size was 64, is 8"),
         ("workload", {"data": "[/bold]"}, "is [/bold]"),
+        ("run", {"host_was_busy": True}, "took cores from the new run"),
         ("run", {"finished": False}, "The new run did not finish"),
     ],
 )

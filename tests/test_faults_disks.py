@@ -38,6 +38,8 @@ def test_a_home_that_fills_up_stops_the_run_and_keeps_its_rows(site, digits):
     assert site.run(comparing(digits, "fast", f":fills:folder={site.home}")) == 2
     assert f"{NO_ROOM} in {site.home}" in site.said() and "FEEDBENCH_HOME" in site.said()
     assert site.statuses(site.kept()) == ["ok", "skipped", "skipped"]
+    assert site.statuses(site.folder / "out.json") == ["ok", "skipped", "skipped"]
+    assert "samples/s" in site.said()
 
 
 @pytest.mark.parametrize("command", ["compare", "tune --data {}"])  # before the run, and in it
@@ -81,6 +83,7 @@ def test_profile_says_that_its_folder_filled_up(site):
     script = 'head -c 2000000 /dev/zero > "$TMPDIR/filler"; exit 7'
     assert site.run(["profile", "--", "sh", "-c", script]) == 7
     assert "is full. Free some space, or set TMPDIR" in site.said()
+    assert "no record of the script could be read" in site.said()
 
 
 def test_a_small_dev_shm_and_a_killed_worker_are_told_apart(site, photos):

@@ -14,7 +14,8 @@ from typer.testing import CliRunner
 import feedbench as fb
 from feedbench.cli import app
 from feedbench.pipelines._registry import parse
-from feedbench.runner.tune import caches, measuring, neighbours, of_pipeline
+from feedbench.runner import neighbours
+from feedbench.runner.tune import caches, measuring, of_pipeline
 from feedbench.runner.tune.space import Setting
 from feedbench.workloads.workload import resized
 

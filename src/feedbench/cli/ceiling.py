@@ -115,23 +115,9 @@ def ceiling(
 
 
 def _run_and_report(run: "Ceiling", json: Path | None) -> int:
+    from feedbench.cli.running import reported
     from feedbench.report import ceiling_terminal
-    from feedbench.report.console import results_console
 
-    is_interrupted = False
-    try:
-        run.run(lambda title: common.say(f"[{monotonic() - run.began:3.0f} s] {title}"))
-    except KeyboardInterrupt:
-        common.say("Interrupted.")
-        is_interrupted = True
-    result = run.result()
-    try:
-        if json:
-            result.save(json)
-    finally:
-        ceiling_terminal.show(result, results_console())
-        common.say(f"\nResult: {run.saved}\nFramework output: {run.log}")
-    if is_interrupted:
-        return common.INTERRUPTED
+    result = reported(run, "The model alone.", ceiling_terminal.show, json)
     statuses = {row.status for row in result.rows}
     return common.ROW_FAILED if "failed" in statuses or "ok" not in statuses else 0

@@ -1,21 +1,36 @@
-"""Runs a comparison as a command: its progress, its report and its exit status."""
+"""Runs a measurement as a command: its progress, its report and its exit status."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from time import monotonic
+from typing import Protocol, TypeVar
 
 from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
 from feedbench.cli.common import ROW_FAILED, say
-from feedbench.errors import RankLost
-from feedbench.report import gates, terminal
+from feedbench.errors import FeedbenchError, RankLost
+from feedbench.report import files, gates, terminal
 from feedbench.report.console import results_console
 from feedbench.report.printable import plain
+from feedbench.report.result import Result
 from feedbench.runner.cautions import notices
 from feedbench.runner.comparison import Comparison
+from feedbench.runner.run_files import Stopped
+
+_Result = TypeVar("_Result", covariant=True)
+
+
+class _Run(Protocol[_Result]):
+    began: float
+    saved: Path
+    log: Path
+
+    def run(self, progress: Callable[[str], None], /) -> object: ...
+
+    def result(self) -> _Result: ...
 
 
 def run_and_report(
@@ -24,29 +39,12 @@ def run_and_report(
     plot: Path | None = None,
     max_idle: float | None = None,
 ) -> int:
-    """Gives the exit status that the rows call for. A run that is cut short is reported too."""
-    request, cut_short = comparison.request, None
+    """Gives the exit status that the rows call for."""
+    request = comparison.request
     for notice in notices(request):
         say(notice)
-    try:
-        with shown_progress(
-            comparison.began, terminal.banner(vars(request.device), request.machine)
-        ) as on:
-            result = comparison.run(on)
-    except (KeyboardInterrupt, RankLost) as cause:
-        result, cut_short = comparison.result(), cause
-        if isinstance(cause, KeyboardInterrupt):
-            say("Interrupted.")
-    try:
-        if json:
-            result.save(json)
-        if plot:
-            result.plot(plot)
-    finally:
-        terminal.show(result, results_console())
-        say(f"\nResult: {comparison.saved}\nFramework output: {comparison.log}")
-    if cut_short:
-        raise cut_short
+    heading = terminal.banner(vars(request.device), request.machine)
+    result = reported(comparison, heading, terminal.show, json, plot)
     if max_idle is not None:
         say((gate := gates.of_rows(result, max_idle)).text)
         if gate.has_tripped:
@@ -55,8 +53,43 @@ def run_and_report(
     return ROW_FAILED if statuses & {"failed", "different"} or "ok" not in statuses else 0
 
 
+def reported(
+    run: _Run[_Result],
+    heading: str,
+    show: Callable[[_Result, Console], None],
+    json: Path | None,
+    plot: Path | None = None,
+) -> _Result:
+    """A run that is cut short is shown and saved too, before its cause is raised."""
+    cut_short: BaseException | None = None
+    try:
+        with _shown_progress(run.began, heading) as progress:
+            run.run(progress)
+    except (KeyboardInterrupt, RankLost, Stopped) as cause:
+        cut_short = cause
+        if isinstance(cause, KeyboardInterrupt):
+            say("Interrupted.")
+    result = run.result()
+    try:
+        if json:
+            files.write_result(json, result)
+        if plot and isinstance(result, Result):
+            result.plot(plot)
+    except FeedbenchError as unwritten:
+        if not cut_short:
+            raise
+        say(f"Error: {unwritten}")
+    finally:
+        show(result, results_console())
+        kept = f"Result: {run.saved}\n" if run.saved.exists() else ""
+        say(f"\n{kept}Framework output: {run.log}")
+    if cut_short:
+        raise cut_short
+    return result
+
+
 @contextmanager
-def shown_progress(began: float, heading: str) -> Iterator[Callable[[str], None]]:
+def _shown_progress(began: float, heading: str) -> Iterator[Callable[[str], None]]:
     """It redraws only between jobs: a spinner would take CPU from what is being timed."""
     console = Console(stderr=True)
 

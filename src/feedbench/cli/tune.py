@@ -90,25 +90,10 @@ def tune(
 
 
 def _run_and_report(tuner: "Tuner", json: Path | None) -> int:
-    """Gives the exit status. A run that is cut short is reported too."""
-    from feedbench.cli.running import shown_progress
+    from feedbench.cli.running import reported
     from feedbench.report import terminal, tune_terminal
-    from feedbench.report.console import results_console
 
-    tuning, is_interrupted = tuner.result(), False
-    try:
-        with shown_progress(tuner.began, terminal.banner(tuning.device, tuning.machine)) as on:
-            tuning = tuner.run(on)
-    except KeyboardInterrupt:
-        common.say("Interrupted.")
-        tuning, is_interrupted = tuner.result(), True
-    try:
-        if json:
-            tuning.save(json)
-    finally:
-        tune_terminal.show(tuning, results_console())
-        common.say(f"\nResult: {tuner.saved}\nFramework output: {tuner.log}")
-    if is_interrupted:
-        return common.INTERRUPTED
+    asked = tuner.result()
+    tuning = reported(tuner, terminal.banner(asked.device, asked.machine), tune_terminal.show, json)
     has_failed = not tuning.choice or any(trial.failure for trial in tuning.trials)
     return common.ROW_FAILED if has_failed else 0

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from feedbench.errors import FeedbenchError
+from feedbench.home import NO_ROOM
 
 SCHEMA = 1  # of every result file
 
@@ -49,6 +50,7 @@ def require_writable(path: Path) -> None:
 
 
 def _unwritable(path: Path, error: OSError) -> FeedbenchError:
-    return FeedbenchError(
-        f"Cannot write {path}: {error.strerror}. Name a file in a writable folder that exists."
-    )
+    way_on = "Name a file in a writable folder that exists"
+    if error.errno in NO_ROOM:
+        way_on = "Free some space, or name a file on another disk"
+    return FeedbenchError(f"Cannot write {path}: {error.strerror}. {way_on}.")

@@ -26,6 +26,7 @@ from feedbench.runner.bench import Bench, OutOfTime, opened
 from feedbench.runner.candidate import Candidate, candidate_for
 from feedbench.runner.cluster import agreement
 from feedbench.runner.cluster.team import Team
+from feedbench.runner.neighbours import Neighbours
 from feedbench.runner.plan import EpochPlan
 from feedbench.runner.request import Request
 from feedbench.runner.rigs.base import Watch
@@ -44,7 +45,7 @@ class Comparison:
         self._sized: dict[EpochPlan, Workload] = {}
         self._warnings = [*cautions.notices(request), *cautions.of_request(request, self._hosts)]
         self._capacities: dict[str, capacity.Capacity] = {}
-        self._finished = False
+        self._finished = self._was_crowded = False
         self._lost: str | None = None
 
     def run(self, progress: Callable[[str], None]) -> Result:
@@ -73,6 +74,7 @@ class Comparison:
             machine=request.machine,
             run={
                 "finished": self._finished,
+                "host_was_busy": self._was_crowded,
                 "elapsed_s": monotonic() - self.began,
                 "budget_s": budget_s,
                 "log": str(self.log),
@@ -98,7 +100,7 @@ class Comparison:
         )
 
     def _run(self, progress: Callable[[str], None]) -> None:
-        request, team = self.request, self._team
+        request, team, neighbours = self.request, self._team, Neighbours()
         try:
             with (
                 opened(request, self._candidates, self.log, self.began, progress, team) as bench,
@@ -106,6 +108,9 @@ class Comparison:
             ):
                 self._stages(bench)
             self._finished = True
+            if not team:  # whose other ranks are no strangers
+                self._was_crowded = bool(caution := neighbours.caution())
+                self._warnings += caution
         except RankLost as lost:
             self._lost = str(lost)
             raise

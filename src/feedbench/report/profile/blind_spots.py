@@ -13,6 +13,8 @@ _MUCH = 0.25  # of the loop
 
 
 def why_nothing_was_timed(run: Run) -> str:
+    if run.problems and not run.processes:
+        return "no record of the script could be read, for the reason under what was not checked"
     if not run.attached:
         return (
             "no Python process loaded the probe. It travels in PYTHONPATH, which python -I, -E and "

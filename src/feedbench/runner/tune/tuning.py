@@ -12,9 +12,9 @@ from feedbench.report.tune_result import Choice, Stages, Trial, Tuning
 from feedbench.runner import run_files
 from feedbench.runner.bench import OutOfTime
 from feedbench.runner.children import JobFailed
+from feedbench.runner.neighbours import Neighbours
 from feedbench.runner.tune.lab import Lab, opened
 from feedbench.runner.tune.measuring import Measurer, Run
-from feedbench.runner.tune.neighbours import Neighbours
 from feedbench.runner.tune.search import Goal, Reading, Search
 from feedbench.runner.tune.space import Setting
 from feedbench.runner.tune.subject import Subject

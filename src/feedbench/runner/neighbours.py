@@ -1,4 +1,4 @@
-"""Whether other programs took cores from a tuning, which makes every setting look slower."""
+"""Whether other programs took cores from a run, which makes every pipeline look slower."""
 
 import os
 from time import monotonic
@@ -23,8 +23,8 @@ class Neighbours:
         if taken < _NOTABLE_SHARE * usable:
             return []
         return [
-            f"Other programs used about {taken:.1f} of the {usable} cores, so the settings look "
-            "slower than they are. Tune again on a quiet host."
+            f"Other programs used about {taken:.1f} of the {usable} cores, so the pipelines look "
+            "slower than they are. Run again on a quiet host."
         ]
 
 
