@@ -1,7 +1,7 @@
 """How often `feedbench diff` cries wolf, and whether it catches a planted slowdown.
 
-Every run is the real command, in a process of its own. Each round makes a baseline, its repeat and
-a slowed run, so no file is in two pairs of a kind.
+Every run is the real command, in a process of its own. Plain runs and slowed ones take turns, and
+each is set against the plain run before it.
 """
 
 import argparse
@@ -59,17 +59,17 @@ def rate(path):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other options go to compare.")
     parser.add_argument("--rounds", type=int, default=20)
-    parser.add_argument("--beside", default="fast,fast_cached", help="The rows that never change.")
+    parser.add_argument("--beside", default="fast", help="The rows that never change.")
     parser.add_argument("--keep", type=Path, help="A folder for the results.")
     given, options = parser.parse_known_args()
     alarms, remarks, caught, drops = 0, 0, 0, []
     with tempfile.TemporaryDirectory() as scratch:
         folder = given.keep or Path(scratch)
+        others = given.beside.split(",")
+        again = run(folder, "first.json", 0, others, options)
         for number in range(given.rounds):
-            old, again, slowed = (
-                run(folder, f"{number}-{name}.json", slowdown, given.beside.split(","), options)
-                for name, slowdown in (("old", 0), ("again", 0), ("slowed", SLOWDOWN))
-            )
+            old, slowed = again, run(folder, f"{number}-slowed.json", SLOWDOWN, others, options)
+            again = run(folder, f"{number}-again.json", 0, others, options)
             same, planted = (feedbench("diff", old, new, *GATE) for new in (again, slowed))
             alarms += same.returncode != 0
             remarks += "No speed changed" not in same.stdout
