@@ -32,6 +32,16 @@ def stalled(site, words, **streams):
     return running
 
 
+def test_an_interrupt_inside_exec_still_gives_the_exit_status(tmp_path):
+    (tmp_path / "cut_short.py").write_text(
+        "import feedbench.cli, feedbench.__main__\n"
+        "feedbench.cli.app = lambda **_: exec('import signal; signal.raise_signal(2)')\n"
+        "feedbench.__main__.main()"
+    )
+    command = ["env", "--default-signal", sys.executable, "-m", "cut_short"]
+    assert subprocess.run(command, cwd=tmp_path, check=False).returncode == 130
+
+
 @pytest.mark.parametrize(
     ("command", "imported", "number"),
     [

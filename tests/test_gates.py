@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import warm
 from profiling import profiled, script
 from typer.testing import CliRunner
 
@@ -27,14 +28,13 @@ WAITING = """
 """
 
 
+@pytest.mark.usefixtures("warm_python")
 @pytest.mark.parametrize(("step_ms", "limit", "status"), [("0.001", "1%", 1), ("20", "0.99", 0)])
 def test_compare_exits_1_past_the_limit_and_still_saves(digits, tmp_path, step_ms, limit, status):
     words = ["compare", "--data", str(digits), "--batch-size", "8", "--pipelines", "fast"]
     words += ["--repeats", "1", "--epochs", "1", "--step-ms", step_ms, "--max-idle", limit]
     words += ["--json", str(tmp_path / "result.json")]
-    ran = subprocess.run(
-        [sys.executable, "-m", "feedbench", *words], capture_output=True, text=True
-    )
+    ran = subprocess.run([*warm.FEEDBENCH, *words], capture_output=True, text=True)
     assert ran.returncode == status, ran.stderr
     assert f"{'failed' if status else 'passed'}: emulated idle time is" in ran.stderr
     result = fb.Result.load(tmp_path / "result.json")

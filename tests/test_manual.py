@@ -173,7 +173,7 @@ def problem_with(as_a_user, monkeypatch):
     return run
 
 
-@pytest.mark.usefixtures("as_a_user")
+@pytest.mark.usefixtures("as_a_user", "warm_servers")
 @pytest.mark.parametrize(("page", "code"), list(python_examples()))
 def test_a_python_example_runs(page, code, capsys):
     exec(compile(code, page, "exec"), defined := {"__name__": "__main__"})

@@ -174,6 +174,7 @@ def test_a_result_shows_itself_and_becomes_a_dataframe():
     assert len(frame) == len(result.rows)
 
 
+@pytest.mark.usefixtures("warm_servers")
 def test_the_command_that_is_rebuilt_for_a_library_run_repeats_it(digits, tmp_path):
     work = fb.workload("fcn5", digits, batch_size=8)
     first = fb.compare(work, ["fast"], step_ms=0, repeats=1, epochs=1)

@@ -79,6 +79,7 @@ def test_each_pipeline_has_an_example_that_learns(name, request, capfd):
     assert second < first
 
 
+@pytest.mark.usefixtures("warm_servers")
 def test_the_example_builder_passes_the_check(photos):
     own = f"{ROOT / 'pipelines' / 'own_builder.py'}:build"
     result = fb.compare(slim(fb.workload("alexnet", photos, 1)), [own], step_ms=1, repeats=1)

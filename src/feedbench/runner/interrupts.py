@@ -67,6 +67,9 @@ def leave() -> None:
     for number in SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     if _has_come:
+        # After an interrupt inside `exec`, as in making a dataclass, Python would end by SIGINT
+        # whatever status is asked for. Another `exec` makes it forget.
+        exec("")
         _thread.start_new_thread(_exit_if_stuck, ())
 
 

@@ -58,7 +58,7 @@ class Loader:
     stages: list[Place]
     pauses: list[Pauses]
     # Now and then: the steps so far, and the seconds of input wait, of steps and of the rest.
-    totals: list[tuple[int, float, float, float]] = field(default_factory=list)
+    totals: list[tuple[float, float, float, float]] = field(default_factory=list)
 
     @property
     def input_wait_s(self) -> float:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import array
 import collections
 from typing import Any, Hashable
 
@@ -80,7 +81,7 @@ class Loader:
 
     def restart_times(self) -> None:
         self.times = Times()
-        self._totals: list[tuple[int, float, float, float]] = []
+        self._totals = [array.array("d") for _ in range(4)]  # a column each, to stay small
         self._totals_due = self._totals_apart = 1
         self.is_slow = True  # enough so to be worth asking why, which costs a little
         self._pauses: dict[Hashable, Pauses] = {}
@@ -91,9 +92,11 @@ class Loader:
         if times.steps >= self._totals_due:
             others_s = times.pause_s + times.compile_s + times.between_s
             wait_s = times.wait_s + times.edge_wait_s
-            self._totals.append((times.steps, wait_s, times.step_s, others_s))
-            if len(self._totals) == _TOTALS_KEPT:
-                self._totals, self._totals_apart = self._totals[1::2], 2 * self._totals_apart
+            for column, total in zip(self._totals, (times.steps, wait_s, times.step_s, others_s)):
+                column.append(total)
+            if len(self._totals[0]) == _TOTALS_KEPT:
+                self._totals = [column[1::2] for column in self._totals]
+                self._totals_apart *= 2
             self._totals_due = times.steps + self._totals_apart
 
     def paused(
@@ -118,7 +121,7 @@ class Loader:
             **{name: getattr(self, name) for name in (*plain, "trained", "evaluated")},
             **vars(self.times),
             "typical_wait_s": self.typical_wait.value,
-            "totals": list(self._totals),
+            "totals": list(zip(*self._totals)),
             "stages": self.stages.record(),
             "pauses": [group.record() for group in list(self._pauses.values())],
         }
