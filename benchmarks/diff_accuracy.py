@@ -10,13 +10,14 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 from targets import Targets
 
 SLOWDOWN = 0.15
 GATE = ["--max-regression", "0"]  # the strictest: any slowdown beyond the noise trips it
-BUILDER = """
+WAITING = """
 import time
 
 import feedbench as fb
@@ -36,6 +37,23 @@ def build(work, **keywords):
         began = time.monotonic()
         yield batch
 """
+# A loader that is the limit works ahead during a wait, so only more work slows it.
+WORKING = """
+import feedbench as fb
+
+SLOWDOWN = {slowdown}
+
+
+def build(work, **keywords):
+    wasted, owed = iter(fb.pipelines.fast(work, **keywords) if SLOWDOWN else ()), 0
+    for batch in fb.pipelines.fast(work, **keywords):
+        owed += SLOWDOWN / (1 - SLOWDOWN)
+        if owed >= 1:
+            owed -= 1
+            next(wasted)
+        yield batch
+"""
+PLANTS = {"wait": WAITING, "work": WORKING}
 
 
 def feedbench(*arguments):
@@ -43,8 +61,8 @@ def feedbench(*arguments):
     return subprocess.run(command, capture_output=True, text=True, check=False)
 
 
-def run(folder, name, slowdown, others, options):
-    (builder := folder / "input.py").write_text(BUILDER.format(slowdown=slowdown))
+def run(folder, source, others, options, name, slowdown=0):
+    (builder := folder / "input.py").write_text(source.format(slowdown=slowdown))
     pipelines = ",".join([f"{builder}:build", *others])
     ran = feedbench("compare", "--pipelines", pipelines, *options, "--json", folder / name)
     if ran.returncode:
@@ -59,17 +77,20 @@ def rate(path):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other options go to compare.")
     parser.add_argument("--rounds", type=int, default=20)
+    parser.add_argument(
+        "--plant", choices=PLANTS, default="wait", help="Use work where the loader is the limit."
+    )
     parser.add_argument("--beside", default="fast", help="The rows that never change.")
     parser.add_argument("--keep", type=Path, help="A folder for the results.")
     given, options = parser.parse_known_args()
     alarms, remarks, caught, drops = 0, 0, 0, []
     with tempfile.TemporaryDirectory() as scratch:
         folder = given.keep or Path(scratch)
-        others = given.beside.split(",")
-        again = run(folder, "first.json", 0, others, options)
+        measure = partial(run, folder, PLANTS[given.plant], given.beside.split(","), options)
+        again = measure("first.json")
         for number in range(given.rounds):
-            old, slowed = again, run(folder, f"{number}-slowed.json", SLOWDOWN, others, options)
-            again = run(folder, f"{number}-again.json", 0, others, options)
+            old, slowed = again, measure(f"{number}-slowed.json", SLOWDOWN)
+            again = measure(f"{number}-again.json")
             same, planted = (feedbench("diff", old, new, *GATE) for new in (again, slowed))
             alarms += same.returncode != 0
             remarks += "No speed changed" not in same.stdout
@@ -80,8 +101,10 @@ def main():
     targets.report(
         "It is called faster or slower", f"{remarks} of {rounds}", remarks <= rounds / 20
     )
-    spread = f"{min(drops):.1%} to {max(drops):.1%}, median {statistics.median(drops):.1%}"
-    targets.report("The slowdown is caught", f"{caught} of {rounds} ({spread})", caught == rounds)
+    median = statistics.median(drops)
+    spread = f"{min(drops):.1%} to {max(drops):.1%}, median {median:.1%}"
+    targets.report("The plant takes 15% of the speed", spread, abs(median - SLOWDOWN) <= 0.02)
+    targets.report("The slowdown is caught", f"{caught} of {rounds}", caught == rounds)
     targets.exit()
 
 

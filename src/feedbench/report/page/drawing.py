@@ -50,11 +50,11 @@ def picture(page: Page) -> Any:
     """A Matplotlib figure, headed by what its figures must not be shown without."""
     lines = list(_side_by_side(page.charts()))
     said = [part for part in (page.setting, page.caution) if part]
-    heading = [line for part in said for line in textwrap.wrap(part, 140)]
+    heading = [line for part in said for line in _wrapped(part, 140)]
     captions = (
         f"{chart.title}. {chart.caption.strip()}" for chart in page.charts() if chart.caption
     )
-    footnotes = [line for caption in captions for line in textwrap.wrap(caption, 170)]
+    footnotes = [line for caption in captions for line in _wrapped(caption, 170)]
     with _styled():
         figure = _figure(WIDE)
         figure.supxlabel(
@@ -80,6 +80,10 @@ def encoded(figure: Any, format: str) -> bytes:
     return contents.getvalue()
 
 
+def _wrapped(text: str, letters: int) -> list[str]:
+    return textwrap.wrap(text, letters, break_on_hyphens=False)  # keeps --step-ms whole
+
+
 def _side_by_side(charts: Sequence[Chart]) -> Iterator[list[Chart]]:
     left = list(charts)
     while left:
@@ -102,7 +106,7 @@ def _draw(chart: Chart, figure: Any, inches: float) -> float:
     """Gives the height that it needs."""
     axes = figure.subplots()
     chart.draw(axes)
-    title = textwrap.wrap(chart.title, int(_LETTERS_AN_INCH * (inches - 0.6)))
+    title = _wrapped(chart.title, int(_LETTERS_AN_INCH * (inches - 0.6)))
     figure.suptitle("\n".join(map(literal, title)), x=0.01, ha="left", size=9.5, weight="bold")
     handles, names = axes.get_legend_handles_labels()
     more_lines = len(title) - 1
