@@ -32,12 +32,18 @@ def throughput(result: Result) -> Iterator[Chart]:
     )
     if result.device["step_ms"] != 0:
         methods = ", ".join(sorted({str(row.idle_method) for row in rows}))
+        caption = f"From the end of warm-up, with epoch boundaries. Idle method: {methods}."
+        if any(row.gpus > 1 for row in rows):
+            caption += (
+                " Each bar is the mean of its replicas. One late batch stops them all, so findings"
+                " count each step's longest wait for input."
+            )
         yield charts.stacked_bars(
             f"Idle time of the {units}",
             [(_name(row, result), _idle_percent(row)) for row in rows],
             _IDLE,
             "% of wall time",
-            f"From the end of warm-up, with epoch boundaries. Idle method: {methods}.",
+            caption,
         )
 
 
