@@ -19,9 +19,9 @@ from feedbench.workloads.catalog import WORKLOADS
 ROOT = Path(__file__).parents[1]
 PACKAGE = Path(fb.__file__).parent
 LAYERS = [
-    *("errors", "names", "home", "frameworks", "machine", "data", "models", "workloads"),
-    *("cache", "pipelines", "scenarios", "analysis", "capture", "devices", "report", "runner"),
-    "cli",
+    *("errors", "names", "wrapping", "home", "frameworks", "machine", "data", "models"),
+    *("workloads", "cache", "pipelines", "scenarios", "analysis", "capture", "devices", "report"),
+    *("runner", "cli"),
 ]
 
 

@@ -2,16 +2,13 @@
 
 import os
 import shlex
-import shutil
-import textwrap
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
 from feedbench.cache.inspection import Component, Inspection
 from feedbench.errors import plural, size_text
-
-_WIDTH = 100
+from feedbench.wrapping import stdout_width, wrapped
 
 
 def as_text(found: Inspection) -> str:
@@ -133,11 +130,4 @@ def _date(seconds: float) -> str:
 
 
 def _wrap(text: str | None, first: str = "") -> str:
-    return textwrap.fill(
-        text or "",
-        min(_WIDTH, shutil.get_terminal_size().columns) if os.isatty(1) else _WIDTH,
-        initial_indent=first,
-        subsequent_indent=" " * len(first),
-        break_long_words=False,
-        break_on_hyphens=False,
-    )
+    return wrapped(text or "", stdout_width(), first, " " * len(first))

@@ -1,16 +1,15 @@
 """The layout of `--help`. Typer's own cuts names short in a narrow terminal, and shows types."""
 
 import inspect
-import shutil
-import sys
-import textwrap
 from collections.abc import Iterator
 from typing import Any
 
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-_WIDEST, _NARROWEST = 100, 30
+from feedbench.wrapping import stdout_width, wrapped
+
+_NARROWEST = 30
 _LONGEST_NAME = 24  # of those that have their text beside them
 _LEAST_TEXT = 40
 
@@ -23,11 +22,10 @@ class _Layout:
         return ["[OPTIONS]", *arguments]
 
     def format_help(self: Any, ctx: Any, formatter: Any) -> None:
-        columns = shutil.get_terminal_size().columns if sys.stdout.isatty() else _WIDEST
-        width = max(_NARROWEST, min(columns, _WIDEST))
+        width = max(_NARROWEST, stdout_width())
         usage = " ".join(["Usage:", ctx.command_path, *self.collect_usage_pieces(ctx)])
-        parts = [_wrapped(usage, width, rest="  ")]
-        parts += [_wrapped(each, width) for each in _paragraphs(self.help)]
+        parts = [wrapped(usage, width, rest="  ")]
+        parts += [wrapped(each, width) for each in _paragraphs(self.help)]
         parts += [_section(title, rows, width) for title, rows in _sections(self, ctx).items()]
         parts.append("\n".join(_examples(self.epilog, width)))
         formatter.write("\n\n".join(filter(None, parts)))
@@ -90,9 +88,9 @@ def _section(title: str, rows: list[tuple[str, str]], width: int) -> str:
     for name, about in rows:
         start = f"  {name}  "
         if len(start) > indent:
-            lines.append(_wrapped(name, width, "  ", "  "))
+            lines.append(wrapped(name, width, "  ", "  "))
             start = ""
-        lines.append(_wrapped(about, width, start.ljust(indent), " " * indent))
+        lines.append(wrapped(about, width, start.ljust(indent), " " * indent))
     return "\n".join(lines)
 
 
@@ -102,15 +100,8 @@ def _examples(epilog: str | None, width: int) -> Iterator[str]:
         yield f"{heading}:"
     for command in _paragraphs(commands):
         # With a backslash, a long one can still be pasted.
-        yield _wrapped(command, width - 2, "  ", "    ").replace("\n", " \\\n")
+        yield wrapped(command, width - 2, "  ", "    ").replace("\n", " \\\n")
 
 
 def _paragraphs(text: str | None) -> list[str]:
     return [" ".join(each.split()) for each in inspect.cleandoc(text or "").split("\n\n") if each]
-
-
-def _wrapped(text: str, width: int, first: str = "", rest: str = "") -> str:
-    wrapper = textwrap.TextWrapper(
-        width, first, rest, break_long_words=False, break_on_hyphens=False
-    )
-    return wrapper.fill(text)

@@ -1,6 +1,5 @@
 """A Summary as text. Names come from the user's files, so nothing is read as markup."""
 
-import textwrap
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -8,6 +7,7 @@ from feedbench.data.info.summary import Figures, Summary
 from feedbench.errors import first_few, plural, size_text
 from feedbench.report.printable import plain
 from feedbench.report.table import WIDTH
+from feedbench.wrapping import wrapped
 
 _CLASSES_SHOWN, _UNREADABLE_SHOWN, _ITEMS_SHOWN = 10, 20, 8
 _LONGEST_LABEL = 20
@@ -27,11 +27,9 @@ def text(summary: Summary, next_step: str, width: int = WIDTH) -> str:
 
 
 def _wrapped(start: str, value: str, indent: int, width: int) -> str:
-    wrapper = textwrap.TextWrapper(
-        width, start, " " * indent, break_long_words=False, break_on_hyphens=False
-    )
     # A count stays on the line of the name before it.
-    return wrapper.fill(value.replace(" (", "\0(")).replace("\0", " ") or start.rstrip()
+    lines = wrapped(value.replace(" (", "\0("), width, start, " " * indent)
+    return lines.replace("\0", " ") or start.rstrip()
 
 
 def facts(summary: Summary) -> Iterator[tuple[str, str]]:
