@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import numpy as np
 import pynvml
 import pytest
-from test_faults import wait_until
+from faults import wait_until
 from test_machine import three_gpus  # noqa: F401
 from test_report import SCHEMA_1
 from test_trace_frameworks import add_kernels_at_marks, xplane  # noqa: F401

@@ -13,8 +13,9 @@ import psutil
 import pytest
 import warm
 from conftest import BUILDERS
+from faults import is_alive, wait_until
 from nodes import command, send_to_all, two_nodes
-from test_faults import is_alive, row_of, wait_until
+from test_faults import row_of
 
 import feedbench as fb
 from feedbench.runner.cluster import launch

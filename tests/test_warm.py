@@ -5,8 +5,8 @@ import subprocess
 import sys
 
 import psutil
+from faults import is_alive, wait_until
 from nodes import ANOTHER_CLOCK
-from test_faults import is_alive, wait_until
 
 WHERE = """
 import os, sys
