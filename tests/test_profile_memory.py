@@ -103,6 +103,12 @@ def test_a_cache_that_fills_in_a_slow_first_epoch_is_healthy():
     assert not codes(train(DataLoader(Samples(30, get)), epochs=2)) & MEMORY_CODES
 
 
+def in_a_fresh_process(function, *arguments):
+    """Forks of this process, large from earlier tests, are too slow to read often in a loop."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+        return fresh.submit(function, *arguments).result()
+
+
 def train_on_a_heap_that_never_shrinks():
     read_often(pytest.MonkeyPatch())
     kept = []
@@ -114,8 +120,7 @@ def train_on_a_heap_that_never_shrinks():
 def test_freed_memory_that_the_allocator_holds_is_no_leak(monkeypatch):
     monkeypatch.setenv("MALLOC_MMAP_MAX_", "0")
     monkeypatch.setenv("MALLOC_TRIM_THRESHOLD_", str(2000 * MB))
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
-        leaking, freeing = fresh.submit(train_on_a_heap_that_never_shrinks).result()
+    leaking, freeing = in_a_fresh_process(train_on_a_heap_that_never_shrinks)
     assert "memory-growth" in codes(leaking) - codes(freeing)
     assert any("the training process's growth" in each for each in freeing.not_checked)
 
@@ -138,9 +143,7 @@ def train_with_copying_workers(epoch_counts):
 
 
 def test_workers_that_copy_what_they_read():
-    # Forks of this process, large from earlier tests, are too slow to read often in a short loop.
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
-        results = fresh.submit(train_with_copying_workers, [1, 2]).result()
+    results = in_a_fresh_process(train_with_copying_workers, [1, 2])
     for epochs, result in results.items():
         found = finding(result, "memory-growth")
         assert "by copying" in found["evidence"] and "NumPy" in found["fix"]
@@ -148,10 +151,16 @@ def test_workers_that_copy_what_they_read():
         assert [each["of"] for each in result.memory["growth"]] == ["workers"]
 
 
-def test_workers_that_keep_what_they_read():
+def train_with_keeping_workers():
+    read_often(pytest.MonkeyPatch())
+    multiprocessing.set_start_method("fork", force=True)
     kept = []
     data = Samples(90, lambda _: kept.append(block(3 * MB)) or 0)
-    found = finding(train(DataLoader(data, num_workers=2)), "memory-growth")
+    return train(DataLoader(data, num_workers=2))
+
+
+def test_workers_that_keep_what_they_read():
+    found = finding(in_a_fresh_process(train_with_keeping_workers), "memory-growth")
     assert found["evidence"].startswith("2 workers grew") and "cache" in found["fix"]
 
 
