@@ -1,26 +1,46 @@
-"""Keeps a batch waiting on the device, in the same way for every framework.
+"""Hands a pipeline's next batch to the device during the step, on every device and framework.
 
 tf.data's `prefetch_to_device` would do it, but under Python 3.11 it changes malloc's thresholds for
 the whole process, which costs image pipelines over half as much CPU again.
 """
 
+import threading
 from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from queue import SimpleQueue
 from typing import Any
 
 _END = object()
 
 
-def placed_ahead(batches: Iterable[Any], place: Callable[[Any], Any]) -> Generator[Any, None, None]:
+def placed_ahead(
+    batches: Iterable[Any], place: Callable[[Any], Any] = lambda batch: batch
+) -> Generator[Any, None, None]:
     """While one batch is in use, a thread takes the next and calls `place` on it."""
     iterator = iter(batches)  # here, since workers must not be forked from the thread
+    # Not futures: the loop goes through these between two steps, where each microsecond is idle.
+    is_wanted: SimpleQueue[bool] = SimpleQueue()
+    arrived: SimpleQueue[Any] = SimpleQueue()
+    errors: list[BaseException] = []
 
-    def fetch() -> Any:
-        batch = next(iterator, _END)
-        return batch if batch is _END else place(batch)
+    def fetch() -> None:
+        try:
+            while is_wanted.get() and (batch := next(iterator, _END)) is not _END:
+                arrived.put(place(batch))
+                del batch  # or its memory could not be used for a later one
+        except BaseException as error:
+            errors.append(error)
+        arrived.put(_END)
 
-    with ThreadPoolExecutor(1, "feedbench-to-device") as thread:
-        coming = thread.submit(fetch)
-        while (batch := coming.result()) is not _END:
-            coming = thread.submit(fetch)
+    thread = threading.Thread(target=fetch, name="feedbench-to-device", daemon=True)
+    is_wanted.put(True)
+    thread.start()
+    try:
+        while (batch := arrived.get()) is not _END:
+            is_wanted.put(True)
             yield batch
+    finally:
+        is_wanted.put(False)
+        if thread is not threading.current_thread():  # where the collector may close this
+            thread.join()
+    if errors:
+        raise errors[0]

@@ -20,14 +20,22 @@ class SideStream:
         """Returns when the batch is on the device. Ids stay on the host, and so do lengths."""
         moved = {key: torch.as_tensor(batch[key]) for key in batch if key != "id"}
         if on_host := [key for key in ("x", "y") if not moved[key].is_cuda]:
-            # A new thread starts on GPU 0, where pinning would open a context for each rank.
-            with torch.cuda.device(self._device), torch.cuda.stream(self._stream):
+            with torch.cuda.stream(self._stream):
                 for key in on_host:
                     moved[key] = moved[key].pin_memory().to(self._device, non_blocking=True)
                     # Or the next copy could be given this memory while the step still reads it.
                     moved[key].record_stream(self._compute)
             self._stream.synchronize()
         return {"id": batch["id"], **moved}
+
+    def copied_ahead(self, batch: Mapping[str, Any]) -> dict[str, Any]:
+        """The same, in a thread that runs beside the step."""
+        # As in PyTorch's own pinning thread, or pinning would take every core from the loader.
+        # The setting belongs to the thread.
+        if torch.get_num_threads() > 1:
+            torch.set_num_threads(1)
+        torch.cuda.set_device(self._device)  # a new thread starts on GPU 0
+        return self.copied(batch)
 
 
 class CudaEvents:

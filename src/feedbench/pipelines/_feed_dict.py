@@ -50,7 +50,7 @@ class FeedDictSettings(Settings):
 class _FeedDict(GraphInput):
     def __init__(self, schedule: Schedule, settings: FeedDictSettings) -> None:
         super().__init__(schedule)
-        self._settings = settings
+        self._settings, self.prefetches = settings, settings.prefetch > 0
         self.batch = self._placeholders()
 
     @contextmanager

@@ -19,6 +19,7 @@ class GraphInput(ABC):
     """
 
     batch: dict[str, Any]
+    prefetches = True  # whether it makes batches during the step
 
     def __init__(self, schedule: Schedule) -> None:
         import tensorflow as tf

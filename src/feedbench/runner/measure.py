@@ -7,9 +7,11 @@ from typing import Any
 
 from feedbench.analysis import metrics
 from feedbench.devices import loop
+from feedbench.devices.ahead import placed_ahead
 from feedbench.devices.emulated import Emulated
 from feedbench.errors import FeedbenchError, plural, require_count, require_duration
 from feedbench.pipelines import GraphInput
+from feedbench.pipelines._prefetching import prefetches
 from feedbench.runner.batches import is_iterable, sample_count
 
 
@@ -33,7 +35,7 @@ def measure(batches: Iterable[Any], step_ms: float = 15, epochs: int = 1) -> Mea
         raise FeedbenchError(f"measure takes an iterable of batches, not {batches!r}.")
     if epochs > 1 and isinstance(batches, Generator):
         raise _spent()
-    with closing(_steps(batches, epochs)) as steps:
+    with closing(_steps(batches, epochs, step_ms)) as steps:
         timeline = loop.record(steps, Emulated(step_ms), lambda each: sample_count(each[0]))
     if timeline.steps < 2:
         raise FeedbenchError(
@@ -43,7 +45,7 @@ def measure(batches: Iterable[Any], step_ms: float = 15, epochs: int = 1) -> Mea
     return Measurement(**vars(metrics.measurement(timeline, warmup_steps=1)), step_ms=step_ms)
 
 
-def _steps(batches: Iterable[Any], epochs: int) -> Generator[loop.Step, None, None]:
+def _steps(batches: Iterable[Any], epochs: int, step_ms: float) -> Generator[loop.Step, None, None]:
     if isinstance(batches, GraphInput):
         from feedbench.devices import session, with_tensorflow
 
@@ -52,8 +54,10 @@ def _steps(batches: Iterable[Any], epochs: int) -> Generator[loop.Step, None, No
             for _ in range(epochs):
                 yield from steps
         return
+    is_ahead = step_ms > 0 and prefetches(batches)
     for epoch in range(epochs):
-        this_epoch: Iterator[loop.Step] = loop.eager_steps([batches])
+        handed = placed_ahead(batches) if is_ahead else batches
+        this_epoch: Iterator[loop.Step] = loop.eager_steps([handed])
         if (first := next(this_epoch, None)) is None:
             if epoch:
                 raise _spent()

@@ -10,11 +10,13 @@ from typing import Any
 
 from feedbench.cache import isolation
 from feedbench.devices import loop
+from feedbench.devices.ahead import placed_ahead
 from feedbench.devices.choice import DeviceSpec
 from feedbench.devices.emulated import Emulated, Others
 from feedbench.devices.handover import HandedOver, Handover
 from feedbench.devices.peers import Peers
 from feedbench.devices.profilers import Profiler
+from feedbench.pipelines._prefetching import prefetches
 from feedbench.pipelines._registry import PipelineSpec
 from feedbench.runner import job, synthetic
 from feedbench.workloads.workload import Workload
@@ -117,20 +119,22 @@ class Rig:
         self._built.append(pipeline)
         if setup.uses_session:
             return pipeline
+        # Flat out there is no step to hand a batch over in.
+        is_ahead = prefetches(pipeline) and setup.device.step_ms != 0
         if self.handover:
             pipeline = HandedOver(pipeline, self.handover)
-        # One that makes batches between steps, or a user's own, must run as it was written.
-        settings = setup.spec.resolved_settings(self.work, setup.world)
-        if self.gpus and settings and settings.depth:
-            pipeline = self._prefetched(pipeline, rank)
+        if is_ahead:
+            pipeline = placed_ahead(pipeline, self._placing(rank))
         return self.caches.followed(pipeline, rank) if setup.watch else pipeline
 
     def _in_place(self, batch: dict[str, Any], rank: int) -> dict[str, Any]:
         return batch
 
-    def _prefetched(self, pipeline: Any, rank: int) -> Any:
-        """To the replica's GPU."""
-        raise NotImplementedError
+    def _placing(self, rank: int) -> Callable[[Any], Any]:
+        """What puts a batch on the replica's device, beside a running step."""
+        if self.setup.device.kind == "emulated":
+            return lambda batch: batch
+        return lambda batch: self._in_place(batch, rank)
 
     def _emulated(self, others: Others | None = None) -> Emulated:
         device = self.setup.device

@@ -7,7 +7,6 @@ from typing import Any
 import tensorflow as tf
 
 from feedbench.devices import loop, profilers, with_tensorflow
-from feedbench.devices.ahead import placed_ahead
 from feedbench.devices.emulated import DistantLockStep
 from feedbench.devices.host_timed import HostTimed
 from feedbench.devices.session import SessionSteps
@@ -83,6 +82,3 @@ class TensorFlowRig(Rig):
 
     def _in_place(self, batch: dict[str, Any], rank: int) -> dict[str, Any]:
         return with_tensorflow.in_place(batch, self._names[rank])
-
-    def _prefetched(self, pipeline: Any, rank: int) -> Any:
-        return placed_ahead(pipeline, lambda batch: self._in_place(batch, rank))

@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import Any
 
 from feedbench.devices import loop, profilers, with_torch
-from feedbench.devices.ahead import placed_ahead
 from feedbench.devices.emulated import DistantLockStep, LockStep, Others
 from feedbench.devices.host_timed import HostTimed
 from feedbench.devices.torch_cuda import CudaEvents, SideStream
@@ -60,7 +59,5 @@ class TorchRig(Rig):
     def _in_place(self, batch: dict[str, Any], rank: int) -> dict[str, Any]:
         return with_torch.in_place(batch, self._name)
 
-    def _prefetched(self, pipeline: Any, rank: int) -> Any:
-        assert self.setup.spec is not None
-        is_there = self.setup.spec.name == "dali"
-        return pipeline if is_there else placed_ahead(pipeline, self._copies.copied)
+    def _placing(self, rank: int) -> Callable[[Any], Any]:
+        return self._copies.copied_ahead if self.gpus else super()._placing(rank)
