@@ -40,11 +40,13 @@ def of_growth(
     assert row.cache is not None
     last, epochs = row.by_epoch[-1], len(row.by_epoch)
     if row.cache["verdict"] == growth.GROWING:
-        evidence = f"{size_text(last['written_bytes'])} more went into it in epoch {epochs}"
+        evidence = f"{size_text(last['written_bytes'])} more was written to it in epoch {epochs}"
         if not last["written_bytes"]:
-            evidence = f"it took in {row.cache['elements']:,} elements, several epochs' worth"
+            evidence = (
+                f"{row.cache['elements']:,} elements were written to it, several epochs' worth"
+            )
         elif "disk" in row.cache["kind"] and not last["cache_growth_bytes"]:
-            evidence += ", which its files do not show yet, since the writer holds megabytes back"
+            evidence += ", which its files do not show yet, since the writer buffers megabytes"
         return [_finding(row, "cache-growing", evidence, _GROWING)]
     if row.cache["verdict"] == growth.NEVER_COMPLETED:
         evidence = (

@@ -13,7 +13,7 @@ _HEADINGS = (
     "epoch",
     "cache\nMB",
     "growth\nMB",
-    "put in\nMB",
+    "written\nMB",
     "memory\nMB",
     "source\nread MB",
     "time\ns",
