@@ -93,11 +93,15 @@ def test_the_report_and_the_plot(run):
     text = " ".join(ran.stdout.split())
     for words in ("filled once and stable", "growing by", "never completed", "the writer is dead"):
         assert words in text
-    figure = result.plot()  # whose height follows its legends
+    figure = result.plot()  # whose height follows its rows
     assert Image.open(folder / "curves.png").size == (1000, figure.canvas.get_width_height()[1])
     curve = rows["after-repeat"].curve
     assert (curve["epoch"][0], curve["epoch"][-1]) == (0, 4) and len(curve["epoch"]) > 5
-    assert len(figure.axes[1].lines) == len(EXPECTED) - 1
+    (sheet,) = figure.axes
+    assert len(sheet.child_axes) == 4 * (len(EXPECTED) - 1)
+    said = {each.get_text() for each in sheet.texts}
+    assert {f"finding: {code}" for _, _, found in EXPECTED.values() for code in found} <= said
+    assert "growth written memory" in text
 
 
 def test_a_users_own_cache_is_measured_as_found_and_never_changed(digits, tmp_path):

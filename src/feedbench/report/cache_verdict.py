@@ -35,20 +35,30 @@ def prediction(predicted: Mapping[str, Any]) -> str:
     )
 
 
+def written_bytes(row: Row) -> int:
+    return sum(epoch["written_bytes"] for epoch in row.by_epoch)
+
+
+def kept_bytes(row: Row) -> int:
+    """At the end of the run. A growing cache's files lag behind what it keeps."""
+    if not row.cache or row.cache["verdict"] == growth.NEVER_COMPLETED:
+        return 0
+    is_growing = row.cache["verdict"] == growth.GROWING
+    return written_bytes(row) if is_growing else row.by_epoch[-1]["cache_bytes"]
+
+
 def _verdict(row: Row) -> str:
     assert row.cache is not None
     last, source = row.by_epoch[-1], row.cache["source_bytes"]
     if row.cache["verdict"] == growth.NEVER_COMPLETED:
         return "never completed. Every epoch does all the work again, and writes it for nothing."
-    growing = row.cache["verdict"] == growth.GROWING
-    # A growing cache's files lag behind it.
-    held = sum(epoch["written_bytes"] for epoch in row.by_epoch) if growing else last["cache_bytes"]
+    held = kept_bytes(row)
     ratio = held / source
     size = (
         f"{size_text(held)}, {ratio:,.{0 if ratio >= 10 else 2}f} times "
         f"the source's {size_text(source)}"
     )
-    if growing:
+    if row.cache["verdict"] == growth.GROWING:
         rate = (
             f"by {size_text(last['written_bytes'])} an" if last["written_bytes"] else "with every"
         )

@@ -8,7 +8,7 @@ import numpy as np
 
 from feedbench.report.fitted_table import name_in_lines
 from feedbench.report.page.document import Chart
-from feedbench.report.page.drawing import literal
+from feedbench.report.page.drawing import NARROW, WIDE, literal
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 BLUE, ORANGE, GREEN, RED = "#0072b2", "#e69f00", "#009e73", "#d55e00"
@@ -16,6 +16,8 @@ PINK, SKY, GREY, PALE = "#cc79a7", "#56b4e9", "#8c939b", "#cfe3f0"
 _COLOURS = (BLUE, ORANGE, GREEN, RED, PINK, SKY, "#000000")
 _DASHES = ("-", "--", "-.", ":")
 _NAME_WIDTH, _LONGEST_NAME = 24, 140
+# In inches: a band's column of words, a line of them, and a panel with its title and ticks.
+_WORDS, _LINE, _PANEL, _GAP = 2.15, 0.165, 1.1, 0.07
 
 Item = TypeVar("Item")
 Parts = Mapping[str, str]  # the colour of each part, by its name in the legend
@@ -36,6 +38,18 @@ class Strip:
 
     lengths: Sequence[float]
     parts: Mapping[str, Sequence[float]]
+
+
+@dataclass(frozen=True)
+class Band:
+    """A name and a verdict, with small panels that show why."""
+
+    name: str
+    verdict: str
+    colour: str
+    remarks: Sequence[str]
+    panels: Sequence[Callable[[Any], None]]  # each draws on axes of its own
+    instead: str = ""  # said where there are no panels
 
 
 def line_style(place: int) -> dict[str, Any]:
@@ -142,6 +156,62 @@ def step_times(
     return Chart(title, draw, caption=caption)
 
 
+def bands(title: str, drawn: Sequence[Band], caption: str) -> Chart:
+    """The panels stand beside the words, or in pairs below them on a narrow page."""
+
+    def draw(sheet: Any) -> float:
+        width = WIDE if sheet.figure.bbox.width > 1.5 * NARROW * sheet.figure.dpi else NARROW
+        top = 0.0
+        for band in drawn:
+            top = _draw_band(sheet, band, top, width) + _GAP
+        sheet.set(xlim=(0, width), ylim=(top, 0))
+        sheet.set_axis_off()
+        return top + _GAP
+
+    return Chart(title, draw, caption=caption, is_wide=True)
+
+
+def _draw_band(sheet: Any, band: Band, top: float, width: float) -> float:
+    """Gives where it ends. The sheet's unit is an inch, since solving a layout of so many axes
+    would take seconds.
+    """
+
+    def write(text: str, left: float, top: float, right: float, **style: Any) -> float:
+        lines = _wrapped(text, int((right - left) * (12 if "weight" in style else 15)))
+        sheet.text(left, top, lines, va="top", linespacing=1.3, in_layout=False, **style)
+        return top + _LINE * (lines.count("\n") + 1)
+
+    is_beside = width == WIDE
+    right = _WORDS if is_beside else width
+    end = write(band.name, 0.15, top + _GAP, right, weight="bold", size=8.5)
+    badge = {"facecolor": band.colour, "linewidth": 0, "boxstyle": "round,pad=0.25"}
+    ink = "black" if band.colour == ORANGE else "white"
+    end = write(band.verdict, 0.19, end + _GAP, right, color=ink, weight="bold", bbox=badge)
+    end += _GAP / 2
+    for remark in band.remarks:
+        end = write(remark, 0.15, end + _GAP / 2, right, size=8)
+    left, start, across = (_WORDS, top, len(band.panels)) if is_beside else (0.1, end, 2)
+    if band.instead:
+        end = max(end, write(band.instead, left + 0.05, start + _GAP, width, size=8.5))
+    for place, draw in enumerate(band.panels):
+        (line, column), pitch = divmod(place, across), (width - left) / across
+        box = (
+            left + column * pitch + 0.55,
+            start + line * _PANEL + 0.26,
+            pitch - 0.66,
+            _PANEL - 0.46,
+        )
+        axes = sheet.inset_axes(box, transform=sheet.transData, in_layout=False)
+        axes.tick_params(labelsize=7, length=2, pad=1.5)
+        draw(axes)
+        axes.set_title(axes.get_title(), x=-0.42 / box[2], y=1, ha="left", size=8, pad=5)
+        end = max(end, start + (line + 1) * _PANEL - _GAP / 2)
+    edges = top, end + _GAP / 2
+    sheet.fill_between((0, width), *edges, color=band.colour, alpha=0.07, linewidth=0)
+    sheet.fill_between((0, 0.06), *edges, color=band.colour, linewidth=0)
+    return edges[1]
+
+
 def _once(unnamed: dict[str, str], name: str) -> str | None:
     return name if unnamed.pop(name, None) else None
 
@@ -164,7 +234,7 @@ def _inches(names: Sequence[str], each: float = 0.23) -> float:
     return 0.95 + len(names) * max(each, 0.16 * lines)
 
 
-def _wrapped(name: str) -> str:
+def _wrapped(name: str, letters: int = _NAME_WIDTH) -> str:
     half = _LONGEST_NAME // 2
     short = name if len(name) <= _LONGEST_NAME else f"{name[:half]}…{name[-half:]}"
-    return "\n".join(map(literal, name_in_lines(short, _NAME_WIDTH)))
+    return "\n".join(map(literal, name_in_lines(short, letters)))

@@ -58,7 +58,7 @@ class Table:
 @dataclass(frozen=True)
 class Chart:
     title: str
-    draw: Callable[[Any], None]  # on Matplotlib's axes
+    draw: Callable[[Any], float | None]  # on Matplotlib's axes; it may give its own `inches`
     inches: float = 2.7  # of height, without its legend
     caption: str = ""
     is_wide: bool = False

@@ -105,7 +105,7 @@ def _figure(width: float) -> Any:
 def _draw(chart: Chart, figure: Any, inches: float) -> float:
     """Gives the height that it needs."""
     axes = figure.subplots()
-    chart.draw(axes)
+    height = chart.draw(axes) or chart.inches
     title = _wrapped(chart.title, int(_LETTERS_AN_INCH * (inches - 0.6)))
     figure.suptitle("\n".join(map(literal, title)), x=0.01, ha="left", size=9.5, weight="bold")
     handles, names = axes.get_legend_handles_labels()
@@ -116,7 +116,7 @@ def _draw(chart: Chart, figure: Any, inches: float) -> float:
         figure.legend(handles, names, loc="outside lower center", ncols=columns, columnspacing=1)
         tallest = max(len(name.splitlines()) for name in names)
         more_lines += 1 + tallest * math.ceil(len(names) / columns)
-    return chart.inches + _LINE_INCHES * more_lines
+    return height + _LINE_INCHES * more_lines
 
 
 @contextmanager
