@@ -186,3 +186,10 @@ def test_no_words_overprint_with_many_rows_and_long_names(width):
     assert len(sheet.child_axes) == 4 * 12
     assert [pair for pair in combinations(parts, 2) if pair[0].overlaps(pair[1])] == []
     assert all(figure.bbox.contains(*corner) for part in parts for corner in part.corners())
+
+
+def test_a_lone_row_is_not_squeezed_by_the_title():
+    figure = result_of(CUT_SHORT).plot()
+    figure.draw_without_rendering()
+    (sheet,) = figure.axes
+    assert sheet.bbox.height / figure.dpi >= max(sheet.get_ylim())

@@ -166,7 +166,7 @@ def bands(title: str, drawn: Sequence[Band], caption: str) -> Chart:
             top = _draw_band(sheet, band, top, width) + _GAP
         sheet.set(xlim=(0, width), ylim=(top, 0))
         sheet.set_axis_off()
-        return top + _GAP
+        return top + 2.5 * _LINE  # with the title and its margins
 
     return Chart(title, draw, caption=caption, is_wide=True)
 
