@@ -159,6 +159,15 @@ def test_kinetos_own_faults_are_tolerated(tmp_path):
     assert "t.json: left out 2 GPU events with no valid time." in result.warnings
 
 
+@pytest.mark.parametrize(
+    ("warning", "lost"), [("Exceeded max GPU buffer count (33 >= 33)", True), ("No config", False)]
+)
+def test_kineto_may_say_that_it_lost_events(warning, lost, tmp_path):
+    path = write(tmp_path / "t.json", training([0, 30]), WARNING=[warning])
+    assert traces.load(path).lost_events is lost
+    assert ("lost GPU events" in trace(path).stdout) is lost
+
+
 def test_a_folder_with_stray_files(tmp_path):
     write(tmp_path / "a.json", [gpu(0, 1, device=3), gpu(0, 1, device=2)], rank=10)
     write(tmp_path / "rank-9.json.gz", [gpu(0, 1)])

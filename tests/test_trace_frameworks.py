@@ -102,6 +102,16 @@ def test_a_gpu_plane(space, tmp_path):
     ]
 
 
+def test_tensorflow_says_when_it_lost_events(space, tmp_path):
+    space.warnings.append("No step marker observed.")
+    assert traces.load(save(space, tmp_path / "a.xplane.pb")).lost_events is False
+    space.warnings.append("Detected GPU events dropped on host: Profiler has collected 9 events.")
+    save(space, tmp_path / "b.xplane.pb")
+    reading = traces.load(tmp_path)
+    assert reading.lost_events is True
+    assert [each[:11] for each in reading.warnings if "overstated" in each] == ["b.xplane.pb"]
+
+
 def test_a_logdir_gives_its_latest_recording(space, tmp_path):
     runs = tmp_path / "train" / "plugins" / "profile"
     for name in ("2026_01_02/a.xplane.pb", "2026_01_10/a.xplane.pb", "2026_01_10/b.xplane.pb"):

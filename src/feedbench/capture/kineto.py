@@ -40,8 +40,7 @@ def read(file: IO[bytes], path: Path) -> Recording:
     for device in _listed(document.device_properties):
         if (number := _whole(device, "id")) is not None and device.get("name"):
             recording.device_names[number] = str(device["name"])
-    if any(_LOST_EVENTS.search(str(warning)) for warning in _listed(document.warnings)):
-        recording.warnings.append("the profiler lost GPU events, so idle time is overstated")
+    recording.lost_events = any(_LOST_EVENTS.search(str(w)) for w in _listed(document.warnings))
     return recording
 
 

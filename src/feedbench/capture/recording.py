@@ -46,6 +46,7 @@ class Recording:
     origin: int = 0  # what its times count from
     device_names: dict[int, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    lost_events: bool = False
     threads: defaultdict[Hashable, Thread] = field(default_factory=lambda: defaultdict(Thread))
     # Waits for input that hold the step up whichever thread they are on: start, end.
     waits: Rows = field(default_factory=_rows)

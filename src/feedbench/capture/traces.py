@@ -30,6 +30,7 @@ class Reading:
     numbered: dict[str, int] = field(default_factory=dict)  # ranks given to files that state none
     world_size: int | None = None
     warnings: list[str] = field(default_factory=list)
+    lost_events: bool = False  # some GPU work is missing from a file, so idle time is overstated
 
 
 def read(path: Path) -> Timeline:
@@ -117,6 +118,11 @@ def _add(reading: Reading, path: Path, name: str) -> None:
     reading.files.append(name)
     reading.world_size = recording.world_size or reading.world_size
     reading.warnings += [f"{name}: {warning}." for warning in recording.warnings]
+    if recording.lost_events:
+        reading.lost_events = True
+        reading.warnings.append(
+            f"{name}: the profiler lost GPU events, so idle time is overstated."
+        )
 
 
 def _recording(path: Path) -> Recording:

@@ -15,6 +15,7 @@ _GPU_PLANE = re.compile(r"/device:GPU:(\d+)")
 _COPY_DETAILS = {"memcpy_details", "memset_details"}
 _BOOKKEEPING_DETAILS = {"memalloc_details", "memfree_details", "memory_residency_details"}
 _OPERATOR = re.compile(r"[\w./>-]+:[A-Z]\w*$|Eager(Kernel)?Execute$")  # the first is name:Type
+_LOST_EVENTS = "GPU events dropped"
 
 
 def read(file: IO[bytes], path: Path) -> Recording:
@@ -30,10 +31,9 @@ def read(file: IO[bytes], path: Path) -> Recording:
         raise NotATrace(path, "it has no host or device" if contents else "it is empty")
 
     recording, waits = Recording(), Waits()
-    recording.warnings += [
-        f"the profiler reported: {text(each).rstrip('. ')}"
-        for each in (*space.errors, *space.warnings)
-    ]
+    reported = [text(each).rstrip(". ") for each in (*space.errors, *space.warnings)]
+    recording.warnings += [f"the profiler reported: {each}" for each in reported]
+    recording.lost_events = any(_LOST_EVENTS in each for each in reported)
     for plane in planes:
         if isinstance(began := plane.stats.get("profile_start_time"), int):
             recording.origin = began

@@ -62,7 +62,7 @@ def _from_trace(window: dict[str, Any]) -> dict[str, Any] | str:
         return "the profiler recorded no work on a GPU, as happens without CUPTI or under Nsight"
     except FeedbenchError:
         return "the profiler's trace could not be read"
-    if any("lost GPU events" in warning for warning in reading.warnings):
+    if reading.lost_events:
         return "the profiler lost some of the GPU's events"
     by_gpu = []
     for gpu in reading.gpus:
