@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from rich.console import Console
-from trace_files import gpu, host, ranks_in_lock_step, result_of, steps_of, training, write
+from trace_files import call, gpu, host, ranks_in_lock_step, result_of, steps_of, training, write
 from typer.testing import CliRunner
 
 import feedbench as fb
@@ -166,6 +166,49 @@ def test_kineto_may_say_that_it_lost_events(warning, lost, tmp_path):
     path = write(tmp_path / "t.json", training([0, 30]), WARNING=[warning])
     assert traces.load(path).lost_events is lost
     assert ("lost GPU events" in trace(path).stdout) is lost
+
+
+def launches(count, without=(), name="cudaLaunchKernel", delay=2, first=0):
+    """One every 10 us. Those numbered in `without` have no kernel."""
+    events = []
+    for number in range(count):
+        at, link = 10 * number, first + number
+        events.append(call(at, at + 1, link, name))
+        if number not in without:
+            events.append(gpu(at + delay, at + delay + 5, link=link))
+    return events
+
+
+CAPTURE = [call(98, 99, 900, "cudaStreamBeginCapture"), call(198, 199, 901, "cudaStreamEndCapture")]
+LAUNCHES = {
+    "whole": (launches(50), False),
+    "a hole": (launches(50, range(10, 20)), True),
+    "a hole in Triton's": (launches(50, range(10, 20), "cuLaunchKernelEx"), True),
+    "a hole in ROCm's": (launches(50, range(10, 20), "hipExtModuleLaunchKernel"), True),
+    "a hole behind a queue": (launches(50, range(10, 20), delay=200), True),
+    "both edges": (launches(50, [*range(9), *range(30, 50)]), False),
+    "a stream that lags": (launches(50) + launches(50, range(30, 50), delay=200, first=50), False),
+    "one failed launch": (launches(200, [70]), False),
+    "host functions": (launches(50, range(10, 20), "cudaLaunchHostFunc"), False),
+    "a graph's capture": (launches(50, range(10, 20)) + CAPTURE, False),
+    "a hole after a capture": (launches(50, range(10, 30)) + CAPTURE, True),
+}
+
+
+@pytest.mark.parametrize("case", LAUNCHES)
+def test_launches_with_no_kernel_show_lost_events(case, tmp_path):
+    events, lost = LAUNCHES[case]
+    assert traces.load(write(tmp_path / "t.json", events)).lost_events is lost
+
+
+@pytest.mark.parametrize("category", ["xpu_runtime", "xpu_driver"])
+def test_intels_calls_launch_work(category, tmp_path):
+    events = [gpu(0, 10), gpu(50, 60, link=1), gpu(70, 80, "Memcpy M2D", "gpu_memcpy", link=2)]
+    events.append(host("urEventWait", 10, 17, category, correlation=3))
+    events.append(host("urEnqueueKernelLaunch", 20, 45, category, correlation=1))
+    events.append(host("urEnqueueUSMMemcpy", 62, 65, category, correlation=2))
+    (step,) = steps_of(write(tmp_path / "t.json", events))
+    assert (step.launch_us, step.sync_us, step.other_us) == (28, 7, 15)
 
 
 def test_a_folder_with_stray_files(tmp_path):

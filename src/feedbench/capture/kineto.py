@@ -1,4 +1,4 @@
-"""Reads the JSON of PyTorch's profiler, Kineto, as written for NVIDIA and AMD GPUs."""
+"""Reads the JSON of PyTorch's profiler, Kineto, as written for NVIDIA, AMD and Intel GPUs."""
 
 import re
 from functools import lru_cache, partial
@@ -13,7 +13,7 @@ from feedbench.capture.recording import LOADER_MARK, UNLINKED, Recording
 # gpu_user_annotation and cuda_sync, are labels over time in which the GPU may do nothing.
 _GPU_ROLES = {"kernel": "kernel", "gpu_memcpy": "copy", "gpu_memset": "copy"}
 _GPU_ROLES |= {"memcpy": "copy", "memset": "copy"}
-_DRIVER = {"cuda_runtime", "cuda_driver", "runtime"}
+_DRIVER = re.compile(r"(\w+_)?(runtime|driver)$")  # cuda_runtime, xpu_driver and the like
 _OPERATORS = {"cpu_op", "operator"}
 _MARKS = {*_OPERATORS, "user_annotation", "python_function"}
 
@@ -22,7 +22,15 @@ _LOADER = re.compile(
     r"enumerate\(Data(Loader|Pipe)\)#|DALI\w*Iterator|^IteratorGetNext|^QueueDequeue"
     r"|(dali/plugin/.*|utils/data/dataloader)\.py\(\d+\): __next__$"  # from with_stack=True
 )
-_BLOCKING = re.compile(r"Synchronize|Memcpy(?!.*Async)|^(cuda|hip)Free$")
+# The roles of calls to the driver. A call has the first that it matches.
+_CALLS = {
+    "blocking call": re.compile(
+        r"Synchronize|^(cu|hip).*Memcpy(?!.*Async)|^(cuda|hip)Free$|^ur(EventWait|QueueFinish)$"
+    ),
+    "kernel launch": re.compile(r"^(cu|hip)\w*Launch\w*Kernel"),
+    "graph capture": re.compile(r"Stream(Begin|End)Capture"),
+    "call": re.compile(""),
+}
 _LOST_EVENTS = re.compile(r"exceeded max gpu buffer|dropped|stopped early", re.I)
 
 
@@ -66,10 +74,14 @@ def _record(recording: Recording, events: list[trace_json.Event]) -> None:
             recording.work[device].extend((start, end, link, name))
             continue
         thread = threads[event.pid, event.tid]
-        if role == "call" or role == "blocking call":
+        if role in _CALLS:
             thread.calls.extend((start, end, link))
             if role == "blocking call":
                 thread.syncs.extend((start, end))
+            elif role == "kernel launch" and link != UNLINKED:
+                recording.kernel_launches.extend((start, link))
+            elif role == "graph capture":
+                recording.graph_captures.append(start)
         elif role == "step":
             thread.steps.extend((start, end, int(str(event.name).rpartition("#")[2])))
         else:
@@ -79,8 +91,8 @@ def _record(recording: Recording, events: list[trace_json.Event]) -> None:
 @lru_cache(maxsize=1 << 14)
 def _role(category: str | None, name: str | int | None) -> str | None:
     category, name = str(category).lower(), str(name)
-    if category in _DRIVER:
-        return "blocking call" if _BLOCKING.search(name) else "call"
+    if _DRIVER.match(category):
+        return next(role for role, names in _CALLS.items() if names.search(name))
     if category not in _MARKS:
         return _GPU_ROLES.get(category)
     if _STEP.match(name):

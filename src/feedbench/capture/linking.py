@@ -6,6 +6,7 @@ import numpy as np
 
 from feedbench.analysis.activity import Activity, Host, Kind
 from feedbench.analysis.intervals import Array, Intervals
+from feedbench.capture import losses
 from feedbench.capture.recording import UNLINKED, Recording, Rows, Thread, columns
 from feedbench.errors import plural
 
@@ -27,6 +28,7 @@ def activities(recording: Recording, file: str, rank: int) -> list[Activity]:
     }
     if not work:
         return []
+    recording.lost_events |= losses.lacks_kernels(recording, work.values())
     numbers, marks = _steps(threads)
     step, computing, launching = _link(work, kinds, threads, marks)
     host = _host(threads, computing, launching, recording)

@@ -50,6 +50,8 @@ class Recording:
     threads: defaultdict[Hashable, Thread] = field(default_factory=lambda: defaultdict(Thread))
     # Waits for input that hold the step up whichever thread they are on: start, end.
     waits: Rows = field(default_factory=_rows)
+    kernel_launches: Rows = field(default_factory=_rows)  # start, correlation id
+    graph_captures: Rows = field(default_factory=_rows)  # when each began, and when it ended
     # For each device: start, end, correlation id, place in `names`.
     work: defaultdict[int, Rows] = field(default_factory=lambda: defaultdict(_rows))
     names: dict[str, int] = field(default_factory=dict)
