@@ -1,6 +1,7 @@
 """The window in which `profile` runs a profiler. Without a GPU it is PyTorch's for the CPU."""
 
 import json
+import os
 import re
 import time
 from dataclasses import replace
@@ -10,6 +11,7 @@ import pytest
 import torch
 import trace_files
 from profiling import codes
+from torch.profiler import ProfilerActivity
 from torch.utils.data import DataLoader
 
 import feedbench as fb
@@ -19,6 +21,7 @@ from feedbench.capture.recording import LOADER_MARK
 from feedbench.report.profile import device, rules
 
 ENOUGH = 70  # steps for the whole window
+TEARDOWN, LAZY = "TEARDOWN_CUPTI", "DISABLE_CUPTI_LAZY_REINIT"
 
 
 @pytest.fixture
@@ -45,6 +48,35 @@ def seen(monkeypatch):
 @pytest.fixture
 def as_if_on_cuda(monkeypatch):
     monkeypatch.setattr(device_window_torch.OfTorch, "uses_cuda", lambda _: True)
+
+
+@pytest.fixture
+def calls(as_if_on_cuda, monkeypatch):
+    """PyTorch's calls to Kineto and to a CUDA whose script uses only GPU 1, with TEARDOWN then."""
+    calls = []
+
+    def spy(name):
+        real = getattr(torch.autograd.profiler, name)
+
+        def noted(*args, **kwargs):
+            calls.append((name, os.getenv(TEARDOWN)))
+            return real(*args, **kwargs)
+
+        monkeypatch.setattr(torch.autograd.profiler, name, noted)
+
+    def prepare(self, real=device_window_torch.OfTorch.prepare):
+        real(self)
+        self._profile.profiler.use_device = "cuda"
+
+    spy("_prepare_profiler"), spy("_disable_profiler")
+    monkeypatch.setattr(device_window_torch.OfTorch, "prepare", prepare)
+    monkeypatch.setattr(torch.profiler, "supported_activities", lambda: [ProfilerActivity.CPU])
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(torch._C, "_cuda_hasPrimaryContext", lambda n: n == 1, raising=False)
+    monkeypatch.setattr(torch.cuda, "synchronize", lambda n=0: calls.append(("synchronize", n)))
+    for name in (TEARDOWN, LAZY):
+        monkeypatch.delenv(name, raising=False)
+    return calls
 
 
 def train(steps, each_step=lambda step: None, on="cpu", **options):
@@ -120,6 +152,67 @@ def test_the_scripts_own_profiler_comes_first(at, as_if_on_cuda):
     assert "a profiler of its own" in why_not(profile)
 
 
+@pytest.mark.parametrize("steps", [20, ENOUGH], ids=["cut short", "whole"])
+@pytest.mark.parametrize(("users", "at_stop"), [(None, "1"), ("0", "0"), ("1", "1")])
+def test_cupti_is_detached_unless_the_user_says_not_to(users, at_stop, steps, calls, monkeypatch):
+    if users:
+        monkeypatch.setenv(TEARDOWN, users)
+    values = set()
+    with fb.profile():
+        train(steps, lambda _: values.add(os.getenv(TEARDOWN)))
+    assert values == {users} == {os.getenv(TEARDOWN)}
+    synchronised = ("synchronize", 1)  # and never GPU 0
+    assert calls[:3] == [("_prepare_profiler", users), synchronised, ("_disable_profiler", at_stop)]
+    assert set(calls[3:]) == ({synchronised} if at_stop == "1" else set())
+
+
+def test_cupti_is_not_detached_under_the_scripts_own_profiler(calls):
+    with fb.profile():
+        train(ENOUGH, lambda step: step == 50 and torch.profiler.profile())
+    assert calls[-1] == ("_disable_profiler", None)
+
+
+def test_cupti_is_not_detached_as_python_exits(calls, monkeypatch):
+    at_exit = []
+    monkeypatch.setattr("atexit.register", lambda function: at_exit.append(function) or function)
+    with fb.profile():
+        train(50)
+        (ours,) = (each for each in at_exit if each.__module__.startswith("feedbench"))
+        ours()
+    assert calls[-1] == ("_disable_profiler", None)
+
+
+def test_the_variables_that_pytorchs_profiler_sets_do_not_reach_the_script(calls, monkeypatch):
+    from torch._inductor import config
+
+    monkeypatch.setattr(torch.version, "cuda", "12.4")
+    values = set()
+    with config.patch({"triton.cudagraphs": True}), fb.profile():
+        train(ENOUGH, lambda _: values.update(map(os.getenv, (TEARDOWN, LAZY))))
+    assert values == {None}
+    assert ("_disable_profiler", "1") in calls
+
+
+def test_a_device_that_fails_does_not_keep_the_profiler_on(calls, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "synchronize", lambda *_: 1 / 0)
+    with fb.profile() as profile:
+        train(ENOUGH)
+        assert not torch.autograd._profiler_enabled()
+    assert calls[-1] == ("_disable_profiler", None)
+    assert "the profiler failed" in why_not(profile)
+
+
+@pytest.mark.parametrize("method", ["capture_begin", "replay"])
+@pytest.mark.parametrize("at", [2, 20, 50], ids=["warm-up", "settling", "recording"])
+def test_no_cuda_graph_meets_the_profiler(method, at, calls, monkeypatch):
+    monkeypatch.setattr(torch.cuda.CUDAGraph, method, lambda _: calls.append(("graph", None)))
+    with fb.profile() as profile:
+        train(ENOUGH, lambda step: step == at and getattr(torch.cuda.CUDAGraph, method)(None))
+    stopped = [("_prepare_profiler", None), ("synchronize", 1), ("_disable_profiler", None)]
+    assert calls == [*(stopped if at > 10 else []), ("graph", None)]
+    assert "the script uses CUDA graphs" in why_not(profile)
+
+
 def test_the_window_can_be_turned_off(as_if_on_cuda, monkeypatch):
     monkeypatch.setenv(device_window.NO_WINDOW, "1")
     with fb.profile() as profile:
@@ -144,8 +237,7 @@ def test_the_window_causes_no_recompile(as_if_on_cuda, seen):
 
 @pytest.mark.parametrize("has_its_own", [False, True])
 def test_tensorflows_window(has_its_own, seen, monkeypatch, tmp_path):
-    import tensorflow as tf
-
+    tf = pytest.importorskip("tensorflow")
     monkeypatch.setattr(device_window_tensorflow.OfTensorFlow, "uses_cuda", lambda _: True)
     weight = tf.Variable(1.0)
     with fb.profile() as profile:
@@ -200,6 +292,20 @@ def test_a_slow_loader_leaves_the_gpu_idle(seen):
     assert figures["host_wait_fraction"] == pytest.approx(
         figures["idle_for_input_fraction"], abs=0.1
     )
+    with torch.profiler.profile() as own:  # which must attach CUPTI again
+        torch.ones(1024, device="cuda").cumsum(0)
+    assert any(event.device_type == torch.autograd.DeviceType.CUDA for event in own.events())
+
+
+@pytest.mark.gpu(1)
+def test_a_script_with_a_cuda_graph_is_left_alone():
+    count, graph = torch.zeros(1, device="cuda"), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        count += 1
+    with fb.profile() as profile:
+        train(ENOUGH, lambda _: graph.replay(), on="cuda")
+    assert count.item() == ENOUGH
+    assert "the script uses CUDA graphs" in why_not(profile)
 
 
 @pytest.mark.parametrize(("idle", "is_bound"), [(0.02, False), (0.4, True)])

@@ -24,6 +24,7 @@ FEWEST = 3
 _LONGEST_REST = 100  # steps
 
 _TOO_SHORT = "the run ended before enough training steps could be profiled"
+_OWN_PROFILER = "the script runs a profiler of its own"
 
 
 class Profiler:
@@ -45,8 +46,10 @@ class Profiler:
     def start(self, folder: str) -> None:
         raise NotImplementedError
 
-    def stop(self, keep: bool) -> None:
-        """Once prepared. Leaves the trace in the folder, if it is to be kept."""
+    def stop(self, keep: bool, detach: bool) -> None:
+        """Once prepared. It stops even if it raises, and leaves the trace in the folder if that is
+        to be kept. It may `detach` from the driver only if ordinary work on the device follows.
+        """
         raise NotImplementedError
 
     def mark(self, what: int | Loader) -> Any:
@@ -69,7 +72,8 @@ class Window:
         self._recorder, self._hook = recorder, hook
         self._pid = os.getpid()
         self._running: Profiler | None = None
-        self._own_call = self._script_profiles = self._tried_before = False
+        self._own_call = self._tried_before = self._is_exiting = False
+        self._ruled_out: str | None = None
         self._loader: Loader | None = None
         self._phase: tuple[tuple[int, float], Callable[[], None]] = WARM_UP, self._prepare
         self._count, self._since = 0, 0.0  # of the phase
@@ -106,16 +110,21 @@ class Window:
         if loader.trained:
             self._guarded(self._after, loader, outcome, waited, steps)
 
-    def close(self) -> None:
+    def close(self, is_exiting: bool) -> None:
+        self._is_exiting = is_exiting
         if self._running:
             self._guarded(self._finish, _TOO_SHORT)
 
     def give_way(self, *_: Any, **__: Any) -> None:
         """The script is about to start a profiler, and two cannot run at once."""
+        self.rule_out(_OWN_PROFILER)
+
+    def rule_out(self, reason: str) -> None:
+        """The script is about to do what it cannot safely do under the profiler."""
         if not self._own_call and os.getpid() == self._pid:
-            self._script_profiles = True
+            self._ruled_out = reason
             if self._running and threading.current_thread() is threading.main_thread():
-                self._guarded(self._finish, "the script runs a profiler of its own")
+                self._guarded(self._finish, reason)
 
     def record(self) -> dict[str, Any]:
         return {**self._outcome(), "on_cuda": any(each.uses_cuda() for each in self.profilers)}
@@ -139,15 +148,15 @@ class Window:
             return next(filter(None, unknown), "the script used no CUDA device")
         if os.getenv(NO_WINDOW):
             return f"--no-device-window or {NO_WINDOW} turned that off"
-        if self._script_profiles:
-            return "the script runs a profiler of its own"
+        if self._ruled_out:
+            return self._ruled_out
         if self._recorder.sampler.training_thread != threading.main_thread().ident:
             return "the script trains outside its main thread"  # which could not stop it at exit
         return None
 
     def _before(self, loader: Loader) -> None:
-        if self._script_profiles:
-            self._finish("the script runs a profiler of its own")
+        if self._ruled_out:
+            self._finish(self._ruled_out)
         elif self._step_mark is None:
             return
         elif loader.trained:
@@ -221,7 +230,7 @@ class Window:
         self._result = {"skipped": or_else}
         if not self._running:
             return
-        if self._marks < FEWEST or self._script_profiles or not self._hook.on:
+        if self._marks < FEWEST or self._ruled_out or not self._hook.on:
             self._aside(self._stop, False)
             return
         self._result = {"skipped": "the profiler failed"}
@@ -244,7 +253,7 @@ class Window:
                 if mark is not None:
                     mark.__exit__(None, None, None)
         finally:
-            profiler.stop(keep)
+            profiler.stop(keep, not (self._ruled_out or self._is_exiting))
 
     def _aside(self, function: Callable[..., None], *args: Any) -> None:
         """The time is the probe's, and must not look like a wait or a pause of the script's."""

@@ -51,7 +51,7 @@ class OfTensorFlow(device_window.Profiler):
         self._session = self._new_session()
         self._session.start(folder, {})
 
-    def stop(self, keep: bool) -> None:
+    def stop(self, keep: bool, detach: bool) -> None:
         session, self._session = self._session, None
         if keep:
             session.export_to_tb()

@@ -238,16 +238,16 @@ class Recorder:
             self.generation += 1
             self._begin_record()
 
-    def _at_exit(self) -> None:
+    def _at_exit(self, is_exiting: bool = True) -> None:
         if self.window:
-            self.window.close()
+            self.window.close(is_exiting)
         if self.sampler.started and not self._finished:
             self.sampler.stop()
             self._finished = True
             self.save()
 
     def close(self) -> None:
-        self._at_exit()
+        self._at_exit(is_exiting=False)
         self._closed = True
         gc.callbacks.remove(self._collecting)
         atexit.unregister(self._at_exit)
