@@ -85,11 +85,9 @@ def test_a_gpu_that_works_while_its_host_waits_passes():
     (rank,) = result.ranks
     rank["is_conclusive"] = True
     assert [gates.of_profile(result, limit).has_tripped for limit in (0.1, 0.3)] == [True, False]
-    rank["device"] = {"idle_fraction": 0.02, "host_wait_fraction": 0.01}  # so the wait came later
-    assert gates.of_profile(result, 0.1).has_tripped
-    rank["device"]["host_wait_fraction"] = 0.2
-    assert not gates.of_profile(result, 0.1).has_tripped
-    rank["loaders"][0]["epoch_start_wait_s"] = 0.2 * rank["loop_s"]  # which the window missed
+    rank["device"] = {"idle_fraction": 0.4, "loop_idle_fraction": 0.02}  # the rest is overhead
+    assert gates.of_profile(result, 0.1).text.endswith("passed: GPU idle time is at most 2.0%.")
+    rank["device"] = {"idle_fraction": 0.02, "loop_idle_fraction": 0.15}  # the wait came later
     assert gates.of_profile(result, 0.1).has_tripped
 
 

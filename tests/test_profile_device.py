@@ -257,14 +257,24 @@ def test_tensorflows_window(has_its_own, seen, monkeypatch, tmp_path):
         assert set(range(21)) <= seen["marks"]
 
 
+def looped(seen, window, slowed=(0, 0), **times):
+    """The process that was seen, with that window, and only those times in its loader."""
+    (process,) = seen["run"].ranks
+    zeros = dict.fromkeys(("wait_s", "edge_wait_s", "pause_s", "between_s"), 0)
+    loader = replace(process.training[0], **zeros | times)
+    sections = {"device": window | {"slowed": [slowed]}}
+    return replace(process, loaders=[loader], last_step_s=0, sections=sections)
+
+
 def test_figures_are_of_the_whole_steps_in_the_trace(seen, tmp_path):
     with fb.profile():
         train(3)
     events = trace_files.training([9000, 300, 300, 300, 9000], compute=100)
     trace_files.write(tmp_path / "trace.json", events, deviceProperties=[{"id": 0, "name": "H100"}])
     window = {"folder": str(tmp_path), "marks": 3, "steps": 3, "seconds": 2.0, "wait_s": 1.6}
-    process = replace(seen["run"].ranks[0], sections={"device": window})
+    process = looped(seen, window, steps=100, wait_s=0.04, step_s=0.01)
     assert device.figures(process) == {
+        "loop_idle_fraction": pytest.approx(0.8),
         "idle_fraction": 0.75,
         "idle_for_input_fraction": 0.75,
         "host_wait_fraction": 0.8,
@@ -278,6 +288,59 @@ def test_figures_are_of_the_whole_steps_in_the_trace(seen, tmp_path):
     assert "could not be read" in said.text
 
 
+@pytest.mark.parametrize(
+    ("wait_us", "times", "idle"),
+    [
+        pytest.param(0, {"step_s": 0.1}, 0, id="only the profiler starves it"),
+        pytest.param(0, {"step_s": 0.125}, 0.2, id="slow launches"),
+        pytest.param(0, {"step_s": 0.05, "wait_s": 0.05}, 0, id="it works through the wait"),
+        pytest.param(0, {"step_s": 0.1, "wait_s": 0.15}, 0.6, id="a wait after the window"),
+        pytest.param(0, {"step_s": 0.05, "pause_s": 0.05, "wait_s": 0.1}, 0.5, id="queued steps"),
+        pytest.param(0, {"step_s": 0.1, "pause_s": 9}, 0.5, id="a pause that may be work"),
+        pytest.param(0, {"step_s": 0.1, "between_s": 9}, 0, id="between epochs"),
+        pytest.param(0, {"step_s": 0.02, "edge_wait_s": 0.03}, 0.3, id="heavy steps in it"),
+        pytest.param(60, {"step_s": 0.1}, 0.3, id="a queue hid the loader"),
+    ],
+)
+def test_the_loops_idle_time_is_free_of_the_profilers_overhead(
+    wait_us, times, idle, seen, tmp_path
+):
+    """A step's kernel takes 100 us. There are 1,000 ordinary steps, and 50 slowed to 1 ms."""
+    with fb.profile():
+        train(3)
+    events = [each for n in range(5) for each in trace_files.training([wait_us], clock=200 * n)]
+    for at, event in enumerate(events):
+        event["name"] = event["name"].replace("Step#0", f"Step#{at // 4}")
+        event["args"]["correlation"] = at // 4
+    trace_files.write(tmp_path / "trace.json", events)
+    window = {"folder": str(tmp_path), "marks": 3, "steps": 3, "seconds": 1, "wait_s": 0}
+    times = times | {"steps": 1050, "step_s": times["step_s"] + 0.05}
+    figures = device.figures(looped(seen, window, (50, 0.05), **times))
+    assert figures["idle_fraction"] == 0.5
+    assert figures["loop_idle_fraction"] == pytest.approx(idle)
+
+
+def test_the_probe_counts_the_steps_that_the_profiler_slowed(as_if_on_cuda, seen):
+    with fb.profile():
+        train(ENOUGH, lambda step: time.sleep(0.001))
+    (loader,) = seen["run"].ranks[0].training
+    steps, seconds = seen["window"]["slowed"][loader.number]
+    assert steps == device_window.SETTLING[0] + device_window.RECORDING[0]
+    assert 0.001 * steps <= seconds <= loader.total_s - 0.001 * (loader.steps - steps)
+
+
+@pytest.mark.parametrize("lost", [range(2), range(2, 3), range(3, 6)], ids=str)
+def test_a_window_that_lost_kernels_gives_no_figures(lost, seen, tmp_path):
+    with fb.profile():
+        train(3)
+    events = trace_files.training([300] * 6)
+    kept = [e for e in events if e["cat"] != "kernel" or e["args"]["correlation"] // 2 not in lost]
+    trace_files.write(tmp_path / "trace.json", kept)
+    process = looped(seen, {"folder": str(tmp_path), "marks": 4})
+    (said,) = device.unseen(replace(seen["run"], processes=[process]))
+    assert "lost some of the GPU's events" in said.text
+
+
 @pytest.mark.gpu(1)
 def test_a_slow_loader_leaves_the_gpu_idle(seen):
     def slowly(samples):
@@ -289,6 +352,7 @@ def test_a_slow_loader_leaves_the_gpu_idle(seen):
     figures = seen["figures"]
     assert figures["steps"] == 20
     assert figures["idle_fraction"] >= figures["idle_for_input_fraction"] > 0.7
+    assert figures["loop_idle_fraction"] > 0.9
     assert figures["host_wait_fraction"] == pytest.approx(
         figures["idle_for_input_fraction"], abs=0.1
     )

@@ -48,13 +48,9 @@ def _lacks_framework(row: Row) -> bool:
 
 
 def _idle_of(rank: Figures) -> float:
-    """A GPU may work while its host waits, so its window counts, or the wait that it missed."""
-    if not rank["device"]:
-        return float(rank["input_wait_fraction"])
-    at_starts_s = sum(each["epoch_start_wait_s"] for each in rank["loaders"] if each["training"])
-    window, wait = rank["device"], rank["input_wait_fraction"]
-    missed = max(at_starts_s / rank["loop_s"], wait - window["host_wait_fraction"])
-    return float(max(window["idle_fraction"], missed))
+    """A GPU may work while its host waits, so its own figure comes first."""
+    window = rank["device"]
+    return float(window["loop_idle_fraction"] if window else rank["input_wait_fraction"])
 
 
 def _verdict(limit: float, kind: str, idle: dict[str, float], unmeasured: list[str]) -> Verdict:

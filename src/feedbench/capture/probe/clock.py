@@ -134,6 +134,12 @@ class Clock:
                 kind = "between epochs" if at_edge else "step"
                 last.paused(kind, step, began, beyond, self._seen(began, now))
 
+    def totals(self) -> list[tuple[int, float]]:
+        """For each loader: its steps so far, and their seconds with their waits and pauses."""
+        self._book_noted()
+        times = [loader.times for loader in self._loaders]
+        return [(t.steps, t.wait_s + t.edge_wait_s + t.step_s + t.pause_s) for t in times]
+
     def _book_noted(self) -> None:
         with self._booking:  # the thread that saves the record does this too
             while self._noted and self._last:

@@ -84,6 +84,8 @@ class Window:
         self._marks = self._steps = 0
         self._began = self._ended = self._wait_s = 0.0
         self._open_wait_s = 0.0
+        # For each loader's number, the steps and seconds that bore the profiler's overhead.
+        self._slowed: list[list[float]] = []
         self._result: dict[str, Any] | None = None
         self._enlist()
         if hasattr(os, "register_at_fork"):
@@ -217,6 +219,14 @@ class Window:
         profiler = next(each for each in self.profilers if each.uses_cuda())
         self._aside(profiler.prepare)
         self._running, self._phase = profiler, (SETTLING, self._start)
+        self._add_to_slowed(-1)
+
+    def _add_to_slowed(self, sign: int) -> None:
+        totals = self._recorder.totals()
+        self._slowed += [[0, 0.0] for _ in totals[len(self._slowed) :]]
+        for slowed, (steps, seconds) in zip(self._slowed, totals):
+            slowed[0] += sign * steps
+            slowed[1] += sign * seconds
 
     def _start(self) -> None:
         assert self._running
@@ -241,6 +251,7 @@ class Window:
             "steps": self._steps,
             "seconds": self._ended - self._began,
             "wait_s": self._wait_s,
+            "slowed": self._slowed,
         }
 
     def _stop(self, keep: bool) -> None:
@@ -249,6 +260,7 @@ class Window:
         self._loader_mark = self._step_mark = None
         assert profiler
         try:
+            self._add_to_slowed(1)
             for mark in marks:
                 if mark is not None:
                     mark.__exit__(None, None, None)

@@ -152,6 +152,9 @@ class Recorder:
     def last_call_ended(self) -> float:
         return self._clock.ended
 
+    def totals(self) -> list[tuple[int, float]]:
+        return self._clock.totals()
+
     def set_aside(self, seconds: float) -> None:
         """Takes so much out of the time since the last call to a loader."""
         self._clock.ended += seconds
