@@ -385,6 +385,20 @@ def test_keras_validation_data_may_be_frozen():
     assert not faults(diagnosed(lambda: model.fit(training, validation_data=frozen, **options)))
 
 
+@pytest.mark.parametrize("endless", [False, True])
+def test_keras_epochs_are_told_apart_even_within_a_pass(endless):
+    data = pairs(rows()).batch(8).cache()
+    options = {"epochs": 3, "verbose": 0, "shuffle": False}
+    options["callbacks"] = [
+        tf.keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: time.sleep(0.1))
+    ]
+    if endless:
+        data, options["steps_per_epoch"] = data.repeat(), 12
+    result = diagnosed(lambda: small_model().fit(data, **options))
+    assert len(result.caches[0]["bytes_by_epoch"]) == 3
+    assert result.ranks[0]["seconds"]["epoch_boundaries"] >= 0.15
+
+
 @pytest.mark.parametrize("steps_per_execution", [1, 4])
 def test_keras_is_timed_and_learns_the_same_weights(steps_per_execution):
     weights = []

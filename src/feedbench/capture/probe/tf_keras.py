@@ -16,8 +16,8 @@ def install(recorder: Recorder, hook: Hook) -> None:
         return
     thread = feeds_of(recorder).thread
 
-    def stepped(_: Any, __: Any, error: BaseException | None) -> None:
-        if isinstance(error, StopIteration) and thread.latest:
+    def epoch_ended(_: Any) -> None:
+        if thread.latest:
             thread.latest.loader.epoch_ended = True
             thread.latest.epoch_ended()
 
@@ -25,6 +25,7 @@ def install(recorder: Recorder, hook: Hook) -> None:
         if thread.latest:
             thread.latest.loader.evaluated += thread.latest.latest_steps
 
-    hook.observe(trainer.TFEpochIterator, "__next__", lambda _: True, stepped)
+    # Every Keras 3 calls it after an epoch's last step, unless the data ran out, which is seen.
+    hook.observe(trainer.TFEpochIterator, "tf_sync", epoch_ended)
     for name in ("on_test_batch_end", "on_predict_batch_end"):
         hook.observe(sys.modules["keras"].callbacks.CallbackList, name, evaluated)
