@@ -152,6 +152,9 @@ class Recorder:
     def last_call_ended(self) -> float:
         return self._clock.ended
 
+    def totals(self) -> list[tuple[int, float]]:
+        return self._clock.totals()
+
     def set_aside(self, seconds: float) -> None:
         """Takes so much out of the time since the last call to a loader."""
         self._clock.ended += seconds
@@ -238,16 +241,16 @@ class Recorder:
             self.generation += 1
             self._begin_record()
 
-    def _at_exit(self) -> None:
+    def _at_exit(self, is_exiting: bool = True) -> None:
         if self.window:
-            self.window.close()
+            self.window.close(is_exiting)
         if self.sampler.started and not self._finished:
             self.sampler.stop()
             self._finished = True
             self.save()
 
     def close(self) -> None:
-        self._at_exit()
+        self._at_exit(is_exiting=False)
         self._closed = True
         gc.callbacks.remove(self._collecting)
         atexit.unregister(self._at_exit)
