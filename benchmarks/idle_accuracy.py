@@ -37,10 +37,11 @@ def stall(ms, every, hidden_steps):
 IN_LINE = [in_line(5, 1), in_line(30, 1), in_line(100, 10)]
 CASES = {
     "feed_dict": IN_LINE,
-    # The queue's producer holds one more batch than the queue does.
+    # The queue's producer holds one more batch than the queue does, and so does the loop's thread
+    # that takes them from a prefetched dataset.
     "queue": [paced(20), paced(45), stall(150, 10, planted.PREFETCH + 1)],
     "datasets": IN_LINE,
-    "datasets:prefetched=true": [paced(20), paced(45), stall(150, 10, planted.PREFETCH)],
+    "datasets:prefetched=true": [paced(20), paced(45), stall(150, 10, planted.PREFETCH + 1)],
 }
 
 

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -89,6 +91,23 @@ def test_a_plan_fits_its_budget_unless_it_is_the_shortest(samples, batch_size, s
         left_out = samples - epoch.samples
         whole = 0 <= left_out < batch_size * epoch.gpus
         assert epoch.extent == ("whole" if whole else "tiled" if left_out < 0 else "subset")
+
+
+@given(st.floats(0.01, 0.5), st.floats(1, 300))
+def test_a_strict_budget_shortens_epochs_before_it_loses_a_row(batch_s, seconds):
+    costs = [replace(COST, filling_batch_s=batch_s, batch_s=batch_s)] * 9
+    (planned,) = plan.Planner(240, 128, [1], True, None, is_strict=True).fit(costs, 3, seconds)
+    assert plan.round_s(costs, [planned]) <= seconds or (planned.steps, planned.timed_epochs) == (
+        5,
+        1,
+    )
+    assert planned.steps == 20 or plan.round_s(costs, [replace(planned, steps=20)]) > 0.5 * seconds
+
+
+@pytest.mark.parametrize(("step_s", "batch_s", "epochs"), [(0.002, 0, 25), (0.002, 0.2, 2)])
+def test_only_a_quick_row_times_more_epochs(step_s, batch_s, epochs):
+    cost = replace(COST, step_s=step_s, batch_s=batch_s, least_s=1)
+    assert cost.own(plan.EpochPlan(1, 20, 200, 2, "whole")).timed_epochs == epochs
 
 
 def test_a_plan_uses_the_whole_source_when_there_is_time():

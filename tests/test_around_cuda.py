@@ -2,7 +2,6 @@
 
 import json
 import os
-import threading
 import time
 from dataclasses import replace
 from types import SimpleNamespace
@@ -12,7 +11,7 @@ import pynvml
 import pytest
 from faults import wait_until
 from test_machine import three_gpus  # noqa: F401
-from test_report import SCHEMA_1
+from test_report import SCHEMA_1, shown
 from test_trace_frameworks import add_kernels_at_marks, xplane  # noqa: F401
 from trace_files import call, gpu, write
 
@@ -21,10 +20,10 @@ from feedbench.analysis.kernels import Breakdown
 from feedbench.analysis.metrics import Measurement
 from feedbench.devices import loop, profilers
 from feedbench.devices.ahead import placed_ahead
-from feedbench.devices.handover import HandedOver, Handover
 from feedbench.devices.host_timed import HostTimed
 from feedbench.machine import gpu_watch, gpus
-from feedbench.runner import kernel_rows, rows
+from feedbench.report.result import Row
+from feedbench.runner import cautions, kernel_rows, rows
 from feedbench.runner.candidate import Runs
 from feedbench.runner.side_jobs import Profiled, profiled
 
@@ -64,6 +63,10 @@ def test_pytorchs_window_is_read_step_by_step(tmp_path, digits):
         events += [call(at, at + 1, link), gpu(at + 2, at + 12, link=link)]
     write(tmp_path / "trace.json", events)
     assert_two_steps_count(tmp_path, digits)
+    lossy = {"traceEvents": events, "WARNING": ["Exceeded max GPU buffer count"]}
+    (tmp_path / "trace.json").write_text(json.dumps(lossy))
+    with pytest.raises(fb.FeedbenchError, match="lost some of the GPU's events"):
+        profiled(tmp_path, IDS, fb.workload("fcn5", digits))
 
 
 def test_tensorflows_window_is_read_step_by_step(xplane, tmp_path, digits):  # noqa: F811
@@ -89,23 +92,80 @@ def test_kernel_time_is_scaled_by_load_and_set_against_the_timed_wall():
     assert kernel_rows.by_kernels(TIMED, 10_000, [window(9e4, 400)]).idle_fraction == 0.3
 
 
+SAMPLES = gpu_watch.GpuSamples([0.9, 0.8], [1400], [800], ["power cap"], [0, 1])
+
+
+def on_cuda(name, wall_s, compute_us):
+    """A row whose steps fill 1.4 s, with the window in which its kernels took `compute_us`."""
+    timed = replace(TIMED, wall_s=wall_s, samples_per_s=1 / wall_s, idle_fraction=1 - 1.4 / wall_s)
+    repeats = [SimpleNamespace(measurement=timed, load=10_000, gpu_samples=[SAMPLES])]
+    runs = Runs(repeats, profiled=[window(compute_us, 400)] if compute_us else [])
+    row = Row(name, 1, "torch", "ok", idle_method="events", ceiling_share=1.4 / wall_s)
+    rows._add_measurements(row, [timed])
+    rows._add_gpus(row, runs)
+    return row, runs
+
+
 def test_a_cuda_report_keeps_each_quantity_under_its_own_name():
+    timed = [on_cuda("dali", 2.0, 4e4), on_cuda("synthetic", 1.4, 4.1e4)]
+    assert rows._add_kernels(timed) == []
     result = fb.Result.load(SCHEMA_1)
     result.device = {"kind": "cuda", "step_ms": None, "in_flight": 1}
-    result.rows = [replace(row, idle_method="events", idle_fraction=0.3) for row in result.rows[:2]]
-    result.findings = []
-    samples = gpu_watch.GpuSamples([0.9, 0.8], [1400], [800], ["power cap"], [0, 1])
-    repeats = [SimpleNamespace(measurement=TIMED, load=10_000, gpu_samples=[samples])]
-    rows._add_gpus(result.rows[0], Runs(repeats, profiled=[window(4e4, 400)]))
-    rows._add_gpus(result.rows[1], Runs(repeats))
-    assert [(row.idle_method, row.idle_fraction) for row in result.rows] == [
-        ("kernels", pytest.approx(0.5)),
-        ("events", 0.3),
-    ]
-    text = " ".join(str(result).split())
+    result.rows, result.findings = [row for row, _ in timed], []
+    assert {row.idle_method for row in result.rows} == {"kernels"}
+    assert result.rows[0].idle_fraction == pytest.approx(0.5)
+    text = " ".join(shown(result, verbose=True).split())
     assert "4.00 0.00 0.00 0.00 0.00 30.0 85 1,400" in text
-    for words in ("throttled by power cap", "also ran 1 other program", "idle time is by events"):
-        assert words in text
+    for words in ("throttled by power cap", "also ran 1 other program"):
+        assert words in text and words in " ".join(str(result).split())
+
+
+@pytest.mark.parametrize(
+    ("own_us", "ceilings_us", "problem"),
+    [
+        (2e4, 4e4, "dali idles 75% by its kernels, and 50% by its wall time"),
+        (5e4, 4e4, "dali idles 38% by its kernels, and 50% by its wall time"),
+        (8e4, 8e4, "dali has kernels for 100% of the time, in steps that fill 70%"),
+        (None, 4e4, "dali has no whole profile"),
+        (4e4, None, "synthetic torch has no whole profile"),
+    ],
+)
+def test_kernels_that_disagree_with_wall_time_are_used_for_no_row(own_us, ceilings_us, problem):
+    timed = [on_cuda("dali", 2.0, own_us), on_cuda("synthetic", 1.4, ceilings_us)]
+    problems = rows._add_kernels(timed)
+    assert problems[0] == problem
+    assert [(row.idle_method, row.idle_fraction) for row, _ in timed] == [
+        ("events", pytest.approx(0.3)),
+        ("events", 0),
+    ]
+    (warning,) = cautions.of_kernels(problems)
+    assert problem in warning and "ranked by wall time alone" in warning
+
+
+def test_a_run_shorter_than_the_period_is_still_sampled(three_gpus, monkeypatch):  # noqa: F811
+    monkeypatch.setattr(gpu_watch, "_PERIOD_S", 600)
+    monkeypatch.setattr(gpu_watch.GpuSamples, "take", lambda own, gpu: own.utilisation.append(gpu))
+    with gpu_watch.watching([2], lambda: True) as samples:
+        pass
+    assert samples[0].utilisation == [2]
+
+
+def test_the_thread_that_pins_batches_leaves_the_cores_to_the_loader(monkeypatch):
+    import torch
+
+    from feedbench.devices.torch_cuda import SideStream
+
+    chosen = []
+    for name in ("Stream", "default_stream", "set_device"):
+        monkeypatch.setattr(torch.cuda, name, chosen.append)
+    monkeypatch.setattr(SideStream, "copied", lambda *_: torch.get_num_threads())
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    try:
+        assert list(placed_ahead([{}], SideStream("cuda:3").copied_ahead)) == [1]
+        assert torch.get_num_threads() == 2 and chosen == ["cuda:3"] * 3
+    finally:
+        torch.set_num_threads(before)
 
 
 def test_nvml_is_sampled_only_while_steps_are_timed(three_gpus, monkeypatch):  # noqa: F811
@@ -131,30 +191,6 @@ def test_nvml_is_sampled_only_while_steps_are_timed(three_gpus, monkeypatch):  #
         "throttled_by": ["power cap", "temperature"],
         "other_processes": 1,
     }
-
-
-def test_the_next_batch_is_placed_while_this_one_is_in_use():
-    placed = []
-
-    def source():
-        yield from (0, 1)
-        raise ValueError("the disk is gone")
-
-    batches = placed_ahead(source(), lambda n: placed.append(threading.current_thread()) or -n)
-    assert next(batches) == 0
-    wait_until(lambda: len(placed) == 2, seconds=30)
-    assert threading.current_thread() not in placed and next(batches) == -1
-    with pytest.raises(ValueError, match="the disk is gone"):
-        next(batches)
-
-
-def test_a_pipeline_that_is_handed_over_starts_in_the_loops_own_thread():
-    class Loader:
-        def __iter__(self):
-            return iter([{"id": threading.current_thread()}])
-
-    (batch,) = placed_ahead(HandedOver(Loader(), Handover("torch")), dict)
-    assert batch["id"] is threading.current_thread()
 
 
 @pytest.mark.parametrize(("visible", "card"), [(None, "card 1"), ("0,GPU-2a", "card 2")])

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from conftest import AMPLE_S, BUILDERS, slim
+from test_report import shown
 from typer.testing import CliRunner
 
 import feedbench as fb
@@ -57,13 +58,55 @@ def test_every_pipeline_is_equivalent_and_measured(every_pipeline):
     assert losses == pytest.approx([losses[0]] * len(losses), rel=1e-4)
 
 
-def test_the_report_is_labelled_and_fits_100_columns(every_pipeline):
+def test_the_report_is_short_labelled_and_sorted_by_speed(every_pipeline):
     ran, saved = every_pipeline
-    assert ran.stdout.startswith("EMULATED GPUs")
-    assert max(map(len, ran.stdout.splitlines())) <= 100
-    for words in ("2 ms wait (set by the user)", "tiled", "dali: CPU operators", "2 emulated GPUs"):
+    lines, result = ran.stdout.splitlines(), fb.Result.load(saved)
+    assert ran.stdout.startswith("EMULATED GPUs") and max(map(len, lines)) <= 100
+    for words in ("2 ms wait (set by the user)", "datasets (tf.data)", "2 emulated GPUs"):
         assert words in " ".join(ran.stdout.split())
-    assert str(fb.Result.load(saved)) == ran.stdout
+    (rule,) = [number for number, line in enumerate(lines) if line.startswith("───")]
+    rows = [row for row in result.rows if row.gpus == 2 and row.pipeline != "synthetic"]
+    rows.sort(key=lambda row: -row.samples_per_s)
+    for line, row in zip(lines[rule + 3 :], rows, strict=False):
+        assert line.split()[0] == row.pipeline
+        assert line.endswith("keeps up") != bool(row.input_bound or row.straggler)
+    assert str(result) == ran.stdout
+
+
+def test_the_verbose_report_has_the_rest(every_pipeline):
+    result = fb.Result.load(every_pipeline[1])
+    text = shown(result, verbose=True)
+    assert max(map(len, text.splitlines())) <= 100 and text.count("\nfast_cached ") == 3
+    for words in ("the data, repeated", "dali: CPU operators", "lost to", "p99"):
+        assert words in " ".join(text.split())
+    assert [row.pipeline for row in result.rows if row.cached and row.gpus == 1] == [
+        "datasets_memory",
+        "datasets_disk",
+    ]
+
+
+def test_a_repeat_times_a_second_even_if_the_pipeline_was_slower_at_first(digits, tmp_path):
+    (file := tmp_path / "own.py").write_text(
+        "import time, feedbench as fb\n"
+        "def build(work, **keywords):\n"
+        "    for number, batch in enumerate(fb.pipelines.fast(work, **keywords)):\n"
+        "        time.sleep(0.02 * (number < 24))\n"
+        "        yield batch\n"
+    )
+    options = ["--data", digits, "--batch-size", 8, "--step-ms", 2, "--repeats", 1, "--verbose"]
+    ran = compare("--pipelines", f"{file}:build,fast", *options, "--json", tmp_path / "r.json")
+    assert ran.exit_code == 0 and "p99" in ran.stdout
+    rows = fb.Result.load(tmp_path / "r.json").rows
+    assert [[each["wall_s"] >= 1 for each in row.repeats] for row in rows] == [[True]] * 3
+
+
+def test_a_cache_that_checks_its_samples_once_is_not_timed_doing_so(clips):
+    work = slim(fb.workload("speech", clips, 2))
+    rows = fb.compare(work, ["fast_cached", "fast"], step_ms=0, repeats=1, epochs=1).rows
+    assert [(len(r.cache_bytes_by_epoch), r.repeats[0]["steps"]) for r in rows] == [
+        (3, 25),
+        (2, 25),
+    ]
 
 
 def test_pipelines_take_turns(every_pipeline):
@@ -75,7 +118,16 @@ def test_pipelines_take_turns(every_pipeline):
 def test_framework_noise_goes_to_the_log(digits):
     options = ["--data", digits, "--batch-size", "8", "--step-ms", "0", "--no-tile", *QUICK]
     ran = subprocess.run(
-        [sys.executable, "-m", "feedbench", "compare", "--pipelines", "queue", *options],
+        [
+            sys.executable,
+            "-m",
+            "feedbench",
+            "compare",
+            "--verbose",
+            "--pipelines",
+            "queue",
+            *options,
+        ],
         capture_output=True,
         text=True,
         check=True,
@@ -101,8 +153,8 @@ def test_training_on_the_cpu(digits):
     assert {(row.status, row.idle_method) for row in result.rows} == {("ok", "host")}
     assert "Compiled cluster using XLA" in Path(result.run["log"]).read_text().split("Repeat")[1]
     assert all(0 < row.idle_fraction < 1 for row in result.rows)
-    assert "In TensorFlow on 2 CPU replicas" in result.conclusion
-    assert "In PyTorch on 2 CPU replicas" in result.conclusion
+    assert "TensorFlow on 2 CPU replicas" in result.conclusion
+    assert "PyTorch on 2 CPU replicas" in result.conclusion
     for row in result.rows[len(result.rows) // 2 :]:
         assert row.scaling_loss["exchange"] >= 0 and row.most_gpus_fed is None
         assert row.scaling_efficiency + sum(row.scaling_loss.values()) == pytest.approx(1)
@@ -177,7 +229,7 @@ def test_a_missing_framework_is_an_error_when_named(without_tensorflow):
         (["--pipelines", f"{BUILDERS}:takes_too_little"], "cannot be called as a builder"),
         (["--workload", "AlexNett"], "Did you mean 'alexnet'?"),
         (["--device", "emulate"], "Did you mean 'emulated'?"),
-        (["--device", "cuda", "--gpus", "64"], "needs 64 GPUs"),
+        (["--device", "cuda", "--gpus", "64"], "use --device emulated"),
         (["--device", "cpu", "--step-ms", "5"], "Drop --step-ms"),
         (["--data", "no/such"], "Cannot open the data at no/such"),
         (["--gpus", "four"], "--gpus takes counts"),

@@ -1,11 +1,9 @@
-from types import SimpleNamespace
-
-import pynvml
 import pytest
+from nvml_stand_in import host_with
 
 import feedbench as fb
 from feedbench import home
-from feedbench.devices.choice import choose
+from feedbench.devices.choice import preferred
 from feedbench.machine import cores, gpus, memory
 
 
@@ -56,28 +54,9 @@ def test_room_under_a_containers_memory_limit(membership, files, tmp_path):
 
 
 @pytest.fixture
-def three_gpus(monkeypatch):
-    """A driver whose GPUs 0 and 1 are peers, and which does not report clock limits."""
-
-    def unsupported(*_):
-        raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
-
-    answers = {
-        "nvmlInit": lambda: None,
-        "nvmlShutdown": lambda: None,
-        "nvmlSystemGetDriverVersion": lambda: "570.1",
-        "nvmlDeviceGetCount": lambda: 3,
-        "nvmlDeviceGetHandleByIndex": lambda index: index,
-        "nvmlDeviceGetName": lambda gpu: f"card {gpu}",
-        "nvmlDeviceGetUUID": lambda gpu: f"GPU-{gpu}abc",
-        "nvmlDeviceGetMemoryInfo": lambda gpu: SimpleNamespace(total=8 << 30),
-        "nvmlDeviceGetClockInfo": lambda gpu, clock: 1000 + clock,
-        "nvmlDeviceGetMaxClockInfo": unsupported,
-        "nvmlDeviceGetP2PStatus": lambda a, b, index: int(index) + (0 if a + b == 1 else 5),
-    }
-    for name, answer in answers.items():
-        monkeypatch.setattr(pynvml, name, answer)
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+def three_gpus():
+    with host_with(3):
+        yield
 
 
 def test_gpus_are_described(three_gpus):
@@ -95,24 +74,11 @@ def test_cuda_visible_devices_is_followed(three_gpus, monkeypatch, visible, card
     assert [gpu["name"] for gpu in gpus.visible_gpus()] == [f"card {n}" for n in cards]
 
 
-def test_too_few_gpus_is_an_error_with_the_count_and_the_way_on(three_gpus, digits):
-    with pytest.raises(fb.FeedbenchError, match=r"shows 3\. Use --gpus 3, or --device emulated"):
-        fb.compare(fb.workload("fcn5", digits), ["queue"], gpus=4)
-
-
-@pytest.mark.parametrize(
-    ("found", "step_ms", "kind"), [(0, None, "emulated"), (4, None, "cuda"), (4, 10, "emulated")]
-)
-def test_the_default_device(found, step_ms, kind, digits):
-    step = step_ms and (step_ms, "set by the user")
-    assert choose(fb.workload("fcn5", digits), None, step, 1, 4, found).kind == kind
-
-
 @pytest.mark.parametrize(
     ("batch_size", "step_ms", "origin"), [(1024, 15.3, "published"), (512, 7.65, "assumed")]
 )
 def test_the_emulated_step_says_where_it_came_from(batch_size, step_ms, origin, digits):
-    device = choose(fb.workload("fcn5", digits, batch_size), None, None, 1, 1, 0)
+    device = preferred(fb.workload("fcn5", digits, batch_size), "emulated", None, 1)
     assert device.step_ms == pytest.approx(step_ms) and device.step_origin.startswith(origin)
 
 

@@ -8,6 +8,7 @@ from conftest import BUILDERS, slim
 from hypothesis import given
 from hypothesis import strategies as st
 from test_faults import row_of
+from test_report import shown
 
 import feedbench as fb
 from feedbench.analysis import clocks
@@ -45,15 +46,20 @@ def test_strong_scaling_shares_the_batch_and_the_step(strong):
     assert three.samples_per_s == pytest.approx((1 - three.idle_fraction) * 9 / 0.002)
     assert three.speedup == pytest.approx(three.samples_per_s / one.samples_per_s)
     assert three.scaling_loss["exchange"] is None
-    assert "Strong scaling of input" in str(strong) and "at a 2 ms step" in strong.conclusion
+    assert (
+        "Strong scaling of input" in shown(strong, verbose=True)
+        and "at a 2 ms step" in strong.conclusion
+    )
 
 
-def test_the_gpus_fed_follow_from_the_slowest_loaders_flat_out_rate(strong):
+def test_a_row_that_falls_short_feeds_only_what_its_rate_is_enough_for(strong):
     row, ceiling = row_of(strong, "delay_ms=20", 3), strong.rows[-1]
     slowest_ms = row.replicas[1]["flat_out_batch_ms"]
     assert slowest_ms >= 20
-    rate = 9 / (slowest_ms / 1000)
-    assert row.most_gpus_fed == pytest.approx(rate / (ceiling.samples_per_s / 3))
+    assert row.flat_out_samples_per_s == pytest.approx(9 / (slowest_ms / 1000))
+    fed_alone = not row_of(strong, "delay_ms=20", 1).input_bound
+    enough_for = row.samples_per_s / (ceiling.samples_per_s / 3)
+    assert row.input_bound and row.most_gpus_fed == pytest.approx(max(fed_alone, enough_for))
 
 
 @pytest.mark.parametrize(

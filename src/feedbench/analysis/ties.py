@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-_SMALLEST_REAL = 0.01  # closer than this is a tie however steady the repeats were
+SMALLEST_REAL = 0.01  # closer than this is a tie however steady the repeats were
 _WITHOUT_SPREAD = 0.05  # a single repeat shows no noise, so this much is assumed
 _FALSE_ALARMS = 0.05
 
@@ -16,7 +16,7 @@ def is_tie(first: Sequence[float], second: Sequence[float]) -> bool:
     gap = abs(means[0] - means[1])
     if min(len(first), len(second)) < 2:
         return gap <= _WITHOUT_SPREAD * max(means)
-    return gap <= max(_SMALLEST_REAL * max(means), noise(first, second))
+    return gap <= max(SMALLEST_REAL * max(means), noise(first, second))
 
 
 def noise(first: Sequence[float], second: Sequence[float], comparisons: int = 1) -> float:

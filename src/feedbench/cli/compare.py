@@ -67,7 +67,8 @@ def compare(
         ),
     ] = False,
     epochs: Annotated[
-        int | None, Option(help="Timed epochs, after one of warm-up.", show_default="40+ steps")
+        int | None,
+        Option(help="Timed epochs, after one of warm-up.", show_default="1 s or more"),
     ] = None,
     repeats: Annotated[
         int | None, Option(help="Runs of each row.", show_default=str(names.DEFAULT_REPEATS))
@@ -94,6 +95,9 @@ def compare(
         Option(metavar="SHARE", help="Exit 1 if any pipeline idles more than this, as 10% or 0.1."),
     ] = None,
     json: options.Json = None,
+    verbose: Annotated[
+        bool, Option("--verbose", help="Print every table and note, for each number of GPUs.")
+    ] = False,
 ) -> None:
     """Check that input pipelines deliver the same data, then time how long GPUs wait for each."""
     began = monotonic()
@@ -152,5 +156,6 @@ def compare(
                     common.say(line)
                 following.follow(request, team, log)
                 return
-            status = run_and_report(Comparison(request, began, team), json, max_idle=idle_limit)
+            comparison = Comparison(request, began, team)
+            status = run_and_report(comparison, json, max_idle=idle_limit, verbose=verbose)
         raise Exit(status)

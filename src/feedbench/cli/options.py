@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from feedbench.data.found import Hints
 
 PIPELINES = (
-    f"Comma-separated, from {', '.join(names.PIPELINES)}. Settings follow colons "
-    "(dataloader:workers=2); your own builder is FILE.py:FUNCTION."
+    f"Comma-separated, from {', '.join(names.PIPELINES)}. The datasets ones are tf.data. "
+    "Settings follow colons (dataloader:workers=2); your own builder is FILE.py:FUNCTION."
 )
 DEFAULT_SET = "all but datasets_service"
 GPUS = "Replicas, as 4 or 1,2,4. One is always measured."
@@ -60,7 +60,7 @@ SequenceLength = Annotated[
 Gpus = Annotated[str, Option(help=GPUS)]
 Device = Annotated[
     str | None,
-    Option(help=f"{', '.join(names.DEVICES)}.", show_default="cuda, or emulated if no GPU"),
+    Option(help=f"{', '.join(names.DEVICES)}.", show_default="cuda where it works, or emulated"),
 ]
 StepMs = Annotated[
     float | None,
@@ -78,7 +78,7 @@ Budget = Annotated[
 Timeout = Annotated[
     float, Option(metavar="SECONDS", help="Fail a pipeline that is silent this long.")
 ]
-Tile = Annotated[bool, Option(help="Repeat a small source to fill 20 steps an epoch.")]
+Tile = Annotated[bool, Option(help="Repeat a small dataset to fill 20 steps an epoch.")]
 InFlight = Annotated[int, Option(help="2 lets eager loops run a step ahead.")]
 Json = Annotated[Path | None, Option(metavar="FILE", help="Save the whole result.")]
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from time import monotonic
 from typing import Protocol, TypeVar
@@ -38,13 +39,14 @@ def run_and_report(
     json: Path | None,
     plot: Path | None = None,
     max_idle: float | None = None,
+    verbose: bool = False,
 ) -> int:
     """Gives the exit status that the rows call for."""
     request = comparison.request
     for notice in notices(request):
         say(notice)
     heading = terminal.banner(vars(request.device), request.machine)
-    result = reported(comparison, heading, terminal.show, json, plot)
+    result = reported(comparison, heading, partial(terminal.show, verbose=verbose), json, plot)
     if max_idle is not None:
         say((gate := gates.of_rows(result, max_idle)).text)
         if gate.has_tripped:

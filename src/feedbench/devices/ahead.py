@@ -7,9 +7,11 @@ the whole process, which costs image pipelines over half as much CPU again.
 import threading
 from collections.abc import Callable, Generator, Iterable
 from queue import SimpleQueue
+from time import monotonic, sleep
 from typing import Any
 
 _END = object()
+_HEAD_START_S = 0.0003
 
 
 def placed_ahead(
@@ -24,7 +26,7 @@ def placed_ahead(
 
     def fetch() -> None:
         try:
-            while is_wanted.get() and (batch := next(iterator, _END)) is not _END:
+            while _awaited(is_wanted) and (batch := next(iterator, _END)) is not _END:
                 arrived.put(place(batch))
                 del batch  # or its memory could not be used for a later one
         except BaseException as error:
@@ -44,3 +46,11 @@ def placed_ahead(
             thread.join()
     if errors:
         raise errors[0]
+
+
+def _awaited(is_wanted: SimpleQueue[bool]) -> bool:
+    """With time to spare, it lets the step start first, whose core or GIL it could take."""
+    began, answer = monotonic(), is_wanted.get()
+    if monotonic() - began > 3 * _HEAD_START_S:
+        sleep(_HEAD_START_S)
+    return answer

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from feedbench.errors import FeedbenchError, plural, require_count, unknown_name
+from feedbench.errors import FeedbenchError, require_count, unknown_name
 from feedbench.names import DEVICES
 from feedbench.workloads.catalog import default_step_ms
 from feedbench.workloads.workload import Workload
@@ -14,20 +14,16 @@ class DeviceSpec:
     step_ms: float | None = None  # emulated only
     step_origin: str | None = None
     in_flight: int = 1
+    fallback: str | None = None  # why it is emulated though nobody asked for that, and the way on
 
 
-def choose(
-    work: Workload,
-    kind: str | None,
-    step: tuple[float, str] | None,
-    in_flight: int,
-    wanted: int,
-    found: int,
+def preferred(
+    work: Workload, kind: str | None, step: tuple[float, str] | None, in_flight: int
 ) -> DeviceSpec:
-    """`wanted` replicas are to run on a machine where `found` GPUs are visible."""
+    """What the options ask for, before the machine has been asked whether it can."""
     require_count("The number of steps in flight", in_flight)
     if kind is None:
-        kind = "cuda" if found and step is None and work.has_model else "emulated"
+        kind = "cuda" if step is None and work.has_model else "emulated"
     if kind not in DEVICES:
         raise unknown_name("device", str(kind), DEVICES)
     if kind == "emulated":
@@ -44,10 +40,13 @@ def choose(
         )
     if kind == "cpu" and in_flight > 1:
         raise FeedbenchError("On cpu a step runs in the loop's own thread. Drop --in-flight.")
-    if kind == "cuda" and found < wanted:
-        fewer = f"Use --gpus {found}, or" if found else "Check the driver with nvidia-smi, or use"
-        raise FeedbenchError(
-            f"This run needs {plural(wanted, 'GPU')} and this machine shows {found}. {fewer} "
-            f"--device emulated to see whether the host could feed {wanted}."
-        )
     return DeviceSpec(kind, in_flight=in_flight)
+
+
+def without_cuda(work: Workload, kind: str | None, in_flight: int, obstacle: str) -> DeviceSpec:
+    """Emulated GPUs, unless the user named cuda."""
+    if kind is not None:
+        raise FeedbenchError(
+            f"{obstacle} To see whether this host could feed the GPUs, use --device emulated."
+        )
+    return DeviceSpec("emulated", *default_step_ms(work), in_flight, obstacle)

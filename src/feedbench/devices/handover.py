@@ -51,7 +51,8 @@ def _to_tensorflow(tensor: Any) -> Any:
     import tensorflow as tf
     import torch
 
-    if tensor.is_cuda and not tf.config.get_visible_devices("GPU"):  # in a trial with no model
+    # TensorFlow keeps int32 in host memory even on a GPU, and sees no GPU in a trial with no model.
+    if tensor.is_cuda and (tensor.dtype == torch.int32 or not tf.config.get_visible_devices("GPU")):
         tensor = tensor.cpu()
     # TensorFlow's kernels abort the process on a tensor that is not aligned.
     if not tensor.is_contiguous() or tensor.data_ptr() % ALIGNMENT:

@@ -26,9 +26,7 @@ def start(kind: str, world: int, first_gpu: int = 0, processes: int = 1) -> list
         gpus = tf.config.list_physical_devices("GPU")
         if len(own := gpus[first_gpu : first_gpu + world]) < world:
             raise FeedbenchError(
-                f"TensorFlow sees {len(gpus)} GPUs and needs {first_gpu + world}. Install its CUDA "
-                "libraries with pip install 'tensorflow[and-cuda]', or name a Python that has "
-                "them with --tensorflow-python."
+                f"TensorFlow sees {len(gpus)} GPUs and needs {first_gpu + world}. Check nvidia-smi."
             )
         tf.config.set_visible_devices(own, "GPU")
         for gpu in own:

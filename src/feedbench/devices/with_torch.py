@@ -9,7 +9,6 @@ from typing import Any
 import torch
 
 from feedbench.devices.peers import Peers, host_and_port, is_loopback
-from feedbench.errors import FeedbenchError
 from feedbench.machine.cores import replicas_on_this_host, usable_cores
 from feedbench.models.in_torch import Replica
 from feedbench.models.layers import Model
@@ -23,12 +22,6 @@ def start(kind: str, rank: int, world: int, meeting: Path | Peers) -> str:
     device = "cpu"
     if kind == "cuda":
         device = f"cuda:{meeting.local_rank if isinstance(meeting, Peers) else rank}"
-        if torch.cuda.device_count() < here:
-            raise FeedbenchError(
-                f"PyTorch {torch.__version__} sees {torch.cuda.device_count()} GPUs and needs "
-                f"{here}. Install a CUDA build of PyTorch that suits this driver, or name a "
-                "Python that has one with --torch-python."
-            )
         torch.cuda.set_device(device)
         torch.backends.cudnn.benchmark = True
         torch.set_float32_matmul_precision("high")  # TF32, which TensorFlow uses by default

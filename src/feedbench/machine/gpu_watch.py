@@ -11,7 +11,7 @@ import pynvml
 
 from feedbench.machine.gpus import ask, visible_handles
 
-_PERIOD_S = 0.2  # NVML itself averages utilisation over 1/6 s or more
+_PERIOD_S = 0.1  # ten readings in the shortest repeat
 # The reasons that slow a busy GPU. The others say that it is idle, or that its clocks are set.
 _THROTTLES = {
     pynvml.nvmlClocksThrottleReasonSwPowerCap: "power cap",
@@ -71,7 +71,9 @@ def watching(gpus: Sequence[int], is_timed: Callable[[], bool]) -> Iterator[list
 
     def sample() -> None:
         with visible_handles() as handles:
-            while not stop.wait(_PERIOD_S):
+            has_ended = False
+            while not has_ended:  # so that even a run that is shorter than the period is sampled
+                has_ended = stop.wait(_PERIOD_S)
                 for gpu, own in zip(gpus, samples, strict=True):
                     if is_timed() and gpu < len(handles):
                         own.take(handles[gpu])

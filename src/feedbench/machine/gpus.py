@@ -60,10 +60,12 @@ def _visible(handles: list[Any]) -> list[Any]:
 
 def _describe(handle: Any, handles: list[Any]) -> dict[str, Any]:
     memory = ask(pynvml.nvmlDeviceGetMemoryInfo, handle)
+    cuda = ask(pynvml.nvmlSystemGetCudaDriverVersion)
     clocks = {"sm": pynvml.NVML_CLOCK_SM, "memory": pynvml.NVML_CLOCK_MEM}
     return {
         "name": ask(pynvml.nvmlDeviceGetName, handle),
         "driver": ask(pynvml.nvmlSystemGetDriverVersion),
+        "driver_cuda": f"{cuda // 1000}.{cuda % 1000 // 10}" if cuda else None,
         "memory_bytes": memory.total if memory else None,
         "clocks_mhz": {
             name: ask(pynvml.nvmlDeviceGetClockInfo, handle, clock)

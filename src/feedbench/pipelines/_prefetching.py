@@ -3,6 +3,7 @@
 import sys
 from typing import Any
 
+from feedbench.pipelines._dataloader import Batches
 from feedbench.pipelines._graph_input import GraphInput
 from feedbench.pipelines._loader import Loader
 
@@ -11,12 +12,13 @@ _ASYNCHRONOUS = ("_Prefetch", "_Parallel", "_MapAndBatch", "_DataService")
 _PASSING = ("_Options", "_Repeat", "_Take", "_Skip", "_AssertCardinality", "DatasetV1Adapter")
 
 
-def prefetches(pipeline: object) -> bool:
+def prefetches(pipeline: Any) -> bool:
     """False for a generator or any other iterable whose workings cannot be seen."""
     if isinstance(pipeline, GraphInput):
         return pipeline.prefetches
     if _is_a(pipeline, "torch.utils.data", "DataLoader"):
-        return bool(vars(pipeline).get("num_workers"))
+        dataset = pipeline.dataset
+        return pipeline.num_workers > 0 or (isinstance(dataset, Batches) and dataset.is_read_ahead)
     if _is_a(pipeline, "tensorflow.python.data.ops.dataset_ops", "DatasetV2"):
         return _ends_in_a_prefetch(pipeline)
     is_dali = _is_a(pipeline, "nvidia.dali.plugin.base_iterator", "_DaliBaseIterator")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from feedbench.report.ceiling_result import CeilingFinding, CeilingRow, FirstStep
-from feedbench.report.findings import INPUT_BOUND_FROM
+from feedbench.report.standing import INPUT_BOUND_FROM
 from feedbench.report.trace_result import duration
 
 _SLOW_BY_S, _SLOW_BY_TIMES = 1.0, 5.0

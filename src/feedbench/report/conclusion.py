@@ -1,23 +1,25 @@
-"""The sentence or two that a comparison comes down to."""
+"""The few sentences that a comparison comes down to."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from feedbench.analysis.ids import MIXING_FLOOR
 from feedbench.analysis.ties import is_tie
 from feedbench.errors import plural
-from feedbench.report.findings import is_input_bound, straggling_ranks
+from feedbench.report import standing, table
+from feedbench.report.findings import straggling_ranks
 from feedbench.report.result import SYNTHETIC, Row
 
 FRAMEWORK_TITLES = {"tensorflow": "TensorFlow", "torch": "PyTorch"}
 _UNFED_FROM = 0.25  # of idle time, whatever its cause
 
 
-def conclude(rows: Sequence[Row], devices: Mapping[int, Mapping[str, Any]]) -> str:
+def conclude(
+    rows: Sequence[Row], devices: Mapping[int, Mapping[str, Any]], *, trusts_idle: bool = True
+) -> str:
     """`devices` are by the number of GPUs, since a shared batch makes a shorter step."""
-    eligible = [row for row in rows if _can_win(row)]
+    eligible = [row for row in rows if standing.can_win(row)]
     too_large = list(dict.fromkeys(r.pipeline for r in rows if r.cache_fits_whole_source is False))
-    unfit = f" The whole source is too large for {' and '.join(too_large)}." if too_large else ""
+    unfit = f" The whole source is too large for {_listed(too_large)}." if too_large else ""
     if not eligible and unfit:
         return f"There is no winner.{unfit}"
     if not eligible:
@@ -27,70 +29,98 @@ def conclude(rows: Sequence[Row], devices: Mapping[int, Mapping[str, Any]]) -> s
     unrun = [r.pipeline for r in rows if (r.gpus, r.status) == (gpus, "skipped")]
     unrun = [name for name in unrun if name != SYNTHETIC]
     caveat = unfit + (f" That leaves out {', '.join(unrun)}, which did not run." if unrun else "")
-    if (device := devices[gpus])["kind"] == "emulated":
-        return _on_emulated(ranked, device["step_ms"]) + caveat
-    # Each framework trains its own build of the model, so rates compare only within one.
-    where = plural(gpus, "GPU" if device["kind"] == "cuda" else "CPU replica")
-    return (
-        " ".join(
-            _on_real(own, f"{title} on {where}")
+    device = devices[gpus]
+    ranking = _Ranking(rows, shows_idle=trusts_idle and device.get("step_ms") != 0)
+    if device["kind"] == "emulated":
+        said = [_on_emulated(ranked, device["step_ms"]), *ranking.of_race(ranked)]
+    else:
+        where = plural(gpus, "GPU" if device["kind"] == "cuda" else "CPU replica")
+        said = [
+            sentence
             for framework, title in FRAMEWORK_TITLES.items()
             if (own := [row for row in ranked if row.framework == framework])
-        )
-        + caveat
-    )
+            for sentence in (_on_real(own, f"{title} on {where}"), *ranking.of_race(own))
+        ]
+    if len(ranked) == 1:
+        said.append("There is no winner, since no other pipeline can be ranked against it.")
+    return " ".join(said) + caveat
 
 
-def _can_win(row: Row) -> bool:
-    mixed = row.mixing is not None and row.mixing >= MIXING_FLOOR
-    is_usable = mixed and row.cache_fits_whole_source is not False
-    return row.pipeline != SYNTHETIC and row.status == "ok" and bool(row.repeats) and is_usable
-
-
-def _on_emulated(ranked: list[Row], step_ms: float) -> str:
-    best, last, (leaders, names) = ranked[0], ranked[-1], _leaders(ranked)
-    gpus, rate = plural(best.gpus, "emulated GPU"), f"{best.samples_per_s:,.0f} samples/s"
+def _on_emulated(ranked: Sequence[Row], step_ms: float) -> str:
+    best, gpus = ranked[0], plural(ranked[0].gpus, "emulated GPU")
     hosts = len({replica["host"] for replica in best.replicas})
     host = f"these {hosts} hosts" if hosts > 1 else "this host"
     if not step_ms:
-        first = f"Flat out, {host} can deliver up to {rate} to {gpus}, with {names}."
-        behind = f" {last.pipeline} delivers {last.samples_per_s:,.0f}."
-        return first + ("" if last in leaders else behind)
+        return f"Flat out, {host} can deliver up to {best.samples_per_s:,.0f} samples/s to {gpus}."
     target = f"{gpus} at a {step_ms:.4g} ms step"
-    if is_input_bound(best):
-        first = (
-            f"No pipeline that ran lets {host} feed {target}: the best is {names}, at {rate} "
-            f"and {best.idle_fraction:.1%} idle."
+    if not (fed := [row for row in ranked if not row.input_bound]):
+        return f"No pipeline that ran lets {host} feed {target}."
+    if (fed[0].idle_fraction or 0) >= _UNFED_FROM:
+        return (
+            f"Input does not hold back {target}, but {host} is slow to start each step, from other "
+            "load, too few cores or a very short step."
         )
-    elif (best.idle_fraction or 0) >= _UNFED_FROM:
-        first = (
-            f"The best on {target} is {names}, at {best.idle_fraction:.1%} idle. Little of that is "
-            f"a wait for input: {host} is slow to start each step, from other load, too few cores "
-            "or a very short step."
-        )
-    else:
-        idle = f"{best.idle_fraction:.1%} idle"
-        first = f"{host.capitalize()} can feed {target}, best with {names}, at {idle}."
-    if best.straggler:
-        first += f" There, {straggling_ranks(best)} holds up the rest."
-    behind = f" With {last.pipeline}, idle time is {last.idle_fraction:.1%}."
-    return first + ("" if last in leaders else behind)
+    return f"{host.capitalize()} can feed {target}{_only_if_cached(fed, ranked)}."
 
 
-def _on_real(ranked: list[Row], where: str) -> str:
-    best, (leaders, names) = ranked[0], _leaders(ranked)
-    figures = f"{best.samples_per_s:,.0f} samples/s and {best.idle_fraction:.1%} idle"
-    if len(ranked) == 1:
-        return f"In {where}, {names} gives {figures}."
-    if len(leaders) == len(ranked):
-        return f"In {where}, the pipelines tie, at up to {figures}."
-    return f"In {where}, the fastest is {names}, at {figures}."
+def _on_real(ranked: Sequence[Row], where: str) -> str:
+    if not (fed := [row for row in ranked if not row.input_bound]):
+        return f"No pipeline that ran keeps up with {where}."
+    return f"This host can feed {where}{_only_if_cached(fed, ranked)}."
 
 
-def _leaders(ranked: list[Row]) -> tuple[list[Row], str]:
-    def rates(row: Row) -> list[float]:
-        return [repeat["samples_per_s"] for repeat in row.repeats]
+def _only_if_cached(fed: Sequence[Row], ranked: Sequence[Row]) -> str:
+    needs_one = all(map(standing.is_cached, fed)) and not all(map(standing.is_cached, ranked))
+    return ", but only from a cache" if needs_one else ""
 
-    leaders = [row for row in ranked if is_tie(rates(ranked[0]), rates(row))]
-    *others, last = [row.pipeline for row in leaders]
-    return leaders, f"{', '.join(others)} or {last} (a tie)" if others else last
+
+class _Ranking:
+    def __init__(self, rows: Sequence[Row], *, shows_idle: bool) -> None:
+        self._rows, self._shows_idle = rows, shows_idle
+
+    def of_race(self, ranked: Sequence[Row]) -> Iterator[str]:
+        """A cache spares work that the others do in every epoch, so those rows rank apart."""
+        cached = [row for row in ranked if standing.is_cached(row)]
+        uncached = [row for row in ranked if not standing.is_cached(row)]
+        if cached and uncached:
+            yield f"Without a cache, {self._of_group(uncached)}."
+            yield f"With a cache, {self._of_group(cached)}."
+        else:
+            yield f"{self._of_group(ranked)}."
+        if ranked[0].straggler:
+            yield f"There, {straggling_ranks(ranked[0])} holds up the rest."
+
+    def _of_group(self, ranked: Sequence[Row]) -> str:
+        best = ranked[0]
+        leaders = [r for r in ranked if _tie(best, r) and r.input_bound == best.input_bound]
+        behind = [row for row in ranked if row not in leaders]
+        names = _listed([self._name(row) for row in leaders])
+        figures = f"{best.samples_per_s:,.0f} samples/s"
+        figures += f" and {best.idle_fraction:.1%} idle" if self._shows_idle else ""
+        if len(ranked) == 1:
+            return f"{names} gives {figures}"
+        if not behind:
+            return f"{names} tie, at up to {figures}"
+        verb = "tie for fastest, at up to" if leaders[1:] else "is the fastest, at"
+        leads = [self._lead(best, behind[0], ", the runner-up" if behind[1:] else "")]
+        leads += [self._lead(best, behind[-1], ", the slowest")] if behind[1:] else []
+        return f"{names} {verb} {figures}: {', and '.join(leads)}"
+
+    def _lead(self, best: Row, other: Row, place: str) -> str:
+        if _tie(best, other):
+            return f"within the noise of {self._name(other)}{place}"
+        times = (best.samples_per_s or 0) / (other.samples_per_s or 1)
+        return f"{times:,.{2 if times < 10 else 0}f} times as fast as {self._name(other)}{place}"
+
+    def _name(self, row: Row) -> str:
+        return table.label(row, self._rows)
+
+
+def _tie(first: Row, second: Row) -> bool:
+    one, other = ([each["samples_per_s"] for each in row.repeats] for row in (first, second))
+    return is_tie(one, other)
+
+
+def _listed(names: Sequence[str]) -> str:
+    *others, last = names
+    return f"{', '.join(others)} and {last}" if others else last

@@ -1,25 +1,25 @@
 """Findings: what is wrong with a row, the evidence, and the fix."""
 
 import statistics
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 from feedbench.analysis.problem import Problem
+from feedbench.report import standing, table
 from feedbench.report.result import Finding, Row
 
-INPUT_BOUND_FROM = 0.10
 _AMPLIFIED_FROM = 4
 # What a pipeline does: takes rows from memory, reads or tokenises rows, or decodes each sample.
 Work = Literal["gathers", "prepares", "decodes"]
+_PREFETCHING = {
+    "feed_dict": "as feed_dict:prefetch=2 and datasets do",
+    "dataloader": "with workers",
+}
 _FIXES = {
     "duplicate-samples": "Give each rank, and each worker in it, its own share of one order.",
     "frozen-order": "Seed the shuffle with the epoch, and shuffle after any cache.",
     "frozen-augmentation": "Take new draws for each epoch, and augment after any cache.",
 }
-
-
-def is_input_bound(row: Row) -> bool:
-    return (row.slowest_input_wait_fraction or 0) >= INPUT_BOUND_FROM
 
 
 def straggler(row: Row) -> list[Finding]:
@@ -42,41 +42,48 @@ def straggling_ranks(row: Row) -> str:
     return f"{'each of ranks' if names[1:] else 'rank'} {', '.join(map(str, names))}"
 
 
-def input_bound(row: Row, stock_name: str | None, work: Work) -> list[Finding]:
+def input_bound(row: Row, rows: Sequence[Row], work: Work) -> list[Finding]:
     """What a straggler costs has its own finding and another fix."""
+    share = standing.kept_share(row)
     straggling = row.straggler["lost_fraction"] if row.straggler else 0
-    if (row.slowest_input_wait_fraction or 0) - straggling < INPUT_BOUND_FROM:
+    if not row.input_bound or not standing.falls_short(share + straggling):
         return []
-    evidence = f"steps waited for input {row.slowest_input_wait_fraction:.0%} of the time"
-    fix = _input_fix(row, stock_name, work)
-    return [Finding("input-bound", evidence, fix, row.pipeline, row.gpus)]
+    evidence = f"it reaches {share:.0%} of the ceiling"
+    return [Finding("input-bound", evidence, _input_fix(row, rows, work), row.pipeline, row.gpus)]
 
 
 def read_amplification(row: Row, details: Mapping[str, Any]) -> list[Finding]:
     """`details` are the reader's, of an HDF5 array."""
     times = details.get("read_amplification") or 1
-    if times < _AMPLIFIED_FROM or not is_input_bound(row) or any(row.cache_bytes_by_epoch):
+    if times < _AMPLIFIED_FROM or not row.input_bound or standing.is_cached(row):
         return []
     evidence = f"one shuffled sample makes HDF5 unpack {times:,.0f} times its size"
     fix = "Store the array with one sample a chunk, or with no compression."
     return [Finding("read-amplification", evidence, fix, row.pipeline, row.gpus)]
 
 
-def _input_fix(row: Row, stock_name: str | None, work: Work) -> str:
-    if stock_name is None:
-        return "Make batches ahead of the step, in threads or workers, or do less for each."
-    if row.settings.get("prefetch") == 0:
-        return "Make batches while the step runs: feed_dict:prefetch=2, queue or datasets."
-    if row.settings.get("workers") == 0 and work != "gathers":
-        return "Make batches while the step runs: raise `workers` to the cores of one replica."
-    cached = any(row.cache_bytes_by_epoch)
-    if work == "gathers" or (work == "prepares" and cached):
-        return "Rows cost little, so this is each step's hand-over; a longer step dilutes it."
-    if work == "prepares":
-        return "Read and prepare rows once, as datasets_memory does. What is left is the hand-over."
-    if cached:
-        return "Even decoded samples cost too much here: give each GPU more cores."
-    return "Decode once, as fast_cached and datasets_memory do, or give each GPU more cores."
+def _input_fix(row: Row, rows: Sequence[Row], work: Work) -> str:
+    """A pipeline that kept up, or else a remedy that this run has not seen fail."""
+    tried = [each for each in standing.rivals(row, rows) if standing.can_win(each)]
+    if fed := [each for each in tried if not each.input_bound]:
+        # The smallest change: no new cache, and the same framework.
+        best = min(
+            fed,
+            key=lambda each: (
+                standing.is_cached(each) > standing.is_cached(row),
+                each.framework != row.framework,
+            ),
+        )
+        name, share = table.label(best, rows), standing.kept_share(best)
+        return f"Switch to {name}, which reaches {share:.0%} of the ceiling."
+    if not any(each.prefetches for each in [row, *tried]):
+        how = _PREFETCHING.get(row.pipeline.partition(":")[0], "in threads or workers")
+        return f"Make batches during the step, {how}."
+    cannot_cache = any(each.cache_fits_whole_source is False for each in rows)
+    if work != "gathers" and not cannot_cache and not any(map(standing.is_cached, [row, *tried])):
+        verb = "Decode" if work == "decodes" else "Prepare"
+        return f"{verb} each sample once: try fast_cached or datasets_memory. Or add CPU cores."
+    return "Give each GPU more CPU cores, or do less work for each batch."
 
 
 def from_problems(row: Row, problems: Iterable[Problem]) -> list[Finding]:

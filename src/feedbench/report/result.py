@@ -24,10 +24,13 @@ class Row:
     notes: list[str] = field(default_factory=list)
     settings: dict[str, Any] = field(default_factory=dict)
     batch_size: int | None = None
+    cached: bool | None = None
+    prefetches: bool | None = None
 
     samples_per_s: float | None = None
     samples_per_s_stdev: float | None = None
     ceiling_share: float | None = None
+    input_bound: bool | None = None
     scaling_efficiency: float | None = None
     idle_method: str | None = None
     idle_fraction: float | None = None

@@ -1,12 +1,10 @@
 """The table of what more GPUs gained, and where the rest went."""
 
-from collections import Counter
 from collections.abc import Iterator
 
 from rich.table import Table
 
 from feedbench.report import table
-from feedbench.report.findings import is_input_bound
 from feedbench.report.result import Result, Row
 from feedbench.report.table import Column, number
 
@@ -20,8 +18,8 @@ def heading(result: Result) -> str:
         text += " A dash was not measured."
     if any(row.most_gpus_fed for row in result.rows):
         text += (
-            " GPUs a host can feed: the most that it was seen to, with input wait under 10%, and "
-            "the most that its loaders' flat-out rate would allow."
+            " GPUs fed is for one host: what an input-bound row's rate is enough for, and for the "
+            "others what their loaders could deliver flat out."
         )
     return text
 
@@ -31,23 +29,13 @@ def tables(result: Result, width: int) -> Iterator[Table]:
         return
     gains: list[Column] = [
         ("speed-\nup", lambda row: number(row.speedup, 1, 2, "x")),
-        ("effic.\n%", lambda row: number(row.scaling_efficiency, 100, 0)),
+        ("efficiency\n%", lambda row: number(row.scaling_efficiency, 100, 0)),
     ]
     losses = [_loss(name) for name in ("input", "straggler", "exchange", "other")]
     if any(row.most_gpus_fed for row in rows):
-        losses += [
-            ("feeds,\nseen", lambda row: _seen_fed(row, result) if row.most_gpus_fed else "-"),
-            ("feeds,\nat most", lambda row: number(row.most_gpus_fed, 1, 1)),
-        ]
+        losses.append(("GPUs fed,\nat most", lambda row: number(row.most_gpus_fed, 1, 1)))
     for part in [gains + losses] if width >= table.WIDTH else [gains, losses]:
         yield table.of_rows(result, rows, part)
-
-
-def _seen_fed(row: Row, result: Result) -> str:
-    own = [each for each in result.rows if each.pipeline == row.pipeline and each.replicas]
-    fed = [each for each in own if not is_input_bound(each)]
-    by_host = [Counter(replica["host"] for replica in each.replicas) for each in fed]
-    return str(max((max(counts.values()) for counts in by_host), default=0))
 
 
 def _loss(name: str) -> Column:

@@ -12,17 +12,28 @@ _MOST_NAMED = 3
 
 
 def lines(result: Result) -> Iterator[str]:
+    yield from skipped(result)
+    yield from result.workload.get("notes", [])
+    if reads := _reads(result):
+        yield reads
+
+
+def data_notes(result: Result) -> Iterator[str]:
+    """Without where the reads came from, unless that was asked for or was the disk."""
+    yield from result.workload.get("notes", [])
+    if (reads := _reads(result)) and (result.run["cold"] or _from_disk(result)):
+        yield reads
+
+
+def skipped(result: Result) -> Iterator[str]:
     work = result.workload
-    if skipped := work.get("skipped"):
-        named = "; ".join(f"{each['where']} ({each['cause']})" for each in skipped[:_MOST_NAMED])
+    if bad := work.get("skipped"):
+        named = "; ".join(f"{each['where']} ({each['cause']})" for each in bad[:_MOST_NAMED])
         more = "; and more" if work["skipped_samples"] > _MOST_NAMED else ""
         count = plural(work["skipped_samples"], "bad sample")
         if checked := work["skipped_of_checked"]:
             count += f", found in the {checked:,} that this run read, so there may be more"
         yield f"Every pipeline skips {count}: {named}{more}."
-    yield from work.get("notes", [])
-    if reads := _reads(result):
-        yield reads
 
 
 def subset_caution(result: Result) -> Iterator[str]:
@@ -53,8 +64,7 @@ def _reads(result: Result) -> str | None:
     if not rows:
         return None
     cold, on_disk = result.run["cold"], not result.workload["held_in_memory"]
-    notable = [row for row in rows if cold or (row.disk_read_bytes or 0) >= _NOTABLE_BYTES]
-    if from_disk := [row for row in notable if (row.disk_read_share or 0) >= _NOTABLE_SHARE]:
+    if from_disk := _from_disk(result):
         each = ", ".join(
             f"{table.label_with_count(row, result.rows)} {size_text(row.disk_read_bytes or 0)} "
             f"({row.disk_read_share:.0%})"
@@ -76,6 +86,16 @@ def _reads(result: Result) -> str | None:
             "files in memory, or does not report reads."
         )
     return "No row read from disk while timed: the data was in the page cache. See --cold."
+
+
+def _from_disk(result: Result) -> list[Row]:
+    return [
+        row
+        for row in result.rows
+        if _is_timed(row)
+        and (row.disk_read_share or 0) >= _NOTABLE_SHARE
+        and (result.run["cold"] or (row.disk_read_bytes or 0) >= _NOTABLE_BYTES)
+    ]
 
 
 def _is_timed(row: Row) -> bool:

@@ -12,6 +12,8 @@ from feedbench.report.result import SYNTHETIC, Result, Row
 
 WIDTH = 100
 KEYS = 2  # the first columns, which tell the rows apart
+UNITS = {"emulated": "emulated GPU", "cuda": "GPU", "cpu": "CPU replica"}
+_BUILT_ON = {"datasets": "tf.data", "queue": "FIFOQueue", SYNTHETIC: "ceiling"}
 _SHORT_FRAMEWORKS = {"tensorflow": "tf", "torch": "torch"}
 _VERDICT_STYLES = {"different": "bold red", "failed": "bold red", "skipped": "yellow"}
 
@@ -21,9 +23,9 @@ Column = tuple[str, Callable[[Row], str | Text]]
 def tables(result: Result, width: int) -> list[Table]:
     emulated, flat_out = result.device["kind"] == "emulated", result.device["step_ms"] == 0
     speed: list[Column] = [
-        ("samples/s", _rate),
+        ("samples/s", rate),
         ("idle\n%", lambda row: "-" if flat_out else number(row.idle_fraction, 100, 1)),
-        ("% of\nceil.", lambda row: number(row.ceiling_share, 100, 0)),
+        ("% of\nceiling", lambda row: number(row.ceiling_share, 100, 0)),
         ("p50\nms", lambda row: three_digits(row.step_p50_ms)),
         ("p99\nms", lambda row: three_digits(row.step_p99_ms)),
     ]
@@ -52,6 +54,12 @@ def label(row: Row, rows: Sequence[Row]) -> str:
     return short if len(twins) == 1 else row.pipeline
 
 
+def described_label(row: Row, rows: Sequence[Row]) -> str:
+    """With what a stock pipeline is, where its name does not say."""
+    stock = re.fullmatch(r"(datasets|queue|synthetic)(_[a-z]+)?(:.*)?", row.pipeline)
+    return label(row, rows) + (f" ({_BUILT_ON[stock[1]]})" if stock else "")
+
+
 def label_with_count(row: Row, rows: Sequence[Row]) -> str:
     several = any(each.gpus > 1 for each in rows)
     return label(row, rows) + (f" on {row.gpus}" if several else "")
@@ -77,14 +85,14 @@ def of_rows(result: Result, rows: Sequence[Row], figures: list[Column]) -> Table
     return table
 
 
-def _rate(row: Row) -> str:
+def rate(row: Row) -> str:
     if not row.samples_per_s:
         return "-"
-    rate = number(row.samples_per_s, 1, 0 if row.samples_per_s >= 100 else 1)
+    mean = number(row.samples_per_s, 1, 0 if row.samples_per_s >= 100 else 1)
     if row.samples_per_s_stdev is None:
-        return rate
+        return mean
     spread = 100 * row.samples_per_s_stdev / row.samples_per_s
-    return f"{rate} ±{spread:.1f}%" if spread < 9.95 else f"{rate}  ±{spread:.0f}%"
+    return f"{mean} ±{spread:.1f}%" if spread < 9.95 else f"{mean}  ±{spread:.0f}%"
 
 
 def verdict(row: Row) -> Text:

@@ -2,18 +2,28 @@
 
 import io
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from rich.console import Console
 
 from feedbench.errors import plural
-from feedbench.report import cache_table, cache_verdict, gpu_table, scaling_table, storage, table
+from feedbench.report import (
+    cache_table,
+    cache_verdict,
+    gpu_table,
+    scaling_table,
+    storage,
+    summary_table,
+    table,
+)
 from feedbench.report.conclusion import FRAMEWORK_TITLES
 from feedbench.report.console import print_table, print_wrapped
-from feedbench.report.result import Result, Row
+from feedbench.report.result import CANNOT_WIN, Result, Row
 
+SUMMARY_LINES = 25
 _MOST_HOSTS_NAMED = 4
 _WITHOUT = {
     "pss": "memory is RSS, which counts a shared page in each process and so reads high",
@@ -29,7 +39,45 @@ def as_text(result: Result) -> str:
     return text.getvalue()
 
 
-def show(result: Result, console: Console) -> None:
+def show(result: Result, console: Console, *, verbose: bool = False) -> None:
+    if verbose or result.command == "cache":
+        _show_all(result, console)
+        return
+    # What does not fit is left out whole, the least needed first, and the reader is told.
+    optional = [*storage.data_notes(result), *row_notes(result, _remarks_on)]
+    optional += storage.subset_caution(result)
+    for shown in range(len(optional), -1, -1):
+        for is_spaced in (True, False):
+            with console.capture() as captured:
+                _show_summary(result, console, optional, shown, is_spaced=is_spaced)
+            if captured.get().count("\n") <= SUMMARY_LINES:
+                _show_summary(result, console, optional, shown, is_spaced=is_spaced)
+                return
+    _show_summary(result, console, optional, 0, is_spaced=False)
+
+
+def _show_summary(
+    result: Result, console: Console, optional: Sequence[str], shown: int, *, is_spaced: bool
+) -> None:
+    paragraph = partial(print_wrapped, console)
+    space = partial(console.line, int(is_spaced))
+    paragraph(banner(result.device, result.machine), "bold")
+    paragraph(" ".join([workload_line(result, names_cpu=False), *_arrangement(result)]))
+    space()
+    print_table(console, summary_table.of_result(result))
+    needed = [*_findings(result), *row_notes(result, _faults_of), *result.warnings]
+    notes = [*needed, *storage.skipped(result), *optional[:shown]]
+    space()
+    for note in notes:
+        paragraph(f"- {note}", indent="  ")
+    if notes:
+        space()
+    left_out = len(optional) - shown
+    more = f" (--verbose has {plural(left_out, 'more note')}.)" if left_out else ""
+    paragraph(result.conclusion + more, "bold")
+
+
+def _show_all(result: Result, console: Console) -> None:
     paragraph = partial(print_wrapped, console)
     paragraph(banner(result.device, result.machine), "bold")
     for line in [*setting(result), *storage.lines(result)]:
@@ -72,7 +120,8 @@ def banner(device: Mapping[str, Any], machine: Mapping[str, Any]) -> str:
     step = f"a {device['step_ms']:.4g} ms wait ({device['step_origin']})"
     if not device["step_ms"]:
         step = "0 ms, so the pipelines run flat out"
-    return f"EMULATED GPUs: no GPU is used. The pipelines are real; each step is {step}."
+    why = f" {device['fallback']}" if device.get("fallback") else ""
+    return f"EMULATED GPUs: no GPU is used. The pipelines are real; each step is {step}.{why}"
 
 
 def system_note(machine: Mapping[str, Any], *used: str) -> Iterator[str]:
@@ -81,13 +130,14 @@ def system_note(machine: Mapping[str, Any], *used: str) -> Iterator[str]:
         yield f"Without Linux's counters, {'; '.join(lacking)}."
 
 
-def workload_line(result: Result) -> str:
+def workload_line(result: Result, *, names_cpu: bool = True) -> str:
     work, machine = result.workload, result.machine
-    sharers = "over all replicas" if result.run.get("scaling") == "strong" else "a replica"
+    sharers = "over all replicas" if result.run.get("scaling") == "strong" else "per replica"
+    cpu = f"{machine['cpu']}, " if names_cpu else ""
     return (
         f"{work['name']}, batch {work['batch_size']:,} {sharers}, on {work['data']} "
         f"({plural(work['samples'], 'sample')}). "
-        f"{machine['cpu']}, {plural(machine['usable_cores'], 'usable core')}."
+        f"{cpu}{plural(machine['usable_cores'], 'usable core')}."
     )
 
 
@@ -97,14 +147,16 @@ def setting(result: Result) -> Iterator[str]:
     of_caches = result.command == "cache"
     yield from system_note(result.machine, "pss", "file_reads" if of_caches else "disk_reads")
     for epoch in result.epochs:
-        extent = {"whole": "", "tiled": " (the source, tiled)", "subset": " (a subset)"}
+        extent = {"whole": "", "tiled": " (the data, repeated)", "subset": " (a subset)"}
         timed = epoch["timed_epochs"]
-        epochs = f"{timed + 1} epochs" if of_caches else plural(timed, "timed epoch")
+        runs = f"runs {timed + 1}" if of_caches else f"warms up for one and times at least {timed}"
         yield (
-            f"On {epoch['gpus']}: {epochs} of "
+            f"With {plural(epoch['gpus'], table.UNITS[result.device['kind']])}, an epoch is "
             f"{plural(epoch['samples'], 'sample')}{extent[epoch['extent']]} in "
-            f"{plural(epoch['steps'], 'step')}{'' if of_caches else ', after one of warm-up'}."
+            f"{plural(epoch['steps'], 'step')}. Each row {runs}."
         )
+    if any(row.pipeline.startswith("datasets") for row in result.rows):
+        yield "The datasets pipelines are tf.data."
     methods = sorted({row.idle_method for row in result.rows if row.idle_method})
     if repeats := max((len(row.repeats) for row in result.rows), default=0):
         spread = "; times are their means" if of_caches else "; ± is their standard deviation"
@@ -139,17 +191,25 @@ def _arrangement(result: Result) -> Iterator[str]:
         yield "That step is for one GPU. On N, it is assumed to be N times as short."
 
 
-def _notes_of(row: Row) -> Iterator[str]:
+def _faults_of(row: Row) -> Iterator[str]:
     yield from (f"{row.status}: {reason}" for reason in row.reasons)
-    yield from row.notes
+    yield from (note for note in row.notes if note.startswith(CANNOT_WIN))
+
+
+def _remarks_on(row: Row) -> Iterator[str]:
     yield from gpu_table.notes(row)
+    yield from (note for note in row.notes if not note.startswith(CANNOT_WIN))
 
 
-def row_notes(result: Result) -> Iterator[str]:
+def _notes_of(row: Row) -> Iterator[str]:
+    return chain(_faults_of(row), _remarks_on(row))
+
+
+def row_notes(result: Result, of_row: Callable[[Row], Iterator[str]] = _notes_of) -> Iterator[str]:
     """Each note once, with the rows that it is about."""
     rows_by_note: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
     for row in result.rows:
-        for note in _notes_of(row):
+        for note in of_row(row):
             rows_by_note[note][table.label(row, result.rows)].append(row.gpus)
     every_count = {row.gpus for row in result.rows}
     for note, rows in rows_by_note.items():
@@ -165,11 +225,12 @@ def _findings(result: Result) -> Iterator[str]:
     latest = {(finding.pipeline, finding.code): finding for finding in result.findings}
     labels = {row.pipeline: table.label(row, result.rows) for row in result.rows}
     names_by_fix = defaultdict(list)
+    unit = "replica" if result.device["kind"] == "cpu" else "GPU"
     for finding in latest.values():
         # The table and the notes hold the evidence for the others.
         own_evidence = finding.code.startswith(("cache-", "memory-", "straggler", "read-"))
         what = f"{finding.code}: {finding.evidence}" if own_evidence else finding.code
         names_by_fix[what, finding.gpus, finding.fix].append(labels[finding.pipeline])
     for (what, gpus, fix), names in names_by_fix.items():
-        where = f" on {gpus}" if result.rows[-1].gpus > 1 else ""
+        where = f" on {plural(gpus, unit)}" if result.rows[-1].gpus > 1 else ""
         yield f"{', '.join(names)}{where}: {what}. {fix}"

@@ -3,7 +3,7 @@
 from statistics import median
 
 from feedbench.capture.recording import LOADER_MARK
-from feedbench.report.findings import INPUT_BOUND_FROM
+from feedbench.report.standing import INPUT_BOUND_FROM
 from feedbench.report.trace_result import Figures, duration, label, share
 
 HOST_STATES = {

@@ -16,6 +16,7 @@ from feedbench.report.table import WIDTH, number
 from feedbench.report.terminal import banner, system_note
 from feedbench.report.tune_result import Stages, Tuning
 
+_VERDICT_WORDS = {"in reach": "fast enough"}
 _VERDICT_STYLES = {"fed": "green", "failed": "bold red", "over memory": "yellow"}
 _SHORT_KEYWORDS = {
     "DataLoader:num_workers": "workers",
@@ -83,6 +84,7 @@ def setting(tuning: Tuning) -> Iterator[str]:
 def trials_table(tuning: Tuning) -> Table:
     table = _table("setting", "run", "samples/s", "idle\n%", "cores\nbusy", "peak\nMB", "verdict")
     for trial in tuning.trials:
+        verdict = _VERDICT_WORDS.get(trial.verdict, trial.verdict)
         table.add_row(
             Text(short_label(trial.pipeline)),
             {"confirmation": "again"}.get(trial.kind, trial.kind),
@@ -90,7 +92,7 @@ def trials_table(tuning: Tuning) -> Table:
             number(trial.idle_fraction, 100, 1),
             number(trial.cores_busy, 1, 1),
             number(trial.peak_memory_bytes, 1e-6, 0),
-            Text(trial.verdict, _VERDICT_STYLES.get(trial.verdict, "")),
+            Text(verdict, _VERDICT_STYLES.get(verdict, "")),
             style="dim" if trial.kind == "probe" else None,
         )
     return table

@@ -35,7 +35,7 @@ class Bench:
     began: float
     progress: Callable[[str], None]
     team: Team | None
-    _sized: dict[EpochPlan, tuple[Workload, Path]] = field(default_factory=dict)
+    _sized: dict[tuple[int, int], tuple[Workload, Path]] = field(default_factory=dict)
     _numbers: Iterator[int] = field(default_factory=count)
 
     @property
@@ -52,10 +52,10 @@ class Bench:
 
     def sized(self, epoch: EpochPlan) -> tuple[Workload, Path]:
         """The workload for such epochs, and where it is stored."""
-        if epoch not in self._sized:
+        if (key := (epoch.gpus, epoch.samples)) not in self._sized:
             work = self.request.screen.sized(self.request.work_on(epoch.gpus), epoch.samples)
-            self._sized[epoch] = work, self.store(work, f"sized-{len(self._sized)}")
-        return self._sized[epoch]
+            self._sized[key] = work, self.store(work, f"sized-{len(self._sized)}")
+        return self._sized[key]
 
     def run(
         self,
@@ -107,6 +107,7 @@ class Bench:
             self.sized(order.epoch)[1],
             order.device,
             world,
+            order.epoch.steps,
             order.epoch.timed_epochs,
             watch,
             launch.peers(world, order.number) if launch and world > 1 else None,

@@ -14,7 +14,7 @@ from feedbench.pipelines._registry import PipelineSpec
 from feedbench.report.result import SYNTHETIC
 from feedbench.runner.check_job import Checked
 from feedbench.runner.children import Finished
-from feedbench.runner.plan import EpochPlan
+from feedbench.runner.plan import Cost, EpochPlan
 from feedbench.runner.probe import Probed
 from feedbench.runner.pythons import Python
 from feedbench.runner.request import Request
@@ -52,6 +52,7 @@ class Runs:
     """Of one candidate on one number of GPUs."""
 
     repeats: list[Repeat] = field(default_factory=list)
+    epoch: EpochPlan | None = None  # its own, once it has run
     problems: list[Problem] = field(default_factory=list)
     failure: str | None = None
     untimable: bool = False
@@ -66,8 +67,16 @@ class Runs:
         return bool(self.repeats) and not self.failure
 
     def add(
-        self, finished: Finished[Timed], epoch: EpochPlan, work: Workload, *, check: bool
+        self,
+        finished: Finished[Timed],
+        epoch: EpochPlan,
+        work: Workload,
+        settling: int,
+        *,
+        check: bool,
     ) -> None:
+        """The first `settling` of the plan's timed epochs count as warm-up too."""
+        warm_up = epoch.steps * (1 + settling)
         self.last_s, processes = finished.seconds, finished.outcomes
         due = epoch.steps * (1 + epoch.timed_epochs)
         if (steps := min(process.timeline.steps for process in processes)) < due:
@@ -93,26 +102,26 @@ class Runs:
             self.problems = [problem] if problem else []
         timelines = [process.timeline for process in processes]
         whole = timeline.side_by_side(clocks.aligned(timelines) if finished.apart else timelines)
-        timed = (batch for each in processes for step in each.ids[epoch.steps :] for batch in step)
+        timed = (batch for each in processes for step in each.ids[warm_up:] for batch in step)
         reads = [process.disk_read_bytes for process in processes]
         self.repeats.append(
             Repeat(
-                metrics.measurement(whole, warmup_steps=epoch.steps),
-                metrics.step_ms(whole, warmup_steps=epoch.steps),
+                metrics.measurement(whole, warmup_steps=warm_up),
+                metrics.step_ms(whole, warmup_steps=warm_up),
                 processes[0].idle_method,
                 max(process.startup_s for process in processes),
                 max(finished.untimed_peak_bytes, sum(each.memory_bytes for each in processes)),
                 np.sum([process.cache_bytes_by_epoch for process in processes], axis=0).tolist(),
-                _mixing(epochs, work, global_batch),
+                _mixing(epochs, work, global_batch) if check else 0,
                 *metrics.by_epoch(whole, epoch.steps),
                 [process.probed for process in processes if process.probed],
-                *metrics.waits(whole, warmup_steps=epoch.steps),
+                *metrics.waits(whole, warmup_steps=warm_up),
                 sum(layout.load(work, batch) for batch in timed) / epoch.gpus,
                 [each.handover_s for each in processes if each.handover_s is not None],
                 [gpu for process in processes for gpu in process.gpu_samples],
                 None if None in reads else sum(filter(None, reads)),
                 epoch.timed_epochs,
-                stretches.of_timeline(whole, warmup_steps=epoch.steps),
+                stretches.of_timeline(whole, warmup_steps=warm_up),
             )
         )
 
@@ -139,6 +148,7 @@ class Candidate:
     missing: str | None = None  # why it cannot run here
     failure: str | None = None  # before any timing
     checked: Checked | None = None
+    cost: Cost | None = None
     losses: tuple[list[float], list[float]] | None = None  # its own, and the reference's
     flat_out_s: list[list[float]] = field(default_factory=list)  # see FlatOutJob; on the most GPUs
 
@@ -166,4 +176,5 @@ def candidate_for(
     if spec and spec.stock:
         native, missing = spec.stock.requirement.framework, request.lack(spec.stock)
     framework, runs = request.framework or native, {gpus: Runs() for gpus in request.gpus}
+    missing = missing or request.without_cuda.get(framework)
     return Candidate(spec, framework, native, request.pythons[framework], runs, missing)

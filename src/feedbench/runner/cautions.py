@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from feedbench.errors import plural
+from feedbench.errors import first_few, plural
 from feedbench.runner.plan import EpochPlan
 from feedbench.runner.request import Request
 
@@ -34,9 +34,17 @@ def of_request(request: Request, hosts: list[str]) -> Iterator[str]:
         yield "The workload has no model, so losses were checked on a linear one."
 
 
+def of_kernels(problems: Sequence[str]) -> Iterator[str]:
+    if problems:
+        yield (
+            f"Warning: the kernel times failed their check: {first_few(problems, 2)}. So the rows "
+            "are ranked by wall time alone, and idle time counts each whole step as busy."
+        )
+
+
 def of_epochs(request: Request, epochs: Sequence[EpochPlan]) -> Iterator[str]:
     if request.cold and any(epoch.extent == "tiled" for epoch in epochs):
         yield (
-            "Warning: a tiled source repeats its samples within an epoch, and some are read again "
-            "before they are evicted. For a fair cold run, use more data or a smaller batch."
+            "Warning: the data is repeated to fill an epoch, so some samples are read again before "
+            "they are evicted. For a fair cold run, use more data or a smaller batch."
         )

@@ -3,8 +3,9 @@
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
+from time import monotonic
 from typing import Any
 
 from feedbench.analysis import ids, values
@@ -13,6 +14,7 @@ from feedbench.cache import isolation
 from feedbench.data.source import Array, SampleSource
 from feedbench.devices.handover import Handover, framework_of
 from feedbench.pipelines import GraphInput
+from feedbench.pipelines._prefetching import prefetches
 from feedbench.pipelines._registry import PipelineSpec
 from feedbench.runner import job
 from feedbench.runner.batches import is_iterable, to_array
@@ -36,6 +38,14 @@ def sample_of(
     return replace(sized(work, batch_size * steps), batch_size=batch_size, model=model)
 
 
+@dataclass(frozen=True)
+class Pace:
+    """How quick the pipeline was in the check. It serves only to plan the run."""
+
+    build_s: float
+    sample_s_by_epoch: tuple[float, float]
+
+
 @dataclass
 class Checked:
     problems: list[Problem] = field(default_factory=list)
@@ -43,6 +53,9 @@ class Checked:
     loss_batches: list[dict[str, Array]] = field(default_factory=list)
     framework: str | None = None  # None for plain arrays, which any framework can take
     uses_session: bool = False
+    prefetches: bool = False
+    has_cache: bool = False
+    pace: Pace | None = None
 
 
 @dataclass(frozen=True)
@@ -78,6 +91,7 @@ class _Check:
         self.work, self.outcome = work, Checked()
         self._build, self._heartbeat = build, heart
         self.handover: Handover | None = None
+        self._moments: list[float] = []  # of the last read: its start, its build, and each batch
 
     def shuffled_epochs(self) -> None:
         work, steps = self.work, self.work.steps_per_epoch()
@@ -87,6 +101,10 @@ class _Check:
         epochs = [delivered[:steps], delivered[steps : 2 * steps]]
         if len(batches) != 2 * steps:
             raise _Differs(_wrong_length(len(batches), 2 * steps, work.batch_size))
+        began, built, *arrivals = self._moments
+        ends = built, arrivals[steps - 1], arrivals[-1]
+        first_s, second_s = ((end - start) / len(work) for start, end in pairwise(ends))
+        self.outcome.pace = Pace(built - began, (first_s, second_s))
         problems = ids.coverage_problems(epochs, len(work), work.batch_size)
         if problems := problems or ids.order_problems(epochs):
             raise _Differs(*problems)
@@ -103,15 +121,19 @@ class _Check:
 
     def _read(self, most: int, **keywords: Any) -> list[dict[str, Array]]:
         defaults = {"rank": 0, "world": 1, "shuffle": True, "first_epoch": 0, "epochs": 1}
-        isolation.begin(isolation.Isolation())  # so that no build reads an earlier one's cache
+        isolation.begin(caches := isolation.Isolation())  # so that none is read by a later build
+        self._moments = [monotonic()]
         pipeline = self._build(self.work, **defaults | keywords)
+        self._moments.append(monotonic())
         if not is_iterable(pipeline):
             kind = type(pipeline).__name__
             raise _Differs(Problem(f"the builder returned {kind}, not an iterable of batches"))
         self.outcome.uses_session = isinstance(pipeline, GraphInput)
-        batches = []
+        self.outcome.prefetches, batches = prefetches(pipeline), []
         for batch in islice(pipeline, most):
             self._heartbeat.beat()
+            self._moments.append(monotonic())
+            self.outcome.has_cache = bool(caches.meters)
             if not isinstance(batch, Mapping):
                 kind = type(batch).__name__
                 raise _Differs(Problem(f"a batch is a {kind}, not a dict of id, x and y"))

@@ -26,6 +26,7 @@ def check_candidates(bench: Bench) -> None:
             candidate.native = checked.framework
             candidate.framework = request.framework or checked.framework or _any_framework(request)
             candidate.python = request.pythons[candidate.framework]
+            candidate.missing = request.without_cuda.get(candidate.framework)
             if checked.uses_session and candidate.framework == "torch":
                 candidate.missing = _NEEDS_A_SESSION + "so it cannot feed PyTorch's model"
             elif checked.uses_session and request.launch:
@@ -51,7 +52,8 @@ def _checked(bench: Bench, candidate: Candidate, sample: Path) -> Checked:
 
 def _any_framework(request: Request) -> str | None:
     """PyTorch first: a process for each replica suits plain Python better than towers do."""
-    return next((n for n in ("torch", "tensorflow") if not request.lack_for_model(n)), None)
+    usable = (name for name in ("torch", "tensorflow") if name not in request.without_cuda)
+    return next((name for name in usable if not request.lack_for_model(name)), None)
 
 
 def _check_losses(bench: Bench, framework: str, sample: Path) -> None:

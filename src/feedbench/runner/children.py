@@ -49,7 +49,7 @@ class Children:
     ) -> None:
         self._scratch, self._log, self._timeout_s = scratch, log, timeout_s
         self._logged_before_job = 0
-        self._environment = _environment(hide_gpus=hide_gpus) | {
+        self._environment = job_environment(hide_gpus=hide_gpus) | {
             MARK: str(scratch),
             "TMPDIR": str(temporary),
             "FEEDBENCH_HOME": str(home.root()),  # a stand-in for it depends on TMPDIR
@@ -153,7 +153,7 @@ def _shared_memory_advice() -> str:
     )
 
 
-def _environment(*, hide_gpus: bool) -> dict[str, str]:
+def job_environment(*, hide_gpus: bool) -> dict[str, str]:
     if hide_gpus:
         return dict(os.environ, CUDA_VISIBLE_DEVICES="")
     # TensorFlow would otherwise take all of a GPU's memory just to run a check.

@@ -30,12 +30,13 @@ from feedbench.runner.neighbours import Neighbours
 from feedbench.runner.plan import EpochPlan
 from feedbench.runner.request import Request
 from feedbench.runner.rigs.base import Watch
-from feedbench.runner.rows import rows_and_findings
+from feedbench.runner.rows import outcome
 from feedbench.workloads.workload import Workload
 
 
 class Comparison:
     explains = True  # whether it runs the side jobs
+    shows_every_epoch = False
 
     def __init__(self, request: Request, began: float, team: Team | None = None) -> None:
         self.request, self.began, self._created = request, began, datetime.now(UTC)
@@ -61,11 +62,15 @@ class Comparison:
         if self._finished:
             why_unrun = f"the time budget of {budget_s:g} s ran out first. Raise --budget"
         sized = {epoch.gpus: each for epoch, each in self._sized.items()}
-        rows, findings = rows_and_findings(request, self._candidates, sized, self._hosts, why_unrun)
-        for row in rows:
-            if known := self._capacities.get(row.pipeline):
-                row.cache_fits_whole_source = known.fits
-                row.notes += [known.note] if known.note else []
+        rows, findings, kernel_problems = outcome(
+            request,
+            self._candidates,
+            sized,
+            self._hosts,
+            why_unrun,
+            self._capacities,
+            is_profiled=self.explains and request.device.kind == "cuda",
+        )
         devices = {gpus: asdict(request.device_on(gpus)) for gpus in request.gpus}
         return Result(
             created=self._created.isoformat(timespec="seconds"),
@@ -91,12 +96,14 @@ class Comparison:
                 "engine": request.launch and request.launch.engine,
                 "hosts": list(self._hosts),
                 "lost": self._lost,
+                "hands_over_in_step": True,
+                "kernel_problems": kernel_problems,
             },
             epochs=[asdict(epoch) for epoch in self._sized],
             rows=rows,
             findings=findings,
-            warnings=list(self._warnings),
-            conclusion=conclude(rows, devices),
+            warnings=[*cautions.of_kernels(kernel_problems or []), *self._warnings],
+            conclusion=conclude(rows, devices, trusts_idle=not kernel_problems),
         )
 
     def _run(self, progress: Callable[[str], None]) -> None:
@@ -132,8 +139,9 @@ class Comparison:
         bench.children.prepare([each.imports for each in bench.running])
         if not bench.running:
             return
+        other_rounds = self.explains * explaining.rounds(self.request)
         planned = timing.planned_epochs(
-            bench, self.explains * explaining.rounds(self.request), warn
+            bench, other_rounds, warn, shows_every_epoch=self.shows_every_epoch
         )
         epochs = [self._prepared(bench, epoch) for epoch in planned]
         self._warnings += cautions.of_epochs(self.request, epochs)

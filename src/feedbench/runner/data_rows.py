@@ -58,7 +58,7 @@ def kind_of_work(work: Workload) -> Work:
 def add_reads(row: Row, repeats: Sequence[Repeat], work: Workload) -> None:
     if counted := [each.disk_read_bytes for each in repeats if each.disk_read_bytes is not None]:
         row.disk_read_bytes = round(statistics.fmean(counted))
-        if stored := _size_of(work.source) * repeats[0].timed_epochs:
+        if stored := _size_of(work.source) * statistics.fmean(r.timed_epochs for r in repeats):
             row.disk_read_share = row.disk_read_bytes / stored
 
 

@@ -83,8 +83,9 @@ def growth_request(
     if pipelines is None:
         pipelines = _BESIDE_A_SCENARIO if names else _PIPELINES
     beside = names_in(pipelines)
+    named = None if names and not beside else beside
     request = checked_request(
-        work, None if names and not beside else beside, epochs=epochs - 1, **options
+        work, named, epochs=epochs - 1, needs_tensorflow=bool(names), **options
     )
     if names and (advice := request.lack_for_model("tensorflow")):
         raise FeedbenchError(f"A scenario cannot run: {advice}")
@@ -105,7 +106,7 @@ class _HistoryJob:
 
 
 class Growth(Comparison):
-    explains = False
+    explains, shows_every_epoch = False, True
 
     def __init__(self, request: Request, began: float, *, keep: bool) -> None:
         self._prediction = _prediction(request)

@@ -5,27 +5,59 @@ which has the epoch boundaries in it, and neither the profiler's overhead nor qu
 while the profiler started.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from feedbench.analysis import kernels
 from feedbench.analysis.metrics import Measurement
+from feedbench.report import table
+from feedbench.report.result import SYNTHETIC, Row
 from feedbench.runner.side_jobs import Profiled
 
 METHOD = "kernels"
+TOLERANCE = 0.05  # of wall time
 _PARTS = ("span", "compute", "copy", "decoding", "communication", "idle")
 _HOST_STATES = ("loader", "launch", "sync", "other")
 
 
-def by_kernels(timed: Measurement, load: float, windows: Sequence[Profiled]) -> Measurement:
+def idle_fraction(timed: Measurement, load: float, windows: Sequence[Profiled]) -> float:
     """`load` is that of one replica's timed batches."""
     compute_s = sum(gpu.compute_us for window in windows for gpu in window.gpus) / 1e6
-    busy_s = load * compute_s / sum(window.load for window in windows)
+    return 1 - load * compute_s / sum(window.load for window in windows) / timed.wall_s
+
+
+def by_kernels(timed: Measurement, load: float, windows: Sequence[Profiled]) -> Measurement:
     # Kernels run only within the steps, so more than their time could only be the window's noise.
-    idle = max(timed.idle_fraction, 1 - busy_s / timed.wall_s)
+    idle = max(timed.idle_fraction, idle_fraction(timed, load, windows))
     waits = timed.input_wait_fraction + timed.replica_wait_fraction
     return replace(timed, idle_fraction=idle, other_idle_fraction=max(0.0, idle - waits))
+
+
+def problems(rows: Sequence[Row]) -> list[str]:
+    """Why the kernel times of these timed rows cannot be trusted, if they cannot."""
+    ceilings = {(row.framework, row.gpus): row for row in rows if row.pipeline == SYNTHETIC}
+    return [
+        f"{table.label_with_count(row, rows)} {problem}"
+        for row in rows
+        for problem in _problems(row, ceilings.get((row.framework, row.gpus)))
+    ]
+
+
+def _problems(row: Row, ceiling: Row | None) -> Iterator[str]:
+    if not row.kernels:
+        yield "has no whole profile"
+        return
+    idle, stamped = row.kernels["idle_fraction"], row.kernels["stamped_idle_fraction"]
+    if idle < stamped - TOLERANCE:
+        yield f"has kernels for {1 - idle:.0%} of the time, in steps that fill {1 - stamped:.0%}"
+    elif not ceiling:
+        yield "has no synthetic row to be checked against"
+    elif ceiling.kernels and row.ceiling_share:
+        # The same model runs the same kernels for a sample, so a slower row idles for the rest.
+        implied = 1 - row.ceiling_share * (1 - ceiling.kernels["idle_fraction"])
+        if abs(idle - implied) > TOLERANCE:
+            yield f"idles {idle:.0%} by its kernels, and {implied:.0%} by its wall time"
 
 
 def described(windows: Sequence[Profiled]) -> dict[str, Any]:

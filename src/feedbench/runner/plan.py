@@ -2,40 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 FEWEST_STEPS = 20  # an epoch, so that its boundary weighs no more than it would in a real job
+SHORT_EPOCH_STEPS = 5  # where the choice is between this and leaving rows out
+SHORTEST_REPEAT_S = 1.0  # in less, one hiccup of the scheduler would decide the figure
 _FEWEST_TIMED_STEPS = 40
 _WINDOW_IN_PREFETCH_DEPTHS = 10
-# Costs are estimates, and longer epochs are not worth the risk of losing a repeat.
-_SHARE_FOR_LONG_EPOCHS, _SHARE_FOR_THE_WINDOW = 0.75, 0.95
-_LOOP_S = 0.0005  # the host's own time in each step
-
-
-@dataclass(frozen=True)
-class Cost:
-    """Seconds that one pipeline is expected to take, from a short trial on one replica."""
-
-    fixed_s: float  # to start and end a repeat
-    filling_batch_s: float  # in the first epoch
-    batch_s: float
-    step_s: float  # the device's own
-    depth: int  # batches held ready
-    shares_cores: bool  # whether the steps run on the pipeline's cores
-    shares_batch: bool = False  # whether the replicas split the trial's batch between them
-
-    def repeat_s(self, epoch: "EpochPlan") -> float:
-        share = 1 / epoch.gpus if self.shares_batch else 1
-
-        def each_step(batch_s: float) -> float:
-            input_s = share * batch_s * epoch.gpus  # the replicas share the host
-            step_s = share * self.step_s
-            if self.shares_cores:
-                return input_s + step_s * epoch.gpus
-            return _LOOP_S + (max(input_s, step_s) if self.depth else input_s + step_s)
-
-        steps_s = each_step(self.filling_batch_s) + epoch.timed_epochs * each_step(self.batch_s)
-        return self.fixed_s * math.sqrt(epoch.gpus) + epoch.steps * steps_s
+# Costs are estimates, and longer epochs are not worth the risk of losing a repeat or a row.
+_SHARE_FOR_LONG_EPOCHS, _SHARE_FOR_THE_WINDOW, _SHARE_FOR_EVERY_ROW = 0.75, 0.95, 0.85
+_LOOP_S, _QUICKEST_S = 0.0005, 0.00005  # the host's own time in each step: usual, and least
 
 
 @dataclass(frozen=True)
@@ -48,6 +24,50 @@ class EpochPlan:
 
 
 @dataclass(frozen=True)
+class Cost:
+    """Seconds that one pipeline is expected to take, from a short run on one replica."""
+
+    fixed_s: float  # to start and end a repeat
+    filling_batch_s: float  # in the first epoch
+    batch_s: float
+    step_s: float  # the device's own
+    depth: int  # batches held ready
+    shares_cores: bool  # whether the steps run on the pipeline's cores
+    shares_batch: bool = False  # whether the replicas split the trial's batch between them
+    least_s: float = 0  # that a repeat must time
+    warms_up: bool = True  # an emulated step on batches that are in place has nothing to warm
+    settling_epochs: int = 0  # that are run after the warm-up, and are not timed either
+
+    def own(self, epoch: EpochPlan) -> EpochPlan:
+        """The plan for this pipeline, which times more epochs if it is quick."""
+        if not self.least_s:
+            return epoch
+        steps = epoch.steps if self.warms_up else min(epoch.steps, SHORT_EPOCH_STEPS)
+        # A short run overstates a batch's cost, and a repeat that is too short is run again.
+        quickest_s = self._share(epoch) * max(self.step_s, self.batch_s / 2)
+        timed = math.ceil(self.least_s / max(quickest_s, _QUICKEST_S) / steps) if quickest_s else 1
+        fewest = epoch.timed_epochs if self.warms_up else 1
+        return replace(epoch, steps=steps, timed_epochs=max(fewest, timed))
+
+    def repeat_s(self, epoch: EpochPlan) -> float:
+        share, epoch = self._share(epoch), self.own(epoch)
+        later = self.settling_epochs + epoch.timed_epochs
+
+        def each_step(batch_s: float) -> float:
+            input_s = share * batch_s * epoch.gpus  # the replicas share the host
+            step_s = share * self.step_s
+            if self.shares_cores:
+                return input_s + step_s * epoch.gpus
+            return _LOOP_S + (max(input_s, step_s) if self.depth else input_s + step_s)
+
+        steps_s = each_step(self.filling_batch_s) + later * each_step(self.batch_s)
+        return self.fixed_s * math.sqrt(epoch.gpus) + epoch.steps * steps_s
+
+    def _share(self, epoch: EpochPlan) -> float:
+        return 1 / epoch.gpus if self.shares_batch else 1
+
+
+@dataclass(frozen=True)
 class Planner:
     source_samples: int
     batch_size: int
@@ -55,19 +75,25 @@ class Planner:
     tile: bool
     timed_epochs: int | None  # None leaves it to the plan
     shares_batch: bool = False
+    is_strict: bool = False  # whether the run ends at its budget, with rows that did not run
 
     def fit(self, costs: Sequence[Cost], repeats: float, seconds: float) -> list[EpochPlan]:
         """The longest epochs that fit; failing that, the shortest that still mean something."""
         window = wanted_window(costs)
 
-        def fits(share: float) -> bool:
-            return repeats * round_s(costs, self.epochs(longest, window)) <= share * seconds
+        def fits(share: float, rounds: float = repeats) -> bool:
+            return rounds * round_s(costs, self.epochs(longest, window)) <= share * seconds
 
         longest = max(FEWEST_STEPS, self.source_samples // self.batch_size)
         while longest > FEWEST_STEPS and not fits(_SHARE_FOR_LONG_EPOCHS):
             longest = max(FEWEST_STEPS, longest * 9 // 10)
         while window > FEWEST_STEPS and not fits(_SHARE_FOR_THE_WINDOW):
-            window -= FEWEST_STEPS
+            window = max(FEWEST_STEPS, window - FEWEST_STEPS)
+        if self.is_strict and not fits(_SHARE_FOR_EVERY_ROW, rounds=1):
+            # A short epoch is a short warm-up, which leaves the time for the steps that count.
+            longest = SHORT_EPOCH_STEPS
+            while window > longest and not fits(_SHARE_FOR_EVERY_ROW, rounds=1):
+                window -= longest
         return self.epochs(longest, window)
 
     def epochs(self, longest: int, window: int) -> list[EpochPlan]:

@@ -13,7 +13,7 @@ from feedbench.devices import choice
 from feedbench.errors import FeedbenchError, plural, require_count, require_duration, unknown_name
 from feedbench.machine import page_cache
 from feedbench.pipelines import _registry
-from feedbench.runner import model_choice, pythons
+from feedbench.runner import cuda_access, model_choice, pythons
 from feedbench.runner.cluster.launch import Launch
 from feedbench.runner.screen import Screen
 from feedbench.workloads.workload import Workload
@@ -39,6 +39,7 @@ class Request:
     launch: Launch | None
     cold: bool
     step_from: str | os.PathLike[str] | None
+    without_cuda: Mapping[str | None, str]  # in a run on cuda: why a framework is left out
     screen: Screen = field(default_factory=Screen)
 
     @property
@@ -94,6 +95,7 @@ def checked_request(
     cold: bool = False,
     xla: bool = False,
     step_from: str | os.PathLike[str] | None = None,
+    needs_tensorflow: bool = False,
 ) -> Request:
     if not isinstance(work, Workload):
         raise FeedbenchError(f"compare takes a workload, not {work!r}. See feedbench.workload.")
@@ -126,7 +128,21 @@ def checked_request(
     facts, framework = machine.describe(), _one_framework(framework, launch)
     here = min(counts[-1], launch.local_world) if launch else counts[-1]
     step = model_choice.step(work, step_ms, step_from, framework, xla=xla)
-    spec = choice.choose(work, device, step, in_flight, here, len(facts["gpus"]))
+    spec, access = choice.preferred(work, device, step, in_flight), cuda_access.Access()
+    chosen = pythons.chosen({"tensorflow": tensorflow_python, "torch": torch_python})
+    if spec.kind == "cuda":
+        only = model_choice.framework(work, spec, framework)
+        useful, required = _frameworks(specs, only, are_named=pipelines is not None)
+        extra = {"tensorflow"} if needs_tensorflow else set()
+        installed = {
+            name: chosen[name]
+            for name, needed in frameworks.FOR_MODELS.items()
+            if name in useful | extra and not chosen[name].lack(needed)
+        }
+        own_gpu = launch.local_rank if launch else 0
+        access = cuda_access.for_run(facts["gpus"], here, installed, required | extra, own_gpu)
+        if access.obstacle:
+            spec = choice.without_cuda(work, device, in_flight, access.obstacle)
     framework = model_choice.framework(work, spec, framework)
     request = Request(
         model_choice.with_xla(work, framework) if xla else work,
@@ -141,10 +157,11 @@ def checked_request(
         facts,
         global_batch is not None,
         framework,
-        pythons.chosen({"tensorflow": tensorflow_python, "torch": torch_python}),
+        chosen,
         launch,
         bool(cold),
         step_from,
+        access.without_cuda,
     )
     if not tile:
         request.work_on(counts[-1]).steps_per_epoch(counts[-1])
@@ -167,6 +184,20 @@ def names_in(names: Iterable[str]) -> list[str]:
     if isinstance(names, str):
         return [name.strip() for name in names.split(",") if name.strip()]
     return list(names)
+
+
+def _frameworks(
+    specs: Sequence[_registry.PipelineSpec], only: str | None, *, are_named: bool
+) -> tuple[set[str], set[str]]:
+    """Those whose model the run could train, and those without which a named pipeline could not."""
+    if only:
+        return {only}, {only}
+    every = set(frameworks.FOR_MODELS)
+    if not all(spec.stock for spec in specs):  # a user's builder shows its own only when it runs
+        return every, every
+    natives = {spec.stock.requirement.framework for spec in specs if spec.stock}
+    own = {name for name in natives if name}
+    return every if None in natives else own, own if are_named else set()
 
 
 def _require_frameworks(request: Request, *, are_named: bool) -> None:

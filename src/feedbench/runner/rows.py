@@ -4,6 +4,7 @@ import math
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,12 +14,13 @@ from feedbench.analysis.problem import Problem
 from feedbench.data.own import OwnSource
 from feedbench.data.source import TextSource
 from feedbench.machine import gpu_watch
-from feedbench.report import findings
+from feedbench.report import findings, standing
 from feedbench.report.result import CANNOT_WIN, SYNTHETIC, Finding, Row
 from feedbench.runner import data_rows, kernel_rows
 from feedbench.runner.candidate import Candidate, Repeat, Runs
+from feedbench.runner.capacity import Capacity
 from feedbench.runner.request import Request
-from feedbench.runner.scaling_rows import add_scaling
+from feedbench.runner.scaling_rows import add_gpus_fed, add_scaling
 from feedbench.workloads.workload import Workload
 
 _NOTABLE_LOCK_STEP = 0.03
@@ -34,32 +36,53 @@ _AVERAGED = (
 )
 
 
-def rows_and_findings(
+class Outcome(NamedTuple):
+    rows: list[Row]
+    findings: list[Finding]
+    kernel_problems: list[str] | None  # None where no kernels were to be timed
+
+
+def outcome(
     request: Request,
     candidates: Sequence[Candidate],
     sized: Mapping[int, Workload],
     hosts: Sequence[str],
     why_unrun: str,
-) -> tuple[list[Row], list[Finding]]:
+    capacities: Mapping[str, Capacity],
+    *,
+    is_profiled: bool,
+) -> Outcome:
     rows = {
         (candidate, gpus): _row(candidate, gpus, request.work_on(gpus).batch_size, why_unrun)
         for gpus in request.gpus
         for candidate in candidates
     }
     add_scaling(rows, request, hosts)
-    found = []
     for (candidate, gpus), row in rows.items():
         if hosts and not candidate.spec and request.device.kind == "emulated":
             row.notes += _cost_of_lock_step(row)
         if candidate.spec and row.status != "skipped":
             _describe_pipeline(row, candidate, request, sized.get(gpus))
+        if known := capacities.get(row.pipeline):
+            row.cache_fits_whole_source = known.fits
+            row.notes += [known.note] if known.note else []
+    every_row, kernel_problems = list(rows.values()), None
+    if is_profiled:
+        timed = [(row, each.runs[gpus]) for (each, gpus), row in rows.items() if row.repeats]
+        kernel_problems = _add_kernels(timed)
+    if request.device.step_ms != 0:  # flat out, there is nothing but input to wait for
+        standing.add_verdicts(every_row)
+    if request.device.kind != "cpu":  # where the loaders, flat out, had the model's cores too
+        for candidate in candidates:
+            add_gpus_fed([rows[candidate, gpus] for gpus in request.gpus], hosts)
+    found = []
+    for (candidate, gpus), row in rows.items():
+        if candidate.spec and row.status != "skipped":
             found += findings.from_problems(row, _problems(candidate, gpus))
             found += findings.straggler(row)
-            if request.device.step_ms != 0:  # flat out, there is nothing but input to wait for
-                name = candidate.spec.name if candidate.spec.stock else None
-                found += findings.input_bound(row, name, data_rows.kind_of_work(request.work))
-                found += findings.read_amplification(row, request.work.source.found.details)
-    return list(rows.values()), found
+            found += findings.input_bound(row, every_row, data_rows.kind_of_work(request.work))
+            found += findings.read_amplification(row, request.work.source.found.details)
+    return Outcome(every_row, found, kernel_problems)
 
 
 def _cost_of_lock_step(synthetic: Row) -> list[str]:
@@ -122,11 +145,26 @@ def _add_gpus(row: Row, runs: Runs) -> None:
     by_gpu = zip(*(repeat.gpu_samples for repeat in runs.repeats), strict=True)
     row.nvml = [gpu_watch.summary(samples) for samples in by_gpu]
     if windows := runs.profiled:
-        stamped = {"stamped_method": row.idle_method, "stamped_idle_fraction": row.idle_fraction}
-        row.kernels, row.idle_method = kernel_rows.described(windows) | stamped, kernel_rows.METHOD
-        _add_measurements(
-            row, [kernel_rows.by_kernels(r.measurement, r.load, windows) for r in runs.repeats]
+        idle = (kernel_rows.idle_fraction(r.measurement, r.load, windows) for r in runs.repeats)
+        row.kernels = kernel_rows.described(windows) | {
+            "idle_fraction": statistics.fmean(idle),
+            "stamped_method": row.idle_method,
+            "stamped_idle_fraction": row.idle_fraction,
+        }
+
+
+def _add_kernels(timed: Sequence[tuple[Row, Runs]]) -> list[str]:
+    """Idle time is by kernels for every row or for none, so that the rows are measured alike."""
+    if problems := kernel_rows.problems([row for row, _ in timed]):
+        return problems
+    for row, runs in timed:
+        row.idle_method = kernel_rows.METHOD
+        by_kernels = (
+            kernel_rows.by_kernels(each.measurement, each.load, runs.profiled)
+            for each in runs.repeats
         )
+        _add_measurements(row, list(by_kernels))
+    return []
 
 
 def _describe_pipeline(
@@ -141,6 +179,7 @@ def _describe_pipeline(
     }
     if checked:
         row.worst_sample_error = _finite(checked.worst_error)
+        row.cached, row.prefetches = checked.has_cache, checked.prefetches
     if not row.repeats:
         return
     if work:
@@ -151,6 +190,8 @@ def _describe_pipeline(
             data_rows.add_work_in_python(row, spec.stock.reader, work)
     if spec.stock and spec.settings.get("address"):
         row.notes.append("its workers run elsewhere, on cores and memory that are not counted")
+    if row.prefetches and row.settings.get("workers") == 0:
+        row.notes.append("its rows are in memory, so the loop reads it ahead with no workers")
     has_operators = not isinstance(request.work.source, TextSource | OwnSource)
     if spec.stock and spec.name == "dali" and request.device.kind != "cuda" and has_operators:
         row.notes.append("CPU operators; with a GPU, most of its work would run there")

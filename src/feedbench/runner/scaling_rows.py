@@ -24,10 +24,6 @@ def add_scaling(
         ceiling = timed.get((synthetic, gpus)) if synthetic else None
         if ceiling and ceiling.samples_per_s:
             row.ceiling_share = rate / ceiling.samples_per_s
-            # Flat out on cpu, the loaders had the model's cores too.
-            if row.flat_out_samples_per_s and request.device.kind != "cpu":
-                in_all = gpus * row.flat_out_samples_per_s / ceiling.samples_per_s
-                row.most_gpus_fed = in_all / max(1, len(set(hosts[:gpus])))
         if (single := timed.get((candidate, 1))) and single.samples_per_s:
             row.speedup = rate / single.samples_per_s
             row.scaling_efficiency = row.speedup / gpus
@@ -36,6 +32,19 @@ def add_scaling(
                 row.scaling_loss = _loss(row, single, exchange_s)
                 if not was_searched:
                     row.scaling_loss["straggler"] = None
+
+
+def add_gpus_fed(rows: Sequence[Row], hosts: Sequence[str]) -> None:
+    """For rows of one pipeline that have their verdicts, which this bound never contradicts."""
+
+    def on_a_host(row: Row) -> float:
+        return row.gpus / max(1, len(set(hosts[: row.gpus])))
+
+    for row in rows:
+        if row.flat_out_samples_per_s and row.samples_per_s and row.ceiling_share:
+            headroom = 1 if row.input_bound else row.flat_out_samples_per_s / row.samples_per_s
+            fed = [on_a_host(each) for each in rows if each.input_bound is False]
+            row.most_gpus_fed = max([on_a_host(row) * row.ceiling_share * headroom, *fed])
 
 
 def _add_replicas(row: Row, candidate: Candidate, hosts: Sequence[str], *, crowded: bool) -> None:

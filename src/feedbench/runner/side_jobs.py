@@ -2,7 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from time import monotonic
@@ -35,7 +35,8 @@ class FlatOutJob:
 
     def run(self, context: job.Context) -> list[list[float]]:
         """For each of this process's loaders, its seconds for a batch in each of a few windows."""
-        rig, spec = rig_for(self.setup, context), self.setup.spec
+        flat_out = replace(self.setup.device, step_ms=0)
+        rig, spec = rig_for(replace(self.setup, device=flat_out), context), self.setup.spec
         loaders = rig.loaders(_FLAT_OUT_EPOCHS)
         settings = spec and spec.resolved_settings(rig.work, self.setup.world)
         # Workers deliver in bursts, and a window must hold several.
@@ -131,9 +132,12 @@ class ProfiledJob:
 def profiled(trace: Path, ids: list[list[Array]], work: Workload) -> Profiled:
     """`ids` are those of each marked step, for each replica."""
     try:
-        by_gpu = [kernels.by_step(each) for each in traces.read(trace).activity]
+        reading = traces.load(trace)
     except traces.NoGpuEvents as error:
         raise FeedbenchError("no kernel was recorded. Check that CUPTI is installed") from error
+    if reading.lost_events:
+        raise FeedbenchError("the profiler lost some of the GPU's events")
+    by_gpu = [kernels.by_step(each) for each in reading.gpus]
     if [len(steps) for steps in by_gpu] != [len(ids)] * len(ids[0]):
         raise FeedbenchError(f"the trace does not hold {len(ids)} steps for each GPU")
     load = sum(layout.load(work, batch) for step in ids[1:] for batch in step)

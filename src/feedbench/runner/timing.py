@@ -1,6 +1,8 @@
-"""The timed stages: a short trial of each pipeline to plan by, then the repeats, in turns."""
+"""The timed stages: what each pipeline will cost, then the repeats, in turns."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 from feedbench.analysis.metrics import Measurement, measurement
 from feedbench.data.source import SampleSource
@@ -15,29 +17,39 @@ from feedbench.runner.rigs.base import Watch
 
 _FLAT_OUT = DeviceSpec("emulated", step_ms=0)
 _FIRST_BATCH_S = 0.15  # about what a framework takes to deliver anything at all
+_JOB_S = 0.3  # to start and end a job's processes
 _DEPTH_OF_UNKNOWN_PIPELINES = 4
 _MARGIN_WHEN_COLD = 2  # a trial's few samples stay in the drive's own cache
-_TRIAL_STEPS = {"model": 2, "files": 3, "array": 12}
+_MARGIN_WHEN_TOO_SHORT = 1.25
+_QUIET_CEILING = 0.02
+_MODEL_TRIAL_STEPS, _ARRAY_TRIAL_STEPS = 2, 12
 
 
 def planned_epochs(
-    bench: Bench, other_rounds: float, warn: Callable[[str], None]
+    bench: Bench, other_rounds: float, warn: Callable[[str], None], *, shows_every_epoch: bool
 ) -> list[plan.EpochPlan]:
     """`other_rounds` is the time to leave for other work, in repeats of every row."""
     request, work = bench.request, bench.request.work
-    costs = list(_costs(bench))
+    _add_costs(bench, shows_every_epoch=shows_every_epoch)
+    costs = [each.cost for each in bench.running if each.cost]
     planner = plan.Planner(
-        len(work), work.batch_size, request.gpus, request.tile, request.epochs, request.is_strong
+        len(work),
+        work.batch_size,
+        request.gpus,
+        request.tile,
+        request.epochs,
+        request.is_strong,
+        is_strict=request.budget_s is not None,
     )
     rounds = (request.repeats or DEFAULT_REPEATS) + other_rounds
-    if request.cold:
-        rounds *= _MARGIN_WHEN_COLD
-    epochs = planner.fit(costs, rounds, bench.seconds_left)
-    window = min(epoch.steps * epoch.timed_epochs for epoch in epochs)
+    seconds = bench.seconds_left / (_MARGIN_WHEN_COLD if request.cold else 1)
+    epochs = planner.fit(costs, rounds, seconds)
+    lengths = (cost.own(epoch) for cost in costs if cost.warms_up for epoch in epochs)
+    window = min((epoch.steps * epoch.timed_epochs for epoch in lengths), default=0)
     if costs and window < (wanted := plan.wanted_window(costs)):
         warn(
-            f"Only {plural(window, 'step')} are timed where {wanted} would be better, so "
-            f"prefetching may sway the figures. Raise --{'epochs' if request.epochs else 'budget'}."
+            f"Only {plural(window, 'step')} are timed, so the figures are rough. Raise "
+            f"--{'epochs' if request.epochs else 'budget'} to time {wanted}."
         )
     return epochs
 
@@ -59,6 +71,7 @@ def time_in_turns(
             for epoch in epochs
             for candidate in bench.running
             if not (runs := candidate.runs[epoch.gpus]).failure and not runs.untimable
+            if request.repeats or not _is_settled(candidate, epoch)
         ]
         if repeat and may_cut and sum(runs.last_s for *_, runs in due) > bench.seconds_left:
             warn(f"The time budget allowed {repeat} of {repeats} repeats. Raise --budget for more.")
@@ -71,38 +84,58 @@ def time_in_turns(
                 f"{candidate.label} on {epoch.gpus}"
             )
             try:
-                finished = bench.run_row(title, "timed", candidate, epoch, watch=watch)
-                runs.add(finished, epoch, bench.sized(epoch)[0], check=candidate.spec is not None)
+                _repeat(bench, title, candidate, epoch, watch)
             except JobFailed as failure:
                 runs.failure = str(failure)
             after_each()
         yield repeat
 
 
-def _costs(bench: Bench) -> Iterator[plan.Cost]:
+def _is_settled(candidate: Candidate, epoch: plan.EpochPlan) -> bool:
+    """An emulated ceiling cannot idle less than nothing, so one quiet repeat has found it."""
+    first = next(iter(candidate.runs[epoch.gpus].repeats), None)
+    if candidate.spec or not first or first.idle_method != "emulated":
+        return False
+    return first.measurement.idle_fraction <= _QUIET_CEILING
+
+
+def _repeat(
+    bench: Bench, title: str, candidate: Candidate, epoch: plan.EpochPlan, watch: Watch | None
+) -> None:
+    """One that ends too soon is not counted, and the row times more epochs from then on."""
+    assert candidate.cost is not None
+    runs, least_s = candidate.runs[epoch.gpus], candidate.cost.least_s
+    settling = candidate.cost.settling_epochs
+    while True:
+        own = runs.epoch = runs.epoch or candidate.cost.own(epoch)
+        whole = replace(own, timed_epochs=settling + own.timed_epochs)
+        finished = bench.run_row(title, "timed", candidate, whole, watch=watch)
+        runs.add(finished, whole, bench.sized(own)[0], settling, check=candidate.spec is not None)
+        if runs.untimable or (wall_s := runs.repeats[-1].measurement.wall_s) >= least_s:
+            return
+        runs.repeats.pop()
+        longer = math.ceil(own.timed_epochs * _MARGIN_WHEN_TOO_SHORT * least_s / wall_s)
+        runs.epoch = replace(own, timed_epochs=longer)
+
+
+def _add_costs(bench: Bench, *, shows_every_epoch: bool) -> None:
     request, device = bench.request, bench.request.device
     models = dict.fromkeys(("tensorflow", "torch", None), (0.0, (device.step_ms or 0) / 1000))
     # Synthetic rows first: on a real device they show what the model itself costs.
     for candidate in sorted(bench.running, key=lambda each: each.spec is not None):
-        fixed_s, filling_s, batch_s, depth = _FIRST_BATCH_S, 0.0, 0.0, 0
+        fixed_s, filling_s, batch_s, depth = _JOB_S, 0.0, 0.0, 0
         with failing(candidate):
             if candidate.spec:
                 settings = candidate.spec.resolved_settings(request.work, request.gpus[0])
                 depth = settings.depth if settings else _DEPTH_OF_UNKNOWN_PIPELINES
-                kind = "files" if isinstance(request.work.source, SampleSource) else "array"
-                steps = max(_TRIAL_STEPS[kind], depth)
-                trial, fixed_s = _trial(bench, candidate, _FLAT_OUT, steps)
-                if trial:
-                    batch_s = trial.wall_s / steps
-                    filling_s = max(batch_s, (trial.warmup_s - _FIRST_BATCH_S) / steps)
-                    fixed_s += _FIRST_BATCH_S
+                fixed_s, filling_s, batch_s = _seconds_of_input(bench, candidate, depth)
             elif device.kind != "emulated":
-                trial, start_s = _trial(bench, candidate, device, _TRIAL_STEPS["model"])
+                trial, start_s = _trial(bench, candidate, device, _MODEL_TRIAL_STEPS)
                 assert trial is not None
                 step_s = trial.wall_s / trial.steps
                 models[candidate.framework] = (start_s + trial.first_step_s - step_s, step_s)
             model_start_s, step_s = models[candidate.framework]
-            yield plan.Cost(
+            candidate.cost = plan.Cost(
                 fixed_s + model_start_s,
                 filling_s,
                 batch_s,
@@ -110,7 +143,34 @@ def _costs(bench: Bench) -> Iterator[plan.Cost]:
                 depth,
                 shares_cores=device.kind == "cpu",
                 shares_batch=request.is_strong,
+                least_s=0 if request.epochs else plan.SHORTEST_REPEAT_S,
+                warms_up=bool(candidate.spec) or device.kind != "emulated",
+                settling_epochs=0 if shows_every_epoch else _settling_epochs(candidate),
             )
+
+
+def _settling_epochs(candidate: Candidate) -> int:
+    """`fast_cached` checks each sample the first time that it serves it, and never again."""
+    spec, checked = candidate.spec, candidate.checked
+    return int(bool(spec and spec.name == "fast_cached" and checked and checked.has_cache))
+
+
+def _seconds_of_input(bench: Bench, candidate: Candidate, depth: int) -> tuple[float, float, float]:
+    """To start and end a repeat, for a batch of the first epoch, and for a later one."""
+    work, pace = bench.request.work, candidate.checked and candidate.checked.pace
+    # Decoding costs the same in the check's small batches. Gathering rows does not.
+    if pace and isinstance(work.source, SampleSource):
+        filling_s, batch_s = (work.batch_size * each for each in pace.sample_s_by_epoch)
+        # The batches that are being made when a repeat ends are finished first.
+        fixed_s = _JOB_S + pace.build_s + _FIRST_BATCH_S + batch_s * min(depth, 2)
+        return fixed_s, max(filling_s, batch_s), batch_s
+    steps = max(_ARRAY_TRIAL_STEPS, depth)
+    trial, fixed_s = _trial(bench, candidate, _FLAT_OUT, steps)
+    if not trial:
+        return fixed_s, 0, 0
+    batch_s = trial.wall_s / steps
+    filling_s = max(batch_s, (trial.warmup_s - _FIRST_BATCH_S) / steps)
+    return fixed_s + _FIRST_BATCH_S, filling_s, batch_s
 
 
 def _trial(

@@ -20,6 +20,12 @@ def warnings(old: AnyResult, new: AnyResult) -> Iterator[str]:
     for topic, traits_of in (("machine", _machine), ("device", _device), ("workload", _workload)):
         if differences := _differences(traits_of(old), traits_of(new)):
             yield f"The {topic} differs, which may be why the figures do: {differences}."
+    loops = {"hands_over_in_step" in each.run for each in (old, new) if isinstance(each, Result)}
+    if len(loops) > 1:
+        yield (
+            "One run is from a release that charged prefetching pipelines for fetching each batch, "
+            "so it shows them as slower. Repeat that run with this release."
+        )
     for age, result in (("old", old), ("new", new)):
         if isinstance(result, Result | CeilingResult) and not result.run["finished"]:
             yield f"The {age} run did not finish."

@@ -73,7 +73,8 @@ def _notes(found: Sequence[Change]) -> Iterator[str]:
             said += [f"{word}: {', '.join(sorted(codes))}"] if codes and change.new.rate else []
         if said:
             yield f"{change.subject.name}: {'; '.join(said)}."
-    sides = (side for change in found if change.noise for side in (change.old, change.new))
+    judged = (change for change in found if change.noise and not change.subject.is_ceiling)
+    sides = (side for change in judged for side in (change.old, change.new))
     if any(side and side.rate and not side.rate.is_repeated for side in sides):
         yield "A figure from a single run hides how much runs vary, so at least 10% is assumed."
 

@@ -21,8 +21,8 @@ from feedbench.report.page.document import Block, Bullets, Page, Paragraph, Sect
 from feedbench.report.result import SYNTHETIC, Result, Row
 
 _LEGEND = (
-    "% of ceil. is against the synthetic row; p50 and p99 are step times. A check of 'same' means "
-    "that the pipeline delivered the reference's ids, values and loss."
+    "% of ceiling is against the synthetic row; p50 and p99 are step times. A check of 'same' "
+    "means that the pipeline delivered the reference's ids, values and loss."
 )
 
 

@@ -16,7 +16,6 @@ _IDLE = {
     "other idle": charts.GREY,
 }
 _IDLE_KEYS = ("input_wait_ms", "replica_wait_ms", "other_idle_ms")
-_UNITS = {"emulated": "emulated GPU", "cuda": "GPU", "cpu": "CPU replica"}
 
 
 def throughput(result: Result) -> Iterator[Chart]:
@@ -34,10 +33,7 @@ def throughput(result: Result) -> Iterator[Chart]:
         methods = ", ".join(sorted({str(row.idle_method) for row in rows}))
         caption = f"From the end of warm-up, with epoch boundaries. Idle method: {methods}."
         if any(row.gpus > 1 for row in rows):
-            caption += (
-                " Each bar is the mean of its replicas. One late batch stops them all, so findings"
-                " count each step's longest wait for input."
-            )
+            caption += " Each bar is the mean of its replicas, and one late batch stops them all."
         yield charts.stacked_bars(
             f"Idle time of the {units}",
             [(_name(row, result), _idle_percent(row)) for row in rows],
@@ -114,7 +110,7 @@ def _by_count(result: Result) -> Iterator[tuple[int, list[tuple[Row, dict[str, A
 
 
 def _unit(result: Result) -> str:
-    return _UNITS[result.device["kind"]]
+    return table.UNITS[result.device["kind"]]
 
 
 def _name(row: Row, result: Result, *, count: bool = True) -> str:

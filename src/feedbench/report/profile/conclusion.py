@@ -4,10 +4,10 @@ import math
 
 from feedbench.analysis.script.records import Process, Run
 from feedbench.errors import plural
-from feedbench.report.findings import INPUT_BOUND_FROM
 from feedbench.report.profile import blind_spots, device, input_bound
 from feedbench.report.profile.ranking import WRONG_DATA
 from feedbench.report.profile.result import Figures
+from feedbench.report.standing import INPUT_BOUND_FROM
 
 
 def slowest(run: Run) -> Process | None:

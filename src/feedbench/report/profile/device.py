@@ -10,8 +10,8 @@ from feedbench.analysis import kernels
 from feedbench.analysis.script.records import Process, Run
 from feedbench.capture import traces
 from feedbench.errors import FeedbenchError
-from feedbench.report.findings import INPUT_BOUND_FROM
 from feedbench.report.profile.finding import NotChecked
+from feedbench.report.standing import INPUT_BOUND_FROM
 
 # Figures, or why there are none. A trace is read once, since its folder does not last.
 _read: WeakKeyDictionary[Process, dict[str, Any] | str] = WeakKeyDictionary()

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from feedbench.analysis.script import fetches
 from feedbench.analysis.script.records import Loader, Process, Run
 from feedbench.errors import plural
-from feedbench.report.findings import INPUT_BOUND_FROM
 from feedbench.report.profile import blame
 from feedbench.report.profile.finding import (
     WORTH_REPORTING,
@@ -15,6 +14,7 @@ from feedbench.report.profile.finding import (
     loader_text,
     seconds_text,
 )
+from feedbench.report.standing import INPUT_BOUND_FROM
 
 _NOTICEABLE_S = 0.1  # for each epoch
 _PERSISTENT = "Set persistent_workers=True, and make the DataLoader once, outside the epoch loop."

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from feedbench.analysis.script import fetches
 from feedbench.analysis.script.records import Loader, Process, Run, Site
-from feedbench.report.findings import INPUT_BOUND_FROM
 from feedbench.report.profile import blame, device
 from feedbench.report.profile.finding import Finding, Note, Verdict, loader_text, seconds_text
+from feedbench.report.standing import INPUT_BOUND_FROM
 
 _WORKERS_COST = "Each worker has its own copy of the dataset and its own random numbers."
 

@@ -4,8 +4,8 @@ import statistics
 from collections.abc import Iterator
 
 from feedbench.analysis.script.records import Run
-from feedbench.report.findings import INPUT_BOUND_FROM
 from feedbench.report.profile.finding import Finding, NotChecked, Verdict, loader_text
+from feedbench.report.standing import INPUT_BOUND_FROM
 
 
 def rule(run: Run) -> Iterator[Verdict]:

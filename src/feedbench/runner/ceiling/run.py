@@ -13,7 +13,7 @@ from feedbench.errors import plural
 from feedbench.names import DEFAULT_BUDGET_S
 from feedbench.report import ceiling_crossover, ceiling_first_step, ceiling_terminal
 from feedbench.report.ceiling_result import CeilingResult, CeilingRow
-from feedbench.runner import job, run_files, workplace
+from feedbench.runner import cuda_access, job, run_files, workplace
 from feedbench.runner.ceiling import request
 from feedbench.runner.ceiling.launcher import Launcher
 from feedbench.runner.ceiling.row_job import RowJob
@@ -53,6 +53,7 @@ class Ceiling:
             cause = request.obstacle(entry.row, entry.work, pythons[entry.row.framework], gpus)
             entry.row.reasons = [cause or "the run was stopped first"]
             entry.is_settled = cause is not None
+        self._leave_out_frameworks_without_cuda()
         self._warnings = request.unused(works, choices, [entry.row for entry in self._entries])
         self.log, self.saved = run_files.new(self._created)
 
@@ -90,6 +91,15 @@ class Ceiling:
             warnings=self._warnings,
             conclusion=ceiling_terminal.conclude(rows),
         )
+
+    def _leave_out_frameworks_without_cuda(self) -> None:
+        on_gpu = [entry for entry in self._waiting() if entry.row.on_gpu]
+        pythons = {entry.row.framework: self._pythons[entry.row.framework] for entry in on_gpu}
+        first = min((int(entry.row.device.partition(":")[2]) for entry in on_gpu), default=0)
+        obstacles = cuda_access.obstacles(self._machine["gpus"], 1, pythons, first)
+        for entry in on_gpu:
+            if cause := obstacles.get(entry.row.framework):
+                entry.row.reasons, entry.is_settled = [cause], True
 
     def _waiting(self) -> list[_Entry]:
         return [entry for entry in self._entries if not entry.is_settled]

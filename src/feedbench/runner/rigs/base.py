@@ -42,6 +42,7 @@ class Setup:
     workload: Path
     device: DeviceSpec
     world: int
+    steps_per_epoch: int
     timed_epochs: int
     watch: Watch | None = None
     peers: Peers | None = None
@@ -57,7 +58,7 @@ class Rig:
     def __init__(self, setup: Setup, context: job.Context) -> None:
         self.setup, self.context = setup, context
         self.work: Workload = job.fetch(setup.workload)
-        self.steps_per_epoch = self.work.steps_per_epoch(setup.world)
+        self.steps_per_epoch = setup.steps_per_epoch
         self.due = self.steps_per_epoch * (1 + setup.timed_epochs)
         self.caches = isolation.Isolation()
         if watch := setup.watch:

@@ -11,8 +11,7 @@ from feedbench.runner.tune.search import Kind, Reading
 from feedbench.runner.tune.space import Setting
 from feedbench.runner.tune.subject import Subject
 
-# In a shorter window, one hiccup of the scheduler would decide the verdict.
-SHORTEST_TRIAL_S, SHORTEST_PROBE_S = 1.0, 0.2
+SHORTEST_TRIAL_S, SHORTEST_PROBE_S = plan.SHORTEST_REPEAT_S, 0.2
 _FEWEST_STEPS, _MOST_STEPS_FOR_LENGTH = 4, 1000
 _TITLES = {"probe": "Probing", "confirmation": "Confirming"}
 

@@ -108,6 +108,8 @@ class OfPipeline(Subject):
         prefetches = (0, *PREFETCHES) if variant.builder == "feed_dict" else PREFETCHES
         if variant.budget_mb:
             fixed["budget_mb"] = variant.budget_mb
+        if knob not in fixed and not usual[knob]:  # a DataLoader that the loop reads ahead
+            yield Setting(cache, 0, False, 1, 1, variant.builder, fixed)
         for count in [fixed[knob]] if knob in fixed else counts:
             ahead = [fixed["prefetch"]] if "prefetch" in fixed else prefetches
             for prefetch in ahead if count else [0]:
@@ -137,6 +139,7 @@ class OfPipeline(Subject):
             workload=stored,
             device=replace(self.device, step_ms=1000 * step_s),
             world=self.gpus,
+            steps_per_epoch=steps,
             timed_epochs=warm_epochs - 1 + timed_epochs,
             cold=variant.cold,
         )
