@@ -1,20 +1,19 @@
 import gc
 import os
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 import pytest
 import warm
-from hypothesis import settings
 from network import own_network
 from PIL import Image
 
+from feedbench import frameworks
 from feedbench.data.generated import generated_clips, generated_digits
 from feedbench.machine.gpus import visible_gpus
-
-settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
-settings.load_profile("quick")
+from feedbench.runner import cuda_access, pythons
 
 # Threads that spin while they wait would take the cores from the other worker's tests.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
@@ -28,7 +27,7 @@ AMPLE_S = 3000  # a budget under which even a slow host runs whole epochs
 # The files that take longest, in that order. They go first, so that the workers end together.
 LONGEST = [
     *("compare", "cache_command", "nodes", "models", "service", "notebooks", "safe_caches"),
-    *("faults_signals", "faults_disks"),
+    *("faults_signals", "faults_disks", "any_host"),
     *("faults", "speech", "project", "manual", "install", "conformance", "profile_launchers"),
     *("profile_time", "profile_memory", "check", "profile_command", "one_model", "workloads"),
     *("profile_tensorflow", "own_workload", "storage", "ceiling", "fast", "fast_cache"),
@@ -57,6 +56,12 @@ def pytest_make_parametrize_id(val, argname):
 
 def pytest_configure(config):
     config.option.loadscopereorder = False  # xdist would start with the files that have most tests
+    if config.option.markexpr != "gpu":  # whose tests need nothing but pytest
+        from hypothesis import settings
+
+        quick = {"derandomize": True, "max_examples": 40, "deadline": None, "database": None}
+        settings.register_profile("quick", **quick)
+        settings.load_profile("quick")
 
 
 def place_of(item):
@@ -64,14 +69,36 @@ def place_of(item):
     return LONGEST.index(name) if name in LONGEST else len(LONGEST)
 
 
+def pytest_ignore_collect(collection_path, config):
+    """The other files may import a framework that a GPU's host does not have."""
+    if config.option.markexpr == "gpu" and collection_path.match("test_*.py"):
+        return "mark.gpu" not in collection_path.read_text() or None
+    return None
+
+
+@cache
+def lack_on_gpu(need):
+    """Why a need of the `gpu` mark is not met, or None."""
+    if packages := {"dali": frameworks.DALI, "tf.data": frameworks.TENSORFLOW}.get(need):
+        return pythons.OWN.lack(packages)
+    name, _, here = need.partition(" ")
+    python = pythons.OWN if here else pythons.chosen({})[name]
+    missing = python.lack(frameworks.FOR_MODELS[name])
+    return missing or cuda_access.obstacles(visible_gpus(), 1, {name: python}).get(name)
+
+
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
     found = len(visible_gpus())
     if config.option.markexpr == "gpu" and not found:
         pytest.exit("No NVIDIA GPU is visible. Check nvidia-smi and CUDA_VISIBLE_DEVICES.", 1)
-    beyond = [i for i in items if (mark := i.get_closest_marker("gpu")) and mark.args[0] > found]
+    marks = {item: [mark.args for mark in item.iter_markers("gpu")] for item in items}
+    beyond = [item for item in items if any(count > found for count, *_ in marks[item])]
     config.hook.pytest_deselected(items=beyond)
     items[:] = [item for item in items if item not in beyond]
+    for item in items:
+        for lack in filter(None, (lack_on_gpu(n) for _, *needs in marks[item] for n in needs)):
+            item.add_marker(pytest.mark.skip(reason=lack))
     if hasattr(config, "workerinput"):  # without xdist the order is the caller's
         items.sort(key=place_of)
 

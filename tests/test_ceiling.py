@@ -227,8 +227,9 @@ def test_a_file_that_is_no_ceiling_is_refused(tmp_path):
             ceiling_file.load(path)
 
 
-@pytest.mark.gpu(1)
-@pytest.mark.parametrize("framework", ["tensorflow", "torch"])
+@pytest.mark.parametrize(
+    "framework", [pytest.param(n, marks=pytest.mark.gpu(1, n)) for n in ("tensorflow", "torch")]
+)
 @pytest.mark.parametrize(
     "options",
     [
@@ -247,7 +248,7 @@ def test_each_switch_runs_on_the_gpu(framework, options, tmp_path):
         assert row.first_loss == pytest.approx(result.rows[0].first_loss, rel=0.05)
 
 
-@pytest.mark.gpu(1)
+@pytest.mark.gpu(1, "torch")
 def test_the_gpu_is_set_against_the_cpu(tmp_path):
     _, result = ran(tmp_path, "--framework torch --batch-size 1,256")
     assert [each["batch_size"] for each in result.against_cpu[0]["by_batch_size"]] == [1, 256]

@@ -33,10 +33,17 @@ def one_replica(digits, tmp_path_factory, warm_python):
     return trained_losses(warm_python("torch"), "torch", "cpu", 1, digits, folder)
 
 
+WAYS = ["torch", "tensorflow", "tensorflow-session", "tensorflow-workers"]
+
+
 @pytest.mark.parametrize(
-    "framework", ["torch", "tensorflow", "tensorflow-session", "tensorflow-workers"]
+    ("framework", "device"),
+    [(way, "cpu") for way in WAYS]
+    + [
+        pytest.param(way, "cuda", marks=pytest.mark.gpu(2, f"{way.partition('-')[0]} here"))
+        for way in WAYS
+    ],
 )
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu(2))])
 def test_two_replicas_give_the_loss_of_one_at_twice_the_batch(
     framework, device, one_replica, digits, tmp_path, isolated, warm_python
 ):
@@ -167,13 +174,18 @@ def test_cudnn_is_given_its_weights_in_the_order_that_pytorch_gives_them():
     assert np.array_equal(tf_lstm.cudnn_parameters(kernel, bias), flat)
 
 
-@pytest.mark.gpu(1)
+@pytest.mark.parametrize(
+    ("losses", "device"),
+    [
+        pytest.param(torch_losses, "cuda:0", marks=pytest.mark.gpu(1, "torch here")),
+        pytest.param(tensorflow_losses, "/GPU:0", marks=pytest.mark.gpu(1, "tensorflow here")),
+    ],
+)
 @pytest.mark.parametrize("name", ["resnet50", "textcnn", "char_rnn"])
-def test_a_gpu_gives_the_losses_of_the_cpu(name):
+def test_a_gpu_gives_the_losses_of_the_cpu(name, losses, device):
     model, batch = small(name)
     expected = pytest.approx(torch_losses(model, batch), rel=1e-2, abs=1e-2)
-    assert torch_losses(model, batch, device="cuda:0") == expected
-    assert tensorflow_losses(model, batch, device="/GPU:0") == expected
+    assert losses(model, batch, device=device) == expected
 
 
 def own_torch():

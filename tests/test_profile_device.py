@@ -341,7 +341,7 @@ def test_a_window_that_lost_kernels_gives_no_figures(lost, seen, tmp_path):
     assert "lost some of the GPU's events" in said.text
 
 
-@pytest.mark.gpu(1)
+@pytest.mark.gpu(1, "torch here")
 def test_a_slow_loader_leaves_the_gpu_idle(seen):
     def slowly(samples):
         time.sleep(0.02)
@@ -361,7 +361,7 @@ def test_a_slow_loader_leaves_the_gpu_idle(seen):
     assert any(event.device_type == torch.autograd.DeviceType.CUDA for event in own.events())
 
 
-@pytest.mark.gpu(1)
+@pytest.mark.gpu(1, "torch here")
 def test_a_script_with_a_cuda_graph_is_left_alone():
     count, graph = torch.zeros(1, device="cuda"), torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
