@@ -19,6 +19,7 @@ def shown(result, width=100, **options):
 
 def test_notes_that_do_not_fit_are_counted_and_faults_always_shown():
     result = fb.Result.load(SCHEMA_1)
+    result.findings = []
     result.rows[0].notes = [f"remark {number}" for number in range(30)]
     result.rows[1].status, result.rows[1].reasons = "failed", ["its disk is gone"]
     short, whole = shown(result), shown(result, verbose=True)

@@ -57,7 +57,7 @@ def test_a_row_that_falls_short_feeds_only_what_its_rate_is_enough_for(strong):
     slowest_ms = row.replicas[1]["flat_out_batch_ms"]
     assert slowest_ms >= 20
     assert row.flat_out_samples_per_s == pytest.approx(9 / (slowest_ms / 1000))
-    fed_alone = not row_of(strong, "delay_ms=20", 1).input_bound
+    fed_alone = 0 if row_of(strong, "delay_ms=20", 1).input_bound else 1
     enough_for = row.samples_per_s / (ceiling.samples_per_s / 3)
     assert row.input_bound and row.most_gpus_fed == pytest.approx(max(fed_alone, enough_for))
 

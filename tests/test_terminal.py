@@ -70,6 +70,7 @@ def test_a_narrow_terminal_loses_no_figure(file, width):
 @pytest.mark.parametrize("width", [40, 60, 80, 100])
 def test_long_names_wrap_at_their_punctuation(width):
     result = stored.load(RESULTS / "schema-1.json")
+    result.rows, result.findings = [row for row in result.rows if row.gpus == 1], []
     result.rows[0].pipeline = "dataloader:workers=16:prefetch=4:persistent=0:pin=1"
     result.rows[1].pipeline = "写真を読む.py:もっと速く読み込む関数の名前"
     text = shown(result, width)
@@ -84,7 +85,7 @@ def test_long_names_wrap_at_their_punctuation(width):
 def test_an_ascii_terminal_gets_no_question_marks_for_signs(file):
     result = stored.load(file)
     if result.command == "compare":
-        result.rows[0].samples_per_s_stdev = result.rows[0].samples_per_s / 100
+        result.rows[-1].samples_per_s_stdev = result.rows[-1].samples_per_s / 100
         assert "+-1.0%" in shown(result, 60, "ascii")
     text = shown(result, 60, "ascii")
     assert widest(text) <= 60

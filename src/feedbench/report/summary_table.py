@@ -21,10 +21,11 @@ def of_result(result: Result) -> Table:
     rows = _in_order([row for row in result.rows if row.gpus == counts[-1]], result)
     unit = table.UNITS[result.device["kind"]]
     idle = [] if result.device["step_ms"] == 0 else [_idle(result, gpus) for gpus in counts]
+    is_pair = len(counts) == 2  # with more, the idle times show the scaling, and take its room
     optional: list[Column] = [
         *idle,
         ("% of\nceiling", lambda row: number(row.ceiling_share, 100, 0)),
-        ("scaling\n%", lambda row: number(row.scaling_efficiency if counts[1:] else None, 100, 0)),
+        ("scaling\n%", lambda row: number(row.scaling_efficiency if is_pair else None, 100, 0)),
         ("cache", lambda row: "yes" if standing.is_cached(row) else _NONE),
         ("check", table.verdict),
         ("verdict", lambda row: _verdict(row, result)),
@@ -66,7 +67,7 @@ def _idle(result: Result, gpus: int) -> Column:
         return number(found.idle_fraction if found else None, 100, 1)
 
     unit = "replica" if result.device["kind"] == "cpu" else "GPU"
-    return f"idle % on\n{plural(gpus, unit)}", cell
+    return f"idle %\n{plural(gpus, unit)}", cell
 
 
 def _verdict(row: Row, result: Result) -> Text:

@@ -4,7 +4,7 @@ import io
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from itertools import chain
+from itertools import chain, product
 from typing import Any
 
 from rich.console import Console
@@ -34,8 +34,12 @@ _HALVES_FIT = 70  # in fewer columns, a table is better divided as it comes than
 
 
 def as_text(result: Result) -> str:
+    return _written(partial(show, result))
+
+
+def _written(write: Callable[[Console], None]) -> str:
     text = io.StringIO()
-    show(result, Console(file=text, width=table.WIDTH, force_terminal=False, force_jupyter=False))
+    write(Console(file=text, width=table.WIDTH, force_terminal=False, force_jupyter=False))
     return text.getvalue()
 
 
@@ -43,21 +47,18 @@ def show(result: Result, console: Console, *, verbose: bool = False) -> None:
     if verbose or result.command == "cache":
         _show_all(result, console)
         return
-    # What does not fit is left out whole, the least needed first, and the reader is told.
     optional = [*storage.data_notes(result), *row_notes(result, _remarks_on)]
     optional += storage.subset_caution(result)
-    for shown in range(len(optional), -1, -1):
-        for is_spaced in (True, False):
-            with console.capture() as captured:
-                _show_summary(result, console, optional, shown, is_spaced=is_spaced)
-            if captured.get().count("\n") <= SUMMARY_LINES:
-                _show_summary(result, console, optional, shown, is_spaced=is_spaced)
-                return
-    _show_summary(result, console, optional, 0, is_spaced=False)
+    # Blank lines go first, and then the last of the notes. A narrow terminal is told the same.
+    for shown, is_spaced in product(range(len(optional), -1, -1), (True, False)):
+        summary = partial(_show_summary, result, optional, shown, is_spaced)
+        if _written(summary).count("\n") <= SUMMARY_LINES:
+            break
+    summary(console)
 
 
 def _show_summary(
-    result: Result, console: Console, optional: Sequence[str], shown: int, *, is_spaced: bool
+    result: Result, optional: Sequence[str], shown: int, is_spaced: bool, console: Console
 ) -> None:
     paragraph = partial(print_wrapped, console)
     space = partial(console.line, int(is_spaced))

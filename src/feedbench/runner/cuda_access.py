@@ -23,18 +23,21 @@ Gpus = Sequence[Mapping[str, Any]]  # as `machine.describe` gives them
 _TIMEOUT_S = 300
 _LONGEST_CAUSE = 200
 _ASK = """
-import json, sys
+import importlib.metadata, json, re, sys
 framework, gpu, answer = sys.argv[1], int(sys.argv[2]), {"gpus": 0}
 try:
     if framework == "torch":
         import torch
-        answer["cuda"] = torch.version.cuda
+        answer.update(has_cuda=torch.backends.cuda.is_built(), cuda=torch.version.cuda)
         torch.cuda.init()
         (torch.ones(1, device=f"cuda:{gpu}") + 1).item()
         answer["gpus"] = torch.cuda.device_count()
     else:
         import tensorflow as tf
-        answer["cuda"] = tf.sysconfig.get_build_info().get("cuda_version")
+        # Newer releases name their CUDA only in the wheels that they ask for.
+        asked = [n for d in importlib.metadata.distributions(name=framework) for n in d.requires]
+        major = re.search(r"nvidia-[a-z-]+-cu(\\d+)", " ".join(asked))
+        answer.update(has_cuda=tf.test.is_built_with_cuda(), cuda=major and major[1])
         if found := tf.config.list_physical_devices("GPU"):
             tf.config.set_visible_devices(found[gpu], "GPU")
             tf.config.set_soft_device_placement(False)
@@ -131,11 +134,11 @@ def _obstacle(framework: str, answer: Mapping[str, Any], gpu: Mapping[str, Any])
             f"{title} can use only {plural(usable, 'GPU')} of this machine's. Use --gpus {usable}."
         )
     built_for, supported = answer.get("cuda"), gpu["driver_cuda"]
-    if built_for and supported and _major(built_for) > _major(supported):
+    if answer.get("has_cuda") is False:
+        cause = "it is built without CUDA"
+    elif built_for and supported and _major(built_for) > _major(supported):
         cause = f"it needs CUDA {_major(built_for)}, and driver {gpu['driver']} has {supported}"
         way_on = f"Update the driver, or install a {title} that is built for it."
-    elif "cuda" in answer and not built_for:
-        cause = "it is built without CUDA"
     elif error := answer.get("error"):
         cause = error.strip().partition("\n")[0][:_LONGEST_CAUSE].rstrip(".")
         way_on = f"Check nvidia-smi, and that this {title} is built for this GPU."
