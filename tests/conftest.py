@@ -59,6 +59,7 @@ def pytest_configure(config):
     if config.option.markexpr != "gpu":  # whose tests need nothing but pytest
         from hypothesis import settings
 
+        os.environ.pop("FEEDBENCH_TENSORFLOW_PYTHON", None)  # which `make` sets on a GPU host
         quick = {"derandomize": True, "max_examples": 40, "deadline": None, "database": None}
         settings.register_profile("quick", **quick)
         settings.load_profile("quick")

@@ -96,6 +96,7 @@ def requested(digits, pipelines, **options):
         (["dataloader", "datasets"], {"framework": "torch"}, "cuda", {"torch"}),
         ([f"{BUILDERS}:correct"], {}, "emulated", {"torch", "tensorflow"}),
         ([f"{BUILDERS}:correct"], {"framework": "torch"}, "cuda", {"torch"}),
+        ([f"{BUILDERS}:correct"], {"device": "cuda"}, "cuda", {"torch", "tensorflow"}),
         (["datasets"], {"step_ms": 5}, "emulated", set()),
         (["datasets"], {"device": "cpu"}, "cpu", set()),
     ],
@@ -106,7 +107,7 @@ def test_a_run_is_on_cuda_if_every_named_pipeline_can_be(
     device = requested(digits, pipelines, **options).device
     assert (device.kind, set(asked)) == (kind, frameworks_asked)
     fell_back = kind == "emulated" and bool(asked)
-    assert ("--framework torch" in (device.fallback or "")) == fell_back
+    assert ("PyTorch can use it already" in (device.fallback or "")) == fell_back
 
 
 def test_the_default_set_uses_the_gpu_and_leaves_out_what_cannot(asked, digits):

@@ -22,6 +22,7 @@ from feedbench.devices import loop, profilers
 from feedbench.devices.ahead import placed_ahead
 from feedbench.devices.host_timed import HostTimed
 from feedbench.machine import gpu_watch, gpus
+from feedbench.report import gates
 from feedbench.report.result import Row
 from feedbench.runner import cautions, kernel_rows, rows
 from feedbench.runner.candidate import Runs
@@ -140,6 +141,9 @@ def test_kernels_that_disagree_with_wall_time_are_used_for_no_row(own_us, ceilin
     ]
     (warning,) = cautions.of_kernels(problems)
     assert problem in warning and "ranked by wall time alone" in warning
+    result = fb.Result.load(SCHEMA_1)
+    result.rows, result.run["kernel_problems"] = [row for row, _ in timed], problems
+    assert gates.of_rows(result, 0.9).has_tripped
 
 
 def test_a_run_shorter_than_the_period_is_still_sampled(three_gpus, monkeypatch):  # noqa: F811

@@ -101,6 +101,21 @@ def test_equal_rates_get_one_verdict_whatever_they_waited_for():
     assert [each.input_bound for each in rows] == [False, False, True]
 
 
+def test_a_slower_row_under_a_lower_ceiling_excuses_nothing():
+    rows = row("a", 70), row("b", 65)
+    rows[1].ceiling_share = 0.92
+    assert [each.input_bound for each in judged(*rows)] == [True, False]
+
+
+def test_with_no_ceiling_only_the_wait_for_input_counts():
+    rows = (
+        row("a", 80, slowest_input_wait_fraction=0.01),
+        row("b", 70, slowest_input_wait_fraction=0.2),
+    )
+    rows[0].ceiling_share = rows[1].ceiling_share = None
+    assert [each.input_bound for each in judged(*rows)] == [False, True]
+
+
 def test_the_fix_is_the_smallest_change_that_was_seen_to_keep_up():
     slow, cached = row("slow", 50, framework="tensorflow"), row("cached", 100, cached=True)
     other, own = row("other", 99), row("own", 95, framework="tensorflow")

@@ -29,6 +29,8 @@ def of_rows(result: Result, limit: float) -> Verdict:
         for row in rows
         if row.idle_fraction is None and not _lacks_framework(row)
     ]
+    if result.run.get("kernel_problems"):  # stamps count the gaps within a step as busy
+        unmeasured += list(idle)
     kind = "emulated idle time" if result.device["kind"] == "emulated" else "idle time"
     text, has_tripped = _verdict(limit, kind, idle, unmeasured)
     absent = ", ".join(dict.fromkeys(row.pipeline for row in rows if _lacks_framework(row)))

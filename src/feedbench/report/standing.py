@@ -4,6 +4,7 @@ One figure decides: the row's rate as a share of the ceiling's. The table's verd
 the GPUs that a host can feed and the conclusion all follow from it, so they cannot disagree.
 """
 
+import math
 from collections.abc import Sequence
 
 from feedbench.analysis.ids import MIXING_FLOOR
@@ -14,8 +15,8 @@ INPUT_BOUND_FROM = 0.10
 
 
 def kept_share(row: Row) -> float:
-    """Of the ceiling's rate. With no synthetic row, the ceiling is a device that never idles."""
-    return row.ceiling_share or 1 - (row.idle_fraction or 0)
+    """Of the ceiling's rate. With no synthetic row, it is a loop that never waits for input."""
+    return row.ceiling_share or 1 - (row.slowest_input_wait_fraction or 0)
 
 
 def falls_short(share: float) -> bool:
@@ -30,7 +31,7 @@ def add_verdicts(rows: Sequence[Row]) -> None:
         equals = (
             other
             for other in rivals(row, timed)
-            if (other.samples_per_s or 0) <= (1 + SMALLEST_REAL) * (row.samples_per_s or 0)
+            if math.isclose(other.samples_per_s or 0, row.samples_per_s or 0, rel_tol=SMALLEST_REAL)
         )
         row.input_bound = all(falls_short(kept_share(each)) for each in equals)
 

@@ -150,7 +150,7 @@ def setting(result: Result) -> Iterator[str]:
     for epoch in result.epochs:
         extent = {"whole": "", "tiled": " (the data, repeated)", "subset": " (a subset)"}
         timed = epoch["timed_epochs"]
-        runs = f"runs {timed + 1}" if of_caches else f"warms up for one and times at least {timed}"
+        runs = f"runs {timed + 1} epochs" if of_caches else f"times {timed} or more, after warm-up"
         yield (
             f"With {plural(epoch['gpus'], table.UNITS[result.device['kind']])}, an epoch is "
             f"{plural(epoch['samples'], 'sample')}{extent[epoch['extent']]} in "

@@ -23,7 +23,7 @@ Gpus = Sequence[Mapping[str, Any]]  # as `machine.describe` gives them
 _TIMEOUT_S = 300
 _LONGEST_CAUSE = 200
 _ASK = """
-import importlib.metadata, json, re, sys
+import importlib.metadata, json, os, re, sys
 framework, gpu, answer = sys.argv[1], int(sys.argv[2]), {"gpus": 0}
 try:
     if framework == "torch":
@@ -46,7 +46,8 @@ try:
         answer["gpus"] = len(found)
 except Exception as error:
     answer["error"] = str(error)
-print(f"\\n{json.dumps(answer)}")
+print(f"\\n{json.dumps(answer)}", flush=True)
+os._exit(0)  # a framework takes a second to shut down
 """
 # TensorFlow's CUDA wheels and PyTorch's own the same files, so they never share an environment.
 _WAYS_ON = {
@@ -80,7 +81,8 @@ def for_run(
             f"{len(gpus)} to train on {'it' if len(gpus) == 1 else 'them'}."
         )
     if not pythons:
-        return Access(f"No framework is there to train on the GPU. {FOR_MODELS['torch'].advice}")
+        absent = FOR_MODELS["torch" if "torch" in required or not required else "tensorflow"]
+        return Access(f"Nothing can train on the GPU: {absent.advice}.")
     found = obstacles(gpus, wanted, pythons, own_gpu)
     usable = [name for name in pythons if name not in found]
     if not (blocking := [why for name, why in found.items() if name in required or not usable]):
@@ -88,7 +90,7 @@ def for_run(
             None, {name: f"{why} Or use --device emulated." for name, why in found.items()}
         )
     others = [
-        f"{FOR_MODELS[name].title} can use it already, with `compare --framework {name}`."
+        f"{FOR_MODELS[name].title} can use it already, with --device cuda and its own pipelines."
         for name in usable
     ]
     return Access(" ".join(blocking + others))

@@ -34,7 +34,9 @@ class Cost:
     depth: int  # batches held ready
     shares_cores: bool  # whether the steps run on the pipeline's cores
     shares_batch: bool = False  # whether the replicas split the trial's batch between them
+    cores: int = 1
     least_s: float = 0  # that a repeat must time
+    margin: float = 1  # by which the device's step may turn out shorter than in its trial
     warms_up: bool = True  # an emulated step on batches that are in place has nothing to warm
     settling_epochs: int = 0  # that are run after the warm-up, and are not timed either
 
@@ -44,7 +46,8 @@ class Cost:
             return epoch
         steps = epoch.steps if self.warms_up else min(epoch.steps, SHORT_EPOCH_STEPS)
         # A short run overstates a batch's cost, and a repeat that is too short is run again.
-        quickest_s = self._share(epoch) * max(self.step_s, self.batch_s / 2)
+        input_s = self.batch_s * max(1, epoch.gpus / self.cores) / 2
+        quickest_s = self._share(epoch) * max(self.step_s / self.margin, input_s)
         timed = math.ceil(self.least_s / max(quickest_s, _QUICKEST_S) / steps) if quickest_s else 1
         fewest = epoch.timed_epochs if self.warms_up else 1
         return replace(epoch, steps=steps, timed_epochs=max(fewest, timed))

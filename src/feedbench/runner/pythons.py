@@ -59,6 +59,11 @@ class Python:
             return None if needed.installed else needed.advice
         if self.modules.issuperset(needed.modules):
             return None
+        if "tensorflow" in self.modules and "torch" in set(needed.modules) - self.modules:
+            return (
+                f"{needed.title} is not installed in {self.executable}. Install it there with a CPU "
+                "build of PyTorch, since a CUDA build would overwrite TensorFlow's libraries."
+            )
         return (
             f"{needed.title} is not installed in {self.executable}. Install it with: "
             f"{self.executable} -m pip install {needed.packages}"

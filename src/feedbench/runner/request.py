@@ -132,14 +132,14 @@ def checked_request(
     chosen = pythons.chosen({"tensorflow": tensorflow_python, "torch": torch_python})
     if spec.kind == "cuda":
         only = model_choice.framework(work, spec, framework)
-        useful, required = _frameworks(specs, only, are_named=pipelines is not None)
+        useful, required = _frameworks(specs, only, device, are_named=pipelines is not None)
         extra = {"tensorflow"} if needs_tensorflow else set()
         installed = {
             name: chosen[name]
             for name, needed in frameworks.FOR_MODELS.items()
             if name in useful | extra and not chosen[name].lack(needed)
         }
-        own_gpu = launch.local_rank if launch else 0
+        own_gpu = launch.local_rank % here if launch else 0  # a rank past those runs no row
         access = cuda_access.for_run(facts["gpus"], here, installed, required | extra, own_gpu)
         if access.obstacle:
             spec = choice.without_cuda(work, device, in_flight, access.obstacle)
@@ -187,15 +187,19 @@ def names_in(names: Iterable[str]) -> list[str]:
 
 
 def _frameworks(
-    specs: Sequence[_registry.PipelineSpec], only: str | None, *, are_named: bool
+    specs: Sequence[_registry.PipelineSpec],
+    only: str | None,
+    device: str | None,
+    *,
+    are_named: bool,
 ) -> tuple[set[str], set[str]]:
     """Those whose model the run could train, and those without which a named pipeline could not."""
     if only:
         return {only}, {only}
     every = set(frameworks.FOR_MODELS)
-    if not all(spec.stock for spec in specs):  # a user's builder shows its own only when it runs
-        return every, every
-    natives = {spec.stock.requirement.framework for spec in specs if spec.stock}
+    if device is None and not all(spec.stock for spec in specs):
+        return every, every  # a user's builder shows its own only when it runs
+    natives = {spec.stock and spec.stock.requirement.framework for spec in specs}
     own = {name for name in natives if name}
     return every if None in natives else own, own if are_named else set()
 

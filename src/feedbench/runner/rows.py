@@ -154,7 +154,8 @@ def _add_gpus(row: Row, runs: Runs) -> None:
 
 
 def _add_kernels(timed: Sequence[tuple[Row, Runs]]) -> list[str]:
-    """Idle time is by kernels for every row or for none, so that the rows are measured alike."""
+    """Idle time is by kernels for every ranked row or for none, so that they are measured alike."""
+    timed = [(row, runs) for row, runs in timed if row.status == "ok"]
     if problems := kernel_rows.problems([row for row, _ in timed]):
         return problems
     for row, runs in timed:

@@ -20,9 +20,9 @@ _FIRST_BATCH_S = 0.15  # about what a framework takes to deliver anything at all
 _JOB_S = 0.3  # to start and end a job's processes
 _DEPTH_OF_UNKNOWN_PIPELINES = 4
 _MARGIN_WHEN_COLD = 2  # a trial's few samples stay in the drive's own cache
-_MARGIN_WHEN_TOO_SHORT = 1.25
+_MARGIN = 1.25  # on a repeat's length, where it rests on a measured step
 _QUIET_CEILING = 0.02
-_MODEL_TRIAL_STEPS, _ARRAY_TRIAL_STEPS = 2, 12
+_MODEL_TRIAL_STEPS, _FILE_TRIAL_STEPS, _ARRAY_TRIAL_STEPS = 2, 3, 12
 
 
 def planned_epochs(
@@ -102,19 +102,22 @@ def _is_settled(candidate: Candidate, epoch: plan.EpochPlan) -> bool:
 def _repeat(
     bench: Bench, title: str, candidate: Candidate, epoch: plan.EpochPlan, watch: Watch | None
 ) -> None:
-    """One that ends too soon is not counted, and the row times more epochs from then on."""
+    """One that ends too soon gives way to a longer one, and the row keeps that length."""
     assert candidate.cost is not None
     runs, least_s = candidate.runs[epoch.gpus], candidate.cost.least_s
     settling = candidate.cost.settling_epochs
+    earlier = len(runs.repeats)
     while True:
         own = runs.epoch = runs.epoch or candidate.cost.own(epoch)
         whole = replace(own, timed_epochs=settling + own.timed_epochs)
         finished = bench.run_row(title, "timed", candidate, whole, watch=watch)
         runs.add(finished, whole, bench.sized(own)[0], settling, check=candidate.spec is not None)
+        del runs.repeats[earlier:-1]
         if runs.untimable or (wall_s := runs.repeats[-1].measurement.wall_s) >= least_s:
             return
-        runs.repeats.pop()
-        longer = math.ceil(own.timed_epochs * _MARGIN_WHEN_TOO_SHORT * least_s / wall_s)
+        if bench.request.budget_s and bench.seconds_left < runs.last_s + least_s:
+            return
+        longer = math.ceil(own.timed_epochs * _MARGIN * least_s / wall_s)
         runs.epoch = replace(own, timed_epochs=longer)
 
 
@@ -143,7 +146,9 @@ def _add_costs(bench: Bench, *, shows_every_epoch: bool) -> None:
                 depth,
                 shares_cores=device.kind == "cpu",
                 shares_batch=request.is_strong,
+                cores=request.machine["usable_cores"],
                 least_s=0 if request.epochs else plan.SHORTEST_REPEAT_S,
+                margin=1 if device.kind == "emulated" else _MARGIN,
                 warms_up=bool(candidate.spec) or device.kind != "emulated",
                 settling_epochs=0 if shows_every_epoch else _settling_epochs(candidate),
             )
@@ -158,13 +163,14 @@ def _settling_epochs(candidate: Candidate) -> int:
 def _seconds_of_input(bench: Bench, candidate: Candidate, depth: int) -> tuple[float, float, float]:
     """To start and end a repeat, for a batch of the first epoch, and for a later one."""
     work, pace = bench.request.work, candidate.checked and candidate.checked.pace
-    # Decoding costs the same in the check's small batches. Gathering rows does not.
-    if pace and isinstance(work.source, SampleSource):
+    # Decoding costs the same in the check's small batches. Gathering rows does not, nor a disk.
+    decodes = isinstance(work.source, SampleSource)
+    if pace and decodes and not bench.request.cold:
         filling_s, batch_s = (work.batch_size * each for each in pace.sample_s_by_epoch)
         # The batches that are being made when a repeat ends are finished first.
         fixed_s = _JOB_S + pace.build_s + _FIRST_BATCH_S + batch_s * min(depth, 2)
         return fixed_s, max(filling_s, batch_s), batch_s
-    steps = max(_ARRAY_TRIAL_STEPS, depth)
+    steps = max(_FILE_TRIAL_STEPS if decodes else _ARRAY_TRIAL_STEPS, depth)
     trial, fixed_s = _trial(bench, candidate, _FLAT_OUT, steps)
     if not trial:
         return fixed_s, 0, 0

@@ -93,7 +93,12 @@ class OfPipeline(Subject):
         return Stages(costs, code)
 
     def code(self, setting: Setting) -> str:
-        return pasting.for_pipeline(setting, self.gpus, self._made_by)
+        code = pasting.for_pipeline(setting, self.gpus, self._made_by)
+        if setting.depth and not setting.parallel:
+            code += (
+                "\n# It has no workers: take each batch while the step before it runs on the GPU."
+            )
+        return code
 
     def cache_bytes(self, setting: Setting) -> int:
         return self._variants[setting.cache].cache_bytes
