@@ -1,6 +1,7 @@
 """The few sentences that a comparison comes down to."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import takewhile
 from typing import Any
 
 from feedbench.analysis.ties import is_tie
@@ -92,8 +93,10 @@ class _Ranking:
 
     def _of_group(self, ranked: Sequence[Row]) -> str:
         best = ranked[0]
-        leaders = [r for r in ranked if _tie(best, r) and r.input_bound == best.input_bound]
-        behind = [row for row in ranked if row not in leaders]
+        leaders = [
+            *takewhile(lambda r: _tie(best, r) and r.input_bound == best.input_bound, ranked)
+        ]
+        behind = ranked[len(leaders) :]
         names = _listed([self._name(row) for row in leaders])
         figures = f"{best.samples_per_s:,.0f} samples/s"
         figures += f" and {best.idle_fraction:.1%} idle" if self._shows_idle else ""

@@ -61,8 +61,8 @@ class Python:
             return None
         if "tensorflow" in self.modules and "torch" in set(needed.modules) - self.modules:
             return (
-                f"{needed.title} is not installed in {self.executable}. Install it there with a CPU "
-                "build of PyTorch, since a CUDA build would overwrite TensorFlow's libraries."
+                f"{needed.title} is not installed in {self.executable}. Install it there with a "
+                "CPU build of PyTorch, since a CUDA build would overwrite TensorFlow's libraries."
             )
         return (
             f"{needed.title} is not installed in {self.executable}. Install it with: "
