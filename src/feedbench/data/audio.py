@@ -1,8 +1,6 @@
 """The reference audio decoder: float32 from -1 to 1, with the channels averaged."""
 
 import io
-import os
-import stat
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, BinaryIO, NamedTuple
@@ -13,7 +11,7 @@ from numpy.typing import NDArray
 from feedbench.data import limits
 from feedbench.data.clips import clip_containers
 from feedbench.data.found import Bad, BadSample
-from feedbench.data.span import READ_AT_ONCE
+from feedbench.data.span import Span, opened
 from feedbench.data.stored import Array
 
 RATE = 16_000  # what every clip is resampled to
@@ -69,11 +67,7 @@ def as_floats(wave: Array) -> Array:
 
 def _start_of(path: str, size: int) -> bytes:
     try:
-        file = _without_waiting(path, os.O_RDONLY)
-        try:
-            return os.read(file, size)
-        finally:
-            os.close(file)
+        return Span(path, 0, size).read()
     except OSError:  # which `decode` puts into words
         return b""
 
@@ -108,9 +102,7 @@ def _opened(path: str) -> Iterator[tuple[Any, BinaryIO | None]]:
 
     try:
         # Opened here, since libsndfile would report a missing file as "System error".
-        with open(path, "rb", buffering=0, opener=_without_waiting) as file:
-            if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
-                raise ValueError("it is not an ordinary file")
+        with opened(path, buffering=0) as file:
             mended = clip_containers.mended(file)
             file.seek(0)
             stored = file.fileno() if mended is None else io.BytesIO(mended)
@@ -120,10 +112,6 @@ def _opened(path: str) -> Iterator[tuple[Any, BinaryIO | None]]:
     except (OSError, ValueError, soundfile.SoundFileError) as error:
         cause = getattr(error, "strerror", None) or getattr(error, "error_string", None) or error
         raise BadSample.of(Bad(path, str(cause).removeprefix("Error : ")), "the clip") from error
-
-
-def _without_waiting(path: str, flags: int) -> int:
-    return os.open(path, flags | READ_AT_ONCE)
 
 
 def _check(clip: Any) -> None:

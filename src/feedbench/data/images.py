@@ -7,7 +7,6 @@ import struct
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
@@ -15,7 +14,7 @@ from PIL import Image, UnidentifiedImageError
 
 from feedbench.data import limits
 from feedbench.data.found import Bad, BadSample
-from feedbench.data.span import Span
+from feedbench.data.span import Span, opened
 
 # Pillow knows more, but some of those start other programs.
 _PLUGINS = ("Jpeg", "Png", "Bmp", "Gif", "Tiff", "WebP", "Ppm")
@@ -89,8 +88,7 @@ def _is_regular_jpeg(file: BinaryIO, is_ended: bool) -> bool:
 @contextmanager
 def _opened(sample: str | Span) -> Iterator[tuple[Image.Image, BinaryIO]]:
     try:
-        file = io.BytesIO(sample.read()) if isinstance(sample, Span) else Path(sample).open("rb")  # noqa: SIM115
-        with file:
+        with io.BytesIO(sample.read()) if isinstance(sample, Span) else opened(sample) as file:
             image = Image.open(file, formats=_FORMATS)
             if image.height * image.width > limits.IMAGE_PIXELS:
                 raise ValueError(_TOO_LARGE)

@@ -5,6 +5,7 @@ RECORD_BYTES = 64_000_000  # of a record, a shard's member, an array's row or a 
 CHUNK_BYTES = 1_000_000_000  # of an HDF5 chunk, which is unpacked whole for any row in it
 CLASSES = 100_000  # more distinct labels than this are ids or measurements
 CLIP_SECONDS = 3600
+COLUMNS = 200_000  # of a table; a colour image of 256 x 256 fits
 # A compressed stream may unpack to this size, or to this many times its own if that is more.
 UNPACKED_BYTES, UNPACKED_RATIO = 256_000_000, 100
 

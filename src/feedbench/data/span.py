@@ -1,7 +1,8 @@
 """A run of bytes inside a file."""
 
 import os
-from typing import NamedTuple
+import stat
+from typing import BinaryIO, NamedTuple
 
 # Opening a pipe would wait for its writer. Windows has no such flag, and would translate newlines.
 READ_AT_ONCE = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
@@ -23,6 +24,15 @@ class Span(NamedTuple):
             return os.read(file, self.size)
         finally:
             os.close(file)
+
+
+def opened(path: str, buffering: int = -1) -> BinaryIO:
+    """It raises OSError at once for a pipe or a device."""
+    file = open(path, "rb", buffering, opener=lambda name, _: os.open(name, READ_AT_ONCE))  # noqa: SIM115
+    if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+        file.close()
+        raise OSError("it is not an ordinary file")
+    return file
 
 
 def bytes_of(sample: str | Span) -> bytearray:

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import replace
+from functools import partial
 
 from feedbench.data import formats, screening
 from feedbench.data.found import NO_HINTS, Hints
@@ -107,7 +108,10 @@ def _named(name: str | None, path: Data, length: int | None, hints: Hints, seed:
         raise unknown_name("workload", str(name), [*WORKLOADS, "FILE.py:FUNCTION"])
     if name is not None:  # before the data is read, which can be slow
         _require_length(name, WORKLOADS[name].length, length)
-    data = WORKLOADS[name or "fcn5"].builtin.load() if path is None else formats.read(path, hints)
+    if path is None:
+        data, training = WORKLOADS[name or "fcn5"].builtin.load(), None
+    else:
+        data, training = formats.with_training(path, hints)
     definition = WORKLOADS[name := name or fitting(data)]
     _require_length(name, definition.length, length)
     if (kind := named.kind_of(data)) not in definition.takes:
@@ -116,7 +120,10 @@ def _named(name: str | None, path: Data, length: int | None, hints: Hints, seed:
             f"({data.found.format}). Use --workload {fitting(data)}, or another --format."
         )
     length = length or definition.length
-    source, recipe, model = definition.parts(*([data, int(length)] if length else [data]))
+    parts = (
+        partial(definition.parts, training=training) if kind == named.TEXTS else definition.parts
+    )
+    source, recipe, model = parts(data, int(length)) if length else parts(data)
     pace = definition.pace_at(length)
     return Workload(name, pace.batch_size, seed, source, recipe, model, pace)
 

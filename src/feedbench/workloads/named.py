@@ -76,8 +76,8 @@ def _convnet(
     return Definition((IMAGES, ROWS), builtin.PHOTOS, partial(_on_images, steps, model), pace)
 
 
-def _textcnn(source: TextSource, length: int) -> Parts:
-    rule = recipe.Tokenize(words.vocabulary(source), length)
+def _textcnn(source: TextSource, length: int, training: TextSource | None = None) -> Parts:
+    rule = recipe.Tokenize(words.vocabulary(training or source), length)
     tokens = recipe.FIRST_WORD + len(rule.vocabulary)
     return source, Recipe((rule,), ()), models.textcnn((length,), source.classes or 1, tokens)
 

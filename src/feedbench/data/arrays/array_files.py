@@ -103,7 +103,7 @@ def _labels(
         return labels.absent(count, hints), []
     chosen = array_choice.labels(parts, arrays, key)
     if not chosen and (file := label_files.named(hints, folder, path)):
-        return labels.numbered(label_files.read(file, count), str(file)), [file.name]
+        return label_files.read(file, count, hints), [file.name]
     if not chosen and path == parts[0].file:
 
         def holds_labels(file: Path) -> bool:

@@ -1,17 +1,18 @@
 """A file of labels that --label-key names: an array, or text with one label a line."""
 
-import io
 import os
 from pathlib import Path
 
 import numpy as np
 
-from feedbench.data.files import labels, streams
+from feedbench.data.files import labels
 from feedbench.data.files.choosing import LABEL_WORDS, words
 from feedbench.data.found import Hints
 from feedbench.data.stored import Array
+from feedbench.data.text import text_files
+from feedbench.data.text.text_files import Text
 
-_LONGEST = 200
+_LONGEST, _ALL = 200, slice(None)
 
 
 def named(hints: Hints, *folders: Path) -> Path | None:
@@ -22,12 +23,15 @@ def named(hints: Hints, *folders: Path) -> Path | None:
     return next(filter(os.path.isfile, [folder / given for folder in (Path(), *folders)]), None)
 
 
-def read(file: Path, count: int) -> Array:
+def read(file: Path, count: int, hints: Hints, rows: Array | slice = _ALL) -> labels.Labels:
+    """The file has `count` labels, of which those in `rows` are used."""
     from feedbench.data.arrays import hdf5, idx, npy
 
+    notes: tuple[str, ...] = ()
     reader = next((each for each in (npy, hdf5, idx) if each.is_named_so(file)), None)
     if reader is None:
-        values = _lines(file, count)
+        values = _lines(text := text_files.text_of(file, hints), count)
+        notes = (f"Read the labels in {file.name} as {text.encoding}.",)
     else:
         arrays = reader.listed(file)
         likely = [each for each in arrays if LABEL_WORDS & set(words(each.key))] or arrays
@@ -37,18 +41,16 @@ def read(file: Path, count: int) -> Array:
         values = fitting[0].as_labels()
     if len(values) != count:
         raise labels.unusable(str(file), f"it holds {len(values):,} for {count:,} samples")
-    return values
+    numbered = labels.numbered(values[rows], str(file))
+    return numbered._replace(notes=(*notes, *numbered.notes))
 
 
-def _lines(file: Path, count: int) -> Array:
+def _lines(text: Text, count: int) -> Array:
     lines: list[str] = []
-    with streams.opened(file) as stream:
-        encoding = "utf-16" if streams.head(file, 2) in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-        text = io.TextIOWrapper(stream, encoding, errors="backslashreplace")
-        while line := text.readline(_LONGEST + 1):
-            if len(line) > _LONGEST or set(line.strip()) & set(",;\t\0"):
-                raise labels.unusable(str(file), f"line {len(lines) + 1:,} is not one label")
-            lines.append(line.strip())
+    for number, line in text.lines():
+        if len(line) > _LONGEST or set(line.strip()) & set(",;\t\0"):
+            raise labels.unusable(str(text.file), f"line {number:,} is not one label")
+        lines.append(line.strip())
     while len(lines) > count and not lines[-1]:
         lines.pop()
     if len(lines) > count and LABEL_WORDS.union(["class"]) & set(words(lines[0])):

@@ -87,8 +87,3 @@ def holds_words(cells: Sequence[str]) -> bool:
 
 def holds_files(cells: Sequence[str], suffixes: tuple[str, ...]) -> bool:
     return 2 * sum(cell.lower().endswith(suffixes) for cell in cells) > len(cells)
-
-
-def repeats(cells: Sequence[str]) -> bool:
-    """As labels do."""
-    return 2 * len(set(cells)) <= len(cells)

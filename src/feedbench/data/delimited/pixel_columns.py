@@ -1,6 +1,8 @@
 """Tells a table's pixels from its labels and its index."""
 
 import math
+import re
+from collections import Counter
 from collections.abc import Mapping
 
 import numpy as np
@@ -12,8 +14,9 @@ from feedbench.data.found import Hints
 from feedbench.data.stored import Array
 from feedbench.errors import FeedbenchError
 
-_FEW_CLASSES = 20
+_FEW_CLASSES, _SMALLEST_IMAGE = 20, 16
 _MOST_IN_CLASS_ORDER = 100  # so many rows may be one of each class, whose labels look like an index
+_WAY_ON = "Give --label-key first, last, none, or a column's name or number."
 
 
 def starts_with_names(table: Table) -> bool:
@@ -24,19 +27,47 @@ def starts_with_names(table: Table) -> bool:
     return not columns.holds_numbers(first) or (len(numbers) > 8 and numbers in counts)
 
 
-def not_numbers(table: Table) -> list[int]:
-    return [at for at in range(table.width) if not columns.holds_numbers(table.column(at)[:20])]
+def not_pixels(table: Table, hints: Hints) -> set[int]:
+    """The columns of words or ids, and those whose names stand out among pixel0, pixel1, ..."""
+    words = [at for at in range(table.width) if not columns.holds_numbers(table.column(at)[:20])]
+    series = _in_a_series(table)
+    is_told = hints.image_shape and image_shape(len(series), hints) is None
+    odd = set(range(table.width)) - series if series and not is_told else set()
+    return {*words, *columns.named_indexes(table), *odd}
 
 
-def declared_label(table: Table, hints: Hints) -> int | None:
-    """The column that the user, the header or its words mark out."""
+def _in_a_series(table: Table) -> set[int]:
+    """The columns whose names differ only in their numbers, if most are so named."""
+    stems = [re.sub(r"\d+", "#", name) for name in table.names]
+    counts = Counter(stem for stem in stems if "#" in stem)
+    series = {at for at, stem in enumerate(stems) if counts[stem] > 2}
+    return series if len(series) > 0.75 * table.width else set()
+
+
+def declared_label(table: Table, apart: set[int], hints: Hints) -> int | None:
+    """The column that the user or the header marks out, or the one `apart` from the pixels."""
     if hints.label_key:
         unlabelled = labels.unwanted(hints)
         return None if unlabelled else columns.keyed(table, hints.label_key, "--label-key")
     candidates = columns.named_labels(table) or [
-        at for at in not_numbers(table) if not columns.cannot_be_labels(table, at)
+        at for at in sorted(apart) if not columns.cannot_be_labels(table, at)
     ]
     return columns.only(table, candidates, "the labels", "--label-key") if candidates else None
+
+
+def require_evidence(table: Table, pixels: list[int], hints: Hints) -> None:
+    """Among measurements, neither a column's place nor its values show that it is the label."""
+    if hints.label_key or hints.image_shape or columns.named(table, {"label"}):
+        return
+    series = _in_a_series(table)
+    has_a_shape = len(pixels) >= _SMALLEST_IMAGE and image_shape(len(pixels), hints)
+    if not (
+        (series and columns.named_labels(table)) or (has_a_shape and (series or not table.header))
+    ):
+        raise FeedbenchError(
+            f"{table.text.file} is a table of numbers, but neither its header nor its width shows "
+            f"them to be images, so its labels cannot be told. {_WAY_ON}"
+        )
 
 
 def image_shape(width: int, hints: Hints) -> tuple[int, ...] | None:
@@ -62,23 +93,19 @@ def inferred_label(
     table: Table, numeric: list[int], edges: Mapping[int, Array], hints: Hints
 ) -> int | None:
     """The first or last of the `numeric` columns. `edges` has the values of those near the ends."""
-    if image_shape(len(numeric), hints) and not image_shape(len(numeric) - 1, hints):
-        return None
     ends = {numeric[0]: numeric[1], numeric[-1]: numeric[-2]}
-    stems = [name.rstrip("0123456789") for name in table.names]
-    usual = stems[numeric[len(numeric) // 2]]
-    if len(odd := [at for at in ends if stems[at] != usual]) == 1 and len({*stems}) <= 3 < len(
-        numeric
-    ):
-        return odd[0]  # as in p0, p1, ..., p783, kind
     fitting = [at for at, beside in ends.items() if _may_be_labels(edges[at], edges[beside])]
-    if len(fitting) != 1:
-        raise FeedbenchError(
-            f"Cannot tell which column of {table.text.file} holds the labels: "
-            + ("the first and the last both could." if fitting else "neither end looks like it.")
-            + " Give --label-key first, last, none, or a column's name or number."
-        )
-    return fitting[0]
+    if image_shape(len(numeric) - 1, hints):
+        if len(fitting) == 1:
+            return fitting[0]
+        cause = "the first and the last both could" if fitting else "neither end looks like it"
+    elif not fitting or hints.image_shape or table.names[numeric[0]].startswith("pix"):
+        return None
+    else:
+        cause = f"column {table.title_of(fitting[-1])} could be the labels or a value like the rest"
+    raise FeedbenchError(
+        f"Cannot tell which column of {table.text.file} holds the labels: {cause}. {_WAY_ON}"
+    )
 
 
 def _may_be_labels(column: Array, beside: Array) -> bool:

@@ -9,7 +9,7 @@ from tempfile import TemporaryFile
 import numpy as np
 
 from feedbench.data.arrays import array_values
-from feedbench.data.delimited import columns, pixel_columns, table_kinds
+from feedbench.data.delimited import pixel_columns, table_kinds
 from feedbench.data.delimited.label_cells import LabelCells
 from feedbench.data.delimited.staged_numbers import StagedNumbers
 from feedbench.data.delimited.tables import Table
@@ -37,9 +37,9 @@ def _write(file: Path, hints: Hints, folder: Path) -> Found:
         table = table.headed()
     if not table.sample:
         raise table.no_rows([], "images")
-    label = pixel_columns.declared_label(table, hints)
-    cells = None if label is None else LabelCells(table, label)
-    apart = {*pixel_columns.not_numbers(table), *columns.named_indexes(table)}
+    apart = pixel_columns.not_pixels(table, hints)
+    label = pixel_columns.declared_label(table, apart, hints)
+    cells = None if label is None else LabelCells(table, label, hints)
     pixels = [at for at in range(table.width) if at not in apart and at != label]
     if len(pixels) < table_kinds.FEWEST_PIXELS:
         raise FeedbenchError(f"{file} has too few columns of numbers for pixels. Check --format.")
@@ -53,6 +53,7 @@ def _write(file: Path, hints: Hints, folder: Path) -> Found:
         if is_label_open:
             label = pixel_columns.inferred_label(table, pixels, staged.columns, hints)
             pixels = [at for at in pixels if at != label]
+        pixel_columns.require_evidence(table, pixels, hints)
         shape, notes = _shape(table, len(pixels), hints)
         details = {"shape": shape, "dtype": staged.write(pixels, folder / "pixels")}
     if label is None:
@@ -60,7 +61,7 @@ def _write(file: Path, hints: Hints, folder: Path) -> Found:
     else:
         values = staged.columns[label]
         if cells is None:
-            cells = LabelCells(table, label)
+            cells = LabelCells(table, label, hints)
             values = np.array([cells.code(str(value)) for value in values.tolist()])
         parsed.save_labels(folder, cells.numbered(values))
     if others := sorted(set(range(table.width)) - {label, *pixels}):

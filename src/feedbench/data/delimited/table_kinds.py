@@ -4,7 +4,7 @@ from pathlib import Path
 
 from feedbench.data.delimited import columns, table_layout, tables
 from feedbench.data.delimited.tables import Table
-from feedbench.data.files import choosing, listing
+from feedbench.data.files import choosing, labels, listing
 from feedbench.data.found import Hints
 from feedbench.data.text import text_files, text_folders
 from feedbench.errors import FeedbenchError
@@ -16,7 +16,11 @@ FEWEST_PIXELS, _MANY_PIXELS = 3, 16
 
 def kind_of(file: Path, hints: Hints) -> str | None:
     try:
-        table = _table_in(file, hints, start_only=True)
+        table = table_in(file, hints, start_only=True)
+    except table_layout.TooWide:
+        return "wide"
+    except text_files.LongLine:
+        return "wide" if is_named_as_a_table(file) else None
     except FeedbenchError:
         return None
     return _kind_of(table, hints) if table else None
@@ -28,15 +32,15 @@ def chosen(path: Path, kind: str, hints: Hints, *preferred: str) -> tuple[Path, 
     def fits(file: Path) -> bool:
         found = kind_of(file, hints)
         # A damaged training set must get its reader's verdict, not give way to the test set.
-        is_training = choosing.split_of(file.name) == "train" and _is_named_as_a_table(file)
-        return found == kind or (found is None and is_training)
+        is_training = choosing.split_of(file.name) == "train" and is_named_as_a_table(file)
+        return found == kind or (found in (None, "wide") and is_training)
 
-    tests = [fits, _is_named_as_a_table] if hints.format == kind else [fits]
+    tests = [fits, is_named_as_a_table] if hints.format == kind else [fits]
     return text_folders.one_file(path, f"{kind} file", tests, preferred)
 
 
 def required(file: Path, hints: Hints) -> Table:
-    if (table := _table_in(file, hints)) is None:
+    if (table := table_in(file, hints)) is None:
         raise FeedbenchError(
             f"{file} is not a table: no line has cells between commas, semicolons or tabs. "
             "Check --data and --format."
@@ -44,7 +48,7 @@ def required(file: Path, hints: Hints) -> Table:
     return table
 
 
-def _table_in(file: Path, hints: Hints, *, start_only: bool = False) -> Table | None:
+def table_in(file: Path, hints: Hints, *, start_only: bool = False) -> Table | None:
     hinted = columns.hinted_names(hints)
 
     def is_header(names: set[str]) -> bool:
@@ -70,7 +74,7 @@ def _kind_of(table: Table, hints: Hints) -> str | None:
     whole = sum(
         len(row.cells) >= table.width and not any(row.cells[table.width :]) for row in table.sample
     )
-    is_table = bool(table.header) or _is_named_as_a_table(table.text.file)
+    is_table = bool(table.header) or is_named_as_a_table(table.text.file)
     if not is_table and (whole < 0.9 * len(table.sample) or table.above > whole or whole < 3):
         return None
     filled = list(filter(None, map(body.column, range(table.width))))
@@ -85,10 +89,10 @@ def _kind_of(table: Table, hints: Hints) -> str | None:
     first_names = set(map(tables.simplified, (table.header or table.sample[0]).cells))
     has_text = first_names & columns.TEXT_NAMES or any(map(columns.holds_words, others))
     # Prose can have a comma on every line, but not the same few words on one side of it.
-    if has_text and (is_table or numeric or any(map(columns.repeats, filled))):
+    if has_text and (is_table or numeric or any(map(labels.repeat, filled))):
         return "text-table"
     return "pixel-csv" if numeric >= FEWEST_PIXELS and len(others) <= 1 else None
 
 
-def _is_named_as_a_table(file: Path) -> bool:
+def is_named_as_a_table(file: Path) -> bool:
     return text_folders.unpacked_name(file).lower().endswith((".csv", ".tsv"))

@@ -6,14 +6,20 @@ from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
 
+from feedbench.data import limits
 from feedbench.data.delimited import cells
 from feedbench.data.delimited.tables import Row, Table, simplified
 from feedbench.data.text.text_files import Text
+from feedbench.errors import FeedbenchError
 
 _DELIMITERS = "\t|;,"  # a tie goes to the one that is rarest in prose
 _SAMPLE_LINES, _SAMPLE_CHARACTERS, _MOST_TITLE_LINES = 300, 1 << 20, 30
 _NARROW = 8
 IsHeader = Callable[[set[str]], bool]
+
+
+class TooWide(FeedbenchError):
+    pass
 
 
 class _Split(NamedTuple):
@@ -87,6 +93,11 @@ def _filled(row: list[str]) -> int:
 def _start_of(text: Text) -> list[cells.Line]:
     lines, size = [], 0
     for line in islice(text.lines(), _SAMPLE_LINES):
+        if max(map(line[1].count, _DELIMITERS)) >= limits.COLUMNS:
+            raise TooWide(
+                f"{text.place(line[0])} has over {limits.COLUMNS:,} cells, the limit for a table. "
+                "Save such rows with numpy.save."
+            )
         lines.append(line)
         if (size := size + len(line[1])) > _SAMPLE_CHARACTERS and len(lines) > 3:
             break

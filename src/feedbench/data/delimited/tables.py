@@ -69,15 +69,24 @@ class Table:
                 if row != header:  # as it is again wherever files were joined
                     yield line, row
 
-    def found(self, format: str, bad: Sequence[Bad], *notes: str) -> Found:
-        title = (
-            f"Passed over {plural(self.above, 'line')} above the table in {self.text.file.name}."
+    def rows_above(self) -> list[Bad]:
+        """One line as full as a row may be a title, unless it has a cell of the rows below."""
+        above = cells.rows(islice(self.text.lines(), self.above), self.dialect)
+        full = {line: row for line, row in above if row and sum(map(bool, row)) >= self.width}
+        is_title = len(full) == 1 and not any(
+            cell in self.column(at) for row in full.values() for at, cell in enumerate(row)
         )
+        cause = "it is a row above the header, which belongs at the top"
+        return [] if is_title else [Bad(self.text.place(line), cause) for line in full]
+
+    def found(self, format: str, bad: Sequence[Bad], *notes: str) -> Found:
+        passed = self.above - len(rows := self.rows_above())
+        title = f"Passed over {plural(passed, 'line')} above the table in {self.text.file.name}."
         details = {"encoding": self.text.encoding, "delimiter": self.dialect.delimiter}
         return Found(
             format,
-            bad=tuple(bad),
-            notes=(*self.text.notes, *([title] if self.above else []), *notes),
+            bad=(*rows, *bad),
+            notes=(*self.text.notes, *([title] if passed else []), *notes),
             details=details | {"header": self.header is not None},
         )
 

@@ -47,6 +47,10 @@ def split_of(name: str) -> str | None:
     return next((word for word in reversed(words(name)) if word in _SPLITS.values()), None)
 
 
+def is_named_as_labels(name: str) -> bool:
+    return not PAPERWORK.fullmatch(name) and bool({*words(name)} & {*LABEL_WORDS, "annotations"})
+
+
 def preferred(items: Sequence[T], name: Callable[[T], str]) -> list[T]:
     """The training set, or else what is in no named split, or else everything."""
     splits = [split_of(name(item)) for item in items]

@@ -1,5 +1,7 @@
 """Labels as people store them, turned into class numbers from 0."""
 
+import unicodedata
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -12,6 +14,7 @@ from feedbench.data.stored import Array, Rows, blocks
 from feedbench.errors import FeedbenchError
 
 MISSING = -1
+_WITH_GAPS, _IN_ORDER = "classes have samples.", "were numbered from 0, in that order."
 NO_LABELS = "No labels were found. If there are some, name them with --label-key."
 
 
@@ -63,11 +66,26 @@ def numbered(values: Array, where: str) -> Labels:
         if known[0] == 0 and last < 2 * len(known):
             names, number_of = (), {each: int(each) for each in known}
             if last >= len(known):
-                notes.append(f"Only {len(known):,} of the {last + 1:,} classes have samples.")
+                notes.append(f"Only {len(known):,} of the {last + 1:,} {_WITH_GAPS}")
         else:
-            notes.append(f"The labels {some(names)} were numbered from 0, in that order.")
+            notes.append(f"The labels {some(names)} {_IN_ORDER}")
     table = np.array([MISSING if each is None else number_of[each] for each in meanings], np.int64)
     return Labels(table[codes], int(table.max()) + 1, names, tuple(notes))
+
+
+def is_on_numbering(note: str) -> bool:
+    return note.endswith((_WITH_GAPS, _IN_ORDER))
+
+
+def repeat(values: Sequence[str]) -> bool:
+    """As labels do."""
+    return 2 * len(set(values)) <= len(values)
+
+
+def meaning(spelling: str) -> str:
+    """POS and pos. are one class, but A and a are two."""
+    plain = " ".join(unicodedata.normalize("NFKC", spelling).split())
+    return plain.casefold().rstrip(".") if len(plain) > 1 and plain.strip(".") else plain
 
 
 def require_few(distinct: int, where: str) -> None:

@@ -57,16 +57,19 @@ class Listing:
     images: Names = field(default_factory=Names)
     others: Names = field(default_factory=Names)
     clips: int = 0
+    pipes: list[str] = field(default_factory=list)  # and devices, if they are named as images
 
 
 def of(folder: Path) -> Listing:
     listed = Listing(folder)
     try:
-        for name, is_folder in _entries(folder):
+        for name, is_folder, entry in _entries(folder):
             if is_folder:
                 listed.folders.append(name)
             elif (lower := name.lower()).endswith(IMAGE_SUFFIXES):
                 listed.images.add(name)
+                if not (entry.is_symlink() or entry.is_file()):
+                    listed.pipes.append(name)
             elif lower.endswith(AUDIO_SUFFIXES):
                 listed.clips += 1
             else:
@@ -90,7 +93,7 @@ def peek(top: Path) -> Counter[str]:
             continue
         visited.add(real)
         try:
-            entries = sorted(islice(_entries(folder), _PEEK_IN_A_FOLDER))
+            entries = sorted(each[:2] for each in islice(_entries(folder), _PEEK_IN_A_FOLDER))
         except OSError:
             continue  # the reader names it, if it is part of the data
         waiting += (folder / name for name, is_folder in reversed(entries) if is_folder)
@@ -115,7 +118,7 @@ def some(names: Sequence[str], count: int | None = None) -> str:
     return first_few(names, 3, count)
 
 
-def _entries(folder: Path) -> Iterator[tuple[str, bool]]:
+def _entries(folder: Path) -> Iterator[tuple[str, bool, os.DirEntry[str]]]:
     with os.scandir(folder) as entries:
         for entry in entries:
             if (name := entry.name)[0] == "." or name.lower() in _LITTER:
@@ -126,4 +129,4 @@ def _entries(folder: Path) -> Iterator[tuple[str, bool]]:
                 is_folder = not linked_image and entry.is_dir()
             except OSError:  # a link that leads to itself
                 is_folder = False
-            yield name, is_folder
+            yield name, is_folder, entry

@@ -10,7 +10,7 @@ import numpy as np
 from feedbench.data.compact import Paths
 from feedbench.data.files import listing
 from feedbench.data.files.listing import FEW_IMAGES, Listing, some
-from feedbench.data.folders import image_layout
+from feedbench.data.folders import image_layout, label_tables, not_classes
 from feedbench.data.found import NO_HINTS, Found, Hints
 from feedbench.data.source import ImageSource
 from feedbench.errors import FeedbenchError, plural
@@ -31,8 +31,8 @@ def read_listed(top: Listing, hints: Hints = NO_HINTS) -> ImageSource:
             f"The images in {top.path} take their labels from their folders, and have no keys. "
             "Leave out --sample-key and --label-key, or name another format with --format."
         )
-    root, notes = image_layout.root_under(top, are_classes=hints.format == CLASS_FOLDERS)
-    walk, sizes = _Walk(root), {}
+    way, notes = image_layout.way_down(top, are_classes=hints.format == CLASS_FOLDERS)
+    walk, sizes = _Walk(root := way[-1]), {}
     if not (hints.format == FLAT and root.images):
         sizes = {name: walk.add_folder(root.path / name) for name in root.folders}
     classes = {name: size for name, size in sizes.items() if size}
@@ -50,6 +50,10 @@ def read_listed(top: Listing, hints: Hints = NO_HINTS) -> ImageSource:
         )
     else:
         notes += _outside_the_classes(root, [name for name in sizes if name not in classes])
+    if hints.format is None:
+        not_classes.require_none(root.path, walk.paths, classes)
+        if not hints.label_key:
+            label_tables.require_none(way, walk.paths, classes, hints)
     if hints.format == FLAT or hints.label_key:
         classes = {}
     labels = np.repeat(np.arange(len(classes), dtype=np.int64), list(classes.values()) or 0)
@@ -119,6 +123,11 @@ class _Walk:
         return len(self.paths) - before
 
     def add_images(self, listed: Listing) -> None:
+        if listed.pipes:
+            raise FeedbenchError(
+                f"{listed.path / listed.pipes[0]} is a pipe or a device, not an image. "
+                "Move it out of the folder."
+            )
         prefix = f"{listed.path.absolute()}/"
         for name in listed.images:
             self.paths.add(prefix, name)

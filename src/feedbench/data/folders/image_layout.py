@@ -11,20 +11,20 @@ _NOT_CLASSES = ("images", "image", "imgs", "img", "photos", "data", "jpg", "png"
 _DEEPEST, _FOLDERS_SEEN = 6, 8
 
 
-def root_under(top: Listing, are_classes: bool) -> tuple[Listing, list[str]]:
-    """That folder, and notes on the way there. `are_classes` settles folders named like splits."""
-    root, beside = top, list[str]()
+def way_down(top: Listing, are_classes: bool) -> tuple[list[Listing], list[str]]:
+    """The folders from `top` to that one, and notes. `are_classes` settles names like splits'."""
+    way, root, beside = [top], top, list[str]()
     for _ in range(_DEEPEST):
         if (inner := _inner(root, are_classes)) is None:
             break
         above = root.path.relative_to(top.path)
         beside += (f"{above / name}/" for name in root.folders if name != inner.path.name)
         beside += (str(above / name) for name in root.images)
-        root = inner
+        way.append(root := inner)
     if root is top:
-        return top, []
+        return way, []
     passed = f", and passed over {some(beside)}" if beside else ""
-    return root, [f"Read {root.path.relative_to(top.path)}/{passed}."]
+    return way, [f"Read {root.path.relative_to(top.path)}/{passed}."]
 
 
 def _inner(folder: Listing, are_classes: bool) -> Listing | None:

@@ -22,7 +22,7 @@ def of_folder(folder: Listing, hints: Hints, depth: int = 0) -> Choice:
     choice = _declared(folder, seen)
     if choice is None:
         inner = _in_folders(folder, seen, hints, depth)
-        choice = _images(folder, seen, inner) or _inner_or_text(folder, seen, inner)
+        choice = _images(folder, seen, inner) or _inner_or_text(folder, seen, inner, hints)
     own = "corpus" if choice.format == "class-files" else choice.format  # its reader chooses
     strays = [name for kind, names in seen.doubtful.items() if kind != own for name in names]
     strays += seen.files("tar", "zip", "archive")
@@ -96,7 +96,9 @@ def _images(folder: Listing, seen: Evidence, inner: dict[str, Choice]) -> Choice
     return Choice("class-folders", folder.path, images=folder)
 
 
-def _inner_or_text(folder: Listing, seen: Evidence, inner: dict[str, Choice]) -> Choice:
+def _inner_or_text(
+    folder: Listing, seen: Evidence, inner: dict[str, Choice], hints: Hints
+) -> Choice:
     if seen.among(*TEXTS):
         inner = {
             name: each
@@ -119,7 +121,7 @@ def _inner_or_text(folder: Listing, seen: Evidence, inner: dict[str, Choice]) ->
     for name, choice in inner.items():
         beside = [*(f"{each}/" for each in folder.folders if each != name), *seen.files(*TEXTS)]
         return choice.noting(f"Read {name}/{f', and passed over {some(beside)}' * bool(beside)}.")
-    return last_choices.text(seen) or last_choices.doubtful(seen)
+    return last_choices.text(seen, hints) or last_choices.doubtful(seen)
 
 
 def _as_images(folder: Listing, seen: Evidence) -> dict[str, list[str]]:

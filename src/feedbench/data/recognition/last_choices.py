@@ -1,19 +1,23 @@
 """The format of a folder that has no manifest, container or images."""
 
+import re
+from itertools import islice
 from pathlib import Path
 
-from feedbench.data.files import listing
+from feedbench.data.delimited import columns
+from feedbench.data.files import choosing, labels, listing
 from feedbench.data.files.choosing import SIDECAR_BYTES
+from feedbench.data.found import Hints
 from feedbench.data.recognition import refusals, sniffing
 from feedbench.data.recognition.evidence import CONTAINERS, TEXTS, Choice, Evidence
-from feedbench.data.text import text_folders
+from feedbench.data.text import class_files, text_files, text_folders
 from feedbench.errors import FeedbenchError
 
-_MOST_CLASS_FILES = 100
+_MOST_CLASS_FILES, _LINES_SEEN, _FEWEST_LABELS = 100, 1000, 4
 _AS_CLASSES = "Took each file as a class. For one run of text, name a file or give --format corpus."
 
 
-def text(seen: Evidence) -> Choice | None:
+def text(seen: Evidence, hints: Hints) -> Choice | None:
     folder, tables, texts = seen.folder, seen.files("text-table"), seen.files("corpus")
     texts = [file.name for file in text_folders.without_twins([*map(Path, texts)])]
     if len(tables + texts) > 1 and all(_may_be_prose(folder.path / name) for name in tables):
@@ -25,6 +29,10 @@ def text(seen: Evidence) -> Choice | None:
             plain = "class-files" if len(large) > 1 else "corpus"
             raise refusals.several(folder, {"text-table": tables, plain: large})
         return Choice("text-table", folder.path)
+    if texts:
+        _require_no_labels(seen, texts, hints)
+    if len(texts) == 1 and class_files.is_a_class_in_training(folder.path / texts[0], hints):
+        return Choice("class-files", folder.path)
     if len(texts) <= 1:
         return Choice("corpus", folder.path / texts[0]) if texts else None
     splits = [stem for name in texts if listing.is_split(stem := Path(name).stem)]
@@ -37,7 +45,41 @@ def text(seen: Evidence) -> Choice | None:
             f"{folder.path} holds {count:,} files of text. Give --format class-files if each is a "
             "class with a sample on each line; otherwise gather them in a CSV of text and label."
         )
+    stem, *other_stems = {re.sub(r"\d+", "", name) for name in texts}
+    if not other_stems and not choosing.CLASS_WORDS & {*choosing.words(stem)}:
+        raise FeedbenchError(
+            f"The names of the texts in {folder.path} differ only by a number "
+            f"({listing.some(texts)}), as those of shards do. Join them into one file; or, if "
+            "each is a class, give --format class-files."
+        )
     return Choice("class-files", folder.path, (_AS_CLASSES,))
+
+
+def _require_no_labels(seen: Evidence, texts: list[str], hints: Hints) -> None:
+    """A file with a label on each line is neither a class nor a note on a corpus."""
+    beside = [*seen.files("numbers", "table"), *(n for ns in seen.doubtful.values() for n in ns)]
+    for name in [*texts, *beside]:
+        if texts != [name] and _lists_labels(seen.folder.path / name, name in texts, hints):
+            raise FeedbenchError(
+                f"{seen.folder.path / name} seems to hold the labels of the texts beside it, and "
+                "labels in a file of their own are not read. Join them in a CSV of text and "
+                "label; or, if they are no labels, give --format class-files or --format corpus."
+            )
+
+
+def _lists_labels(file: Path, would_be_read: bool, hints: Hints) -> bool:
+    is_named_so = choosing.is_named_as_labels(file.name)
+    if (is_named_so and would_be_read) or not text_files.is_text(file, hints):
+        return is_named_so
+    try:
+        first = islice(text_files.text_of(file, hints, start_only=True).lines(), _LINES_SEEN)
+        lines = [line.strip() for _, line in first if line.strip()]
+    except text_files.LongLine:
+        return False
+    if is_named_so:  # a list of the classes names each once
+        return labels.repeat(lines) or columns.holds_numbers(lines)
+    is_terse = all(len(line.split()) == 1 for line in lines) and not columns.holds_words(lines)
+    return len(lines) >= _FEWEST_LABELS and is_terse and labels.repeat(lines)
 
 
 def doubtful(seen: Evidence) -> Choice:

@@ -5,10 +5,12 @@ from itertools import islice
 from pathlib import Path
 
 from feedbench import names
+from feedbench.data import limits
 from feedbench.data.files.listing import Listing, some
 from feedbench.errors import FeedbenchError
 
 _KNOWN = f"The formats are {', '.join(names.FORMATS)}; --format names one."
+_BINARY = "Raw numbers with no header, such as shards of tokens, are not read."
 OF_A_FILE = {
     "damaged": "is compressed, and damaged at its start. Download it again.",
     "zip": "is a zip archive. Unpack it, and name the folder. (A PyTorch .pt file is one too, "
@@ -21,6 +23,11 @@ OF_A_FILE = {
     "stand-in": "is a web page or a Git LFS pointer, not the data itself. Download it again.",
     "table": "is a table, but of neither pixels, labelled text nor clips. For text, name its "
     f"columns with --format text-table, --sample-key and --label-key. {_KNOWN}",
+    "wide": f"has a line of over {limits.COLUMNS:,} cells or {limits.RECORD_BYTES:,} bytes, the "
+    "limits for a table. Save such rows with numpy.save; or, if it is one long text, give "
+    "--format corpus.",
+    "numbers": "holds only numbers, in no table of pixels. Save them with numpy.save; or, to read "
+    "them as characters, give --format corpus.",
     "json": f"is JSON, which is not read as samples. Export them as a CSV. {_KNOWN}",
     "empty": "is empty. Check the path, or download it again.",
     "image": "is a single image. Name the folder that holds the images.",
@@ -28,7 +35,7 @@ OF_A_FILE = {
     "LibriSpeech folder.",
     "trace": "is a profiler trace, not training data. Read it with `feedbench trace`.",
     "log": "is a TensorBoard log, not training data. Name the data itself.",
-    "unknown": f"is in no known format. {_KNOWN}",
+    "unknown": f"is in no known format. {_BINARY} {_KNOWN}",
 }
 _OF_A_FOLDER = {
     "trace": "holds profiler traces, not training data. Read them with `feedbench trace`.",
@@ -69,7 +76,8 @@ def of_folder(folder: Listing, kinds: Mapping[str, Sequence[str]]) -> Nothing:
     if not held:
         return Nothing(f"{folder.path} is empty, but for any hidden files. Check the path.")
     shown = some(held, len(folder.folders) + len(folder.others))
-    return Nothing(f"{folder.path} holds nothing in a known format: {shown}. {_KNOWN}")
+    way = f"{_BINARY} {_KNOWN}" if "unknown" in kinds else _KNOWN
+    return Nothing(f"{folder.path} holds nothing in a known format: {shown}. {way}")
 
 
 def several(folder: Listing, rivals: Mapping[str, Sequence[str]]) -> FeedbenchError:

@@ -8,12 +8,13 @@ from pathlib import Path
 from feedbench.data.files import listing, streams
 from feedbench.data.found import Hints
 from feedbench.data.recognition import archives, refusals
-from feedbench.data.text import text_folders
+from feedbench.data.text import text_files, text_folders
 
 _HEAD_BYTES = 8192
 _HDF5 = b"\x89HDF\r\n\x1a\n"
 _IDX = re.compile(rb"\x00\x00[\x08\x09\x0b-\x0e][\x01-\x04]")
 _TRACE = re.compile(rb'"(traceEvents|schemaVersion|deviceProperties)"\s*:|"ph"\s*:\s*"[XMBE]"')
+_NUMBERS = re.compile(rb"\s*[-+.]?\d[-+.,:;\deE\s]*")
 _MAGIC = {
     "npy": rb"\x93NUMPY",
     "zip": rb"PK\x03\x04|PK\x05\x06",
@@ -68,7 +69,7 @@ def kind_of(file: Path, hints: Hints) -> str:
     named = next(
         (kind for kind, name in _NAMES.items() if re.search(name, file.name.lower())), None
     )
-    if not _is_text(file, start, hints):
+    if not text_files.is_text(file, hints):
         return named or "unknown"
     kind = _kind_of_text(file, start, hints)
     return named if named and kind == "corpus" and "-of-" not in file.name else kind
@@ -98,17 +99,6 @@ def _holds_arrays(file: Path) -> bool:
     return bool(members) and all(name.endswith(".npy") for name in members)
 
 
-def _is_text(file: Path, start: bytes, hints: Hints) -> bool:
-    from feedbench.data.text import text_files
-
-    if hints.encoding:
-        text_files.text_of(file, hints)  # which refuses an unknown encoding
-        return True
-    if b"\0" in start:  # as in UTF-16
-        return text_files.is_text(file)
-    return len(start.translate(None, text_files.CONTROLS)) > 0.95 * len(start)
-
-
 def _kind_of_text(file: Path, start: bytes, hints: Hints) -> str:
     from feedbench.data.delimited import table_kinds
 
@@ -121,4 +111,10 @@ def _kind_of_text(file: Path, start: bytes, hints: Hints) -> str:
         return "trace" if _TRACE.search(start) else "json"
     if suffix in (".pkl", ".pickle"):  # the oldest kind is written as text
         return "pickle"
-    return table_kinds.kind_of(file, hints) or ("table" if suffix in (".csv", ".tsv") else "corpus")
+    if kind := table_kinds.kind_of(file, hints):
+        return kind
+    if suffix in (".csv", ".tsv"):
+        return "table"
+    if suffix == ".bin":  # tokens, some of which are also the codes of characters
+        return "unknown"
+    return "numbers" if _NUMBERS.fullmatch(start) else "corpus"

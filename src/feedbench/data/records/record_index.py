@@ -19,6 +19,7 @@ from feedbench.data.stored import MappedRows, held
 from feedbench.errors import FeedbenchError
 
 LONGEST_LABEL = 1000
+_VERSIONS = {"tfrecord": 2, "webdataset": 3}  # raise one when its files would be read differently
 _COLUMNS = 7  # those of RecordSource.spans, the label's code, and the place among all records
 
 
@@ -70,7 +71,8 @@ def source(
         indexer(index := Index(folder), shards, own)
         index.save()
 
-    folder = unpacked.once(files, f"{found.format} index v2 {own} {limits.RECORD_BYTES}", write)
+    how = f"{found.format} index v{_VERSIONS[found.format]} {own} {limits.RECORD_BYTES}"
+    folder = unpacked.once(files, how, write)
     try:
         rows, facts = np.load(folder / "rows.npy"), json.loads((folder / "facts.json").read_bytes())
     except (OSError, ValueError, EOFError) as error:
@@ -86,8 +88,8 @@ def source(
         raise nothing_readable(path, bad)
     details = {"shards": len(files), **facts["details"]}
     if label_file:
-        values = label_files.read(label_file, len(rows) + len(bad))[rows[:, 6]]
-        marks, details["labels"] = labels.numbered(values, str(label_file)), label_file.name
+        marks = label_files.read(label_file, len(rows) + len(bad), hints, rows[:, 6])
+        details["labels"] = label_file.name
     elif details["labels"]:
         marks = labels.numbered(
             np.array(facts["labels"], object), f"'{details['labels']}' of {path}"

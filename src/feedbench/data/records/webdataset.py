@@ -20,7 +20,6 @@ from feedbench.errors import FeedbenchError
 _NAME = re.compile(rf"(?i)\.(tar{choosing.PACKED}|tgz|tbz2|txz)$")
 _IMAGE = re.compile(r"(.*\.)?(jpe?g|png|bmp|gif|tiff?|webp|p[pgb]m|img|image)")
 _FIRST_SAMPLES = 64
-_CAPTION_WORDS = 5
 
 
 def read(path: Path, hints: Hints = NO_HINTS) -> RecordSource:
@@ -97,20 +96,23 @@ def _label_key(first: Sequence[Sample], hints: Hints, name: str) -> str | None:
         )
     roles = LABEL_WORDS | CLASS_WORDS
     named = sorted(key for key in keys if roles & set(choosing.words(key)))
-    likely = (
-        [key for key in named if key in ("cls", "cls.txt")]
-        or [key for key in named if key.removeprefix("json.").lower() in roles]
-        or named
-    )
-    if len(likely) > 1:
+    sure = [key for key in named if key in ("cls", "cls.txt")] or [
+        key for key in named if key.removesuffix(".txt").rpartition(".")[2].lower() in roles
+    ]
+    if "json" in keys and not sure and all(isinstance(_json(each), int) for each in first):
+        return "json"
+    if len(sure) == 1:
+        return sure[0]
+    # Captions differ from one another, so a text that comes again may be the name of a class.
+    texts = {key: [_label(each, key) for each in first] for key in sorted(keys & {"json", "txt"})}
+    repeated = [key for key, each in texts.items() if any(each) and labels.repeat(each)]
+    if likely := sure or named + repeated:
+        parts = "Several parts" if likely[1:] else "A part"
         raise FeedbenchError(
-            f"Several parts of the samples in {name} could be the labels ({some(likely)}). "
+            f"{parts} of the samples in {name} could be the labels ({some(likely)}). "
             "Choose one with --label-key, or give --label-key none."
         )
-    for key in sorted(keys & {"json", "txt"}):
-        if all(len(_label(each, key).split()) < _CAPTION_WORDS for each in first):
-            likely.append(key)
-    return likely[0] if likely else None
+    return None
 
 
 def _label(sample: Sample, key: str) -> str:

@@ -3,6 +3,7 @@
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from feedbench.data.files import choosing, labels, listing
 from feedbench.data.files.labels import Labels
 from feedbench.data.found import NO_HINTS, Found, Hints
 from feedbench.data.source import TextSource
+from feedbench.data.splits import training_split
 from feedbench.data.text import parsed, text_files, text_folders, text_rows
 from feedbench.data.text.text_folders import unpacked_name
 from feedbench.errors import FeedbenchError
@@ -18,21 +20,32 @@ from feedbench.errors import FeedbenchError
 
 def read(path: Path, hints: Hints = NO_HINTS) -> TextSource:
     """One file alone gives its lines without labels."""
-    files, notes = _chosen(path) if path.is_dir() else ([path], [])
-    folder, found = parsed.once(files, "class-files", hints, lambda to: _write(files, hints, to))
+    files, notes = _chosen(path, hints) if path.is_dir() else ([path], [])
+    are_classes = path.is_dir() and not labels.unwanted(hints)
+    write = partial(_write, files, hints, are_classes)
+    folder, found = parsed.once(files, "class-files", hints, write, given=str(are_classes))
     return text_rows.source(folder, found, path, notes)
 
 
-def _chosen(folder: Path) -> tuple[list[Path], list[str]]:
+def is_a_class_in_training(file: Path, hints: Hints) -> bool:
+    """So a split that has only this file lacks the other classes, and is no corpus."""
+    split = training_split.of(file.parent, "class-files", hints)
+    try:
+        return bool(split and file.name in {each.name for each in _chosen(split.path, hints)[0]})
+    except FeedbenchError:
+        return False
+
+
+def _chosen(folder: Path, hints: Hints) -> tuple[list[Path], list[str]]:
     listed = listing.of(folder)
-    texts = list(filter(text_files.is_text, text_folders.files_in(listed)))
+    texts = [file for file in text_folders.files_in(listed) if text_files.is_text(file, hints)]
     texts = [file for file in texts if not _is_about_the_others(file)]
     training = [name for name in listed.folders if listing.is_training(name)]
     if len(texts) < 2 and len(training) == 1:
-        files, notes = _chosen(folder / training[0])
+        files, notes = _chosen(folder / training[0], hints)
         return files, [f"Read {training[0]}/.", *notes]
     files = _largest_family(folder, _without_other_splits(text_folders.without_twins(texts)))
-    if len(files) < 2:
+    if len(files) < 2 and not (files and is_a_class_in_training(files[0], hints)):
         held = f"only {files[0].name}" if files else "no text file"
         raise FeedbenchError(
             f"{folder} needs a text file for each of two or more classes, but has {held} to train "
@@ -74,9 +87,11 @@ def _largest_family(folder: Path, files: list[Path]) -> list[Path]:
     return largest[0] if most > 1 else files
 
 
-def _write(files: list[Path], hints: Hints, folder: Path) -> Found:
+def _write(files: list[Path], hints: Hints, are_classes: bool, folder: Path) -> Found:
     names = [Path(unicodedata.normalize("NFC", unpacked_name(file))) for file in files]
-    namings = ([name.stem for name in names], [name.suffix[1:] for name in names])
+    namings = [[name.stem for name in names], [name.suffix[1:] for name in names]]
+    if len(names) == 1 and names[0].suffix.lower() not in ("", ".txt"):  # as in news.pos
+        namings.reverse()
     naming = next((n for n in namings if len(set(n)) == len(n)), [file.name for file in files])
     texts = {
         name: text_files.text_of(f, hints) for name, f in sorted(zip(naming, files, strict=True))
@@ -96,7 +111,7 @@ def _write(files: list[Path], hints: Hints, folder: Path) -> Found:
     if empty := [text.file.name for name, text in texts.items() if name not in counts]:
         notes.append(f"Passed over {listing.some(empty)}, with no line of text.")
     numbers = np.repeat(np.arange(len(counts), dtype=np.int64), list(counts.values()))
-    if len(files) > 1 and not labels.unwanted(hints):
+    if are_classes:
         parsed.save_labels(folder, Labels(numbers, len(counts), tuple(counts)))
     else:
         parsed.save_labels(folder, Labels(np.zeros_like(numbers), None))

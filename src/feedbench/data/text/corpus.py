@@ -1,5 +1,6 @@
 """A plain text as characters, numbered from 0 in order of first appearance, as torch-rnn's are."""
 
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,9 +13,11 @@ from feedbench.data.text.characters import Alphabet
 from feedbench.errors import FeedbenchError
 
 
-def read(path: Path, hints: Hints = NO_HINTS) -> Corpus:
-    file, notes = text_folders.one_file(path, "text file", [text_files.is_text], ["input"])
-    folder, found = parsed.once([file], "corpus", hints, lambda to: _write(file, hints, to))
+def read(path: Path, hints: Hints = NO_HINTS, known: str = "") -> Corpus:
+    """The `known` characters get the first numbers, whether or not the text has them."""
+    is_text = partial(text_files.is_text, hints=hints)
+    file, notes = text_folders.one_file(path, "text file", [is_text], ["input"])
+    folder, found = parsed.once([file], "corpus", hints, partial(_write, file, hints, known), known)
     tokens, dtype = folder / "tokens", np.dtype(found.details["dtype"])
     return Corpus(
         tokens=held(MappedRows(str(tokens), (tokens.stat().st_size // dtype.itemsize,), dtype)),
@@ -24,8 +27,9 @@ def read(path: Path, hints: Hints = NO_HINTS) -> Corpus:
     )
 
 
-def _write(file: Path, hints: Hints, folder: Path) -> Found:
+def _write(file: Path, hints: Hints, known: str, folder: Path) -> Found:
     text, alphabet, dtype = text_files.text_of(file, hints), Alphabet(), None
+    alphabet.encode(known)
     while dtype is None or dtype != alphabet.dtype:  # again, if the alphabet outgrew its type
         dtype = alphabet.dtype
         with (folder / "tokens").open("wb") as tokens:

@@ -11,19 +11,23 @@ from feedbench.data.files import unpacked
 from feedbench.data.files.labels import Labels
 from feedbench.data.found import Bad, Found, Hints
 
-_VERSION = 4  # raise it when any text would be parsed differently
+_VERSION = 5  # raise it when any text would be parsed differently
 
 
 def once(
-    files: Sequence[Path], format: str, hints: Hints, write: Callable[[Path], Found]
+    files: Sequence[Path],
+    format: str,
+    hints: Hints,
+    write: Callable[[Path], Found],
+    given: str = "",
 ) -> tuple[Path, Found]:
-    """The folder that `write` filled, and what it returned."""
+    """The folder that `write` filled, and what it returned. `given` is all else that it used."""
 
     def write_all(folder: Path) -> None:
         (folder / "found.json").write_text(json.dumps(asdict(write(folder))))
 
     # The paths as they were typed are in the messages, and may be in the names of the classes.
-    how = f"{format} {_VERSION} {replace(hints, format=None)} {[*map(str, files)]}"
+    how = f"{format} {_VERSION} {replace(hints, format=None)} {[*map(str, files)]} {given}"
     folder = unpacked.once(files, how, write_all)
     saved = json.loads((folder / "found.json").read_text())
     bad = tuple(Bad(*each) for each in saved["bad"])

@@ -1,0 +1,62 @@
+"""Refuses folders that are parts of a set and not its classes, and masks among the images."""
+
+import re
+from collections.abc import Mapping, Sequence
+from itertools import accumulate, permutations
+from pathlib import Path
+
+from feedbench.data.files.choosing import words
+from feedbench.data.files.listing import some
+from feedbench.errors import FeedbenchError
+
+_PARTS = frozenset((
+    *("image", "images", "img", "imgs", "jpegimages", "data", "input", "inputs"),
+    *("part", "batch", "shard", "chunk", "fold"),
+))  # fmt: skip
+_TARGETS = frozenset((
+    *("mask", "masks", "label", "labels", "annotation", "annotations", "target", "targets"),
+    *("gt", "groundtruth", "truth", "seg", "segmentation", "segmentations", "trimaps", "depth"),
+))  # fmt: skip
+_SPLITS = frozenset(("train", "validation", "test"))
+_MASK = re.compile(rf"(?i)(^|/)(?:{'|'.join(_TARGETS)})/|[-_.](mask|seg|segmentation|gt)\.\w+$")
+_MOST_PAIRED, _IMAGES_SEEN = 4, 1000
+
+
+def require_none(root: Path, paths: Sequence[str], sizes: Mapping[str, int]) -> None:
+    """`sizes` has the number of images in each folder of `root`, in the order of `paths`."""
+    first = {
+        name: paths[end - size : min(end, end - size + _IMAGES_SEEN)]
+        for (name, size), end in zip(
+            list(sizes.items())[:_MOST_PAIRED], accumulate(sizes.values()), strict=False
+        )
+    }
+    if len(sizes) > 1 and (cause := _why_not_classes(sizes, first)):
+        raise FeedbenchError(
+            f"The folders in {root} do not look like classes: {cause}. Name the folder that holds "
+            "the images; or, if they are classes, give --format class-folders."
+        )
+    for name, images in (first or {"": paths[:_IMAGES_SEEN]}).items():
+        inside = [path.removeprefix(f"{root.absolute() / name}/") for path in images]
+        if 0 < len(masks := list(filter(_MASK.search, inside))) < len(inside):
+            raise FeedbenchError(
+                f"{root / name} holds masks among its images ({some(masks)}), and masks are not "
+                "read. Name a folder with only images; or, to read every file as a sample, give "
+                f"--format {'class-folders' if sizes else 'image-folder'}."
+            )
+
+
+def _why_not_classes(sizes: Mapping[str, int], first: Mapping[str, Sequence[str]]) -> str | None:
+    named = {name: {word for word in words(name) if not word.isdecimal()} for name in sizes}
+    if parts := [name for name, own in named.items() if own & _PARTS and own <= _PARTS | _SPLITS]:
+        return f"{some([f'{name}/' for name in parts])} is named as a part of a set"
+    for one, other in permutations(sizes, 2) if len(sizes) <= _MOST_PAIRED else ():
+        is_target = named[one] & _TARGETS and not named[other] & _TARGETS
+        if sizes[one] == sizes[other] and (is_target or _are_twins(first[one], first[other])):
+            return f"{one}/ has a file for each in {other}/, as masks do"
+    return None
+
+
+def _are_twins(ones: Sequence[str], others: Sequence[str]) -> bool:
+    """Whether they have the same names, and never the same suffix."""
+    pairs = zip(map(Path, ones), map(Path, others), strict=True)
+    return len(ones) > 1 and all(a.stem == b.stem and a.suffix != b.suffix for a, b in pairs)

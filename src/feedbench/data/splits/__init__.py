@@ -1,0 +1,1 @@
+"""Gives a validation or test split the numbers of its training split."""

@@ -1,0 +1,86 @@
+"""Finds the training split of a validation or test split: the one named alike, with "train"."""
+
+import os
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from feedbench.data.files import choosing
+from feedbench.data.found import Hints
+from feedbench.data.text.text_folders import unpacked_name
+
+_HELD_OUT = ("validation", "test")
+_IN_A_KEY = re.compile(r"(?i)(?<![a-wz])(validation|valid|val|dev|eval|test|t10k)(?![a-wz])")
+_FILLERS = ("set", "split", "data", "images", "of")
+_KEYED_BY_SPLIT = ("idx", "npy", "hdf5", "tfrecord", "webdataset")
+_SHARD = re.compile(r"(?i)tfrec|\.tar|\.tgz|\d-of-\d|\d\.(np|h)")
+_MOST_LEVELS = 3
+
+
+class Split(NamedTuple):
+    path: Path
+    hints: Hints
+
+
+def of(path: Path, format: str, hints: Hints) -> Split | None:
+    """None for a training split, and for data that has none beside it."""
+    own = hints = replace(hints, format=format)
+    if format in _KEYED_BY_SPLIT:  # as in --sample-key x_test --label-key test_labels.txt
+        keys = [key and _IN_A_KEY.sub(_train, key) for key in (hints.sample_key, hints.label_key)]
+        hints = replace(hints, sample_key=keys[0], label_key=keys[1])
+    place = Path(os.path.abspath(path))  # noqa: PTH100 - a link's own name is the one that counts
+    for above in (place, *place.parents)[:_MOST_LEVELS]:
+        if (split := choosing.split_of(above.name)) == "train":
+            break
+        if split and (found := _counterparts(above.parent, above.name)):
+            below = _below(_one(found), place.relative_to(above).parts)
+            return Split(below, hints) if below else None
+    return Split(path, hints) if hints.sample_key != own.sample_key else None
+
+
+def _train(split: re.Match[str]) -> str:
+    return "TRAIN" if split[0].isupper() else "Train" if split[0].istitle() else "train"
+
+
+def _counterparts(folder: Path, name: str) -> list[Path]:
+    """Those with the same words, or else with the same words but for their numbers."""
+    try:
+        others = sorted(each for each in folder.iterdir() if not each.name.startswith("."))
+    except OSError:
+        return []
+    is_folder = (folder / name).is_dir()
+    others = [each for each in others if choosing.split_of(each.name) == "train"]
+    others = [each for each in others if each.is_dir() == is_folder or not (folder / name).exists()]
+    # val-0.tar is one of several shards, and so is train-0.tar; fold1_val.csv goes with one file.
+    for with_numbers in (False,) if _SHARD.search(name) and not is_folder else (True, False):
+        wanted = _words(name, with_numbers)
+        if found := [each for each in others if _words(each.name, with_numbers) == wanted]:
+            return found
+    return []
+
+
+def _words(name: str, with_numbers: bool) -> list[str]:
+    """Numbers before the name of the split always count, since they tell sets apart."""
+    words = choosing.words(unpacked_name(Path(name)))
+    words = ["train" if word in _HELD_OUT else word for word in words if word not in _FILLERS]
+    after = words.index("train") if "train" in words and not with_numbers else len(words)
+    return [word for at, word in enumerate(words) if at < after or not word.isdecimal()]
+
+
+def _one(found: list[Path]) -> Path:
+    """Several files are shards, which a reader gathers from their folder."""
+    are_shards = len({*map(unpacked_name, found)}) > 1 and not found[0].is_dir()
+    return found[0].parent if are_shards else found[0]
+
+
+def _below(place: Path, names: tuple[str, ...]) -> Path | None:
+    """The same way down. In place of one shard, it gives the folder of all of them."""
+    for name in names:
+        if _SHARD.search(name):
+            return place
+        if choosing.split_of(name) in _HELD_OUT and (found := _counterparts(place, name)):
+            place = _one(found)
+        elif not os.path.exists(place := place / name):  # noqa: PTH110 - Path's may raise
+            return None
+    return place
