@@ -104,7 +104,7 @@ def test_labels_beside_an_array_are_not_ignored(tmp_path):
         numbers(8),
         numbers(15),
         numbers(15, header=",".join(f"V{n}" for n in range(16))),
-        numbers(9, header="a,b,c,d,e,f,g,h,i,sex", last=lambda n: "MF"[n % 2]),
+        numbers(9, header="a,b,c,d,e,f,g,h,i,sex", last=lambda n: "FM"[n % 2]),
     ],
     ids=["named", "3x3", "4x4", "numbered", "words"],
 )
@@ -126,7 +126,7 @@ def test_a_header_tells_pixels_from_other_numbers(tmp_path):
         ("train_labels.txt", lines(*LABELS)),
         ("labels.txt", lines(*["very good", "bad"] * 6)),
         ("moods.txt", lines(*["glad", "sad"] * 6)),
-        ("y.npy", npy(LABELS)),
+        ("labels.npy", npy(LABELS)),
     ],
     ids=lambda value: str(value)[:16],
 )
@@ -215,7 +215,7 @@ def test_what_may_not_be_classes_is_asked_about(files, key, tmp_path):
     [
         ("cp1251", "Очень хороший фильм", ("да", "нет")),
         ("cp1252", "Un très bon film… déjà vu", ("médiocre", "réussi")),
-        ("shift_jis", "とても良い映画でした", ("いいえ", "はい")),
+        ("shift_jis", "俳優の演技が素晴らしく、音楽も心に残りました。", ("否定", "肯定")),
         ("gbk", "这是一部非常好的电影", ("好评", "差评")),
     ],
 )

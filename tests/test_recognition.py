@@ -201,7 +201,7 @@ def test_what_comes_with_data_is_not_taken_for_it(name, strays, tmp_path):
         ({"a.txt": "abc", "a.txt.gz": gzip.compress(b"abc")}, "corpus", 3),
         (inside("MNIST/raw", TWELVE_SAMPLES["idx"]) | {"preview.png": PNG}, "idx", 12),
         (
-            {"a.png": PNG, "b.png": PNG, "l.csv": "file,label\na.png,0\nb.png,1\n"},
+            {"a.png": PNG, "b.png": PNG, "l.csv": "file,width,height\na.png,8,8\nb.png,8,8\n"},
             "image-folder",
             2,
         ),
@@ -249,7 +249,9 @@ def test_a_folder_of_datasets_is_not_one(first, tmp_path):
         ({"a.h5": "<!DOCTYPE html><p>Not found"}, ".", "web page"),
         ({"a.h5": bytes(range(256))}, ".", "Cannot read .* as HDF5"),
         ({"a/0": PNG, "b/0": PNG}, ".", "images with no suffix"),
-        ({f"{c}/{n}.txt": "a review" for c in "ab" for n in "12"}, ".", "folders of text.*CSV"),
+        ({f"{c}/{n}.txt": "a review" for c in "ab" for n in "mn"}, ".", "folders of text.*CSV"),
+        ({f"{c}/{n}.txt": "a review" for c in "ab" for n in "12"}, ".", "by a number.*CSV"),
+        ({"a.png": PNG, "b.png": PNG, "l.csv": "a.png,0\nb.png,1\n"}, ".", "l.csv .*--label-key"),
         ({"ham.txt": lines(*LINES * 99), "spam.txt": "win"}, ".", "corpus.*class-files.*--format"),
         (images("val", "test"), ".", r"several sets of images \(test, val\)"),
         (images(".", "cat", "dog", each=9), ".", "--format class-folders.*--format image-folder"),
@@ -286,7 +288,7 @@ def test_the_home_folder_is_expanded(tmp_path, monkeypatch):
         (images("bus/images", "train/images"), ("bus", "train"), 8),
         (images("cat/black", "cat/white/young", "dog"), ("cat", "dog"), 12),
         (images("train", "test"), (), 4),
-        (images("images") | {"labels.csv": "a,b"}, (), 4),
+        (images("images") | {"sources.csv": "a,b"}, (), 4),
         (images(".", each=30) | images("thumbnails"), (), 30),
     ],
 )

@@ -252,7 +252,10 @@ def test_keys_settle_unclear_features(tmp_path):
     ("fields", "hints"),
     [
         (lambda n: {"JPG" if n % 2 else "png": PNGS[n], "CLS": b"%d" % Y[n]}, Hints()),
-        (lambda n: {"png": PNGS[n], "txt": [b"a cat", b"a dog", b"an eel"][Y[n]]}, Hints()),
+        (
+            lambda n: {"png": PNGS[n], "txt": [b"a cat", b"a dog", b"an eel"][Y[n]]},
+            Hints(label_key="txt"),
+        ),
         (lambda n: {"png": PNGS[n], "json": b"%d" % Y[n]}, Hints()),
         (lambda n: {"png": PNGS[n], "json": b'{"id": 4, "label": %d}' % Y[n]}, Hints()),
         (lambda n: {"png": PNGS[n], "json": b'{"kind": %d}' % Y[n]}, Hints(label_key="kind")),

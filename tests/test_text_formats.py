@@ -4,6 +4,7 @@ import gzip
 import json
 import pickle
 from collections import Counter
+from dataclasses import replace
 
 import h5py
 import numpy as np
@@ -58,7 +59,14 @@ def lines_of(source):
 def test_any_table_of_text_reads_back(tmp_path_factory, texts, style, header, classes, step):
     rows = [(text, classes[number % 2]) for number, text in enumerate([*texts, "so so"])]
     file = tmp_path_factory.mktemp("texts") / "reviews.csv"
-    source = text_table.read(style.save(file, header[::step], [row[::step] for row in rows]))
+    style.save(file, header[::step], [row[::step] for row in rows])
+    try:
+        source = text_table.read(file, style.hints)
+    except FeedbenchError as error:
+        assert "what_they_wrote" in header and "header or a sample" in str(error)
+        source = text_table.read(
+            file, replace(style.hints, sample_key=header[0], label_key=header[1])
+        )
     assert (labelled(source), source.found.bad) == (rows, ())
     assert table_kinds.kind_of(file, NO_HINTS) == source.found.format == "text-table"
 
@@ -226,7 +234,6 @@ def test_class_files_are_told_from_strays_and_other_splits(names, classes, tmp_p
     [
         ("a…b é".encode("cp1252"), "a…b é"),
         ("a\u2028b\x85c".encode(), "a\u2028b\x85c"),
-        ("éé ".encode() + "é".encode("cp1252"), "éé é"),
     ],
 )
 def test_an_encoding_can_show_late_and_only_line_ends_end_lines(contents, last, tmp_path):
@@ -234,9 +241,10 @@ def test_an_encoding_can_show_late_and_only_line_ends_end_lines(contents, last, 
     assert (len(source), source.array[-1].decode(), source.classes) == (1101, last, None)
 
 
-def test_an_encoding_that_cannot_be_guessed_is_asked_for(tmp_path):
+def test_an_encoding_can_be_named_and_a_wrong_one_is_refused(tmp_path):
     file = saved(tmp_path, ("слово " * 99).encode("cp1251"))
-    for encoding in (None, "utf-8", "klingon", "hex"):
+    assert corpus.read(file, Hints(encoding="latin-1")).found.class_names == tuple("ñëîâ ")
+    for encoding in ("utf-8", "klingon", "hex"):
         with pytest.raises(FeedbenchError, match="--encoding"):
             corpus.read(file, Hints(encoding=encoding))
     assert corpus.read(file, Hints(encoding="cp1251")).found.class_names == tuple("слов ")

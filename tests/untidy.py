@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 from hypothesis import strategies as st
 
+from feedbench.data.found import Hints
+
 # Every encoding below has these letters. In Windows-1252 the ellipsis is the byte 0x85.
 WORDS = st.text("abcé…\"',;|\\#", min_size=1, max_size=6).map("w{}".format)
 SENTENCES = st.lists(WORDS, min_size=2, max_size=5).map(" ".join)
@@ -23,6 +25,11 @@ class Style:
     spaced_out: bool
     ends_its_last_line: bool
     packed: bool
+
+    @property
+    def hints(self):
+        """A few letters among nonsense are too little to tell one code page from another."""
+        return Hints(encoding="cp1252" if self.encoding == "cp1252" else None)
 
     def save(self, file, header, rows):
         text = io.StringIO()

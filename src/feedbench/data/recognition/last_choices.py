@@ -49,8 +49,8 @@ def text(seen: Evidence, hints: Hints) -> Choice | None:
     if not other_stems and not choosing.CLASS_WORDS & {*choosing.words(stem)}:
         raise FeedbenchError(
             f"The names of the texts in {folder.path} differ only by a number "
-            f"({listing.some(texts)}), as those of shards do. Join them into one file; or, if "
-            "each is a class, give --format class-files."
+            f"({listing.some(texts)}), as those of shards or samples do. Join them into one text "
+            "or a CSV of text and label; or, if each is a class, give --format class-files."
         )
     return Choice("class-files", folder.path, (_AS_CLASSES,))
 

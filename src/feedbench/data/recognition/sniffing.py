@@ -115,6 +115,8 @@ def _kind_of_text(file: Path, start: bytes, hints: Hints) -> str:
         return kind
     if suffix in (".csv", ".tsv"):
         return "table"
-    if suffix == ".bin":  # tokens, some of which are also the codes of characters
+    # Small tokens are also the codes of characters, so wide text needs its mark or its name.
+    encoding = text_files.text_of(file, hints, start_only=True).encoding
+    if suffix != ".txt" and not hints.encoding and encoding.endswith(("-le", "-be")):
         return "unknown"
     return "numbers" if _NUMBERS.fullmatch(start) else "corpus"
