@@ -114,6 +114,20 @@ def test_a_label_never_becomes_a_pixel(table, tmp_path):
     assert formats.read(tmp_path, Hints(label_key="last")).labels.tolist() == [0, 1] * 20
 
 
+def test_pixels_are_in_the_order_of_their_names(tmp_path):
+    order = sorted(range(16), key=str)
+    rows = [["label", *(f"pixel{n}" for n in order)], [0, *order], [1, *order]]
+    source = read(tmp_path, {"t.csv": lines(*(",".join(map(str, row)) for row in rows))})
+    assert source.array[0].ravel().tolist() == list(range(16))
+
+
+def test_a_class_file_that_is_no_text_does_not_go_missing(tmp_path):
+    files = {"a.txt": lines(*LINES), "b.txt": lines(*LINES), "c.txt": "\x01\x02 red\n" * 99}
+    with pytest.raises(FeedbenchError, match=r"c\.txt is not text.*--encoding"):
+        read(tmp_path, files)
+    assert formats.read(tmp_path, Hints(encoding="utf-8")).classes == 3
+
+
 def test_a_header_tells_pixels_from_other_numbers(tmp_path):
     header = ",".join(["fold", *(f"p{n}" for n in range(16)), "label"])
     source = read(tmp_path, {"t.csv": numbers(17, header=header)})
@@ -175,9 +189,10 @@ def test_names_settle_a_header_and_a_label_that_comes_again_settles_a_sample(tmp
         ([*LABELLED[:1], "text,label", *LABELLED[1:]], [1]),
         (["hi,greet", "bye,part", "text,label", *LABELLED], [1, 2]),
         (["a row with no label", "", *LABELLED], [1]),
+        ([*(f"{line},1" for line in MANY), "Total,40"], [41]),
     ],
 )
-def test_rows_are_not_passed_over_as_a_title(rows, bad, tmp_path):
+def test_rows_out_of_place_are_listed(rows, bad, tmp_path):
     found = read(tmp_path, {"t.csv": lines(*rows)}).found
     assert [int(each.where.split()[1]) for each in found.bad] == bad
 

@@ -31,6 +31,9 @@ class LabelCells:
             return -1
         return self._codes.setdefault(cell, len(self._codes))
 
+    def is_a_new_number(self, cell: str) -> bool:
+        return columns.is_number(cell) and cell not in self._codes
+
     def numbered(self, codes: Array) -> Labels:
         used, places, counts = np.unique(codes, return_inverse=True, return_counts=True)
         spellings = np.array(list(self._codes), object)[used.astype(np.int64)]

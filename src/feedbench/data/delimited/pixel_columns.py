@@ -70,6 +70,16 @@ def require_evidence(table: Table, pixels: list[int], hints: Hints) -> None:
         )
 
 
+def in_order(table: Table, pixels: list[int]) -> list[int]:
+    """By their numbers, if they have one name. A sorted header has pixel10 before pixel2."""
+    cells = table.header.cells if table.header else []
+    names = {at: re.fullmatch(r"(\D*)(\d{1,9})", cells[at]) for at in pixels if at < len(cells)}
+    stems = {name and name[1] for name in names.values()}
+    numbers = {at: int(name[2]) for at, name in names.items() if name}
+    is_one_run = len(stems) == 1 and len({*numbers.values()}) == len(pixels)
+    return sorted(pixels, key=numbers.__getitem__) if is_one_run else pixels
+
+
 def image_shape(width: int, hints: Hints) -> tuple[int, ...] | None:
     if hints.image_shape:
         return hints.image_shape if math.prod(hints.image_shape) == width else None

@@ -54,6 +54,7 @@ def _write(file: Path, hints: Hints, folder: Path) -> Found:
             label = pixel_columns.inferred_label(table, pixels, staged.columns, hints)
             pixels = [at for at in pixels if at != label]
         pixel_columns.require_evidence(table, pixels, hints)
+        pixels = pixel_columns.in_order(table, pixels)
         shape, notes = _shape(table, len(pixels), hints)
         details = {"shape": shape, "dtype": staged.write(pixels, folder / "pixels")}
     if label is None:

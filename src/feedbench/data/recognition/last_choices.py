@@ -57,11 +57,13 @@ def text(seen: Evidence, hints: Hints) -> Choice | None:
 
 def _require_no_labels(seen: Evidence, texts: list[str], hints: Hints) -> None:
     """A file with a label on each line is neither a class nor a note on a corpus."""
-    beside = [*seen.files("numbers", "table"), *(n for ns in seen.doubtful.values() for n in ns)]
-    for name in [*texts, *beside]:
-        if texts != [name] and _lists_labels(seen.folder.path / name, name in texts, hints):
+    arrays = [*seen.doubtful.get("npy", ()), *seen.doubtful.get("hdf5", ())]
+    lists = [*texts, *seen.files("numbers", "table"), *seen.doubtful.get("corpus", ())]
+    for name in [*lists, *filter(choosing.is_named_as_labels, arrays)]:
+        file = seen.folder.path / name
+        if name in arrays or (texts != [name] and _lists_labels(file, name in texts, hints)):
             raise FeedbenchError(
-                f"{seen.folder.path / name} seems to hold the labels of the texts beside it, and "
+                f"{file} seems to hold the labels of the texts beside it, and "
                 "labels in a file of their own are not read. Join them in a CSV of text and "
                 "label; or, if they are no labels, give --format class-files or --format corpus."
             )
@@ -69,8 +71,8 @@ def _require_no_labels(seen: Evidence, texts: list[str], hints: Hints) -> None:
 
 def _lists_labels(file: Path, would_be_read: bool, hints: Hints) -> bool:
     is_named_so = choosing.is_named_as_labels(file.name)
-    if (is_named_so and would_be_read) or not text_files.is_text(file, hints):
-        return is_named_so
+    if is_named_so and would_be_read:
+        return True
     try:
         first = islice(text_files.text_of(file, hints, start_only=True).lines(), _LINES_SEEN)
         lines = [line.strip() for _, line in first if line.strip()]

@@ -15,6 +15,7 @@ _HDF5 = b"\x89HDF\r\n\x1a\n"
 _IDX = re.compile(rb"\x00\x00[\x08\x09\x0b-\x0e][\x01-\x04]")
 _TRACE = re.compile(rb'"(traceEvents|schemaVersion|deviceProperties)"\s*:|"ph"\s*:\s*"[XMBE]"')
 _NUMBERS = re.compile(rb"\s*[-+.]?\d[-+.,:;\deE\s]*")
+_UNMARKED = ("-le", "-be")  # as in utf-16-le
 _MAGIC = {
     "npy": rb"\x93NUMPY",
     "zip": rb"PK\x03\x04|PK\x05\x06",
@@ -116,7 +117,7 @@ def _kind_of_text(file: Path, start: bytes, hints: Hints) -> str:
     if suffix in (".csv", ".tsv"):
         return "table"
     # Small tokens are also the codes of characters, so wide text needs its mark or its name.
-    encoding = text_files.text_of(file, hints, start_only=True).encoding
-    if suffix != ".txt" and not hints.encoding and encoding.endswith(("-le", "-be")):
+    is_told = suffix == ".txt" or hints.encoding
+    if not is_told and text_files.text_of(file, hints, start_only=True).encoding[-3:] in _UNMARKED:
         return "unknown"
     return "numbers" if _NUMBERS.fullmatch(start) else "corpus"

@@ -79,7 +79,10 @@ def text_of(file: Path, hints: Hints, *, start_only: bool = False) -> Text:
 
 
 def is_text(file: Path, hints: Hints) -> bool:
-    return bool(_checked(hints.encoding) if hints.encoding else _encoding(file, _START_BYTES))
+    """One that is named so counts, so that its reader refuses it and no class goes missing."""
+    if hints.encoding:
+        return bool(_checked(hints.encoding))
+    return file.suffix.lower() == ".txt" or _encoding(file, _START_BYTES) is not None
 
 
 def _encoding(file: Path, most: int) -> str | None:

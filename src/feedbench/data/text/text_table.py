@@ -45,6 +45,8 @@ def _write(file: Path, hints: Hints, folder: Path) -> Found:
         for line, row in table.rows(bad):
             if not row[text_at]:
                 bad.append(Bad(table.text.place(line), "it has no text"))
+            elif cells and row[0].casefold() == "total" and cells.is_a_new_number(row[cells.at]):
+                bad.append(Bad(table.text.place(line), "it is a row of totals"))
             elif (code := cells.code(row[cells.at]) if cells else 0) < 0:
                 bad.append(Bad(table.text.place(line), "it has no label"))
             else:
@@ -55,7 +57,7 @@ def _write(file: Path, hints: Hints, folder: Path) -> Found:
         raise table.no_rows(bad, "texts")
     if not table.header:
         counts = np.bincount(codes)
-        headers.require_none(table, hints, cells and partial(_is_alone, cells, counts))
+        headers.require_none(table, hints, partial(_is_alone, cells, counts) if cells else None)
     numbered = cells.numbered(np.array(codes)) if cells else labels.absent(count, hints)
     parsed.save_labels(folder, numbered)
     notes.append(f"Took the texts from column {table.title_of(text_at)}.")
