@@ -12,6 +12,8 @@ import feedbench as fb
 from feedbench.analysis import ids, values
 from feedbench.pipelines._registry import DEFAULT, STOCK, parse
 from feedbench.runner.batches import to_array
+from feedbench.workloads import evaluation
+from feedbench.workloads.workload import resized
 
 # The others start servers, so test_service.py runs these tests for them in a network of their own.
 NAMES = tuple(STOCK) if os.environ.get("IN_OWN_NETWORK") else DEFAULT
@@ -107,8 +109,9 @@ def test_a_kept_batch_is_never_overwritten(name, work):
     ("keywords", "message"),
     [
         ({"rank": 2, "world": 2}, "rank must be below world"),
+        ({"world": 2}, "world=2 is given without `rank`, and no launcher gives it"),
         ({"epochs": 0}, "epochs must be a whole number of at least 1, not 0"),
-        ({"world": 100}, "too few for a batch of 8 on 100 replicas"),
+        ({"rank": 0, "world": 100}, "too few for a batch of 8 on 100 replicas"),
         ({"prefetch": -1}, "prefetch must be a whole number"),
     ],
 )
@@ -166,3 +169,46 @@ def test_dataloader_works_where_workers_are_spawned(digits):
     loader = fb.pipelines.dataloader(work, workers=1)
     loader.multiprocessing_context = multiprocessing.get_context("spawn")
     assert_reference(work, read(loader), 0, work.steps_per_epoch())
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_it_takes_its_place_from_the_launcher(name, digits, monkeypatch):
+    work, build = fb.workload("fcn5", digits, 25), parse(name).load()
+    given = [batch["id"].tolist() for batch in read(build(work, rank=1, world=2))]
+    monkeypatch.setenv("RANK", "1")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    assert [batch["id"].tolist() for batch in read(build(work))] == given
+
+
+@pytest.fixture(scope="module", params=["fcn5", "resnet50", "speech", "textcnn", "char-rnn", "own"])
+def nine_samples(request, digits, photos, clips, tmp_path_factory):
+    if request.param == "own":
+        functions = {"load": lambda n: np.full(3, n / 2), "augment": lambda x, r: x + r.random()}
+        return fb.define_workload("own", range(9), range(9), **functions, batch_size=2)
+    texts = tmp_path_factory.mktemp("texts")
+    for label in "ab" if request.param == "textcnn" else "a":
+        (texts / f"{label}.txt").write_text("".join(f"{label} line {n}\n" for n in range(60)))
+    data = {"fcn5": digits, "resnet50": photos, "speech": clips}.get(request.param, texts)
+    return resized(fb.workload(request.param, data, 2), 9)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_evaluation_gives_every_sample_once_as_the_reference_does(name, nine_samples):
+    build, plain = parse(name).load(), evaluation.of(nine_samples)
+    order = np.arange(9) if plain.lengths is None else np.argsort(plain.lengths, kind="stable")
+    # Rank 1's four samples would fill two batches, but rank 0 has three.
+    for rank, places in enumerate([[[0, 2], [4, 6], [8]], [[1, 3], [5], [7]]]):
+        pipeline = build(nine_samples, rank=rank, world=2, epochs=1 + rank, evaluate=True)
+        assert len(pipeline) == 3 * (1 + rank)
+        batches = read(pipeline) + read(pipeline)
+        due = [order[each].tolist() for each in places] * 2 * (1 + rank)
+        assert [batch["id"].tolist() for batch in batches] == due
+        for batch, first in zip(batches, batches[:3] * 4, strict=False):
+            np.testing.assert_array_equal(batch["x"], first["x"])
+        for batch in batches[:3]:
+            forms = [
+                {key: (each[key].shape, each[key].dtype) for key in each}
+                for each in (batch, plain.reference(batch["id"], 0))
+            ]
+            assert forms[0] == forms[1]
+            assert values.content_problem(plain, batch, 0)[0] is None

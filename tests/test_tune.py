@@ -34,7 +34,7 @@ def command(*arguments):
     return CliRunner().invoke(app, ["tune", *map(str, arguments)])
 
 
-def test_the_command_confirms_a_setting_whose_code_runs(digits, tmp_path):
+def test_the_command_confirms_a_setting_whose_code_runs(digits, tmp_path, monkeypatch):
     saved = tmp_path / "tuned.json"
     ran = command(
         *("--data", digits, "--batch-size", 4, "--gpus", 2, "--step-ms", 2, "--max-idle", 0.99),
@@ -50,6 +50,8 @@ def test_the_command_confirms_a_setting_whose_code_runs(digits, tmp_path):
     assert (choice["settings"], choice["confirmed"]) == ({"threads": 1, "prefetch": 3}, True)
     assert "2 emulated GPUs at 2 ms a step" in " ".join(ran.stdout.split())
     assert ran.stdout.endswith(f"{choice['code']}\n")
+    monkeypatch.setenv("RANK", "1")
+    monkeypatch.setenv("WORLD_SIZE", "2")
     exec(choice["code"], pasted := {})
     assert [len(batch["id"]) for batch in pasted["batches"]] == [4] * 2 * (203 // 8)
 

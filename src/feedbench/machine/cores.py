@@ -2,9 +2,11 @@
 
 import math
 import os
+from contextlib import suppress
 from pathlib import Path
 
-from feedbench.machine import cgroup
+from feedbench.errors import FeedbenchError
+from feedbench.machine import cgroup, launcher
 
 
 def usable_cores() -> int:
@@ -14,12 +16,25 @@ def usable_cores() -> int:
 
 def cores_per_replica(world: int) -> int:
     """Rounded up, so that the replicas together leave no core unused."""
+    if (place := _launched_as(world)) and place.cores:
+        return min(usable_cores(), place.cores)
     return math.ceil(usable_cores() / replicas_on_this_host(world))
 
 
 def replicas_on_this_host(world: int) -> int:
     launched = os.environ.get("LOCAL_WORLD_SIZE", "")  # which torchrun sets
-    return min(world, int(launched) or world) if launched.isdecimal() else world
+    if launched.isdecimal():
+        return min(world, int(launched) or world)
+    place = _launched_as(world)
+    return (place and place.on_this_host) or world
+
+
+def _launched_as(world: int) -> launcher.Place | None:
+    """Only if these replicas are the launcher's ranks, and not, say, one process's towers."""
+    with suppress(FeedbenchError):  # which is no obstacle to one who gives `rank` and `world`
+        if (place := launcher.in_environment()) and place.world == world:
+            return place
+    return None
 
 
 def affinity_cores() -> int:

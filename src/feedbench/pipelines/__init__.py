@@ -1,11 +1,13 @@
 """Builders from a workload to a framework's own input pipeline.
 
-Every builder takes the same five keywords, then its own settings:
+Every builder takes the same keywords, then its own settings:
 
-- `rank` and `world`: this replica, and how many replicas share the data.
+- `rank` and `world`: this replica, and how many replicas share the data. They come from the
+  launcher unless they are given.
 - `shuffle`: whether the order changes from epoch to epoch.
 - `first_epoch` and `epochs`: one pass yields `epochs` epochs, and iterating again gives the
   following ones.
+- `evaluate`: every sample exactly once over all replicas, in a fixed order, with nothing random.
 
 A batch is a dict of `id`, `x` and `y`, with `x_len` and `y_len` where those are padded. A
 framework is imported when its builder is first called.

@@ -14,17 +14,18 @@ from feedbench.workloads.workload import Workload
 def dali(
     work: Workload,
     *,
-    rank: int = 0,
-    world: int = 1,
+    rank: int | None = None,
+    world: int | None = None,
     shuffle: bool = True,
     first_epoch: int = 0,
     epochs: int = 1,
+    evaluate: bool = False,
     threads: int | None = None,
     prefetch: int | None = None,
 ) -> Any:
     """A `DALIGenericIterator` of PyTorch tensors, on PyTorch's current GPU where there is one."""
-    schedule = Schedule(work, rank, world, shuffle, first_epoch, epochs)
-    settings = DaliSettings(threads, prefetch).resolved(work, world)
+    schedule = Schedule(work, rank, world, shuffle, first_epoch, epochs, evaluate)
+    settings = DaliSettings(threads, prefetch).resolved(work, schedule.world)
     frameworks.DALI.require("dali")
     from feedbench.pipelines._dali_iterator import DaliIterator
 

@@ -54,7 +54,7 @@ class _Rows:
 
     def x(self, inputs: Sequence[Any], *, on_gpu: bool) -> Any:
         rows = inputs[0].gpu() if on_gpu else inputs[0]
-        return on_dali.on_rows(self._work.recipe.operations, rows, self._work.batch_size)
+        return on_dali.on_rows(self._work.recipe.operations, rows, self._array.shape[1:])
 
 
 class _Images:
@@ -137,7 +137,9 @@ class _Clips:
 
     def of(self, ids: Array, epoch: int) -> list[Any]:
         assert self._work.lengths is not None
-        start, end = recipe.masked_frames(self._work.lengths[ids], self._work.draws(ids, epoch))
+        start = end = np.zeros(len(ids))
+        if drawn := self._work.draws(ids, epoch):
+            start, end = recipe.masked_frames(self._work.lengths[ids], drawn)
         mask = [part[:, None].astype(np.float32) for part in (start, end - start)]
         if self._pool:
             return [list(self._pool.map(self._contents, ids)), *mask]

@@ -10,6 +10,7 @@ from nvidia.dali.plugin.pytorch import DALIGenericIterator
 
 from feedbench.data.own import OwnSource
 from feedbench.data.source import Array, ArraySource, EncodedSource
+from feedbench.errors import FeedbenchError
 from feedbench.pipelines import _callbacks, _dali_inputs
 from feedbench.pipelines._schedule import Schedule, Step
 from feedbench.workloads import layout
@@ -27,6 +28,7 @@ class DaliIterator(DALIGenericIterator):
         self._packed = isinstance(work.source, ArraySource | OwnSource)
         inputs, keys = _dali_inputs.for_source(work, threads), list(layout.columns(work))
         self._feed, self._length = _Feed(schedule, inputs, packed=self._packed), len(schedule)
+        self._schedule, self._place = schedule, (schedule.rank, schedule.world)
         pipeline = Pipeline(
             1 if self._packed else work.batch_size,
             threads,
@@ -64,6 +66,12 @@ class DaliIterator(DALIGenericIterator):
 
     def reset(self) -> None:
         """Moves on to the next pass. DALI never sees an end, so it prefetches across passes."""
+        schedule = self._schedule
+        if (len(schedule), schedule.rank, schedule.world) != (self._length, *self._place):
+            raise FeedbenchError(
+                "dali was built before torch.distributed was initialised, so it would not give "
+                "this rank its own share. Build it afterwards, or give it `rank` and `world`."
+            )
         if self._taken_this_pass:
             stale_until = self._feed.skip_to(self._taken + self._length - self._taken_this_pass)
             while self._taken < stale_until:

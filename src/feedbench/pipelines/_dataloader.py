@@ -17,11 +17,12 @@ _SHARED_FROM_BYTES = 500_000  # a smaller batch is quicker to pickle than to sha
 def dataloader(
     work: Workload,
     *,
-    rank: int = 0,
-    world: int = 1,
+    rank: int | None = None,
+    world: int | None = None,
     shuffle: bool = True,
     first_epoch: int = 0,
     epochs: int = 1,
+    evaluate: bool = False,
     workers: int | None = None,
     prefetch: int | None = None,
 ) -> Any:
@@ -30,15 +31,17 @@ def dataloader(
     For rows that are in memory it has no workers unless you ask for some, and the loop should take
     each batch during the step before, as a CUDA prefetcher does.
     """
-    schedule = Schedule(work, rank, world, shuffle, first_epoch, epochs)
-    settings = DataLoaderSettings(workers, prefetch).resolved(work, world)
+    schedule = Schedule(work, rank, world, shuffle, first_epoch, epochs, evaluate)
+    settings = DataLoaderSettings(workers, prefetch).resolved(work, schedule.world)
     frameworks.TORCH.require("dataloader")
     import torch
 
+    from feedbench.pipelines._torch_sampler import ScheduleSampler
+
     return torch.utils.data.DataLoader(
-        Batches(work, is_read_ahead=workers is None),
+        Batches(schedule.work, is_read_ahead=workers is None),
         batch_size=None,
-        sampler=schedule,
+        sampler=ScheduleSampler(schedule),
         num_workers=settings.workers,
         prefetch_factor=settings.prefetch if settings.workers else None,
         persistent_workers=settings.workers > 0,

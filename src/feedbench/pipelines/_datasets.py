@@ -16,17 +16,18 @@ from feedbench.workloads.workload import Workload
 def datasets(
     work: Workload,
     *,
-    rank: int = 0,
-    world: int = 1,
+    rank: int | None = None,
+    world: int | None = None,
     shuffle: bool = True,
     first_epoch: int = 0,
     epochs: int = 1,
+    evaluate: bool = False,
     threads: int | None = None,
     prefetch: int | None = None,
 ) -> Any:
     """A `tf.data.Dataset` that maps with `threads` parallel calls and holds `prefetch` batches."""
-    schedule = Schedule(work, rank, world, shuffle, first_epoch, epochs)
-    settings = DatasetsSettings(threads, prefetch).resolved(work, world)
+    schedule = Schedule(work, rank, world, shuffle, first_epoch, epochs, evaluate)
+    settings = DatasetsSettings(threads, prefetch).resolved(work, schedule.world)
     frameworks.TENSORFLOW.require("datasets")
     from feedbench.pipelines import _tf_data
 
@@ -36,11 +37,12 @@ def datasets(
 def datasets_memory(
     work: Workload,
     *,
-    rank: int = 0,
-    world: int = 1,
+    rank: int | None = None,
+    world: int | None = None,
     shuffle: bool = True,
     first_epoch: int = 0,
     epochs: int = 1,
+    evaluate: bool = False,
     threads: int | None = None,
     prefetch: int | None = None,
 ) -> Any:
@@ -48,11 +50,12 @@ def datasets_memory(
 
     It is refused if the caches of this host's replicas cannot fit.
     """
-    schedule = Schedule(work, rank, world, shuffle, first_epoch, epochs)
-    settings = DatasetsSettings(threads, prefetch).resolved(work, world)
+    schedule = Schedule(work, rank, world, shuffle, first_epoch, epochs, evaluate)
+    settings = DatasetsSettings(threads, prefetch).resolved(work, schedule.world)
     frameworks.TENSORFLOW.require("datasets_memory")
-    share = replicas_on_this_host(world) / world
-    size.require_memory(size.predict(work).memory_needed_bytes * share, "Use datasets_disk.")
+    share = replicas_on_this_host(schedule.world) / schedule.world
+    needed = size.predict(schedule.work).memory_needed_bytes * share
+    size.require_memory(needed, "Use datasets_disk.")
     from feedbench.pipelines import _tf_data
 
     return _tf_data.in_memory(schedule, settings.threads, settings.prefetch)
@@ -61,11 +64,12 @@ def datasets_memory(
 def datasets_disk(
     work: Workload,
     *,
-    rank: int = 0,
-    world: int = 1,
+    rank: int | None = None,
+    world: int | None = None,
     shuffle: bool = True,
     first_epoch: int = 0,
     epochs: int = 1,
+    evaluate: bool = False,
     threads: int | None = None,
     prefetch: int | None = None,
     shuffle_batches: int | None = None,
@@ -76,8 +80,9 @@ def datasets_disk(
     The cache can only be read in sequence, so it is written in a random order and each epoch
     mixes `shuffle_batches` batches at a time.
     """
-    schedule = Schedule(work, rank, world, shuffle, first_epoch, epochs)
-    settings = DiskSettings(threads, prefetch, shuffle_batches, directory).resolved(work, world)
+    schedule = Schedule(work, rank, world, shuffle, first_epoch, epochs, evaluate)
+    given = DiskSettings(threads, prefetch, shuffle_batches, directory)
+    settings = given.resolved(work, schedule.world)
     frameworks.TENSORFLOW.require("datasets_disk")
     from feedbench.pipelines import _tf_data
 

@@ -20,11 +20,12 @@ _AHEAD_BYTES, _MOST_AHEAD = 40_000_000, 4
 def fast(
     work: Workload,
     *,
-    rank: int = 0,
-    world: int = 1,
+    rank: int | None = None,
+    world: int | None = None,
     shuffle: bool = True,
     first_epoch: int = 0,
     epochs: int = 1,
+    evaluate: bool = False,
     threads: int | None = None,
     prefetch: int | None = None,
     framework: str | None = None,
@@ -33,8 +34,8 @@ def fast(
 
     Batches are of NumPy arrays, or of the tensors of `framework`: "torch" or "tensorflow".
     """
-    schedule = Schedule(work, rank, world, shuffle, first_epoch, epochs)
-    settings = FastSettings(threads, prefetch, framework).resolved(work, world)
+    schedule = Schedule(work, rank, world, shuffle, first_epoch, epochs, evaluate)
+    settings = FastSettings(threads, prefetch, framework).resolved(work, schedule.world)
     from feedbench.pipelines._loader import Loader
 
     return Loader(schedule, settings.threads, settings.prefetch, framework)
@@ -43,11 +44,12 @@ def fast(
 def fast_cached(
     work: Workload,
     *,
-    rank: int = 0,
-    world: int = 1,
+    rank: int | None = None,
+    world: int | None = None,
     shuffle: bool = True,
     first_epoch: int = 0,
     epochs: int = 1,
+    evaluate: bool = False,
     threads: int | None = None,
     prefetch: int | None = None,
     framework: str | None = None,
@@ -58,14 +60,14 @@ def fast_cached(
 
     The cache is in `directory`, and stops growing at `budget_mb`.
     """
-    schedule = Schedule(work, rank, world, shuffle, first_epoch, epochs)
+    schedule = Schedule(work, rank, world, shuffle, first_epoch, epochs, evaluate)
     given = FastCachedSettings(threads, prefetch, framework, budget_mb, directory)
-    settings, claim = given.resolved(work, world), None
+    settings, claim = given.resolved(work, schedule.world), None
     from feedbench.cache.mapped_claim import MappedClaim
     from feedbench.pipelines._loader import Loader
 
     if not only_gathers(work):  # or the cache would be a copy of what is in memory
-        claim = MappedClaim(work, directory, 1e6 * (budget_mb or math.inf))
+        claim = MappedClaim(schedule.work, directory, 1e6 * (budget_mb or math.inf))
     return Loader(schedule, settings.threads, settings.prefetch, framework, claim)
 
 

@@ -17,17 +17,18 @@ from feedbench.workloads.workload import Workload
 def feed_dict(
     work: Workload,
     *,
-    rank: int = 0,
-    world: int = 1,
+    rank: int | None = None,
+    world: int | None = None,
     shuffle: bool = True,
     first_epoch: int = 0,
     epochs: int = 1,
+    evaluate: bool = False,
     threads: int | None = None,
     prefetch: int | None = None,
 ) -> GraphInput:
     """Each batch is made between steps by `threads` threads, or `prefetch` batches ahead."""
-    schedule = Schedule(work, rank, world, shuffle, first_epoch, epochs)
-    settings = FeedDictSettings(threads, prefetch).resolved(work, world)
+    schedule = Schedule(work, rank, world, shuffle, first_epoch, epochs, evaluate)
+    settings = FeedDictSettings(threads, prefetch).resolved(work, schedule.world)
     frameworks.TENSORFLOW.require("feed_dict")
     return _FeedDict(schedule, settings)
 

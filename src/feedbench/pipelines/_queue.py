@@ -19,17 +19,18 @@ from feedbench.workloads.workload import Workload
 def queue(
     work: Workload,
     *,
-    rank: int = 0,
-    world: int = 1,
+    rank: int | None = None,
+    world: int | None = None,
     shuffle: bool = True,
     first_epoch: int = 0,
     epochs: int = 1,
+    evaluate: bool = False,
     threads: int | None = None,
     prefetch: int | None = None,
 ) -> GraphInput:
     """`threads` threads make batches for a queue that holds `prefetch`. The feeds are empty."""
-    schedule = Schedule(work, rank, world, shuffle, first_epoch, epochs)
-    settings = QueueSettings(threads, prefetch).resolved(work, world)
+    schedule = Schedule(work, rank, world, shuffle, first_epoch, epochs, evaluate)
+    settings = QueueSettings(threads, prefetch).resolved(work, schedule.world)
     frameworks.TENSORFLOW.require("queue")
     return _Queue(schedule, settings)
 

@@ -1,43 +1,92 @@
-"""The five keywords that every builder takes, and the batches of ids that follow from them."""
+"""The keywords that every builder takes, and the batches of ids that follow from them."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from itertools import pairwise
 
 from feedbench.data.source import Array
 from feedbench.errors import FeedbenchError, require_count
+from feedbench.machine import launcher
+from feedbench.workloads import evaluation
 from feedbench.workloads.workload import Workload, require_rank
 
 Step = tuple[int, Array]  # an epoch, and the ids of one batch in it
 
 
-@dataclass
 class Schedule:
-    """Each iteration is the next pass, whether or not the last one was read to its end."""
+    """Each iteration is the next pass, whether or not the last one was read to its end.
 
-    work: Workload
-    rank: int
-    world: int
-    shuffle: bool
-    next_epoch: int
-    epochs: int
+    With `evaluate`, its `work` is the evaluation of the workload that it was given.
+    """
 
-    def __post_init__(self) -> None:
-        if not isinstance(self.work, Workload):
+    def __init__(
+        self,
+        work: Workload,
+        rank: int | None,
+        world: int | None,
+        shuffle: bool,
+        first_epoch: int,
+        epochs: int,
+        evaluate: bool = False,
+    ) -> None:
+        if not isinstance(work, Workload):
             raise FeedbenchError(
-                f"A builder takes a workload, not {self.work!r}. Make one with feedbench.workload."
+                f"A builder takes a workload, not {work!r}. Make one with feedbench.workload."
             )
-        self.steps_per_epoch = self.work.steps_per_epoch(self.world)
-        require_rank(self.rank, self.world)
-        require_count("first_epoch", self.next_epoch, minimum=0)
-        require_count("epochs", self.epochs)
+        require_count("first_epoch", first_epoch, minimum=0)
+        require_count("epochs", epochs)
+        self.work = evaluation.of(work) if evaluate else work
+        self.shuffle, self.next_epoch, self.epochs = shuffle and not evaluate, first_epoch, epochs
+        self._follows_launcher = rank is None and world is None
+        self._settle(*_place(rank, world))
         self.lengths = self.work.lengths  # read now, or each forked worker would read them all
 
     def __len__(self) -> int:
+        self._join_process_group()
         return self.steps_per_epoch * self.epochs
 
     def __iter__(self) -> Iterator[Step]:
         # A generator, since a DataLoader asks for iterators that it never starts.
+        self._join_process_group()
         first, self.next_epoch = self.next_epoch, self.next_epoch + self.epochs
         for epoch in range(first, first + self.epochs):
-            for ids in self.work.batch_ids(epoch, self.rank, self.world, self.shuffle):
+            for ids in self._batch_ids(epoch):
                 yield epoch, ids
+
+    def _batch_ids(self, epoch: int) -> Iterator[Array]:
+        work, rank, world = self.work, self.rank, self.world
+        if not work.is_evaluation:
+            return iter(work.batch_ids(epoch, rank, world, self.shuffle))
+        ids, edges = evaluation.share(work, rank, world), evaluation.edges(work, rank, world)
+        return (ids[start:end].copy() for start, end in pairwise(edges))
+
+    def _settle(self, rank: int, world: int) -> None:
+        if self.work.is_evaluation:
+            self.steps_per_epoch = len(evaluation.edges(self.work, rank, world)) - 1
+        else:
+            self.steps_per_epoch = self.work.steps_per_epoch(world)
+        self.rank, self.world = rank, world
+
+    def _join_process_group(self) -> None:
+        """Lightning, for one, starts its group only after the script has built its loaders."""
+        if self._follows_launcher and (group := launcher.in_process_group()):
+            self._settle(group.rank, group.world)
+
+
+def _place(rank: int | None, world: int | None) -> tuple[int, int]:
+    """The launcher completes what is given, but only if it agrees with that."""
+    if world is not None:
+        require_count("world", world)
+    if world is not None and (rank is not None or world == 1):
+        require_rank(rank := 0 if rank is None else rank, world)
+        return rank, world
+    if rank is not None:
+        require_count("rank", rank, minimum=0)
+    found = launcher.place()
+    own, total = (found.rank, found.world) if found else (0, 1)
+    if rank in (None, own) and world in (None, total):
+        return own, total
+    given, lacking = (f"world={world}", "rank") if rank is None else (f"rank={rank}", "world")
+    says = f"{found.launcher} makes this rank {own} of {total}" if found else "no launcher gives it"
+    raise FeedbenchError(
+        f"{given} is given without `{lacking}`, and {says}. Give both, or neither."
+    )

@@ -29,11 +29,12 @@ _ADDRESS = re.compile(r"(?:grpc://)?(?:[\w.-]+|\[[0-9a-fA-F:.]+\]):([0-9]{1,5})"
 def datasets_service(
     work: Workload,
     *,
-    rank: int = 0,
-    world: int = 1,
+    rank: int | None = None,
+    world: int | None = None,
     shuffle: bool = True,
     first_epoch: int = 0,
     epochs: int = 1,
+    evaluate: bool = False,
     threads: int | None = None,
     prefetch: int | None = None,
     address: str | None = None,
@@ -45,8 +46,8 @@ def datasets_service(
     needs at least `workers`. Otherwise it starts a dispatcher and `workers` workers in this
     process. **Those listen on every interface** until the last dataset that uses them is gone.
     """
-    schedule = Schedule(work, rank, world, shuffle, first_epoch, epochs)
-    settings = ServiceSettings(threads, prefetch, address, workers).resolved(work, world)
+    schedule = Schedule(work, rank, world, shuffle, first_epoch, epochs, evaluate)
+    settings = ServiceSettings(threads, prefetch, address, workers).resolved(work, schedule.world)
     frameworks.TENSORFLOW.require("datasets_service")
     _require_portable(work, is_remote=address is not None)
     from feedbench.pipelines import _tf_service

@@ -10,7 +10,7 @@ from feedbench.cache.clean_exit import stopped_at_exit
 from feedbench.cache.safe import with_length
 from feedbench.data.source import Array
 from feedbench.pipelines._schedule import Schedule
-from feedbench.workloads import buckets, layout
+from feedbench.workloads import buckets, evaluation, layout
 from feedbench.workloads.workload import Workload
 
 Dataset = tf.data.Dataset
@@ -46,6 +46,8 @@ def batch_ids(schedule: Schedule, epoch: Any) -> Any:
 def shard(schedule: Schedule) -> Array:
     """The ids that this replica caches, in the order in which they are stored."""
     work, world, random = schedule.work, schedule.world, np.random.default_rng(schedule.work.seed)
+    if work.is_evaluation:
+        return evaluation.share(work, schedule.rank, world)
     if work.lengths is None:
         ids = random.permutation(len(work)) if schedule.shuffle else np.arange(len(work))
         return ids[schedule.rank :: world][: len(work) // world]
@@ -100,4 +102,7 @@ def finished(batches: Any, schedule: Schedule, prefetch: int) -> Any:
         return {key: tf.ensure_shape(batch[key], shape) for key, (shape, _) in shapes.items()}
 
     dataset = with_length(batches.map(labelled), len(schedule))
-    return stopped_at_exit(dataset.prefetch(prefetch).with_options(untuned()))
+    options = untuned()
+    if schedule.world > 1:  # or a strategy would drop most of what is this replica's share already
+        options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
+    return stopped_at_exit(dataset.prefetch(prefetch).with_options(options))

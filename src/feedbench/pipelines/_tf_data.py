@@ -7,7 +7,7 @@ import tensorflow as tf
 from feedbench.cache import keys, safe, size
 from feedbench.cache.store import Directory
 from feedbench.data.source import Array, ArraySource, ClipSource
-from feedbench.pipelines import _tf_clips, _tf_rows, _tf_samples
+from feedbench.pipelines import _tf_clips, _tf_evaluation, _tf_rows, _tf_samples
 from feedbench.pipelines import _tf_common as common
 from feedbench.pipelines._schedule import Schedule
 from feedbench.workloads.workload import Workload
@@ -28,7 +28,11 @@ def graphs_for(work: Workload) -> Any:
 @safe.without_autograph
 def uncached(schedule: Schedule, threads: int, prefetch: int) -> Any:
     with tf.device("/CPU:0"):
-        batches = graphs_for(schedule.work).uncached(schedule, threads)
+        graphs = graphs_for(schedule.work)
+        if schedule.work.is_evaluation:
+            batches = _tf_evaluation.Graphs(schedule, graphs).one_pass(_no_cache, threads)
+        else:
+            batches = graphs.uncached(schedule, threads)
         return common.finished(batches, schedule, prefetch)
 
 
@@ -46,6 +50,7 @@ def on_disk(
 ) -> Any:
     work, world, shard = schedule.work, schedule.world, common.shard(schedule)
     about = f"{work.name} on {work.source.origin}, shard {schedule.rank + 1} of {world}"
+    about += ", for evaluation" if work.is_evaluation else ""
 
     def cache(elements: Any, layout: object) -> Any:
         key = keys.of_shard(work, shard, layout)
@@ -66,6 +71,13 @@ def _cached(
     mixed_batches: int,
 ) -> Any:
     with tf.device("/CPU:0"):
-        build = graphs_for(schedule.work).cached
-        batches = build(schedule, shard, cache, threads, mixed_batches)
+        graphs = graphs_for(schedule.work)
+        if schedule.work.is_evaluation:
+            batches = _tf_evaluation.Graphs(schedule, graphs).one_pass(cache, threads)
+        else:
+            batches = graphs.cached(schedule, shard, cache, threads, mixed_batches)
         return common.finished(batches, schedule, prefetch)
+
+
+def _no_cache(elements: Any, layout: object) -> Any:
+    return elements

@@ -17,7 +17,7 @@ batch_ids, batched = common.batch_ids, common.batched
 
 
 def uncached(schedule: Schedule, threads: int) -> Any:
-    load = _loader(schedule.work, schedule.work.recipe.operations)
+    load = loader(schedule.work, schedule.work.recipe.operations)
     steps = common.epochs(schedule).flat_map(
         lambda epoch: Dataset.from_tensor_slices(common.batch_ids(schedule, epoch))
     )
@@ -25,7 +25,7 @@ def uncached(schedule: Schedule, threads: int) -> Any:
 
 
 def numbered(work: Workload, steps: Any, threads: int) -> Any:
-    load = _loader(work, work.recipe.operations)
+    load = loader(work, work.recipe.operations)
     return steps.map(lambda number, _, ids: (number, load(ids)), common.parallel(threads))
 
 
@@ -37,7 +37,7 @@ def cached(
     block_count = max(1, schedule.steps_per_epoch // mixed_batches)
     edges = np.arange(block_count + 1) * schedule.steps_per_epoch // block_count * size
     edges[-1] = len(shard)
-    load, shard_ids = _loader(work, work.recipe.before_cache), tf.constant(shard)
+    load, shard_ids = loader(work, work.recipe.before_cache), tf.constant(shard)
 
     def block_batches(number: Any, element: Any) -> Any:
         ids, rows = element
@@ -59,7 +59,7 @@ def cached(
 
 
 def decoder(work: Workload) -> Callable[[Any], Any]:
-    load = _loader(work, work.recipe.before_cache)
+    load = loader(work, work.recipe.before_cache)
     return lambda row: (row, load(row[None])[1][0])
 
 
@@ -68,7 +68,7 @@ def augmented(work: Workload, sample: Any, epoch: Any) -> Any:
     return row, lowered.on_rows(work.recipe.after_cache)(stored[None])[0]
 
 
-def _loader(work: Workload, operations: Any) -> Callable[[Any], Any]:
+def loader(work: Workload, operations: Any) -> Callable[[Any], Any]:
     assert isinstance(work.source, ArraySource)
     gather, apply = lowered.gatherer(work.source), lowered.on_rows(operations)
     return lambda ids: (ids, apply(gather(ids)))

@@ -16,7 +16,7 @@ import tensorflow as tf
 
 from feedbench.cache.safe import without_autograph
 from feedbench.errors import FeedbenchError
-from feedbench.pipelines import _service_probe, _service_servers
+from feedbench.pipelines import _service_probe, _service_servers, _tf_evaluation
 from feedbench.pipelines import _tf_common as common
 from feedbench.pipelines._schedule import Schedule
 from feedbench.pipelines._service import REQUESTS_A_WORKER, ServiceSettings
@@ -40,7 +40,7 @@ def served(schedule: Schedule, settings: ServiceSettings) -> Any:
     columns = layout.columns(schedule.work)
     shapes, types = zip(*(columns[k] for k in ("id", "x", "x_len") if k in columns), strict=True)
     if schedule.work.recipe.predicts_next:  # y is still in x
-        shapes = (shapes[0], (schedule.work.batch_size, None))
+        shapes = (shapes[0], (shapes[0][0], None))
     structure = {"output_types": types, "output_shapes": shapes}
 
     def one_pass(epoch: Any) -> Any:
@@ -148,12 +148,13 @@ class _Client:
             return (epoch, ids), (number, epoch, ids[number % steps])
 
         with tf.device("/CPU:0"):
-            unknown = (
-                tf.constant(-1, tf.int64),
-                tf.zeros([steps, schedule.work.batch_size], tf.int64),
-            )
-            drawn = Dataset.range(first, _NO_END).scan(unknown, look_up)
-            batches = graphs.numbered(schedule.work, drawn, threads or tf.data.AUTOTUNE)
+            numbers, calls = Dataset.range(first, _NO_END), threads or tf.data.AUTOTUNE
+            if schedule.work.is_evaluation:
+                batches = _tf_evaluation.Graphs(schedule, graphs).numbered(numbers, calls)
+            else:
+                no_ids = tf.zeros([steps, schedule.work.batch_size], tf.int64)
+                drawn = numbers.scan((tf.constant(-1, tf.int64), no_ids), look_up)
+                batches = graphs.numbered(schedule.work, drawn, calls)
             return batches.with_options(common.untuned()) if threads else batches
 
     def _most_held(self, workers: int) -> int:

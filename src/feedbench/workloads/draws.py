@@ -1,6 +1,6 @@
 """Random draws as a pure function of seed, epoch and sample id, so that all pipelines agree."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,11 @@ _LAST_SHIFT = 31
 def stream_keys(seed: int, count: int) -> Array:
     """One key for each of a recipe's draws."""
     return np.random.SeedSequence(seed).generate_state(count, np.uint64)
+
+
+def middles(bounds: Mapping[str, int]) -> dict[str, int]:
+    """What evaluation takes in place of each draw: a crop at the centre, and no flip."""
+    return {name: (bound - 1) // 2 for name, bound in bounds.items()}
 
 
 def random_bits(

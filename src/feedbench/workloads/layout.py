@@ -16,7 +16,7 @@ _WHOLE = np.dtype(np.int64)
 
 def columns(work: "Workload") -> dict[str, tuple[Shape, np.dtype[Any]]]:
     """None is a length that differs between batches."""
-    rows = (work.batch_size,)
+    rows = (None if work.is_evaluation else work.batch_size,)
     fixed = {"id": (rows, _WHOLE), "x": ((*rows, *work.model.input_shape), work.recipe.dtype)}
     if work.recipe.predicts_next:
         return {**fixed, "y": (fixed["x"][0], _WHOLE)}

@@ -11,12 +11,12 @@ from feedbench.data.source import Array
 from feedbench.workloads import filters, geometry, recipe
 
 
-def on_rows(operations: Sequence[recipe.Operation], rows: Any, count: int) -> Any:
-    """For `count` rows of an array, held in one DALI sample."""
+def on_rows(operations: Sequence[recipe.Operation], rows: Any, shape: tuple[int, ...]) -> Any:
+    """For a batch of an array's rows of this shape, held in one DALI sample."""
     for operation in operations:
         match operation:
             case recipe.Flatten():
-                rows = fn.reshape(rows, shape=[count, -1])
+                rows = fn.reshape(rows, shape=[-1, int(np.prod(shape))])
             case recipe.ToFloat(full_scale):
                 rows = fn.normalize(rows, mean=0.0, stddev=float(full_scale))
             case recipe.NextTokens(first):

@@ -22,6 +22,9 @@ def draws(work: Workload, ids: Any, epoch: Any) -> dict[str, Any]:
     bounds = work.recipe.draw_bounds
     if not bounds:
         return {}
+    if work.is_evaluation:
+        middles = random_draws.middles(bounds)
+        return {name: tf.fill(tf.shape(ids), middle) for name, middle in middles.items()}
     bits = random_draws.random_bits(
         tf.constant(random_draws.stream_keys(work.seed, len(bounds))),
         tf.cast(epoch, tf.uint64),

@@ -38,6 +38,7 @@ class Workload:
     pace: Pace = field(repr=False)
     has_model: bool = field(default=True, repr=False)  # or only a stand-in, for the loss check
     skips_bad: bool = field(default=False, repr=False)
+    is_evaluation: bool = field(default=False, repr=False)  # as `evaluation.of` makes it
 
     def __len__(self) -> int:
         return len(self.source)
@@ -85,6 +86,9 @@ class Workload:
         bounds, samples = self.recipe.draw_bounds, np.asarray(ids).astype(np.uint64)
         if not bounds:
             return {}
+        if self.is_evaluation:
+            middles = draws.middles(bounds).items()
+            return {name: np.full(samples.shape, middle, np.int32) for name, middle in middles}
         keys = draws.stream_keys(self.seed, len(bounds))
         bits = draws.random_bits(keys, np.array([epoch], np.uint64), samples[..., None])
         return {
@@ -124,6 +128,8 @@ def _order(work: Workload, epoch: int, world: int, shuffle: bool) -> Array:
 
 def left_over(work: Workload, epoch: int, world: int, shuffle: bool) -> Array:
     """The ids that no replica gets in this epoch."""
+    if work.is_evaluation:
+        return np.arange(0)
     is_left = np.ones(len(work), bool)
     is_left[_order(work, epoch, world, shuffle)] = False
     return np.flatnonzero(is_left)

@@ -15,10 +15,9 @@ def for_pipeline(setting: Setting, gpus: int, made_by: Mapping[str, Any] | None)
         given = {key: value for key, value in made_by.items() if value not in (None, False)}
         lines.append(_call("work = fb.workload", [_literal(given.pop("name")), *_keywords(given)]))
     lines.append("epochs = 2  # all of yours: one pass prefetches across their ends")
-    sharing = ["rank=rank", f"world={gpus}"] if gpus > 1 else []
-    if sharing:
-        lines.append(f"rank = 0  # each replica's own, from 0 to {gpus - 1}")
-    arguments = ["work", *sharing, "epochs=epochs", *_keywords(setting.keywords)]
+    if gpus > 1:
+        lines.append("# A launcher gives each rank its share. With none, pass rank and world.")
+    arguments = ["work", "epochs=epochs", *_keywords(setting.keywords)]
     return "\n".join([*lines, _call(f"batches = fb.pipelines.{setting.builder}", arguments)])
 
 
