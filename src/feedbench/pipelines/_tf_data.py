@@ -30,7 +30,7 @@ def uncached(schedule: Schedule, threads: int, prefetch: int) -> Any:
     with tf.device("/CPU:0"):
         graphs = graphs_for(schedule.work)
         if schedule.work.is_evaluation:
-            batches = _tf_evaluation.Graphs(schedule, graphs).one_pass(_no_cache, threads)
+            batches = _tf_evaluation.Graphs(schedule, graphs).one_pass(threads)
         else:
             batches = graphs.uncached(schedule, threads)
         return common.finished(batches, schedule, prefetch)
@@ -73,11 +73,7 @@ def _cached(
     with tf.device("/CPU:0"):
         graphs = graphs_for(schedule.work)
         if schedule.work.is_evaluation:
-            batches = _tf_evaluation.Graphs(schedule, graphs).one_pass(cache, threads)
+            batches = _tf_evaluation.Graphs(schedule, graphs).one_pass(threads, cache)
         else:
             batches = graphs.cached(schedule, shard, cache, threads, mixed_batches)
         return common.finished(batches, schedule, prefetch)
-
-
-def _no_cache(elements: Any, layout: object) -> Any:
-    return elements

@@ -25,20 +25,22 @@ class Graphs:
         self._edges = evaluation.edges(self._work, schedule.rank, schedule.world)
         self._share = common.shard(schedule)
 
-    def one_pass(self, cache: common.Cache, threads: int) -> Any:
+    def one_pass(self, threads: int, cache: common.Cache | None = None) -> Any:
         work, steps = self._work, self._schedule.steps_per_epoch
+        keep = cache or (lambda elements, _: elements)
         if isinstance(work.source, ArraySource):
             load = _tf_rows.loader(work, work.recipe.before_cache)
             blocks = self._with_ids(Dataset.range(steps)).map(
                 lambda _, ids: load(ids), common.parallel(threads)
             )
             finish = on_tensorflow.on_rows(work.recipe.after_cache)
-            stored = cache(blocks, self._edges.tolist()).repeat(self._schedule.epochs)
+            stored = keep(blocks, self._edges.tolist()).repeat(self._schedule.epochs)
             return stored.map(lambda ids, rows: (ids, finish(rows)))
         step_of = np.zeros(len(work), np.int64)
         step_of[self._share] = np.repeat(np.arange(steps), np.diff(self._edges))
-        table, decode = tf.constant(step_of), self._parts.decoder(work)
-        stored = cache(Dataset.from_tensor_slices(self._share).map(decode, threads), None)
+        table = tf.constant(step_of)
+        decode = self._parts.decoder(work)
+        stored = keep(Dataset.from_tensor_slices(self._share).map(decode, threads), None)
         samples = stored.repeat(self._schedule.epochs).map(
             lambda *sample: (tf.gather(table, sample[0]), self._finished(sample)), threads
         )
