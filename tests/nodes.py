@@ -1,4 +1,7 @@
-"""Starts two nodes as separate launches on loopback, each with its own home and its own clock."""
+"""Starts two nodes as separate launches, each with its own home and its own clock.
+
+They share one network's loopback, unless they are `apart`: then each has a network of its own.
+"""
 
 import json
 import os
@@ -8,30 +11,36 @@ import sys
 from contextlib import ExitStack, contextmanager, suppress
 
 import psutil
-from network import own_network
+from network import CABLE, HOSTS, own_network, two_hosts
 
-WORKERS = ["127.0.0.1:2222", "127.0.0.1:2223"]
+SECRET = "what-only-these-two-nodes-know"
 COLD = ("-m", "feedbench")
 ANOTHER_CLOCK = ["unshare", "--time", "--monotonic=5000", "--fork"]
 
 
-def tf_config(node):
-    return json.dumps({"cluster": {"worker": WORKERS}, "task": {"type": "worker", "index": node}})
+def tf_config(node, hosts):
+    workers = [f"{hosts[0]}:2222", f"{hosts[1]}:2223"]
+    return json.dumps({"cluster": {"worker": workers}, "task": {"type": "worker", "index": node}})
 
 
-def command(engine, node, program=COLD):
+def command(engine, node, program=COLD, apart=False):
+    hosts = HOSTS if apart else ["127.0.0.1"] * 2
+    variables = {"FEEDBENCH_SECRET": SECRET, "no_grpc_proxy": ",".join(hosts)}
     if engine == "multi-worker":
-        return [*program, "compare", "--multi-worker"], {"TF_CONFIG": tf_config(node)}
+        variables["TF_CONFIG"] = tf_config(node, hosts)
+        return [*program, "compare", "--multi-worker"], variables
     torchrun = ["-m", "torch.distributed.run", "--nnodes=2", f"--node-rank={node}"]
-    return [*torchrun, "--master-addr=127.0.0.1", *program, "compare"], {}
+    variables |= {"GLOO_SOCKET_IFNAME": CABLE} if apart else {}
+    return [*torchrun, f"--master-addr={hosts[0]}", *program, "compare"], variables
 
 
 @contextmanager
-def two_nodes(engine, folder, *arguments, on_node_1=(), program=COLD):
-    with own_network() as isolated, ExitStack() as stack:
+def two_nodes(engine, folder, *arguments, on_node_1=(), program=COLD, apart=False):
+    with two_hosts() if apart else own_network() as network, ExitStack() as stack:
         nodes = []
         for node in (0, 1):
-            words, variables = command(engine, node, program)
+            isolated = network[node] if apart else network
+            words, variables = command(engine, node, program, apart)
             variables["FEEDBENCH_HOME"] = str(folder / f"home-{node}")
             words += [*arguments, "--json", folder / f"{node}.json", *(on_node_1 if node else ())]
             output = stack.enter_context((folder / f"{node}.txt").open("w"))

@@ -9,12 +9,14 @@ import numpy as np
 import psutil
 import pytest
 import tensorflow as tf
+from network import listeners
 from test_conformance import assert_reference, read
 
 import feedbench as fb
-from feedbench.pipelines import _service_probe, _service_servers, _tf_service
+from feedbench.machine import loopback
+from feedbench.pipelines import _service_probe, _tf_service
 
-assert os.environ.get("IN_OWN_NETWORK"), "these servers listen on every interface"
+assert os.environ.get("IN_OWN_NETWORK"), "the service at DISPATCHER listens on every interface"
 service = tf.data.experimental.service
 DISPATCHER = "localhost:5050"
 left_at_exit = []
@@ -47,12 +49,18 @@ def listening():
     return sum(each.status == "LISTEN" for each in psutil.Process().net_connections())
 
 
-def test_towers_share_servers_that_are_announced_once_and_stop_with_the_last(digits):
-    work = fb.workload("fcn5", digits, 8)
-    _service_servers._give_notice.cache_clear()
-    with pytest.warns(UserWarning, match="every network interface") as warned:
-        towers = [fb.pipelines.datasets_service(work, rank=r, world=2, workers=2) for r in (0, 1)]
-    assert sum("interface" in str(each.message) for each in warned) == 1
+def test_no_server_starts_where_it_cannot_be_kept_from_other_hosts(digits, monkeypatch):
+    monkeypatch.setattr(loopback, "_INTERFACE", "missing")
+    monkeypatch.setattr(service, "DispatchServer", None)
+    with pytest.raises(fb.FeedbenchError, match=r"cannot be kept from other hosts.*Use datasets"):
+        fb.pipelines.datasets_service(fb.workload("fcn5", digits, 8))
+
+
+def test_towers_share_servers_on_loopback_that_stop_with_the_last(digits):
+    work, (_, others) = fb.workload("fcn5", digits, 8), listeners(os.getpid())
+    towers = [fb.pipelines.datasets_service(work, rank=r, world=2, workers=2) for r in (0, 1)]
+    inward, outward = listeners(os.getpid())
+    assert (len(inward), outward) == (3, others)
     assert isinstance(towers[0], tf.data.Dataset)
     assert listening() == 3
     batches = iter(towers[1])

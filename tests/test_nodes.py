@@ -3,10 +3,8 @@
 import json
 import os
 import signal
-import socket
 import subprocess
 import sys
-import threading
 from contextlib import nullcontext
 
 import psutil
@@ -14,16 +12,17 @@ import pytest
 import warm
 from conftest import BUILDERS
 from faults import is_alive, wait_until
-from nodes import command, send_to_all, two_nodes
+from network import listeners
+from nodes import SECRET, command, send_to_all, two_nodes
 from test_faults import row_of
 
 import feedbench as fb
 from feedbench.runner.cluster import launch
-from feedbench.runner.cluster.link import Link
 from feedbench.runner.job import Heartbeat
 
 STOCK = {"torchrun": "dataloader", "multi-worker": "datasets"}
 WARM = {"program": [warm.__file__]}
+TORCHRUNS_STORE = 29500
 
 
 def said(folder, node):
@@ -40,7 +39,7 @@ def finished(request, digits, tmp_path_factory, warm_python):
     own = ("is_slow_on_rank_1", "repeats_a_shard", "shifts_labels_where_told", "raises_on_rank_1")
     names = ",".join([STOCK[engine], *(f"{BUILDERS}:{name}" for name in own)])
     options = [*small(digits), "--step-ms", 2, "--pipelines", names]
-    with two_nodes(engine, folder, *options, **WARM) as nodes:
+    with two_nodes(engine, folder, *options, **WARM, apart=True) as nodes:
         statuses = [node.wait(timeout=300) for node in nodes]
     assert statuses[0] == 1, said(folder, 0)
     return engine, folder, fb.Result.load(folder / "0.json")
@@ -56,6 +55,12 @@ def test_rank_0_writes_one_result_for_both_nodes(finished):
     assert "2 ranks under" in said(folder, 0) and "samples/s" not in said(folder, 1)
     for node in (0, 1):
         assert ("listens on every interface" in said(folder, node)) == (engine == "multi-worker")
+
+
+def test_no_file_of_the_run_holds_the_secret(finished):
+    files = [each for each in finished[1].rglob("*") if each.is_file()]
+    assert {".json", ".log", ".txt"} <= {each.suffix for each in files}
+    assert [each for each in files if SECRET.encode() in each.read_bytes()] == []
 
 
 def test_the_slow_rank_is_named_and_the_other_waits_for_replicas(finished):
@@ -99,11 +104,15 @@ def test_a_lost_rank_ends_the_run_and_is_named(engine, lost, number, digits, tmp
     with two_nodes(engine, tmp_path, *options) as nodes:
         wait_until(lambda: marker.exists() or nodes[0].poll() is not None)
         family = psutil.Process(nodes[left].pid).children(recursive=True)
+        inward, outward = listeners(nodes[0].pid)
         send_to_all(nodes[lost], number)
         assert nodes[left].wait(timeout=120) == 1
         wait_until(lambda: not any(map(is_alive, family)), seconds=30)
     assert f"Error: rank {lost} (" in said(tmp_path, left)
     assert ") was lost" in said(tmp_path, left)
+    # These ranks are on one host, so all that feedbench started was on loopback.
+    assert len(inward) >= 2 and outward == ({TORCHRUNS_STORE} if engine == "torchrun" else set())
+    assert "every interface" not in said(tmp_path, left)
     if lost:
         result = fb.Result.load(tmp_path / "0.json")
         assert [row.status for row in result.rows] == ["ok", "ok", "skipped", "skipped"]
@@ -147,6 +156,7 @@ def test_a_rank_that_never_comes_is_named(node, message, isolated):
         ({"worker": ["a:1"], "ps": ["b:1"]}, ("ps", 0), None),
         ({"worker": ["a", "b"]}, ("worker", 0), None),
         ({"worker": ["a:1", "a:1"]}, ("worker", 0), None),
+        ({"worker": ["localhost:1", "127.0.0.2:1"]}, ("worker", 0), None),
     ],
 )
 def test_tf_config_gives_the_rank_and_the_gpu(cluster, task, place, monkeypatch):
@@ -158,18 +168,19 @@ def test_tf_config_gives_the_rank_and_the_gpu(cluster, task, place, monkeypatch)
         assert (found.rank, found.world, found.local_rank, found.local_world) == place
 
 
-def test_a_message_cannot_name_code_to_run(tmp_path):
-    class Touch:
-        def __reduce__(self):
-            return os.mkdir, (str(tmp_path / "made"),)
-
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        ends = socket.create_connection(listener.getsockname()), listener.accept()[0]
-    sender, receiver = (Link(end, 60, threading.Event()) for end in ends)
-    sender.send(Touch())
-    wait_until(lambda: receiver.farewell, seconds=30)
-    assert "not feedbench's" in receiver.farewell.cause and not (tmp_path / "made").exists()
-    sender.close(), receiver.close()
+@pytest.mark.parametrize(
+    ("framework", "rank", "local_rank", "addresses", "answers"),
+    [
+        ("tensorflow", 0, 0, ("a:1", "a:2", "b:1", "b:2"), [True, False, False]),
+        ("tensorflow", 0, 0, ("localhost:1", "[::1]:2", "127.0.0.1:3", "a:4"), [True, True, False]),
+        ("torch", 1, 1, ("a:1",), [True, False, False]),
+        ("torch", 2, 0, ("a:1",), [False, False, False]),
+        ("torch", 2, 0, ("localhost:1",), [True, True, True]),
+    ],
+)
+def test_a_job_knows_whether_it_is_on_one_host(framework, rank, local_rank, addresses, answers):
+    place = launch.Launch(framework, rank, 4, local_rank, 2, addresses)
+    assert [place.peers(world, 0).on_one_host for world in (2, 3, 4)] == answers
 
 
 def test_a_rank_knows_whether_it_waits_for_its_own_loader(tmp_path):

@@ -32,11 +32,9 @@ def test_it_conforms_and_its_servers_behave(isolated, tmp_path):
     assert "test_builder_conforms[speech-datasets_service] PASSED" in ran.stdout
 
 
-def test_only_naming_it_starts_servers_and_then_there_is_a_notice():
+def test_only_naming_it_starts_servers():
     assert set(STOCK) - set(DEFAULT) == {"datasets_service"}
-    assert [spec.notice for spec in pipeline_specs(None)] == [None] * len(DEFAULT)
-    assert "every network interface" in parse("datasets_service:workers=2").notice
-    assert parse("datasets_service:address=localhost:5050").notice is None
+    assert tuple(spec.name for spec in pipeline_specs(None)) == DEFAULT
 
 
 @pytest.mark.parametrize(

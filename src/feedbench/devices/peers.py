@@ -3,6 +3,8 @@
 import ipaddress
 from dataclasses import dataclass
 
+WITHOUT_WORKERS = "On one host, --gpus N needs no server: use that in place of --multi-worker."
+
 
 @dataclass(frozen=True)
 class Peers:
@@ -10,6 +12,7 @@ class Peers:
     local_rank: int  # among the ranks of this host, so also its GPU
     addresses: tuple[str, ...]  # of torchrun's store, or of each of TensorFlow's workers
     job: str  # keeps this job's keys apart from those of earlier ones
+    on_one_host: bool = True  # if so, no other host can reach what the job starts
 
 
 def host_and_port(address: str) -> tuple[str, int]:

@@ -1,14 +1,13 @@
 """Real training in PyTorch: a process for each replica, joined by torch.distributed."""
 
-import os
-import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from feedbench.devices.peers import Peers, host_and_port, is_loopback
+from feedbench.devices.peers import Peers, host_and_port
+from feedbench.machine import loopback
 from feedbench.machine.cores import replicas_on_this_host, usable_cores
 from feedbench.models.in_torch import Replica
 from feedbench.models.layers import Model
@@ -37,18 +36,12 @@ def start(kind: str, rank: int, world: int, meeting: Path | Peers) -> str:
 
 
 def _store(meeting: Path | Peers, world: int) -> Any:
+    if isinstance(meeting, Path) or meeting.on_one_host:
+        loopback.hold_collectives()
     if isinstance(meeting, Path):  # which opens no port
-        _hold_to_loopback()
         return torch.distributed.FileStore(str(meeting), world)
     host, port = host_and_port(meeting.addresses[0])
-    if is_loopback(host):
-        _hold_to_loopback()
     return torch.distributed.PrefixStore(meeting.job, torch.distributed.TCPStore(host, port))
-
-
-def _hold_to_loopback() -> None:
-    loopback = "lo0" if sys.platform == "darwin" else "lo"
-    os.environ.update(GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback)
 
 
 def barrier() -> None:

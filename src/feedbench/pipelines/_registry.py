@@ -56,12 +56,6 @@ class PipelineSpec:
     def stock(self) -> Stock | None:
         return None if self.file else STOCK[self.name]
 
-    @property
-    def notice(self) -> str | None:
-        """What to tell the user before this pipeline runs."""
-        is_service = self.stock and self.stock.builder is _service.datasets_service
-        return _service.NOTICE if is_service and not self.settings.get("address") else None
-
     def resolved_settings(self, work: Workload, world: int) -> Settings | None:
         return self.stock.settings(**self.settings).resolved(work, world) if self.stock else None
 

@@ -15,10 +15,6 @@ from feedbench.pipelines._schedule import Schedule
 from feedbench.pipelines._settings import count
 from feedbench.workloads.workload import Workload
 
-NOTICE = (
-    "datasets_service starts TensorFlow's dispatcher and workers, which listen on every network "
-    "interface with no authentication until it ends."
-)
 REQUESTS_A_WORKER = 2  # one in flight, and room for its answer while the last waits to be taken
 _BATCHES_IN_A_WORKER = 3
 _ASSUMED_WORKERS = 2  # at an address
@@ -43,7 +39,7 @@ def datasets_service(
 
     With the `address` of a dispatcher, as `host:port`, it uses all of that service's workers, and
     needs at least `workers`. Otherwise it starts a dispatcher and `workers` workers in this
-    process. **Those listen on every interface** until the last dataset that uses them is gone.
+    process. No other host can reach those, and they stop with the last dataset that uses them.
     """
     schedule = Schedule(work, rank, world, shuffle, first_epoch, epochs)
     settings = ServiceSettings(threads, prefetch, address, workers).resolved(work, world)

@@ -1,19 +1,18 @@
-"""A dispatcher and workers in this process, which the datasets that need them share."""
+"""A dispatcher and workers in this process, for this host alone, which its datasets share."""
 
-import functools
 import os
 import threading
-import warnings
 from typing import Any
 from weakref import WeakValueDictionary
 
 import tensorflow as tf
 
 from feedbench.errors import FeedbenchError
-from feedbench.pipelines._service import NOTICE
+from feedbench.machine import loopback
 
 _service = tf.data.experimental.service
 _DISPATCHER_TIMEOUT_MS = 20_000  # TensorFlow's is an hour
+_WAY_ON = "Use datasets, or give datasets_service the address of a service that you have started."
 _running: "WeakValueDictionary[int, Servers]" = WeakValueDictionary()
 _starting = threading.Lock()
 os.register_at_fork(after_in_child=_running.clear)  # a child has none of their threads
@@ -24,14 +23,19 @@ class Servers:
 
     def __init__(self, workers: int) -> None:
         # A list lets go of its last item first, so no worker outlives the dispatcher.
-        self._servers: list[Any] = [_service.DispatchServer()]
-        self.address: str = self._servers[0].target.removeprefix("grpc://")
-        config = _service.WorkerConfig(self.address, dispatcher_timeout_ms=_DISPATCHER_TIMEOUT_MS)
-        self._servers += [_service.WorkerServer(config) for _ in range(workers)]
+        self._servers: list[Any] = []
+        with loopback.confined(_WAY_ON) as port:
+            self._servers.append(_service.DispatchServer(_service.DispatcherConfig(port)))
+        self.address = f"localhost:{port}"
+        for _ in range(workers):
+            with loopback.confined(_WAY_ON) as port:
+                config = _service.WorkerConfig(
+                    self.address, port=port, dispatcher_timeout_ms=_DISPATCHER_TIMEOUT_MS
+                )
+                self._servers.append(_service.WorkerServer(config))
 
 
 def shared(workers: int) -> Servers:
-    _give_notice()
     with _starting:
         if (servers := _running.get(workers)) is None:
             try:
@@ -42,8 +46,3 @@ def shared(workers: int) -> Servers:
                     "and localhost in no_proxy if a proxy is set."
                 ) from error
         return servers
-
-
-@functools.cache
-def _give_notice() -> None:
-    warnings.warn(NOTICE, stacklevel=1)

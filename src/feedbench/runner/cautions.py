@@ -9,13 +9,13 @@ from feedbench.runner.request import Request
 
 def notices(request: Request) -> list[str]:
     """What a user must know before the run starts."""
-    said = [spec.notice for spec in request.specs if spec.notice]
-    if request.launch and request.launch.framework == "tensorflow":
-        said.append(
-            "Each worker starts a TensorFlow server, which listens on every interface and asks "
-            "for no password. Use a network that you trust."
-        )
-    return list(dict.fromkeys(said))
+    launch = request.launch
+    if launch and launch.framework == "tensorflow" and not launch.is_on_one_host(launch.world):
+        return [
+            "To span hosts, each worker starts a TensorFlow server, which listens on every "
+            "interface and asks for no password. Use a network that you trust."
+        ]
+    return []
 
 
 def of_request(request: Request, hosts: list[str]) -> Iterator[str]:

@@ -4,8 +4,9 @@ import json
 import os
 from dataclasses import dataclass
 
-from feedbench.devices.peers import Peers, host_and_port
+from feedbench.devices.peers import Peers, host_and_port, is_loopback
 from feedbench.errors import FeedbenchError
+from feedbench.machine import loopback
 
 _EXAMPLE = '{"cluster": {"worker": ["a:2222", "b:2222"]}, "task": {"type": "worker", "index": 0}}'
 
@@ -19,15 +20,25 @@ class Launch:
     local_world: int
     addresses: tuple[str, ...]  # see Peers
     attempt: str = ""  # torchrun's store outlives a restart
+    has_own_store: bool = False  # whether torchrun leaves it to rank 0 to start the store
 
     @property
     def engine(self) -> str:
         return "torchrun" if self.framework == "torch" else "MultiWorkerMirroredStrategy"
 
+    def is_on_one_host(self, world: int) -> bool:
+        """Of the first `world` ranks, each of which gives the same answer."""
+        hosts = {host_and_port(address)[0] for address in self.addresses[:world]}
+        if all(map(is_loopback, hosts)):
+            return True
+        if self.framework == "tensorflow":
+            return len(hosts) == 1
+        return self.rank == self.local_rank and world <= self.local_world
+
     def peers(self, world: int, job: int) -> Peers:
         """For a job on the first `world` ranks."""
-        name = f"feedbench/{self.attempt}/{job}"
-        return Peers(self.rank, self.local_rank, self.addresses[:world], name)
+        name, together = f"feedbench/{self.attempt}/{job}", self.is_on_one_host(world)
+        return Peers(self.rank, self.local_rank, self.addresses[:world], name, together)
 
 
 def from_environment(*, multi_worker: bool) -> Launch | None:
@@ -43,8 +54,11 @@ def from_environment(*, multi_worker: bool) -> Launch | None:
         return None
     place = (int(env[name]) for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"))
     rank, world, local_rank, local_world = place
-    store, attempt = f"{env['MASTER_ADDR']}:{env['MASTER_PORT']}", env["TORCHELASTIC_RESTART_COUNT"]
-    return Launch("torch", rank, world, local_rank, local_world, (store,), attempt)
+    host, has_own_store = env["MASTER_ADDR"], env.get("TORCHELASTIC_USE_AGENT_STORE") != "True"
+    if has_own_store and (local_world == world or is_loopback(host)):
+        host = loopback.ADDRESS
+    store, attempt = f"{host}:{env['MASTER_PORT']}", env["TORCHELASTIC_RESTART_COUNT"]
+    return Launch("torch", rank, world, local_rank, local_world, (store,), attempt, has_own_store)
 
 
 def _from_tf_config(text: str) -> Launch:
@@ -67,7 +81,8 @@ def _from_tf_config(text: str) -> Launch:
             f"--multi-worker reads TF_CONFIG, which {cause}. Give each GPU a worker with its own "
             f"host:port, as in {_EXAMPLE}"
         ) from error
-    if len(set(addresses)) < len(addresses):
+    machines = [loopback.ADDRESS if is_loopback(host) else host for host in hosts]
+    if len(set(zip(machines, ports, strict=True))) < len(addresses):
         raise FeedbenchError("TF_CONFIG names an address twice. Give each worker its own port.")
     own = hosts[rank]
     place = rank, len(hosts), hosts[:rank].count(own), hosts.count(own)

@@ -1,54 +1,36 @@
-"""A Link carries messages between rank 0 and one other rank, and knows when that rank is gone."""
+"""A Link carries messages between rank 0 and one other rank, and knows when that rank is gone.
 
-import io
-import pickle
+Each message is signed along with its number, so none can be forged, repeated or left out.
+"""
+
+import hmac
 import socket
 import threading
 from collections import deque
 from contextlib import suppress
-from dataclasses import dataclass
+from itertools import count
 from multiprocessing.connection import Connection
 from time import monotonic
 from typing import Any
 
+from feedbench.runner.cluster import messages
+from feedbench.runner.cluster.handshake import Keys
+from feedbench.runner.cluster.messages import Farewell
+
 _PING_S = 1.0
 _LARGEST_MESSAGE = 1 << 30
-# A message comes from the network, so it may name these classes and nothing else.
-_ALLOWED = {
-    "numpy": {"dtype", "ndarray"},
-    "numpy.core.multiarray": {"_reconstruct", "scalar"},
-    "numpy._core.multiarray": {"_reconstruct", "scalar"},
-    "feedbench.analysis.kernels": {"Breakdown"},
-    "feedbench.analysis.problem": {"Problem"},
-    "feedbench.analysis.timeline": {"Timeline"},
-    "feedbench.devices.choice": {"DeviceSpec"},
-    "feedbench.machine.gpu_watch": {"GpuSamples"},
-    "feedbench.runner.children": {"Finished"},
-    "feedbench.runner.cluster.link": {"Farewell"},
-    "feedbench.runner.orders": {"Order"},
-    "feedbench.runner.plan": {"EpochPlan"},
-    "feedbench.runner.side_jobs": {"Profiled"},
-    "feedbench.runner.timed_job": {"Timed"},
-}
-
-
-@dataclass(frozen=True)
-class Farewell:
-    """The last message. With no cause, the run is over and all is well."""
-
-    cause: str | None = None
-    is_bad_usage: bool = False
-    is_loss: bool = False  # whether it went without a word
+_SIGNATURE_BYTES = 32
 
 
 class Link:
     def __init__(
-        self, connected: socket.socket, timeout_s: float, arrival: threading.Event
+        self, connected: socket.socket, keys: Keys, timeout_s: float, arrival: threading.Event
     ) -> None:
         """`arrival` is set whenever there is news."""
         self.name = "an unknown rank"
         self.inbox: deque[Any] = deque()
         self._farewell: Farewell | None = None
+        self._keys, self._sent, self._received = keys, count(), count()
         self._timeout_s, self._arrival, self._heard = timeout_s, arrival, monotonic()
         self._closed, self._sending = threading.Event(), threading.Lock()
         connected.setblocking(True)
@@ -65,7 +47,7 @@ class Link:
         return self._farewell
 
     def send(self, message: object) -> None:
-        self._send(pickle.dumps(message, protocol=4))
+        self._send(messages.encode(message))
 
     def close(self, farewell: Farewell | None = None) -> None:
         self._closed.set()
@@ -77,26 +59,34 @@ class Link:
     def _loss(self, cause: str) -> Farewell:
         return Farewell(f"{self.name} was lost: {cause}", is_loss=True)
 
-    def _send(self, message: bytes) -> None:
+    def _send(self, data: bytes) -> None:
         with self._sending, suppress(OSError):  # the reader reports a broken link
-            self._connection.send_bytes(message)
+            signature = _signature(self._keys.sending, next(self._sent), data)
+            self._connection.send_bytes(signature + data)
 
     def _ping(self) -> None:
         while not self._closed.wait(_PING_S):
             self._send(b"")
 
+    def _receive(self) -> bytes:
+        signed = self._connection.recv_bytes(_LARGEST_MESSAGE)
+        signature, data = signed[:_SIGNATURE_BYTES], signed[_SIGNATURE_BYTES:]
+        due = _signature(self._keys.receiving, next(self._received), data)
+        if not hmac.compare_digest(signature, due):
+            raise ValueError
+        self._heard = monotonic()
+        return data
+
     def _read(self) -> None:
         while not self._farewell:
             try:
-                received = self._connection.recv_bytes(_LARGEST_MESSAGE)
-                self._heard = monotonic()
-                if not received:
+                if not (data := self._receive()):
                     continue
-                message = _Unpickler(io.BytesIO(received)).load()
+                message = messages.decode(data)
             except (EOFError, OSError):
                 message = self._loss("its connection closed")
             except Exception:
-                message = self._loss("it sent what is not feedbench's")
+                message = self._loss("what came over its connection was altered or not feedbench's")
             if isinstance(message, Farewell):
                 self._farewell = message
             else:
@@ -104,8 +94,5 @@ class Link:
             self._arrival.set()
 
 
-class _Unpickler(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
-        if name not in _ALLOWED.get(module, ()):
-            raise pickle.UnpicklingError(f"{module}.{name} is not allowed")
-        return super().find_class(module, name)
+def _signature(key: bytes, number: int, data: bytes) -> bytes:
+    return hmac.digest(key, number.to_bytes(8) + data, "sha256")

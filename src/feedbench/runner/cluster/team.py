@@ -6,7 +6,8 @@ from typing import Any
 
 from feedbench.errors import FeedbenchError, RankLost
 from feedbench.runner.cluster.launch import Launch
-from feedbench.runner.cluster.link import Farewell, Link
+from feedbench.runner.cluster.link import Link
+from feedbench.runner.cluster.messages import Farewell
 
 _POLL_S = 0.25
 
