@@ -59,7 +59,9 @@ def test_rank_0_writes_one_result_for_both_nodes(finished):
 
 def test_no_file_of_the_run_holds_the_secret(finished):
     files = [each for each in finished[1].rglob("*") if each.is_file()]
-    assert {".json", ".log", ".txt"} <= {each.suffix for each in files}
+    assert {"0.json", "home-0", "home-1"} <= {
+        each.relative_to(finished[1]).parts[0] for each in files
+    }
     assert [each for each in files if SECRET.encode() in each.read_bytes()] == []
 
 

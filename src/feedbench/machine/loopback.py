@@ -2,15 +2,13 @@
 
 TensorFlow binds each of its servers to every interface, and has no setting for that. So once one
 has started, its socket is tied to the loopback interface. Until then, **guards** hold its port on
-each outward address, and drop all that arrives: Linux gives a connection to a socket on one address
-before a socket on all of them.
+each outward address, and accept nobody: Linux gives a connection to a socket on one address before
+a socket on all of them, and resets it when that socket closes.
 """
 
-import ctypes
 import ipaddress
 import os
 import socket
-import struct
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -22,8 +20,7 @@ from feedbench.errors import FeedbenchError
 ADDRESS = "127.0.0.1"
 _INTERFACE = "lo0" if sys.platform == "darwin" else "lo"
 # Linux's numbers, which not every Python has names for.
-_IP_FREEBIND, _SO_BINDTODEVICE, _SO_ATTACH_FILTER = 15, 25, 26
-_DROP_ALL = ctypes.create_string_buffer(struct.pack("HBBI", 6, 0, 0, 0))  # BPF's `ret #0`
+_IP_FREEBIND, _SO_BINDTODEVICE = 15, 25
 
 
 def hold_collectives() -> None:
@@ -86,8 +83,6 @@ def _guard(guard: socket.socket, address: tuple[str | int, ...]) -> None:
     guard.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     guard.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
     guard.setsockopt(socket.IPPROTO_IP, _IP_FREEBIND, 1)  # its interface may not be up yet
-    program = struct.pack("HP", 1, ctypes.addressof(_DROP_ALL))
-    guard.setsockopt(socket.SOL_SOCKET, _SO_ATTACH_FILTER, program)
     guard.bind(address)
     guard.listen()
 
