@@ -65,7 +65,8 @@ class Door:
                 self._greet()
 
     def close(self) -> None:
-        for each in (*self._waiting, self._selector, self._listener):
+        self._selector.close()
+        for each in (*self._waiting, self._listener):
             each.close()
 
     def _greet(self) -> None:
