@@ -56,7 +56,7 @@ def test_a_changed_dataset_gets_no_old_elements_and_the_same_one_is_reused(build
 
 def test_files_and_folders_are_part_of_the_key(tmp_path):
     (text := tmp_path / "deep" / "lines.txt").parent.mkdir()
-    for contents, entries in (("one", 1), (None, 1), ("two", 2)):
+    for contents, entries in (("one", 1), (None, 1), ("two", 2)):  # `lines` still uses the old one
         if contents:
             text.write_text(contents)
         lines = fb.cached(tf.data.TextLineDataset(text), files=tmp_path, directory=tmp_path)
@@ -73,17 +73,17 @@ def test_another_process_reuses_the_cache(tmp_path, warm_python):
     assert len(Store.at(tmp_path).entries()) == 1
 
 
-def test_python_code_runs_once_for_each_version(tmp_path):
+def test_python_code_runs_to_its_end_once_for_each_version(tmp_path):
     calls = []
 
     def generate():
+        yield from range(30)
         calls.append(None)
-        yield from range(3)
 
     numbers = Dataset.from_generator(generate, output_signature=tf.TensorSpec([], tf.int32))
     for version in ("1", "1", "2"):
         dataset = fb.cached(numbers, files=[], version=version, directory=tmp_path)
-        assert listed(dataset.repeat(2)) == [0, 1, 2] * 2
+        assert listed(dataset.repeat(2)) == [*range(30)] * 2
     assert len(calls) == 2
 
 

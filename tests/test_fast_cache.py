@@ -162,7 +162,7 @@ def test_changed_data_or_another_recipe_gets_another_cache(tmp_path):
     before = (folder / "0.bmp").stat()
     textured(9, 60, 50).save(folder / "0.bmp")
     os.utime(folder / "0.bmp", ns=(before.st_atime_ns, before.st_mtime_ns))
-    for name, caches in (("alexnet", 2), ("overfeat", 2), ("resnet50", 3)):
+    for name, caches in (("alexnet", 1), ("overfeat", 1), ("resnet50", 2)):
         work = fb.workload(name, folder.parent, 2)
         checked_pass(work, fb.pipelines.fast_cached(work, directory=tmp_path), 0)
         assert len(Store.at(tmp_path).entries()) == caches
@@ -327,9 +327,10 @@ def test_own_samples_are_kept_under_a_version_and_never_stale(tmp_path):
 
     samples = [np.ones(3), np.ones(3)]
     assert [served(None), served(None, 2)] == [(1, 0), (2, 0)]
-    assert [served("a"), served("a", 2), served("b", 2)] == [(1, 1), (1, 1), (2, 2)]
+    assert [served("a"), served("a"), served("a", 2)] == [(1, 1), (1, 1), (2, 2)]
+    assert served("b", 2) == (2, 3)
     samples[0] += 4
-    assert served("a") == (5, 3)
+    assert served("a") == (5, 4)
 
 
 def test_an_edit_through_a_mapping_is_noticed(tmp_path):

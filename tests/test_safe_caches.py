@@ -1,5 +1,6 @@
 """feedbench's disk caches are right or absent, whatever happens to them."""
 
+import gc
 import os
 import shutil
 import subprocess
@@ -81,8 +82,9 @@ def test_a_changed_file_gets_no_old_samples_even_with_its_size_and_date_kept(cli
     soundfile.write(clip, wave / 4, rate)
     os.utime(clip, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert clip.stat().st_size == before.st_size
+    gc.collect()  # so that the old cache is no longer in use
     checked_pass(fb.workload("speech", copy, 3), tmp_path)
-    assert states(tmp_path) == ["complete"] * 2
+    assert states(tmp_path) == ["complete"]
 
 
 def test_a_changed_array_recipe_or_shard_gets_a_cache_of_its_own(work, digits, tmp_path):

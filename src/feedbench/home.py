@@ -39,11 +39,14 @@ def root() -> Path:
     return usual.absolute()
 
 
-def folder(name: str) -> Path:
-    """The writable folder `name` under feedbench's home."""
+def folder(name: str, *, private: bool = False) -> Path:
+    """The writable folder `name` under feedbench's home. No one else can enter a `private` one."""
     path = root() / name
     try:
         _require_writable(path)
+        if private and path.stat().st_mode & 0o77:
+            with suppress(PermissionError):  # it is another user's, or the disk keeps no modes
+                path.chmod(0o700)
     except OSError as error:
         raise unwritable(path, error, "Set FEEDBENCH_HOME to") from error
     return path

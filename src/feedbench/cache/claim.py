@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from feedbench.cache.entry import Entry
+from feedbench.cache.lineage import Lineage
 from feedbench.cache.store import Store
 
 # tf.data deletes every file named like its partial ones when a writer ends, this one included.
@@ -23,33 +24,39 @@ class Claim:
         store: Store,
         key: Callable[[], str],
         about: str,
+        lineage: Lineage,
         passes_checksums: Callable[[Path], bool],
     ) -> None:
-        self.store, self._key, self._about = store, key, about
+        self.store, self._key, self._about, self._lineage = store, key, about, lineage
         self._passes_checksums = passes_checksums
         self._held: dict[Entry, IO[Any]] = {}
         self._whole: set[Path] = set()
 
     def is_complete(self) -> bool:
         key = self._key()
+        self.store.remove_superseded(self._lineage, key)
         with self.store.locked():
             return self._sound_entry(key) is not None
 
     def begin_epoch(self) -> Path:
         """The prefix of a complete cache, or else of a new one that no one else writes."""
-        key = self._key()
+        entry = self._for_an_epoch(self._key())
+        self._lineage.record_in(entry)
+        return entry.prefix
+
+    def _for_an_epoch(self, key: str) -> Entry:
         with self.store.locked():
             abandoned = [entry for entry in self._held if _was_abandoned(entry)]
             for each in abandoned:
                 self._held.pop(each).close()
             if entry := self._sound_entry(key):
-                return entry.prefix
+                return entry
             if abandoned:
                 warnings.warn(_CUT_SHORT, RuntimeWarning, stacklevel=1)
             entry = Entry.create(self.store.root, key, self._about)
             self._held[entry] = entry.hold()
             Path(f"{entry.prefix}{_WRITING}").touch()
-            return entry.prefix
+            return entry
 
     def lost_nothing(self, prefix: Path) -> None:
         self._whole.add(prefix)

@@ -16,6 +16,7 @@ from typing import IO, Any, ClassVar, Self
 
 FORMAT = 1
 _LABEL, _SEAL, _LOCK, _PREFIX = "feedbench-cache.json", "complete.json", "lock", "cache"
+SOURCES = "sources-"  # begins the name of each record of the files that it was made from
 _NAME_DIGITS = 12
 
 
@@ -115,7 +116,8 @@ class Entry:
 
     def remove(self) -> None:
         """The seal goes first and the label last, so that a removal cut short can be resumed."""
-        for pattern in (f"{_SEAL}*", *(_PREFIX + end for end in (*self._FINISHED, "_[0-9]*"))):
+        contents = (_PREFIX + end for end in (*self._FINISHED, "_[0-9]*"))
+        for pattern in (f"{_SEAL}*", *contents, f"{SOURCES}*"):
             for file in self.folder.glob(pattern):
                 file.unlink(missing_ok=True)
         for name in (_LOCK, _LABEL):

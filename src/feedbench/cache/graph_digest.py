@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
-from feedbench.cache import keys
+from feedbench.cache.states import digest
 
-_NAMING_ATTRIBUTES = ("metadata", "shared_name", "container", "config_proto")
+_NAMING_ATTRIBUTES = ("metadata", "shared_name", "container", "config_proto", "token")
 _DT_RESOURCE = 20
 
 
@@ -49,11 +49,11 @@ def of_graph(graph: Any) -> str:
             for node in waiting:
                 if all(name.lstrip("^").partition(":")[0] in known for name in node.input):
                     inputs = map(of_input, node.input)
-                    known[node.name] = keys.digest([node.op, *of_attributes(node), *inputs])
+                    known[node.name] = digest([node.op, *of_attributes(node), *inputs])
             waiting = [node for node in waiting if node.name not in known]
             if len(waiting) == before:
                 break
-        return keys.digest([*map(of_input, outputs), *sorted(known.values()), *waiting])
+        return digest([*map(of_input, outputs), *sorted(known.values()), *waiting])
 
     return of_nodes(graph.node, {}, [])
 

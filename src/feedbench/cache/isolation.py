@@ -31,20 +31,21 @@ class Isolation:
     job: str = field(default_factory=lambda: uuid.uuid4().hex)  # the same in all its processes
     cold: bool = False
     meters: list[Meter] = field(default_factory=list)
-    _stores: dict[tuple[Store, bool], Store] = field(default_factory=dict)
+    _stores: dict[tuple[Store, bool, bool], Store] = field(default_factory=dict)
     rank: int = 0  # whose pipeline is being built or read
     _prefixes: dict[str, Path] = field(default_factory=dict)
     _meter_of: dict[Hashable, Meter] = field(default_factory=dict)
     _made_this_step: Counter[Hashable] = field(default_factory=Counter)
 
-    def store_for(self, directory: Directory, shared: bool) -> Store:
+    def store_for(self, directory: Directory, shared: bool, can_last: bool) -> Store:
         """One that is `shared` is the same for all the job's processes on this host."""
         lasting = Store.at(directory)
-        if (lasting, shared) not in self._stores:
+        if (kind := (lasting, shared, can_last)) not in self._stores:
             parent = None if directory is None else lasting.root.parent
-            folder = home.shared_scratch(self.job, parent) if shared else home.new_scratch(parent)
-            self._stores[lasting, shared] = Store(folder)
-        return self._stores[lasting, shared]
+            name = f"{self.job} {can_last}"
+            folder = home.shared_scratch(name, parent) if shared else home.new_scratch(parent)
+            self._stores[kind] = Store(folder)
+        return self._stores[kind]
 
     def files(self) -> list[Path]:
         folders = [store.root for store in list(self._stores.values())]
@@ -52,8 +53,9 @@ class Isolation:
         return [path for folder in folders for path in folder.rglob("*") if path.is_file()]
 
     def keep_caches(self) -> None:
-        for (lasting, _), private in self._stores.items():
-            lasting.adopt(private)
+        for (lasting, _, can_last), private in self._stores.items():
+            if can_last:
+                lasting.adopt(private)
 
     def followed(self, pipeline: Iterable[Any], rank: int) -> Iterator[Any]:
         """A builder that is a generator makes its caches as it is read."""
@@ -88,6 +90,13 @@ class Isolation:
         index = private.with_suffix(".index")
         return private, self._meter(private, lambda: (bytes_at(private), index.exists()))
 
+    def redirected_in_graph(self, tf: Any, named: Any) -> Any:
+        """For a path that is known only as the graph runs. An empty one still means memory."""
+        if "" not in self._prefixes:
+            self._prefixes[""] = home.new_scratch() / "cache-"
+        number = tf.strings.as_string(tf.strings.to_hash_bucket_fast(named, 2**62))
+        return tf.where(tf.equal(named, ""), "", os.fsencode(self._prefixes[""]) + number)
+
     def _meter(self, identity: Hashable, files: Files | None) -> Meter:
         """One for each cache, however often its dataset is built."""
         if identity not in self._meter_of:
@@ -117,8 +126,14 @@ def ranks_by_prefix(named_log: Path) -> dict[Path, set[int]]:
     return ranks
 
 
-def store_at(directory: Directory, *, shared: bool = False) -> Store:
-    return current.store_for(directory, shared) if current else Store.at(directory)
+def store_at(directory: Directory, passing_key: str | None, *, shared: bool = False) -> Store:
+    """`passing_key` is that of a cache which is of no use to a later run."""
+    if current:
+        return current.store_for(directory, shared, can_last=not passing_key)
+    if not passing_key:
+        return Store.at(directory)
+    parent = None if directory is None else Store.at(directory).root.parent
+    return Store(home.shared_scratch(passing_key, parent))
 
 
 def plain_cache(dataset: Any, filename: Any = "") -> Any:
@@ -136,8 +151,10 @@ def _take_over_cache(tf: Any) -> None:
         from feedbench.cache import counting
 
         known = tf.get_static_value(filename) if tf.is_tensor(filename) else filename
-        if current is None or known is None:
+        if current is None or filename is None:
             return original(dataset, filename, name)
+        if known is None:
+            return original(dataset, current.redirected_in_graph(tf, filename), name)
         if known:
             private, meter = current.redirected(os.fsdecode(known))
             filename = os.fsencode(private)

@@ -1,51 +1,97 @@
 """A key is a digest of everything that decides what a cache holds."""
 
-import hashlib
 import io
-import os
 import pickle
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
+from feedbench.cache import states, users_code
+from feedbench.cache.lineage import Lineage
+from feedbench.cache.states import digest
+from feedbench.cache.states import stat as stat
+from feedbench.data.found import BadSample
 from feedbench.data.own import OwnSource
 from feedbench.data.pixels import PixelSource
-from feedbench.data.portable import place_in_file
+from feedbench.data.reach import Reach
 from feedbench.data.source import Array, ArraySource, FileSource, RecordSource, Source
 from feedbench.data.stored import Rows, StoredRows
-from feedbench.errors import FeedbenchError
+from feedbench.workloads import recipe
 from feedbench.workloads.workload import Workload
 
 # Raise it when a lowering or the cached elements change, so that old samples are not served.
 _CONTENTS_VERSION = 1
+_AMOUNTS = ("shape", "files", "shards")  # the details that change as data is added
+
+
+class Identity(NamedTuple):
+    key: str
+    lineage: Lineage | None  # None for a cache that no other run could tell to be its own
 
 
 def of_shard(work: Workload, shard: Array, layout: object) -> str:
-    """`layout` is whatever else decides how the shard is cut into elements."""
-    recipe = repr((_CONTENTS_VERSION, work.recipe.before_cache, layout))
-    return digest([recipe, shard.astype("<i8").tobytes(), *_of_data(work.source, shard)])
+    return identity(work, shard, layout, None).key
+
+
+def identity(work: Workload, shard: Array, layout: object, part: object) -> Identity:
+    """`layout` is whatever else decides how the shard is cut into elements. `part` tells this
+    cache from the workload's others, whatever the data holds.
+    """
+    source, operations = work.source, work.recipe.before_cache
+    fixed = [repr((_CONTENTS_VERSION, operations, layout)), shard.astype("<i8").tobytes()]
+    if not isinstance(source, OwnSource):
+        return Identity(digest([*fixed, *_of_data(source, shard)]), _lineage(work, part))
+    evidence = _of_own(source)
+    key = digest([*fixed, source.places[shard].astype("<i8").tobytes(), evidence.digest])
+    loaded = recipe.find(recipe.Loaded, operations)
+    if not (loaded and loaded.definition.startswith(recipe.VERSIONED)):
+        return Identity(key, None)
+    if evidence.gap:
+        users_code.warn_not_kept(evidence.gap)
+        return Identity(key, None)
+    return Identity(key, Lineage(digest([work.name, part]), evidence.paths))
+
+
+def _lineage(work: Workload, part: object) -> Lineage:
+    source, operations = work.source, work.recipe.before_cache
+    # Not the operations themselves, since a vocabulary changes with the data.
+    role = [part, source.origin, [type(each).__name__ for each in operations]]
+    if isinstance(source, FileSource | RecordSource):
+        return Lineage(digest(role), source.files(), grows=True)
+    assert isinstance(source, ArraySource | PixelSource)
+    # An array's key outlives a touch of its file, so only the same choice from it may replace it.
+    chosen = [each for each in source.found.details.items() if each[0] not in _AMOUNTS]
+    role += [source.array.shape[1:], chosen, source.found.notes]
+    role += [each.length for each in operations if isinstance(each, recipe.Tokenize)]
+    origin = Path(source.origin).absolute()
+    return Lineage(digest(role), source.files() or ([str(origin)] if origin.exists() else []))
+
+
+def _of_own(source: OwnSource) -> users_code.Evidence:
+    rows = np.unique(np.linspace(0, len(source) - 1, users_code.TRIED).astype(int)).tolist()
+    checked = source.for_a_cache(suspect=True)
+
+    def loaded(row: int) -> str:
+        try:
+            return digest(_of_rows(checked.sample(row)))
+        except BadSample:  # it is named when a batch needs it
+            return ""
+
+    reach = Reach(source.samples.unused(), source.load and source.load.unused())
+    return users_code.gathered(reach, [], lambda: digest(map(loaded, rows)))
 
 
 def _of_data(source: Source, shard: Array) -> list[object]:
     match source:
         case FileSource():
-            return [digest(file_states(source.paths[row] for row in shard))]
+            return [digest(states.of_files(source.paths[row] for row in shard))]
         case RecordSource():
-            return [*file_states(source.shards), source.spans[shard].astype("<i8").tobytes()]
+            return [*states.of_files(source.shards), source.spans[shard].astype("<i8").tobytes()]
         case ArraySource():
             return _of_rows(source.array)
-        case PixelSource():
-            return [source.black, source.full_scale, *_of_rows(source.array)]
-    assert isinstance(source, OwnSource)  # whose recipe has a name for its code
-    numbers, samples = source.numbers[shard].astype("<i8").tobytes(), source.samples
-    if source.is_plain and isinstance(samples.shared, np.ndarray):  # which the user may edit
-        place = place_in_file(samples.shared)
-        contents = _mapped_states([place[0]]) if place else _of_rows(samples.shared)
-    else:
-        contents = samples.contents() if source.is_plain else []
-    return [numbers, *contents, *file_states(source.files())]
+    assert isinstance(source, PixelSource)
+    return [source.black, source.full_scale, *_of_rows(source.array)]
 
 
 def _of_rows(rows: Rows) -> list[object]:
@@ -53,39 +99,10 @@ def _of_rows(rows: Rows) -> list[object]:
         pickler = pickle.Pickler(which := io.BytesIO(), protocol=4)
         pickler.fast = True  # with no memo, equal rows pickle alike
         pickler.dump(rows)
-        return [*_mapped_states(rows.files), which.getvalue()]
+        states.flush(rows.files)
+        return [*states.of_files(rows.files), which.getvalue()]
     if rows.dtype == object:
         return [digest(rows)]
     # The same bytes would be other numbers in another dtype.
     kind = [] if rows.dtype == np.uint8 else [rows.dtype]
     return [repr(rows.shape), np.ascontiguousarray(rows).data, *kind]
-
-
-def digest(parts: Iterable[object]) -> str:
-    whole = hashlib.sha256()
-    for part in parts:
-        raw = part if isinstance(part, bytes | memoryview) else os.fsencode(str(part))
-        whole.update(hashlib.sha256(raw).digest())
-    return whole.hexdigest()
-
-
-def file_states(paths: Iterable[str]) -> Iterator[str]:
-    """The change time gives away an edit that kept the size and the modification time."""
-    for path in paths:
-        state = stat(path)
-        yield f"{path} {state.st_size} {state.st_mtime_ns} {state.st_ctime_ns}"
-
-
-def _mapped_states(paths: list[str]) -> list[object]:
-    """A write through a mapping changes a file's times only if that page was on disk already."""
-    for path in paths:
-        with suppress(OSError), Path(path).open("rb") as file:
-            os.fsync(file)
-    return list(file_states(paths))
-
-
-def stat(path: str) -> os.stat_result:
-    try:
-        return Path(path).stat()
-    except OSError as error:
-        raise FeedbenchError(f"Cannot open {path}: {error.strerror}. Check the path.") from error

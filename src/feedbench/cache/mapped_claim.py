@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from feedbench import home
-from feedbench.cache import isolation, keys, size
+from feedbench.cache import isolation, keys, size, states
 from feedbench.cache.entry import MappedEntry
+from feedbench.cache.lineage import NO_FILES
 from feedbench.cache.mapped import MappedCache
 from feedbench.cache.meter import Meter
-from feedbench.cache.store import Directory, Store
+from feedbench.cache.store import Directory
 from feedbench.errors import plural
 from feedbench.machine import memory
-from feedbench.workloads import layout, recipe
+from feedbench.workloads import layout
 from feedbench.workloads.workload import Workload
 
 _LAYOUT = "mapped 1"
@@ -25,12 +25,11 @@ class MappedClaim:
     def __init__(self, work: Workload, directory: Directory, budget: float = math.inf) -> None:
         self._work, self._budget = work, budget
         # A clip may have changed since it was listed.
-        listed = "" if work.lengths is None else keys.digest([work.lengths.tobytes()])
-        self._key = keys.of_shard(work, np.arange(len(work)), _LAYOUT + listed)
-        self._store = isolation.store_at(directory, shared=True)
-        if not isolation.current and not _can_last(work):
-            parent = None if directory is None else self._store.root.parent
-            self._store = Store(home.shared_scratch(self._key, parent))
+        listed = "" if work.lengths is None else states.digest([work.lengths.tobytes()])
+        self._key, lineage = keys.identity(work, np.arange(len(work)), _LAYOUT + listed, _LAYOUT)
+        self._store = isolation.store_at(directory, None if lineage else self._key, shared=True)
+        self._lineage = lineage or NO_FILES
+        self._store.remove_superseded(self._lineage, self._key)
         # Not by a method: that cycle would keep the cache in use after its loader is dropped.
         self._meter = Meter(None)
         self._meter.files = partial(_written, self._meter)
@@ -66,7 +65,9 @@ class MappedClaim:
         with self._store.locked():
             entry = self._found() or MappedEntry.create(self._store.root, self._key, about)
             form = len(work), *layout.cached_form(work)
-            return MappedCache(entry, form, self._budget, self._most_mapped, self._meter)
+            cache = MappedCache(entry, form, self._budget, self._most_mapped, self._meter)
+        self._lineage.record_in(entry)
+        return cache
 
     def _found(self) -> MappedEntry | None:
         """A damaged one that is in use mends itself, and otherwise makes way for a new one."""
@@ -82,9 +83,3 @@ class MappedClaim:
 def _written(meter: Meter) -> tuple[int, bool]:
     """By this replica, so that the sum over all is the cache that they share."""
     return int(meter.counts.bytes), True
-
-
-def _can_last(work: Workload) -> bool:
-    """Whether another run could ever have the same key."""
-    loaded = recipe.find(recipe.Loaded, work.recipe.before_cache)
-    return not loaded or loaded.definition.startswith(recipe.VERSIONED)

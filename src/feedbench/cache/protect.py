@@ -1,16 +1,23 @@
 """`cached`: the protection of feedbench's caches, around a user's own dataset."""
 
 import os
-from collections.abc import Iterable, Iterator
+import re
+import uuid
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 from feedbench import frameworks
-from feedbench.cache import graph_digest, keys
-from feedbench.cache.store import Directory, Store
+from feedbench.cache import graph_digest, states, users_code
+from feedbench.cache.lineage import Lineage
+from feedbench.cache.store import Directory, require_directory
+from feedbench.data.reach import Reach
 from feedbench.errors import FeedbenchError
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+_READER = re.compile(r"ReadFile|MatchingFiles.*|.*(TextLine|Record|CSV)Dataset.*")
+_MOST_MANIFESTS = 64  # more files than this are the samples themselves
+_UNSEEN_FILES = "the dataset reads files that are not among `files`. Name their folder there"
 
 
 def cached(
@@ -23,53 +30,80 @@ def cached(
 ) -> Any:
     """In place of `dataset.cache(path)`, or with `memory=True` of `dataset.cache()`.
 
-    The disk cache is rebuilt when the dataset's operations or constants change, or `version`, or
-    any of `files`: the files and folders that the dataset reads. A dataset that is endless or
-    random is refused, and so is one that there is no room for.
+    The disk cache is rebuilt when the dataset's operations, constants or Python code change, or
+    `version`, or any of `files`: the files and folders that the dataset reads. A dataset that is
+    endless or random is refused, and so is one that there is no room for.
     """
     frameworks.TENSORFLOW.require("cached")
-    from feedbench.cache import safe, users_dataset
+    from feedbench.cache import safe, users_dataset, users_python
 
     graph = users_dataset.checked_graph(dataset)
+    functions = users_python.functions_in(graph)
+    trial = users_python.Trial(dataset, graph, functions)
     if memory:
-        return safe.in_memory(users_dataset.within_memory(dataset))
+        if functions:
+            trial.first_elements()
+            trial.rehearse()
+        predicted = users_dataset.predict(dataset)
+        return safe.in_memory(users_dataset.within_memory(trial.elements(), predicted))
+
     users_dataset.require_repeatable(graph)
-    if files is None:
-        raise FeedbenchError(
-            "Name the files or folders that the dataset reads, as in cached(dataset, "
-            "files='clips/'), so that a change to them rebuilds the cache. If none, pass files=[]."
-        )
+    require_directory(directory)
+    given = _checked_paths(files)
     if version is None and users_dataset.is_opaque(graph):
         raise FeedbenchError(
             "This dataset uses Python code or state in which a change cannot be seen. Pass a name "
             "for what it does, such as version='train-1', and change that whenever it changes."
         )
-    named = [files] if isinstance(files, str | os.PathLike) else list(files)
-    paths = sorted({str(Path(os.fsdecode(each)).expanduser().absolute()) for each in named})
-    caches = Store.at(directory).root
-    states = keys.digest(keys.file_states(f for path in paths for f in _files_at(path, caches)))
+    evidence = _evidence(graph, functions, given, trial.first_elements)
+    if evidence.gap:
+        users_code.warn_not_kept(evidence.gap)
     fixed = None if users_dataset.has_state(graph) else graph_digest.of_graph(graph)
 
     def key() -> str:
         # A variable or a table may be set between now and the epoch that fills the cache.
         operations = fixed or graph_digest.of_graph(users_dataset.graph_of(dataset))
-        return keys.digest([operations, dataset.element_spec, version, states])
+        return states.digest([operations, dataset.element_spec, version, evidence.digest])
 
-    more = f" and {len(paths) - 1:,} more" if paths[1:] else ""
-    about = f"your dataset on {paths[0]}{more}" if paths else "your dataset"
-    return safe.on_disk(dataset, key, about, directory, lambda: users_dataset.predict(dataset))
+    def before_filling() -> float:
+        trial.rehearse()
+        return users_dataset.predict(dataset)
+
+    more = f" and {len(given) - 1:,} more" if given[1:] else ""
+    about = f"your dataset on {given[0]}{more}" if given else "your dataset"
+    lineage = Lineage(states.digest(["cached", dataset.element_spec]), evidence.paths)
+    return safe.on_disk(
+        trial.elements(), key, about, directory, before_filling, None if evidence.gap else lineage
+    )
 
 
-def _files_at(path: str, caches: Path, above: frozenset[Path] = frozenset()) -> Iterator[str]:
-    if not Path(path).is_dir():
-        yield path
-        return
-    real = Path(path).resolve()
-    if real in above or real == caches.resolve():  # a link back up, or the cache itself
-        return
-    try:
-        names = sorted(str(each) for each in Path(path).iterdir() if each.exists())
-    except OSError as error:
-        raise FeedbenchError(f"Cannot list {path}: {error.strerror}. Check the path.") from error
-    for name in names:
-        yield from _files_at(name, caches, above | {real})
+def _checked_paths(files: Paths | None) -> list[str]:
+    if files is None:
+        raise FeedbenchError(
+            "Name the files or folders that the dataset reads, as in cached(dataset, "
+            "files='clips/'), so that a change to them rebuilds the cache. If none, pass files=[]."
+        )
+    named = [files] if isinstance(files, str | os.PathLike) else list(files)
+    paths = sorted({str(Path(os.fsdecode(each)).expanduser().absolute()) for each in named})
+    for path in paths:
+        states.stat(path)
+    return paths
+
+
+def _evidence(
+    graph: Any, functions: list[object], given: list[str], first_elements: Callable[[], str]
+) -> users_code.Evidence:
+    from feedbench.cache import users_dataset, users_python
+
+    reach, paths = Reach(*functions), set(given)
+    reach.texts |= users_python.texts_in(graph)
+    readers = [node.op for node in users_dataset.nodes(graph) if _READER.fullmatch(node.op)]
+    named = paths | states.named_by(reach.texts)
+    if (functions or readers[1:] or "ReadFile" in readers) and len(named) <= _MOST_MANIFESTS:
+        paths |= users_python.listed_in(named)
+    evidence = users_code.gathered(reach, paths, first_elements)
+    # One file among those that are read whole may be only the list of the rest.
+    too_few = len(evidence.paths) < (2 if "ReadFile" in readers else bool(readers))
+    if too_few and not any(map(os.path.isdir, evidence.paths)):
+        return evidence._replace(digest=uuid.uuid4().hex, gap=_UNSEEN_FILES)
+    return evidence

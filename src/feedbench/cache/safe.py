@@ -7,10 +7,14 @@ from typing import Any
 
 import tensorflow as tf
 
-from feedbench.cache import counting, isolation, size
+from feedbench.cache import counting, isolation, keys, size
 from feedbench.cache.claim import Claim
 from feedbench.cache.clean_exit import stopped_at_exit
+from feedbench.cache.lineage import NO_FILES, Lineage
 from feedbench.cache.store import Directory
+from feedbench.data.own import OwnSource
+from feedbench.data.source import Array
+from feedbench.workloads.workload import Workload
 
 Dataset = tf.data.Dataset
 without_autograph = tf.autograph.experimental.do_not_convert
@@ -22,6 +26,29 @@ def in_memory(elements: Any) -> Any:
     return isolation.plain_cache(elements)
 
 
+def rehearse(work: Workload) -> None:
+    """An error inside tf.data comes late and is TensorFlow's, so a random `load` is sought now."""
+    if isinstance(work.source, OwnSource) and not isolation.current:  # a job is being timed
+        work.source.rehearse()
+
+
+def shard_on_disk(
+    work: Workload, shard: Array, shuffle: bool, about: str, directory: Directory
+) -> Callable[[Any, object], Any]:
+    """Gives a function of the shard's elements and their layout. `about` names the shard."""
+    part = about, work.seed, work.batch_size, shuffle
+
+    def before_filling() -> float:
+        rehearse(work)
+        return size.predict(work).disk_bytes * len(shard) / len(work)
+
+    def cache(elements: Any, layout: object) -> Any:
+        key, lineage = keys.identity(work, shard, layout, part)
+        return on_disk(elements, lambda: key, about, directory, before_filling, lineage)
+
+    return cache
+
+
 @without_autograph
 def on_disk(
     elements: Any,
@@ -29,9 +56,13 @@ def on_disk(
     about: str,
     directory: Directory,
     predict: Callable[[], float],
+    lineage: Lineage | None = NO_FILES,
 ) -> Any:
-    """`key` is asked at each epoch's start and end. `predict` gives the bytes of a full cache."""
-    claim = Claim(isolation.store_at(directory), key, about, _passes_checksums)
+    """`key` is asked at each epoch's start and end. `predict` is called if the cache has to be
+    filled, and gives its bytes. With no `lineage`, the cache ends with this process.
+    """
+    store = isolation.store_at(directory, None if lineage else key())
+    claim = Claim(store, key, about, lineage or NO_FILES, _passes_checksums)
     if not claim.is_complete():
         claim.store.require_writable()
         size.require_disk(predict(), claim.store.root)

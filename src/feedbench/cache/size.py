@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from feedbench.cache import keys
+from feedbench.cache import states
 from feedbench.data import screening
 from feedbench.data.own import OwnSource
 from feedbench.data.pixels import PixelSource
@@ -91,7 +91,7 @@ def source_bytes(source: Source) -> int:
     if isinstance(source, RecordSource):
         return int(source.spans[:, 2].sum())
     if not isinstance(source, ArraySource | PixelSource):
-        return sum(keys.stat(path).st_size for path in source.files())
+        return sum(states.stat(path).st_size for path in source.files())
     if isinstance(source.array, np.ndarray) and source.array.dtype == object:
         return sum(map(len, source.array))
     return source.array.nbytes

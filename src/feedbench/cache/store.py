@@ -10,6 +10,7 @@ from filelock import FileLock
 
 from feedbench import home
 from feedbench.cache.entry import Entry
+from feedbench.cache.lineage import Lineage
 from feedbench.errors import FeedbenchError
 
 Directory = str | os.PathLike[str] | None
@@ -82,8 +83,17 @@ class Store:
         with self.locked():
             return [entry for entry in entries if not self.discard(entry)]
 
+    def remove_superseded(self, lineage: Lineage, key: str) -> None:
+        """Those that are in use stay, for a later run to remove."""
+        others = [] if self.is_read_only else [e for e in self.entries() if e.key != key]
+        if superseded := list(filter(lineage.supersedes, others)):
+            self.clear(superseded)
+
     def adopt(self, other: "Store") -> None:
         """Moves in the complete entries of a store on the same disk."""
+        for entry in other.entries():
+            for lineage in Lineage.all_of(entry):
+                self.remove_superseded(lineage, entry.key)
         with self.locked():
             known = {entry.key for entry in self.entries() if entry.state == "complete"}
             for entry in other.entries():

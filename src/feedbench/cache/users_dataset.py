@@ -31,7 +31,7 @@ def checked_graph(dataset: Any) -> Any:
         raise FeedbenchError(
             "This dataset never ends, so its cache would grow for ever. Call repeat after cached."
         )
-    for node in _nodes(graph):
+    for node in nodes(graph):
         reshuffles = node.attr.get("reshuffle_each_iteration")
         if "Shuffle" in node.op and reshuffles and reshuffles.b:
             raise FeedbenchError(
@@ -69,9 +69,9 @@ def graph_of(dataset: Any) -> Any:
 
 def require_repeatable(graph: Any) -> None:
     """A cache on disk outlives the process, so another must be able to make the same one."""
-    for nodes in (graph.node, *(function.node_def for function in graph.library.function)):
-        constants = {node.name: node.attr["value"].tensor for node in nodes if node.op == "Const"}
-        for node in nodes:
+    for body in (graph.node, *(function.node_def for function in graph.library.function)):
+        constants = {node.name: node.attr["value"].tensor for node in body if node.op == "Const"}
+        for node in body:
             if node.op.startswith("CacheDataset"):
                 raise FeedbenchError(
                     "This dataset has a cache of its own, which could pass on old samples. "
@@ -94,7 +94,11 @@ def is_opaque(graph: Any) -> bool:
     handles = {node.name for node in graph.node if graph_digest.is_handle(node)}
     users = [node.op for node in graph.node if handles & set(node.input)]
     hidden_state = any(not op.startswith("Shuffle") for op in users)
-    return hidden_state or any(node.op in _PYTHON for node in _nodes(graph))
+    return hidden_state or any(map(calls_python, nodes(graph)))
+
+
+def calls_python(node: Any) -> bool:
+    return node.op in _PYTHON
 
 
 def predict(dataset: Any) -> float:
@@ -114,10 +118,10 @@ def predict(dataset: Any) -> float:
 
 
 @tf.autograph.experimental.do_not_convert
-def within_memory(dataset: Any) -> Any:
+def within_memory(dataset: Any, predicted: float) -> Any:
     """Refuses now what can be predicted; anything else is stopped before memory runs out."""
     tensors, count = len(tf.nest.flatten(dataset.element_spec)), max(0, int(dataset.cardinality()))
-    size.require_memory(size.memory_needed(predict(dataset), tensors * count), _WAY_ON)
+    size.require_memory(size.memory_needed(predicted, tensors * count), _WAY_ON)
     free = memory.room().free
     message = f"The memory cache has filled the {size_text(free)} that was free. {_WAY_ON}"
 
@@ -149,7 +153,7 @@ def _has_one_size(spec: Any) -> bool:
     return bool(dense and spec.shape.is_fully_defined())
 
 
-def _nodes(graph: Any) -> Iterator[Any]:
+def nodes(graph: Any) -> Iterator[Any]:
     yield from graph.node
     for function in graph.library.function:
         yield from function.node_def

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 from time import monotonic
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
@@ -10,8 +10,11 @@ from typer import Argument, Option
 from feedbench import names
 from feedbench.cli import common, options, system
 from feedbench.cli.help import App
-from feedbench.errors import plural, size_text, unknown_name
+from feedbench.errors import first_few, plural, size_text, unknown_name
 from feedbench.report.printable import plain
+
+if TYPE_CHECKING:
+    from feedbench.data.files.unpacked import Copy
 
 _EXAMPLES = """Examples:
 
@@ -129,7 +132,7 @@ def inspect(
 
 @app.command("list", epilog="Example: feedbench cache list --directory /data/cache")
 def list_caches(directory: Directory = None) -> None:
-    """List the disk caches that feedbench wrote."""
+    """List the disk caches that feedbench wrote, and its unpacked copies of your data."""
     with common.plain_errors():
         system.require_fork("cache list")
         from feedbench.cache.store import Store
@@ -142,6 +145,18 @@ def list_caches(directory: Directory = None) -> None:
             _print(f"  {entry.about}; made {entry.created}")
         total = size_text(sum(entry.bytes for entry, _ in listing))
         _print(f"{plural(len(listing), 'cache')} and {total} in {store.root}")
+        sizes = {copy: copy.bytes for copy in _copies(directory)}
+        for copy, size in sizes.items():
+            state = "outdated" if copy.is_outdated else "complete"
+            _print(
+                f"{copy.folder.name}  {size_text(size):>8}  {'in use' if copy.is_held() else state}"
+            )
+            _print(
+                f"  unpacked from {first_few(copy.originals, 1) or 'a file that is not recorded'}"
+            )
+        if sizes:
+            total, folder = size_text(sum(sizes.values())), next(iter(sizes)).folder.parent
+            _print(f"{_counted(len(sizes))} and {total} in {folder}")
 
 
 @app.command(epilog="Example: feedbench cache clear")
@@ -151,21 +166,42 @@ def clear(
     ] = None,
     directory: Directory = None,
 ) -> None:
-    """Remove disk caches that feedbench wrote, unless they are in use. Nothing else is touched."""
+    """Remove disk caches and unpacked copies, unless they are in use. Nothing else is touched."""
     with common.plain_errors():
         system.require_fork("cache clear")
+        from feedbench import home
         from feedbench.cache.store import Store
 
         store = Store.at(directory)
         entries = {entry.folder.name: entry for entry, _ in store.listing()}
-        if unknown := [name for name in caches or [] if name not in entries]:
-            raise unknown_name("cache", unknown[0], entries)
-        sizes = {entries[name]: entries[name].bytes for name in caches or entries}
+        copies = {copy.folder.name: copy for copy in _copies(directory)}
+        chosen = set(caches or [*entries, *copies])
+        if unknown := sorted(chosen - {*entries, *copies}):
+            raise unknown_name("cache", unknown[0], [*entries, *copies])
+        sizes = {entry: entry.bytes for name, entry in entries.items() if name in chosen}
         kept = store.clear(sizes)
         freed = size_text(sum(size for entry, size in sizes.items() if entry not in kept))
         _print(f"Removed {plural(len(sizes) - len(kept), 'cache')} and {freed}.")
-        for entry in kept:
-            _print(f"Kept {entry.folder.name}: a running process uses it.")
+        copied = {copy: copy.bytes for name, copy in copies.items() if name in chosen}
+        gone = {copy: size for copy, size in copied.items() if copy.discard()}
+        if copied:
+            _print(f"Removed {_counted(len(gone))} and {size_text(sum(gone.values()))}.")
+        for folder in [e.folder for e in kept] + [c.folder for c in copied if c not in gone]:
+            _print(f"Kept {folder.name}: a running process uses it.")
+        if not caches:  # a killed process leaves the caches that would have ended with it
+            home.remove_orphaned_scratch(
+                store.root.parent if directory else home.root() / "scratch"
+            )
+
+
+def _copies(directory: Path | None) -> list["Copy"]:
+    from feedbench.data.files import unpacked
+
+    return [] if directory else unpacked.copies()
+
+
+def _counted(copies: int) -> str:
+    return f"{copies:,} unpacked {'copy' if copies == 1 else 'copies'}"
 
 
 def _print(*lines: str) -> None:

@@ -1,17 +1,21 @@
 """A user's own samples, and the function that loads one."""
 
 import os
+import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 
+from feedbench.data import randomness
 from feedbench.data.found import Bad, BadSample
 from feedbench.data.portable import Portable, place_in_file
 from feedbench.data.scanning import NOT_FINITE
 from feedbench.data.source import Array, SampleSource
 from feedbench.data.span import Span
+from feedbench.errors import FeedbenchError
 
 _WIDER = {"u2": "i4", "u4": "i8", "u8": "i8"}  # PyTorch can do little with these
 
@@ -24,6 +28,8 @@ class OwnSource(SampleSource):
     numbers: Array = field(repr=False)  # by which the user knows them
     load: Portable | None = field(repr=False)
     form: "Form | None" = None  # that every loaded sample must have
+    may_draw: bool = False  # whether the code that loads a sample shows signs of being random
+    is_cached: bool = False  # and so must load the same each time
 
     def take(self, rows: Array) -> Self:
         samples, places = self.samples, self.places[rows]
@@ -34,7 +40,31 @@ class OwnSource(SampleSource):
         chosen = {"labels": self.labels[rows], "numbers": self.numbers[rows]}
         return replace(self, samples=samples, places=places, **chosen)
 
+    def for_a_cache(self, suspect: bool = False) -> Self:
+        """It refuses a sample that is random. One that is `suspect` loads each at least twice."""
+        return replace(self, is_cached=True, may_draw=self.may_draw or suspect)
+
+    def rehearse(self) -> None:
+        """Looks for a random sample among as many as a moment allows."""
+        checked, deadline = self.for_a_cache(), time.monotonic() + randomness.REHEARSAL_S
+        for step in range(randomness.REHEARSALS * len(self) if self.may_draw else 0):
+            with suppress(BadSample):  # it is named when a batch needs it
+                checked.sample(step % len(self))
+            if time.monotonic() > deadline:
+                break
+
     def sample(self, row: int) -> Array:
+        if not self.is_cached:
+            return self._sample(row)
+        if (steady := randomness.if_repeatable(lambda: self._sample(row), self.may_draw)) is None:
+            raise FeedbenchError(
+                f"Loading {self.name_of(row)} twice gave different arrays, so it is random, and a "
+                "cache would keep one draw for every epoch. Move what is random into `augment`, "
+                "or use a pipeline with no cache."
+            )
+        return steady
+
+    def _sample(self, row: int) -> Array:
         try:
             loaded = as_sample(self._loaded(int(self.places[row])))
         except Exception as error:

@@ -35,7 +35,7 @@ class Portable:
     @cached_property
     def shared(self) -> Any:
         """One copy for every thread."""
-        return self._copy()
+        return self.unused()
 
     @contextmanager
     def borrowed(self) -> Iterator[Any]:
@@ -44,7 +44,7 @@ class Portable:
         try:
             copy = idle.pop()
         except IndexError:
-            copy = self._copy()
+            copy = self.unused()
         try:
             yield copy
         finally:
@@ -59,16 +59,13 @@ class Portable:
         with self.borrowed() as function:
             return np.asarray(function(*arguments)).copy()
 
-    def contents(self) -> list[Any]:
-        """Its bytes, with its arrays' as they are now."""
-        return [self._packed, *(pickle.PickleBuffer(each).raw() for each in self._buffers)]
+    def unused(self) -> Any:
+        """A copy as it was packed, with its arrays as they are now."""
+        return pickle.loads(self._packed, buffers=self._buffers)
 
     def __getstate__(self) -> dict[str, Any]:
         buffers = [np.frombuffer(pickle.PickleBuffer(b).raw(), np.uint8) for b in self._buffers]
         return {"role": self.role, "_packed": self._packed, "_buffers": buffers, "_idle": {}}
-
-    def _copy(self) -> Any:
-        return pickle.loads(self._packed, buffers=self._buffers)
 
 
 def place_in_file(array: Any) -> tuple[str, int] | None:

@@ -13,19 +13,21 @@ from feedbench.errors import FeedbenchError
 from feedbench.pipelines._buffers import Buffers
 from feedbench.pipelines._crew import Plan, Task
 from feedbench.pipelines._schedule import Schedule, Step
-from feedbench.workloads import on_host
+from feedbench.workloads import on_host, own_functions
 from feedbench.workloads.lowering import Lowering, Part, absent_in, completed
 from feedbench.workloads.workload import left_over
 
 
 def plans(schedule: Schedule, cache: MappedCache, buffers: Buffers) -> Iterator[Plan]:
-    work, how = schedule.work, on_host.lowering(schedule.work)
+    work = own_functions.for_a_cache(schedule.work)
+    how, unchecked = on_host.lowering(work), on_host.lowering(schedule.work)
 
     def plan(number: int, step: Step) -> Plan:
         epoch, ids = step
         batch, found = on_host.empty_batch(work, ids, buffers.lend), cache.found(ids)
         parts = on_host.parts(work, batch, ids, epoch, how.at_once(ids, prepared=found.is_whole))
-        tasks: list[Task] = [partial(_fill, how, cache, found, *each) for each in parts]
+        lowering = unchecked if cache.is_full else how  # what is not stored need not be checked
+        tasks: list[Task] = [partial(_fill, lowering, cache, found, *each) for each in parts]
         if not number % schedule.steps_per_epoch and cache.wants_more:
             # Or the cache would not be whole after one epoch.
             rest = left_over(work, epoch, schedule.world, schedule.shuffle)

@@ -15,9 +15,10 @@ import cloudpickle
 import numpy as np
 from numpy.typing import ArrayLike
 
-from feedbench.data import limits, screening
+from feedbench.data import limits, randomness, screening
 from feedbench.data.own import Form, OwnSource, as_sample
 from feedbench.data.portable import Portable, place_in_file
+from feedbench.data.reach import Reach
 from feedbench.data.source import Array, ArraySource, Source
 from feedbench.data.stored import MappedRows
 from feedbench.errors import FeedbenchError, plural, require_count, require_duration
@@ -49,8 +50,8 @@ def define_workload(
     """A workload whose x is `augment(load(samples[id]), random)`, and whose y is `labels[id]`.
 
     `load` must give the same array each time, since it is cached. Each model is a function that
-    builds one. `step_ms` is the step time to emulate. `version` names what `load` does, so that
-    other runs can use its cache.
+    builds one. `step_ms` is the step time to emulate. With a `version`, other runs can use its
+    cache; change it when something changes that the samples, the code and their files do not show.
     """
     require_count("The batch size", batch_size)
     require_count("The seed", seed, minimum=0)
@@ -58,6 +59,8 @@ def define_workload(
         require_duration("The step time", step_ms)
     if version is not None and not (isinstance(version, str) and version):
         raise FeedbenchError(f'`version` must be a name such as "train-1", not {version!r}.')
+    if hasattr(samples, "iloc"):  # pandas would look `[n]` up by label, and the labels go by place
+        samples = samples.to_numpy()
     y = _labels(labels, samples)
     regression = y.dtype.kind == "f"
     facts = {"labels": y, "classes": None if regression else int(y.max()) + 1, "origin": _ORIGIN}
@@ -205,6 +208,8 @@ def _of_samples(
     """The first sample that loads sets the shapes and dtypes."""
     rows, is_plain = np.arange(len(samples)), isinstance(samples, list | tuple | np.ndarray)
     every = Portable(samples, "samples")
+    loading = [_skimmed(each) for each in (None if is_plain else every, load) if each]
+    facts = facts | {"may_draw": any(map(randomness.may_draw, loading))}
     source = OwnSource(
         samples=every, is_plain=is_plain, places=rows, numbers=rows, load=load, **facts
     )
@@ -215,17 +220,28 @@ def _of_samples(
     return replace(source, form=form), recipe.Recipe((loaded,), after)
 
 
+def _skimmed(code: Portable) -> Reach:
+    """Code that seeds a global generator is refused, even if it does so for only some samples."""
+    reach = Reach(code.unused(), skim=True)
+    randomness.refuse_named_seeding(code.role, reach)
+    return reach
+
+
 def _tried(augment: Portable, sample: Array, name: str) -> recipe.Augment:
     trial = [recipe.Augment(augment.array, (), sample.dtype)]
-    try:
-        x, *again = (
-            reference.apply(trial, sample, {"seed": 0, "stream": 0}) for _ in range(_TRIALS)
-        )
-    except Exception as error:
-        raise FeedbenchError(
-            f"`augment` raised {type(error).__name__} for {name}: {error}. It is called with the "
-            "loaded array and a NumPy generator."
-        ) from error
+
+    def augmented(seed: int) -> Array:
+        try:
+            return reference.apply(trial, sample, {"seed": seed, "stream": 0})
+        except Exception as error:
+            raise FeedbenchError(
+                f"`augment` raised {type(error).__name__} for {name}: {error}. It is called with "
+                "the loaded array and a NumPy generator."
+            ) from error
+
+    _skimmed(augment)
+    x, *again = (augmented(0) for _ in range(_TRIALS))
+    randomness.refuse_seeding("augment", augmented)
     if x.dtype.kind not in "buif":
         raise FeedbenchError(f"`augment` must give an array of numbers, not {x.dtype}.")
     if any(each.tobytes() != x.tobytes() for each in again):

@@ -1,13 +1,20 @@
-"""Calls a user's `augment`, and holds each result to the shape of the first."""
+"""Holds a user's `load` to one result for each sample, and `augment` to the shape of its first."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
-from feedbench.data.own import Form
+from feedbench.data.own import Form, OwnSource
 from feedbench.data.source import Array
 from feedbench.errors import FeedbenchError
 from feedbench.workloads import recipe, reference
 from feedbench.workloads.workload import Workload
+
+
+def for_a_cache(work: Workload) -> Workload:
+    """The workload to fill a cache from, which refuses a sample that is random."""
+    source = work.source
+    return replace(work, source=source.for_a_cache()) if isinstance(source, OwnSource) else work
 
 
 def augmented(work: Workload, row: int, sample: Array, draws: Mapping[str, Any]) -> Array:

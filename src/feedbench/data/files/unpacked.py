@@ -1,45 +1,144 @@
-"""Users' data in a form that can be read at random, made once and kept in feedbench's home."""
+"""Users' data in a form that can be read at random, made once and kept in feedbench's home.
 
+A process holds each Copy that it has asked for until it ends, by a shared lock on one byte of one
+file. A lock on a file in each would take a descriptor for each of a thousand shards.
+"""
+
+import functools
 import hashlib
+import json
 import os
 import shutil
+import threading
+import zlib
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 
 from feedbench import home
 from feedbench.errors import FeedbenchError
 
+_LABEL, _HOLDS = "feedbench-copy.json", ".holds"
+_DIGEST = "[0-9a-f]" * 16
+_held: set[Path] = set()
+_sweeping = threading.Lock()  # a lock on a byte does not keep out this process's other threads
+
+
+@dataclass(frozen=True)
+class Copy:
+    folder: Path
+
+    @property
+    def originals(self) -> list[str]:
+        """None are known of one that is unfinished, or that an earlier release made."""
+        return list(self._label().get("originals", []))
+
+    @property
+    def bytes(self) -> int:
+        total = 0
+        for file in self.folder.rglob("*"):
+            with suppress(FileNotFoundError):  # it may be under way
+                total += file.stat().st_size
+        return total
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether nothing can ask for it again, since an original has changed or gone."""
+        if self.folder.suffix:  # its writer or remover was killed, unless that still holds it
+            return True
+        try:
+            return bool(self.originals) and not self.folder.name.endswith(_state(self.originals))
+        except OSError as error:
+            return isinstance(error, FileNotFoundError | NotADirectoryError)
+
+    def hold(self) -> None:
+        self._lock("LOCK_SH")
+        _held.add(self.folder)
+
+    def is_held(self) -> bool:
+        """By another process."""
+        if not self._lock("LOCK_EX", "LOCK_NB"):
+            return True
+        self._lock("LOCK_SH" if self.folder in _held else "LOCK_UN")
+        return False
+
+    def discard(self) -> bool:
+        """Removes it unless another process holds it."""
+        if not self._lock("LOCK_EX", "LOCK_NB"):
+            return False
+        doomed = self.folder.with_suffix(".removed")  # so that half of it never passes for all
+        with suppress(OSError):
+            self.folder.rename(doomed)
+        shutil.rmtree(doomed, ignore_errors=True)
+        _held.discard(self.folder)
+        self._lock("LOCK_UN")
+        return not self.folder.exists()
+
+    def _label(self) -> dict[str, Any]:
+        try:
+            return dict(json.loads((self.folder / _LABEL).read_bytes()))
+        except (OSError, ValueError, TypeError):
+            return {}
+
+    def _lock(self, *how: str) -> bool:
+        """False only if another process is in the way."""
+        # Windows has no such locks, nor have some network disks.
+        with suppress(ImportError, OSError):
+            import fcntl
+
+            holds, place = _opened(self.folder.with_name(_HOLDS)), self.folder.stem.encode()
+            try:
+                fcntl.lockf(holds, sum(getattr(fcntl, n) for n in how), 1, zlib.crc32(place) >> 1)
+            except (BlockingIOError, PermissionError):
+                return False
+        return True
+
+
+def copies(folder: Path | None = None) -> list[Copy]:
+    found = (folder or home.root() / "unpacked").glob(f"{_DIGEST}-{_DIGEST}*")
+    return [Copy(path) for path in sorted(found) if path.is_dir() and not path.is_symlink()]
+
 
 def once(files: Sequence[Path], how: str, write: Callable[[Path], None]) -> Path:
-    """The folder that `write` filled from `files`, which replaces any from before they changed.
+    """The folder that `write` filled from `files`. Copies that are outdated and unused are removed.
 
     `how` names everything else that decides its contents, with a version.
     """
+    originals = [os.path.realpath(file) for file in files]
     try:
-        states = [(s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in map(Path.stat, files)]
+        state = _state(files)
     except OSError as error:
         raise FeedbenchError(
             f"Cannot open {error.filename}: {error.strerror}. Check the path."
         ) from error
-    name = _digest([how, *(os.path.realpath(file) for file in files)])
-    path = home.folder("unpacked") / f"{name}-{_digest(states)}"
+    name = _digest([how, *originals])
+    path = home.folder("unpacked", private=True) / f"{name}-{state}"
+    with _sweeping:
+        _sweep(path.parent)
+    Copy(path).hold()
     if not path.exists():
         with FileLock(path.with_name(f"{name}.lock")):
             if not path.exists():
-                for outdated in path.parent.glob(f"{name}-*"):
-                    shutil.rmtree(outdated, ignore_errors=True)
-                write_folder(path, write, f"an unpacked copy of {files[0]}")
+                for earlier in path.parent.glob(f"{name}-*"):
+                    if earlier.stem != path.name:
+                        Copy(earlier).discard()
+                write_folder(path, write, f"an unpacked copy of {files[0]}", mode=0o700)
+    if not (path / _LABEL).exists():
+        with suppress(OSError):
+            (path / _LABEL).write_text(json.dumps({"originals": originals}))
     return path
 
 
-def write_folder(path: Path, write: Callable[[Path], None], what: str) -> None:
+def write_folder(path: Path, write: Callable[[Path], None], what: str, mode: int = 0o777) -> None:
     """Whole or not at all. The caller holds a lock, and `write` names its own read errors."""
     partial = path.with_suffix(".partial")
     shutil.rmtree(partial, ignore_errors=True)
     try:
-        partial.mkdir()
+        partial.mkdir(mode)
         write(partial)
         partial.rename(path)
     except OSError as error:
@@ -49,6 +148,24 @@ def write_folder(path: Path, write: Callable[[Path], None], what: str) -> None:
         ) from error
     finally:
         shutil.rmtree(partial, ignore_errors=True)
+
+
+@functools.cache
+def _sweep(folder: Path) -> None:
+    """Once for each process, and not for each of its shards."""
+    for copy in copies(folder):
+        if copy.is_outdated:
+            copy.discard()
+
+
+@functools.cache
+def _opened(holds: Path) -> int:
+    """It stays open, since closing any descriptor of a file drops the process's locks on it."""
+    return os.open(holds, os.O_RDWR | os.O_CREAT, 0o600)
+
+
+def _state(files: Sequence[str | Path]) -> str:
+    return _digest([(s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in map(os.stat, files)])
 
 
 def _digest(value: object) -> str:

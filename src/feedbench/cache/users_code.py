@@ -1,0 +1,41 @@
+"""What decides the samples that a user's own code makes, and so belongs in their cache's key."""
+
+import uuid
+import warnings
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from feedbench.cache import states
+from feedbench.data.reach import Reach
+
+TRIED = 8  # samples that are made afresh for each key
+
+
+class Evidence(NamedTuple):
+    digest: str
+    paths: list[str]  # the files and folders whose states are in it
+    gap: str | None  # what could not be seen; the digest is then like no other
+
+
+def gathered(reach: Reach, paths: Iterable[str], fresh_samples: Callable[[], str]) -> Evidence:
+    """`paths` are known to be read. `fresh_samples` runs the code, and gives a digest.
+
+    With those samples in the key, a change that cannot be seen still gets a cache of its own.
+    """
+    states.flush(reach.mapped)
+    known = {*paths, *reach.mapped}
+    before = states.of_paths(known | states.named_by(reach.texts))
+    samples, gap = fresh_samples(), reach.hidden
+    after = states.of_paths(before.keys() - known)
+    # What the code has just written to is its log, and not its data.
+    read = {path: state for path, state in before.items() if after.get(path, state) == state}
+    seen = uuid.uuid4().hex if gap else reach.digest()
+    return Evidence(states.digest([samples, seen, *read.values()]), list(read), gap)
+
+
+def warn_not_kept(gap: str) -> None:
+    warnings.warn(
+        f"This cache is not kept for later runs, since a change could go unseen: {gap}.",
+        RuntimeWarning,
+        stacklevel=1,
+    )
