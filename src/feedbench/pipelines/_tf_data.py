@@ -4,7 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from feedbench.cache import keys, safe, size
+from feedbench.cache import safe
 from feedbench.cache.store import Directory
 from feedbench.data.source import Array, ArraySource, ClipSource
 from feedbench.pipelines import _tf_clips, _tf_rows, _tf_samples
@@ -33,6 +33,7 @@ def uncached(schedule: Schedule, threads: int, prefetch: int) -> Any:
 
 
 def in_memory(schedule: Schedule, threads: int, prefetch: int) -> Any:
+    safe.rehearse(schedule.work)
     # Shuffling what is in memory already moves only references, so the whole shard is mixed.
     whole_shard = schedule.steps_per_epoch + 1
     shard = common.shard(schedule)
@@ -46,13 +47,7 @@ def on_disk(
 ) -> Any:
     work, world, shard = schedule.work, schedule.world, common.shard(schedule)
     about = f"{work.name} on {work.source.origin}, shard {schedule.rank + 1} of {world}"
-
-    def cache(elements: Any, layout: object) -> Any:
-        key = keys.of_shard(work, shard, layout)
-        return safe.on_disk(
-            elements, lambda: key, about, directory, lambda: size.predict(work).disk_bytes / world
-        )
-
+    cache = safe.shard_on_disk(work, shard, schedule.shuffle, about, directory)
     return _cached(schedule, shard, cache, threads, prefetch, mixed_batches)
 
 

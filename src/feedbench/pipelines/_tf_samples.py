@@ -9,7 +9,7 @@ from feedbench.data.own import OwnSource
 from feedbench.data.source import Array
 from feedbench.pipelines import _tf_common as common
 from feedbench.pipelines._schedule import Schedule
-from feedbench.workloads import images_on_tensorflow, own_on_tensorflow
+from feedbench.workloads import images_on_tensorflow, own_functions, own_on_tensorflow
 from feedbench.workloads import on_tensorflow as lowered
 from feedbench.workloads.workload import Workload
 
@@ -43,7 +43,8 @@ def cached(
     schedule: Schedule, shard: Array, cache: common.Cache, threads: int, mixed_batches: int
 ) -> Any:
     work, size = schedule.work, schedule.work.batch_size
-    images = cache(Dataset.from_tensor_slices(shard).map(decoder(work), threads), None)
+    decode = decoder(own_functions.for_a_cache(work))
+    images = cache(Dataset.from_tensor_slices(shard).map(decode, threads), None)
     used = schedule.steps_per_epoch * size
 
     def one_pass(first: Any) -> Any:
