@@ -390,12 +390,12 @@ def corpus(name, text):
 
 def test_copies_are_private_listed_cleared_and_removed_once_outdated_and_unused():
     program = "import feedbench as fb; fb.workload('char-rnn', '{}', 1, format='corpus'); "
-    corpus("a.txt.gz", "one")
-    (first,) = unpacked.copies()
-    first.folder.parent.chmod(0o755)  # as an earlier release left it
+    Path("a.txt.gz").write_bytes(gzip.compress(b"one" * 99))
+    Path("home/unpacked").mkdir(0o755, parents=True)  # as an earlier release left it
     words = [sys.executable, "-c", program.format("a.txt.gz") + "print(flush=True); input()"]
     with subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as reader:
         reader.stdout.readline()
+        (first,) = unpacked.copies()
         assert not (first.folder.stat().st_mode | first.folder.parent.stat().st_mode) & 0o77
         corpus("a.txt.gz", "two")
         assert len(unpacked.copies()) == 2

@@ -77,14 +77,15 @@ def test_python_code_runs_to_its_end_once_for_each_version(tmp_path):
     calls = []
 
     def generate():
-        yield from range(30)
-        calls.append(None)
+        for number in range(30):
+            calls.append(number)
+            yield number
 
     numbers = Dataset.from_generator(generate, output_signature=tf.TensorSpec([], tf.int32))
     for version in ("1", "1", "2"):
         dataset = fb.cached(numbers, files=[], version=version, directory=tmp_path)
         assert listed(dataset.repeat(2)) == [*range(30)] * 2
-    assert len(calls) == 2
+    assert calls.count(29) == 2
 
 
 @pytest.mark.parametrize("keywords", [{"files": []}, {"memory": True}])

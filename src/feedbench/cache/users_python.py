@@ -53,7 +53,9 @@ def _unwrapped(value: Any) -> Iterator[object]:
 def texts_in(graph: Any) -> set[str]:
     constants = (node for node in users_dataset.nodes(graph) if node.op == "Const")
     tensors = (n.attr["value"].tensor for n in constants if n.attr["dtype"].type == tf.string)
-    texts = (text for tensor in tensors for text in tf.make_ndarray(tensor).flat)
+    # Not make_ndarray, which cannot read texts as DatasetToGraph packs them.
+    parsed = (tf.io.parse_tensor(tensor.SerializeToString(), tf.string) for tensor in tensors)
+    texts = (text for tensor in parsed for text in tf.reshape(tensor, [-1]).numpy())
     return {text.decode(errors="surrogateescape") for text in texts}
 
 

@@ -161,7 +161,7 @@ class _Pickler(cloudpickle.Pickler):
             return reach.label(value, reach.of_module)
         if kind in (np.ndarray, np.memmap):
             return [reach.of_array(value)]
-        if isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ())):
+        if issubclass(kind, getattr(sys.modules.get("torch"), "Tensor", ())):
             return [value.numpy(force=True)]  # its own pickle holds its address
         if module.startswith("pandas.") and "Array" in kind.__name__:
             return [np.asarray(value)]  # Arrow would hide its texts in one buffer
