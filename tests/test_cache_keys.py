@@ -140,6 +140,17 @@ def test_a_change_that_cannot_be_seen_shows_in_fresh_samples(builder, monkeypatc
         assert served(work, builder) == list(range(shift, 8 + shift))
 
 
+@pytest.mark.parametrize("builder", LASTING)
+def test_samples_that_change_after_the_build_fill_no_cache(builder):
+    work = defined(samples := np.arange(8.0), float)
+    pipeline = getattr(fb.pipelines, builder)(work)
+    samples += 8
+    with pytest.raises((fb.FeedbenchError, tf.errors.OpError), match="since this pipeline was"):
+        list(pipeline)
+    samples -= 8
+    assert served(work, builder) == list(range(8))
+
+
 def test_another_run_finds_the_cache_and_loads_only_a_few_samples():
     Path("train.py").write_text("""
 import feedbench as fb
@@ -228,6 +239,10 @@ def test_cached_tells_one_relative_path_from_another(tmp_path, monkeypatch):
     for name, odd in (("p", 100), ("q", 200)):
         monkeypatch.chdir(tmp_path / name)
         assert listed(fb.cached(tf.data.TextLineDataset("a.txt"), files=tmp_path)) == values(odd)
+    built_in_q = fb.cached(tf.data.TextLineDataset("a.txt"), files=[])
+    monkeypatch.chdir(tmp_path / "p")
+    with pytest.raises(tf.errors.OpError, match="working directory has changed"):
+        listed(built_in_q)
 
 
 def test_cached_keeps_nothing_of_files_that_it_cannot_find():

@@ -25,10 +25,11 @@ class Claim:
         key: Callable[[], str],
         about: str,
         lineage: Lineage,
+        require_unchanged: Callable[[], None],
         passes_checksums: Callable[[Path], bool],
     ) -> None:
         self.store, self._key, self._about, self._lineage = store, key, about, lineage
-        self._passes_checksums = passes_checksums
+        self._require_unchanged, self._passes_checksums = require_unchanged, passes_checksums
         self._held: dict[Entry, IO[Any]] = {}
         self._whole: set[Path] = set()
 
@@ -41,6 +42,8 @@ class Claim:
     def begin_epoch(self) -> Path:
         """The prefix of a complete cache, or else of a new one that no one else writes."""
         entry = self._for_an_epoch(self._key())
+        if entry.state != "complete":
+            self._require_unchanged()
         self._lineage.record_in(entry)
         return entry.prefix
 

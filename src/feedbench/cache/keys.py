@@ -2,6 +2,8 @@
 
 import io
 import pickle
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,6 +30,7 @@ _AMOUNTS = ("shape", "files", "shards")  # the details that change as data is ad
 class Identity(NamedTuple):
     key: str
     lineage: Lineage | None  # None for a cache that no other run could tell to be its own
+    require_unchanged: Callable[[], None] = users_code.no_check  # before a pass that fills it
 
 
 def of_shard(work: Workload, shard: Array, layout: object) -> str:
@@ -42,15 +45,17 @@ def identity(work: Workload, shard: Array, layout: object, part: object) -> Iden
     fixed = [repr((_CONTENTS_VERSION, operations, layout)), shard.astype("<i8").tobytes()]
     if not isinstance(source, OwnSource):
         return Identity(digest([*fixed, *_of_data(source, shard)]), _lineage(work, part))
-    evidence = _of_own(source)
+    reach = Reach(source.samples.unused(), source.load and source.load.unused())
+    evidence = users_code.gathered(reach, [], partial(_fresh, source.for_a_cache(suspect=True)))
+    check = partial(_require_unchanged, source, evidence.samples)
     key = digest([*fixed, source.places[shard].astype("<i8").tobytes(), evidence.digest])
     loaded = recipe.find(recipe.Loaded, operations)
     if not (loaded and loaded.definition.startswith(recipe.VERSIONED)):
-        return Identity(key, None)
+        return Identity(key, None, check)
     if evidence.gap:
         users_code.warn_not_kept(evidence.gap)
-        return Identity(key, None)
-    return Identity(key, Lineage(digest([work.name, part]), evidence.paths))
+        return Identity(key, None, check)
+    return Identity(key, Lineage(digest([work.name, part]), evidence.paths), check)
 
 
 def _lineage(work: Workload, part: object) -> Lineage:
@@ -68,18 +73,22 @@ def _lineage(work: Workload, part: object) -> Lineage:
     return Lineage(digest(role), source.files() or ([str(origin)] if origin.exists() else []))
 
 
-def _of_own(source: OwnSource) -> users_code.Evidence:
+def _require_unchanged(source: OwnSource, samples: str) -> None:
+    if _fresh(source) != samples:
+        raise users_code.changed_since_built("The samples load differently")
+
+
+def _fresh(source: OwnSource) -> str:
+    """A digest of a few samples from all through it, as they load now."""
     rows = np.unique(np.linspace(0, len(source) - 1, users_code.TRIED).astype(int)).tolist()
-    checked = source.for_a_cache(suspect=True)
 
     def loaded(row: int) -> str:
         try:
-            return digest(_of_rows(checked.sample(row)))
+            return digest(_of_rows(source.sample(row)))
         except BadSample:  # it is named when a batch needs it
             return ""
 
-    reach = Reach(source.samples.unused(), source.load and source.load.unused())
-    return users_code.gathered(reach, [], lambda: digest(map(loaded, rows)))
+    return digest(map(loaded, rows))
 
 
 def _of_data(source: Source, shard: Array) -> list[object]:

@@ -26,7 +26,8 @@ class MappedClaim:
         self._work, self._budget = work, budget
         # A clip may have changed since it was listed.
         listed = "" if work.lengths is None else states.digest([work.lengths.tobytes()])
-        self._key, lineage = keys.identity(work, np.arange(len(work)), _LAYOUT + listed, _LAYOUT)
+        identity = keys.identity(work, np.arange(len(work)), _LAYOUT + listed, _LAYOUT)
+        self._key, lineage, self._require_unchanged = identity
         self._store = isolation.store_at(directory, None if lineage else self._key, shared=True)
         self._lineage = lineage or NO_FILES
         self._store.remove_superseded(self._lineage, self._key)
@@ -47,6 +48,8 @@ class MappedClaim:
         """For the next pass."""
         if not (self._cache and self._cache.is_usable):
             self._cache = self._opened()
+        if self._cache.wants_more:
+            self._require_unchanged()
         return self._cache
 
     def _require_room(self) -> None:

@@ -55,7 +55,10 @@ def cached(
             "This dataset uses Python code or state in which a change cannot be seen. Pass a name "
             "for what it does, such as version='train-1', and change that whenever it changes."
         )
-    evidence = _evidence(graph, functions, given, trial.first_elements)
+    reach = Reach(*functions)
+    reach.texts |= users_python.texts_in(graph)
+    texts, here, named = set(reach.texts), Path.cwd(), states.named_by(reach.texts)
+    evidence = _evidence(graph, reach, {*given, *named}, given, trial.first_elements)
     if evidence.gap:
         users_code.warn_not_kept(evidence.gap)
     fixed = None if users_dataset.has_state(graph) else graph_digest.of_graph(graph)
@@ -69,11 +72,16 @@ def cached(
         trial.rehearse()
         return users_dataset.predict(dataset)
 
+    def require_same_files() -> None:
+        if Path.cwd() != here and states.named_by(texts) != named:
+            raise users_code.changed_since_built("The working directory has changed")
+
     more = f" and {len(given) - 1:,} more" if given[1:] else ""
     about = f"your dataset on {given[0]}{more}" if given else "your dataset"
     lineage = Lineage(states.digest(["cached", dataset.element_spec]), evidence.paths)
+    kept = None if evidence.gap else lineage
     return safe.on_disk(
-        trial.elements(), key, about, directory, before_filling, None if evidence.gap else lineage
+        trial.elements(), key, about, directory, before_filling, kept, require_same_files
     )
 
 
@@ -91,15 +99,13 @@ def _checked_paths(files: Paths | None) -> list[str]:
 
 
 def _evidence(
-    graph: Any, functions: list[object], given: list[str], first_elements: Callable[[], str]
+    graph: Any, reach: Reach, named: set[str], given: list[str], first_elements: Callable[[], str]
 ) -> users_code.Evidence:
     from feedbench.cache import users_dataset, users_python
 
-    reach, paths = Reach(*functions), set(given)
-    reach.texts |= users_python.texts_in(graph)
+    paths, has_python = set(given), any(map(users_dataset.calls_python, users_dataset.nodes(graph)))
     readers = [node.op for node in users_dataset.nodes(graph) if _READER.fullmatch(node.op)]
-    named = paths | states.named_by(reach.texts)
-    if (functions or readers[1:] or "ReadFile" in readers) and len(named) <= _MOST_MANIFESTS:
+    if (has_python or readers[1:] or "ReadFile" in readers) and len(named) <= _MOST_MANIFESTS:
         paths |= users_python.listed_in(named)
     evidence = users_code.gathered(reach, paths, first_elements)
     # One file among those that are read whole may be only the list of the rest.

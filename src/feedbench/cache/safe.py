@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from feedbench.cache import counting, isolation, keys, size
+from feedbench.cache import counting, isolation, keys, size, users_code
 from feedbench.cache.claim import Claim
 from feedbench.cache.clean_exit import stopped_at_exit
 from feedbench.cache.lineage import NO_FILES, Lineage
@@ -43,8 +43,8 @@ def shard_on_disk(
         return size.predict(work).disk_bytes * len(shard) / len(work)
 
     def cache(elements: Any, layout: object) -> Any:
-        key, lineage = keys.identity(work, shard, layout, part)
-        return on_disk(elements, lambda: key, about, directory, before_filling, lineage)
+        key, lineage, check = keys.identity(work, shard, layout, part)
+        return on_disk(elements, lambda: key, about, directory, before_filling, lineage, check)
 
     return cache
 
@@ -57,12 +57,13 @@ def on_disk(
     directory: Directory,
     predict: Callable[[], float],
     lineage: Lineage | None = NO_FILES,
+    require_unchanged: Callable[[], None] = users_code.no_check,
 ) -> Any:
     """`key` is asked at each epoch's start and end. `predict` is called if the cache has to be
     filled, and gives its bytes. With no `lineage`, the cache ends with this process.
     """
     store = isolation.store_at(directory, None if lineage else key())
-    claim = Claim(store, key, about, lineage or NO_FILES, _passes_checksums)
+    claim = Claim(store, key, about, lineage or NO_FILES, require_unchanged, _passes_checksums)
     if not claim.is_complete():
         claim.store.require_writable()
         size.require_disk(predict(), claim.store.root)

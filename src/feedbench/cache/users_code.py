@@ -7,12 +7,14 @@ from typing import NamedTuple
 
 from feedbench.cache import states
 from feedbench.data.reach import Reach
+from feedbench.errors import FeedbenchError
 
 TRIED = 8  # samples that are made afresh for each key
 
 
 class Evidence(NamedTuple):
     digest: str
+    samples: str  # what `fresh_samples` gave, which is in it
     paths: list[str]  # the files and folders whose states are in it
     gap: str | None  # what could not be seen; the digest is then like no other
 
@@ -30,7 +32,18 @@ def gathered(reach: Reach, paths: Iterable[str], fresh_samples: Callable[[], str
     # What the code has just written to is its log, and not its data.
     read = {path: state for path, state in before.items() if after.get(path, state) == state}
     seen = uuid.uuid4().hex if gap else reach.digest()
-    return Evidence(states.digest([samples, seen, *read.values()]), list(read), gap)
+    return Evidence(states.digest([samples, seen, *read.values()]), samples, list(read), gap)
+
+
+def changed_since_built(what: str) -> FeedbenchError:
+    return FeedbenchError(
+        f"{what} since this pipeline was built, so its cache would pass for one of other data. "
+        "Build it again after the change."
+    )
+
+
+def no_check() -> None:
+    """For data that cannot change between the making of its key and the filling of its cache."""
 
 
 def warn_not_kept(gap: str) -> None:
