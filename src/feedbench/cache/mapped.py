@@ -80,10 +80,10 @@ class MappedCache:
 
     def found(self, ids: Array) -> "Found":
         with self._noting:
+            self._note_new_records()  # first, or a newer one would seem to lie past the file's end
             state = os.fstat(self._samples)
             if (state.st_size, state.st_ctime_ns) != self._state:
                 self._state, self._edition = (state.st_size, state.st_ctime_ns), self._edition + 1
-            self._note_new_records()
             records, size = self._records[ids], state.st_size
             if size > self._most_mapped:
                 self._mapping = None
