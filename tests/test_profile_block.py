@@ -5,8 +5,8 @@ import json
 import os
 import subprocess
 import sys
-import threading
 import time
+import traceback
 from pathlib import Path
 
 import pytest
@@ -26,7 +26,8 @@ def train(steps, count=10_000, **settings):
 def state():
     patched = vars(DataLoader)["__iter__"], torch.autograd.backward
     hooks = list(sys.meta_path), list(gc.callbacks), sys.getswitchinterval()
-    threads = [each for each in threading.enumerate() if each.name.startswith("feedbench")]
+    stacks = (traceback.extract_stack(frame) for frame in sys._current_frames().values())
+    threads = [stack for stack in stacks if stack[0].name == "_live" and len(stack) > 1]
     return dict(os.environ), patched, hooks, threads
 
 

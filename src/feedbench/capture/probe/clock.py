@@ -11,6 +11,7 @@ import threading
 import time
 from typing import Any, Callable
 
+from . import collector
 from .credit import Credit
 from .loader import Loader, Typical
 from .places import Tally
@@ -30,7 +31,7 @@ class Clock:
         self._credit = Credit()
         self.ended = 0.0  # the latest call, and so the start of the open gap
         self.compiling_s = 0.0  # in that gap, as are the next four
-        self.collecting_s = 0.0
+        self._collected_s = collector.seconds[0]  # its start, on the garbage collector's clock
         self._steps = 1
         self._marks = 0
         self._marked = 0.0
@@ -64,7 +65,7 @@ class Clock:
         is_plain = ended - self.ended < _PAUSE_FROM_S and not self.compiling_s
         if goes_on and is_plain and loader.batches >= _NOTED_AFTER_BATCHES:
             self._noted.append((began - self.ended, self._marks, self._steps, ended - began))
-            self._marks, self.collecting_s = 0, 0.0
+            self._marks, self._collected_s = 0, collector.seconds[0]
             if len(self._noted) >= _BOOKED_AT_ONCE:
                 self._book_noted()
         else:
@@ -96,8 +97,9 @@ class Clock:
     def close_gap(self, now: float, following: Loader, outcome: str) -> None:
         self._book_noted()
         last, began, marks, is_unfed = self._last, self.ended, self._marks, self.is_unfed
-        compiling, collecting = min(self.compiling_s, now - began), self.collecting_s
-        self.compiling_s = self.collecting_s = 0.0
+        compiling, collected_s = min(self.compiling_s, now - began), collector.seconds[0]
+        collecting = collected_s - self._collected_s
+        self.compiling_s, self._collected_s = 0.0, collected_s
         self.ended, self._marks = now, 0
         if last is None or self._first is None:
             return

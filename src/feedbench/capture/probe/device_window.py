@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import threading
 import time
 from typing import Any, Callable
 
-from . import NO_WINDOW
+from . import NO_WINDOW, handlers
 from .clock import BATCH
 from .hook import Hook
 from .loader import Loader
@@ -139,10 +138,12 @@ class Window:
         return {"skipped": self._obstacle() or _TOO_SHORT}
 
     def _guarded(self, function: Callable[..., None], *args: Any) -> None:
-        self._hook.call(function, *args)
-        if not self._hook.on:  # a profiler that stayed on would grow without bound
-            with contextlib.suppress(Exception):
-                self._finish("the profiler failed")
+        try:
+            self._hook.call(function, *args)
+        finally:
+            if not self._hook.on:  # a profiler that stayed on would grow without bound
+                with handlers.suppress(Exception):
+                    self._finish("the profiler failed")
 
     def _obstacle(self) -> str | None:
         if not any(each.uses_cuda() for each in self.profilers):

@@ -9,6 +9,8 @@ import functools
 import time
 from typing import Any, Callable
 
+from . import handlers
+
 SECTION = "freed"
 BATCHES_WATCHED, READ_EVERY = 250, 10  # a reading walks the heap's free lists
 _FIELDS, _FREE_FIELD = 10, 8  # of struct mallinfo2, where it is fordblks
@@ -20,7 +22,9 @@ def _mallinfo() -> Callable[[], Any] | None:
         import ctypes
 
         function = ctypes.CDLL(None).mallinfo2
-    except (ImportError, AttributeError, OSError, TypeError):  # not glibc 2.33 or later
+    except (ImportError, AttributeError, OSError, TypeError) as error:  # not glibc 2.33 or later
+        if handlers.raised(error):
+            raise
         return None
     fields = [("sizes", ctypes.c_size_t * _FIELDS)]
     function.restype = type("Sizes", (ctypes.Structure,), {"_fields_": fields})

@@ -13,6 +13,8 @@ import traceback
 from types import FrameType
 from typing import Any, Callable
 
+from . import handlers, signatures
+
 _INHERITED = object()
 
 
@@ -24,7 +26,9 @@ class Hook:
         self._replaced: list[tuple[Any, str, Any, Any]] = []
 
     def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        """An exception turns the hook off for good, and gives None."""
+        """An exception turns the hook off for good, since its work is then half done. It gives
+        None, unless the exception is the script's own, from a signal handler.
+        """
         if not self.on:
             return None
         try:
@@ -33,7 +37,11 @@ class Hook:
             last = traceback.extract_tb(error.__traceback__)[-1]
             where = f"{os.path.basename(last.filename)}:{last.lineno}"
             self.on, self.failure = False, f"{type(error).__name__} at {where}: {error}"[:300]
+            if is_scripts := handlers.raised(error):
+                self.failure = f"the script's signal handler raised {self.failure}"
             self._on_failure()
+            if is_scripts:
+                raise
             return None
 
     def observe(
@@ -71,6 +79,7 @@ class Hook:
         return sys._getframe(3)
 
     def replace(self, owner: Any, name: str, new: Any) -> None:
+        new = signatures.like_original(new)
         self._replaced.append((owner, name, vars(owner).get(name, _INHERITED), new))
         setattr(owner, name, new)
 

@@ -79,7 +79,11 @@ class Attachment:
                 from .recorder import Recorder
 
                 self.recorder = Recorder(*self._settings)
-        except Exception:  # with no recorder there is no record, which the report says
+        except Exception as error:  # with no recorder there is no record, which the report says
+            from . import handlers
+
+            if handlers.raised(error):
+                raise
             return
         self.recorder.imported.append(name)
         for module in HOOKS[name]:

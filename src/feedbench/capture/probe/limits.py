@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 
-from . import STOPPED
+from . import STOPPED, handlers
 
 
 class Limits:
@@ -19,7 +18,7 @@ class Limits:
     def reached(self, steps: int, now: float, world: int) -> str | None:
         limit = self._which(steps, now, world)
         if limit:
-            with contextlib.suppress(OSError):  # so that feedbench can end a script that goes on
+            with handlers.suppress(OSError):  # so that feedbench can end a script that goes on
                 os.symlink(limit, self._notice)
         return limit
 
@@ -34,9 +33,8 @@ class Limits:
 
     def _agree(self, proposal: int) -> int:
         """A rank that left a step before the others would break their exchange of gradients."""
-        with contextlib.suppress(OSError):
+        with handlers.suppress(OSError):
             os.symlink(str(proposal), self._agreement)  # made whole, or not at all
-        try:
+        with handlers.suppress(OSError):  # the folder may have gone
             return int(os.readlink(self._agreement))
-        except OSError:  # the folder has gone
-            return proposal
+        return proposal

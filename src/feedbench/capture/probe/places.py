@@ -15,7 +15,7 @@ Stack = List[Tuple[CodeType, int, str]]
 # The user's file, line and function; the library function called there; the innermost function.
 Place = Tuple[Optional[str], Optional[int], Optional[str], Optional[str], Optional[str]]
 
-_PROBE = os.path.dirname(os.path.abspath(__file__)) + os.sep
+PROBE = os.path.dirname(os.path.abspath(__file__)) + os.sep
 _STANDARD = os.path.dirname(os.__file__) + os.sep
 _PLUMBING = ("torch.utils.data.dataloader", "torch.utils.data._utils.fetch", "contextlib")
 _KEPT = 200
@@ -38,7 +38,7 @@ def stack_in(thread: int, above: FrameType | None = None) -> Stack:
 def is_users(file: str) -> bool:
     installed = "site-packages" in file or "dist-packages" in file
     generated = file.startswith("<frozen") or "__autograph_generated" in file
-    return not (installed or generated or file.startswith((_PROBE, _STANDARD)))
+    return not (installed or generated or file.startswith((PROBE, _STANDARD)))
 
 
 def place_of(stack: Stack) -> Place:
@@ -46,7 +46,7 @@ def place_of(stack: Stack) -> Place:
     for code, line, module in stack:
         if is_users(code.co_filename):
             return code.co_filename, line, _name(code), call, innermost
-        if not code.co_filename.startswith(_PROBE) and not module.startswith(_PLUMBING):
+        if not code.co_filename.startswith(PROBE) and not module.startswith(_PLUMBING):
             call = f"{module}.{_name(code)}"
             innermost = innermost or call
     return None, None, None, call, innermost

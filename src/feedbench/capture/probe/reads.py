@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import sys
 import threading
 from typing import Any
+
+from . import handlers
 
 AMPLIFIED_FROM = 4
 _FILES_KEPT = 4096
@@ -23,13 +24,15 @@ def bytes_read() -> int | None:
             return int(os.read(counters, 64).split()[1])
         finally:
             os.close(counters)
-    except (OSError, ValueError, IndexError):
+    except (OSError, ValueError, IndexError) as error:
+        if handlers.raised(error):
+            raise
         return None
 
 
 def _audit(event: str, args: Any) -> None:
     if _listening and event == "open":
-        with contextlib.suppress(Exception):  # an exception here would stop the script's open
+        with handlers.suppress(Exception):  # an exception here would stop the script's open
             _listening[threading.get_ident()].opened(args[0])
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import atexit
-import contextlib
 import gc
 import json
 import os
@@ -13,7 +12,7 @@ import time
 import weakref
 from typing import Any, Callable, Hashable
 
-from . import Stop, heap
+from . import Stop, collector, handlers, heap
 from .clock import BATCH, ENDED, Clock
 from .hook import Hook
 from .limits import Limits
@@ -35,7 +34,7 @@ class Recorder:
         self._closed = False
         self.generation = 0  # rises in a forked child, whose record starts empty
         self._begin_record()
-        gc.callbacks.append(self._collecting)
+        gc.callbacks.append(collector.callback)
         atexit.register(self._at_exit)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._forked)
@@ -56,7 +55,6 @@ class Recorder:
         self._waiting: tuple[int, float] | None = None
         self._own_s = 0.0  # of that wait
         self._stopped_by: str | None = None
-        self._collection_began = 0.0
         self._finished = False
         self._writing = threading.Lock()
         self._file = os.path.join(self.folder, f"{os.getpid()}-{time.monotonic_ns()}.json")
@@ -187,13 +185,6 @@ class Recorder:
             self._stopped_by = reached
             raise Stop(0)
 
-    def _collecting(self, phase: str, info: dict[str, int]) -> None:
-        if info["generation"] == 2:
-            if phase == "start":
-                self._collection_began = time.monotonic()
-            else:
-                self._clock.collecting_s += time.monotonic() - self._collection_began
-
     def save(self) -> float:
         """Gives the seconds after which saving again costs the script next to nothing."""
         began = time.thread_time()
@@ -204,7 +195,7 @@ class Recorder:
 
     def save_if_first(self, imported: str) -> None:
         """One record shows that a framework was imported. Spawned workers would add thousands."""
-        with contextlib.suppress(OSError):
+        with handlers.suppress(OSError):
             os.mkdir(os.path.join(self.folder, f"imported-{imported}"))
             self.save()
 
@@ -226,7 +217,7 @@ class Recorder:
             "failures": {hook.name: hook.failure for hook in self._hooks if hook.failure},
         }
         text = json.dumps(record, default=str)
-        with contextlib.suppress(OSError):  # a full disk leaves the record before this one
+        with handlers.suppress(OSError):  # a full disk leaves the record before this one
             with open(self._file + ".partial", "w") as file:
                 file.write(text)
             os.replace(self._file + ".partial", self._file)
@@ -252,7 +243,7 @@ class Recorder:
     def close(self) -> None:
         self._at_exit(is_exiting=False)
         self._closed = True
-        gc.callbacks.remove(self._collecting)
+        gc.callbacks.remove(collector.callback)
         atexit.unregister(self._at_exit)
         for hook in reversed(self._hooks):
             hook.remove()

@@ -14,6 +14,7 @@ from typing import Callable
 
 from . import places
 from .hook import Hook
+from .threads import Unlisted
 
 _CLOSELY_S, _USUALLY_S, _RARELY_S = 0.007, 0.04, 0.25
 # Looks thin out while none is asked for. A pause of this share of the quiet time still gets one.
@@ -37,7 +38,7 @@ class Sampler:
         self._quiet_since = 0.0
         self._usual_switch: float | None = None
         self._running = threading.Lock()  # waiting for an Event costs several times as much
-        self._thread: threading.Thread | None = None
+        self._thread: Unlisted | None = None
 
     @property
     def started(self) -> bool:
@@ -45,9 +46,7 @@ class Sampler:
 
     def start(self) -> None:
         self._running.acquire()
-        self._thread = threading.Thread(
-            target=self._hook.call, args=(self._run,), name="feedbench", daemon=True
-        )
+        self._thread = Unlisted(lambda: self._hook.call(self._run))
         self._thread.start()
 
     def stop(self) -> None:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import glob
 import math
 import os
 import sys
 from typing import Any, Hashable
 
-from . import tf_sources, tf_stages
+from . import handlers, tf_sources, tf_stages
 from .tf_stages import Stage
 
 _EPOCHS_KEPT = 32
@@ -80,7 +79,7 @@ class Cache:
         total = 0
         for pattern in (".index", ".data-*", "_[0-9]*.data-*"):
             for file in glob.glob(prefix + pattern):
-                with contextlib.suppress(OSError):
+                with handlers.suppress(OSError):
                     total += os.path.getsize(file)
         return total
 
@@ -103,7 +102,9 @@ class Cache:
         try:  # a cache is a checkpoint, with a tensor named "<element>_<component>" for each
             shapes = tf.compat.v1.train.NewCheckpointReader(self.path).get_variable_to_shape_map()
             held = {tuple(map(int, key.split("_"))): shape for key, shape in shapes.items()}
-        except (tf.errors.OpError, RuntimeError, ValueError):
+        except (tf.errors.OpError, RuntimeError, ValueError) as error:
+            if handlers.raised(error):
+                raise
             self.facts["unread"] = True
             return None
         count = len({key[0] for key in held})
@@ -130,7 +131,7 @@ def _element_bytes(dataset: Any) -> int | None:
 
 def _newer_source(dataset: Any, written: float) -> str | None:
     for name in tf_sources.names(dataset):
-        with contextlib.suppress(OSError, ValueError):  # many strings are not paths
+        with handlers.suppress(OSError, ValueError):  # many strings are not paths
             if os.path.isfile(name) and os.path.getmtime(name) > written:
                 return f"is older than its source {os.path.basename(os.fsdecode(name))}"
     return None

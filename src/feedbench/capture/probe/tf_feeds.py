@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 import time
 import weakref
@@ -143,7 +144,7 @@ class Feeds:
     def remember(self, resource: Any, feed: Feed) -> None:
         """By id, since tensors cannot be hashed."""
         key, known = id(resource), self._by_resource
-        known[key] = weakref.ref(resource, lambda _: known.pop(key, None)), feed
+        known[key] = weakref.ref(resource, functools.partial(known.pop, key)), feed
 
     def of_resource(self, resource: Any) -> Feed | None:
         known = self._by_resource.get(id(resource))

@@ -6,7 +6,7 @@ import sys
 from types import FunctionType
 from typing import Any
 
-from . import places
+from . import handlers, places
 
 _DRAWS = {"shuffle", "randperm", "permutation", "multinomial", "randint", "choice", "sample"}
 
@@ -18,10 +18,12 @@ def of(source: Any) -> dict[str, Any]:
     size = None if is_stream else _length(dataset) or 0
     method = getattr(type(dataset), "__iter__" if is_stream else "__getitem__", None)
     sampler = samplers[-1] if samplers else None
+    batch_size = getattr(source.batch_sampler, "__dict__", {}).get("batch_size")
     return {
         "dataset": type(dataset).__name__,
         "dataset_site": places.definition(method),
         "size": size,
+        "batch_size": batch_size if type(batch_size) is int else None,
         "workers": source.num_workers,
         "persistent": bool(getattr(source, "persistent_workers", False)),
         "prefetch_factor": getattr(source, "prefetch_factor", None),
@@ -54,7 +56,6 @@ def _shuffles(sampler: Any) -> bool:
 def _length(sized: Any) -> int | None:
     """A user's `__len__` may count by running through, or draw, so only a dataset's is called."""
     is_torchs = type(sized).__module__.startswith("torch.")
-    try:
+    with handlers.suppress(Exception):
         return len(sized) if is_torchs or hasattr(type(sized), "__getitem__") else None
-    except Exception:
-        return None
+    return None

@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 import weakref
+from functools import partial
 from typing import Any
 
 from . import places, samples, torch_facts, torch_workers
@@ -30,13 +31,10 @@ class _ByIdentity:
         return self.by_id.get(id(key))
 
     def put(self, key: Any, value: Any) -> None:
-        by_id, references, number = self.by_id, self._references, id(key)
-
-        def forget(_: Any) -> None:
-            by_id.pop(number, None)
-            references.pop(number, None)
-
-        references[number], by_id[number] = weakref.ref(key, forget), value
+        # A callback in Python would discard what a signal handler raised in it.
+        forgetting = (partial(each.pop, id(key)) for each in (self.by_id, self._references))
+        self._references[id(key)] = [weakref.ref(key, forget) for forget in forgetting]
+        self.by_id[id(key)] = value
 
 
 class _Followed:

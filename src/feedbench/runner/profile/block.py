@@ -9,6 +9,7 @@ from typing import Any
 
 from feedbench import home
 from feedbench.capture import probe
+from feedbench.capture.probe.threads import Unlisted
 from feedbench.errors import FeedbenchError, require_count, require_duration
 from feedbench.report.profile.result import ProfileResult
 from feedbench.runner.profile import proc
@@ -98,7 +99,7 @@ def _watch_memory(undo: ExitStack) -> MemoryWatch:
         while not ended.wait(watch.look()):
             pass
 
-    thread = threading.Thread(target=run, name="feedbench memory", daemon=True)
+    thread = Unlisted(run)
     thread.start()
     undo.callback(thread.join)
     undo.callback(ended.set)
