@@ -63,13 +63,13 @@ def test_a_full_cache_or_temporary_folder_costs_only_the_row_that_needs_it(site,
 
 def test_a_full_disk_under_the_result_file_and_the_log_costs_no_result(site, digits):
     site.small_disk(disk := site.folder / "disk", 8192)
-    (site.seen(disk) / "out.json").write_text("earlier")
+    (site.seen(disk) / "out.json").write_text(earlier := '{"schema": 1, "command": "compare"}')
     (site.seen(disk) / "filler").write_text("the other page")
     with Path("/dev/full").open("w") as full:
         assert site.run([*comparing(digits, "fast"), "--json", "disk/out.json"], stderr=full) == 2
     assert "samples/s" in site.said() and site.statuses(site.kept()) == ["ok", "ok"]
     assert sorted(path.name for path in site.seen(disk).iterdir()) == ["filler", "out.json"]
-    assert (site.seen(disk) / "out.json").read_text() == "earlier"
+    assert (site.seen(disk) / "out.json").read_text() == earlier
 
 
 def test_a_full_disk_under_the_output_is_named(site):

@@ -85,7 +85,7 @@ def test_a_key_from_a_later_release_is_no_obstacle(tmp_path):
 
 @pytest.mark.parametrize("at_the_limit", ["SIG_IGN", "SIG_DFL"])
 def test_a_write_that_fails_or_is_killed_halfway_leaves_the_earlier_file(at_the_limit, tmp_path):
-    (target := tmp_path / "result.json").write_text("earlier")
+    (target := tmp_path / "result.json").write_text(earlier := SAMPLES[0].read_text())
     code = (
         f"import resource, signal, feedbench as fb; result = fb.Result.load({str(COMPARISON)!r});"
         f"signal.signal(signal.SIGXFSZ, signal.{at_the_limit});"
@@ -93,7 +93,7 @@ def test_a_write_that_fails_or_is_killed_halfway_leaves_the_earlier_file(at_the_
         "resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000)); result.save('result.json')"
     )
     ran = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True)
-    assert target.read_text() == "earlier"
+    assert target.read_text() == earlier
     if at_the_limit == "SIG_DFL":
         assert ran.returncode == -signal.SIGXFSZ
     else:

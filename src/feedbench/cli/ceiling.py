@@ -82,7 +82,7 @@ def ceiling(
         system.require_fork("ceiling")
         from feedbench.cli import reading
         from feedbench.frameworks import FOR_MODELS
-        from feedbench.report.files import require_writable
+        from feedbench.report import files
         from feedbench.runner import pythons
         from feedbench.runner.ceiling import request
         from feedbench.runner.ceiling.run import Ceiling
@@ -102,8 +102,7 @@ def ceiling(
         require_duration("The timeout", timeout)
         if budget is not None:
             require_duration("The budget", budget)
-        if json:
-            require_writable(json)
+        files.require_usable(json, "json", [data, label_key])
         chosen = pythons.chosen({"tensorflow": tensorflow_python, "torch": torch_python})
         hints = options.hints(format, sample_key, label_key, encoding, image_shape)
         named: list[str | None] = [*request.items(workload, "--workload")]

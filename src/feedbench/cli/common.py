@@ -10,6 +10,7 @@ from contextlib import contextmanager
 import typer
 
 from feedbench.errors import FeedbenchError, RankLost
+from feedbench.report import invocation, masking
 from feedbench.report.printable import plain_lines
 from feedbench.runner import interrupts
 
@@ -23,10 +24,15 @@ _WAYS_ON = {
 
 def say(message: str) -> None:
     """On stderr, unwrapped, so that paths can be copied and stdout holds only the result."""
+    message = masking.of_text(message, typed_secrets())
     try:
         print(plain_lines(message), file=sys.stderr)
     except OSError:  # a log on a full disk, or a reader that has gone, must not cost the run
         interrupts.drop_output(2)
+
+
+def typed_secrets() -> set[str]:
+    return masking.secrets_in(invocation.command_line() or [])
 
 
 def emit(contents: bytes) -> None:

@@ -105,8 +105,9 @@ def compare(
         system.require_fork("compare")
         from feedbench.cli import reading
         from feedbench.cli.running import run_and_report
-        from feedbench.report.files import require_writable
+        from feedbench.report import files
         from feedbench.runner import request as requests
+        from feedbench.runner import run_files
         from feedbench.runner.cautions import notices
         from feedbench.runner.cluster import following, joining, launch
         from feedbench.runner.comparison import Comparison
@@ -125,8 +126,8 @@ def compare(
             common.say(_STRAY_TF_CONFIG)
         with joining.joined(place, timeout) if place else nullcontext() as team:
             follows = team is not None and team.launch.rank > 0
-            if json and not follows:
-                require_writable(json)
+            if not follows:
+                files.require_usable(json, "json", [data, label_key, step_from])
             request = requests.checked_request(
                 reading.workload(
                     workload, "fcn5", data, batch_size, sequence_length, hints, skip_bad
@@ -154,7 +155,10 @@ def compare(
                 log = following.new_log(team)
                 for line in [*notices(request), f"Rank 0 reports. This rank's log: {log}"]:
                     common.say(line)
-                following.follow(request, team, log)
+                try:
+                    following.follow(request, team, log)
+                finally:
+                    run_files.mask_log(log, common.typed_secrets())
                 return
             comparison = Comparison(request, began, team)
             status = run_and_report(comparison, json, max_idle=idle_limit, verbose=verbose)

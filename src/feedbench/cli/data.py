@@ -4,7 +4,6 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
@@ -57,9 +56,7 @@ def info(
         from feedbench.workloads import catalog
 
         hints = options.hints(format, sample_key, label_key, encoding, image_shape)
-        if json:
-            files.require_writable(json)
-            _require_apart(json, path)
+        files.require_usable(json, "json", [path, label_key])
         source = formats.read(path, hints)
         with _progress(shown=check_all and sys.stderr.isatty()) as progress:
             found = summary.of(source, survey.of(source, check_all, progress))
@@ -83,20 +80,6 @@ def _compare_command(workload: str, path: str, hints: "Hints", *, skip_bad: bool
             spelled = "x".join(map(str, value)) if isinstance(value, tuple) else value
             words += [f"--{name.replace('_', '-')}", spelled]
     return " ".join(map(quoted, words + ["--skip-bad"] * skip_bad))
-
-
-def _require_apart(json: Path, path: str) -> None:
-    """The data is only ever read, and some of it is JSON too."""
-    from feedbench.data import formats
-
-    if not json.is_file():
-        return
-    data, target = formats.existing(path).resolve(), json.resolve()
-    if target.is_relative_to(data) or target.with_suffix("") == data.with_name(data.stem):
-        with json.open("rb") as file:
-            start = file.read(64)
-        if start and b'"command": "data info"' not in start:
-            raise FeedbenchError(f"--json would overwrite {json} in the data. Name another file.")
 
 
 @contextmanager

@@ -56,6 +56,7 @@ def profile(
     """
     with common.plain_errors():
         system.require_fork("profile")
+        from feedbench.report import files
         from feedbench.runner.profile.command import profiled
 
         if not command:
@@ -65,25 +66,13 @@ def profile(
         if max_steps is not None:
             require_count("--max-steps", max_steps)
         idle_limit = options.share("--max-idle", max_idle)
-        if json:
-            _require_usable(json, command)
+        named = [*command, *(word.partition("=")[2] for word in command)]
+        files.require_usable(json, "json", named)
         with profiled(
             command, max_seconds, max_steps, device_window=not no_device_window
         ) as result:
             status = _deliver(result, json, idle_limit)
     raise Exit(status)
-
-
-def _require_usable(json: Path, command: list[str]) -> None:
-    from feedbench.report import files
-
-    files.require_writable(json)
-    for word in command:
-        with suppress(OSError):
-            if json.is_file() and json.samefile(word):
-                raise FeedbenchError(
-                    f"--json would overwrite {word}, which the command names. Name another file."
-                )
 
 
 def _deliver(result: "ProfileResult", json: Path | None, max_idle: float | None) -> int:

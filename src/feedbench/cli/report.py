@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from feedbench.cli import common
-from feedbench.errors import FeedbenchError, unknown_name
+from feedbench.errors import unknown_name
 
 EXAMPLES = """Examples:
 
@@ -53,14 +53,11 @@ def report(
         format = format or (formats.by_suffix(output) if output else "html")
         if not output and format not in _PRINTED:
             output = result.with_suffix(f".{format}")
-        if output and output.exists() and output.samefile(result):
-            raise FeedbenchError(
-                f"The report would overwrite {result}. Name another with --output."
-            )
+        files.require_usable(output, format, [result])
         with stored.damage_named(result):
             contents = formats.contents(loaded, format)
         if output:
-            files.write_whole(output, contents)
+            files.write_whole(output, format, contents)
             common.say(f"Wrote {output}")
         else:
             common.emit(contents)

@@ -13,7 +13,7 @@ from rich.text import Text
 
 from feedbench.cli.common import ROW_FAILED, say
 from feedbench.errors import FeedbenchError, RankLost
-from feedbench.report import files, gates, terminal
+from feedbench.report import files, gates, masking, terminal
 from feedbench.report.console import results_console
 from feedbench.report.printable import plain
 from feedbench.report.result import Result
@@ -71,7 +71,7 @@ def reported(
         cut_short = cause
         if isinstance(cause, KeyboardInterrupt):
             say("Interrupted.")
-    result = run.result()
+    result = masking.of_result(run.result())
     try:
         if json:
             files.write_result(json, result)
@@ -96,7 +96,7 @@ def _shown_progress(began: float, heading: str) -> Iterator[Callable[[str], None
     console = Console(stderr=True)
 
     def line(title: str) -> str:
-        return f"[{monotonic() - began:3.0f} s] {plain(title)}"
+        return f"[{monotonic() - began:3.0f} s] {plain(masking.of_text(title))}"
 
     if not console.is_terminal:
         yield lambda title: say(line(title))

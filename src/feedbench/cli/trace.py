@@ -6,7 +6,6 @@ from typing import Annotated
 from typer import Argument, Option
 
 from feedbench.cli import common, options
-from feedbench.errors import FeedbenchError
 
 EXAMPLES = """Examples:
 
@@ -37,14 +36,8 @@ def trace(
         from feedbench.report import files, trace_figures, trace_terminal
         from feedbench.report.console import results_console
 
-        if json:
-            files.require_writable(json)
-        reading = traces.load(path)
-        if json and json.exists():
-            read = [path / name for name in reading.files] if path.is_dir() else [path]
-            if any(map(json.samefile, read)):
-                raise FeedbenchError(f"--json would overwrite the trace {json}. Name another file.")
-        result = trace_figures.result(path, reading)
+        files.require_usable(json, "json", [path])
+        result = trace_figures.result(path, traces.load(path))
         if json:
             result.save(json)
         trace_terminal.show(result, results_console(), every_step=every_step)

@@ -63,7 +63,7 @@ def tune(
     with common.plain_errors(), common.one_interrupt():
         system.require_fork("tune")
         from feedbench.cli import reading
-        from feedbench.report.files import require_writable
+        from feedbench.report import files
         from feedbench.runner.tune import asking
         from feedbench.runner.tune.tuning import Tuner
 
@@ -71,8 +71,7 @@ def tune(
         most_idle = options.share("--max-idle", max_idle) or 0
         limits = asking.checked_limits(budget, memory_mb, most_idle, timeout)
         hints = options.hints(format, sample_key, label_key, encoding, image_shape)
-        if json:
-            require_writable(json)
+        files.require_usable(json, "json", [data, label_key, step_from])
         work = reading.workload(
             workload, "fcn5", data, batch_size, sequence_length, hints, skip_bad
         )

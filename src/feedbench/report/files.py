@@ -1,52 +1,141 @@
-"""Files that a user names for output."""
+"""Files that a user names for output.
+
+One rule holds for all of them: an output replaces no file that the run reads, and no file with
+other contents than an earlier output of its kind. A kind is `json`, or the format of a report.
+"""
 
 import json
 import os
+import re
 import secrets
+import shutil
 import tempfile
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from feedbench.errors import FeedbenchError
 from feedbench.home import NO_ROOM
+from feedbench.report import masking
 
 SCHEMA = 1  # of every result file
 
+_END_BYTES = 1 << 16
+_FIRST_COLUMNS = (
+    rb"pipeline,gpus,workload|pipeline,kind,verdict|workload,framework,device|rank,world,pid"
+    rb"|rank,device,name|path,format,kind|prefix,state,problem"
+)
+# For each kind, its name and how its files look. Early results did not start with their command.
+_KINDS = {
+    "json": (
+        "a feedbench result",
+        rb'\{\s*"schema": *\d+,\s*("command": *"|"script": *[\[n]'
+        rb'|"created": *"[^"]*",\s*"(workload|machine)"|"path": *"[^"]*",\s*"files")',
+    ),
+    "html": ("a feedbench page", rb"<!doctype html>.*<title>feedbench "),
+    "md": ("a feedbench report in Markdown", rb"### feedbench "),
+    "csv": ("a feedbench report in CSV", rb"(%b)," % _FIRST_COLUMNS),
+    "png": ("a plot in PNG", rb"\x89PNG.*Matplotlib"),
+    "svg": ("a plot in SVG", rb"<\?xml.*<svg.*Matplotlib"),
+    "pdf": ("a plot in PDF", rb"%PDF.*Matplotlib"),
+}
 
-def write_whole(path: Path, contents: bytes) -> None:
-    """Writes the whole file or leaves what was there."""
-    try:
-        if path.exists() and not path.is_file():  # a pipe or a device cannot be replaced
-            path.write_bytes(contents)
-            return
-        partial = path.resolve().with_name(f".feedbench-{secrets.token_hex(8)}.partial")
-        try:
-            with partial.open("xb") as file:
-                file.write(contents)
-                file.flush()
-                os.fsync(file.fileno())  # or a crash could leave the new name on an empty file
-            partial.replace(path.resolve())
-        finally:
-            partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise _unwritable(path, error) from error
-
-
-def write_result(path: str | os.PathLike[str], result: Any) -> None:
-    keys = {"schema": SCHEMA, "command": result.command, **vars(result)}
-    text = json.dumps(keys, indent=1, allow_nan=False, default=vars)
-    write_whole(Path(path).expanduser(), f"{text}\n".encode())
+Named = str | os.PathLike[str]
 
 
-def require_writable(path: Path) -> None:
-    """Fails now where `write_whole` would fail after the whole run."""
+def require_usable(path: Named | None, kind: str, used: Iterable[Named | None] = ()) -> None:
+    """Fails now where `write_whole` would fail after the whole run, or if `path` is among the
+    other files that the run has `used`. With no path there is nothing to check.
+    """
+    if path is None:
+        return
+    path = _expanded(path)
     try:
         if path.is_dir():
             raise IsADirectoryError(0, "It is a folder")
-        if path.is_file() or not path.exists():
+        if path.exists() and not path.is_file():
+            return
+        if any(other and _is_same(path, _expanded(other)) for other in used):
+            raise FeedbenchError(
+                f"The output would overwrite {path}, which this run also uses. Name another file."
+            )
+        if _own_stream(path) is None:
+            _require_kind(path, kind)
             tempfile.TemporaryFile(dir=path.resolve().parent).close()
     except OSError as error:
         raise _unwritable(path, error) from error
+
+
+def write_whole(path: Named, kind: str, contents: bytes) -> None:
+    """Writes the whole file or leaves what was there."""
+    path = _expanded(path)
+    try:
+        if path.exists() and not path.is_file():  # a pipe or a device cannot be replaced
+            path.write_bytes(contents)
+        elif stream := _own_stream(path):
+            with os.fdopen(stream, "wb", closefd=False) as file:
+                file.write(contents)
+        else:
+            _require_kind(path, kind)
+            _replace(path.resolve(), contents)
+    except OSError as error:
+        raise _unwritable(path, error) from error
+
+
+def write_result(path: Named, result: Any) -> None:
+    keys = {"schema": SCHEMA, "command": result.command, **vars(masking.of_result(result))}
+    text = json.dumps(keys, indent=1, allow_nan=False, default=vars)
+    write_whole(path, "json", f"{text}\n".encode())
+
+
+def _replace(path: Path, contents: bytes) -> None:
+    partial = path.with_name(f".feedbench-{secrets.token_hex(8)}.partial")
+    try:
+        with partial.open("xb") as file:
+            with suppress(OSError):  # a file that was made private stays so
+                shutil.copymode(path, partial)
+            file.write(contents)
+            file.flush()
+            os.fsync(file.fileno())  # or a crash could leave the new name on an empty file
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _require_kind(path: Path, kind: str) -> None:
+    if not path.exists():
+        return
+    with path.open("rb") as file:
+        ends = file.read(_END_BYTES)
+        file.seek(max(file.tell(), path.stat().st_size - _END_BYTES))
+        ends += file.read()
+    name, looks = _KINDS[kind]
+    if ends.strip() and not re.match(looks, ends, re.DOTALL):
+        raise FeedbenchError(
+            f"The output would overwrite {path}, which is not {name}. Name another file, or "
+            "remove that one."
+        )
+
+
+def _own_stream(path: Path) -> int | None:
+    """Where /dev/stdout leads to a log, the output joins what is there."""
+    for stream in (1, 2):
+        with suppress(OSError):
+            if os.path.samestat(found := path.stat(), os.fstat(stream)) and found.st_size:
+                return stream
+    return None
+
+
+def _is_same(path: Path, other: Path) -> bool:
+    try:
+        return path.samefile(other)
+    except (OSError, ValueError):  # two outputs need not exist yet
+        return path.absolute() == other.absolute()
+
+
+def _expanded(path: Named) -> Path:
+    return Path(os.path.expanduser(path))  # noqa: PTH111 - Path's would fail on "~typo"
 
 
 def _unwritable(path: Path, error: OSError) -> FeedbenchError:

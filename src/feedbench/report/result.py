@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from feedbench.report import files, invocation
+from feedbench.report import files, invocation, masking
 from feedbench.report.shown import Shown
 
 SYNTHETIC = "synthetic"
@@ -102,12 +102,12 @@ class Result(Shown):
     command_line: list[str] | None = field(default_factory=invocation.command_line)
 
     def __repr__(self) -> str:
-        return f"<feedbench.Result of {len(self.rows)} rows: {self.conclusion}>"
+        return f"<feedbench.Result of {len(self.rows)} rows: {masking.of_text(self.conclusion)}>"
 
     def __str__(self) -> str:
         from feedbench.report import terminal  # which needs this module
 
-        return terminal.as_text(self)
+        return terminal.as_text(masking.of_result(self))
 
     def plot(self, path: str | os.PathLike[str] | None = None) -> Any:
         """Its charts as a Matplotlib figure, also saved at `path` if given."""
@@ -115,9 +115,9 @@ class Result(Shown):
 
         if path is None:
             return formats.figure(self)
-        format = formats.by_suffix(target := Path(path).expanduser(), formats.PICTURES)
+        files.require_usable(path, format := formats.by_suffix(Path(path), formats.PICTURES))
         figure = formats.figure(self)
-        files.write_whole(target, drawing.encoded(figure, format))
+        files.write_whole(path, format, drawing.encoded(figure, format))
         return figure
 
     def to_dataframe(self) -> Any:

@@ -8,7 +8,7 @@ from feedbench.report import files
 
 class Shown:
     def save(self, path: str | os.PathLike[str]) -> None:
-        """As JSON. It writes the whole file or leaves what was there."""
+        """As JSON, whole or not at all. It replaces only an earlier result, or an empty file."""
         files.write_result(path, self)
 
     def _repr_html_(self: Any) -> str:

@@ -11,6 +11,7 @@ from typing import Any, TypeVar, cast
 import msgspec
 
 from feedbench.errors import FeedbenchError
+from feedbench.report import masking
 from feedbench.report.ceiling_result import CeilingResult
 from feedbench.report.data_result import DataResult
 from feedbench.report.files import SCHEMA
@@ -53,7 +54,8 @@ def load(path: str | os.PathLike[str]) -> AnyResult:
     if not (kind := _KINDS.get(command := str(keys.get("command", "compare")))):
         raise _unreadable(path, f"this version has no command {command!r}. Upgrade feedbench")
     with damage_named(path):
-        return cast(AnyResult, msgspec.convert({"command_line": None, **keys}, kind))
+        result = cast(AnyResult, msgspec.convert({"command_line": None, **keys}, kind))
+        return masking.of_result(result)  # an earlier release stored secrets
 
 
 def load_as(kind: type[Kind], path: str | os.PathLike[str], way_on: str) -> Kind:

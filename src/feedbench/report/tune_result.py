@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from feedbench.report import invocation
+from feedbench.report import invocation, masking
 from feedbench.report.shown import Shown
 
 DEFAULT_MAX_IDLE = 0.05  # half of what counts as input-bound, and clear of a busy host's jitter
@@ -72,4 +72,4 @@ class Tuning(Shown):
     def __str__(self) -> str:
         from feedbench.report import tune_terminal  # which needs this module
 
-        return tune_terminal.as_text(self)
+        return tune_terminal.as_text(masking.of_result(self))

@@ -1,7 +1,7 @@
 """The files that a run leaves in feedbench's home."""
 
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
@@ -9,7 +9,10 @@ from typing import Protocol
 
 from feedbench import home
 from feedbench.errors import FeedbenchError
+from feedbench.report import masking
 from feedbench.runner import interrupts
+
+_LOG = "log.txt"
 
 
 class Stopped(FeedbenchError):
@@ -29,7 +32,7 @@ def new(created: datetime) -> tuple[Path, Path]:
 def new_log(prefix: str) -> Path:
     runs = home.folder("runs")
     try:
-        log = Path(tempfile.mkdtemp(prefix=prefix, dir=runs)) / "log.txt"
+        log = Path(tempfile.mkdtemp(prefix=prefix, dir=runs)) / _LOG
         log.touch()
     except OSError as error:
         raise home.unwritable(runs, error, "Set FEEDBENCH_HOME to") from error
@@ -42,13 +45,24 @@ def keep(result: Callable[[], _Saveable], saved: Path) -> None:
         result().save(saved)
 
 
+def mask_log(log: Path, known: Collection[str]) -> None:
+    """Jobs write straight to it, and a traceback may quote a setting."""
+    with interrupts.put_off(), suppress(OSError):
+        text = log.read_bytes().decode(errors="surrogateescape")
+        if (masked := masking.of_text(text, known)) != text:
+            log.write_bytes(masked.encode(errors="surrogateescape"))
+
+
 @contextmanager
 def kept_at_the_end(result: Callable[[], _Saveable], saved: Path) -> Iterator[None]:
     try:
         try:
             yield
         finally:
-            keep(result, saved)
+            with interrupts.put_off(), suppress(FeedbenchError):
+                last = result()
+                keep(lambda: last, saved)
+                mask_log(saved.with_name(_LOG), masking.secrets_of(last))
     except OSError as error:
         cause = str(error)
         if error.errno in home.NO_ROOM:

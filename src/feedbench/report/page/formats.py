@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from feedbench.errors import FeedbenchError
-from feedbench.report import files
+from feedbench.report import masking
 from feedbench.report.page import (
     drawing,
     html,
@@ -37,7 +37,7 @@ NAMES = (*_TEXTS, *PICTURES)
 
 
 def page_of(result: AnyResult) -> Page:
-    return _PAGES[result.command](result)
+    return _PAGES[result.command](masking.of_result(result))
 
 
 def contents(result: AnyResult, format: str) -> bytes:
@@ -55,12 +55,11 @@ def figure(result: AnyResult) -> Any:
 
 
 def by_suffix(path: Path, known: tuple[str, ...] = NAMES) -> str:
-    """The format that a file's name asks for, if the file can be written."""
+    """The format that a file's name asks for."""
     suffix = path.suffix[1:].lower()
     if (format := {"htm": "html", "markdown": "md"}.get(suffix, suffix)) not in known:
         *others, last = (f".{name}" for name in known)
         raise FeedbenchError(
             f"Cannot write {path}. End its name with {', '.join(others)} or {last}."
         )
-    files.require_writable(path)
     return format

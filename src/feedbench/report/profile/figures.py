@@ -6,6 +6,7 @@ from feedbench import machine
 from feedbench.analysis import stretches
 from feedbench.analysis.script import budget
 from feedbench.analysis.script.records import Loader, Process, Run
+from feedbench.report import masking
 from feedbench.report.profile import blind_spots, conclusion, device, memory_figures, ranking, rules
 from feedbench.report.profile.finding import Finding, NotChecked, Note, site_keys
 from feedbench.report.profile.result import Figures, ProfileResult
@@ -18,7 +19,7 @@ def result(
     findings = ranking.ranked([each for each in said if isinstance(each, Finding)])
     slowest = conclusion.slowest(run)
     share = slowest.input_wait_s / slowest.loop_s if slowest else None
-    return ProfileResult(
+    whole = ProfileResult(
         script=script,
         exit_status=exit_status,
         stopped_by=stopped_by,
@@ -39,6 +40,7 @@ def result(
         conclusion=conclusion.text(run, findings),
         machine=machine.describe(),
     )
+    return masking.of_result(whole)
 
 
 def _rank(run: Run, process: Process) -> Figures:
@@ -73,6 +75,8 @@ def _loader(loader: Loader, is_training: bool) -> Figures:
         "kind": loader.kind,
         **site_keys(loader.site),
         "training": is_training,
+        "samples": loader.facts.get("size"),
+        "batch_size": loader.facts.get("batch_size"),
         "passes": loader.passes,
         "batches": loader.batches,
         "wait_s": loader.input_wait_s,

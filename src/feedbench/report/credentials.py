@@ -1,0 +1,108 @@
+"""Finds secrets in text: by the name that they are given under, by their place in a URL, or by the
+form that their issuer gives them.
+"""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+
+Span = tuple[int, int]
+
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_ALWAYS = re.compile(r"passw(or)?d|passphrase|secret(?!ar)|credential|authorization|webhook")
+_LAST_WORDS = _words("auth bearer cookie cookies creds jwt pat pw pwd")
+_IN_A_URL = _words("code hmac key policy sig signature")
+# A name that ends with one of these tells about a secret, and does not hold it.
+_ABOUT = _words("dir env file length method mode name path profile provider size type var")
+# The word before "key", "token" or "pass" often settles what is meant.
+_GUARDED = _words(
+    "access account admin api app auth aws client comet encryption hf licence license master "
+    "openai private service session shared signing storage subscription wandb"
+)
+_OF_DATA = _words(
+    "audio cache caption column data dict feature group id image index input label meta metric "
+    "model output partition primary prompt sample sort split state target text "
+    "begin blank bos class cls decoder end eod eos eot initializer instance mask max min next num "
+    "pad padding per placeholder prefix sep special start stop unk unknown "
+    "backward band first forward high last low multi one second single two"
+)
+_SWITCHES = _words("ask no prompt without")
+_NO_VALUE = re.compile(r"|\*\*\*|true|false|none|null|yes|no|[01]", re.I)
+_PLAIN_NAME = re.compile(r"[A-Z]?[^A-Z\d]*\d{0,4}\W*")
+
+_QUOTED = r"""\\?"(?P<double>[^"\n]*?)\\?"|'(?P<single>[^'\n]*)'"""
+_SCHEME = r"(?:(?i:bearer|basic|token) +)?"
+# Each is how a value is named, and then how far it reaches if it has no quotes.
+_FORMS = [
+    (re.compile(named), re.compile(rf"{_QUOTED}|{bare}"))
+    for named, bare in (
+        (r"(?P<url>[?&])(?P<name>[\w.-]+)=", r"(?P<bare>[^\s&#'\"]+)"),
+        (r":(?P<name>\w+) *= *", r"(?P<bare>[^\s:,'\"]+)"),  # a pipeline's setting
+        (r"(?<![\w.?&:-])(?P<name>[\w.-]+)=", r"(?P<bare>[^\s;'\"]+)"),
+        (r"(?<![^\s'\"])(?P<name>--?[A-Za-z][\w.-]*) +(?!-)", r"(?P<bare>[^\s;'\"]+)"),
+        (r"['\"](?P<name>[\w.-]+)\\?['\"] *: *", r"(?P<bare>[^\s,}'\"]+)"),  # JSON
+        (r"(?<![\w./-])(?P<name>[\w.-]+) += +(?=['\"])", r"(?P<bare>)"),  # Python
+        (
+            r"(?<![\w-])(?P<name>(?i:(?:proxy-)?authorization|cookie|(?:x|api|private)-[\w-]+)): *",
+            rf"{_SCHEME}(?P<bare>[^\s'\"]+)",
+        ),
+    )
+]
+_UNNAMED = [
+    re.compile(pattern)
+    for pattern in (
+        # A URL that was taken for a path has lost one of its slashes.
+        r"\w://?[^\s/:@]*:(?!\d+(?:[/,]|\s|$))([^\s'\"]+?)@(?![^\s/,]*@)",
+        r"https?://?([^\s/:@]+)(?::|:x-oauth-basic)?@",
+        r"(?<!\S)(?:-u|--user)[ =][^\s:]+:(?!\d+\b)([^\s'\"]+)",
+        r"\b(?:Bearer|login) +([\w.~+/=-]{20,})",
+        r"hooks\.slack\.com/services/([\w/]+)",
+        r"(?<![\w-])(hf_[A-Za-z0-9]{30,}|gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{30,}"
+        r"|(?:sk|glpat|xox[a-z])-(?=[\w-]*[A-Z\d]{2})[\w-]{20,}|A[KS]IA[A-Z\d]{16}|AIza[\w-]{35}"
+        r"|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)",
+    )
+]
+
+
+def spans(text: str) -> Iterator[Span]:
+    """They may overlap."""
+    for named, values in _FORMS:
+        for found in named.finditer(text):
+            name, in_url = found["name"], "url" in named.groupindex
+            if _standing(name, in_url) is False or not (value := values.match(text, found.end())):
+                continue
+            if is_secret(name, value[part := value.lastgroup or 0], in_url=in_url):
+                yield value.span(part)
+    for pattern in _UNNAMED:
+        yield from (found.span(1) for found in pattern.finditer(text))
+
+
+def is_secret(name: str, value: str, *, in_url: bool = False) -> bool:
+    if _NO_VALUE.fullmatch(value):
+        return False
+    standing = _standing(name, in_url)
+    return not _PLAIN_NAME.fullmatch(value) if standing is None else standing
+
+
+@lru_cache(maxsize=1024)
+def _standing(name: str, in_url: bool) -> bool | None:
+    """Whether the name is that of a secret; None if, as with `--key`, only the value can tell."""
+    words = [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
+    if not words or words[-1] in _ABOUT or words[0] in _SWITCHES or name == "PWD":
+        return False
+    if words[-2:] == ["key", "id"]:
+        words.pop()
+    *_, before, last = "", *words
+    if _ALWAYS.search("".join(words)) or last in _LAST_WORDS or (in_url and last in _IN_A_URL):
+        return True
+    if not (joined := re.fullmatch(r"(.*)(key|token|pass)", last)):
+        return False
+    if joined[1]:  # "apikey", but not "monkey" or "bypass"
+        return joined[1] in _GUARDED
+    if before in _OF_DATA:
+        return False
+    return True if last != "key" or before in _GUARDED or name.isupper() else None
