@@ -85,14 +85,16 @@ def cache(
             requests.pipeline_specs(pipelines)  # before the data is read, which can be slow
         hints = options.hints(format, sample_key, label_key, encoding, image_shape)
         counts = options.gpu_counts(gpus)
-        if json:
-            files.require_writable(json)
-        if plot:
-            formats.by_suffix(plot, formats.PICTURES)
+        files.require_usable(json, "json", [data, label_key])
+        picture = formats.by_suffix(plot, formats.PICTURES) if plot else ""
+        files.require_usable(plot, picture, [data, label_key, json])
+        work = reading.workload(
+            workload, "speech", data, batch_size, sequence_length, hints, skip_bad
+        )
+        if plot and plot.expanduser().is_file():  # a sample may be a plot too, as a spectrogram is
+            files.require_usable(plot, picture, work.source.files())
         request = growth.growth_request(
-            reading.workload(
-                workload, "speech", data, batch_size, sequence_length, hints, skip_bad
-            ),
+            work,
             pipelines,
             scenario,
             epochs,
@@ -122,6 +124,8 @@ def inspect(
         from feedbench.report.inspection_result import InspectionResult
 
         found = inspect_cache(prefix)
+        own = [each.path for part in (found.files, found.leftovers, found.locks) for each in part]
+        files.require_usable(json, "json", own)
         _print(*str(found).split("\n"))
         if json:
             files.write_result(json, InspectionResult(**vars(found)))
