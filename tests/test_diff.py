@@ -104,6 +104,77 @@ def test_a_gate_with_nothing_to_judge_fails(diff):
     assert (code, "nothing to judge" in said, "only in old" in said) == (1, True, True)
 
 
+def test_a_row_that_has_vanished_trips_the_gate_and_a_new_one_does_not(diff):
+    both, one, untimed = run(a=[100], b=[100]), run(a=[100]), run(a=[100], b=[100])
+    untimed.rows[1].samples_per_s = None
+    for new in (one, untimed):
+        code, said = diff(both, new, "--max-regression", "10%")
+        assert (code, "the new run lacks b on 1" in said) == (1, True)
+    assert diff(one, both, "--max-regression", "10%")[0] == 0
+
+
+def test_rows_that_differ_only_in_a_secret_are_each_judged(diff):
+    old, new = (run(**{"b.py:b:token=A": [rate], "b.py:b:token=B": [100]}) for rate in (100, 50))
+    assert diff(old, new, "--max-regression", "10%")[0] == 1
+
+
+WEIGHED = replace(SAMPLE, workload=SAMPLE.workload | {"stored_bytes": 10**6, "input_shape": [784]})
+
+
+@pytest.mark.parametrize(
+    ("part", "change", "status"),
+    [
+        ("workload", {"name": "alexnet"}, 1),
+        ("workload", {"samples": 50_000}, 1),
+        ("workload", {"batch_size": 8}, 1),
+        ("workload", {"input_shape": [3072]}, 1),
+        ("workload", {"stored_bytes": 10**6 - 1}, 1),
+        ("device", {"step_ms": 0.5}, 1),
+        ("device", {"kind": "cpu", "step_ms": None}, 1),
+        ("run", {"hands_over_in_step": True}, 1),
+        ("workload", {"data": "/builds/7/digits"}, 0),
+        ("machine", {"cpu": "another"}, 0),
+    ],
+)
+def test_the_gate_passes_only_for_the_same_work(diff, part, change, status):
+    new = replace(WEIGHED, **{part: getattr(WEIGHED, part) | change})
+    code, said = diff(WEIGHED, new, "--max-regression", "10%")
+    assert (code, "failed: the work differs" in said) == (status, bool(status))
+
+
+@pytest.mark.parametrize(("size", "status"), [(1.1e6, 0), (2e6, 1)])
+def test_a_size_that_was_scaled_from_another_subset_is_only_an_estimate(diff, size, status):
+    epochs = [epoch | {"samples": 640} for epoch in WEIGHED.epochs]
+    new = replace(WEIGHED, workload=WEIGHED.workload | {"stored_bytes": size}, epochs=epochs)
+    assert diff(WEIGHED, new, "--max-regression", "10%")[0] == status
+
+
+@pytest.mark.parametrize(
+    ("script", "batch_size", "status"),
+    [
+        ("/b/env/bin/python /b/train.py --data=/b/photos/ --token B", 32, 0),
+        ("python ./train.py --data=photos --token A", 32, 0),
+        ("python /a/other.py --data=/a/photos --token A", 32, 1),
+        ("python /a/train.py --data=/a/digits --token A", 32, 1),
+        ("python /a/train.py --data=/a/photos --token A", 8, 1),
+    ],
+)
+def test_a_scripts_work_is_its_command_and_its_loader(diff, script, batch_size, status):
+    old, new = (stored.load(RESULTS / "schema-1-profile.json") for _ in range(2))
+    old.script = ["python", "/a/train.py", "--data=/a/photos", "--token", "A"]
+    new.script = script.split()
+    old.ranks[0]["loaders"][0]["batch_size"] = 32
+    new.ranks[0]["loaders"][0]["batch_size"] = batch_size
+    assert diff(old, new, "--max-regression", "10%")[0] == status
+
+
+def test_a_trace_of_other_kernels_is_other_work(diff):
+    old, new = (stored.load(RESULTS / "schema-1-trace.json") for _ in range(2))
+    new.kernels = [each | {"name": f"other {each['name']}"} for each in new.kernels]
+    code, said = diff(old, new, "--max-regression", "10%")
+    assert (code, "other kernels" in said) == (1, True)
+
+
 def test_a_slower_ceiling_is_a_warning_and_no_regression(diff):
     old, new = run(a=[100], synthetic=[200]), run(a=[100], synthetic=[100])
     code, said = diff(old, new, "--max-regression", "5%")

@@ -1,1 +1,1 @@
-"""Two results: what each measured (`subjects`), what changed, and whether they are alike."""
+"""Two results: what each measured (`subjects`), what changed, and whether the `work` was alike."""

@@ -1,8 +1,10 @@
 """What changed between two runs' subjects, beyond their noise."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import count
 
 from feedbench.analysis import ties
 from feedbench.errors import size_text
@@ -37,6 +39,11 @@ class Change:
         return bool(self.old and self.new and self.old.status == "ok" != self.new.status)
 
     @property
+    def has_vanished(self) -> bool:
+        """Its row, or only its speed."""
+        return bool(self.old and (not self.new or (self.old.rate and not self.new.rate)))
+
+    @property
     def verdict(self) -> str:
         if not self.old or not self.new:
             status = "" if self.subject.status == "ok" else f", {self.subject.status}"
@@ -53,7 +60,7 @@ class Change:
 
 
 def between(old: Measured, new: Measured) -> list[Change]:
-    olds, news = ({each.name: each for each in run.subjects} for run in (old, new))
+    olds, news = _by_name(old), _by_name(new)
     pairs = [(olds.get(name), news.get(name)) for name in olds | news]
     # Holm's steps: a row that has clearly changed no longer takes a share of the false alarms.
     comparisons = len(pairs) + 1
@@ -63,6 +70,12 @@ def between(old: Measured, new: Measured) -> list[Change]:
         if max(1, left) >= comparisons:
             return found
         comparisons = max(1, left)
+
+
+def _by_name(run: Measured) -> dict[tuple[str, int], Subject]:
+    """Rows that differ only in a secret have one name, and pair in their order."""
+    places: defaultdict[str, Iterator[int]] = defaultdict(count)
+    return {(each.name, next(places[each.name])): each for each in run.subjects}
 
 
 def _change(old: Subject | None, new: Subject | None, comparisons: int, idle_name: str) -> Change:

@@ -1,23 +1,19 @@
-"""How two runs differ in what they were, which may explain a change in what they measured."""
+"""How two runs differ beyond their work, which may explain a change in what they measured."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from feedbench.errors import size_text
 from feedbench.report.ceiling_result import CeilingResult
+from feedbench.report.diff.work import Traits, changed
 from feedbench.report.profile.result import ProfileResult
 from feedbench.report.result import Result
 from feedbench.report.stored import AnyResult
 from feedbench.report.trace_result import TraceResult
 from feedbench.report.tune_result import Tuning
 
-Traits = dict[str, Any]
-_OF_THE_WORKLOAD = ("name", "data", "samples", "batch_size", "input_shape")
-_OF_THE_RUN = ("cold", "xla", "scaling", "framework")
-
 
 def warnings(old: AnyResult, new: AnyResult) -> Iterator[str]:
-    for topic, traits_of in (("machine", _machine), ("device", _device), ("workload", _workload)):
+    for topic, traits_of in (("machine", _machine), ("method", _method)):
         if differences := _differences(traits_of(old), traits_of(new)):
             yield f"The {topic} differs, which may be why the figures do: {differences}."
     loops = {"hands_over_in_step" in each.run for each in (old, new) if isinstance(each, Result)}
@@ -39,27 +35,24 @@ def notes(old: AnyResult, new: AnyResult) -> Iterator[str]:
     """Differences that may well be what is being tested."""
     if differences := _differences(_versions(old), _versions(new)):
         yield f"Versions: {differences}."
+    if differences := _differences(_paths(old), _paths(new)):
+        yield f"Paths: {differences}."
     if isinstance(old, Tuning) and isinstance(new, Tuning) and old.choice and new.choice:
         before, now = old.choice.pipeline, new.choice.pipeline
         yield f"Both chose {now}." if before == now else f"The choice went from {before} to {now}."
     if isinstance(old, Result) and isinstance(new, Result):
         settings = {(row.pipeline, row.gpus): row.settings for row in old.rows}
         for row in new.rows:
-            if changed := _differences(settings.get((row.pipeline, row.gpus), {}), row.settings):
-                yield f"Settings of {row.pipeline} on {row.gpus}: {changed}."
+            if others := _differences(settings.get((row.pipeline, row.gpus), {}), row.settings):
+                yield f"Settings of {row.pipeline} on {row.gpus}: {others}."
 
 
 def _differences(old: Traits, new: Traits) -> str:
-    """A trait that an older file lacks is unknown, and so no difference."""
-    return "; ".join(
-        f"{name} was {_spelled(old[name])}, is {_spelled(new[name])}"
-        for name in old
-        if name in new and old[name] != new[name]
-    )
+    return "; ".join(changed(old, new))
 
 
-def _spelled(value: object) -> str:
-    return "none" if value is None or value == "" else str(value)
+def _paths(result: AnyResult) -> Traits:
+    return {"data": result.workload["data"]} if isinstance(result, Result | Tuning) else {}
 
 
 def _versions(result: AnyResult) -> Traits:
@@ -79,38 +72,15 @@ def _machine(result: AnyResult) -> Traits:
     }
     if isinstance(result, Result):
         traits["hosts"] = len(set(result.run.get("hosts", []))) or 1
+    if isinstance(result, ProfileResult):
+        names = {str(rank["device"]["name"]) for rank in result.ranks if rank["device"]}
+        traits["GPU in use"] = ", ".join(sorted(names))
     return traits
 
 
-def _device(result: AnyResult) -> Traits:
-    if isinstance(result, ProfileResult):
-        names = {str(rank["device"]["name"]) for rank in result.ranks if rank["device"]}
-        return {"GPU": ", ".join(sorted(names)), "ranks": len(result.ranks)}
-    if isinstance(result, CeilingResult):
-        return {"kind": ", ".join(sorted({row.device for row in result.rows}))}
-    if not isinstance(result, Result | Tuning):
+def _method(result: AnyResult) -> Traits:
+    if not isinstance(result, Result):
         return {}
-    device = result.device
-    traits = {"kind": device["kind"], "steps in flight": device["in_flight"]}
-    if device["step_ms"] is not None:
-        traits["step"] = f"{device['step_ms']:.4g} ms"
-    if isinstance(result, Tuning):
-        return traits | {"GPUs": result.gpus}
+    traits = {f"an epoch on {epoch['gpus']}": epoch["extent"] for epoch in result.epochs}
     methods = sorted({row.idle_method for row in result.rows if row.idle_method})
     return traits | ({"idle method": ", ".join(methods)} if methods else {})
-
-
-def _workload(result: AnyResult) -> Traits:
-    if isinstance(result, ProfileResult):
-        return {"command": " ".join(result.script or [])}
-    if isinstance(result, CeilingResult):
-        shapes = {f"input of {row.workload}": row.input_shape for row in result.rows}
-        return {"name": ", ".join(sorted({row.workload for row in result.rows})), **shapes}
-    if not isinstance(result, Result | Tuning):
-        return {}
-    keys = result.workload | result.run
-    epochs = result.epochs if isinstance(result, Result) else []
-    extents = {f"an epoch on {epoch['gpus']}": epoch["extent"] for epoch in epochs}
-    return extents | {
-        key.replace("_", " "): keys[key] for key in (*_OF_THE_WORKLOAD, *_OF_THE_RUN) if key in keys
-    }

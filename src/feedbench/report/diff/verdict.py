@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from feedbench.errors import FeedbenchError, first_few, plural
 from feedbench.report import terminal
-from feedbench.report.diff import changes, likeness, subjects
+from feedbench.report.diff import changes, likeness, subjects, work
 from feedbench.report.diff.changes import Change
 from feedbench.report.gates import percent
 from feedbench.report.result import Result
@@ -36,9 +36,13 @@ def of(old: AnyResult, new: AnyResult, max_regression: float | None) -> Diff:
     found = changes.between(before, now)
     judged = [change for change in found if not change.subject.is_ceiling]
     unlike = [*likeness.warnings(old, new), *_of_ceilings(found)]
+    if other_work := work.differences(old, new):
+        unlike.insert(
+            0, f"The work differs, so the speeds do not compare: {'; '.join(other_work)}."
+        )
     conclusion, tripped = [_summary(judged)], False
     if max_regression is not None:
-        gate, tripped = _gate(judged, max_regression)
+        gate, tripped = _gate(judged, max_regression, other_work)
         conclusion.append(gate)
     notes = [*_notes(found), *likeness.notes(old, new)]
     return Diff(now.unit, _caution(old, new), found, unlike, notes, conclusion, tripped)
@@ -101,15 +105,21 @@ def _summary(judged: Sequence[Change]) -> str:
     return " ".join(said)
 
 
-def _gate(judged: Sequence[Change], limit: float) -> tuple[str, bool]:
+def _gate(judged: Sequence[Change], limit: float, other_work: Sequence[str]) -> tuple[str, bool]:
     timed = [c for c in judged if c.verdict in ("same", "unclear", "faster", "slower")]
     past = [change for change in timed if -(change.speed or 0) > limit]
     failing = [c for c in judged if c.is_broken] + [c for c in past if c.verdict == "slower"]
     option = f"--max-regression {percent(limit)}"
+    if other_work:
+        way_on = "Measure the baseline again, on the same work."
+        return f"{option} failed: the work differs ({other_work[0]}). {way_on}", True
     if failing:
         return f"{option} failed: {_named(failing)}.", True
     if not timed:
         return f"{option} failed, with nothing to judge. Time the same rows in both runs.", True
+    if gone := [change.subject.name for change in judged if change.has_vanished]:
+        way_on = "Time the same rows in both runs."
+        return f"{option} failed: the new run lacks {first_few(gone, _MOST_NAMED)}. {way_on}", True
     if past:
         return f"{option} passed, but only because noise could explain {_named(past)}.", False
     return f"{option} passed.", False
