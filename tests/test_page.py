@@ -5,6 +5,7 @@ import io
 import json
 import shlex
 import shutil
+from dataclasses import replace
 from html.parser import HTMLParser
 from pathlib import Path
 from xml.etree import ElementTree
@@ -151,6 +152,17 @@ def test_a_chart_with_no_room_for_every_rank_keeps_the_one_that_waits():
     result.ranks[20]["seconds"] = result.ranks[0]["seconds"] | {"input_wait": 150}
     picture = formats.contents(result, "svg").decode()
     assert ">rank 20<" in picture and "the 16 ranks that wait most" in picture
+
+
+@pytest.mark.parametrize("sample", ["schema-1-timelines.json", "schema-1-cache.json"])
+def test_of_200_rows_the_tables_have_all_and_the_charts_the_worst(sample):
+    result = fb.Result.load(RESULTS / sample)
+    result.rows = [replace(result.rows[0], pipeline=f"p{n}") for n in range(200)]
+    result.rows[150] = replace(result.rows[150], status="different", idle_fraction=0.99)
+    result.findings = []
+    assert formats.contents(result, "md").count(b"\n| p1") >= 111
+    picture = formats.contents(result, "svg").decode()
+    assert "p150" in picture and "p100" not in picture and "Of 200, these are the" in picture
 
 
 def test_pictures_say_that_they_are_emulated(tmp_path):

@@ -55,7 +55,7 @@ def of_result(result: _Result) -> _Result:
 
 
 def secrets_of(result: Any) -> set[str]:
-    words = [word for key in ("command_line", "script") for word in getattr(result, key, 0) or ()]
+    words = [word for key in ("command_line", "script") for word in getattr(result, key, ()) or ()]
     words.append(str(getattr(result, "workload", None) or ""))
     found = set()
     for row in getattr(result, "rows", ()):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from functools import cache
 from itertools import groupby
 
 from rich import box
@@ -50,6 +51,8 @@ def label(row: Row, rows: Sequence[Row]) -> str:
         return f"{SYNTHETIC} {_SHORT_FRAMEWORKS[row.framework]}"
     # A builder's folder would fold over several lines, so it is left out where that is clear.
     short = _without_folder(row.pipeline)
+    if short == row.pipeline:
+        return short
     twins = {other.pipeline for other in rows if _without_folder(other.pipeline) == short}
     return short if len(twins) == 1 else row.pipeline
 
@@ -65,6 +68,7 @@ def label_with_count(row: Row, rows: Sequence[Row]) -> str:
     return label(row, rows) + (f" on {row.gpus}" if several else "")
 
 
+@cache
 def _without_folder(pipeline: str) -> str:
     return re.sub(r"^.*/(?=[^/]+\.py:)", "", pipeline)
 

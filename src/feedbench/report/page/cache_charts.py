@@ -26,6 +26,7 @@ _STATUSES = {
 }
 _ABOUT_SPEED = ("input-bound", "straggler", "read-amplification")
 _FLAT_BELOW = 0.1  # of a panel's height
+_MOST_DRAWN = 16
 
 
 def of_result(result: Result) -> Iterator[Chart]:
@@ -37,7 +38,9 @@ def of_result(result: Result) -> Iterator[Chart]:
         )
 
 
-def sizes(caches: Sequence[tuple[str, Sequence[int]]]) -> Chart:
+def sizes(every: Sequence[tuple[str, Sequence[int]]]) -> Chart:
+    caches = charts.worst(every, _MOST_DRAWN, lambda cache: max(cache[1]))
+
     def draw(axes: Any) -> None:
         for place, (name, by_epoch) in enumerate(caches):
             width = 1.5 + 2.5 * (1 - (place + 1) / len(caches))  # so none hides an earlier one
@@ -48,7 +51,8 @@ def sizes(caches: Sequence[tuple[str, Sequence[int]]]) -> Chart:
         axes.set(xlabel="epochs done", ylabel="MB", ylim=(-0.02 * top, 1.04 * top))
         axes.locator_params("x", integer=True)
 
-    return Chart("Cache size", draw, caption="At the end of each epoch.")
+    left_out = charts.left_out(caches, every, "largest")
+    return Chart("Cache size", draw, caption=f"At the end of each epoch.{left_out}")
 
 
 def _bands(result: Result) -> Chart:
@@ -56,11 +60,15 @@ def _bands(result: Result) -> Chart:
     times = "Epochs ran flat out." if _is_flat_out(result) else "The dark part of an epoch is idle."
     several = any(row.gpus > 1 for row in result.rows)
     counts = " A name ends with its number of replicas." if several else ""
+    every = [_band(row, result) for row in result.rows]
+    by_harm = [charts.GREY, charts.GREEN, charts.ORANGE, charts.RED]
+    drawn = charts.worst(every, _MOST_DRAWN, lambda band: by_harm.index(band.colour))
     return charts.bands(
         f"What each cache did{where}",
-        [_band(row, result) for row in result.rows],
+        drawn,
         "A healthy cache fills once and stays flat, and then the source is no longer read. "
-        f"Panels of one kind share a scale, unless zoomed. {times}{counts}",
+        f"Panels of one kind share a scale, unless zoomed. {times}{counts}"
+        + charts.left_out(drawn, every, "rows with the worst verdicts"),
     )
 
 

@@ -16,6 +16,7 @@ PINK, SKY, GREY, PALE = "#cc79a7", "#56b4e9", "#8c939b", "#cfe3f0"
 _COLOURS = (BLUE, ORANGE, GREEN, RED, PINK, SKY, "#000000")
 _DASHES = ("-", "--", "-.", ":")
 _NAME_WIDTH, _LONGEST_NAME = 24, 140
+_MOST_BARS = 40  # more could not be read, and each takes Matplotlib long
 # In inches: a band's column of words, a line of them, and a panel with its title and ticks.
 _WORDS, _LINE, _PANEL, _GAP = 2.15, 0.165, 1.1, 0.07
 
@@ -63,12 +64,22 @@ def worst(items: Sequence[Item], most: int, badness: Callable[[Item], Any]) -> l
     return [items[place] for place in sorted(ranked[:most])]
 
 
+def left_out(drawn: Sequence[object], every: Sequence[object], which: str) -> str:
+    """For the end of a caption."""
+    return f" Of {len(every):,}, these are the {len(drawn)} {which}." * (len(drawn) < len(every))
+
+
 def legend_name(name: str) -> str:
     """The space keeps a name that starts with an underscore in the legend."""
     return f" {_wrapped(name)}"
 
 
-def bars(title: str, drawn: Sequence[Bar], unit: str, caption: str = "") -> Chart:
+def bars(title: str, every: Sequence[Bar], unit: str, caption: str = "") -> Chart:
+    ranked, half = sorted(every, key=lambda bar: bar.value), _MOST_BARS // 2
+    extremes = set(map(id, [*ranked[:half], *ranked[-half:]]))
+    drawn = [bar for bar in every if id(bar) in extremes]
+    caption += left_out(drawn, every, "longest and shortest")
+
     def draw(axes: Any) -> None:
         for place, bar in enumerate(drawn):
             axes.barh(place, bar.value, 0.7, xerr=bar.error, color=bar.colour, capsize=2.5)
@@ -81,11 +92,13 @@ def bars(title: str, drawn: Sequence[Bar], unit: str, caption: str = "") -> Char
 
 def stacked_bars(
     title: str,
-    rows: Sequence[tuple[str, Sequence[float]]],
+    every: Sequence[tuple[str, Sequence[float]]],
     parts: Parts,
     unit: str,
     caption: str = "",
 ) -> Chart:
+    rows = worst(every, _MOST_BARS, lambda row: sum(row[1]))
+    caption += left_out(rows, every, "longest")
     names, values = [name for name, _ in rows], np.array([each for _, each in rows], float)
 
     def draw(axes: Any) -> None:
@@ -114,19 +127,20 @@ def timelines(
     names, most = [name for name, _ in rows], max(len(strips) for _, strips in rows)
 
     def draw(axes: Any) -> None:
-        legend = {busy: PALE, **parts}
+        boxes: dict[str, list[Any]] = {name: [] for name in (busy, *parts)}
         for place, (_, strips) in enumerate(rows):
             for number, strip in enumerate(strips):
                 pitch = 0.8 / len(strips)
-                band = place - 0.4 + number * pitch, 0.85 * pitch
-                whole = [(0, sum(strip.lengths))]
-                axes.broken_barh(whole, band, color=PALE, linewidth=0, label=_once(legend, busy))
+                top = place - 0.4 + number * pitch
+                band = top, top + 0.85 * pitch
+                boxes[busy].append((0, sum(strip.lengths), *band))
                 starts = np.cumsum([0, *strip.lengths[:-1]])
                 for name, lengths in strip.parts.items():
-                    if spans := [each for each in zip(starts, lengths, strict=True) if each[1]]:
-                        style = {"color": parts[name], "label": _once(legend, name)}
-                        axes.broken_barh(spans, band, linewidth=0, **style)
-                    starts = starts + lengths
+                    spans = zip(starts, starts := starts + lengths, strict=True)
+                    boxes[name] += [(*span, *band) for span in spans if span[0] != span[1]]
+        for name, colour in {busy: PALE, **parts}.items():
+            if boxes[name]:
+                _fill(axes, boxes[name], facecolor=colour, label=name)
         _name_rows(axes, names, unit)
         axes.margins(x=0)
         axes.grid(False)
@@ -212,8 +226,16 @@ def _draw_band(sheet: Any, band: Band, top: float, width: float) -> float:
     return edges[1]
 
 
-def _once(unnamed: dict[str, str], name: str) -> str | None:
-    return name if unnamed.pop(name, None) else None
+def _fill(axes: Any, boxes: Sequence[Sequence[float]], **style: Any) -> None:
+    """Each box is its left, right, top and bottom. One path for all is many times as quick."""
+    from matplotlib.collections import PolyCollection
+    from matplotlib.path import Path
+
+    corners = np.array(boxes)[:, [[0, 2], [1, 2], [1, 3], [0, 3]]]
+    path: Any = Path.make_compound_path_from_polys(corners)
+    filled = PolyCollection([], linewidth=0, snap=False, **style)
+    filled.set_verts_and_codes([path.vertices], [path.codes])
+    axes.add_collection(filled)
 
 
 def _write_after(axes: Any, end: float, place: int, text: str) -> None:

@@ -35,7 +35,7 @@ def page(result: ProfileResult) -> Page:
     ]
     grown = [
         (f"{cache['kind']}{terminal.at_site(cache)}, rank {cache['rank']}", cache["bytes_by_epoch"])
-        for cache in result.caches[:_MOST_DRAWN]
+        for cache in result.caches
         if cache["bytes_by_epoch"]
     ]
     rebuilt = result.script and ["profile", "--", *result.script]

@@ -9,7 +9,7 @@ from feedbench.report.page import charts
 from feedbench.report.page.document import Chart
 from feedbench.report.result import SYNTHETIC, Result, Row
 
-_MOST_STRIPS = 8
+_MOST_STRIPS, _MOST_ROWS, _MOST_COUNTS = 8, 16, 4
 _IDLE = {
     "waits for input": charts.RED,
     "waits for replicas": charts.PINK,
@@ -44,7 +44,7 @@ def throughput(result: Result) -> Iterator[Chart]:
 
 
 def timelines(result: Result) -> Iterator[Chart]:
-    for gpus, rows in _by_count(result):
+    for gpus, rows, left_out in _by_count(result):
         if result.device["step_ms"] == 0:  # flat out, a device is never busy
             return
         first = rows[0][1]
@@ -63,18 +63,18 @@ def timelines(result: Result) -> Iterator[Chart]:
             [(_name(row, result, count=False), _strips(course)) for row, course in rows],
             _IDLE,
             "seconds after warm-up",
-            caption,
+            caption + left_out,
         )
 
 
 def step_times(result: Result) -> Iterator[Chart]:
-    for gpus, rows in _by_count(result):
+    for gpus, rows, left_out in _by_count(result):
         steps = max(rows[0][1]["steps"])
         merged = f" A line joins the means of {steps:,} steps; dots are their longest."
         yield charts.step_times(
             f"Step times on {plural(gpus, _unit(result))}",
             [(_name(row, result, count=False), each, _style(row, result)) for row, each in rows],
-            f"The median repeat.{merged if steps > 1 else ''}",
+            f"The median repeat.{merged if steps > 1 else ''}{left_out}",
         )
 
 
@@ -86,27 +86,39 @@ def scaling(result: Result) -> Iterator[Chart]:
     counts = sorted({row.gpus for rows in curves.values() for row in rows})
     if len(counts) < 2:
         return
+    drawn = charts.worst(
+        [*curves], _MOST_ROWS, lambda name: -(curves[name][-1].scaling_efficiency or 0)
+    )
 
     def draw(axes: Any) -> None:
         axes.plot(counts, counts, color=charts.PALE, linewidth=6, label="ideal")
-        for name, rows in curves.items():
+        for name in drawn:
+            rows = curves[name]
             speedups = [row.gpus * (row.scaling_efficiency or 0) for row in rows]
             style = {"label": charts.legend_name(name), **_style(rows[0], result)}
             axes.plot([row.gpus for row in rows], speedups, marker="o", ms=3, lw=1.2, **style)
         axes.set(xlabel=f"{_unit(result)}s", ylabel="speed-up", xticks=counts, ylim=(0, None))
 
     kind = "Input scaling" if result.device["kind"] == "emulated" else "Scaling"
-    yield Chart(f"{kind} against the ideal", draw)
+    caption = charts.left_out(drawn, [*curves], "that scale worst")
+    yield Chart(f"{kind} against the ideal", draw, caption=caption)
 
 
 def _timed(result: Result) -> list[Row]:
     return [row for row in result.rows if row.samples_per_s]
 
 
-def _by_count(result: Result) -> Iterator[tuple[int, list[tuple[Row, dict[str, Any]]]]]:
+def _by_count(result: Result) -> Iterator[tuple[int, list[tuple[Row, dict[str, Any]]], str]]:
+    """For the fewest GPUs and the most: the rows to draw, and what the caption says of the rest."""
     rows = [(row, row.timeline) for row in result.rows if row.timeline]
-    for gpus in sorted({row.gpus for row, _ in rows}):
-        yield gpus, [each for each in rows if each[0].gpus == gpus]
+    counts = sorted({row.gpus for row, _ in rows})
+    drawn = counts[:1] + counts[1:][1 - _MOST_COUNTS :]
+    others = f" Only {len(drawn)} of the {len(counts)} numbers of {_unit(result)}s are drawn."
+    for gpus in drawn:
+        every = [each for each in rows if each[0].gpus == gpus]
+        some = charts.worst(every, _MOST_ROWS, lambda each: each[0].idle_fraction or 0)
+        left_out = charts.left_out(some, every, "rows that idle most")
+        yield gpus, some, left_out + others * (drawn != counts)
 
 
 def _unit(result: Result) -> str:
