@@ -130,8 +130,9 @@ class Result(Shown):
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """Opens a file of `compare` or `cache`, from this release or an earlier one."""
         from feedbench.report import stored
+        from feedbench.report.page import formats
 
         result = stored.load_as(cls, path, "Open it with `feedbench report`, or json.load")
         with stored.damage_named(path):
-            str(result)  # a value of the wrong kind fails here, not in the caller's hands
+            formats.page_of(result)  # a value of the wrong kind fails here, not in the caller
         return result
