@@ -1,6 +1,6 @@
 """Train with Keras from a tf.data service: the one at HOST:PORT, if that is given as an argument.
 
-Otherwise this starts one, which listens on every network interface until the script ends.
+Otherwise this starts one, which no other host can reach.
 """
 
 import sys

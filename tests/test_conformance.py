@@ -109,9 +109,9 @@ def test_a_kept_batch_is_never_overwritten(name, work):
     ("keywords", "message"),
     [
         ({"rank": 2, "world": 2}, "rank must be below world"),
-        ({"world": 2}, "world=2 is given without `rank`, and no launcher gives it"),
+        ({"rank": 1}, "rank=1 is given without `world`, and no launcher gives it"),
         ({"epochs": 0}, "epochs must be a whole number of at least 1, not 0"),
-        ({"rank": 0, "world": 100}, "too few for a batch of 8 on 100 replicas"),
+        ({"world": 100}, "too few for a batch of 8 on 100 replicas"),
         ({"prefetch": -1}, "prefetch must be a whole number"),
     ],
 )

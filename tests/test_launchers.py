@@ -101,6 +101,7 @@ def test_an_unclear_launch_is_refused_unless_both_are_given(variables, message, 
 def test_one_of_the_two_must_agree_with_the_launcher(launch):
     with pytest.raises(fb.FeedbenchError, match="rank=1 is given without `world`, and no launcher"):
         fb.pipelines.fast(WORK, rank=1)
+    assert_place(fb.pipelines.fast(WORK, world=3), 0, 3)
     launch(TORCHRUN)
     assert_place(fb.pipelines.fast(WORK, rank=1), 1, 2)
     assert_place(fb.pipelines.fast(WORK, world=2), 1, 2)

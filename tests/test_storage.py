@@ -137,7 +137,7 @@ def test_arrays_of_one_shape_in_one_file_have_their_own_caches(tmp_path):
         file["a"], file["b"] = np.zeros((2, 8, 4, 4), np.uint8)
     works = [fb.workload("fcn5", tmp_path, 2, sample_key=key) for key in "aab"]
     works[1] = pickle.loads(pickle.dumps(works[1]))
-    first, again, other = (keys.of_shard(work, np.arange(8), None) for work in works)
+    first, again, other = (keys.identity(work, np.arange(8), None, None).key for work in works)
     assert first == again != other
 
 

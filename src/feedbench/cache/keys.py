@@ -33,10 +33,6 @@ class Identity(NamedTuple):
     require_unchanged: Callable[[], None] = users_code.no_check  # before a pass that fills it
 
 
-def of_shard(work: Workload, shard: Array, layout: object) -> str:
-    return identity(work, shard, layout, None).key
-
-
 def identity(work: Workload, shard: Array, layout: object, part: object) -> Identity:
     """`layout` is whatever else decides how the shard is cut into elements. `part` tells this
     cache from the workload's others, whatever the data holds.

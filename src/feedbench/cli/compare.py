@@ -63,7 +63,7 @@ def compare(
         bool,
         Option(
             "--multi-worker",
-            help="Be the worker that TF_CONFIG names. Its server listens on every interface.",
+            help="Be the worker that TF_CONFIG names. Across hosts, its server is open to all.",
         ),
     ] = False,
     epochs: Annotated[

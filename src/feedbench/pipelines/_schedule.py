@@ -82,7 +82,7 @@ def _place(rank: int | None, world: int | None) -> tuple[int, int]:
     if rank is not None:
         require_count("rank", rank, minimum=0)
     found = launcher.place()
-    own, total = (found.rank, found.world) if found else (0, 1)
+    own, total = (found.rank, found.world) if found else (0, world or 1)
     if rank in (None, own) and world in (None, total):
         return own, total
     given, lacking = (f"world={world}", "rank") if rank is None else (f"rank={rank}", "world")

@@ -48,7 +48,7 @@ def show(result: Result, console: Console, *, verbose: bool = False) -> None:
         _show_all(result, console)
         return
     optional = [*storage.data_notes(result), *row_notes(result, _remarks_on)]
-    optional += storage.subset_caution(result)
+    optional += [*storage.subset_caution(result), *system_note(result.machine, "disk_reads")]
     # Blank lines go first, and then the last of the notes. A narrow terminal is told the same.
     for shown, is_spaced in product(range(len(optional), -1, -1), (True, False)):
         summary = partial(_show_summary, result, optional, shown, is_spaced)
@@ -150,7 +150,7 @@ def setting(result: Result) -> Iterator[str]:
     for epoch in result.epochs:
         extent = {"whole": "", "tiled": " (the data, repeated)", "subset": " (a subset)"}
         timed = epoch["timed_epochs"]
-        runs = f"runs {timed + 1} epochs" if of_caches else f"times {timed} or more, after warm-up"
+        runs = f"runs {timed + 1} epochs" if of_caches else f"times {timed} or more such epochs"
         yield (
             f"With {plural(epoch['gpus'], table.UNITS[result.device['kind']])}, an epoch is "
             f"{plural(epoch['samples'], 'sample')}{extent[epoch['extent']]} in "

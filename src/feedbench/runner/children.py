@@ -13,6 +13,7 @@ from typing import Generic, TypeVar
 from feedbench import home
 from feedbench.errors import FeedbenchError, size_text
 from feedbench.machine import memory
+from feedbench.report import masking
 from feedbench.runner import interrupts, job
 from feedbench.runner.processes import SHARED_MEMORY
 from feedbench.runner.server import MARK, Imports, Server, ending
@@ -83,7 +84,7 @@ class Children:
         if server.import_failure:
             raise JobFailed(server.import_failure)
         with self._log.open("a", errors="backslashreplace") as log:
-            log.write(f"\n==== {title}\n")
+            log.write(f"\n==== {masking.of_text(title)}\n")
         self._logged_before_job = self._log.stat().st_size
         began, folder = monotonic(), Path(tempfile.mkdtemp(dir=self._scratch))
         job.store(work, job.job_file(folder))

@@ -84,7 +84,7 @@ class InTensorFlow:
 
     def first_input_s(self, work: Workload) -> float:
         with tf.Graph().as_default() as graph:
-            source = pipelines.feed_dict(work)
+            source = pipelines.feed_dict(work, world=1)
             with tf.device(self._device):  # each tensor must reach it, and little come back
                 arrived = [tf.gather(tensor, 0) for tensor in source.batch.values()]
         with with_tensorflow.new_session(graph) as session, source.running(session) as feeds:

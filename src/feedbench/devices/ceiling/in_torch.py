@@ -98,7 +98,7 @@ class InTorch:
             yield Piece(title, key, partial(self._alone, module, arguments, keywords))
 
     def first_input_s(self, work: Workload) -> float:
-        loader = pipelines.dataloader(work, workers=0)
+        loader = pipelines.dataloader(work, world=1, workers=0)
         began = monotonic()
         with_torch.in_place(next(iter(loader)), self._device)
         self._finish()

@@ -48,7 +48,7 @@ def timelines(result: Result) -> Iterator[Chart]:
         if result.device["step_ms"] == 0:  # flat out, a device is never busy
             return
         first = rows[0][1]
-        caption = "The median repeat."
+        caption = "The median repeat. Rows may time different numbers of steps."
         if gpus > 1:
             shown = (
                 f", of the {_MOST_STRIPS} that wait most for input" if gpus > _MOST_STRIPS else ""
