@@ -10,6 +10,7 @@ import h5py
 import numpy as np
 import pytest
 from conftest import slim, textured
+from test_report import shown
 
 import feedbench as fb
 from feedbench.cache import keys
@@ -112,7 +113,7 @@ def test_a_run_says_what_its_subset_hides_and_where_it_read(on_a_disk, monkeypat
     said = " ".join(str(warm).split())
     assert "hours. A subset cannot show" in said
     assert "skips 1 bad sample: " in said and "broken.jpg" in said
-    assert "the data was in the page cache" in said
+    assert "the data was in the page cache" in " ".join(shown(warm, verbose=True).split())
 
     # A worker that kept the array mapped would hold it in the page cache.
     monkeypatch.setattr(limits, "HELD_BYTES", 0)
