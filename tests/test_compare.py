@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import sysconfig
@@ -76,7 +77,8 @@ def test_the_report_is_short_labelled_and_sorted_by_speed(every_pipeline):
 def test_the_verbose_report_has_the_rest(every_pipeline):
     result = fb.Result.load(every_pipeline[1])
     text = shown(result, verbose=True)
-    assert max(map(len, text.splitlines())) <= 100 and text.count("\nfast_cached ") == 3
+    assert max(map(len, text.splitlines())) <= 100
+    assert len(re.findall(r"^fast_cached  +[12] ", text, re.M)) == 3
     for words in ("the data, repeated", "dali: CPU operators", "lost to", "p99"):
         assert words in " ".join(text.split())
     assert [row.pipeline for row in result.rows if row.cached and row.gpus == 1] == [

@@ -57,7 +57,7 @@ def test_rows_within_the_noise_share_the_win():
 
 def test_an_input_bound_row_shares_no_win_with_one_that_keeps_up():
     said = conclude(judged(row("a", 95, spread=20), row("b", 80, spread=20)), EMULATED)
-    assert "a is the fastest" in said and "within the noise of b" in said
+    assert "a leads" in said and "within the noise of b" in said
 
 
 def test_cached_rows_are_ranked_apart():

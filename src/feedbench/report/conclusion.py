@@ -104,7 +104,8 @@ class _Ranking:
             return f"{names} gives {figures}"
         if not behind:
             return f"{names} tie, at up to {figures}"
-        verb = "tie for fastest, at up to" if leaders[1:] else "is the fastest, at"
+        alone = "leads, at" if _tie(best, behind[0]) else "is the fastest, at"
+        verb = "tie for fastest, at up to" if leaders[1:] else alone
         leads = [self._lead(best, behind[0], ", the runner-up" if behind[1:] else "")]
         leads += [self._lead(best, behind[-1], ", the slowest")] if behind[1:] else []
         return f"{names} {verb} {figures}: {', and '.join(leads)}"

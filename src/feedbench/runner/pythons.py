@@ -17,6 +17,7 @@ from feedbench.frameworks import Requirement
 
 # What a job imports, by the name that pip knows it by.
 _NEEDED = {
+    "chardet": "chardet",
     "cloudpickle": "cloudpickle",
     "cykooz_resizer": "cykooz-resizer",
     "filelock": "filelock",

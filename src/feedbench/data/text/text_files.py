@@ -86,7 +86,7 @@ def is_text(file: Path, hints: Hints) -> bool:
 
 
 def _encoding(file: Path, most: int) -> str | None:
-    import chardet  # here, since the jobs of a run read no text and may lack it
+    import chardet  # here, since most runs read no text
 
     with streams.opened(file) as stream:
         return chardet.detect(
