@@ -35,7 +35,11 @@ def masked(words):
         "--pipelines my.py:build:token=§:workers=2,fast",
         """bash -c 'TOKEN=§ python train.py --secret "§ §" --lr 1; echo done'""",
         """--config '{"api_key": "§", "lr": 1}' -c 'login(token = "§")'""",
-        "curl -u user:§ -H 'Authorization: Bearer §' -H 'X-Api-Key: §'",
+        "curl -u user:§ -H 'Authorization: Bearer §' -H 'X-Api-Key: §' -H 'Cookie: § §'",
+        "--opts WANDB.API_KEY § SOLVER.LR 1 --set api_key § API_KEY_PROD=§ --api-keys §",
+        "--config '{api_key: §, lr: 1}' 'password: §' -H 'Ocp-Apim-Subscription-Key: §'",
+        """-c 'os.environ["HF_TOKEN"] = "§"' 'https://data.example/a?b=1&amp;Signature=§'""",
+        "postgres://me@corp.example:§@db.example/x me:§@proxy.example:8080 'me:§@tcp(db)/x'",
         "--storage 'AccountName=a;AccountKey=§;Suffix=b'",
     ],
 )
@@ -47,6 +51,11 @@ def test_only_the_secret_is_masked(command):
     ]
     assert masked([word.replace("§", "x9Z") for word in words]) == expected
     assert masked(expected) == expected
+
+
+def test_a_password_may_be_a_number_and_a_key_may_be_all_letters():
+    words = ["--password", "1234", "DB_PASS=1234", "--key", "abcdef" * 6]
+    assert masked(words) == ["--password", "***", "DB_PASS=***", "--key", "***"]
 
 
 def test_a_token_is_known_by_its_form():
@@ -61,6 +70,8 @@ def test_a_token_is_known_by_its_form():
         "--eos-token '</s>' --pad_token_id 5 --token-budget 4096 tokens_per_batch=8 --keys a,b",
         "--use-auth-token --lr 1 --use_auth_token True --password-file pw.txt --no-password a.py",
         "--monkey B52x --bypass all --first-pass beam --author Me --signature serving_default",
+        "--sos-token '<s>' --batch-token 4096 --drop-token 0.1 --n-pass 3 --secret-bits 48",
+        "--credentials /home/me/creds.json secret_sharing.py a.yaml image:1@sha256:12ab",
         "TOKENIZERS_PARALLELISM=false PWD=/data python -u train.py --user 1000:1000",
         "https://data.example:8080/a@b?revision=main ssh://git@git.example/a hf://datasets/a@main",
         f"--revision {'a3' * 20} sk-learn-baseline-with-long-name dataloader:workers=2:prefetch=4",

@@ -13,7 +13,9 @@ def _words(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-_ALWAYS = re.compile(r"passw(or)?d|passphrase|secret(?!ar)|credential|authorization|webhook")
+_ALWAYS = re.compile(
+    r"passw(or)?d|passphrase|passcode|secret(?!ar)|credential|authorization|webhook"
+)
 _LAST_WORDS = _words("auth bearer cookie cookies creds jwt pat pw pwd")
 _IN_A_URL = _words("code hmac key policy sig signature")
 # A name that ends with one of these tells about a secret, and does not hold it.
@@ -23,6 +25,7 @@ _GUARDED = _words(
     "access account admin api app auth aws client comet encryption hf licence license master "
     "openai private service session shared signing storage subscription wandb"
 )
+_CREDENTIAL = re.compile(r"\b(access|api|auth|github|hf|private) ?(key|token)s?\b")
 _OF_DATA = _words(
     "audio cache caption column data dict feature group id image index input label meta metric "
     "model output partition primary prompt sample sort split state target text "
@@ -33,6 +36,10 @@ _OF_DATA = _words(
 _SWITCHES = _words("ask no prompt without")
 _NO_VALUE = re.compile(r"|\*\*\*|true|false|none|null|yes|no|[01]", re.I)
 _PLAIN_NAME = re.compile(r"[A-Z]?[^A-Z\d]*\d{0,4}\W*")
+# A small number, a tokenizer's marker or a file's path is a secret only as a password.
+_SETTING = re.compile(r"\d{1,5}|\d*\.\d+|<\S+>|\[[A-Z]+]|[~.]*/[\w./-]*\.[a-z]{2,5}")
+_PASSWORD = re.compile(r"(passw(or)?d|passcode|pwd|(^\W*|db.?)pass)$", re.I)
+_GENERATED = re.compile(r"[^\W_]{20}")  # too long for a word
 
 _QUOTED = r"""\\?"(?P<double>[^"\n]*?)\\?"|'(?P<single>[^'\n]*)'"""
 _SCHEME = r"(?:(?i:bearer|basic|token) +)?"
@@ -40,27 +47,35 @@ _SCHEME = r"(?:(?i:bearer|basic|token) +)?"
 _FORMS = [
     (re.compile(named), re.compile(rf"{_QUOTED}|{bare}"))
     for named, bare in (
-        (r"(?P<url>[?&])(?P<name>[\w.-]+)=", r"(?P<bare>[^\s&#'\"]+)"),
+        (r"(?P<url>[?&])(?:amp;)?(?P<name>[\w.-]+)=", r"(?P<bare>[^\s&#'\"]+)"),
         (r":(?P<name>\w+) *= *", r"(?P<bare>[^\s:,'\"]+)"),  # a pipeline's setting
         (r"(?<![\w.?&:-])(?P<name>[\w.-]+)=", r"(?P<bare>[^\s;'\"]+)"),
         (r"(?<![^\s'\"])(?P<name>--?[A-Za-z][\w.-]*) +(?!-)", r"(?P<bare>[^\s;'\"]+)"),
         (r"['\"](?P<name>[\w.-]+)\\?['\"] *: *", r"(?P<bare>[^\s,}'\"]+)"),  # JSON
+        (r"\[['\"](?P<name>[\w.-]+)['\"]] *= *(?=['\"])", r"(?P<bare>)"),  # os.environ
         (r"(?<![\w./-])(?P<name>[\w.-]+) += +(?=['\"])", r"(?P<bare>)"),  # Python
+        (r"(?<![\w-])(?P<name>(?i:cookie)): *", r"(?P<bare>[^\n'\"]+)"),
         (
-            r"(?<![\w-])(?P<name>(?i:(?:proxy-)?authorization|cookie|(?:x|api|private)-[\w-]+)): *",
+            r"(?<![\w-])(?P<name>(?i:(?:proxy-)?authorization|(?:x|api|private)-[\w-]+)): *",
             rf"{_SCHEME}(?P<bare>[^\s'\"]+)",
         ),
     )
 ]
+# YAML, and any header. In a sentence, what follows a colon is no value.
+_OF_ARGUMENTS = (
+    re.compile(r"(?<![\w./-])(?P<name>[\w.-]+): +"),
+    re.compile(rf"{_QUOTED}|{_SCHEME}(?P<bare>[^\s,}}'\"]+)"),
+)
 _UNNAMED = [
     re.compile(pattern)
     for pattern in (
         # A URL that was taken for a path has lost one of its slashes.
-        r"\w://?[^\s/:@]*:(?!\d+(?:[/,]|\s|$))([^\s'\"]+?)@(?![^\s/,]*@)",
+        r"\w://?[^\s/:]*:(?!\d+(?:[/,]|\s|$))([^\s'\"]+?)@(?![^\s/,]*@)",
+        r"(?<![^\s='\"])\w+:([^\s/@]+)@(?:tcp\(|[\w.-]+:\d{2,5}\b)",  # with no scheme
         r"https?://?([^\s/:@]+)(?::|:x-oauth-basic)?@",
         r"(?<!\S)(?:-u|--user)[ =][^\s:]+:(?!\d+\b)([^\s'\"]+)",
         r"\b(?:Bearer|login) +([\w.~+/=-]{20,})",
-        r"hooks\.slack\.com/services/([\w/]+)",
+        r"(?:hooks\.slack\.com/services/|/api/webhooks/|api\.telegram\.org/bot)([\w/:-]+)",
         r"(?<![\w-])(hf_[A-Za-z0-9]{30,}|gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{30,}"
         r"|(?:sk|glpat|xox[a-z])-(?=[\w-]*[A-Z\d]{2})[\w-]{20,}|A[KS]IA[A-Z\d]{16}|AIza[\w-]{35}"
         r"|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)",
@@ -68,9 +83,9 @@ _UNNAMED = [
 ]
 
 
-def spans(text: str) -> Iterator[Span]:
+def spans(text: str, *, is_argument: bool = False) -> Iterator[Span]:
     """They may overlap."""
-    for named, values in _FORMS:
+    for named, values in [*_FORMS, _OF_ARGUMENTS] if is_argument else _FORMS:
         for found in named.finditer(text):
             name, in_url = found["name"], "url" in named.groupindex
             if _standing(name, in_url) is False or not (value := values.match(text, found.end())):
@@ -82,10 +97,11 @@ def spans(text: str) -> Iterator[Span]:
 
 
 def is_secret(name: str, value: str, *, in_url: bool = False) -> bool:
-    if _NO_VALUE.fullmatch(value):
+    if _NO_VALUE.fullmatch(value) or (_SETTING.fullmatch(value) and not _PASSWORD.search(name)):
         return False
-    standing = _standing(name, in_url)
-    return not _PLAIN_NAME.fullmatch(value) if standing is None else standing
+    if (standing := _standing(name, in_url)) is None:
+        return bool(_GENERATED.search(value) or not _PLAIN_NAME.fullmatch(value))
+    return standing
 
 
 @lru_cache(maxsize=1024)
@@ -98,6 +114,8 @@ def _standing(name: str, in_url: bool) -> bool | None:
         words.pop()
     *_, before, last = "", *words
     if _ALWAYS.search("".join(words)) or last in _LAST_WORDS or (in_url and last in _IN_A_URL):
+        return True
+    if words[-1:] != ["id"] and _CREDENTIAL.search(" ".join(words)):
         return True
     if not (joined := re.fullmatch(r"(.*)(key|token|pass)", last)):
         return False

@@ -16,7 +16,8 @@ from feedbench.report import credentials
 MASK = "***"
 _SHORTEST_SOUGHT = 8  # a shorter secret may well be a part of some other word
 _ASSIGNED = re.compile(r"([\w.+-]+)=(.*)", re.DOTALL)
-_OPTION = re.compile(r"--?[A-Za-z][\w.-]*")
+# Or a setting's name, as in `--opts WANDB.API_KEY X`, but no file such as secrets.yaml.
+_OPTION = re.compile(r"--?[A-Za-z][\w.-]*|(?i:\w[\w.]*[._](key|token|secret|password))")
 _RUNS_CODE = re.compile(r"-[a-z]*c|--command")
 
 _Result = TypeVar("_Result")
@@ -77,7 +78,7 @@ def _secret_settings(settings: dict[str, Any]) -> Iterator[tuple[str, str]]:
 def _in_words(words: Sequence[str]) -> Iterator[tuple[str, list[credentials.Span]]]:
     """Unlike in running text, a value reaches to the end of its word, spaces and all."""
     for before, word in pairwise(["", *words]):
-        spans = list(credentials.spans(word))
+        spans = list(credentials.spans(word, is_argument=True))
         if _OPTION.fullmatch(before) and not re.match(r"--|-\w$", word):
             if credentials.is_secret(before, word):
                 spans.append((0, len(word)))
