@@ -154,6 +154,9 @@ def test_a_size_that_was_scaled_from_another_subset_is_only_an_estimate(diff, si
     [
         ("/b/env/bin/python /b/train.py --data=/b/photos/ --token B", 32, 0),
         ("python ./train.py --data=photos --token A", 32, 0),
+        ("python /b/train.py --data=/a/photos --token A", 32, 0),
+        ("python mnist/train.py --data=/a/photos --token A", 32, 1),
+        ("python /a/train.py --data=/a/small/photos --token A", 32, 1),
         ("python /a/other.py --data=/a/photos --token A", 32, 1),
         ("python /a/train.py --data=/a/digits --token A", 32, 1),
         ("python /a/train.py --data=/a/photos --token A", 8, 1),

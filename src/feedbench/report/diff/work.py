@@ -1,10 +1,12 @@
 """Whether two runs did the same work, without which their speeds say nothing of each other.
 
-Paths are no part of the work, so that two checkouts of one project compare.
+Where a checkout lies is no part of the work, so that two checkouts of one project compare.
 """
 
+import posixpath
 import re
-from collections.abc import Iterator
+import shlex
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from feedbench.errors import size_text
@@ -28,11 +30,13 @@ _OF_THE_WORKLOAD = (
 _OF_THE_RUN = ("cold", "xla", "scaling", "framework")
 _SIZE_FROM_OTHER_SAMPLES = 1.25  # times as large, where each run scaled it from another subset
 _LEAST_KERNELS_SHARED = 0.5  # of their time
-_FOLDERS = re.compile(r"[^\s=:,'\"]*/(?=[^\s/])|/(?!\S)")
+_PATH = re.compile(r"(?<![^\s=,'\"])[^\s=:,'\"/]*/[^\s=:,'\"]*")
 
 
 def differences(old: AnyResult, new: AnyResult) -> list[str]:
     found = list(changed(_traits(old), _traits(new)))
+    if isinstance(old, ProfileResult) and isinstance(new, ProfileResult):
+        found += _of_commands(old.script or [], new.script or [])
     if isinstance(old, Result) and isinstance(new, Result):
         found += _of_sizes(old, new)
     if isinstance(old, TraceResult) and isinstance(new, TraceResult):
@@ -79,7 +83,7 @@ def _of_workload(result: Result | Tuning) -> Traits:
 
 
 def _of_script(result: ProfileResult) -> Traits:
-    traits: Traits = {"command": " ".join(_FOLDERS.sub("", word) for word in result.script or [])}
+    traits: Traits = {}
     if result.ranks:
         traits["ranks"] = len(result.ranks)
         training = [each for each in result.ranks[0]["loaders"] if each["training"]]
@@ -87,6 +91,29 @@ def _of_script(result: ProfileResult) -> Traits:
             if known := [str(each[key]) for each in training if each.get(key)]:
                 traits[key.replace("_", " ")] = ", ".join(dict.fromkeys(known))
     return traits
+
+
+def _of_commands(old: Sequence[str], new: Sequence[str]) -> Iterator[str]:
+    pairs = zip(_spellings(old), _spellings(new), strict=False)
+    if len(old) != len(new) or any(before.isdisjoint(now) for before, now in pairs):
+        yield f"command was {_spelled(shlex.join(old))}, is {_spelled(shlex.join(new))}"
+
+
+def _spellings(command: Sequence[str]) -> Iterator[set[str]]:
+    """Each word as it is, and with its absolute paths as seen from the script's folder."""
+    script = next((word for word in command if word.endswith((".py", ".sh"))), "")
+
+    def from_the_script(found: re.Match[str]) -> str:
+        if posixpath.isabs(found[0]) and posixpath.isabs(script):
+            return posixpath.relpath(found[0], posixpath.dirname(script))
+        return posixpath.normpath(found[0])
+
+    for word in command:
+        is_interpreter = word != script and posixpath.dirname(word).endswith("/bin")
+        yield {
+            word,
+            posixpath.basename(word) if is_interpreter else _PATH.sub(from_the_script, word),
+        }
 
 
 def _of_sizes(old: Result, new: Result) -> Iterator[str]:
