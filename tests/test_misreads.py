@@ -46,6 +46,10 @@ def texts(source):
         named("JPEGImages/{}.jpg") | named("SegmentationClass/{}.png", 5),
         named("train/{}.jpg") | named("train_masks/{}_m.gif"),
         named("scans/{}.jpg") | named("outlines/{}.png"),
+        named("photos/{}.jpg") | named("masks/{}.png", 9),
+        named("leftImg8bit/{}_leftImg8bit.png") | named("gtFine/{}_gtFine_color.png", 9),
+        named("ill/img_{}.png") | named("ill/mask_{}.png") | named("well/img_{}.png"),
+        {f"0000{n % 2}/{n}.{suffix}": PNG for n in range(12) for suffix in ("png", "json")},
         named("images_001/{}.png") | named("images_002/a{}.png", 10),
         named("benign/{}.png") | named("benign/{}_mask.png") | named("normal/{}.png"),
         named("a/images/{}.png") | named("a/masks/{}.png") | named("b/images/{}.png"),
@@ -58,7 +62,14 @@ def test_masks_and_parts_are_no_classes(files, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "classes", [("mask", "no_mask"), ("cat_images", "dog_images"), ("0", "1"), (*"abcd", "mask")]
+    "classes",
+    [
+        ("mask", "no_mask"),
+        ("mask", "nomask"),
+        ("cat_images", "dog_images"),
+        ("0", "1"),
+        (*"abcd", "mask"),
+    ],
 )
 def test_classes_with_such_names_are_still_classes(classes, tmp_path):
     assert read(tmp_path, images(*classes)).found.class_names == classes
@@ -73,6 +84,8 @@ def test_classes_with_such_names_are_still_classes(classes, tmp_path):
         {"all.json": json.dumps({f"id{n}x.png": n % 3 for n in range(12)})},
         {"train_images/metadata.jsonl": '{"file_name": "id0x.png", "kind": 1}\n' * 12},
         {"labels.npy": npy(LABELS)},
+        {"train.parquet": b"PAR1\0\0\1\2" * 9},
+        {"meta/t.csv": lines("image_id,label", *(f"id{n}x.png,{n % 3}" for n in range(12)))},
     ],
     ids=lambda beside: next(iter(beside)),
 )
@@ -213,6 +226,7 @@ def test_captions_leave_the_samples_unlabelled(files, tmp_path):
     ("files", "key"),
     [
         (shard(txt=lambda n: "ab"[n % 2]), "txt"),
+        (shard(txt=str), "txt"),
         (shard(json=lambda n: f'{{"target_width": {n % 2}}}'), "target_width"),
         (shard(json=lambda n: f'{{"label": "a photo of {n}"}}'), "label"),
         ({"t.csv": lines("text,target", *(f"{line},phrase {line}" for line in MANY))}, "target"),
@@ -262,3 +276,49 @@ def test_a_table_with_too_many_columns_is_refused(format, tmp_path):
     for path in (tmp_path, tmp_path / "t.csv"):
         with pytest.raises(FeedbenchError, match=r"over 200,000 cells.*numpy\.save"):
             formats.read(path, Hints(format))
+
+
+def test_many_classes_need_not_repeat_in_the_first_rows(tmp_path):
+    rows = (f"sentence number {n} goes on,c{n % 200}" for n in range(600))
+    assert read(tmp_path, {"t.csv": lines("text,product", *rows)}).classes == 200
+
+
+def test_one_photo_that_is_named_like_a_mask_is_a_photo(tmp_path):
+    assert len(read(tmp_path, images("audi", "ford") | {"ford/ford_gt.png": PNG})) == 9
+
+
+@pytest.mark.parametrize("folder", ["labels", "annotations"])
+def test_a_folder_of_labels_is_not_ignored(folder, tmp_path):
+    with pytest.raises(FeedbenchError, match=f"{folder} .*--label-key none"):
+        read(tmp_path, FLAT | {f"{folder}/id{n}x.txt": "0 .5 .5 .1 .1" for n in range(12)})
+
+
+def test_a_table_may_call_the_classes_otherwise_or_only_list_the_files(tmp_path):
+    files = named("0/a{}.png") | named("1/b{}.png")
+    for cell in (lambda name: {"0": "cat", "1": "dog"}[name[0]], lambda name: "train"):
+        table = lines("path,kind", *(f"{name},{cell(name)}" for name in files))
+        assert read(tmp_path, files | {"t.csv": table}).classes == 2
+    table = lines("path,label", *(f"{name},{n % 2}" for n, name in enumerate(files)))
+    with pytest.raises(FeedbenchError, match=r"t\.csv .*--format class-folders"):
+        read(tmp_path, {"t.csv": table})
+
+
+def test_an_array_that_could_be_the_labels_is_asked_about(tmp_path):
+    np.savez(tmp_path / "set.npz", x=PIXELS, outcome=LABELS, ids=np.arange(len(LABELS)))
+    with pytest.raises(FeedbenchError, match="--label-key outcome"):
+        formats.read(tmp_path)
+    assert formats.read(tmp_path, Hints(label_key="outcome")).labels.tolist() == LABELS.tolist()
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"train.en": lines(*MANY), "train.de": lines(*MANY)},
+        {"src-train.txt": lines(*MANY), "tgt-train.txt": lines(*MANY)},
+        {"asked.txt": lines(*MANY), "intents.txt": lines(*["book flight", "cancel order"] * 20)},
+    ],
+)
+def test_texts_that_pair_line_by_line_are_no_classes(files, tmp_path):
+    with pytest.raises(FeedbenchError, match="--format class-files"):
+        read(tmp_path, files)
+    assert formats.read(tmp_path, Hints("class-files")).classes == 2

@@ -120,6 +120,7 @@ def _labels(
                 f"'{key}' is neither a file nor another array of {path}, which holds "
                 f"{array_choice.names(arrays)}. Correct --label-key, or give --label-key none."
             )
+        _require_none_overlooked(parts[0], arrays)
         return labels.absent(count, hints), []
     for part, each in zip(parts, chosen, strict=True):
         if not each.flaw and each.shape[:1] != part.shape[:1]:
@@ -131,6 +132,16 @@ def _labels(
     if len({column.dtype.kind in "biuf" for column in columns}) > 1:
         raise labels.unusable(str(chosen[0]), "some shards hold numbers and others text")
     return labels.numbered(np.concatenate(columns), str(chosen[0])), [e.short_name for e in chosen]
+
+
+def _require_none_overlooked(samples: Listed, arrays: Sequence[Listed]) -> None:
+    for each in arrays:
+        fits = each.shape == samples.shape[:1] and not each.flaw and each.dtype.kind in "biufSU"
+        if fits and 1 < len(np.unique(each.as_labels())) <= each.shape[0] / 2:
+            raise FeedbenchError(
+                f"{each} is not named like labels, but has one of a few values for each sample. "
+                f"Give --label-key {each.own_name} if it holds them, or --label-key none."
+            )
 
 
 def _require_shards(parts: Sequence[Listed], path: Path) -> None:

@@ -51,7 +51,7 @@ def read_listed(top: Listing, hints: Hints = NO_HINTS) -> ImageSource:
     else:
         notes += _outside_the_classes(root, [name for name in sizes if name not in classes])
     if hints.format is None:
-        not_classes.require_none(root.path, walk.paths, classes)
+        not_classes.require_none(root.path, walk.paths, classes, walk.other_files)
         if not hints.label_key:
             label_tables.require_none(way, walk.paths, classes, hints)
     if hints.format == FLAT or hints.label_key:

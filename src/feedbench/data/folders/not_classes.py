@@ -1,6 +1,5 @@
 """Refuses folders that are parts of a set and not its classes, and masks among the images."""
 
-import re
 from collections.abc import Mapping, Sequence
 from itertools import accumulate, permutations
 from pathlib import Path
@@ -18,26 +17,27 @@ _TARGETS = frozenset((
     *("gt", "groundtruth", "truth", "seg", "segmentation", "segmentations", "trimaps", "depth"),
 ))  # fmt: skip
 _SPLITS = frozenset(("train", "validation", "test"))
-_MASK = re.compile(rf"(?i)(^|/)(?:{'|'.join(_TARGETS)})/|[-_.](mask|seg|segmentation|gt)\.\w+$")
 _MOST_PAIRED, _IMAGES_SEEN = 4, 1000
 
 
-def require_none(root: Path, paths: Sequence[str], sizes: Mapping[str, int]) -> None:
-    """`sizes` has the number of images in each folder of `root`, in the order of `paths`."""
+def require_none(root: Path, paths: Sequence[str], sizes: Mapping[str, int], others: int) -> None:
+    """`sizes` has the number of images in each folder of `root`, in the order of `paths`, and
+    `others` counts the files that are no images.
+    """
     first = {
         name: paths[end - size : min(end, end - size + _IMAGES_SEEN)]
         for (name, size), end in zip(
             list(sizes.items())[:_MOST_PAIRED], accumulate(sizes.values()), strict=False
         )
     }
-    if len(sizes) > 1 and (cause := _why_not_classes(sizes, first)):
+    if len(sizes) > 1 and (cause := _why_not_classes(sizes, first, others)):
         raise FeedbenchError(
             f"The folders in {root} do not look like classes: {cause}. Name the folder that holds "
             "the images; or, if they are classes, give --format class-folders."
         )
     for name, images in (first or {"": paths[:_IMAGES_SEEN]}).items():
         inside = [path.removeprefix(f"{root.absolute() / name}/") for path in images]
-        if 0 < len(masks := list(filter(_MASK.search, inside))) < len(inside):
+        if masks := _masks_among(inside, name):
             raise FeedbenchError(
                 f"{root / name} holds masks among its images ({some(masks)}), and masks are not "
                 "read. Name a folder with only images; or, to read every file as a sample, give "
@@ -45,15 +45,49 @@ def require_none(root: Path, paths: Sequence[str], sizes: Mapping[str, int]) -> 
             )
 
 
-def _why_not_classes(sizes: Mapping[str, int], first: Mapping[str, Sequence[str]]) -> str | None:
+def _why_not_classes(
+    sizes: Mapping[str, int], first: Mapping[str, Sequence[str]], others: int
+) -> str | None:
+    if others >= sum(sizes.values()) and all(map(str.isdecimal, sizes)):
+        return "each is numbered as a part of a set is, and has a file beside every image"
     named = {name: {word for word in words(name) if not word.isdecimal()} for name in sizes}
     if parts := [name for name, own in named.items() if own & _PARTS and own <= _PARTS | _SPLITS]:
         return f"{some([f'{name}/' for name in parts])} is named as a part of a set"
     for one, other in permutations(sizes, 2) if len(sizes) <= _MOST_PAIRED else ():
-        is_target = named[one] & _TARGETS and not named[other] & _TARGETS
+        # Beside nomask/, mask/ is a class.
+        roles = {word for word in named[one] & _TARGETS if word not in other.lower()}
+        is_target = roles and not named[other] & _TARGETS
         if sizes[one] == sizes[other] and (is_target or _are_twins(first[one], first[other])):
             return f"{one}/ has a file for each in {other}/, as masks do"
+        if is_target and _are_named_after(first[one], first[other], {*words(f"{one} {other}")}):
+            return f"the files in {one}/ are named after those in {other}/, as masks are"
     return None
+
+
+def _masks_among(images: Sequence[str], folder: str) -> list[str]:
+    """One photo of a mask is no mask: masks are many, and have the numbers of their images."""
+    roles = _TARGETS - {*words(folder)}
+    masks = [path for path in images if roles.intersection(words(path))]
+    if 4 * len(masks) < len(images):
+        return []
+    others = {_numbers(path) for path in {*images} - {*masks}}
+    return masks if 2 * sum(_numbers(path) in others for path in masks) >= len(masks) else []
+
+
+def _numbers(path: str) -> tuple[str, ...]:
+    return tuple(filter(str.isdecimal, words(Path(path).stem)))
+
+
+def _are_named_after(masks: Sequence[str], images: Sequence[str], ignored: set[str]) -> bool:
+    """Whether the names of most start as one of the images' does, as 7_color.png for 7.jpg."""
+    ignored = ignored | _PARTS | _TARGETS
+
+    def own(path: str) -> tuple[str, ...]:
+        return tuple(word for word in words(Path(path).stem) if word not in ignored)
+
+    known = {*map(own, images)}
+    paired = sum(any(w[: n + 1] in known for n in range(len(w))) for w in map(own, masks))
+    return 2 * paired > len(masks)
 
 
 def _are_twins(ones: Sequence[str], others: Sequence[str]) -> bool:

@@ -14,6 +14,7 @@ from feedbench.data.text import class_files, text_files, text_folders
 from feedbench.errors import FeedbenchError
 
 _MOST_CLASS_FILES, _LINES_SEEN, _FEWEST_LABELS = 100, 1000, 4
+_A_SIDE = re.compile(r".+\.[a-z]{2}(\.txt)?|(.*[-_.])?(src|tgt|trg)([-_.].*)?")  # as in train.de
 _AS_CLASSES = "Took each file as a class. For one run of text, name a file or give --format corpus."
 
 
@@ -52,6 +53,12 @@ def text(seen: Evidence, hints: Hints) -> Choice | None:
             f"({listing.some(texts)}), as those of shards or samples do. Join them into one text "
             "or a CSV of text and label; or, if each is a class, give --format class-files."
         )
+    if all(_A_SIDE.fullmatch(text_folders.unpacked_name(Path(name))) for name in texts):
+        raise FeedbenchError(
+            f"The texts in {folder.path} are named as the sides of a translation "
+            f"({listing.some(texts)}), which is not read. Name one of them; or, if each is a "
+            "class, give --format class-files."
+        )
     return Choice("class-files", folder.path, (_AS_CLASSES,))
 
 
@@ -61,7 +68,7 @@ def _require_no_labels(seen: Evidence, texts: list[str], hints: Hints) -> None:
     lists = [*texts, *seen.files("numbers", "table"), *seen.doubtful.get("corpus", ())]
     for name in [*lists, *filter(choosing.is_named_as_labels, arrays)]:
         file = seen.folder.path / name
-        if name in arrays or (texts != [name] and _lists_labels(file, name in texts, hints)):
+        if name in arrays or (texts != [name] and _lists_labels(file, texts, hints)):
             raise FeedbenchError(
                 f"{file} seems to hold the labels of the texts beside it, and "
                 "labels in a file of their own are not read. Join them in a CSV of text and "
@@ -69,19 +76,27 @@ def _require_no_labels(seen: Evidence, texts: list[str], hints: Hints) -> None:
             )
 
 
-def _lists_labels(file: Path, would_be_read: bool, hints: Hints) -> bool:
+def _lists_labels(file: Path, texts: list[str], hints: Hints) -> bool:
     is_named_so = choosing.is_named_as_labels(file.name)
-    if is_named_so and would_be_read:
+    if is_named_so and file.name in texts:
         return True
+    lines = _first_lines(file, hints)
+    if is_named_so and lines:  # a list of the classes names each once
+        return labels.repeat(lines) or columns.holds_numbers(lines)
+    if len(lines) < _FEWEST_LABELS or not labels.repeat(lines):
+        return False
+    if all(len(line.split()) == 1 for line in lines) and not columns.holds_words(lines):
+        return True
+    others = (_first_lines(file.with_name(name), hints) for name in texts)
+    return any(len(each) == len(lines) and not labels.repeat(each) for each in others)
+
+
+def _first_lines(file: Path, hints: Hints) -> list[str]:
     try:
         first = islice(text_files.text_of(file, hints, start_only=True).lines(), _LINES_SEEN)
-        lines = [line.strip() for _, line in first if line.strip()]
+        return [line.strip() for _, line in first if line.strip()]
     except text_files.LongLine:
-        return False
-    if is_named_so:  # a list of the classes names each once
-        return labels.repeat(lines) or columns.holds_numbers(lines)
-    is_terse = all(len(line.split()) == 1 for line in lines) and not columns.holds_words(lines)
-    return len(lines) >= _FEWEST_LABELS and is_terse and labels.repeat(lines)
+        return []
 
 
 def doubtful(seen: Evidence) -> Choice:

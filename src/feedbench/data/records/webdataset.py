@@ -103,9 +103,13 @@ def _label_key(first: Sequence[Sample], hints: Hints, name: str) -> str | None:
         return "json"
     if len(sure) == 1:
         return sure[0]
-    # Captions differ from one another, so a text that comes again may be the name of a class.
+    # Captions differ from one another, so a text that comes again, or is one word, may be a class.
     texts = {key: [_label(each, key) for each in first] for key in sorted(keys & {"json", "txt"})}
-    repeated = [key for key, each in texts.items() if any(each) and labels.repeat(each)]
+    repeated = [
+        key
+        for key, each in texts.items()
+        if any(each) and (labels.repeat(each) or all(len(text.split()) <= 1 for text in each))
+    ]
     if likely := sure or named + repeated:
         parts = "Several parts" if likely[1:] else "A part"
         raise FeedbenchError(

@@ -55,6 +55,8 @@ def _write(file: Path, hints: Hints, folder: Path) -> Found:
 
     if not (count := text_rows.write(folder, texts())):
         raise table.no_rows(bad, "texts")
+    if cells and not hints.label_key:
+        _require_repeats(table, cells.at, np.array(codes))
     if not table.header:
         counts = np.bincount(codes)
         headers.require_none(table, hints, partial(_is_alone, cells, counts) if cells else None)
@@ -89,13 +91,18 @@ def _columns(table: Table, hints: Hints) -> tuple[int, int | None]:
     rest = [at for at in range(table.width) if at != text]
     if not (rest := [at for at in rest if not columns.cannot_be_labels(table, at)]):
         return text, None
-    label = columns.only(table, rest, "the labels", "--label-key")
-    if len(cells := table.column(label)) >= _FEWEST_ROWS_TO_REPEAT and not labels.repeat(cells):
+    return text, columns.only(table, rest, "the labels", "--label-key")
+
+
+def _require_repeats(table: Table, label: int, codes: Array) -> None:
+    """Over all the rows, since with many classes the first few do not repeat."""
+    if label in columns.named_labels(table) or len(codes) < _FEWEST_ROWS_TO_REPEAT:
+        return
+    if not labels.repeat(codes.tolist()):
         raise FeedbenchError(
             f"Column {table.title_of(label)} of {table.text.file} is not named like labels, and "
             "seldom repeats. Name it with --label-key if it holds them, or give --label-key none."
         )
-    return text, label
 
 
 def _texts(table: Table, label: int | None) -> list[int]:
