@@ -1,5 +1,6 @@
 """No cache serves other data or keeps one random draw, and none that is superseded stays."""
 
+import argparse
 import gc
 import gzip
 import os
@@ -130,6 +131,29 @@ def test_a_change_to_one_sample_is_seen_and_no_change_reuses_the_cache(fold, bui
     before = {entry.key for entry in entries()}
     assert served(defined(*FOLDS[fold](200)), builder) == values(200)
     assert before >= {entry.key for entry in entries()} != set()
+
+
+def in_a_dict(**settings):
+    return lambda n: settings["odd"] if n == ODD_ONE else n
+
+
+def in_a_class(**given):
+    settings = type("Settings", (), given)
+    return lambda n: settings.odd if n == ODD_ONE else n
+
+
+def in_arguments(**given):
+    return lambda n, arguments=argparse.Namespace(**given): arguments.odd if n == ODD_ONE else n  # noqa: B008
+
+
+@pytest.mark.parametrize("load", [in_a_dict, in_a_class, in_arguments])
+def test_only_the_settings_that_the_code_uses_count(load):
+    Path("checkpoints").mkdir()
+    for run, (odd, caches) in enumerate([(100, 1), (100, 1), (200, 2)]):
+        Path(f"checkpoints/{run}").touch()
+        work = defined(range(COUNT), load(odd=odd, rate=run, out="checkpoints"))
+        assert served(work) == values(odd)
+        assert len(entries()) == caches
 
 
 @pytest.mark.parametrize("builder", LASTING)

@@ -10,8 +10,11 @@ import hashlib
 import os
 import sys
 import threading
+from argparse import Namespace
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
+from inspect import getattr_static
+from itertools import pairwise
 from pathlib import PurePath
 from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
@@ -23,7 +26,7 @@ from feedbench.data.portable import place_in_file
 
 _CALLED_BY_OTHERS = ("__call__", "__getitem__", "__iter__", "__next__", "forward")
 _LOCKS = (type(threading.Lock()), type(threading.RLock()))
-_LONGEST_PATH = 4096
+_LONGEST_PATH, _MOST_LOOKUP_STEPS = 4096, 8
 
 
 class Reach:
@@ -37,7 +40,7 @@ class Reach:
         self._variables: list[Callable[[], object]] = [partial(_itself, root) for root in roots]
         self._if_named: list[tuple[str, Callable[[], object]]] = []
         self._labels: dict[int, tuple[object, str]] = {}
-        self._globals: set[tuple[int, str]] = set()
+        self._followed: set[tuple[int, object]] = set()
         self._digests: list[bytes] = []
         while unread := self._variables[len(self._digests) :] or self._newly_named():
             self._digests += map(self._digest_of, unread)
@@ -75,25 +78,44 @@ class Reach:
 
     def of_function(self, function: FunctionType) -> str:
         is_library = _is_library(function.__globals__.get("__name__"))
-        if not is_library or "<locals>" in function.__code__.co_qualname:
-            cells = function.__closure__ or ()
-            self._variables += [partial(_in_cell, cell) for cell in cells]
+        cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
         if is_library:
+            if "<locals>" in function.__code__.co_qualname:
+                self._variables += [partial(_in_cell, cell) for cell in cells.values()]
             return self._named(function)
         codes = list(_codes_in(function.__code__))
         steps = [step for code in codes for step in dis.get_instructions(code)]
         self.names.update(_dotted_names(steps))
-        for step in steps:
+        for after, step in enumerate(steps, 1):
+            keys = _keys_in(steps[after : after + _MOST_LOOKUP_STEPS])
             if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
-                if (which := (id(function.__globals__), step.argval)) not in self._globals:
-                    self._globals.add(which)
-                    self._variables.append(partial(function.__globals__.get, step.argval))
+                self._follow(function.__globals__, step.argval, keys)
+            elif "DEREF" in step.opname and step.argval in cells:
+                self._follow(cells[step.argval], None, keys)
             elif step.opname == "IMPORT_NAME" and not _is_library(step.argval):
                 self._variables.append(partial(_itself, sys.modules.get(step.argval)))
         constants = [[c for c in code.co_consts if not isinstance(c, CodeType)] for code in codes]
         fixed = constants, function.__defaults__, function.__kwdefaults__
         self._variables.append(partial(_itself, fixed))
         return repr([(code.co_code, code.co_names) for code in codes])
+
+    def _follow(self, holder: Any, key: object, keys: Iterator[tuple[bool, Any]]) -> None:
+        """Of settings, only what the code looks up counts: `cfg.size`, and not the rest."""
+        read = partial(_in_cell, holder) if key is None else partial(holder.get, key)
+        for is_attribute, inner in keys:
+            if inner not in (space := _stored_in(value := read(), is_attribute, inner)):
+                break
+            holder, key, read = value, inner, partial(space.get, inner)
+        if (id(holder), key) not in self._followed:
+            self._followed.add((id(holder), key))
+            self._variables.append(read)
+
+    def of_arguments(self, arguments: Namespace) -> str:
+        """A script hands all of them around, though few have to do with its data."""
+        space = vars(arguments)
+        self._if_named += [(name, partial(space.get, name)) for name in sorted(space)]
+        self._if_named += [(way, space.copy) for way in ("vars", "getattr", "__dict__")]
+        return "arguments"
 
     def of_class(self, kind: type) -> str:
         if _is_library(kind.__module__):
@@ -159,6 +181,8 @@ class _Pickler(cloudpickle.Pickler):
             return reach.label(value, reach.of_class)
         if isinstance(value, ModuleType):
             return reach.label(value, reach.of_module)
+        if kind is Namespace:
+            return reach.label(value, reach.of_arguments)
         if kind in (np.ndarray, np.memmap):
             return [reach.of_array(value)]
         if issubclass(kind, getattr(sys.modules.get("torch"), "Tensor", ())):
@@ -200,6 +224,29 @@ def _dotted_names(steps: list[dis.Instruction]) -> Iterator[str]:
         elif step.opname != "EXTENDED_ARG":
             name = ""
         yield name
+
+
+def _keys_in(steps: list[dis.Instruction]) -> Iterator[tuple[bool, Any]]:
+    """Those of the lookups that the steps begin with, each with whether it is an attribute."""
+    last = ""
+    for step, following in pairwise(steps):
+        if step.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+            yield True, step.argval
+        elif (step.opname, following.opname) == ("LOAD_CONST", "BINARY_SUBSCR"):
+            yield False, step.argval
+        elif step.opname != "BINARY_SUBSCR" or last != "LOAD_CONST":
+            return
+        last = step.opname
+
+
+def _stored_in(value: Any, is_attribute: bool, key: Any) -> Mapping[Any, Any]:
+    """Where a lookup finds its value, if it runs no code to do so."""
+    if not is_attribute:
+        return value if type(value) is dict else {}
+    in_class = getattr_static(value if isinstance(value, type) else type(value), key, None)
+    is_code = hasattr(type(in_class), "__get__")
+    is_librarys = isinstance(value, ModuleType) and _is_library(value.__name__)
+    return {} if is_code or is_librarys else getattr(value, "__dict__", {})
 
 
 def _reader(space: Mapping[str, Any], name: str) -> Callable[[], object]:
