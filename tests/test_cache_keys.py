@@ -230,6 +230,20 @@ def by_generator(odd):
     return Dataset.from_generator(lambda: iter(table), output_signature=NUMBER), []
 
 
+class Reader:
+    def __init__(self, table):
+        self.table, self.passes = table, 0
+
+    def read(self):
+        self.passes += 1
+        return iter(self.table)
+
+
+def by_counting_reader(odd):
+    reader = Reader(values(odd))
+    return Dataset.from_generator(lambda: reader.read(), output_signature=NUMBER), []
+
+
 def by_function(odd):
     def scaled(n):
         return tf.numpy_function(lambda n: np.float64(odd if n == ODD_ONE else n), [n], tf.float64)
@@ -242,6 +256,7 @@ DATASETS = {
     "a manifest": by_manifest,
     "a generator": by_generator,
     "a function": by_function,
+    "a reader that counts": by_counting_reader,
 }
 
 

@@ -25,6 +25,7 @@ import numpy as np
 from feedbench.data.portable import place_in_file
 
 _CALLED_BY_OTHERS = ("__call__", "__getitem__", "__iter__", "__next__", "forward")
+_MAKERS = ("__new__", "__getstate__", "__reduce__", "__reduce_ex__")
 _LOCKS = (type(threading.Lock()), type(threading.RLock()))
 _LONGEST_PATH, _MOST_LOOKUP_STEPS = 4096, 8
 
@@ -108,7 +109,7 @@ class Reach:
             holder, key, read = value, inner, partial(space.get, inner)
         if (id(holder), key) not in self._followed:
             self._followed.add((id(holder), key))
-            self._variables.append(read)
+            self._variables += _parts_of(read)
 
     def of_arguments(self, arguments: Namespace) -> str:
         """A script hands all of them around, though few have to do with its data."""
@@ -247,6 +248,16 @@ def _stored_in(value: Any, is_attribute: bool, key: Any) -> Mapping[Any, Any]:
     is_code = hasattr(type(in_class), "__get__")
     is_librarys = isinstance(value, ModuleType) and _is_library(value.__name__)
     return {} if is_code or is_librarys else getattr(value, "__dict__", {})
+
+
+def _parts_of(read: Callable[[], Any]) -> list[Callable[[], object]]:
+    """Each attribute of a user's object is a variable, or one counter would hide all the others."""
+    kind = type(value := read())
+    is_plain = all(getattr(kind, name) is getattr(object, name) for name in _MAKERS)
+    if not is_plain or _is_library(kind.__module__) or type(value.__getstate__()) is not dict:
+        return [read]
+    names = sorted(space := vars(value))
+    return [partial(_itself, (kind, names)), *(partial(space.get, name) for name in names)]
 
 
 def _reader(space: Mapping[str, Any], name: str) -> Callable[[], object]:
