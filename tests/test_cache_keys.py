@@ -99,7 +99,14 @@ def with_a_closure(odd):
     return range(COUNT), lambda n: table[n]
 
 
+def logged_beside_the_data(n):
+    with Path("a/loads.log").open("a") as log:
+        log.write("x")
+    return number_in(f"a/{n}.txt")
+
+
 FOLDS = {
+    "files beside a log": lambda odd: (range(len(written("a", odd))), logged_beside_the_data),
     "a dataset": lambda odd: (Holder(values(odd)), None),
     "a series": lambda odd: (pandas.Series(values(odd), index=range(COUNT, 0, -1)), None),
     "a tensor": lambda odd: (torch.tensor(values(odd)), None),

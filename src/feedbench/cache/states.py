@@ -61,6 +61,13 @@ def named_by(texts: Iterable[str]) -> set[str]:
     return {str(here / path) for path in (*folders, *filter(os.path.isfile, paths))}
 
 
+def inside(paths: Iterable[str]) -> set[str]:
+    """What those that are folders hold, but for feedbench's own and for links to folders."""
+    found = (each for path in paths for each in Path(path).glob("*"))
+    kept = (each for each in found if not (each.is_symlink() and each.is_dir()))
+    return {str(each) for each in kept if not _OUR_FOLDER.fullmatch(each.name)}
+
+
 def flush(paths: Iterable[str]) -> None:
     """A write through a mapping changes a file's times only if that page was on disk already."""
     for path in paths:

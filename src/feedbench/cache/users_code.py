@@ -26,11 +26,15 @@ def gathered(reach: Reach, paths: Iterable[str], fresh_samples: Callable[[], str
     """
     states.flush(reach.mapped)
     known = {*paths, *reach.mapped}
-    before = states.of_paths(known | states.named_by(reach.texts))
-    samples, gap = fresh_samples(), reach.hidden
-    after = states.of_paths(before.keys() - known)
-    # What the code has just written to is its log, and not its data.
-    read = {path: state for path, state in before.items() if after.get(path, state) == state}
+    read, doubtful = states.of_paths(known), states.named_by(reach.texts) - known
+    while True:
+        before, samples = states.of_paths(doubtful), fresh_samples()
+        # What the code has just written to is its log. The rest of that folder may be its data.
+        written = {path for path, state in states.of_paths(before).items() if state != before[path]}
+        read |= {path: state for path, state in before.items() if path not in written}
+        if not (doubtful := states.inside(written)):
+            break
+    gap = reach.hidden
     seen = uuid.uuid4().hex if gap else reach.digest()
     return Evidence(states.digest([samples, seen, *read.values()]), samples, list(read), gap)
 
