@@ -436,6 +436,16 @@ def test_users_caches_are_superseded_by_their_own_files_only():
     assert len(entries()) == 3
 
 
+def test_a_list_of_files_that_has_grown_supersedes_its_cache():
+    paths = written("a", 100)
+    served(defined(paths, number_in))
+    gc.collect()
+    time.sleep(0.02)  # a tick of the file system's clock
+    Path("a/new.txt").write_text("1")
+    served(defined([*paths, "a/new.txt"], number_in))
+    assert len(entries()) == 1
+
+
 def test_a_path_that_a_builder_computes_is_left_alone_in_a_job(tmp_path, monkeypatch):
     monkeypatch.setattr(isolation, "current", None)
     isolation.begin(isolation.Isolation())

@@ -51,7 +51,7 @@ def identity(work: Workload, shard: Array, layout: object, part: object) -> Iden
     if evidence.gap:
         users_code.warn_not_kept(evidence.gap)
         return Identity(key, None, check)
-    return Identity(key, Lineage(digest([work.name, part]), evidence.paths), check)
+    return Identity(key, Lineage(digest([work.name, part]), evidence.paths, grows=True), check)
 
 
 def _lineage(work: Workload, part: object) -> Lineage:
