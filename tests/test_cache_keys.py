@@ -394,6 +394,13 @@ def test_seeding_is_refused_in_load_and_allowed_where_it_cannot_race():
         defined(range(8), lambda n: np.random.seed(n) or np.random.rand())
 
 
+def test_a_load_that_seeds_under_another_name_is_refused():
+    import torch as th
+
+    with pytest.raises(fb.FeedbenchError, match="`load` seeds a global random generator"):
+        defined(range(8), lambda n: th.rand(1, generator=th.manual_seed(n)))
+
+
 def add_photo(number):
     Path("photos/a").mkdir(parents=True, exist_ok=True)
     time.sleep(0.02)  # a tick of the file system's clock

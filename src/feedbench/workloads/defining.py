@@ -7,6 +7,7 @@ import traceback
 import uuid
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from feedbench.data import limits, randomness, screening
+from feedbench.data.found import BadSample
 from feedbench.data.own import Form, OwnSource, as_sample
 from feedbench.data.portable import Portable, place_in_file
 from feedbench.data.reach import Reach
@@ -214,6 +216,10 @@ def _of_samples(
         samples=every, is_plain=is_plain, places=rows, numbers=rows, load=load, **facts
     )
     first = source.sample(row := screening.first_good(source))
+    if source.may_draw:
+        with suppress(BadSample):  # it is named when a batch needs it
+            role = "load" if load else "samples"
+            randomness.refuse_seeding(role, lambda step: source.sample((row + step) % len(source)))
     form = Form((None,) * first.ndim if augment else first.shape, first.dtype)
     loaded = recipe.Loaded(form.shape, form.dtype, definition)
     after = (_tried(augment, first, source.name_of(row)),) if augment else ()
