@@ -59,6 +59,11 @@ def noisy(load, augment=lambda x, random: x + random.random()):
     return fb.define_workload("own", range(5), range(5), load=load, augment=augment, version="1")
 
 
+def test_a_random_load_is_refused():
+    with pytest.raises(fb.FeedbenchError, match="so it is random"):
+        fb.pipelines.fast(noisy(lambda _: np.random.rand(2)), evaluate=True)
+
+
 def test_augment_is_left_out():
     (batch,) = fb.pipelines.fast(noisy(lambda n: [n / 2]), evaluate=True)
     assert batch["x"].tolist() == [[0], [0.5], [1], [1.5], [2]]

@@ -58,9 +58,9 @@ class OwnSource(SampleSource):
             return self._sample(row)
         if (steady := randomness.if_repeatable(lambda: self._sample(row), self.may_draw)) is None:
             raise FeedbenchError(
-                f"Loading {self.name_of(row)} twice gave different arrays, so it is random, and a "
-                "cache would keep one draw for every epoch. Move what is random into `augment`, "
-                "or use a pipeline with no cache."
+                f"Loading {self.name_of(row)} twice gave different arrays, so it is random. A "
+                "cache would keep one draw for every epoch, and no two evaluations would agree. "
+                "Move what is random into `augment`, or train with a pipeline that has no cache."
             )
         return steady
 

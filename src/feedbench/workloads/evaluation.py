@@ -19,6 +19,8 @@ def of(work: Workload) -> Workload:
     Crops and flips stay in the recipe, and `Workload.draws` holds them at the centre, unflipped.
     A cache is keyed by `before_cache`, so it is shared with training only where that is the same.
     """
+    if isinstance(work.source, OwnSource):
+        work.source.rehearse()
     if augment := recipe.find(recipe.Augment, work.recipe.after_cache):
         work = _unaugmented(work, augment)
     before, after = list(work.recipe.before_cache), list[recipe.Operation]()
