@@ -323,6 +323,16 @@ def test_a_load_that_draws_from_its_samples_seed_is_cached(builder):
     assert served(defined(range(8), load), builder) == list(map(load, range(8)))
 
 
+def test_a_load_whose_draws_change_nothing_is_not_repeated_over_and_over():
+    def load(n):
+        with Path("loads.log").open("a") as log:
+            log.write("x")
+        return n if random.random() < 1 else 0
+
+    assert served(defined(range(1000), load)) == list(range(1000))
+    assert len(Path("loads.log").read_text()) < 3000
+
+
 def test_another_thread_that_draws_is_not_blamed_on_load():
     def load(n):
         time.sleep(0.0005)

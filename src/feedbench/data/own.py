@@ -30,6 +30,7 @@ class OwnSource(SampleSource):
     form: "Form | None" = None  # that every loaded sample must have
     may_draw: bool = False  # whether the code that loads a sample shows signs of being random
     is_cached: bool = False  # and so must load the same each time
+    cleared: list[None] = field(default_factory=list, repr=False)  # see `if_repeatable`
 
     def take(self, rows: Array) -> Self:
         samples, places = self.samples, self.places[rows]
@@ -56,7 +57,8 @@ class OwnSource(SampleSource):
     def sample(self, row: int) -> Array:
         if not self.is_cached:
             return self._sample(row)
-        if (steady := randomness.if_repeatable(lambda: self._sample(row), self.may_draw)) is None:
+        steady = randomness.if_repeatable(lambda: self._sample(row), self.may_draw, self.cleared)
+        if steady is None:
             raise FeedbenchError(
                 f"Loading {self.name_of(row)} twice gave different arrays, so it is random. A "
                 "cache would keep one draw for every epoch, and no two evaluations would agree. "

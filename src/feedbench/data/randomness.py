@@ -23,6 +23,7 @@ _SEEDS = re.compile(
     r"|(\w+\.)+(seed_everything|set_random_seed))"
 )
 _MOST_REPEATS = 8  # enough that a coin toss shows
+_MOST_CLEARED = 64  # samples that are repeated so often in vain; once will do for the others
 
 
 def may_draw(reach: Reach) -> bool:
@@ -30,19 +31,21 @@ def may_draw(reach: Reach) -> bool:
     return any(map(_DRAWS.search, reach.names))
 
 
-def if_repeatable(make: Callable[[], Array], suspect: bool) -> Array | None:
+def if_repeatable(make: Callable[[], Array], suspect: bool, cleared: list[None]) -> Array | None:
     """What `make` gives, or None if it is seen to give something else another time.
 
     It is made again only if it is `suspect`, or while the global generators move. Another thread
-    may have moved them, so only a different array is proof.
+    may have moved them, so only a different array is proof. `cleared` grows with each false alarm.
     """
     before, made = global_states(), make()
-    for repeat in range(_MOST_REPEATS):
+    for repeat in range(_MOST_REPEATS if len(cleared) < _MOST_CLEARED else 1):
         before, earlier = global_states(), before
         if before == earlier and (repeat or not suspect):
             break
         if not np.array_equal(make(), made):
             return None
+        if repeat == _MOST_REPEATS - 1:
+            cleared.append(None)
     return made
 
 
