@@ -41,7 +41,7 @@ class Reach:
         self._variables: list[Callable[[], object]] = [partial(_itself, root) for root in roots]
         self._if_named: list[tuple[str, Callable[[], object]]] = []
         self._labels: dict[int, tuple[object, str]] = {}
-        self._followed: set[tuple[int, object]] = set()
+        self._followed: set[tuple[object, ...]] = set()
         self._digests: list[bytes] = []
         while unread := self._variables[len(self._digests) :] or self._newly_named():
             self._digests += map(self._digest_of, unread)
@@ -103,12 +103,13 @@ class Reach:
     def _follow(self, holder: Any, key: object, keys: Iterator[tuple[bool, Any]]) -> None:
         """Of settings, only what the code looks up counts: `cfg.size`, and not the rest."""
         read = partial(_in_cell, holder) if key is None else partial(holder.get, key)
+        which: tuple[object, ...] = id(holder), key
         for is_attribute, inner in keys:
-            if inner not in (space := _stored_in(value := read(), is_attribute, inner)):
+            if inner not in (space := _stored_in(read(), is_attribute, inner)):
                 break
-            holder, key, read = value, inner, partial(space.get, inner)
-        if (id(holder), key) not in self._followed:
-            self._followed.add((id(holder), key))
+            which, read = (*which, inner), partial(space.get, inner)
+        if which not in self._followed:
+            self._followed.add(which)
             self._variables += _parts_of(read)
 
     def of_arguments(self, arguments: Namespace) -> str:
