@@ -182,6 +182,14 @@ def test_samples_that_change_after_the_build_fill_no_cache(builder):
     assert served(work, builder) == list(range(8))
 
 
+def test_files_are_found_through_an_environment_variable(monkeypatch):
+    monkeypatch.setenv("DATA_ROOT", "a")
+    for odd in (100, 200):
+        written("a", odd)
+        work = defined(range(COUNT), lambda n: number_in(f"{os.environ['DATA_ROOT']}/{n}.txt"))
+        assert served(work) == values(odd)
+
+
 def test_another_run_finds_the_cache_and_loads_only_a_few_samples():
     Path("train.py").write_text("""
 import feedbench as fb

@@ -45,6 +45,8 @@ class Reach:
         self._digests: list[bytes] = []
         while unread := self._variables[len(self._digests) :] or self._newly_named():
             self._digests += map(self._digest_of, unread)
+        if any("environ" in name or "getenv" in name for name in self.names):
+            self.texts |= {value for name, value in os.environ.items() if name in self.texts}
 
     def digest(self) -> str:
         """Of what was seen at first. Ask after running the code: a variable that it changes, such
