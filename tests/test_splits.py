@@ -60,6 +60,14 @@ def test_classes_keep_their_numbers(layout, path, classes, numbers, tmp_path):
     assert ("training lacks" in source.found.notes[-1]) == (3 in numbers)
 
 
+@pytest.mark.parametrize(("train", "held_out"), [("train", "test_a"), ("train_aug", "val")])
+def test_a_folder_with_a_plain_name_goes_with_the_only_other(train, held_out, tmp_path):
+    made(
+        tmp_path, images(*(f"{train}/{n}" for n in "abc"), f"{held_out}/a", f"{held_out}/c", each=1)
+    )
+    assert formats.read(tmp_path / held_out).labels.tolist() == [0, 2]
+
+
 def test_a_split_that_a_key_names_keeps_its_numbers_and_its_scale(tmp_path):
     train = {"x_train": PIXELS[:3] * 1.0, "y_train": [1, 2, 3]}
     made(tmp_path, {"a.h5": h5(**train, x_test=np.ones((2, 8, 8)), y_test=[3, 2])})

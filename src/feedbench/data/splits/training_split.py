@@ -44,7 +44,7 @@ def _train(split: re.Match[str]) -> str:
 
 
 def _counterparts(folder: Path, name: str) -> list[Path]:
-    """Those with the same words, or else with the same words but for their numbers."""
+    """Those with the same words, or else the same but for their numbers or for a suffix."""
     try:
         others = sorted(each for each in folder.iterdir() if not each.name.startswith("."))
     except OSError:
@@ -57,7 +57,11 @@ def _counterparts(folder: Path, name: str) -> list[Path]:
         wanted = _words(name, with_numbers)
         if found := [each for each in others if _words(each.name, with_numbers) == wanted]:
             return found
-    return []
+    # test_a/ goes with a plain train/, and a plain val/ with the only train_aug/.
+    plain = [each for each in others if _words(each.name, True) == ["train"]]
+    is_plain = _words(name, True) == ["train"]
+    found = others if is_plain else plain
+    return found if is_folder and len(found) == 1 else []
 
 
 def _words(name: str, with_numbers: bool) -> list[str]:
