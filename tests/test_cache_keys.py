@@ -1,5 +1,6 @@
 """No cache serves other data or keeps one random draw, and none that is superseded stays."""
 
+import argparse
 import gc
 import gzip
 import os
@@ -98,7 +99,14 @@ def with_a_closure(odd):
     return range(COUNT), lambda n: table[n]
 
 
+def logged_beside_the_data(n):
+    with Path("a/loads.log").open("a") as log:
+        log.write("x")
+    return number_in(f"a/{n}.txt")
+
+
 FOLDS = {
+    "files beside a log": lambda odd: (range(len(written("a", odd))), logged_beside_the_data),
     "a dataset": lambda odd: (Holder(values(odd)), None),
     "a series": lambda odd: (pandas.Series(values(odd), index=range(COUNT, 0, -1)), None),
     "a tensor": lambda odd: (torch.tensor(values(odd)), None),
@@ -132,6 +140,29 @@ def test_a_change_to_one_sample_is_seen_and_no_change_reuses_the_cache(fold, bui
     assert before >= {entry.key for entry in entries()} != set()
 
 
+def in_a_dict(**settings):
+    return lambda n: settings["odd"] if n == ODD_ONE else n
+
+
+def in_a_class(**given):
+    settings = type("Settings", (), given)
+    return lambda n: settings.odd if n == ODD_ONE else n
+
+
+def in_arguments(**given):
+    return lambda n, arguments=argparse.Namespace(**given): arguments.odd if n == ODD_ONE else n  # noqa: B008
+
+
+@pytest.mark.parametrize("load", [in_a_dict, in_a_class, in_arguments])
+def test_only_the_settings_that_the_code_uses_count(load):
+    Path("checkpoints").mkdir()
+    for run, (odd, caches) in enumerate([(100, 1), (100, 1), (200, 2)]):
+        Path(f"checkpoints/{run}").touch()
+        work = defined(range(COUNT), load(odd=odd, rate=run, out="checkpoints"))
+        assert served(work) == values(odd)
+        assert len(entries()) == caches
+
+
 @pytest.mark.parametrize("builder", LASTING)
 def test_a_change_that_cannot_be_seen_shows_in_fresh_samples(builder, monkeypatch):
     for shift in (1, 2):
@@ -149,6 +180,14 @@ def test_samples_that_change_after_the_build_fill_no_cache(builder):
         list(pipeline)
     samples -= 8
     assert served(work, builder) == list(range(8))
+
+
+def test_files_are_found_through_an_environment_variable(monkeypatch):
+    monkeypatch.setenv("DATA_ROOT", "a")
+    for odd in (100, 200):
+        written("a", odd)
+        work = defined(range(COUNT), lambda n: number_in(f"{os.environ['DATA_ROOT']}/{n}.txt"))
+        assert served(work) == values(odd)
 
 
 def test_another_run_finds_the_cache_and_loads_only_a_few_samples():
@@ -206,6 +245,20 @@ def by_generator(odd):
     return Dataset.from_generator(lambda: iter(table), output_signature=NUMBER), []
 
 
+class Reader:
+    def __init__(self, table):
+        self.table, self.passes = table, 0
+
+    def read(self):
+        self.passes += 1
+        return iter(self.table)
+
+
+def by_counting_reader(odd):
+    reader = Reader(values(odd))
+    return Dataset.from_generator(lambda: reader.read(), output_signature=NUMBER), []
+
+
 def by_function(odd):
     def scaled(n):
         return tf.numpy_function(lambda n: np.float64(odd if n == ODD_ONE else n), [n], tf.float64)
@@ -218,6 +271,7 @@ DATASETS = {
     "a manifest": by_manifest,
     "a generator": by_generator,
     "a function": by_function,
+    "a reader that counts": by_counting_reader,
 }
 
 
@@ -275,6 +329,16 @@ def test_a_load_that_draws_from_its_samples_seed_is_cached(builder):
         return np.random.default_rng(n).random()
 
     assert served(defined(range(8), load), builder) == list(map(load, range(8)))
+
+
+def test_a_load_whose_draws_change_nothing_is_not_repeated_over_and_over():
+    def load(n):
+        with Path("loads.log").open("a") as log:
+            log.write("x")
+        return n if random.random() < 1 else 0
+
+    assert served(defined(range(1000), load)) == list(range(1000))
+    assert len(Path("loads.log").read_text()) < 3000
 
 
 def test_another_thread_that_draws_is_not_blamed_on_load():
@@ -348,6 +412,13 @@ def test_seeding_is_refused_in_load_and_allowed_where_it_cannot_race():
         defined(range(8), lambda n: np.random.seed(n) or np.random.rand())
 
 
+def test_a_load_that_seeds_under_another_name_is_refused():
+    import torch as th
+
+    with pytest.raises(fb.FeedbenchError, match="`load` seeds a global random generator"):
+        defined(range(8), lambda n: th.rand(1, generator=th.manual_seed(n)))
+
+
 def add_photo(number):
     Path("photos/a").mkdir(parents=True, exist_ok=True)
     time.sleep(0.02)  # a tick of the file system's clock
@@ -388,6 +459,16 @@ def test_users_caches_are_superseded_by_their_own_files_only():
         served(defined(written("train", odd), number_in))
         listed(fb.cached(DATASETS["no files"](odd)[0], files=[]))
     assert len(entries()) == 3
+
+
+def test_a_list_of_files_that_has_grown_supersedes_its_cache():
+    paths = written("a", 100)
+    served(defined(paths, number_in))
+    gc.collect()
+    time.sleep(0.02)  # a tick of the file system's clock
+    Path("a/new.txt").write_text("1")
+    served(defined([*paths, "a/new.txt"], number_in))
+    assert len(entries()) == 1
 
 
 def test_a_path_that_a_builder_computes_is_left_alone_in_a_job(tmp_path, monkeypatch):
