@@ -504,3 +504,12 @@ def test_copies_are_private_listed_cleared_and_removed_once_outdated_and_unused(
     subprocess.run([sys.executable, "-c", program.format("b.txt.gz")], check=True)
     (left,) = unpacked.copies()
     assert left != first and "Removed 1 unpacked copy" in command("clear", left.folder.name)
+
+
+def test_a_copy_of_a_file_that_this_locale_cannot_name_is_left_alone():
+    corpus("é.txt.gz", "one")
+    corpus("a.txt.gz", "two")
+    program = "import feedbench as fb; fb.workload('char-rnn', 'a.txt.gz', 1, format='corpus')"
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    subprocess.run([sys.executable, "-c", program], env=os.environ | ascii_only, check=True)
+    assert len(unpacked.copies()) == 2

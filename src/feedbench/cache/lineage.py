@@ -51,9 +51,9 @@ class Lineage:
                 is_newer = (os.stat(path).st_ctime_ns >= made for path in now - paths)  # noqa: PTH116
                 if all(is_newer):
                     return True
+            return bool(states.digest(states.of_paths(paths).values()) != state)
         except (OSError, ValueError, KeyError, TypeError):
             return False
-        return bool(states.digest(states.of_paths(paths).values()) != state)
 
     def _record_of(self, entry: Entry) -> Path:
         return entry.folder / f"{SOURCES}{self.role[:_NAME_DIGITS]}.json"

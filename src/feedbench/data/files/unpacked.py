@@ -52,7 +52,7 @@ class Copy:
             return True
         try:
             return bool(self.originals) and not self.folder.name.endswith(_state(self.originals))
-        except OSError as error:
+        except (OSError, UnicodeError) as error:  # this locale may have no spelling for a path
             return isinstance(error, FileNotFoundError | NotADirectoryError)
 
     def hold(self) -> None:
