@@ -41,6 +41,9 @@ def masked(words):
         """-c 'os.environ["HF_TOKEN"] = "§"' 'https://data.example/a?b=1&amp;Signature=§'""",
         "postgres://me@corp.example:§@db.example/x me:§@proxy.example:8080 'me:§@tcp(db)/x'",
         "--storage 'AccountName=a;AccountKey=§;Suffix=b'",
+        "--model-token § --data-token=§ TOKEN_HF=§ --sas § --psk § curl -uuser:§",
+        "'https://data.example/a?next=https%3A%2F%2Fme%3A§%40b.example%3Ftoken%3D§%26page%3D2'",
+        "'https://data.example/a?next=b%253Fsig%253D§&page=2'",
     ],
 )
 def test_only_the_secret_is_masked(command):
@@ -72,6 +75,8 @@ def test_a_token_is_known_by_its_form():
         "--monkey B52x --bypass all --first-pass beam --author Me --signature serving_default",
         "--sos-token '<s>' --batch-token 4096 --drop-token 0.1 --n-pass 3 --secret-bits 48",
         "--credentials /home/me/creds.json secret_sharing.py a.yaml image:1@sha256:12ab",
+        "--pad-token '<pad>' --pool-token cls --monitor-key val/top1_acc --model-key model_ema2",
+        "python -u a.py:main -url=https://data.example/a%20b?next=c%3Fpage%3D2 --data 10%",
         "TOKENIZERS_PARALLELISM=false PWD=/data python -u train.py --user 1000:1000",
         "https://data.example:8080/a@b?revision=main ssh://git@git.example/a hf://datasets/a@main",
         f"--revision {'a3' * 20} sk-learn-baseline-with-long-name dataloader:workers=2:prefetch=4",

@@ -5,6 +5,7 @@ form that their issuer gives them.
 import re
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import accumulate
 
 Span = tuple[int, int]
 
@@ -16,23 +17,24 @@ def _words(text: str) -> frozenset[str]:
 _ALWAYS = re.compile(
     r"passw(or)?d|passphrase|passcode|secret(?!ar)|credential|authorization|webhook"
 )
-_LAST_WORDS = _words("auth bearer cookie cookies creds jwt pat pw pwd")
+_LAST_WORDS = _words("auth bearer cookie cookies creds jwt pat psk pw pwd sas")
 _IN_A_URL = _words("code hmac key policy sig signature")
 # A name that ends with one of these tells about a secret, and does not hold it.
 _ABOUT = _words("dir env file length method mode name path profile provider size type var")
 # The word before "key", "token" or "pass" often settles what is meant.
 _GUARDED = _words(
-    "access account admin api app auth aws client comet encryption hf licence license master "
-    "openai private service session shared signing storage subscription wandb"
+    "access account admin api app auth aws client comet encryption github gitlab hf licence "
+    "license master openai private service session shared signing storage subscription wandb"
 )
 _CREDENTIAL = re.compile(r"\b(access|api|auth|github|hf|private) ?(key|token)s?\b")
 _OF_DATA = _words(
     "audio cache caption column data dict feature group id image index input label meta metric "
-    "model output partition primary prompt sample sort split state target text "
+    "model monitor output partition primary prompt sample sort split state target text "
     "begin blank bos class cls decoder end eod eos eot initializer instance mask max min next num "
-    "pad padding per placeholder prefix sep special start stop unk unknown "
+    "pad padding per placeholder pool pooling prefix sep special start stop unk unknown "
     "backward band first forward high last low multi one second single two"
 )
+_FETCHED = _words("data model")  # their key is a name, but their token opens a hub
 _SWITCHES = _words("ask no prompt without")
 _NO_VALUE = re.compile(r"|\*\*\*|true|false|none|null|yes|no|[01]", re.I)
 _PLAIN_NAME = re.compile(r"[A-Z]?[^A-Z\d]*\d{0,4}\W*")
@@ -73,7 +75,7 @@ _UNNAMED = [
         r"\w://?[^\s/:]*:(?!\d+(?:[/,]|\s|$))([^\s'\"]+?)@(?![^\s/,]*@)",
         r"(?<![^\s='\"])\w+:([^\s/@]+)@(?:tcp\(|[\w.-]+:\d{2,5}\b)",  # with no scheme
         r"https?://?([^\s/:@]+)(?::|:x-oauth-basic)?@",
-        r"(?<!\S)(?:-u|--user)[ =][^\s:]+:(?!\d+\b)([^\s'\"]+)",
+        r"(?<!\S)(?:-u[ =]?|--user[ =])[^\s:=]+(?<!\.py):(?!\d+\b|//)([^\s'\"]+)",
         r"\b(?:Bearer|login) +([\w.~+/=-]{20,})",
         r"(?:hooks\.slack\.com/services/|/api/webhooks/|api\.telegram\.org/bot)([\w/:-]+)",
         r"(?<![\w-])(hf_[A-Za-z0-9]{30,}|gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{30,}"
@@ -81,10 +83,21 @@ _UNNAMED = [
         r"|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)",
     )
 ]
+# The punctuation of a URL that is inside another, at any depth; or else any one character.
+_CHARACTER = re.compile(r"(?is)%(?:25)*(?:26|2F|3A|3D|3F|40)|.")
 
 
 def spans(text: str, *, is_argument: bool = False) -> Iterator[Span]:
     """They may overlap."""
+    yield from _as_written(text, is_argument)
+    if "%" in text:
+        parts = _CHARACTER.findall(text)
+        plain = "".join(chr(int(part[-2:], 16)) if part[1:] else part for part in parts)
+        starts = [0, *accumulate(map(len, parts))]
+        yield from ((starts[a], starts[b]) for a, b in _as_written(plain, is_argument))
+
+
+def _as_written(text: str, is_argument: bool) -> Iterator[Span]:
     for named, values in [*_FORMS, _OF_ARGUMENTS] if is_argument else _FORMS:
         for found in named.finditer(text):
             name, in_url = found["name"], "url" in named.groupindex
@@ -113,6 +126,8 @@ def _standing(name: str, in_url: bool) -> bool | None:
     if words[-2:] == ["key", "id"]:
         words.pop()
     *_, before, last = "", *words
+    if before == "token" and last in _GUARDED:  # as in TOKEN_HF
+        return True
     if _ALWAYS.search("".join(words)) or last in _LAST_WORDS or (in_url and last in _IN_A_URL):
         return True
     if words[-1:] != ["id"] and _CREDENTIAL.search(" ".join(words)):
@@ -122,5 +137,5 @@ def _standing(name: str, in_url: bool) -> bool | None:
     if joined[1]:  # "apikey", but not "monkey" or "bypass"
         return joined[1] in _GUARDED
     if before in _OF_DATA:
-        return False
+        return last == "token" and before in _FETCHED
     return True if last != "key" or before in _GUARDED or name.isupper() else None
