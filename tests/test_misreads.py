@@ -84,6 +84,8 @@ def test_classes_with_such_names_are_still_classes(classes, tmp_path):
         {"all.json": json.dumps({f"id{n}x.png": n % 3 for n in range(12)})},
         {"train_images/metadata.jsonl": '{"file_name": "id0x.png", "kind": 1}\n' * 12},
         {"labels.npy": npy(LABELS)},
+        {"train.txt": lines(*(f"id{n}x {n % 3}" for n in range(12)))},
+        {"m.csv": lines("id,width,height,grade", *(f"id{n}x,8,8,{n % 3}" for n in range(12)))},
         {"train.parquet": b"PAR1\0\0\1\2" * 9},
         {"meta/t.csv": lines("image_id,label", *(f"id{n}x.png,{n % 3}" for n in range(12)))},
     ],
@@ -182,7 +184,16 @@ def test_numbers_are_no_corpus(tmp_path):
         read(tmp_path, {"rows.txt": "0 255 17.5\n" * 9})
 
 
-@pytest.mark.parametrize("first", ["hello there,greet", "hi,greet", "Our survey,May\npost,mood"])
+@pytest.mark.parametrize(
+    "first",
+    [
+        "hello there,greet",
+        "hi,greet",
+        "Our survey,May\npost,mood",
+        "message,a",
+        "nice work,comment",
+    ],
+)
 def test_a_row_that_could_be_a_header_is_asked_about(first, tmp_path):
     with pytest.raises(FeedbenchError, match=r"line 1 .* header or a sample.*--sample-key"):
         read(tmp_path, {"t.csv": lines(first, *LABELLED)})
@@ -201,6 +212,9 @@ def test_names_settle_a_header_and_a_label_that_comes_again_settles_a_sample(tmp
     [
         ([*LABELLED[:1], "text,label", *LABELLED[1:]], [1]),
         (["hi,greet", "bye,part", "text,label", *LABELLED], [1, 2]),
+        (["hello there,greet", "text,label", *LABELLED], [1]),
+        (["Reviews, as exported", "text,label", *LABELLED], []),
+        (["Reviews,", "text,label", *LABELLED], []),
         (["a row with no label", "", *LABELLED], [1]),
         ([*(f"{line},1" for line in MANY), "Total,40"], [41]),
     ],
@@ -230,6 +244,9 @@ def test_captions_leave_the_samples_unlabelled(files, tmp_path):
         (shard(json=lambda n: f'{{"target_width": {n % 2}}}'), "target_width"),
         (shard(json=lambda n: f'{{"label": "a photo of {n}"}}'), "label"),
         ({"t.csv": lines("text,target", *(f"{line},phrase {line}" for line in MANY))}, "target"),
+        (shard(json=lambda n: f'{{"label": "a photo of a cat {n // 2}"}}'), "label"),
+        (shard(json=lambda n: f'{{"meta": {{"label": {n % 2}}}}}'), "meta.label"),
+        ({"t.csv": lines("text,y", *(f"{t},{17 * n}" for n, t in enumerate(MANY)))}, "y"),
         ({"t.csv": lines("text,by", *(f"{t},u{n % 30}" for n, t in enumerate(MANY)))}, "by"),
     ],
 )
@@ -322,3 +339,57 @@ def test_texts_that_pair_line_by_line_are_no_classes(files, tmp_path):
     with pytest.raises(FeedbenchError, match="--format class-files"):
         read(tmp_path, files)
     assert formats.read(tmp_path, Hints("class-files")).classes == 2
+
+
+@pytest.mark.parametrize("target", [np.arange(400) * 0.37, np.arange(400) % 200])
+def test_a_target_that_makes_the_width_square_is_no_pixel(target, tmp_path):
+    pixels = RANDOM.integers(0, 256, (400, 64)).tolist()
+    rows = (",".join(map(str, [*row[1:], y])) for row, y in zip(pixels, target, strict=True))
+    with pytest.raises(FeedbenchError, match=r"column 64 could be the labels.*--label-key"):
+        read(tmp_path, {"t.csv": lines(*rows)})
+    source = read(tmp_path, {"t.csv": lines(*(",".join(map(str, row)) for row in pixels))})
+    assert (source.array.shape, source.classes) == ((400, 8, 8), None)
+
+
+def test_a_header_that_comes_again_is_no_sample(tmp_path):
+    assert texts(read(tmp_path, {"t.csv": lines("text,mood", *LABELLED) * 2})) == MANY * 2
+
+
+def test_a_label_outranks_nested_keys(tmp_path):
+    files = shard(json=lambda n: f'{{"label": {n % 3}, "box": {{"y": {n % 2}}}}}')
+    assert read(tmp_path, files).classes == 3
+
+
+def test_twins_are_not_all_samples(tmp_path):
+    with pytest.raises(FeedbenchError, match=r"masks or copies.*--format image-folder"):
+        read(tmp_path, named("{}.jpg") | named("{}.png"))
+    assert len(formats.read(tmp_path, Hints("image-folder"))) == 24
+
+
+@pytest.mark.parametrize("folders", [("LR", "HR"), ("rgb", "depth", "normal", "seg", "flow")])
+def test_views_of_one_picture_are_no_classes(folders, tmp_path):
+    with pytest.raises(FeedbenchError, match=r"views of one picture.*--format class-folders"):
+        read(tmp_path, {f"{folder}/{n}.png": PNG for folder in folders for n in range(4)})
+    assert formats.read(tmp_path, Hints("class-folders")).classes == len(folders)
+
+
+def test_classes_may_count_their_files_alike(tmp_path):
+    assert read(tmp_path, named("hr/{}.jpg") | named("sales/{}.jpg")).classes == 2
+
+
+@pytest.mark.parametrize(
+    ("names", "text", "cause"),
+    [
+        (("xaa", "xab"), lines(*MANY), "shards"),
+        (("emma.txt", "lear.txt"), lines(*MANY[:3], "") * 12, "books"),
+    ],
+    ids=["split", "books"],
+)
+def test_parts_of_a_corpus_are_no_classes(names, text, cause, tmp_path):
+    with pytest.raises(FeedbenchError, match=f"{cause}.*--format class-files"):
+        read(tmp_path, dict.fromkeys(names, text))
+    assert formats.read(tmp_path, Hints("class-files")).classes == 2
+
+
+def test_samples_may_have_blank_lines_between_them(tmp_path):
+    assert len(read(tmp_path, dict.fromkeys(("a.txt", "b.txt"), "\n\n".join(MANY)))) == 80

@@ -14,7 +14,7 @@ from feedbench.data.found import Hints
 from feedbench.data.stored import Array
 from feedbench.errors import FeedbenchError
 
-_FEW_CLASSES, _SMALLEST_IMAGE = 20, 16
+_FEW_CLASSES, _SMALLEST_IMAGE, _LIKE_BRIGHTNESS = 20, 16, 32
 _MOST_IN_CLASS_ORDER = 100  # so many rows may be one of each class, whose labels look like an index
 _WAY_ON = "Give --label-key first, last, none, or a column's name or number."
 
@@ -109,13 +109,25 @@ def inferred_label(
         if len(fitting) == 1:
             return fitting[0]
         cause = "the first and the last both could" if fitting else "neither end looks like it"
-    elif not fitting or hints.image_shape or table.names[numeric[0]].startswith("pix"):
+    elif hints.image_shape or table.names[numeric[0]].startswith("pix"):
         return None
+    elif odd := fitting or [at for at in ends if not _are_pixels(edges[at], edges[ends[at]])]:
+        cause = f"column {table.title_of(odd[-1])} could be the labels or a value like the rest"
     else:
-        cause = f"column {table.title_of(fitting[-1])} could be the labels or a value like the rest"
+        return None
     raise FeedbenchError(
         f"Cannot tell which column of {table.text.file} holds the labels: {cause}. {_WAY_ON}"
     )
+
+
+def _are_pixels(column: Array, beside: Array) -> bool:
+    """Both are bytes, or both fractions of white. Classes fill a range that is their own."""
+    both, values = np.concatenate([column, beside]), np.unique(column)
+    if np.abs(both).max() <= 1:
+        return True
+    is_filled = 0 < np.ptp(values) < 2 * len(values)
+    stands_out = is_filled and abs(values[-1] - beside.max()) > _LIKE_BRIGHTNESS
+    return not stands_out and bool((both == both.clip(0, 255).round()).all())
 
 
 def _may_be_labels(column: Array, beside: Array) -> bool:

@@ -70,11 +70,16 @@ class Table:
                     yield line, row
 
     def rows_above(self) -> list[Bad]:
-        """One line as full as a row may be a title, unless it has a cell of the rows below."""
-        above = cells.rows(islice(self.text.lines(), self.above), self.dialect)
+        """One line as full as a row is a title only if it reads as a sentence or a comment, or a
+        blank line sets it off, and it has no cell of the rows below.
+        """
+        lines = dict(islice(self.text.lines(), self.above))
+        above = cells.rows(lines.items(), self.dialect)
         full = {line: row for line, row in above if row and sum(map(bool, row)) >= self.width}
-        is_title = len(full) == 1 and not any(
-            cell in self.column(at) for row in full.values() for at, cell in enumerate(row)
+        is_title = len(full) == 1 and all(
+            (re.search(r"^#|[,;|] ", lines[line]) or lines.get(line + 1, "").isspace())
+            and not any(cell in self.column(at) for at, cell in enumerate(row))
+            for line, row in full.items()
         )
         cause = "it is a row above the header, which belongs at the top"
         return [] if is_title else [Bad(self.text.place(line), cause) for line in full]

@@ -1,5 +1,6 @@
 """Refuses images whose labels are in a table or a list beside them, since those are not read."""
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,8 +9,8 @@ from itertools import chain, islice, repeat
 from pathlib import Path
 
 from feedbench.data.delimited import columns, table_kinds
-from feedbench.data.delimited.tables import Table, simplified
-from feedbench.data.files import choosing, listing, streams
+from feedbench.data.delimited.tables import Table
+from feedbench.data.files import choosing, labels, listing, streams
 from feedbench.data.files.listing import Listing
 from feedbench.data.found import Hints
 from feedbench.data.text import text_folders
@@ -19,6 +20,9 @@ _SUFFIXES = "|".join(map(re.escape, listing.IMAGE_SUFFIXES))
 _IMAGE_SUFFIX = re.compile(f"(?i)({_SUFFIXES})$")
 # The name of an image, and then more on its line: `a.jpg 3`, or `"a.jpg", "label": 3`.
 _LISTED = re.compile(rf"(?i)({_SUFFIXES})\"?[ \t]*([,;:\t ][ \t]*\S|,\s*\")".encode())
+_OF_A_FILE = re.compile(
+    "width|height|size|channels|frames|depth|mode$|format|orientation|ratio$|split"
+)
 _UNREAD_TABLES = (".parquet", ".feather", ".xlsx", ".xls")
 _NAMES_SEEN, _FILES_SEEN, _COLUMNS_SEEN, _START_BYTES = 1000, 8, 20, 1 << 16
 
@@ -47,7 +51,7 @@ def _holders(
         return
     used = {folder.path for folder in way} | {way[-1].path / name for name in classes}
     for folder in way:
-        yield from _lists(folder)
+        yield from _lists(folder, paths)
         beside = [each for name in folder.folders if (each := folder.path / name) not in used]
         yield from (each for each in beside if choosing.is_named_as_labels(each.name))
         for each in beside[:_FILES_SEEN]:
@@ -68,15 +72,24 @@ def _tables(
                 yield folder.path / name
 
 
-def _lists(folder: Listing) -> Iterator[Path]:
+def _lists(folder: Listing, paths: Sequence[str]) -> Iterator[Path]:
     names = list(islice(folder.others, _NAMES_SEEN))
     yield from (folder.path / name for name in names if choosing.is_named_as_labels(name))
     yield from (folder.path / name for name in names if name.lower().endswith(_UNREAD_TABLES))
     lists = [name for name in names if _is_a_list(name)]
     for name in lists if len(lists) <= _FILES_SEEN else ():  # more are a caption for each image
         with suppress(FeedbenchError):
-            if len(_LISTED.findall(streams.head(folder.path / name, _START_BYTES))) > 1:
+            start = streams.head(folder.path / name, _START_BYTES)
+            if len(_LISTED.findall(start)) > 1 or _lists_ids(start, paths):
                 yield folder.path / name
+
+
+def _lists_ids(start: bytes, paths: Sequence[str]) -> bool:
+    """Whether many lines have an image's name without its suffix, and then more: `a 3`."""
+    rows = (os.fsdecode(line).split() for line in start.splitlines())
+    ids = {_stem(row[0]) for row in rows if len(row) > 1}
+    listed = len(ids.intersection(map(_stem, paths))) if ids else 0
+    return listed > 2 and 2 * listed >= min(len(paths), _NAMES_SEEN)
 
 
 def _is_a_list(name: str) -> bool:
@@ -86,10 +99,8 @@ def _is_a_list(name: str) -> bool:
 
 def _labels_images(table: Table, paths: Sequence[str], classes: Mapping[str, int]) -> bool:
     rows = [row.cells for row in table.sample]
-    names = {*map(simplified, (table.header or table.sample[0]).cells)}
-    is_said_to = names & columns.LABEL_NAMES or choosing.split_of(table.text.file.name)
-    if {"width", "height"} <= names and not is_said_to:
-        return False  # it describes the files
+    if _only_describes_files(table):
+        return False
     stems = [{*map(_stem, table.column(at))} for at in range(min(table.width, _COLUMNS_SEEN))]
     listed, folders = set[str]().union(*stems), defaultdict[str, set[str]](set)
     of_each = chain(*(repeat(name, size) for name, size in classes.items()), repeat(""))
@@ -105,6 +116,16 @@ def _labels_images(table: Table, paths: Sequence[str], classes: Mapping[str, int
     others = ([row[at] for row in rows] for at in range(table.width) if at not in naming)
     said = [cells for cells in others if not all(map(listing.is_split, cells))]
     return bool(said) and not any(_agrees(cells, places) for cells in said)
+
+
+def _only_describes_files(table: Table) -> bool:
+    """Whether it has their sizes, and no column of anything else with a few values."""
+    body = table if table.header else table.headed()
+    if not {"width", "height"} <= {*body.names} or choosing.split_of(table.text.file.name):
+        return False
+    rest = (body.column(at) for at, name in enumerate(body.names) if not _OF_A_FILE.search(name))
+    has_classes = any(labels.repeat(cells) and len({*cells}) > 1 for cells in rest)
+    return not (has_classes or columns.named_labels(body))
 
 
 def _agrees(cells: Sequence[str], places: Sequence[set[str]]) -> bool:

@@ -16,6 +16,7 @@ _TARGETS = frozenset((
     *("mask", "masks", "label", "labels", "annotation", "annotations", "target", "targets"),
     *("gt", "groundtruth", "truth", "seg", "segmentation", "segmentations", "trimaps", "depth"),
 ))  # fmt: skip
+_VIEWS = _TARGETS | {"lr", "hr", "rgb", "ir", "nir", "infrared", "thermal", "flow", "normals"}
 _SPLITS = frozenset(("train", "validation", "test"))
 _MOST_PAIRED, _IMAGES_SEEN = 4, 1000
 
@@ -37,11 +38,11 @@ def require_none(root: Path, paths: Sequence[str], sizes: Mapping[str, int], oth
         )
     for name, images in (first or {"": paths[:_IMAGES_SEEN]}).items():
         inside = [path.removeprefix(f"{root.absolute() / name}/") for path in images]
-        if masks := _masks_among(inside, name):
+        if masks := _masks_among(inside, name) or _twins_among(inside):
             raise FeedbenchError(
-                f"{root / name} holds masks among its images ({some(masks)}), and masks are not "
-                "read. Name a folder with only images; or, to read every file as a sample, give "
-                f"--format {'class-folders' if sizes else 'image-folder'}."
+                f"{root / name} seems to hold masks or copies among its images ({some(masks)}), "
+                "which are not read. Name a folder with only images; or, to read every file as a "
+                f"sample, give --format {'class-folders' if sizes else 'image-folder'}."
             )
 
 
@@ -53,6 +54,10 @@ def _why_not_classes(
     named = {name: {word for word in words(name) if not word.isdecimal()} for name in sizes}
     if parts := [name for name, own in named.items() if own & _PARTS and own <= _PARTS | _SPLITS]:
         return f"{some([f'{name}/' for name in parts])} is named as a part of a set"
+    views = {min(roles): name for name, own in named.items() if (roles := own & _VIEWS)}
+    are_alike = len({sizes[name] for name in views.values()}) == 1
+    if are_alike and len(views) > 1 and 2 * len(views) >= len(sizes):
+        return f"{some([f'{name}/' for name in views.values()])} are named as views of one picture"
     for one, other in permutations(sizes, 2) if len(sizes) <= _MOST_PAIRED else ():
         # Beside nomask/, mask/ is a class.
         roles = {word for word in named[one] & _TARGETS if word not in other.lower()}
@@ -72,6 +77,13 @@ def _masks_among(images: Sequence[str], folder: str) -> list[str]:
         return []
     others = {_numbers(path) for path in {*images} - {*masks}}
     return masks if 2 * sum(_numbers(path) in others for path in masks) >= len(masks) else []
+
+
+def _twins_among(images: Sequence[str]) -> list[str]:
+    """All but one with each name, if nearly every name comes with two suffixes."""
+    one_of_each = {path.rpartition(".")[0]: path for path in reversed(images)}
+    twins = sorted({*images} - {*one_of_each.values()})
+    return twins if len(twins) >= 0.9 * len(one_of_each) > 2 else []
 
 
 def _numbers(path: str) -> tuple[str, ...]:

@@ -1,7 +1,7 @@
 """The format of a folder that has no manifest, container or images."""
 
 import re
-from itertools import islice
+from itertools import groupby, islice
 from pathlib import Path
 
 from feedbench.data.delimited import columns
@@ -15,6 +15,8 @@ from feedbench.errors import FeedbenchError
 
 _MOST_CLASS_FILES, _LINES_SEEN, _FEWEST_LABELS = 100, 1000, 4
 _A_SIDE = re.compile(r".+\.[a-z]{2}(\.txt)?|(.*[-_.])?(src|tgt|trg)([-_.].*)?")  # as in train.de
+_LETTERED = re.compile(r"([^/]*a)a([^/]*)/\1b\2(/|$)")  # xaa/xab, as `split` names its parts
+_FEWEST_PARAGRAPHS, _LONGEST_PARAGRAPH = 10, 20
 _AS_CLASSES = "Took each file as a class. For one run of text, name a file or give --format corpus."
 
 
@@ -47,9 +49,10 @@ def text(seen: Evidence, hints: Hints) -> Choice | None:
             "class with a sample on each line; otherwise gather them in a CSV of text and label."
         )
     stem, *other_stems = {re.sub(r"\d+", "", name) for name in texts}
-    if not other_stems and not choosing.CLASS_WORDS & {*choosing.words(stem)}:
+    are_numbered = not other_stems and not choosing.CLASS_WORDS & {*choosing.words(stem)}
+    if are_numbered or _LETTERED.match("/".join(sorted(texts))):
         raise FeedbenchError(
-            f"The names of the texts in {folder.path} differ only by a number "
+            f"The names of the texts in {folder.path} differ only by a number or a letter "
             f"({listing.some(texts)}), as those of shards or samples do. Join them into one text "
             "or a CSV of text and label; or, if each is a class, give --format class-files."
         )
@@ -58,6 +61,12 @@ def text(seen: Evidence, hints: Hints) -> Choice | None:
             f"The texts in {folder.path} are named as the sides of a translation "
             f"({listing.some(texts)}), which is not read. Name one of them; or, if each is a "
             "class, give --format class-files."
+        )
+    if all(_has_paragraphs(folder.path / name, hints) for name in texts):
+        raise FeedbenchError(
+            f"The texts in {folder.path} run on in paragraphs, as books do "
+            f"({listing.some(texts)}). Name one of them, or join them into one; or, if each is a "
+            "class with a sample on each line, give --format class-files."
         )
     return Choice("class-files", folder.path, (_AS_CLASSES,))
 
@@ -91,10 +100,21 @@ def _lists_labels(file: Path, texts: list[str], hints: Hints) -> bool:
     return any(len(each) == len(lines) and not labels.repeat(each) for each in others)
 
 
+def _has_paragraphs(file: Path, hints: Hints) -> bool:
+    """Whether blank lines part it into short runs of lines, many of which have several."""
+    runs = [len([*run]) for is_filled, run in groupby(_start(file, hints), bool) if is_filled]
+    several = sum(1 < length <= _LONGEST_PARAGRAPH for length in runs)
+    return several >= max(_FEWEST_PARAGRAPHS, len(runs) / 3)
+
+
 def _first_lines(file: Path, hints: Hints) -> list[str]:
+    return [*filter(None, _start(file, hints))]
+
+
+def _start(file: Path, hints: Hints) -> list[str]:
     try:
         first = islice(text_files.text_of(file, hints, start_only=True).lines(), _LINES_SEEN)
-        return [line.strip() for _, line in first if line.strip()]
+        return [line.strip() for _, line in first]
     except text_files.LongLine:
         return []
 

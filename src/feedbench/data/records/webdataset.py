@@ -19,7 +19,7 @@ from feedbench.errors import FeedbenchError
 
 _NAME = re.compile(rf"(?i)\.(tar{choosing.PACKED}|tgz|tbz2|txz)$")
 _IMAGE = re.compile(r"(.*\.)?(jpe?g|png|bmp|gif|tiff?|webp|p[pgb]m|img|image)")
-_FIRST_SAMPLES = 64
+_FIRST_SAMPLES, _DEEPEST = 64, 4
 
 
 def read(path: Path, hints: Hints = NO_HINTS) -> RecordSource:
@@ -86,6 +86,8 @@ def _label_key(first: Sequence[Sample], hints: Hints, name: str) -> str | None:
     tables = [table for each in first if isinstance(table := _json(each), dict)]
     if tables:
         keys = keys - {"json"} | {f"json.{key}" for table in tables for key in table}
+    nested = {f"json.{key}" for table in tables for key in _flat(table)} - keys
+    keys |= nested
     if given := hints.label_key:
         for key in (given, given.lower().lstrip("."), f"json.{given}"):
             if key in keys:
@@ -97,7 +99,10 @@ def _label_key(first: Sequence[Sample], hints: Hints, name: str) -> str | None:
     roles = LABEL_WORDS | CLASS_WORDS
     named = sorted(key for key in keys if roles & set(choosing.words(key)))
     sure = [key for key in named if key in ("cls", "cls.txt")] or [
-        key for key in named if key.removesuffix(".txt").rpartition(".")[2].lower() in roles
+        key
+        for key in named
+        # A nested one is asked about, since it may be the y of a box.
+        if key not in nested and key.removesuffix(".txt").rpartition(".")[2].lower() in roles
     ]
     if "json" in keys and not sure and all(isinstance(_json(each), int) for each in first):
         return "json"
@@ -124,11 +129,21 @@ def _label(sample: Sample, key: str) -> str:
     if key == "json" or (key.startswith("json.") and key not in sample.fields):
         value = _json(sample)
         if key != "json":
-            value = value.get(key.removeprefix("json.")) if isinstance(value, dict) else None
+            value = _flat(value).get(key.removeprefix("json.")) if isinstance(value, dict) else None
         if isinstance(value, list) and len(value) == 1:
             value = value[0]
         return str(value) if isinstance(value, str | int | float) else ""
     return _bytes(sample, key).decode("utf-8-sig", errors="backslashreplace").strip()
+
+
+def _flat(table: dict[str, Any], depth: int = _DEEPEST) -> dict[str, Any]:
+    """With the values of the objects inside it too, under keys such as meta.label."""
+    objects = {name: each for name, each in table.items() if depth and isinstance(each, dict)}
+    return {
+        f"{name}.{key}": value
+        for name, each in objects.items()
+        for key, value in _flat(each, depth - 1).items()
+    } | table
 
 
 def _json(sample: Sample) -> Any:
