@@ -60,7 +60,10 @@ def test_classes_keep_their_numbers(layout, path, classes, numbers, tmp_path):
     assert ("training lacks" in source.found.notes[-1]) == (3 in numbers)
 
 
-@pytest.mark.parametrize(("train", "held_out"), [("train", "test_a"), ("train_aug", "val")])
+@pytest.mark.parametrize(
+    ("train", "held_out"),
+    [("train", "test_a"), ("train_aug", "val"), ("trainset", "valset"), ("train", "holdout")],
+)
 def test_a_folder_with_a_plain_name_goes_with_the_only_other(train, held_out, tmp_path):
     made(
         tmp_path, images(*(f"{train}/{n}" for n in "abc"), f"{held_out}/a", f"{held_out}/c", each=1)

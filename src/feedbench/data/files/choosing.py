@@ -29,6 +29,7 @@ _SPLITS = {
     **dict.fromkeys(("train", "training", "trainset", "trainval"), "train"),
     **dict.fromkeys(("test", "testing", "testset"), "test"),
     **dict.fromkeys(("val", "valid", "validation", "dev", "eval"), "validation"),
+    **dict.fromkeys(("valset", "validset", "devset", "holdout", "heldout"), "validation"),
 }
 _JOINED = re.compile(r"([xy]?)(train|test|valid|val)(x|y|data|images|labels)?")
 
