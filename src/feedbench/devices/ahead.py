@@ -10,8 +10,15 @@ from queue import SimpleQueue
 from time import monotonic, sleep
 from typing import Any
 
+from feedbench.pipelines._prefetching import prefetches
+
 _END = object()
 _HEAD_START_S = 0.0003
+
+
+def is_read_ahead(pipeline: object, step_ms: float | None) -> bool:
+    """`step_ms` is None on a real device. Flat out there is no step to hand a batch over in."""
+    return step_ms != 0 and prefetches(pipeline)
 
 
 def placed_ahead(

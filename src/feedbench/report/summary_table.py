@@ -1,9 +1,8 @@
 """The table that `compare` prints by default: a line for each pipeline, the fastest first."""
 
 from collections.abc import Sequence
-from itertools import groupby
+from functools import partial
 
-from rich import box
 from rich.table import Table
 from rich.text import Text
 
@@ -32,17 +31,8 @@ def of_result(result: Result) -> Table:
     ]
     columns: list[Column] = [(f"samples/s on\n{plural(counts[-1], unit)}", table.rate)]
     columns += [each for each in optional if any(str(each[1](row)) != _NONE for row in rows)]
-    drawn = Table(box=box.HORIZONTALS, show_edge=False, padding=0)
-    drawn.add_column("pipeline", overflow="fold")
-    for heading, _ in columns:
-        drawn.add_column(heading, justify="right", no_wrap=True)
-    for _, group in groupby(rows, key=lambda row: _section(row, result)):
-        for row in group:
-            style = "dim" if row.pipeline == SYNTHETIC else None
-            name = Text(table.described_label(row, result.rows))
-            drawn.add_row(name, *(cell(row) for _, cell in columns), style=style)
-        drawn.add_section()
-    return drawn
+    name_of = partial(table.described_label, rows=result.rows)
+    return table.drawn(rows, columns, name_of, partial(_section, result=result))
 
 
 def _in_order(rows: Sequence[Row], result: Result) -> list[Row]:
@@ -66,8 +56,7 @@ def _idle(result: Result, gpus: int) -> Column:
         found = there.get((row.pipeline, row.framework))
         return number(found.idle_fraction if found else None, 100, 1)
 
-    unit = "replica" if result.device["kind"] == "cpu" else "GPU"
-    return f"idle %\n{plural(gpus, unit)}", cell
+    return f"idle %\n{table.counted(gpus, result)}", cell
 
 
 def _verdict(row: Row, result: Result) -> Text:

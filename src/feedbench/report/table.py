@@ -9,6 +9,7 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
+from feedbench.errors import plural
 from feedbench.report.result import SYNTHETIC, Result, Row
 
 WIDTH = 100
@@ -76,17 +77,30 @@ def _without_folder(pipeline: str) -> str:
 def of_rows(result: Result, rows: Sequence[Row], figures: list[Column]) -> Table:
     count = {"emulated": "emul.\nGPUs", "cuda": "GPUs", "cpu": "CPU\nrepl."}[result.device["kind"]]
     columns: list[Column] = [(count, lambda row: str(row.gpus)), *figures]
+    return drawn(rows, columns, lambda row: label(row, result.rows), lambda row: row.gpus)
+
+
+def drawn(
+    rows: Sequence[Row],
+    columns: Sequence[Column],
+    name_of: Callable[[Row], str],
+    section_of: Callable[[Row], object],
+) -> Table:
     table = Table(box=box.HORIZONTALS, show_edge=False, padding=0)
     table.add_column("pipeline", overflow="fold")
     for heading, _ in columns:
         table.add_column(heading, justify="right", no_wrap=True)
-    for _, group in groupby(rows, key=lambda row: row.gpus):
+    for _, group in groupby(rows, key=section_of):
         for row in group:
             style = "dim" if row.pipeline == SYNTHETIC else None
-            name = Text(label(row, result.rows))
-            table.add_row(name, *(cell(row) for _, cell in columns), style=style)
+            table.add_row(Text(name_of(row)), *(cell(row) for _, cell in columns), style=style)
         table.add_section()
     return table
+
+
+def counted(gpus: int, result: Result) -> str:
+    """Such as "4 GPUs", beside a heading or a banner that says whether they are emulated."""
+    return plural(gpus, "replica" if result.device["kind"] == "cpu" else "GPU")
 
 
 def rate(row: Row) -> str:

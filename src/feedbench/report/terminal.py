@@ -226,12 +226,11 @@ def _findings(result: Result) -> Iterator[str]:
     latest = {(finding.pipeline, finding.code): finding for finding in result.findings}
     labels = {row.pipeline: table.label(row, result.rows) for row in result.rows}
     names_by_fix = defaultdict(list)
-    unit = "replica" if result.device["kind"] == "cpu" else "GPU"
     for finding in latest.values():
         # The table and the notes hold the evidence for the others.
         own_evidence = finding.code.startswith(("cache-", "memory-", "straggler", "read-"))
         what = f"{finding.code}: {finding.evidence}" if own_evidence else finding.code
         names_by_fix[what, finding.gpus, finding.fix].append(labels[finding.pipeline])
     for (what, gpus, fix), names in names_by_fix.items():
-        where = f" on {plural(gpus, unit)}" if result.rows[-1].gpus > 1 else ""
+        where = f" on {table.counted(gpus, result)}" if result.rows[-1].gpus > 1 else ""
         yield f"{', '.join(names)}{where}: {what}. {fix}"

@@ -7,11 +7,10 @@ from typing import Any
 
 from feedbench.analysis import metrics
 from feedbench.devices import loop
-from feedbench.devices.ahead import placed_ahead
+from feedbench.devices.ahead import is_read_ahead, placed_ahead
 from feedbench.devices.emulated import Emulated
 from feedbench.errors import FeedbenchError, plural, require_count, require_duration
 from feedbench.pipelines import GraphInput
-from feedbench.pipelines._prefetching import prefetches
 from feedbench.runner.batches import is_iterable, sample_count
 
 
@@ -54,7 +53,7 @@ def _steps(batches: Iterable[Any], epochs: int, step_ms: float) -> Generator[loo
             for _ in range(epochs):
                 yield from steps
         return
-    is_ahead = step_ms > 0 and prefetches(batches)
+    is_ahead = is_read_ahead(batches, step_ms)
     for epoch in range(epochs):
         handed = placed_ahead(batches) if is_ahead else batches
         this_epoch: Iterator[loop.Step] = loop.eager_steps([handed])

@@ -10,13 +10,12 @@ from typing import Any
 
 from feedbench.cache import isolation
 from feedbench.devices import loop
-from feedbench.devices.ahead import placed_ahead
+from feedbench.devices.ahead import is_read_ahead, placed_ahead
 from feedbench.devices.choice import DeviceSpec
 from feedbench.devices.emulated import Emulated, Others
 from feedbench.devices.handover import HandedOver, Handover
 from feedbench.devices.peers import Peers
 from feedbench.devices.profilers import Profiler
-from feedbench.pipelines._prefetching import prefetches
 from feedbench.pipelines._registry import PipelineSpec
 from feedbench.runner import job, synthetic
 from feedbench.workloads.workload import Workload
@@ -120,8 +119,7 @@ class Rig:
         self._built.append(pipeline)
         if setup.uses_session:
             return pipeline
-        # Flat out there is no step to hand a batch over in.
-        is_ahead = prefetches(pipeline) and setup.device.step_ms != 0
+        is_ahead = is_read_ahead(pipeline, setup.device.step_ms)
         if self.handover:
             pipeline = HandedOver(pipeline, self.handover)
         if is_ahead:

@@ -8,10 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from feedbench.devices import loop
-from feedbench.devices.ahead import placed_ahead
+from feedbench.devices.ahead import is_read_ahead, placed_ahead
 from feedbench.devices.emulated import Emulated
 from feedbench.errors import FeedbenchError
-from feedbench.pipelines._prefetching import prefetches
 from feedbench.runner import job
 from feedbench.runner.batches import sample_count
 from feedbench.runner.tune import users_loader
@@ -53,7 +52,7 @@ class LoaderJob:
             # At the sampler: after a `break`, lasting workers would first finish what they began.
             name = "sampler" if loader.batch_sampler is None else "batch_sampler"
             vars(loader)[name], most = _CutShort(getattr(loader, name), most), None
-        is_ahead = self.step_ms > 0 and prefetches(loader)
+        is_ahead = is_read_ahead(loader, self.step_ms)
         while True:
             count, epoch = 0, islice(loader, most)
             for batch in placed_ahead(epoch) if is_ahead else epoch:
