@@ -164,6 +164,23 @@ def test_workers_that_keep_what_they_read():
     assert found["evidence"].startswith("2 workers grew") and "cache" in found["fix"]
 
 
+def train_with_workers_that_inherit_free_heap():
+    read_often(pytest.MonkeyPatch())
+    multiprocessing.set_start_method("fork", force=True)
+    assert b"x" * 200 * MB  # freed at once, and kept by the allocator
+    unreused = []  # as glibc leaves the blocks of a worker's first batches
+    data = Samples(90, lambda _: unreused.append(b"x" * 2 * MB) or torch.empty(MB // 2))
+    return train(DataLoader(data, num_workers=2))
+
+
+def test_workers_that_fill_inherited_free_heap_are_not_said_to_copy_the_dataset(monkeypatch):
+    monkeypatch.setenv("MALLOC_MMAP_MAX_", "0")
+    monkeypatch.setenv("MALLOC_TRIM_THRESHOLD_", str(2000 * MB))
+    result = in_a_fresh_process(train_with_workers_that_inherit_free_heap)
+    assert "memory-growth" not in codes(result)
+    assert any("the workers' growth" in each for each in result.not_checked)
+
+
 def test_an_index_that_each_new_worker_builds_is_no_growth():
     index = []
 

@@ -50,12 +50,21 @@ class Growth:
         if self.of == TRAINING:
             return loader.batches < _SETTLED_AFTER and self._freed > self.grown / 2
         count = loader.facts.get("workers")
-        if self.of != WORKERS or self.copied or not count:
+        if self.of != WORKERS or not count or (self.copied and not self._fits_free_heap):
             return False
         made = loader.batches / count / (loader.passes if self.restarts else 1)
         return bool(
             made < _SETTLED_AFTER and self.per_step < 2 * loader.facts.get("batch_bytes", 0)
         )
+
+    @property
+    def _fits_free_heap(self) -> bool:
+        """Tells whether the workers may only be filling free blocks that they inherited.
+
+        That copies the script's pages, just as reading its objects does.
+        """
+        readings = self.process.sections.get("freed")
+        return bool(readings and self.grown / len(self.pids) <= readings[0][1])
 
     @property
     def _freed(self) -> float:
