@@ -5,7 +5,7 @@ import pickle
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,6 +25,25 @@ from feedbench.workloads.workload import Workload
 # Raise it when a lowering or the cached elements change, so that old samples are not served.
 _CONTENTS_VERSION = 1
 _AMOUNTS = ("shape", "files", "shards")  # the details that change as data is added
+# The first release hashed these beside the names of its classes. They are labels, not modules.
+_CLASS_LABELS = {
+    "MappedRows": "feedbench.data.stored",
+    "_Windows": "feedbench.data.windows",
+    "TextRows": "feedbench.data.text.text_rows",
+    "Hdf5Rows": "feedbench.data.arrays.hdf5_rows",
+    "Part": "feedbench.data.arrays.hdf5_rows",
+}
+
+
+class _RowsPickler(pickle._Pickler):
+    """Writes feedbench's classes without their modules, so that moving one changes no key."""
+
+    def save_global(self: Any, obj: Any, name: str | None = None) -> None:
+        if not obj.__module__.startswith("feedbench."):
+            return super().save_global(obj, name)  # type: ignore[misc, no-any-return]
+        self.save(_CLASS_LABELS.get(obj.__name__, "feedbench"))
+        self.save(obj.__name__)
+        self.write(pickle.STACK_GLOBAL)
 
 
 class Identity(NamedTuple):
@@ -101,7 +120,7 @@ def _of_data(source: Source, shard: Array) -> list[object]:
 
 def _of_rows(rows: Rows) -> list[object]:
     if isinstance(rows, StoredRows):
-        pickler = pickle.Pickler(which := io.BytesIO(), protocol=4)
+        pickler = _RowsPickler(which := io.BytesIO(), protocol=4)
         pickler.fast = True  # with no memo, equal rows pickle alike
         pickler.dump(rows)
         states.flush(rows.files)
