@@ -27,10 +27,11 @@ test-gpu: $(INSTALLED) $(ON_GPUS)
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 
 notebooks: $(INSTALLED) $(ON_GPUS)
-	$(BIN)/python tests/test_notebooks.py $(ARGS)
+	PYTHONPATH=tests/support $(BIN)/python tests/project/test_notebooks.py $(ARGS)
 
 env: $(INSTALLED) $(ON_GPUS)
 

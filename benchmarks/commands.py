@@ -16,7 +16,7 @@ from targets import Targets
 
 ROOT = Path(__file__).parents[1]
 HEADLINE = ["compare", "--pipelines", "feed_dict,datasets", "--gpus", "4"]
-WITH_GPUS = str(ROOT / "tests" / "nvml_stand_in.py")
+WITH_GPUS = str(ROOT / "tests" / "support" / "nvml_stand_in.py")
 # Arguments to Python, the limit in seconds, and how many runs to take the median of.
 COMMANDS = (
     (["-c", "import feedbench"], 0.5, 5),

@@ -12,10 +12,10 @@ import torch
 from targets import Targets
 
 import feedbench as fb
+from feedbench.commands.compare.jobs.observer import Observer
 from feedbench.devices import loop
 from feedbench.devices.emulated import Emulated
-from feedbench.runner.job import Heartbeat
-from feedbench.runner.observer import Observer
+from feedbench.jobs.job import Heartbeat
 
 STEPS = 20_000
 

@@ -11,7 +11,7 @@ from targets import Targets
 
 import feedbench as fb
 
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
+sys.path.append(str(Path(__file__).parents[1] / "tests" / "support"))
 from nodes import two_nodes
 
 STEP_MS, BATCH, DELAYS_MS = 15, 4, (0, 5, 30)

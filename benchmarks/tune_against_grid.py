@@ -21,11 +21,11 @@ from time import monotonic
 from targets import Targets
 
 import feedbench as fb
-from feedbench.analysis.ties import is_tie
-from feedbench.runner.tune import asking
-from feedbench.runner.tune.lab import opened
-from feedbench.runner.tune.measuring import Measurer
-from feedbench.runner.tune.search import Goal
+from feedbench.commands.tune import request
+from feedbench.commands.tune.lab import opened
+from feedbench.commands.tune.search import Goal
+from feedbench.commands.tune.trials import Measurer
+from feedbench.timing.significance import is_tie
 
 # The pipeline, the workload, its data, the batch size and the step in ms.
 CASES = (
@@ -39,7 +39,7 @@ REPEATS, MOST_TIME = 3, 0.25
 
 @contextmanager
 def measurer_for(work, pipeline, step_ms):
-    subject = asking.of_pipeline(work, pipeline, 1, (step_ms, None), cache=True)
+    subject = request.of_pipeline(work, pipeline, 1, (step_ms, None), cache=True)
     with (
         tempfile.TemporaryDirectory() as folder,
         opened(Path(folder) / "log.txt", math.inf, 60, lambda title: None, []) as lab,

@@ -1,19 +1,20 @@
 import gc
 import os
-from dataclasses import replace
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 import pytest
 import warm
 from network import own_network
+from nvml_stand_in import host_with
 from PIL import Image
+from small import textured
 
 from feedbench import frameworks
 from feedbench.data.generated import generated_clips, generated_digits
+from feedbench.devices import cuda_access
+from feedbench.jobs import pythons
 from feedbench.machine.gpus import visible_gpus
-from feedbench.runner import cuda_access, pythons
 
 # Threads that spin while they wait would take the cores from the other worker's tests.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
@@ -21,8 +22,6 @@ os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 # A forked worker that collected an earlier test's tf.data iterator would hang on its threads.
 os.register_at_fork(after_in_child=gc.freeze)
 
-BUILDERS = Path(__file__).with_name("faulty_builders.py")
-AMPLE_S = 3000  # a budget under which even a slow host runs whole epochs
 
 # The files that take longest, in that order. They go first, so that the workers end together.
 LONGEST = [
@@ -32,21 +31,6 @@ LONGEST = [
     *("profile_time", "profile_memory", "check", "profile_command", "one_model", "workloads"),
     *("profile_tensorflow", "own_workload", "storage", "ceiling", "fast", "fast_cache"),
 ]
-
-
-def slim(work):
-    """With narrow hidden layers, for tests that would spend their time on a model they ignore."""
-    return replace(work, model=slim_model(work.model))
-
-
-def slim_model(model):
-    def narrow(layer):
-        if hasattr(layer, "paths"):
-            return replace(layer, paths=tuple(tuple(map(narrow, path)) for path in layer.paths))
-        widths = [name for name in ("units", "filters") if hasattr(layer, name)]
-        return replace(layer, **dict.fromkeys(widths, 16))
-
-    return replace(model, layers=(*map(narrow, model.layers[:-1]), *model.layers[-1:]))
 
 
 def pytest_make_parametrize_id(val, argname):
@@ -136,6 +120,20 @@ def warm_servers(warm_python):
 
 
 @pytest.fixture
+def three_gpus():
+    with host_with(3):
+        yield
+
+
+@pytest.fixture(scope="module")
+def xplane():
+    import tensorflow  # noqa: F401  which must load its own protocol buffers first
+    from tensorflow.tsl.profiler.protobuf import xplane_pb2
+
+    return xplane_pb2
+
+
+@pytest.fixture
 def isolated():
     with own_network() as prefix:
         yield prefix
@@ -153,14 +151,6 @@ def clips(tmp_path_factory):
     folder = tmp_path_factory.mktemp("clïps with spaces")
     generated_clips.write(folder, count=51, seconds=(0.3, 1.5))
     return folder
-
-
-def textured(seed, width, height):
-    """Smooth colour with fine detail, so that a wrong crop, flip or filter shows."""
-    random = np.random.default_rng(seed)
-    scene = Image.fromarray(random.integers(40, 215, (5, 5, 3), np.uint8)).resize((width, height))
-    grain = random.integers(-40, 40, (height, width, 1))
-    return Image.fromarray((np.asarray(scene) + grain).clip(0, 255).astype(np.uint8))
 
 
 @pytest.fixture(scope="session")

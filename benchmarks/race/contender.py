@@ -14,8 +14,8 @@ from itertools import islice
 
 import psutil
 
-from feedbench.analysis import values
-from feedbench.runner.batches import to_array
+from feedbench.commands.compare.checks import values
+from feedbench.devices.batches import to_array
 
 CHECKED_SAMPLES = 80
 WARM_UP_S = 0.2

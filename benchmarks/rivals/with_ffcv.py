@@ -19,7 +19,7 @@ from ffcv.transforms import RandomHorizontalFlip
 from ffcv.writer import DatasetWriter
 from numpy.lib.stride_tricks import sliding_window_view
 
-from feedbench.analysis import values
+from feedbench.commands.compare.checks import values
 from rivals import CORES, KERNEL, Rival, decoded
 
 _EPOCHS_AT_ONCE = 100  # it allocates its buffers for each pass, and real epochs are long

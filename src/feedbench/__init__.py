@@ -15,14 +15,14 @@ if TYPE_CHECKING:
     from feedbench import pipelines
     from feedbench.cache.inspection import Inspection, inspect_cache
     from feedbench.cache.protect import cached
+    from feedbench.commands.cache.run import cache_growth
+    from feedbench.commands.compare.library import compare
+    from feedbench.commands.compare.result import Result
+    from feedbench.commands.profile.launch.block import profile
+    from feedbench.commands.tune.request import tune
+    from feedbench.commands.tune.result import Tuning
+    from feedbench.devices.measure import Measurement, measure
     from feedbench.errors import FeedbenchError
-    from feedbench.report.result import Result
-    from feedbench.report.tune_result import Tuning
-    from feedbench.runner.comparing import compare
-    from feedbench.runner.growth import cache_growth
-    from feedbench.runner.measure import Measurement, measure
-    from feedbench.runner.profile.block import profile
-    from feedbench.runner.tune.asking import tune
     from feedbench.workloads.catalog import workload
     from feedbench.workloads.defining import define_workload
     from feedbench.workloads.workload import Workload
@@ -50,18 +50,18 @@ __all__ = [
 _MODULES = {
     "FeedbenchError": "errors",
     "Inspection": "cache.inspection",
-    "Measurement": "runner.measure",
-    "Result": "report.result",
-    "Tuning": "report.tune_result",
+    "Measurement": "devices.measure",
+    "Result": "commands.compare.result",
+    "Tuning": "commands.tune.result",
     "Workload": "workloads.workload",
-    "cache_growth": "runner.growth",
+    "cache_growth": "commands.cache.run",
     "cached": "cache.protect",
-    "compare": "runner.comparing",
+    "compare": "commands.compare.library",
     "define_workload": "workloads.defining",
     "inspect_cache": "cache.inspection",
-    "measure": "runner.measure",
-    "profile": "runner.profile.block",
-    "tune": "runner.tune.asking",
+    "measure": "devices.measure",
+    "profile": "commands.profile.launch.block",
+    "tune": "commands.tune.request",
     "workload": "workloads.catalog",
 }
 

@@ -16,7 +16,7 @@ def main() -> None:
 
 
 def _run() -> None:
-    from feedbench.runner import interrupts
+    from feedbench.jobs import interrupts
 
     # One that is ignored stays so, as under nohup.
     interrupts.heed(n for n in interrupts.SIGNALS if signal.getsignal(n) != signal.SIG_IGN)

@@ -79,10 +79,9 @@ def cache(
         system.require_fork("cache")
         from feedbench.cli import reading
         from feedbench.cli.running import run_and_report
-        from feedbench.report import files
-        from feedbench.report.page import formats
-        from feedbench.runner import growth
-        from feedbench.runner import request as requests
+        from feedbench.commands.cache import run
+        from feedbench.commands.compare import request as requests
+        from feedbench.report import files, formats
 
         if pipelines:
             requests.pipeline_specs(pipelines)  # before the data is read, which can be slow
@@ -96,7 +95,7 @@ def cache(
         )
         if plot and plot.expanduser().is_file():  # a sample may be a plot too, as a spectrogram is
             files.require_usable(plot, picture, work.source.files())
-        request = growth.growth_request(
+        request = run.growth_request(
             work,
             pipelines,
             scenario,
@@ -111,7 +110,7 @@ def cache(
             in_flight=in_flight,
             cold=cold,
         )
-        raise typer.Exit(run_and_report(growth.Growth(request, began, keep=keep), json, plot))
+        raise typer.Exit(run_and_report(run.Growth(request, began, keep=keep), json, plot))
 
 
 @app.command(epilog="Example: feedbench cache inspect /data/cache/train")
@@ -123,8 +122,8 @@ def inspect(
     with common.plain_errors():
         system.require_fork("cache inspect")
         from feedbench.cache.inspection import inspect_cache
+        from feedbench.commands.cache.inspect.result import InspectionResult
         from feedbench.report import files
-        from feedbench.report.inspection_result import InspectionResult
 
         found = inspect_cache(prefix)
         own = [each.path for part in (found.files, found.leftovers, found.locks) for each in part]
@@ -209,6 +208,6 @@ def _counted(copies: int) -> str:
 
 
 def _print(*lines: str) -> None:
-    from feedbench.report.console import print_unwrapped, results_console
+    from feedbench.report.terminal import print_unwrapped, results_console
 
     print_unwrapped(results_console(), "\n".join(map(plain, lines)))

@@ -11,7 +11,7 @@ from feedbench.cli import common, options, system
 from feedbench.errors import FeedbenchError, require_duration
 
 if TYPE_CHECKING:
-    from feedbench.runner.ceiling.run import Ceiling
+    from feedbench.commands.ceiling.run import Ceiling
 
 EXAMPLES = """Examples:
 
@@ -81,11 +81,11 @@ def ceiling(
     with common.plain_errors(), common.one_interrupt():
         system.require_fork("ceiling")
         from feedbench.cli import reading
+        from feedbench.commands.ceiling import request
+        from feedbench.commands.ceiling.run import Ceiling
         from feedbench.frameworks import FOR_MODELS
+        from feedbench.jobs import pythons
         from feedbench.report import files
-        from feedbench.runner import pythons
-        from feedbench.runner.ceiling import request
-        from feedbench.runner.ceiling.run import Ceiling
 
         if xla and compile is not None:
             raise FeedbenchError("Give --xla or --compile, not both.")
@@ -115,8 +115,8 @@ def ceiling(
 
 def _run_and_report(run: "Ceiling", json: Path | None) -> int:
     from feedbench.cli.running import reported
-    from feedbench.report import ceiling_terminal
+    from feedbench.commands.ceiling import tables
 
-    result = reported(run, "The model alone.", ceiling_terminal.show, json)
+    result = reported(run, "The model alone.", tables.show, json)
     statuses = {row.status for row in result.rows}
     return common.ROW_FAILED if "failed" in statuses or "ok" not in statuses else 0

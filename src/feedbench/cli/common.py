@@ -10,9 +10,9 @@ from contextlib import contextmanager
 import typer
 
 from feedbench.errors import FeedbenchError, RankLost
+from feedbench.jobs import interrupts
 from feedbench.report import invocation, masking
 from feedbench.report.printable import plain_lines
-from feedbench.runner import interrupts
 
 ROW_FAILED, BAD_USAGE, INTERRUPTED = 1, 2, 130
 _WAYS_ON = {

@@ -105,12 +105,12 @@ def compare(
         system.require_fork("compare")
         from feedbench.cli import reading
         from feedbench.cli.running import run_and_report
+        from feedbench.commands.compare import request as requests
+        from feedbench.commands.compare.cautions import notices
+        from feedbench.commands.compare.cluster import following, joining, launch
+        from feedbench.commands.compare.run import Comparison
+        from feedbench.jobs import run_files
         from feedbench.report import files
-        from feedbench.runner import request as requests
-        from feedbench.runner import run_files
-        from feedbench.runner.cautions import notices
-        from feedbench.runner.cluster import following, joining, launch
-        from feedbench.runner.comparison import Comparison
 
         requests.pipeline_specs(pipelines)  # before the data is read, which can be slow
         hints = options.hints(format, sample_key, label_key, encoding, image_shape)

@@ -14,8 +14,8 @@ from feedbench.errors import FeedbenchError
 from feedbench.report.printable import plain
 
 if TYPE_CHECKING:
+    from feedbench.commands.data.info.survey import Progress
     from feedbench.data.found import Hints
-    from feedbench.data.info.survey import Progress
 
 _EXAMPLES = """Examples:
 
@@ -48,11 +48,11 @@ def info(
 ) -> None:
     """Say what is at a path: its format, samples, classes, sizes and unreadable files."""
     with common.plain_errors(), _printable_errors():
+        from feedbench.commands.data.info import page, summary, survey
+        from feedbench.commands.data.info.result import DataResult
         from feedbench.data import formats
-        from feedbench.data.info import summary, survey
-        from feedbench.report import data_terminal, files
-        from feedbench.report.console import print_unwrapped, results_console
-        from feedbench.report.data_result import DataResult
+        from feedbench.report import files
+        from feedbench.report.terminal import print_unwrapped, results_console
         from feedbench.workloads import catalog
 
         hints = options.hints(format, sample_key, label_key, encoding, image_shape)
@@ -65,7 +65,7 @@ def info(
         if json:
             files.write_result(json, DataResult(**vars(found), workload=workload, next=command))
         console = results_console()
-        print_unwrapped(console, data_terminal.text(found, f"Next: {command}", console.width))
+        print_unwrapped(console, page.text(found, f"Next: {command}", console.width))
 
 
 app.command(epilog=data_get.EXAMPLES)(data_get.get)

@@ -33,8 +33,8 @@ def get(
     """Download a dataset, and check it against the checksums on its card."""
     with common.plain_errors(), common.one_interrupt():
         from feedbench.cache.explanation import quoted
-        from feedbench.data.downloads import cards, download
-        from feedbench.report.console import print_unwrapped, print_wrapped, results_console
+        from feedbench.commands.data.get import cards, download
+        from feedbench.report.terminal import print_unwrapped, print_wrapped, results_console
 
         card = cards.load(name)
         try:

@@ -34,8 +34,8 @@ def diff(
     """Say what changed between two results, beyond their noise."""
     with common.plain_errors():
         from feedbench.report import stored
-        from feedbench.report.console import results_console
-        from feedbench.report.diff import text, verdict
+        from feedbench.report.terminal import results_console
+        from feedbench.results.diff import text, verdict
 
         limit = options.share("--max-regression", max_regression)
         if format not in _FORMATS:

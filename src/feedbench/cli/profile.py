@@ -11,7 +11,7 @@ from feedbench.cli import common, options, system
 from feedbench.errors import FeedbenchError, require_count, require_duration
 
 if TYPE_CHECKING:
-    from feedbench.report.profile.result import ProfileResult
+    from feedbench.commands.profile.result import ProfileResult
 
 EXAMPLES = """Examples:
 
@@ -56,8 +56,8 @@ def profile(
     """
     with common.plain_errors():
         system.require_fork("profile")
+        from feedbench.commands.profile.launch.command import profiled
         from feedbench.report import files
-        from feedbench.runner.profile.command import profiled
 
         if not command:
             raise FeedbenchError("Name the command to run: feedbench profile -- python train.py")
@@ -77,9 +77,9 @@ def profile(
 
 def _deliver(result: "ProfileResult", json: Path | None, max_idle: float | None) -> int:
     """The file and the text are each tried, whatever becomes of the other."""
-    from feedbench.report import gates
-    from feedbench.report.console import results_console
-    from feedbench.report.profile import terminal
+    from feedbench.commands.profile import text
+    from feedbench.report.terminal import results_console
+    from feedbench.results import gates
 
     gate = None if max_idle is None else gates.of_profile(result, max_idle)
     unsaved = None
@@ -93,7 +93,7 @@ def _deliver(result: "ProfileResult", json: Path | None, max_idle: float | None)
             with redirect_stdout(sys.stderr):
                 console = results_console()
                 console.line()
-                terminal.show(result, console)
+                text.show(result, console)
             if gate:
                 common.say(gate.text)
             if unsaved:

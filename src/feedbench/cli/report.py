@@ -44,8 +44,7 @@ def report(
 ) -> None:
     """Make a result into one HTML page that opens offline, or into Markdown, CSV or plots."""
     with common.plain_errors():
-        from feedbench.report import files, stored
-        from feedbench.report.page import formats
+        from feedbench.report import files, formats, stored
 
         if format is not None and format not in formats.NAMES:
             raise unknown_name("format", format, formats.NAMES)

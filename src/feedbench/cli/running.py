@@ -12,14 +12,16 @@ from rich.live import Live
 from rich.text import Text
 
 from feedbench.cli.common import ROW_FAILED, say
+from feedbench.commands.compare.cautions import notices
+from feedbench.commands.compare.result import Result
+from feedbench.commands.compare.run import Comparison
+from feedbench.commands.compare.views import text
 from feedbench.errors import FeedbenchError, RankLost
-from feedbench.report import files, gates, masking, terminal
-from feedbench.report.console import results_console
+from feedbench.jobs.run_files import Stopped
+from feedbench.report import files, masking
 from feedbench.report.printable import plain
-from feedbench.report.result import Result
-from feedbench.runner.cautions import notices
-from feedbench.runner.comparison import Comparison
-from feedbench.runner.run_files import Stopped
+from feedbench.report.terminal import results_console
+from feedbench.results import gates
 
 _Result = TypeVar("_Result", covariant=True)
 
@@ -45,8 +47,8 @@ def run_and_report(
     request = comparison.request
     for notice in notices(request):
         say(notice)
-    heading = terminal.banner(vars(request.device), request.machine)
-    result = reported(comparison, heading, partial(terminal.show, verbose=verbose), json, plot)
+    heading = text.banner(vars(request.device), request.machine)
+    result = reported(comparison, heading, partial(text.show, verbose=verbose), json, plot)
     if max_idle is not None:
         say((gate := gates.of_rows(result, max_idle)).text)
         if gate.has_tripped:

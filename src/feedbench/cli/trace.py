@@ -32,12 +32,13 @@ def trace(
 ) -> None:
     """Read a profiler trace, and show when each GPU was idle and why. It needs no GPU."""
     with common.plain_errors():
-        from feedbench.capture import traces
-        from feedbench.report import files, trace_figures, trace_terminal
-        from feedbench.report.console import results_console
+        from feedbench.commands.trace import run, text
+        from feedbench.report import files
+        from feedbench.report.terminal import results_console
+        from feedbench.traces import load
 
         files.require_usable(json, "json", [path])
-        result = trace_figures.result(path, traces.load(path))
+        result = run.result(path, load.load(path))
         if json:
             result.save(json)
-        trace_terminal.show(result, results_console(), every_step=every_step)
+        text.show(result, results_console(), every_step=every_step)

@@ -8,10 +8,10 @@ from typer import Exit, Option
 
 from feedbench import names
 from feedbench.cli import common, options, system
-from feedbench.report.tune_result import DEFAULT_MAX_IDLE
+from feedbench.commands.tune.result import DEFAULT_MAX_IDLE
 
 if TYPE_CHECKING:
-    from feedbench.runner.tune.tuning import Tuner
+    from feedbench.commands.tune.run import Tuner
 
 EXAMPLES = """Examples:
 
@@ -63,13 +63,13 @@ def tune(
     with common.plain_errors(), common.one_interrupt():
         system.require_fork("tune")
         from feedbench.cli import reading
+        from feedbench.commands.tune import request
+        from feedbench.commands.tune.run import Tuner
         from feedbench.report import files
-        from feedbench.runner.tune import asking
-        from feedbench.runner.tune.tuning import Tuner
 
-        asking.checked_pipeline(pipeline)  # before the data is read, which can be slow
+        request.checked_pipeline(pipeline)  # before the data is read, which can be slow
         most_idle = options.share("--max-idle", max_idle) or 0
-        limits = asking.checked_limits(budget, memory_mb, most_idle, timeout)
+        limits = request.checked_limits(budget, memory_mb, most_idle, timeout)
         hints = options.hints(format, sample_key, label_key, encoding, image_shape)
         files.require_usable(json, "json", [data, label_key, step_from])
         work = reading.workload(
@@ -84,15 +84,16 @@ def tune(
             **vars(hints),
         }
         step = step_ms, step_from
-        subject = asking.of_pipeline(work, pipeline, gpus, step, cache=cache, made_by=made_by)
+        subject = request.of_pipeline(work, pipeline, gpus, step, cache=cache, made_by=made_by)
         raise Exit(_run_and_report(Tuner(subject, limits, began), json))
 
 
 def _run_and_report(tuner: "Tuner", json: Path | None) -> int:
     from feedbench.cli.running import reported
-    from feedbench.report import terminal, tune_terminal
+    from feedbench.commands.compare.views import text
+    from feedbench.commands.tune import text as tune_terminal
 
     asked = tuner.result()
-    tuning = reported(tuner, terminal.banner(asked.device, asked.machine), tune_terminal.show, json)
+    tuning = reported(tuner, text.banner(asked.device, asked.machine), tune_terminal.show, json)
     has_failed = not tuning.choice or any(trial.failure for trial in tuning.trials)
     return common.ROW_FAILED if has_failed else 0

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from feedbench.analysis.timeline import Timeline
+from feedbench.timing.timeline import Timeline
 
 # For each of this process's replicas: its batch, when that was in hand, and how many of the
 # seconds until then went to the others' loaders.

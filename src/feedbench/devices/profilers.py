@@ -5,8 +5,8 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, Protocol
 
-from feedbench.capture.recording import LOADER_MARK
 from feedbench.devices.loop import Step
+from feedbench.traces.recording import LOADER_MARK
 
 
 class Profiler(Protocol):

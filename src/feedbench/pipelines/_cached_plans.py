@@ -11,8 +11,8 @@ from feedbench.cache.mapped import ABSENT, Found, MappedCache
 from feedbench.data.source import Array, ArraySource
 from feedbench.errors import FeedbenchError
 from feedbench.pipelines._buffers import Buffers
-from feedbench.pipelines._crew import Plan, Task
 from feedbench.pipelines._schedule import Schedule, Step
+from feedbench.pipelines._thread_pool import Plan, Task
 from feedbench.workloads import on_host, own_functions
 from feedbench.workloads.lowering import Lowering, Part, absent_in, completed
 from feedbench.workloads.workload import left_over

@@ -4,8 +4,8 @@ from collections.abc import Generator, Iterable, Iterator
 
 from feedbench.data.source import ArraySource
 from feedbench.pipelines._buffers import Buffers
-from feedbench.pipelines._crew import Batch, Plan, in_threads
 from feedbench.pipelines._schedule import Step
+from feedbench.pipelines._thread_pool import Batch, Plan, in_threads
 from feedbench.workloads import on_host
 from feedbench.workloads.workload import Workload
 

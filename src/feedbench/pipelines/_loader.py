@@ -9,8 +9,8 @@ from feedbench.cache.mapped_claim import MappedClaim
 from feedbench.data.source import Array
 from feedbench.errors import require_count
 from feedbench.pipelines import _cached_plans, _host_batches
-from feedbench.pipelines._crew import in_threads
 from feedbench.pipelines._schedule import Schedule
+from feedbench.pipelines._thread_pool import in_threads
 from feedbench.workloads.on_host import ALIGNMENT, aligned_bytes
 
 

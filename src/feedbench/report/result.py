@@ -1,138 +1,20 @@
-"""A Result is one run of `compare` or `cache`. Its attributes are the keys of its JSON file."""
+"""What the results that the library returns have in common."""
 
 import os
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
-from feedbench.report import files, invocation, masking
-from feedbench.report.shown import Shown
-
-SYNTHETIC = "synthetic"
-CANNOT_WIN = "cannot win: "  # how a note on that starts
+from feedbench.report import files
 
 
-@dataclass
-class Row:
-    """One pipeline on one number of GPUs. What was not measured is None."""
+class Shown:
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """As JSON, whole or not at all. It replaces only an earlier result, or an empty file."""
+        files.write_result(path, self)
 
-    pipeline: str
-    gpus: int
-    framework: str | None
-    status: str  # ok, different, failed or skipped
-    reasons: list[str] = field(default_factory=list)  # why it is not ok
-    notes: list[str] = field(default_factory=list)
-    settings: dict[str, Any] = field(default_factory=dict)
-    batch_size: int | None = None
-    cached: bool | None = None
-    prefetches: bool | None = None
+    def _repr_html_(self: Any) -> str:
+        from feedbench.report import (
+            formats,
+            html,  # which need the results' modules
+        )
 
-    samples_per_s: float | None = None
-    samples_per_s_stdev: float | None = None
-    ceiling_share: float | None = None
-    input_bound: bool | None = None
-    scaling_efficiency: float | None = None
-    idle_method: str | None = None
-    idle_fraction: float | None = None
-    input_wait_fraction: float | None = None
-    replica_wait_fraction: float | None = None
-    other_idle_fraction: float | None = None
-    slowest_input_wait_fraction: float | None = None
-    step_p50_ms: float | None = None
-    step_p99_ms: float | None = None
-    startup_s: float | None = None
-    first_step_s: float | None = None
-    warmup_s: float | None = None
-    peak_memory_bytes: int | None = None
-    cache_bytes_by_epoch: list[int] = field(default_factory=list)
-    repeats: list[dict[str, Any]] = field(default_factory=list)
-    timeline: dict[str, Any] | None = None
-
-    speedup: float | None = None
-    scaling_loss: dict[str, float | None] | None = None
-    replicas: list[dict[str, Any]] = field(default_factory=list)
-    straggler: dict[str, Any] | None = None
-    flat_out_samples_per_s: float | None = None
-    most_gpus_fed: float | None = None
-    handover_ms: float | None = None
-
-    # Only a run on cuda has these.
-    kernels: dict[str, Any] | None = None
-    nvml: list[dict[str, Any]] = field(default_factory=list)
-
-    check_loss: float | None = None
-    reference_loss: float | None = None
-    worst_sample_error: float | None = None
-    mixing: float | None = None
-    reference_decoded_files: int | None = None
-    cache_fits_whole_source: bool | None = None
-    calls_python_to: str | None = None
-    disk_read_bytes: int | None = None
-    disk_read_share: float | None = None
-
-    # Only a cache run has these.
-    cache: dict[str, Any] | None = None
-    by_epoch: list[dict[str, Any]] = field(default_factory=list)
-    curve: dict[str, list[Any]] = field(default_factory=dict)
-
-
-@dataclass
-class Finding:
-    code: str
-    evidence: str
-    fix: str
-    pipeline: str
-    gpus: int
-
-
-@dataclass(repr=False)
-class Result(Shown):
-    created: str
-    workload: dict[str, Any]
-    device: dict[str, Any]
-    machine: dict[str, Any]
-    run: dict[str, Any]
-    epochs: list[dict[str, Any]]
-    rows: list[Row]
-    findings: list[Finding]
-    warnings: list[str]
-    conclusion: str
-    command: str = "compare"  # or "cache"
-    prediction: dict[str, Any] | None = None
-    command_line: list[str] | None = field(default_factory=invocation.command_line)
-
-    def __repr__(self) -> str:
-        return f"<feedbench.Result of {len(self.rows)} rows: {masking.of_text(self.conclusion)}>"
-
-    def __str__(self) -> str:
-        from feedbench.report import terminal  # which needs this module
-
-        return terminal.as_text(masking.of_result(self))
-
-    def plot(self, path: str | os.PathLike[str] | None = None) -> Any:
-        """Its charts as a Matplotlib figure, also saved at `path` if given."""
-        from feedbench.report.page import drawing, formats
-
-        if path is None:
-            return formats.figure(self)
-        files.require_usable(path, format := formats.by_suffix(Path(path), formats.PICTURES))
-        figure = formats.figure(self)
-        files.write_whole(path, format, drawing.encoded(figure, format))
-        return figure
-
-    def to_dataframe(self) -> Any:
-        """Its rows in pandas, with the columns of `feedbench report --format csv`."""
-        from feedbench.report.page import formats, sheet
-
-        return sheet.as_dataframe(formats.page_of(self))
-
-    @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> Self:
-        """Opens a file of `compare` or `cache`, from this release or an earlier one."""
-        from feedbench.report import stored
-        from feedbench.report.page import formats
-
-        result = stored.load_as(cls, path, "Open it with `feedbench report`, or json.load")
-        with stored.damage_named(path):
-            formats.page_of(result)  # a value of the wrong kind fails here, not in the caller
-        return result
+        return html.for_notebook(formats.page_of(self))

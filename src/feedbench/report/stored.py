@@ -10,16 +10,16 @@ from typing import Any, TypeVar, cast
 
 import msgspec
 
+from feedbench.commands.cache.inspect.result import InspectionResult
+from feedbench.commands.ceiling.result import CeilingResult
+from feedbench.commands.compare.result import Result
+from feedbench.commands.data.info.result import DataResult
+from feedbench.commands.profile.result import ProfileResult
+from feedbench.commands.trace.result import TraceResult
+from feedbench.commands.tune.result import Tuning
 from feedbench.errors import FeedbenchError
 from feedbench.report import masking
-from feedbench.report.ceiling_result import CeilingResult
-from feedbench.report.data_result import DataResult
 from feedbench.report.files import SCHEMA
-from feedbench.report.inspection_result import InspectionResult
-from feedbench.report.profile.result import ProfileResult
-from feedbench.report.result import Result
-from feedbench.report.trace_result import TraceResult
-from feedbench.report.tune_result import Tuning
 
 AnyResult = (
     Result | ProfileResult | TraceResult | Tuning | CeilingResult | DataResult | InspectionResult

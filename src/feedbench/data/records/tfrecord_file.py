@@ -78,7 +78,7 @@ def features(data: bytes) -> Features | None:
 
 @cache
 def _example_class() -> Any:
-    from feedbench.data import protos  # which is slow to import, and sniffing may not need it
+    from feedbench import protos  # which is slow to import, and sniffing may not need it
 
     messages: protos.Messages = {
         "Example": {"features": (1, "Features")},

@@ -1,0 +1,1 @@
+"""`feedbench cache inspect` says what a cache on disk holds."""

@@ -1,0 +1,97 @@
+"""TensorFlow's Subject."""
+
+import os
+from collections.abc import Iterator
+from time import monotonic
+from typing import Any
+
+import tensorflow as tf
+
+from feedbench import pipelines
+from feedbench.commands.ceiling.model_step import Piece, Switches, Unsupported, tf_pieces
+from feedbench.data.source import Array
+from feedbench.devices import with_tensorflow
+from feedbench.models.in_tensorflow import Towers
+from feedbench.models.layers import Model
+from feedbench.workloads.workload import Workload
+
+
+class InTensorFlow:
+    input_pipeline = "feed_dict"
+
+    def __init__(self, kind: str, switches: Switches, x_dtype: Any) -> None:
+        if switches.autotune is not None:
+            os.environ["TF_CUDNN_USE_AUTOTUNE"] = str(int(switches.autotune))
+        if switches.autotune is False:
+            os.environ["XLA_FLAGS"] = (
+                f"{os.environ.get('XLA_FLAGS', '')} --xla_gpu_autotune_level=0"
+            )
+        (self._device,) = with_tensorflow.start(kind, 1)
+        self._x_dtype, self._may_lack_layout = x_dtype, (kind, switches.layout) == ("cpu", "nchw")
+        tf.config.experimental.enable_tensor_float_32_execution(switches.precision != "float32")
+        if switches.layout:  # or Grappler would change it to the one that it prefers
+            tf.config.optimizer.set_experimental_options({"layout_optimizer": False})
+        lacks_bfloat16 = kind == "cuda" and _gpu().get("compute_capability", (8, 0)) < (8, 0)
+        if switches.precision == "bfloat16" and lacks_bfloat16:
+            raise Unsupported("this GPU has no bfloat16. Use --precision float16")
+        with tf.device(self._device):
+            tf.identity(0.0).numpy()  # starts the runtime, which is no part of a build
+
+    def build(self, model: Model) -> None:
+        self._towers = Towers(model, [self._device], x_dtype=self._x_dtype)
+        self._step = tf.function(lambda batch: self._towers.step([batch]), autograph=False)
+        self._forward = tf.function(self._towers.each[0].loss, autograph=False)
+        tf.test.experimental.sync_devices()
+
+    def place(self, batch: dict[str, Array]) -> None:
+        self._batch = with_tensorflow.in_place(batch, self._device)
+        del self._batch["id"]
+        tf.test.experimental.sync_devices()
+
+    def trace(self) -> None:
+        self._step.get_concrete_function(self._batch)
+
+    def step(self) -> float:
+        try:
+            self._loss = self._step(self._batch)
+            return float(self._loss)  # which waits for every update
+        except tf.errors.OpError as error:
+            if self._may_lack_layout and "NHWC" in error.message:
+                raise Unsupported(
+                    "this TensorFlow has no NCHW kernels for the CPU. Use --layout nhwc"
+                ) from error
+            raise
+
+    def forward(self) -> float:
+        return float(self._forward(self._batch))
+
+    def ran_on(self) -> tuple[str, str | None]:
+        places = [self._loss.backing_device, *(w.device for w in self._towers.each[0].weights)]
+        types = {tf.DeviceSpec.from_string(place).device_type for place in places}
+        kind = " and ".join(sorted("cuda" if each == "GPU" else each.lower() for each in types))
+        return kind, _gpu().get("device_name", "an unnamed GPU") if kind == "cuda" else None
+
+    def gpu_bytes(self) -> tuple[int, int]:
+        figures = tf.config.experimental.get_memory_info("GPU:0")
+        tf.config.experimental.reset_memory_stats("GPU:0")
+        return figures["current"], figures["peak"]
+
+    def late_state_bytes(self) -> int:
+        return 0
+
+    def pieces(self) -> Iterator[Piece]:
+        return iter(tf_pieces.of(self._towers, self._batch["x"], self._device))
+
+    def first_input_s(self, work: Workload) -> float:
+        with tf.Graph().as_default() as graph:
+            source = pipelines.feed_dict(work, world=1)
+            with tf.device(self._device):  # each tensor must reach it, and little come back
+                arrived = [tf.gather(tensor, 0) for tensor in source.batch.values()]
+        with with_tensorflow.new_session(graph) as session, source.running(session) as feeds:
+            began = monotonic()
+            session.run(arrived, next(feeds))
+            return monotonic() - began
+
+
+def _gpu() -> dict[str, Any]:
+    return dict(tf.config.experimental.get_device_details(tf.config.get_visible_devices("GPU")[0]))

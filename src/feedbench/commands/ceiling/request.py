@@ -1,0 +1,125 @@
+"""What `ceiling` was asked for, checked before any work starts, as a list of rows to measure."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import product
+
+from feedbench.commands.ceiling.result import CeilingRow
+from feedbench.errors import FeedbenchError, plural, unknown_name
+from feedbench.frameworks import FOR_MODELS
+from feedbench.jobs.pythons import Python
+from feedbench.models import layers, sites
+from feedbench.workloads.workload import Workload
+
+LAYOUTS = ("nhwc", "nchw")
+PRECISIONS = ("float32", "tf32", "bfloat16", "float16")
+_LARGEST_BATCH = 10_000_000
+
+
+@dataclass(frozen=True)
+class Choices:
+    """An empty list leaves the choice to feedbench."""
+
+    frameworks: Sequence[str] = ()
+    devices: Sequence[str] = ()
+    batch_sizes: Sequence[int] = ()
+    layouts: Sequence[str] = ()
+    precisions: Sequence[str] = ()
+    compiled: Sequence[bool] = ()
+    autotune: Sequence[bool] = ()
+    xla: bool = False  # compiles TensorFlow's rows only
+
+
+def items(text: str | None, flag: str) -> list[str]:
+    parts = [] if text is None else [part.strip() for part in text.split(",")]
+    if not all(parts):
+        raise FeedbenchError(f"{flag} takes a list with commas between, not '{text}'.")
+    return list(dict.fromkeys(parts))
+
+
+def among(text: str | None, flag: str, known: Sequence[str]) -> list[str]:
+    chosen = items(text and text.lower(), flag)
+    for name in chosen:
+        if name not in known:
+            raise unknown_name(f"value of {flag}", name, known)
+    return chosen
+
+
+def on_or_off(text: str | None, flag: str) -> list[bool]:
+    return [name == "on" for name in among(text, flag, ("on", "off"))]
+
+
+def devices(text: str | None) -> list[str]:
+    named = []
+    for name in items(text and text.lower(), "--device"):
+        if not (found := re.fullmatch(r"cpu|cuda(?::([0-9]{1,4}))?", name)):
+            raise unknown_name("device", name, ("cpu", "cuda", "cuda:N"))
+        named.append(name if name == "cpu" else f"cuda:{int(found[1] or 0)}")
+    return list(dict.fromkeys(named))
+
+
+def batch_sizes(text: str | None) -> list[int]:
+    parts = items(text, "--batch-size")
+    if not all(re.fullmatch("[0-9]{1,9}", n) and 1 <= int(n) <= _LARGEST_BATCH for n in parts):
+        raise FeedbenchError(
+            f"--batch-size takes sizes from 1 to {_LARGEST_BATCH}, as 64 or 1,8,64; not '{text}'."
+        )
+    return sorted(set(map(int, parts)))
+
+
+def rows_for(work: Workload, choices: Choices, gpus: int) -> Iterator[CeilingRow]:
+    if not work.has_model:
+        raise FeedbenchError(
+            f"{work.name} has no model to time. Give define_workload a torch_model or a "
+            "tensorflow_model."
+        )
+    layouts: Sequence[str | None] = choices.layouts if has_layout(work) else ()
+    for framework, device in product(
+        choices.frameworks or work.model.frameworks,
+        choices.devices or (["cuda:0", "cpu"] if gpus else ["cpu"]),
+    ):
+        on_gpu = device != "cpu"
+        tunings: Sequence[bool | None] = (choices.autotune or [True]) if on_gpu else [None]
+        for layout, precision, compiled, autotune, size in product(
+            layouts or [None],
+            choices.precisions or ["tf32" if on_gpu else "float32"],
+            choices.compiled or [choices.xla and framework == "tensorflow"],
+            tunings,
+            choices.batch_sizes or [work.batch_size],
+        ):
+            place = (work.name, list(work.model.input_shape), framework, device)
+            yield CeilingRow(*place, size, precision, layout, compiled, autotune)
+
+
+def has_layout(work: Workload) -> bool:
+    leaves = sites.leaves(sites.sites(work.model))
+    return any(isinstance(site.layer, layers.Conv) for site in leaves)
+
+
+def unused(works: Sequence[Workload], choices: Choices, rows: Sequence[CeilingRow]) -> list[str]:
+    """A warning for each switch that changes nothing."""
+    warnings = [
+        f"--layout does not apply to {work.name}: it is for the named models' convolutions."
+        for work in works
+        if choices.layouts and not has_layout(work)
+    ]
+    if choices.autotune and not any(row.on_gpu for row in rows):
+        warnings.append("--autotune does not apply to a CPU: it is cuDNN's.")
+    if choices.xla and not any(row.compiled for row in rows):
+        warnings.append("--xla does not apply to PyTorch. For torch.compile, use --compile on.")
+    return warnings
+
+
+def obstacle(row: CeilingRow, work: Workload, python: Python, gpus: int) -> str | None:
+    """Why the row cannot run, as far as is known without starting it."""
+    if row.framework not in work.model.frameworks:
+        return f"{work.name} has no {row.framework}_model"
+    if advice := python.lack(FOR_MODELS[row.framework]):
+        return advice
+    if row.on_gpu and int(row.device.partition(":")[2]) >= gpus:
+        shown = plural(gpus, "GPU") if gpus else "no GPU"
+        return f"this machine shows {shown}. Check nvidia-smi and CUDA_VISIBLE_DEVICES"
+    if not row.on_gpu and row.precision == "tf32":
+        return "only a GPU has tf32. Use --precision float32"
+    return work.model.xla_obstacle if row.compiled and row.framework == "tensorflow" else None

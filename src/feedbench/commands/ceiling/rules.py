@@ -1,0 +1,82 @@
+"""Why a first step is slow, and whether its input is to blame."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from feedbench.commands.ceiling.result import CeilingFinding, CeilingRow, FirstStep
+from feedbench.commands.compare.standing import INPUT_BOUND_FROM
+from feedbench.commands.trace.result import duration
+
+_SLOW_BY_S, _SLOW_BY_TIMES = 1.0, 5.0
+
+
+def is_slow(first: FirstStep) -> bool:
+    return first.total_s >= max(first.step_s + _SLOW_BY_S, first.step_s * _SLOW_BY_TIMES)
+
+
+def findings(rows: Sequence[CeilingRow]) -> list[CeilingFinding]:
+    return [
+        CeilingFinding("slow-first-step", _evidence(row, first), _fix(row, first, rows), number)
+        for number, row in enumerate(rows)
+        if (first := row.first_step) and is_slow(first)
+    ]
+
+
+def verdict(row: CeilingRow) -> str:
+    first = row.first_step
+    assert first is not None
+    part, seconds = _largest(first)
+    cause = f"{_title(row, part)} ({_time(seconds)})"
+    whole = f"{row.label}: the first step takes {_time(first.total_s)}"
+    if first.input_s is None:
+        return f"{whole} without its input. Its largest part is {cause}."
+    name, share = first.input_pipeline, first.input_s / first.total_s
+    cost = f"{_time(first.input_s)} of that ({f'{share:.0%}' if share >= 0.01 else 'under 1%'})"
+    if part == "input":
+        return f"{whole}. {name} is to blame: it takes {cost}."
+    blame = "only partly to blame" if share >= INPUT_BOUND_FROM else "not to blame"
+    return f"{whole}. {name} is {blame}: it takes {cost}. The largest part is {cause}."
+
+
+def _largest(first: FirstStep) -> tuple[str, float]:
+    parts = {"build": first.build_s, "compile": first.compile_s, "step": first.step_s}
+    return max((parts | {"input": first.input_s or 0}).items(), key=lambda part: part[1])
+
+
+def _title(row: CeilingRow, part: str) -> str:
+    if part != "compile":
+        titles = {"build": "building the model", "input": "getting the first batch"}
+        return titles.get(part, "the model's own work, which every later step repeats")
+    causes = [f"compiling with {row.compiler}"] * row.compiled + ["autotuning"] * bool(row.autotune)
+    return " and ".join(causes if row.compiled else [*causes, "setting up kernels"])
+
+
+def _evidence(row: CeilingRow, first: FirstStep) -> str:
+    part, seconds = _largest(first)
+    return (
+        f"the first step took {_time(first.total_s)} and later ones {_time(first.step_s)}; "
+        f"{_time(seconds)} went to {_title(row, part)}"
+    )
+
+
+def _fix(row: CeilingRow, first: FirstStep, rows: Sequence[CeilingRow]) -> str:
+    part = _largest(first)[0]
+    if part == "input":
+        return "Make batches ahead of the step. `feedbench compare` shows which pipeline keeps up."
+    if part == "build":
+        return "This is paid once a process. Build the model once, outside the loop."
+    once = "This is paid once for each input shape, so keep shapes few."
+    if row.autotune:
+        for other in rows:
+            if other.label == replace(row, autotune=False).label and other.first_step:
+                without = other.first_step
+                return (
+                    f"{once} Without autotuning, that part took {_time(without.compile_s)} and "
+                    f"later steps {_time(without.step_s)}."
+                )
+        return f"{once} --autotune on,off shows what autotuning costs and gains."
+    return f"{once} For a short run, do not compile." if row.compiled else once
+
+
+def _time(seconds: float) -> str:
+    return duration(seconds * 1e6)

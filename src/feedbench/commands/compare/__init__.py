@@ -1,0 +1,1 @@
+"""`feedbench compare` proves pipelines equivalent, and times them against one model."""

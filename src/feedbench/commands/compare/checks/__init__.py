@@ -1,0 +1,1 @@
+"""The checks that a pipeline delivers the reference's data."""

@@ -1,0 +1,72 @@
+"""A Team is this rank's links: from rank 0 to every other, and from any other to rank 0."""
+
+import threading
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from feedbench.commands.compare.cluster.launch import Launch
+from feedbench.commands.compare.cluster.link import Link
+from feedbench.commands.compare.cluster.messages import Farewell
+from feedbench.errors import FeedbenchError, RankLost
+
+_POLL_S = 0.25
+
+
+class Dismissed(Exception):
+    """Rank 0 has its result."""
+
+
+class Team:
+    def __init__(
+        self, launch: Launch, links: Mapping[int, Link], hosts: list[str], arrival: threading.Event
+    ) -> None:
+        self.launch, self.hosts = launch, hosts  # by rank; whole only on rank 0
+        self._links, self._arrival = links, arrival
+
+    @property
+    def others(self) -> list[int]:
+        return sorted(self._links)
+
+    def name(self, rank: int) -> str:
+        return name_of(rank, self.hosts[rank])
+
+    def tell(self, ranks: Iterable[int], message: object) -> None:
+        for rank in ranks:
+            self._links[rank].send(message)
+
+    def hear(self, ranks: Iterable[int]) -> list[Any]:
+        """The next message from each."""
+        inboxes = [self._links[rank].inbox for rank in ranks]
+        while not all(inboxes):
+            self.check()
+            self._arrival.wait(_POLL_S)
+            self._arrival.clear()
+        return [inbox.popleft() for inbox in inboxes]
+
+    def unheard(self, ranks: Iterable[int]) -> list[Any]:
+        """What has arrived from them, which stays for `hear`."""
+        return [inbox[0] for rank in ranks if (inbox := self._links[rank].inbox)]
+
+    def check(self) -> None:
+        """Raises if any rank is gone."""
+        if lost := self.lost():  # first, since a launcher then stops the ranks beside it
+            raise RankLost(lost)
+        for farewell in self._farewells():
+            if farewell.cause is None:
+                raise Dismissed
+            raise (FeedbenchError if farewell.is_bad_usage else RankLost)(farewell.cause)
+
+    def lost(self) -> str | None:
+        causes = [each.cause for each in self._farewells() if each.cause and each.is_loss]
+        return "; ".join(causes) or None
+
+    def _farewells(self) -> list[Farewell]:
+        return [each for link in self._links.values() if (each := link.farewell)]
+
+    def disband(self, farewell: Farewell) -> None:
+        for link in self._links.values():
+            link.close(farewell)
+
+
+def name_of(rank: int, host: str) -> str:
+    return f"rank {rank} ({host})"

@@ -1,0 +1,131 @@
+"""The few sentences that a comparison comes down to."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import takewhile
+from typing import Any
+
+from feedbench.commands.compare import standing
+from feedbench.commands.compare.result import SYNTHETIC, Row
+from feedbench.commands.compare.rules import straggling_ranks
+from feedbench.commands.compare.views import row_table
+from feedbench.errors import plural
+from feedbench.timing.significance import is_tie
+
+FRAMEWORK_TITLES = {"tensorflow": "TensorFlow", "torch": "PyTorch"}
+_UNFED_FROM = 0.25  # of idle time, whatever its cause
+
+
+def conclude(
+    rows: Sequence[Row], devices: Mapping[int, Mapping[str, Any]], *, trusts_idle: bool = True
+) -> str:
+    """`devices` are by the number of GPUs, since a shared batch makes a shorter step."""
+    eligible = [row for row in rows if standing.can_win(row)]
+    too_large = list(dict.fromkeys(r.pipeline for r in rows if r.cache_fits_whole_source is False))
+    unfit = f" The whole source is too large for {_listed(too_large)}." if too_large else ""
+    if not eligible and unfit:
+        return f"There is no winner.{unfit}"
+    if not eligible:
+        return "There is no winner: no pipeline was timed with equivalent, well-mixed data."
+    gpus = max(row.gpus for row in eligible)
+    ranked = sorted((r for r in eligible if r.gpus == gpus), key=lambda r: -(r.samples_per_s or 0))
+    unrun = [r.pipeline for r in rows if (r.gpus, r.status) == (gpus, "skipped")]
+    unrun = [name for name in unrun if name != SYNTHETIC]
+    caveat = unfit + (f" That leaves out {', '.join(unrun)}, which did not run." if unrun else "")
+    device = devices[gpus]
+    ranking = _Ranking(rows, shows_idle=trusts_idle and device.get("step_ms") != 0)
+    if device["kind"] == "emulated":
+        said = [_on_emulated(ranked, device["step_ms"]), *ranking.of_race(ranked)]
+    else:
+        where = plural(gpus, "GPU" if device["kind"] == "cuda" else "CPU replica")
+        said = [
+            sentence
+            for framework, title in FRAMEWORK_TITLES.items()
+            if (own := [row for row in ranked if row.framework == framework])
+            for sentence in (_on_real(own, f"{title} on {where}"), *ranking.of_race(own))
+        ]
+    if len(ranked) == 1:
+        said.append("There is no winner, since no other pipeline can be ranked against it.")
+    return " ".join(said) + caveat
+
+
+def _on_emulated(ranked: Sequence[Row], step_ms: float) -> str:
+    best, gpus = ranked[0], plural(ranked[0].gpus, "emulated GPU")
+    hosts = len({replica["host"] for replica in best.replicas})
+    host = f"these {hosts} hosts" if hosts > 1 else "this host"
+    if not step_ms:
+        return f"Flat out, {host} can deliver up to {best.samples_per_s:,.0f} samples/s to {gpus}."
+    target = f"{gpus} at a {step_ms:.4g} ms step"
+    if not (fed := [row for row in ranked if not row.input_bound]):
+        return f"No pipeline that ran lets {host} feed {target}."
+    if (fed[0].idle_fraction or 0) >= _UNFED_FROM:
+        return (
+            f"Input does not hold back {target}, but {host} is slow to start each step, from other "
+            "load, too few cores or a very short step."
+        )
+    return f"{host.capitalize()} can feed {target}{_only_if_cached(fed, ranked)}."
+
+
+def _on_real(ranked: Sequence[Row], where: str) -> str:
+    if not (fed := [row for row in ranked if not row.input_bound]):
+        return f"No pipeline that ran keeps up with {where}."
+    return f"This host can feed {where}{_only_if_cached(fed, ranked)}."
+
+
+def _only_if_cached(fed: Sequence[Row], ranked: Sequence[Row]) -> str:
+    needs_one = all(map(standing.is_cached, fed)) and not all(map(standing.is_cached, ranked))
+    return ", but only from a cache" if needs_one else ""
+
+
+class _Ranking:
+    def __init__(self, rows: Sequence[Row], *, shows_idle: bool) -> None:
+        self._rows, self._shows_idle = rows, shows_idle
+
+    def of_race(self, ranked: Sequence[Row]) -> Iterator[str]:
+        """A cache spares work that the others do in every epoch, so those rows rank apart."""
+        cached = [row for row in ranked if standing.is_cached(row)]
+        uncached = [row for row in ranked if not standing.is_cached(row)]
+        if cached and uncached:
+            yield f"Without a cache, {self._of_group(uncached)}."
+            yield f"With a cache, {self._of_group(cached)}."
+        else:
+            yield f"{self._of_group(ranked)}."
+        if ranked[0].straggler:
+            yield f"There, {straggling_ranks(ranked[0])} holds up the rest."
+
+    def _of_group(self, ranked: Sequence[Row]) -> str:
+        best = ranked[0]
+        leaders = [
+            *takewhile(lambda r: _tie(best, r) and r.input_bound == best.input_bound, ranked)
+        ]
+        behind = ranked[len(leaders) :]
+        names = _listed([self._name(row) for row in leaders])
+        figures = f"{best.samples_per_s:,.0f} samples/s"
+        figures += f" and {best.idle_fraction:.1%} idle" if self._shows_idle else ""
+        if len(ranked) == 1:
+            return f"{names} gives {figures}"
+        if not behind:
+            return f"{names} tie, at up to {figures}"
+        alone = "leads, at" if _tie(best, behind[0]) else "is the fastest, at"
+        verb = "tie for fastest, at up to" if leaders[1:] else alone
+        leads = [self._lead(best, behind[0], ", the runner-up" if behind[1:] else "")]
+        leads += [self._lead(best, behind[-1], ", the slowest")] if behind[1:] else []
+        return f"{names} {verb} {figures}: {', and '.join(leads)}"
+
+    def _lead(self, best: Row, other: Row, place: str) -> str:
+        if _tie(best, other):
+            return f"within the noise of {self._name(other)}{place}"
+        times = (best.samples_per_s or 0) / (other.samples_per_s or 1)
+        return f"{times:,.{2 if times < 10 else 0}f} times as fast as {self._name(other)}{place}"
+
+    def _name(self, row: Row) -> str:
+        return row_table.label(row, self._rows)
+
+
+def _tie(first: Row, second: Row) -> bool:
+    one, other = ([each["samples_per_s"] for each in row.repeats] for row in (first, second))
+    return is_tie(one, other)
+
+
+def _listed(names: Sequence[str]) -> str:
+    *others, last = names
+    return f"{', '.join(others)} and {last}" if others else last

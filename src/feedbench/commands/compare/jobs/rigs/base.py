@@ -1,0 +1,141 @@
+"""What a row runs, and the rig for it when no framework is installed."""
+
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import cycle
+from pathlib import Path
+from time import monotonic
+from typing import Any
+
+from feedbench.cache import isolation
+from feedbench.devices import loop, synthetic
+from feedbench.devices.ahead import is_read_ahead, placed_ahead
+from feedbench.devices.choice import DeviceSpec
+from feedbench.devices.emulated import Emulated, Others
+from feedbench.devices.handover import HandedOver, Handover
+from feedbench.devices.peers import Peers
+from feedbench.devices.profilers import Profiler
+from feedbench.jobs import job
+from feedbench.pipelines._registry import PipelineSpec
+from feedbench.workloads.workload import Workload
+
+Steps = Generator[loop.Step, None, None]
+
+
+@dataclass(frozen=True)
+class Watch:
+    """Asks a job to follow its caches closely."""
+
+    as_found: bool  # whether a builder's own cache starts as it is on disk, and not empty
+    named_log: Path
+    keep: bool
+
+
+@dataclass(frozen=True)
+class Setup:
+    spec: PipelineSpec | None  # None for batches that are already in place
+    framework: str | None  # of the model
+    hands_over: bool  # whether the batches are the other framework's
+    uses_session: bool
+    workload: Path
+    device: DeviceSpec
+    world: int
+    steps_per_epoch: int
+    timed_epochs: int
+    watch: Watch | None = None
+    peers: Peers | None = None
+    cold: bool = False
+
+    @property
+    def processes(self) -> int:
+        """That this launch starts."""
+        return self.world if self.framework == "torch" and not self.peers else 1
+
+
+class Rig:
+    def __init__(self, setup: Setup, context: job.Context) -> None:
+        self.setup, self.context = setup, context
+        self.work: Workload = job.fetch(setup.workload)
+        self.steps_per_epoch = setup.steps_per_epoch
+        self.due = self.steps_per_epoch * (1 + setup.timed_epochs)
+        self.caches = isolation.Isolation()
+        if watch := setup.watch:
+            self.caches = isolation.Isolation(True, watch.as_found, watch.named_log)
+        peers, self.caches.cold = setup.peers, setup.cold
+        self.caches.job = f"{peers.addresses} {peers.job}" if peers else str(context.folder)
+        isolation.begin(self.caches)
+        self.handover = Handover(str(setup.framework)) if setup.hands_over else None
+        self._built: list[Any] = []  # kept alive
+        self.began = monotonic()  # after loading the workload, which is no pipeline's cost
+
+    @cached_property
+    def ranks(self) -> Sequence[int]:
+        if self.setup.peers:
+            return [self.setup.peers.rank]
+        return [self.context.process] if self.setup.processes > 1 else range(self.setup.world)
+
+    @property
+    def gpus(self) -> Sequence[int]:
+        if self.setup.device.kind != "cuda":
+            return []
+        return [self.setup.peers.local_rank] if self.setup.peers else self.ranks
+
+    def training(self) -> tuple[Steps, loop.Device]:
+        return loop.eager_steps(self.pipelines()), self._emulated()
+
+    def loaders(self, epochs: int) -> list[Steps]:
+        """Each replica's pipeline by itself, with no model."""
+        return [loop.eager_steps([each]) for each in self.pipelines(epochs)]
+
+    def trainer(self) -> Callable[..., float]:
+        """Takes this process's batches and `alone`, and returns when the step is over."""
+        raise NotImplementedError
+
+    def profiler(self) -> Profiler:
+        raise NotImplementedError
+
+    def barrier(self) -> None:
+        """Waits for the row's other processes."""
+
+    def part(self) -> None:
+        """The last barrier, after which this process may end."""
+        self.barrier()
+
+    def pipelines(self, epochs: int | None = None) -> list[Any]:
+        # The last epoch is never read. Without it the loaders would rest during the final steps,
+        # while the batches that they made during warm-up counted as free.
+        epochs = epochs or 1 + self.setup.timed_epochs + 1
+        return [self._pipeline(rank, epochs) for rank in self.ranks]
+
+    def _pipeline(self, rank: int, epochs: int) -> Any:
+        setup = self.setup
+        if setup.spec is None:
+            made = synthetic.batches(self.work, rank, setup.world)
+            return cycle([self._in_place(batch, rank) for batch in made])
+        self.caches.rank = rank
+        keywords = {"rank": rank, "world": setup.world, "shuffle": True, "first_epoch": 0}
+        pipeline = setup.spec.load()(self.work, **keywords, epochs=epochs)
+        self._built.append(pipeline)
+        if setup.uses_session:
+            return pipeline
+        is_ahead = is_read_ahead(pipeline, setup.device.step_ms)
+        if self.handover:
+            pipeline = HandedOver(pipeline, self.handover)
+        if is_ahead:
+            pipeline = placed_ahead(pipeline, self._placing(rank))
+        return self.caches.followed(pipeline, rank) if setup.watch else pipeline
+
+    def _in_place(self, batch: dict[str, Any], rank: int) -> dict[str, Any]:
+        return batch
+
+    def _placing(self, rank: int) -> Callable[[Any], Any]:
+        """What puts a batch on the replica's device, beside a running step."""
+        if self.setup.device.kind == "emulated":
+            return lambda batch: batch
+        return lambda batch: self._in_place(batch, rank)
+
+    def _emulated(self, others: Others | None = None) -> Emulated:
+        device = self.setup.device
+        assert device.step_ms is not None
+        return Emulated(device.step_ms, 1 if self.setup.uses_session else device.in_flight, others)

@@ -1,0 +1,1 @@
+"""Turns what is known of each candidate into the Result's rows."""

@@ -1,0 +1,193 @@
+"""The timed stages: what each pipeline will cost, then the repeats, in turns."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from feedbench.commands.compare import plan
+from feedbench.commands.compare.candidate import Candidate
+from feedbench.commands.compare.jobs.rigs.base import Watch
+from feedbench.commands.compare.session import Bench, failing
+from feedbench.data.source import SampleSource
+from feedbench.devices.choice import DeviceSpec
+from feedbench.errors import plural
+from feedbench.jobs.runner import JobFailed
+from feedbench.names import DEFAULT_REPEATS
+from feedbench.timing.metrics import Measurement, measurement
+
+_FLAT_OUT = DeviceSpec("emulated", step_ms=0)
+_FIRST_BATCH_S = 0.15  # about what a framework takes to deliver anything at all
+_JOB_S = 0.3  # to start and end a job's processes
+_DEPTH_OF_UNKNOWN_PIPELINES = 4
+_MARGIN_WHEN_COLD = 2  # a trial's few samples stay in the drive's own cache
+_MARGIN = 1.25  # on a repeat's length, where it rests on a measured step
+_QUIET_CEILING = 0.02
+_MODEL_TRIAL_STEPS, _FILE_TRIAL_STEPS, _ARRAY_TRIAL_STEPS = 2, 3, 12
+
+
+def planned_epochs(
+    bench: Bench, other_rounds: float, warn: Callable[[str], None], *, shows_every_epoch: bool
+) -> list[plan.EpochPlan]:
+    """`other_rounds` is the time to leave for other work, in repeats of every row."""
+    request, work = bench.request, bench.request.work
+    _add_costs(bench, shows_every_epoch=shows_every_epoch)
+    costs = [each.cost for each in bench.running if each.cost]
+    planner = plan.Planner(
+        len(work),
+        work.batch_size,
+        request.gpus,
+        request.tile,
+        request.epochs,
+        request.is_strong,
+        is_strict=request.budget_s is not None,
+    )
+    rounds = (request.repeats or DEFAULT_REPEATS) + other_rounds
+    seconds = bench.seconds_left / (_MARGIN_WHEN_COLD if request.cold else 1)
+    epochs = planner.fit(costs, rounds, seconds)
+    lengths = (cost.own(epoch) for cost in costs if cost.warms_up for epoch in epochs)
+    window = min((epoch.steps * epoch.timed_epochs for epoch in lengths), default=0)
+    if costs and window < (wanted := plan.wanted_window(costs)):
+        warn(
+            f"Only {plural(window, 'step')} are timed, so the figures are rough. Raise "
+            f"--{'epochs' if request.epochs else 'budget'} to time {wanted}."
+        )
+    return epochs
+
+
+def time_in_turns(
+    bench: Bench,
+    epochs: Sequence[plan.EpochPlan],
+    watch_of: Callable[[Bench, Candidate, plan.EpochPlan], Watch | None],
+    warn: Callable[[str], None],
+    after_each: Callable[[], None],
+) -> Iterator[int]:
+    """Gives the number of each round that it has finished."""
+    request = bench.request
+    repeats = request.repeats or DEFAULT_REPEATS
+    may_cut = request.repeats is None or request.budget_s is not None
+    for repeat in range(repeats):
+        due = [
+            (candidate, epoch, runs)
+            for epoch in epochs
+            for candidate in bench.running
+            if not (runs := candidate.runs[epoch.gpus]).failure and not runs.untimable
+            if request.repeats or not _is_settled(candidate, epoch)
+        ]
+        if repeat and may_cut and sum(runs.last_s for *_, runs in due) > bench.seconds_left:
+            warn(f"The time budget allowed {repeat} of {repeats} repeats. Raise --budget for more.")
+            return
+        for number, (candidate, epoch, runs) in enumerate(due, start=1):
+            watch = watch_of(bench, candidate, epoch)
+            runs.as_found = bool(watch and watch.as_found)
+            title = (
+                f"Repeat {repeat + 1} of {repeats}, row {number} of {len(due)}: "
+                f"{candidate.label} on {epoch.gpus}"
+            )
+            try:
+                _repeat(bench, title, candidate, epoch, watch)
+            except JobFailed as failure:
+                runs.failure = str(failure)
+            after_each()
+        yield repeat
+
+
+def _is_settled(candidate: Candidate, epoch: plan.EpochPlan) -> bool:
+    """An emulated ceiling cannot idle less than nothing, so one quiet repeat has found it."""
+    first = next(iter(candidate.runs[epoch.gpus].repeats), None)
+    if candidate.spec or not first or first.idle_method != "emulated":
+        return False
+    return first.measurement.idle_fraction <= _QUIET_CEILING
+
+
+def _repeat(
+    bench: Bench, title: str, candidate: Candidate, epoch: plan.EpochPlan, watch: Watch | None
+) -> None:
+    """One that ends too soon gives way to a longer one, and the row keeps that length."""
+    assert candidate.cost is not None
+    runs, least_s = candidate.runs[epoch.gpus], candidate.cost.least_s
+    settling = candidate.cost.settling_epochs
+    earlier = len(runs.repeats)
+    while True:
+        own = runs.epoch = runs.epoch or candidate.cost.own(epoch)
+        whole = replace(own, timed_epochs=settling + own.timed_epochs)
+        finished = bench.run_row(title, "timed", candidate, whole, watch=watch)
+        runs.add(finished, whole, bench.sized(own)[0], settling, check=candidate.spec is not None)
+        del runs.repeats[earlier:-1]
+        if runs.untimable or (wall_s := runs.repeats[-1].measurement.wall_s) >= least_s:
+            return
+        if bench.request.budget_s and bench.seconds_left < runs.last_s + least_s:
+            return
+        longer = math.ceil(own.timed_epochs * _MARGIN * least_s / wall_s)
+        runs.epoch = replace(own, timed_epochs=longer)
+
+
+def _add_costs(bench: Bench, *, shows_every_epoch: bool) -> None:
+    request, device = bench.request, bench.request.device
+    models = dict.fromkeys(("tensorflow", "torch", None), (0.0, (device.step_ms or 0) / 1000))
+    # Synthetic rows first: on a real device they show what the model itself costs.
+    for candidate in sorted(bench.running, key=lambda each: each.spec is not None):
+        fixed_s, filling_s, batch_s, depth = _JOB_S, 0.0, 0.0, 0
+        with failing(candidate):
+            if candidate.spec:
+                settings = candidate.spec.resolved_settings(request.work, request.gpus[0])
+                depth = settings.depth if settings else _DEPTH_OF_UNKNOWN_PIPELINES
+                fixed_s, filling_s, batch_s = _seconds_of_input(bench, candidate, depth)
+            elif device.kind != "emulated":
+                trial, start_s = _trial(bench, candidate, device, _MODEL_TRIAL_STEPS)
+                assert trial is not None
+                step_s = trial.wall_s / trial.steps
+                models[candidate.framework] = (start_s + trial.first_step_s - step_s, step_s)
+            model_start_s, step_s = models[candidate.framework]
+            candidate.cost = plan.Cost(
+                fixed_s + model_start_s,
+                filling_s,
+                batch_s,
+                step_s,
+                depth,
+                shares_cores=device.kind == "cpu",
+                shares_batch=request.is_strong,
+                cores=request.machine["usable_cores"],
+                least_s=0 if request.epochs else plan.SHORTEST_REPEAT_S,
+                margin=1 if device.kind == "emulated" else _MARGIN,
+                warms_up=bool(candidate.spec) or device.kind != "emulated",
+                settling_epochs=0 if shows_every_epoch else _settling_epochs(candidate),
+            )
+
+
+def _settling_epochs(candidate: Candidate) -> int:
+    """`fast_cached` checks each sample the first time that it serves it, and never again."""
+    spec, checked = candidate.spec, candidate.checked
+    return int(bool(spec and spec.name == "fast_cached" and checked and checked.has_cache))
+
+
+def _seconds_of_input(bench: Bench, candidate: Candidate, depth: int) -> tuple[float, float, float]:
+    """To start and end a repeat, for a batch of the first epoch, and for a later one."""
+    work, pace = bench.request.work, candidate.checked and candidate.checked.pace
+    # Decoding costs the same in the check's small batches. Gathering rows does not, nor a disk.
+    decodes = isinstance(work.source, SampleSource)
+    if pace and decodes and not bench.request.cold:
+        filling_s, batch_s = (work.batch_size * each for each in pace.sample_s_by_epoch)
+        # The batches that are being made when a repeat ends are finished first.
+        fixed_s = _JOB_S + pace.build_s + _FIRST_BATCH_S + batch_s * min(depth, 2)
+        return fixed_s, max(filling_s, batch_s), batch_s
+    steps = max(_FILE_TRIAL_STEPS if decodes else _ARRAY_TRIAL_STEPS, depth)
+    trial, fixed_s = _trial(bench, candidate, _FLAT_OUT, steps)
+    if not trial:
+        return fixed_s, 0, 0
+    batch_s = trial.wall_s / steps
+    filling_s = max(batch_s, (trial.warmup_s - _FIRST_BATCH_S) / steps)
+    return fixed_s + _FIRST_BATCH_S, filling_s, batch_s
+
+
+def _trial(
+    bench: Bench, candidate: Candidate, device: DeviceSpec, steps: int
+) -> tuple[Measurement | None, float]:
+    """None if the data ran out early. Also gives the seconds spent outside the steps."""
+    work = bench.request.work
+    epoch = plan.EpochPlan(1, steps, steps * work.batch_size, timed_epochs=1, extent="subset")
+    finished = bench.run_row(f"Trying {candidate.label}", "timed", candidate, epoch, device)
+    timeline = finished.outcomes[0].timeline
+    if timeline.steps < 2 * steps:
+        return None, finished.seconds
+    trial = measurement(timeline, warmup_steps=steps)
+    return trial, finished.seconds - trial.warmup_s - trial.wall_s

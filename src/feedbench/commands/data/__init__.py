@@ -1,0 +1,1 @@
+"""`feedbench data` describes data, and downloads it."""

@@ -1,0 +1,106 @@
+"""What `data info` says of a source. A Summary's attributes are the keys of its JSON file."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from feedbench.commands.data.info.survey import Survey
+from feedbench.data.found import nothing_readable
+from feedbench.data.source import ArraySource, ClipSource, Corpus, RecordSource, Source, TextSource
+from feedbench.data.stored import Array, Rows, StoredRows
+
+Figures = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Summary:
+    path: str
+    format: str
+    kind: str  # what a sample is: image, clip, text, array or token
+    samples: int  # those listed, less those found unreadable
+    classes: int | None  # for clips and tokens, the size of the alphabet
+    by_class: list[Figures]  # the `name` and `samples` of each class that has a name or a sample
+    listed: int
+    checked: int  # of those listed; the rest may or may not be readable
+    bytes: int  # of the samples; scaled up from those checked, if they are files
+    sizes: dict[str, Figures]  # the min, median, mean and max of each measure of those checked
+    counts: dict[str, dict[str, int]]  # of those checked, by format, mode, rate or decoder
+    array: Figures | None
+    details: Figures
+    notes: list[str]
+    unreadable: list[dict[str, str]]  # `where` and `cause`
+
+
+def of(source: Source | Corpus, survey: Survey) -> Summary:
+    bad = (*source.found.bad, *(survey.bad[row] for row in sorted(survey.bad)))
+    if not (samples := len(source) - len(survey.bad)):
+        raise nothing_readable(source.origin, bad)
+    sizes = {name: _spread(np.asarray(values)) for name, values in survey.sizes.items()}
+    if isinstance(source, ClipSource):
+        sizes["characters"] = _spread(np.delete(source.labels.lengths, list(survey.bad)))
+    numbers = _numbers_of(source)
+    return Summary(
+        path=source.origin,
+        format=source.found.format,
+        kind=_kind(source),
+        samples=samples,
+        classes=source.classes,
+        by_class=_by_class(source, list(survey.bad)),
+        listed=len(source) + len(source.found.bad),
+        checked=survey.checked + len(source.found.bad),
+        bytes=_bytes(source, sizes, samples, list(survey.bad)),
+        sizes=sizes,
+        counts={name: dict(counts.most_common()) for name, counts in survey.kinds.items()},
+        array=None if numbers is None else _array(numbers, survey),
+        details=dict(source.found.details),
+        notes=list(source.found.notes),
+        unreadable=[each._asdict() for each in bad],
+    )
+
+
+def _kind(source: Source | Corpus) -> str:
+    kinds = ((Corpus, "token"), (ClipSource, "clip"), (TextSource, "text"), (ArraySource, "array"))
+    return next((name for kind, name in kinds if isinstance(source, kind)), "image")
+
+
+def _numbers_of(source: Source | Corpus) -> Rows | None:
+    if isinstance(source, Corpus):
+        return source.tokens
+    return source.array if isinstance(source, ArraySource) and _kind(source) == "array" else None
+
+
+def _by_class(source: Source | Corpus, bad_rows: Sequence[int]) -> list[Figures]:
+    if isinstance(source, Corpus | ClipSource) or source.classes is None:
+        return []
+    labels, counts = np.unique(np.delete(source.labels, bad_rows), return_counts=True)
+    count_of = dict(zip(labels.tolist(), counts.tolist(), strict=True))
+    names = dict(enumerate(source.found.class_names)) or {label: str(label) for label in count_of}
+    return [{"name": name, "samples": count_of.get(label, 0)} for label, name in names.items()]
+
+
+def _bytes(source: Source | Corpus, sizes: Figures, samples: int, bad_rows: Sequence[int]) -> int:
+    if (numbers := _numbers_of(source)) is not None:
+        return int(numbers.nbytes) // len(numbers) * samples
+    if isinstance(source, RecordSource):
+        return int(np.delete(source.spans[:, 2], bad_rows).sum())
+    return round(sizes["bytes"]["mean"] * samples) if "bytes" in sizes else 0
+
+
+def _spread(values: Array) -> Figures:
+    figures = values.min(), np.median(values), values.mean(), values.max()
+    numbers = dict(zip(("min", "median", "mean", "max"), map(float, figures), strict=True))
+    return {name: int(each) if each.is_integer() else each for name, each in numbers.items()}
+
+
+def _array(numbers: Rows, survey: Survey) -> Figures:
+    has_values = survey.lowest <= survey.highest
+    return {
+        "shape": [int(side) for side in numbers.shape],
+        "dtype": str(numbers.dtype),
+        "min": survey.lowest if has_values else None,
+        "max": survey.highest if has_values else None,
+        "not_finite": survey.not_finite,
+        "on_disk": isinstance(numbers, StoredRows),
+    }

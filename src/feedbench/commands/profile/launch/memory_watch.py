@@ -1,0 +1,118 @@
+"""Reads the memory of a script's processes from outside, as often as is nearly free."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from feedbench.commands.profile.launch import proc
+from feedbench.commands.profile.records.memory import Memory, Reading, Use
+from feedbench.machine.memory import room
+
+_SOONEST_S = 0.1
+_READINGS_KEPT = 600
+_WORKERS_WALKED = 4  # the others are taken to be like these
+_FAULTS_WORTH_A_WALK = 1000  # each copied page is one fault
+_SHARED_WORTH_A_LOOK = 1e6
+
+
+class Pace:
+    """Spaces out a task so that it takes a `share` of one core.
+
+    Its first `allowance_s` is spent ten times as fast, or a short run would have no readings.
+    """
+
+    def __init__(self, share: float, allowance_s: float) -> None:
+        self._share, self._allowance_s = share, allowance_s
+        self.due = 0.0
+
+    @contextmanager
+    def spending(self) -> Iterator[None]:
+        began = time.thread_time()
+        yield
+        cost = time.thread_time() - began
+        self._allowance_s -= cost
+        share = self._share * (10 if self._allowance_s > 0 else 1)
+        self.due = time.monotonic() + max(_SOONEST_S, cost / share)
+
+
+class MemoryWatch:
+    def __init__(self, members: Callable[[], list[int]]) -> None:
+        self._members = members
+        self._counting, self._walking = Pace(0.0015, 0.06), Pace(0.001, 0.1)
+        self._asking, self._searching = Pace(0.0002, 0.005), Pace(0.0005, 0.02)
+        self._readings: list[Reading] = []
+        self._spacing_s = 0.0
+        self._inherited: dict[int, int] = {}  # by forked process, what it shares with its parent
+        self._faults: dict[int, int] = {}  # at the last walk
+        self._room = room()
+        self._peak = self._held = self._searched_at = 0
+        self._shared_size, self._shared_before = proc.shared_space()
+        self._shared_peak = self._shared_before
+        self._broken = False
+
+    def look(self) -> float:
+        """Reads what is due, and gives the seconds until more is."""
+        if not self._broken and time.monotonic() >= self._counting.due:
+            try:
+                self._read()
+            except (OSError, ValueError, IndexError):  # a /proc that only resembles Linux's
+                self._broken = True
+        return 60 if self._broken else max(0, self._counting.due - time.monotonic())
+
+    def memory(self) -> Memory | None:
+        if self._broken or not self._readings:
+            return None
+        shared = self._shared_size, self._shared_before, self._shared_peak, self._held
+        return Memory(self._readings, self._peak, self._room.limit, self._room.limited_by, *shared)
+
+    def _read(self) -> None:
+        now = time.monotonic()
+        with self._counting.spending():
+            stats = {pid: each for pid in self._members() if (each := proc.stat(pid))}
+            sizes = {pid: size for pid in stats if (size := proc.resident(pid))}
+            used = proc.shared_space()[1]
+        if not sizes:
+            return
+        forked = [pid for pid in sizes if stats[pid].forked and stats[pid].parent in sizes]
+        self._inherited = {
+            pid: self._inherited.get(pid, min(sizes[pid], sizes[stats[pid].parent]))
+            for pid in forked
+        }
+        if walked := now >= self._walking.due:
+            self._walk({pid: stats[pid].faults for pid in forked}, sizes)
+        if now >= self._asking.due:
+            with self._asking.spending():
+                self._room = room()
+        if now >= self._searching.due and used >= self._searched_at + _SHARED_WORTH_A_LOOK:
+            with self._searching.spending():
+                self._held = max(self._held, min(used, proc.shared_held(sizes)))
+                self._searched_at = used
+        self._shared_peak = max(self._shared_peak, used)
+        uses = {
+            pid: Use(stats[pid].parent, size, max(0, size - self._inherited.get(pid, 0)))
+            for pid, size in sizes.items()
+        }
+        self._keep(Reading(now, uses, self._room.free, used, walked))
+
+    def _walk(self, faults: dict[int, int], sizes: dict[int, int]) -> None:
+        """Copying an inherited page leaves a process's size as it was, so only a walk shows it."""
+        if all(n - self._faults.get(pid, 0) < _FAULTS_WORTH_A_WALK for pid, n in faults.items()):
+            return
+        self._faults = faults
+        with self._walking.spending():
+            chosen = list(faults)[:: -(-len(faults) // _WORKERS_WALKED)]
+            walked = {pid: size for pid in chosen if (size := proc.private(pid)) is not None}
+        for pid in faults if walked else ():
+            private = walked.get(pid, sum(walked.values()) // len(walked))
+            self._inherited[pid] = max(0, sizes[pid] - private)
+
+    def _keep(self, reading: Reading) -> None:
+        self._peak = max(self._peak, sum(use.private for use in reading.processes.values()))
+        kept = self._readings
+        if kept and reading.moment - kept[-1].moment < self._spacing_s:
+            return
+        kept.append(reading)
+        if len(kept) > _READINGS_KEPT:
+            self._spacing_s = 2 * (reading.moment - kept[0].moment) / _READINGS_KEPT
+            spaced = {int((each.moment - kept[0].moment) / self._spacing_s): each for each in kept}
+            kept[1:] = [each for each in spaced.values() if each is not kept[0]]

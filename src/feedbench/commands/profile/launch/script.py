@@ -1,0 +1,69 @@
+"""The user's command as a child process, with all that it starts."""
+
+import errno
+import os
+import shlex
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+from feedbench.commands.profile.launch import proc
+from feedbench.errors import FeedbenchError
+from feedbench.jobs import processes
+
+
+class Script:
+    def __init__(self, command: list[str], environment: dict[str, str], tree: proc.Tree) -> None:
+        self._tree = tree
+        for pid in tree.members():  # a shell's `2> >(tee log)` is a child already
+            tree.disown(pid)
+        processes.adopt_orphans()
+        try:
+            self._process = subprocess.Popen(
+                command,
+                env=environment,
+                close_fds=False,
+                preexec_fn=processes.die_with_parent,  # SIGKILL cannot be passed on
+            )
+        except OSError as error:
+            raise FeedbenchError(_cannot_start(command, error)) from error
+
+    @property
+    def pid(self) -> int | None:
+        """None once it has ended, when the number may be another's."""
+        return self._process.pid if self._process.returncode is None else None
+
+    def status(self) -> int | None:
+        """As a shell gives it, or None while it runs. Adopted orphans are reaped on the way."""
+        with suppress(ChildProcessError):
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if ended[0] == self.pid:
+                    self._process.returncode = os.waitstatus_to_exitcode(ended[1])
+        code = self._process.returncode
+        return code if code is None or code >= 0 else 128 - code
+
+    def living(self) -> set[int]:
+        self.status()
+        members = {pid for pid in self._tree.members() if (each := proc.stat(pid)) and each.alive}
+        return members | ({self.pid} if self.pid else set())
+
+    def signal_all(self, number: int) -> None:
+        for pid in sorted(self.living()):
+            with suppress(OSError):
+                os.kill(pid, number)
+
+
+def _cannot_start(command: list[str], error: OSError) -> str:
+    name = command[0]
+    if name.endswith(".py"):
+        way = f"feedbench profile -- python {shlex.join(command)}"
+        return f"Cannot run {name} by itself. Put its Python before it: {way}"
+    if error.errno == errno.ENOENT and not Path(name).is_file():
+        quoted = " Give it without quotes around the whole." if " " in name else ""
+        return f"Cannot find the command '{name}'.{quoted or ' Check its spelling and PATH.'}"
+    if Path(name).is_file():
+        if error.errno == errno.ENOENT and os.sep not in name:
+            return f"'{name}' is not on PATH. Write ./{name}, or put its interpreter before it."
+        way = f"feedbench profile -- bash {shlex.join(command)}"
+        return f"Cannot run {name}: {error.strerror}. Put its interpreter before it, as in: {way}"
+    return f"Cannot run {name}: {error.strerror}. Name a program, as in: python train.py"

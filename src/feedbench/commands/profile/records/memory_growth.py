@@ -1,0 +1,217 @@
+"""Whose memory grew during the training loop, and how much shared memory the loaders need."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+
+from feedbench.commands.profile.records.memory import Memory, Reading, Series, Trend, trend
+from feedbench.commands.profile.records.records import Loader, Process, Run
+
+TRAINING, WORKERS, SHARED = "training", "workers", "shared"
+
+_WARM_UP = 0.2  # of the loop, or of a worker's life
+_MOST = 0.9  # of the loop; a worker that lives as long is not restarted
+_STEPS_NEEDED, _WALKS_NEEDED = 20, 3
+_SETTLED_AFTER = 250  # batches made by one process
+_LEAST, _LEAST_A_WORKER = 50e6, 20e6  # allocators and caches of code drift by less
+
+
+@dataclass(frozen=True)
+class Growth:
+    of: str
+    process: Process  # the one that trains
+    pids: list[int]
+    grown: int
+    seconds: float
+    room: int  # left at the end of the loop
+    copied: bool = False  # workers made their own copies of pages that they had inherited
+    restarts: bool = False  # and each epoch's new workers start from nothing again
+
+    @property
+    def per_s(self) -> float:
+        return self.grown / self.seconds
+
+    @property
+    def per_step(self) -> float:
+        return self.per_s * self.process.loop_s / max(1, self.process.training[0].steps)
+
+    @property
+    def per_epoch(self) -> float | None:
+        loader = self.process.training[0]
+        return self.per_step * loader.batches / epochs(loader) if epochs(loader) > 1 else None
+
+    @property
+    def may_settle(self) -> bool:
+        """A healthy process can grow with each of its first two hundred batches, since glibc
+        does not reuse a freed block for an aligned one of the same size.
+        """
+        loader = self.process.training[0]
+        if self.of == TRAINING:
+            return loader.batches < _SETTLED_AFTER and self._freed > self.grown / 2
+        count = loader.facts.get("workers")
+        if self.of != WORKERS or not count or (self.copied and not self._fits_free_heap):
+            return False
+        made = loader.batches / count / (loader.passes if self.restarts else 1)
+        return bool(
+            made < _SETTLED_AFTER and self.per_step < 2 * loader.facts.get("batch_bytes", 0)
+        )
+
+    @property
+    def _fits_free_heap(self) -> bool:
+        """Tells whether the workers may only be filling free blocks that they inherited.
+
+        That copies the script's pages, just as reading its objects does.
+        """
+        readings = self.process.sections.get("freed")
+        return bool(readings and self.grown / len(self.pids) <= readings[0][1])
+
+    @property
+    def _freed(self) -> float:
+        """Of the growth, what the script had given back to the allocator."""
+        if not (readings := self.process.sections.get("freed")):
+            return 0
+        span = [self.process.loop_ended - self.seconds, self.process.loop_ended]
+        moments, sizes = zip(*readings, strict=True)
+        before, after = np.interp(span, moments, sizes)
+        return float(after - before)
+
+
+def epochs(loader: Loader) -> int:
+    """A repeated tf.data dataset has many in one pass."""
+    seen = (len(cache.get("bytes_by_epoch", ())) for cache in loader.facts.get("caches", ()))
+    return max(loader.passes, 1, *seen)
+
+
+def loop_readings(memory: Memory, process: Process) -> list[Reading]:
+    began = process.first_step.ended if process.first_step else None
+    if began is None or process.training[0].steps < _STEPS_NEEDED:
+        return []
+    return [each for each in memory.readings if began <= each.moment <= process.loop_ended]
+
+
+def settled_readings(memory: Memory, process: Process) -> list[Reading]:
+    """After warm-up, and after the first of several epochs, in which caches fill."""
+    readings, loader = loop_readings(memory, process), process.training[0]
+    if not readings:
+        return []
+    seconds = (1 - _WARM_UP) * (process.loop_ended - readings[0].moment)
+    if epochs(loader) > 1:
+        # At the latest pace, since an epoch that fills a cache can be most of the run.
+        a_step = loader.mean_step_s + loader.typical_wait_s
+        apart = process.loop_s - loader.step_s - loader.wait_s
+        seconds = min(seconds, (loader.batches * a_step + apart) * (1 - 1 / epochs(loader)))
+    return [each for each in readings if each.moment >= process.loop_ended - seconds]
+
+
+def own_trend(memory: Memory, process: Process) -> Trend | None:
+    """None where the loop was too short to tell."""
+    readings = [each for each in settled_readings(memory, process) if process.pid in each.processes]
+    return trend([(each.moment, each.processes[process.pid].resident) for each in readings])
+
+
+def workers(reading: Reading, trainers: set[int]) -> list[int]:
+    """The descendants of the processes that train."""
+    found: list[int] = []
+    parents = trainers
+    while parents:
+        parents = {pid for pid, use in reading.processes.items() if use.parent in parents}
+        parents -= {*trainers, *found}
+        found += sorted(parents)
+    return found
+
+
+def growths(run: Run) -> list[Growth]:
+    """The steady ones, fastest first."""
+    if run.memory is None or not run.ranks:
+        return []
+    found = [_of_shared(run.memory, run.ranks[0])]
+    for process in run.ranks:
+        found += [_of_training(run.memory, process), _of_workers(run, run.memory, process)]
+    large = [each for each in found if each and each.grown >= _LEAST]
+    return sorted(large, key=lambda each: -each.per_s)
+
+
+def _of_training(memory: Memory, process: Process) -> Growth | None:
+    seen = own_trend(memory, process)
+    if not seen or not seen.steady:
+        return None
+    room = loop_readings(memory, process)[-1].free
+    return Growth(TRAINING, process, [process.pid], seen.grown, seen.seconds, room)
+
+
+def _of_shared(memory: Memory, process: Process) -> Growth | None:
+    readings = settled_readings(memory, process)
+    seen = trend([(each.moment, each.shared_used) for each in readings])
+    if not seen or not seen.steady or memory.shared_held < seen.grown / 2:  # or another job's
+        return None
+    room = readings[-1].free
+    if memory.shared_size:
+        room = min(room, memory.shared_size - readings[-1].shared_used)
+    return Growth(SHARED, process, [process.pid], seen.grown, seen.seconds, room)
+
+
+def _after_set_up(life: list[Reading], loader: Loader) -> list[Reading]:
+    """What a worker builds before its epoch's first batch is no growth."""
+    ready = life[0].moment + loader.edge_wait_s / max(1, loader.edges)
+    working = [each for each in life if each.moment >= ready]
+    return working[int(_WARM_UP * len(working)) :]
+
+
+def _private(life: list[Reading], pid: int) -> Series:
+    """Walks are rare, so the stairs between them are smoothed where there are enough."""
+    walked = [each for each in life if each.walked]
+    if len(walked) < _WALKS_NEEDED:
+        return [(each.moment, each.processes[pid].private) for each in life]
+    at, sizes = [each.moment for each in walked], [each.processes[pid].private for each in walked]
+    moments = [each.moment for each in life if at[0] <= each.moment <= at[-1]]
+    return [(moment, int(np.interp(moment, at, sizes))) for moment in moments]
+
+
+def _of_workers(run: Run, memory: Memory, process: Process) -> Growth | None:
+    """Each worker is judged over its own life, which may be one epoch."""
+    readings, settled = loop_readings(memory, process), settled_readings(memory, process)
+    others = {each.pid for each in run.ranks}
+    lives: dict[int, list[Reading]] = defaultdict(list)
+    for reading in readings:
+        for pid in set(workers(reading, {process.pid})) - others:
+            lives[pid].append(reading)
+    growing: dict[int, Trend] = {}
+    lasting = {pid for pid, life in lives.items() if len(life) >= _MOST * len(readings)}
+    for pid, life in lives.items():
+        life = settled if pid in lasting else _after_set_up(life, process.training[0])
+        lives[pid] = life = [each for each in life if pid in each.processes]
+        if (seen := trend(_private(life, pid))) and seen.steady and seen.grown >= _LEAST_A_WORKER:
+            growing[pid] = seen
+    if not growing:
+        return None
+    worst = max(growing, key=lambda pid: growing[pid].grown)
+    life, seconds = lives[worst], growing[worst].seconds
+    together = [pid for pid in growing if pid in life[len(life) // 2].processes]
+    resident = life[-1].processes[worst].resident - life[0].processes[worst].resident
+    return Growth(
+        WORKERS,
+        process,
+        together,
+        round(sum(growing[pid].per_s for pid in together) * seconds),
+        seconds,
+        life[-1].free,
+        copied=resident < growing[worst].grown / 2,
+        restarts=process.training[0].passes > 1 and worst not in lasting,
+    )
+
+
+def queue_bytes(loader: Loader) -> int:
+    """In shared memory when its workers are as far ahead as they may be, with the batch in use."""
+    count, ahead = loader.facts.get("workers"), loader.facts.get("prefetch_factor")
+    if loader.kind != "DataLoader" or not count:
+        return 0
+    return int((count * (ahead or 2) + 1) * (loader.facts.get("batch_bytes") or 0))
+
+
+def shared_needed(run: Run) -> int:
+    """By the training loaders of all ranks, or by the largest other loader of each."""
+    return sum(
+        max(sum(map(queue_bytes, process.training)), *map(queue_bytes, process.loaders))
+        for process in run.ranks
+    )

@@ -1,0 +1,71 @@
+"""Whether checksums and indices show the same data twice."""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import combinations, pairwise
+
+from feedbench.commands.profile.records.fetches import Sums
+
+ENOUGH = 8  # samples, for any conclusion
+
+
+def is_sorted(indices: Sequence[int]) -> bool:
+    """Nearly: a DistributedSampler pads its end with the first ones."""
+    return sum(after < before for before, after in pairwise(indices)) <= 1
+
+
+def same_start(first: Sequence[object], second: Sequence[object]) -> bool | None:
+    shared = min(len(first), len(second))
+    return None if shared < ENOUGH else first[:shared] == second[:shared]
+
+
+def varied(samples: Sequence[Sums]) -> bool:
+    """Constant or unreadable samples are all alike, which shows nothing."""
+    return len(set(map(tuple, samples))) >= max(ENOUGH, len(samples) / 2)
+
+
+def shared_samples(readers: Sequence[Sequence[Sums]], *, augmented: bool) -> int | None:
+    """How many of the samples that several readers of a stream gave came from more than one.
+
+    None if the samples cannot be told apart. Where they are `augmented`, one part is enough.
+    """
+    whole = _shared([[tuple(sums) for sums in reader] for reader in readers])
+    if whole or not augmented:
+        return whole
+    width = min((len(sums) for reader in readers for sums in reader), default=0)
+    by_part = ([[sums[at] for sums in reader] for reader in readers] for at in range(width))
+    return max(filter(None, map(_shared, by_part)), default=None)
+
+
+def _shared(readers: Sequence[Sequence[object]]) -> int | None:
+    counts = [Counter(reader) for reader in readers if len(reader) >= ENOUGH]
+    if len(counts) < 2 or any(len(each) < max(ENOUGH, each.total() / 10) for each in counts):
+        return None
+    # Data that repeats by nature does so within one reader as often as between two.
+    within = sum(n * (n - 1) // 2 for each in counts for n in each.values())
+    pairs_within = sum(each.total() * (each.total() - 1) // 2 for each in counts)
+    between = sum(
+        a[key] * b[key] for a, b in combinations(counts, 2) for key in a.keys() & b.keys()
+    )
+    pairs_between = sum(a.total() * b.total() for a, b in combinations(counts, 2))
+    by_nature = within / pairs_within * pairs_between
+    shared = sum(n > 1 for n in Counter(key for each in counts for key in each).values())
+    if shared >= ENOUGH and between > 3 * by_nature:
+        return shared
+    in_step = any(same_start(a, b) for a, b in combinations(readers[:16], 2))
+    if in_step:
+        return shared
+    return 0 if all(len(each) >= each.total() / 2 for each in counts) else None
+
+
+def same_by_index(first: dict[int, Sums], second: dict[int, Sums]) -> tuple[int, int]:
+    """Of the indices in both, how many gave the same sample, and how many there are."""
+    both = first.keys() & second.keys()
+    return sum(first[index] == second[index] for index in both), len(both)
+
+
+def share_a_part(first: dict[int, Sums], second: dict[int, Sums]) -> bool:
+    """Whether some part that varies, such as the label, is the same at each index in both."""
+    both = first.keys() & second.keys()
+    columns = (zip(*(each[index] for index in both), strict=False) for each in (first, second))
+    return any(a == b and len(set(a)) > 1 for a, b in zip(*columns, strict=False))

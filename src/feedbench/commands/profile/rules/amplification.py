@@ -1,0 +1,61 @@
+"""`read-amplification`: a DataLoader that reads far more than it delivers."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from feedbench.commands.profile.records import fetches
+from feedbench.commands.profile.records.records import Loader, Process, Run
+from feedbench.commands.profile.rules import blame
+from feedbench.commands.profile.rules.outcomes import WORTH_REPORTING, Finding, Verdict, loader_text
+from feedbench.errors import size_text
+from feedbench.probe.reads import AMPLIFIED_FROM
+
+# These hold many samples in one file, which they keep open or open where Python cannot see.
+_CONTAINERS = (
+    *("h5py.", "tables.", "netCDF4.", "zarr.", "pyarrow.", "pandas.io.", "numpy.lib."),
+    *("zipfile.", "gzip.", "bz2.", "lzma.", "tarfile."),
+)
+_HDF5_FIX = "Store the array with one sample a chunk, or with no chunks and no compression."
+_FIX = (
+    "Store the samples so that one can be read alone, as a memory-mapped array does, or read each "
+    "file or block once and shuffle within it."
+)
+
+
+def rule(run: Run) -> Iterator[Verdict]:
+    for process in run.ranks:
+        for loader in process.loaders:
+            is_slow = loader.input_wait_s > WORTH_REPORTING * process.loop_s
+            if loader.kind == "DataLoader" and is_slow:
+                yield from _of_loader(run, process, loader)
+
+
+def _of_loader(run: Run, process: Process, loader: Loader) -> Iterator[Finding]:
+    seen = fetches.of(run, process, loader)
+    reads: Counter[str] = Counter()
+    for each in seen.passes:
+        reads.update(each.reads)
+    if reads["read_bytes"] < AMPLIFIED_FROM * max(reads["delivered_bytes"], 65536):
+        return
+    blamed = blame.of(seen.stages or loader.stages)
+    modules = blamed.modules if blamed else frozenset()
+    # A large photo that becomes a thumbnail is read once and needed whole: that is no fault.
+    if reads["files"]:
+        is_reread = reads["opens"] >= AMPLIFIED_FROM * reads["files"]
+        if not is_reread or reads["read_bytes"] < 2 * reads["file_bytes"]:
+            return
+    elif not any(name.startswith(_CONTAINERS) for name in modules):
+        return
+    times = reads["read_bytes"] / reads["delivered_bytes"]
+    yield Finding(
+        "read-amplification",
+        f"{loader_text(loader)} read {size_text(reads['read_bytes'])} from files to deliver "
+        f"{size_text(reads['delivered_bytes'])}, {times:,.0f} times as much"
+        + (f"; the time goes to {blamed.text}" if blamed else ""),
+        _HDF5_FIX if any(name.startswith("h5py.") for name in modules) else _FIX,
+        "The data must be written again and may take more space. Shuffling by blocks mixes less.",
+        loader.input_wait_s * (1 - 1 / times),
+        (blamed.site if blamed else None) or loader.site,
+        process.rank,
+        loader in process.training,
+    )

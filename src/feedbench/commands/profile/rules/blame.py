@@ -1,0 +1,75 @@
+"""Words for where samples of a stack fell."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+
+from feedbench.commands.profile.records.records import Place, Site
+from feedbench.commands.profile.rules.outcomes import site_text
+
+_WORTH_NAMING = 0.15
+
+
+@dataclass(frozen=True)
+class Blame:
+    text: str  # "thumbnail (train.py:16) 93%, in PIL.Image.Image.convert 61% and ..."
+    site: Site | None
+    modules: frozenset[str]  # of the library functions that took most of the time
+
+
+def of(places: Sequence[Place]) -> Blame | None:
+    """The costliest line, and the next if it matters."""
+    total = sum(each.seconds for each in places)
+    lines = _grouped([each for each in places if each.file or each.call], _line)
+    if not lines or not total:
+        return None
+    named = [lines[0], *(each for each in lines[1:2] if _seconds(each) >= _WORTH_NAMING * total)]
+    top = lines[0][0]
+    costly = [each for each in _grouped(places, _call) if _seconds(each) >= _WORTH_NAMING * total]
+    functions = {name for group in costly for each in group for name in (each.call, each.innermost)}
+    return Blame(
+        ", then ".join(_text(each, total) for each in named),
+        (top.file, top.line) if top.file and top.line else None,
+        frozenset(filter(None, functions)),
+    )
+
+
+def _text(line: list[Place], total: float) -> str:
+    first, share = line[0], f"{_seconds(line) / total:.0%}"
+    if not first.file or not first.line:
+        inner = _grouped(line, lambda each: each.innermost)[0][0].innermost
+        return f"{first.call}{f', in {inner}' if inner and inner != first.call else ''} ({share})"
+    where = site_text((first.file, first.line))
+    if first.function and first.function != "<module>":
+        where = f"{first.function} at {where}"
+    calls = [each for each in _grouped(line, _call) if each[0].call]
+    calls = [each for each in calls if _seconds(each) >= _WORTH_NAMING * _seconds(line)][:2]
+    names = [_call_text(each) for each in calls]
+    return f"{where} ({share})" + (f", which calls {' and '.join(names)}" if names else "")
+
+
+def _call_text(group: list[Place]) -> str:
+    """With the innermost function, where that is another library's and takes most of the time."""
+    inner = _grouped(group, lambda each: each.innermost)[0]
+    call, name = str(group[0].call), inner[0].innermost
+    is_news = name and name.partition(".")[0] != call.partition(".")[0]
+    return f"{call} (in {name})" if is_news and _seconds(inner) > _seconds(group) / 2 else call
+
+
+def _line(place: Place) -> Hashable:
+    return (place.file, place.line) if place.file else place.call
+
+
+def _call(place: Place) -> Hashable:
+    return place.call
+
+
+def _seconds(group: Sequence[Place]) -> float:
+    return sum(each.seconds for each in group)
+
+
+def _grouped(places: Sequence[Place], key: Callable[[Place], Hashable]) -> list[list[Place]]:
+    groups = defaultdict(list)
+    for place in places:
+        groups[key(place)].append(place)
+    return sorted(groups.values(), key=_seconds, reverse=True)

@@ -1,0 +1,89 @@
+"""What a run could not see, whichever framework it used."""
+
+from collections.abc import Iterator
+
+from feedbench.commands.profile.records.records import Process, Run
+from feedbench.commands.profile.rules import blame
+from feedbench.commands.profile.rules.outcomes import (
+    NotChecked,
+    Note,
+    Verdict,
+    loader_text,
+    seconds_text,
+)
+from feedbench.errors import plural
+
+_FEW_STEPS = 10
+_STUCK_FROM_S = 2
+_MUCH = 0.25  # of the loop
+
+
+def why_nothing_was_timed(run: Run) -> str:
+    if run.problems and not run.processes:
+        return "no record of the script could be read, for the reason under what was not checked"
+    if not run.attached:
+        return (
+            "no Python process loaded the probe. It travels in PYTHONPATH, which python -I, -E and "
+            "-S ignore, and which does not reach a container or another host"
+        )
+    if not any(each.imported for each in run.processes):
+        return "Python ran, but imported none of PyTorch, TensorFlow and DALI"
+    if any(loader.background_batches for each in run.processes for loader in each.loaders):
+        return "training's batches were taken by another thread than the training loop's"
+    if any(each.saw_gradients for each in run.processes):
+        return "the script trained, but not on batches from a loader that can be timed"
+    return "no batch was seen to come from a DataLoader, tf.data, Session.run or DALI"
+
+
+def saw_all_input(process: Process) -> bool:
+    between_runs_s = sum(each.facts.get("between_runs_s", 0) for each in process.loaders)
+    is_elsewhere = any(each.background_batches > each.batches for each in process.loaders)
+    return not is_elsewhere and max(process.unfed_s, between_runs_s) < _MUCH * process.loop_s
+
+
+def rule(run: Run) -> Iterator[Verdict]:
+    if not run.ranks:
+        yield NotChecked(f"input wait and the data, since {why_nothing_was_timed(run)}")
+    yield from map(NotChecked, run.problems)
+    for process in run.processes:
+        yield from _of_any(process)
+    for process in run.ranks:
+        yield from _of_rank(process)
+    if lost := [run.ended - each.saved for each in run.ranks if not each.finished]:
+        yield NotChecked(f"up to {seconds_text(max(lost))} at the end, since Python never exited")
+
+
+def _of_any(process: Process) -> Iterator[Verdict]:
+    yield from map(NotChecked, process.not_checked)
+    for hook, failure in process.failures.items():
+        yield NotChecked(f"what the hook {hook} watches, since it failed and is off ({failure})")
+    if process.waiting and (seconds := process.saved - process.waiting[1]) > _STUCK_FROM_S:
+        name = loader_text(process.loaders[process.waiting[0]])
+        yield Note(
+            f"At its end the script had been inside {name} for {seconds_text(seconds)} with no "
+            "result. That time is in the remainder."
+        )
+
+
+def _of_rank(process: Process) -> Iterator[Verdict]:
+    loader = process.training[0]
+    if loader.steps < _FEW_STEPS:
+        yield NotChecked(f"the steady state, since the run had {plural(loader.batches, 'step')}")
+    if not loader.trained and sum(bool(each.batches) for each in process.loaders) > 1:
+        yield Note(f"No gradients were seen, so {loader_text(loader)} is taken to feed training.")
+    if process.unfed_s >= _MUCH * process.loop_s > 0:
+        yield NotChecked(
+            f"the input of {seconds_text(process.unfed_s)} of training that called no loader, "
+            "which counts as step. If itertools.cycle feeds it, that replays the first pass, so "
+            "order and augmentation are frozen"
+        )
+    if loader.facts.get("gives_indices"):
+        yield NotChecked(
+            f"any loading in the loop itself, since {loader_text(loader)} gives numbers"
+        )
+    after_s = sum(each.seconds for each in process.after_loop)
+    if after_s > max(1, _MUCH * process.loop_s) and (blamed := blame.of(process.after_loop)):
+        yield Note(f"After the loop, {seconds_text(after_s)} went to {blamed.text}.")
+    for each in process.loaders:
+        if each.background_batches > each.batches:
+            yield NotChecked(f"{loader_text(each)}, since another thread takes its batches")

@@ -1,0 +1,83 @@
+"""`worker-restart` and `shuffle-refill`: a DataLoader that is slow to begin each epoch."""
+
+import statistics
+from collections.abc import Iterator
+
+from feedbench.commands.compare.standing import INPUT_BOUND_FROM
+from feedbench.commands.profile.records import fetches
+from feedbench.commands.profile.records.records import Loader, Process, Run
+from feedbench.commands.profile.rules import blame
+from feedbench.commands.profile.rules.outcomes import (
+    WORTH_REPORTING,
+    Finding,
+    Verdict,
+    loader_text,
+    seconds_text,
+)
+from feedbench.errors import plural
+
+_NOTICEABLE_S = 0.1  # for each epoch
+_PERSISTENT = "Set persistent_workers=True, and make the DataLoader once, outside the epoch loop."
+_ONE_ITERATOR = "A new iterator is made for every batch. Call iter() once, and keep it."
+
+
+def rule(run: Run) -> Iterator[Verdict]:
+    for process in run.ranks:
+        for loader in process.loaders:
+            if loader.kind == "DataLoader" and loader.edges:
+                yield from _of_loader(run, process, loader)
+
+
+def _of_loader(run: Run, process: Process, loader: Loader) -> Iterator[Finding]:
+    seen = fetches.of(run, process, loader)
+    # However it starts, the first batch has to be made.
+    lost = loader.edge_wait_s - loader.edges * seen.usual_fetch_s
+    least = WORTH_REPORTING if lost > _NOTICEABLE_S * loader.edges else INPUT_BOUND_FROM
+    if lost < least * process.loop_s or not process.is_long_enough:
+        return
+    each, blamed = lost / loader.edges, blame.of(seen.starting)
+    later = [one for one in seen.passes if one.opening and one.fetches] or seen.passes
+    first_fetch_s = statistics.median([one.first_fetch_s for one in later] or [0])
+    costs = f"{seconds_text(each)} an epoch over {plural(loader.edges, 'epoch')}"
+    where = f"; the time goes to {blamed.text}" if blamed else ""
+    site = (blamed.site if blamed else None) or loader.site
+    is_training = loader in process.training
+    is_slow_to_start = first_fetch_s > max(each / 2, 4 * seen.usual_fetch_s)
+    if loader.facts["size"] is None and is_slow_to_start and _shuffles(later):
+        yield Finding(
+            "shuffle-refill",
+            f"the stream of {loader_text(loader)} reads ahead and draws at random before its first "
+            f"batch, as a shuffle buffer does, which takes {costs}{where}",
+            "Use a smaller buffer and shuffle the files or shards too, or let one stream run on "
+            "through all the epochs.",
+            "A smaller buffer mixes less well. A stream that runs on mixes neighbouring epochs.",
+            lost,
+            site,
+            process.rank,
+            is_training,
+        )
+    elif loader.facts.get("worker_starts", 0) > 1:
+        start_s = statistics.median([one.start_s for one in later] or [0])
+        if start_s > each / 2 or not blamed or _seen_s(seen) < each / 2:
+            where, site = "; the time goes to starting and ending the processes", loader.site
+        yield Finding(
+            "worker-restart",
+            f"{loader_text(loader)} starts {plural(loader.facts['workers'], 'worker')} again for "
+            f"each epoch, which takes {costs}{where}",
+            _ONE_ITERATOR if loader.passes >= loader.batches else _PERSISTENT,
+            "Workers then keep their memory and their copy of the dataset, so a change to the "
+            "dataset between epochs no longer reaches them.",
+            lost,
+            site,
+            process.rank,
+            is_training,
+        )
+
+
+def _seen_s(seen: fetches.Fetches) -> float:
+    """The time that a worker's start was seen to spend on work."""
+    return sum(each.seconds for each in seen.starting) / max(1, len(seen.passes))
+
+
+def _shuffles(passes: list[fetches.Pass]) -> bool:
+    return any(each.draws_throughout for each in passes)

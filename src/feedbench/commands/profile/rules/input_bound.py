@@ -1,0 +1,164 @@
+"""`input-bound`: the loop waits for its batches, and what makes them slow."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from feedbench.commands.compare.standing import INPUT_BOUND_FROM
+from feedbench.commands.profile.records import fetches
+from feedbench.commands.profile.records.records import Loader, Process, Run, Site
+from feedbench.commands.profile.rules import blame, device
+from feedbench.commands.profile.rules.outcomes import (
+    Finding,
+    Note,
+    Verdict,
+    loader_text,
+    seconds_text,
+)
+
+_WORKERS_COST = "Each worker has its own copy of the dataset and its own random numbers."
+
+
+class Cause(NamedTuple):
+    text: str | None
+    site: Site | None
+    fix: str
+    side_effects: str
+
+
+def rule(run: Run) -> Iterator[Verdict]:
+    for process in run.ranks:
+        loop = process.loop_s
+        is_bound = process.is_long_enough and process.input_wait_s >= INPUT_BOUND_FROM * loop
+        if is_bound and not device.hides_the_wait(process) and not only_fills_a_cache(process):
+            loader = _slowest(process)
+            cause = _cause(run, process, loader)
+            if _is_slow_only_at_first(loader):
+                cause = cause._replace(
+                    fix="Only the first epoch waits, as when a cache fills. A long run can ignore "
+                    f"it. Otherwise: {cause.fix}"
+                )
+            elif _waits_most_to_fill_a_cache(loader):
+                cause = Cause(
+                    "most of that was in the epoch that filled its cache, and later epochs wait "
+                    f"{loader.later_wait_share:.0%}",
+                    loader.site,
+                    "A long run pays for the first epoch once. For the rest, end the dataset with "
+                    "prefetch(), and use repeat() so that epochs do not start it again.",
+                    "A repeated dataset needs a count of the steps in an epoch.",
+                )
+            each_s = process.input_wait_s / process.training[0].steps
+            evidence = (
+                f"the loop waited for {loader_text(loader)} {process.input_wait_s / loop:.0%} of "
+                f"the time, {seconds_text(each_s)} for each "
+                f"step of {seconds_text(process.mean_step_s)}"
+            ) + (f"; {cause.text}" if cause.text else "")
+            yield Finding(
+                "input-bound",
+                evidence,
+                cause.fix,
+                cause.side_effects,
+                process.input_wait_s,
+                cause.site or loader.site,
+                process.rank,
+            )
+        for loader in process.loaders:
+            if loader not in process.training and loader.input_wait_s > INPUT_BOUND_FROM * loop:
+                cause = _cause(run, process, loader)
+                yield Note(
+                    f"Waiting for {loader_text(loader)}, which does not feed training, took "
+                    f"{loader.input_wait_s / loop:.0%} of the loop"
+                    f"{f'; {cause.text}' if cause.text else ''}."
+                )
+
+
+def _slowest(process: Process) -> Loader:
+    return max(process.training, key=lambda each: each.input_wait_s)
+
+
+def _is_slow_only_at_first(loader: Loader) -> bool:
+    later = loader.later_wait_share
+    is_mostly_first = loader.first_pass_wait_s > loader.input_wait_s / 2
+    return is_mostly_first and later is not None and later < INPUT_BOUND_FROM
+
+
+def _waits_most_to_fill_a_cache(loader: Loader) -> bool:
+    has_cache = any(each["state"] == "complete" for each in loader.facts.get("caches", ()))
+    is_mostly_first = loader.first_pass_wait_s > loader.input_wait_s / 2
+    return has_cache and is_mostly_first and loader.later_wait_share is not None
+
+
+def only_fills_a_cache(process: Process) -> float | None:
+    """The share of later epochs that is wait, if the epoch that filled a cache had the rest."""
+    loader = _slowest(process)
+    is_only = _waits_most_to_fill_a_cache(loader) and _is_slow_only_at_first(loader)
+    return loader.later_wait_share if is_only else None
+
+
+def _cause(run: Run, process: Process, loader: Loader) -> Cause:
+    if loader.kind == "DataLoader":
+        return _of_dataloader(run, process, loader)
+    facts, stages = loader.facts, loader.stages
+    if "cause" in facts:  # which names the stage already
+        stages = [each for each in stages if each.function]
+    blamed = blame.of(stages)
+    parts = [facts.get("cause"), f"the time goes to {blamed.text}" if blamed else None]
+    stated = facts.get("cause_site")
+    return Cause(
+        "; ".join(filter(None, parts)) or None,
+        (stated[0], stated[1]) if stated else blamed.site if blamed else None,
+        facts.get("fix", "Make batches ahead of the step and in parallel, or do less for each."),
+        facts.get("side_effects", "That takes more cores and memory."),
+    )
+
+
+def _of_dataloader(run: Run, process: Process, loader: Loader) -> Cause:
+    seen, workers = fetches.of(run, process, loader), loader.facts["workers"]
+    if loader.passes >= loader.batches > 2:
+        return Cause(
+            "a new iterator is made for every batch",
+            loader.site,
+            "Call iter() once, and take all the batches from that iterator.",
+            "An epoch then has each sample once.",
+        )
+    if loader.edge_wait_s > 2 * loader.wait_s and loader.steps > 3 * loader.edges:
+        blamed = blame.of(seen.starting)
+        return Cause(
+            "most of that is before each epoch's first batch"
+            + (f", where the time goes to {blamed.text}" if blamed else ""),
+            blamed.site if blamed else None,
+            "Do that work once, when the dataset is made, or make the epochs longer.",
+            "What is prepared once stays in memory.",
+        )
+    if not workers:
+        blamed = blame.of(loader.stages)
+        return Cause(
+            "with no workers, nothing is loaded during the step"
+            + (f", and the time goes to {blamed.text}" if blamed else ""),
+            blamed.site if blamed else None,
+            "Set num_workers, with persistent_workers=True. If that work gives the same result "
+            "every epoch, do it once and keep the result.",
+            _WORKERS_COST,
+        )
+    interval = (loader.wait_s + loader.step_s) / max(1, loader.steps)
+    if seen.passes and seen.usual_fetch_s / workers < interval / 3:
+        blamed = blame.of(loader.stages)
+        return Cause(
+            f"its workers make a batch in {seconds_text(seen.usual_fetch_s)} and are mostly idle, "
+            "so the cost is in the sampler, in handing batches over, or in sharing the cores"
+            + (f"; the script's own time goes to {blamed.text}" if blamed else ""),
+            blamed.site if blamed else None,
+            "Return a few tensors for each batch, in the smallest type, and not many Python "
+            "objects. If samples are this cheap, try num_workers=0.",
+            "Conversion and normalising move into the step.",
+        )
+    blamed = blame.of(seen.stages)
+    needed = seen.usual_fetch_s / loader.mean_step_s if loader.mean_step_s else 0
+    return Cause(
+        f"with num_workers={workers}, a worker takes {seconds_text(seen.usual_fetch_s)} for a batch"
+        + (f", and the time goes to {blamed.text}" if blamed else ""),
+        blamed.site if blamed else None,
+        "Make that work cheaper, or do it once and keep the result. As it is, keeping up takes "
+        f"about {max(workers + 1, round(needed + 0.5)):,} workers, each with a core to itself "
+        "unless it only waits.",
+        _WORKERS_COST,
+    )

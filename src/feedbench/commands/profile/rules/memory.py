@@ -1,0 +1,103 @@
+"""The rule for `memory-growth`."""
+
+from collections.abc import Iterator
+
+from feedbench.commands.profile.memory_figures import seconds_to_limit
+from feedbench.commands.profile.records import memory_growth
+from feedbench.commands.profile.records.memory_growth import TRAINING, WORKERS, Growth
+from feedbench.commands.profile.records.records import Process, Run
+from feedbench.commands.profile.rules.outcomes import Finding, NotChecked, Verdict
+from feedbench.errors import plural, size_text
+
+HARMLESS_AFTER_S = 7 * 86400
+
+_KEPT = (
+    "Look for what each step adds to and nothing empties, such as a list of losses, outputs or "
+    "batches. Keep numbers (loss.item()) instead of tensors, which hold on to their graphs.",
+    "item() waits for the GPU, so sum detached tensors and call it once in many steps.",
+)
+_COPIED = (
+    "Keep the dataset's index in NumPy arrays, tensors or Arrow tables instead of lists and dicts. "
+    "Reading a Python object writes its reference count, so each forked worker copies its page.",
+    "Strings need a fixed width, or one buffer with offsets. The samples stay the same.",
+)
+_KEPT_BY_WORKERS = (
+    "Look for what the dataset keeps from each sample, such as a dict used as a cache or files "
+    "left open, and bound it. Each worker has its own copy.",
+    "A smaller cache means more reading or decoding.",
+)
+
+
+def growth(run: Run) -> Iterator[Verdict]:
+    if not run.ranks:
+        return
+    if run.memory is None:
+        yield NotChecked("memory, which could not be read on this system")
+        return
+    growths = memory_growth.growths(run)
+    if not growths and not any(memory_growth.own_trend(run.memory, each) for each in run.ranks):
+        yield NotChecked("memory growth, since the training loop was too short to tell")
+    for of in (TRAINING, WORKERS):
+        alike = [each for each in growths if each.of == of]
+        if not alike:
+            continue
+        worst, left = alike[0], seconds_to_limit(alike[0], growths)
+        if of == TRAINING and _fills_a_cache(worst.process):
+            yield NotChecked("memory growth, since a tf.data cache in memory was still filling")
+        elif worst.may_settle:
+            whose = "training process's" if of == TRAINING else "workers'"
+            yield NotChecked(
+                f"whether the {whose} growth of {size_text(worst.per_step)} a step goes on, since "
+                "an allocator can take a few hundred batches in each process to settle"
+            )
+        elif left is None or left < HARMLESS_AFTER_S:
+            limit = f"the {run.memory.limited_by}'s {size_text(run.memory.limit)}"
+            others = f", as on {plural(len(alike) - 1, 'other rank')}" if alike[1:] else ""
+            evidence = f"{_who(worst)} {rate_text(worst)}{others}; {outlook(worst, left, limit)}"
+            fix, effects = (
+                _KEPT if of == TRAINING else _COPIED if worst.copied else _KEPT_BY_WORKERS
+            )
+            if worst.per_epoch is None and not worst.copied:
+                fix += " If it is a cache that stops at one epoch's data, profile two epochs."
+            site = worst.process.training[0].site if of == WORKERS else None
+            rank = worst.process.rank if len(run.ranks) > 1 else None
+            yield Finding("memory-growth", evidence, fix, effects, site=site, rank=rank)
+
+
+def _fills_a_cache(process: Process) -> bool:
+    return any(
+        cache["state"] != "complete" or memory_growth.epochs(loader) == 1
+        for loader in process.training
+        for cache in loader.facts.get("caches", ())
+        if cache["kind"] == "memory"
+    )
+
+
+def _who(growth: Growth) -> str:
+    if growth.of == TRAINING:
+        return f"the training process (pid {growth.process.pid})"
+    copying = ", by copying memory inherited from the script," if growth.copied else ""
+    return plural(len(growth.pids), "worker") + copying
+
+
+def rate_text(growth: Growth) -> str:
+    epoch = f" and {size_text(growth.per_epoch)} an epoch" if growth.per_epoch else ""
+    return (
+        f"grew steadily by {size_text(growth.grown)} in {_time_text(growth.seconds)}, "
+        f"which is {size_text(growth.per_step)} a step{epoch}"
+    )
+
+
+def outlook(growth: Growth, seconds: float | None, limit: str) -> str:
+    if seconds is None:
+        return f"it is freed at each epoch's end, when {size_text(growth.room)} of {limit} was left"
+    steps = plural(round(seconds * growth.per_s / growth.per_step), "more step")
+    reach = f"at that rate it reaches {limit} in {_time_text(seconds)}, or {steps}"
+    return reach + (", unless all is copied before" if growth.copied else "")
+
+
+def _time_text(seconds: float) -> str:
+    for unit, length in (("days", 86400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:.0f} {unit}"
+    return f"{seconds:.3g} s"

@@ -1,0 +1,53 @@
+"""What a rule can say of a run. A rule is a function from a Run to any number of these."""
+
+from dataclasses import dataclass
+from pathlib import PurePath
+
+from feedbench.commands.profile.records.records import Loader, Site
+
+WORTH_REPORTING = 0.05  # of the training loop, for a finding that only costs time
+
+
+@dataclass(frozen=True)
+class Finding:
+    code: str
+    evidence: str  # a clause with the figures, with no capital and no full stop
+    fix: str  # whole sentences, as is the next
+    side_effects: str
+    seconds_lost: float | None = None  # None where the harm is not time
+    site: Site | None = None
+    rank: int | None = None  # None where it is about the whole run
+    explains_wait: bool = False  # its seconds are part of the input wait
+
+
+@dataclass(frozen=True)
+class NotChecked:
+    text: str  # what, and why: "the order of the data, since the run had only one epoch"
+
+
+@dataclass(frozen=True)
+class Note:
+    """Worth knowing, and no fault."""
+
+    text: str  # whole sentences
+
+
+Verdict = Finding | NotChecked | Note
+
+
+def site_text(site: Site) -> str:
+    return f"{PurePath(site[0]).name}:{site[1]}"
+
+
+def site_keys(site: Site | None) -> dict[str, str | int | None]:
+    return {"file": site[0] if site else None, "line": site[1] if site else None}
+
+
+def loader_text(loader: Loader) -> str:
+    return f"the {loader.kind}" + (f" at {site_text(loader.site)}" if loader.site else "")
+
+
+def seconds_text(seconds: float) -> str:
+    if seconds < 0.9995:
+        return f"{1000 * seconds:.3g} ms" if seconds >= 1e-5 else "0 ms"
+    return f"{seconds:.3g} s" if seconds < 999.5 else f"{seconds:,.0f} s"

@@ -1,0 +1,148 @@
+"""`frozen-order` and `frozen-augmentation`: a DataLoader that repeats what should be random."""
+
+from collections.abc import Iterator
+from itertools import combinations, pairwise
+
+from feedbench.commands.profile.records import fetches, sameness
+from feedbench.commands.profile.records.fetches import Pass
+from feedbench.commands.profile.records.records import Loader, Process, Run, Site
+from feedbench.commands.profile.rules.outcomes import (
+    Finding,
+    NotChecked,
+    Note,
+    Verdict,
+    loader_text,
+)
+
+_CHANGES_THE_LOSS = "The loss will differ from earlier runs'."
+_GLOBAL_GENERATORS = ("random", "numpy.random", "torch's default generator")
+_RESEED = (
+    "Draw from torch, random or numpy.random without seeding them again, since the DataLoader "
+    "seeds those for each worker and epoch. Seed a generator of your own in worker_init_fn, from "
+    "get_worker_info().seed."
+)
+
+
+def rule(run: Run) -> Iterator[Verdict]:
+    for process in run.ranks:
+        for loader in process.training:
+            if loader.kind == "DataLoader":
+                yield from _of_loader(run, process, loader)
+
+
+def _of_loader(run: Run, process: Process, loader: Loader) -> Iterator[Verdict]:
+    epochs, passes = fetches.whole_openings(loader), fetches.of(run, process, loader).passes
+    passes = [each for each in passes if each.opening in epochs]
+    by_epoch = [[each for each in passes if each.opening == epoch] for epoch in epochs]
+    name = loader_text(loader)
+    if not passes:
+        yield NotChecked(f"the samples of {name}, since none was seen where they are made")
+    if len(epochs) < 2:
+        yield NotChecked(
+            f"whether order and augmentation change between epochs, since {name} ran only once"
+        )
+    order = [] if len(epochs) < 2 else list(_order(process, loader, epochs, by_epoch))
+    yield from order
+    is_stream_frozen = loader.facts["size"] is None and any(isinstance(x, Finding) for x in order)
+    frozen = None if is_stream_frozen else _frozen_draws(by_epoch) or _frozen_samples(by_epoch)
+    if evidence := _cloned_draws(by_epoch) or frozen:
+        text, fix = evidence
+        site = _dataset_site(loader)
+        yield Finding(
+            "frozen-augmentation",
+            f"in {name}, {text}",
+            fix,
+            _CHANGES_THE_LOSS,
+            None,
+            site,
+            process.rank,
+        )
+
+
+def _dataset_site(loader: Loader) -> Site | None:
+    stated = loader.facts.get("dataset_site")
+    return (stated[0], stated[1]) if stated else loader.site
+
+
+def _order(
+    process: Process, loader: Loader, epochs: list[int], by_epoch: list[list[Pass]]
+) -> Iterator[Verdict]:
+    name, facts = loader_text(loader), loader.facts
+    if facts["size"] is None:
+        firsts = [min(each, key=lambda one: one.worker or 0) for each in by_epoch if each]
+        streams = [[sums for _, sums in each.sums] for each in firsts]
+        same = [sameness.same_start(*pair) for pair in pairwise(streams)]
+        if not all(map(sameness.varied, streams)):
+            same = [None]
+        shuffles = any(
+            states or generator.partition(" in ")[1]
+            for each in firsts
+            for generator, states in each.draws.items()
+        )
+        what = f"the stream of {name} has a random generator, yet gave the same samples in"
+        fix = "Seed the stream's generator with the epoch as well, or do not seed it again."
+        site = _dataset_site(loader)
+    else:
+        orders = [facts["openings"][epoch]["indices"] for epoch in epochs]
+        same = [sameness.same_start(*pair) for pair in pairwise(orders)]
+        shuffles = facts["shuffles"] and not sameness.is_sorted(orders[0])
+        what, site = f"the sampler `{facts['sampler']}` of {name} shuffles, yet gave", loader.site
+        fix = "Seed the shuffle once, before the first epoch, and draw a new order for each."
+        if facts["has_set_epoch"]:
+            fix = "Call sampler.set_epoch(epoch) before each epoch."
+    if not same or None in same:
+        yield NotChecked(f"the order of {name}, since too few of its samples could be told apart")
+    elif all(same) and shuffles:
+        evidence = f"{what} the same order in each of {len(epochs)} epochs"
+        yield Finding("frozen-order", evidence, fix, _CHANGES_THE_LOSS, None, site, process.rank)
+    elif all(same):
+        yield Note(f"Training is not shuffled again: {name} gives one order in every epoch.")
+
+
+def _generator_text(name: str) -> str:
+    return name if name in _GLOBAL_GENERATORS else f"the generator `{name}`"
+
+
+def _drew_alike(first: Pass, second: Pass, least: int) -> set[str]:
+    """The generators that went through the same states in both."""
+    return {
+        name
+        for name, states in first.draws.items()
+        if len(set(states) & set(second.draws.get(name, []))) >= least
+    }
+
+
+def _cloned_draws(by_epoch: list[list[Pass]]) -> tuple[str, str] | None:
+    for first, second in (pair for workers in by_epoch for pair in combinations(workers[:4], 2)):
+        # Workers of a stream rightly share one shuffle, which they then split.
+        is_stream = bool(first.sums) and first.sums[0][0] is None
+        if first.draws_throughout and (alike := _drew_alike(first, second, 3 if is_stream else 1)):
+            return (
+                f"every worker draws the same numbers from {_generator_text(min(alike))}",
+                _RESEED,
+            )
+    return None
+
+
+def _frozen_draws(by_epoch: list[list[Pass]]) -> tuple[str, str] | None:
+    firsts = [min(each, key=lambda one: one.worker or 0) for each in by_epoch if each]
+    alike = [_drew_alike(first, second, 2) for first, second in pairwise(firsts)]
+    if alike and (always := set.intersection(*alike)):
+        return f"every epoch draws the same numbers from {_generator_text(min(always))}", _RESEED
+    return None
+
+
+def _frozen_samples(by_epoch: list[list[Pass]]) -> tuple[str, str] | None:
+    if not any(each.draws_throughout for passes in by_epoch for each in passes):
+        return None
+    epochs = [fetches.by_index(passes) for passes in by_epoch]
+    readable = [sums for epoch in epochs[:1] for sums in epoch.values() if None not in sums]
+    counts = [sameness.same_by_index(*pair) for pair in pairwise(epochs)]
+    same, both = sum(each[0] for each in counts), sum(each[1] for each in counts)
+    if same < max(both, 2 * sameness.ENOUGH) or not sameness.varied(readable):
+        return None
+    return (
+        f"the dataset draws random numbers, yet all {same:,} samples that were compared came out "
+        "as in the epoch before",
+        "Augment after any cache, and do not seed a generator with the sample's index alone.",
+    )

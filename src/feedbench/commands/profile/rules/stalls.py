@@ -1,0 +1,163 @@
+"""`periodic-stall`: pauses that keep a rhythm, and what ran in them."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from feedbench.commands.profile.records import rhythm
+from feedbench.commands.profile.records.records import Loader, Pauses, Process, Run, Site
+from feedbench.commands.profile.rules import blame, device
+from feedbench.commands.profile.rules.outcomes import (
+    WORTH_REPORTING,
+    Finding,
+    NotChecked,
+    Note,
+    Verdict,
+    loader_text,
+    seconds_text,
+)
+from feedbench.errors import plural
+
+# Validating, and saving after an epoch, are what a healthy script does, so they get more room.
+_EXPECTED_WORK_FROM = 0.25
+_IRREGULAR_FROM = 0.15
+_NOTICEABLE_S = 0.1
+_LONG_FROM = 4  # times the usual step
+_TRAINING = ("torch.optim.", "torch.autograd.", "torch._tensor.Tensor.backward")
+_SAVING = ("save", "checkpoint", "dump")
+_FIXES = {
+    "saving": (
+        "Save less often, leave out compression, or copy the state and write it from a thread.",
+        "A crash then loses more work, and a copy takes memory.",
+    ),
+    "garbage collection": (
+        "Call gc.freeze() after set-up, and keep large tables in arrays, not in Python objects.",
+        "Frozen objects are never collected.",
+    ),
+    "input": (
+        "Open the next shard or file ahead of time, in a thread or a worker, or prefetch more.",
+        "What is read ahead takes memory.",
+    ),
+    "other loader": (
+        "Evaluate less often, or on a part of the data.",
+        "The metrics come less often, or are noisier.",
+    ),
+}
+_FIX = (
+    "Do that less often, or in another thread or process.",
+    "Its results come later or less often.",
+)
+
+
+class _Stall(NamedTuple):
+    seconds: float
+    when: str | None  # None without a rhythm
+    ran: str
+    site: Site | None
+    least: float = WORTH_REPORTING  # of the loop
+    is_saving: bool = False
+    is_native: bool = False  # the line calls no Python library, as `loss.item()` does not
+
+
+def rule(run: Run) -> Iterator[Verdict]:
+    for process in run.ranks:
+        for loader in process.loaders:
+            for pauses in loader.pauses:
+                if loader not in process.training and pauses.kind != "between epochs":
+                    continue
+                stall = _stall(process, loader, pauses)
+                if stall and stall.seconds >= stall.least * process.loop_s:
+                    yield from _verdict(process, pauses, stall)
+
+
+def _verdict(process: Process, pauses: Pauses, stall: _Stall) -> Iterator[Verdict]:
+    if stall.is_native and device.is_on_cuda(process):
+        yield NotChecked(
+            f"whether the pauses in {stall.ran} leave the GPU idle, since a line that reads a "
+            "result also waits for all the queued steps"
+        )
+    elif stall.when:
+        yield Finding(
+            "periodic-stall",
+            f"training pauses {stall.when} for {seconds_text(stall.seconds / pauses.count)}, "
+            f"{plural(pauses.count, 'time')} in all; the time goes to {stall.ran}",
+            *_FIXES.get("saving" if stall.is_saving else pauses.kind, _FIX),
+            stall.seconds,
+            stall.site,
+            process.rank,
+            explains_wait=pauses.kind == "input",
+        )
+    elif stall.seconds >= _IRREGULAR_FROM * process.loop_s:
+        yield Note(
+            f"{plural(pauses.count, 'pause')} with no rhythm took "
+            f"{stall.seconds / process.loop_s:.0%} of the loop; the time goes to {stall.ran}."
+        )
+
+
+def _stall(process: Process, loader: Loader, pauses: Pauses) -> _Stall | None:
+    if pauses.kind == "other loader":
+        return _in_other_loader(process, loader, pauses)
+    if pauses.kind == "input":
+        return _in_input(loader, pauses)
+    when = _when(loader, pauses, pauses.seconds)
+    if pauses.kind == "garbage collection":
+        when = when or ("often" if pauses.count >= 3 else None)
+        return _Stall(pauses.seconds, when, "Python's garbage collector", None)
+    if not (blamed := blame.of(pauses.places)):
+        return _Stall(pauses.seconds, when, "code that was not seen", None)
+    if any(name.startswith(_TRAINING) for name in blamed.modules):
+        return None  # a long step, such as the one that ends a round of accumulated gradients
+    is_saving = any(word in name.lower() for name in blamed.modules for word in _SAVING)
+    stall = _Stall(pauses.seconds, when, blamed.text, blamed.site)
+    stall = stall._replace(is_saving=is_saving, is_native=not blamed.modules)
+    if pauses.kind == "between epochs":
+        epochs = _epochs(process.training[0])
+        if pauses.seconds < _NOTICEABLE_S * pauses.count:
+            return None
+        if pauses.count <= epochs:  # or else it follows a validation that breaks into them
+            when = "after each epoch" if pauses.count >= max(2, (epochs - 1) / 2) else when
+            return stall._replace(when=when, least=_EXPECTED_WORK_FROM)
+    return stall
+
+
+def _in_other_loader(process: Process, loader: Loader, pauses: Pauses) -> _Stall | None:
+    others = [each for each in process.loaders if each not in process.training]
+    if not (other := max(others, key=lambda each: each.total_s, default=None)):
+        return None
+    seconds = (other.total_s - other.between_s) * min(1, pauses.count / max(1, other.passes))
+    if pauses.count <= _epochs(loader) or not (when := _when(loader, pauses, seconds)):
+        return None
+    return _Stall(
+        seconds, when, f"a loop over {loader_text(other)}", other.site, _EXPECTED_WORK_FROM
+    )
+
+
+def _in_input(loader: Loader, pauses: Pauses) -> _Stall | None:
+    workers = loader.facts.get("workers", 0)
+    period = _period(loader, pauses, pauses.seconds)
+    # Workers that cannot keep up deliver in bursts, of one batch each.
+    if not period or period <= 2 * max(1, workers):
+        return None
+    blamed = None if workers else blame.of(loader.stages)
+    ran = f"the wait for {loader_text(loader)}" + (f", in {blamed.text}" if blamed else "")
+    site = (blamed.site if blamed else None) or loader.site
+    return _Stall(pauses.seconds, f"every {period:,} steps", ran, site)
+
+
+def _epochs(loader: Loader) -> int:
+    return int(max(loader.passes, loader.facts.get("epochs", 0)))
+
+
+def _period(loader: Loader, pauses: Pauses, seconds: float) -> int | None:
+    has_even_epochs = loader.passes > 1 and loader.batches % loader.passes == 0
+    return rhythm.every_steps(
+        pauses.at,
+        loader.batches // loader.passes if has_even_epochs else None,
+        are_long=seconds / pauses.count > max(_NOTICEABLE_S, _LONG_FROM * loader.mean_step_s),
+    )
+
+
+def _when(loader: Loader, pauses: Pauses, seconds: float) -> str | None:
+    if period := _period(loader, pauses, seconds):
+        return f"every {period:,} steps"
+    interval = rhythm.every_seconds(pauses.at, seconds / pauses.count)
+    return f"every {seconds_text(interval)}" if interval else None

@@ -1,0 +1,40 @@
+"""`straggler`: a rank whose loader holds up the others."""
+
+import statistics
+from collections.abc import Iterator
+
+from feedbench.commands.compare.standing import INPUT_BOUND_FROM
+from feedbench.commands.profile.records.records import Run
+from feedbench.commands.profile.rules.outcomes import Finding, NotChecked, Verdict, loader_text
+
+
+def rule(run: Run) -> Iterator[Verdict]:
+    ranks = [each for each in run.ranks if each.world > 1 and each.loop_s]
+    if not ranks:
+        return
+    seen, world = len({each.rank for each in ranks}), ranks[0].world
+    if seen < world:
+        yield NotChecked(
+            f"{world - seen} of the {world} ranks, which ran on other hosts or left no record"
+        )
+    if seen < 2:
+        return
+    yield NotChecked(
+        "a rank that is slow in its step, since a step includes waiting for the others"
+    )
+    for process in ranks:
+        share = process.input_wait_s / process.loop_s
+        others = statistics.median(
+            each.input_wait_s / each.loop_s for each in ranks if each is not process
+        )
+        if share - others >= INPUT_BOUND_FROM and share >= 2 * others:
+            yield Finding(
+                "straggler",
+                f"rank {process.rank} waits for {loader_text(process.training[0])} {share:.0%} of "
+                f"the time and the others {others:.0%}; they wait for it inside their steps",
+                "Look at what differs there: its share of the data, its disk and its cores.",
+                "Sharing the data out anew changes which samples meet in a batch.",
+                (share - others) * process.loop_s,
+                process.training[0].site,
+                process.rank,
+            )

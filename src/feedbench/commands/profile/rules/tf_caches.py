@@ -1,0 +1,127 @@
+"""Findings about tf.data's `cache()`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from feedbench.commands.profile.records.records import Loader, Process, Run
+from feedbench.commands.profile.rules.outcomes import Finding, NotChecked, Verdict
+from feedbench.commands.profile.rules.tf_dataset import Stage, rank_of, stages_of
+from feedbench.errors import size_text
+
+Facts = dict[str, Any]
+
+
+def caches(run: Run) -> Iterator[Verdict]:
+    for process in run.processes:
+        for loader in process.loaders:
+            if "lockfile" in loader.facts:
+                yield _locked(process, loader)
+                continue
+            stages = stages_of(loader)
+            for facts in loader.facts.get("caches", ()):
+                yield from _judge(process, loader, stages, facts)
+
+
+def _judge(
+    process: Process, loader: Loader, stages: list[Stage], facts: Facts
+) -> Iterator[Verdict]:
+    cache, rank = stages[facts["stage"]], rank_of(process)
+    if facts.get("stale"):
+        yield Finding(
+            "cache-stale",
+            f"{cache} serves {facts['path']}, which was written before this run and "
+            f"{facts['stale']}",
+            f"Delete {facts['path']}.index and {facts['path']}.data-*, and give each version of "
+            "the data a cache path of its own.",
+            "The next run's first epoch makes the cache again.",
+            site=cache.site,
+            rank=rank,
+        )
+    elif facts.get("unread"):
+        yield NotChecked(f"what {facts['path']} holds, since its index is large or unreadable")
+    if repeat := repeat_before(cache, stages):
+        yield _growing(cache, repeat, facts, rank)
+    elif is_thrown_away(loader, cache, facts):
+        yield _incomplete(process, loader, cache, facts)
+    elif facts["state"] != "complete" and loader.batches > 1 and loader in process.training:
+        yield NotChecked(f"whether {cache} is ever finished, since the run did not show it")
+
+
+def repeat_before(cache: Stage, stages: list[Stage]) -> Stage | None:
+    """A repeat that makes the cache hold copies."""
+    for stage in stages:
+        if stage.name == "repeat" and stage.count not in (None, 0, 1) and cache in stage.after:
+            between = stage.after[: stage.after.index(cache)]
+            bounded = any(each.name in ("take", "take_while", "zip") for each in between)
+            varied = stage.count != -1 and any(each.draw for each in between)
+            if not bounded and not varied:
+                return stage
+    return None
+
+
+def is_thrown_away(loader: Loader, cache: Stage, facts: Facts) -> bool:
+    if facts["writes"] < 2:
+        return False
+    if facts["kind"] == "memory" and loader.facts["builds"] > 1:
+        return True
+    # A short look at the data before training also begins the cache, and does no harm.
+    only_a_look = facts["writes"] == 2 and loader.passes == 2 and not cache.first_after("take")
+    only_a_look = only_a_look and facts["first_write_batches"] < loader.facts["most_batches"] / 2
+    return facts["state"] != "complete" and not only_a_look
+
+
+def _growing(cache: Stage, repeat: Stage, facts: Facts, rank: int | None) -> Finding:
+    copies = "can never be finished" if repeat.count == -1 else f"holds {repeat.count} copies"
+    evidence = f"{cache} comes after {repeat}, so it {copies} and is not read while it grows"
+    sizes = facts["bytes_by_epoch"]
+    if len(sizes) > 1 and sizes[-1] > sizes[0]:
+        where = "on disk" if facts["kind"] == "disk" else "in memory, by estimate,"
+        evidence += f"; {where} it went from {size_text(sizes[0])} to {size_text(sizes[-1])}"
+    return Finding(
+        "cache-growing",
+        evidence,
+        "Call cache() before repeat().",
+        "Whatever is random before cache() is then drawn only once, so move it after.",
+        site=cache.site,
+        rank=rank,
+    )
+
+
+def _incomplete(process: Process, loader: Loader, cache: Stage, facts: Facts) -> Finding:
+    take = cache.first_after("take", "take_while")
+    effects = "Every epoch then has the same elements, and the cache keeps its space."
+    if facts["kind"] == "memory" and loader.facts["builds"] > 1 and not take:
+        why, fix = "the dataset is built anew", "Build the dataset once, before the epochs."
+    elif take:
+        why, fix = f"{take} stops before its end", f"Call {take.name}() before cache()."
+    else:
+        why = "each pass stops before its end"
+        fix = "Read the dataset to its end, or put take() with the number you read before cache()."
+    edges = loader.edges or 1
+    later = loader in process.training and loader.passes > 1  # the first pass had to make them
+    return Finding(
+        "cache-incomplete",
+        f"{cache} was begun at least {facts['writes']} times and never served, because {why}",
+        fix,
+        effects,
+        seconds_lost=loader.input_wait_s * edges / (edges + 1) if later else None,
+        site=cache.site,
+        rank=rank_of(process),
+        explains_wait=later,
+    )
+
+
+def _locked(process: Process, loader: Loader) -> Finding:
+    lockfile = loader.facts["lockfile"]
+    ours = [each for each in loader.facts.get("caches", ()) if each["path"]]
+    site = next((each["site"] for each in ours if lockfile.startswith(each["path"])), None)
+    return Finding(
+        "cache-locked",
+        f"the cache could not be written, because {lockfile} exists: another iterator is writing "
+        "it, or a run was killed while it did",
+        "Give each process a cache path of its own, and finish one iterator before opening the "
+        "next. If nothing is writing the cache, delete the lockfile.",
+        "Deleting the lockfile of a running writer breaks that run.",
+        site=(site[0], site[1]) if site else loader.site,
+        rank=rank_of(process),
+    )

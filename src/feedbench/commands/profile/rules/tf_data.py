@@ -1,0 +1,171 @@
+"""Findings about what a tf.data dataset gives to training: its order, draws and shuffle buffer."""
+
+from collections.abc import Iterator
+
+from feedbench.commands.profile.records.records import Loader, Process, Run
+from feedbench.commands.profile.rules import tf_draws
+from feedbench.commands.profile.rules.outcomes import (
+    WORTH_REPORTING,
+    Finding,
+    NotChecked,
+    Note,
+    Verdict,
+    loader_text,
+    seconds_text,
+)
+from feedbench.commands.profile.rules.tf_caches import is_thrown_away, repeat_before
+from feedbench.commands.profile.rules.tf_dataset import Stage, rank_of, training_datasets
+
+_REFILL_FROM_S = 0.1  # each time
+_REFILL_FROM_BATCHES = 4
+
+
+def datasets(run: Run) -> Iterator[Verdict]:
+    for process, loader, stages in training_datasets(run):
+        served = [
+            stages[facts["stage"]]
+            for facts in loader.facts["caches"]
+            if not is_thrown_away(loader, stages[facts["stage"]], facts)
+            and not repeat_before(stages[facts["stage"]], stages)
+        ]
+        found = [*_augmentation(process, stages, served), *_order(process, loader, stages, served)]
+        found += tf_draws.repeated(process, stages, served)
+        reread = any(
+            each["state"] == "complete" and each["writes"] == 0 for each in loader.facts["caches"]
+        )
+        again = loader.passes > 1 or reread or any(each.name == "repeat" for each in stages)
+        for each in found:
+            if again or not isinstance(each, Finding):
+                yield each
+            else:
+                yield Note(f"The run had one epoch. With more, {each.evidence}. {each.fix}")
+        yield from _refill(process, loader, stages)
+    yield from _duplicates(run)
+
+
+def _duplicates(run: Run) -> Iterator[Verdict]:
+    busiest = [each for each in training_datasets(run) if each[1] is each[0].training[0]]
+    ranks = {process.rank: (loader, stages) for process, loader, stages in busiest}
+    if not any(process.world > 1 for process, _, _ in busiest):
+        return
+    loader, stages = next(iter(ranks.values()))
+    # These may choose by rank, and ranks that shuffle differently get different batches.
+    choosing = ("shard", "skip", "filter", "data_service")
+    plain = not any(each.name in choosing or each.reorders for each in stages)
+    seeded = all(any(pair) for pair in loader.facts.get("seeds", ()))
+    sources = {
+        (each.facts.get("source"), str(each.facts.get("seeds"))) for each, _ in ranks.values()
+    }
+    if len(ranks) > 1 and len(sources) == 1 and loader.facts.get("source") and plain and seeded:
+        yield Finding(
+            "duplicate-samples",
+            f"{len(ranks)} ranks read the same source in the same order through "
+            f"{loader_text(loader)}, which has no shard()",
+            "Call shard(number of ranks, rank) on the source, before any shuffle().",
+            "Each rank's epoch is then shorter, and the ranks must still take equally many steps.",
+            site=loader.site,
+        )
+    else:
+        yield NotChecked(
+            "duplicates between TensorFlow workers beyond their datasets' graphs, since no batch "
+            "is looked at"
+        )
+
+
+def _served_after(stage: Stage, served: list[Stage]) -> Stage | None:
+    return next((each for each in stage.after if each in served), None)
+
+
+def _augmentation(process: Process, stages: list[Stage], served: list[Stage]) -> Iterator[Verdict]:
+    for stage in stages:
+        cache = _served_after(stage, served)
+        if stage.draw and cache and stage.name == "from_generator":
+            yield Note(
+                f"{stage} draws random numbers before {cache}. If they augment the data, every "
+                "epoch replays the first one's."
+            )
+        elif stage.draw and cache:
+            yield Finding(
+                "frozen-augmentation",
+                f"{stage} draws from {stage.draw} before {cache}, so every epoch replays the "
+                "first one's draws",
+                "Move the random part into a map() after cache().",
+                "It then runs in every epoch, which takes time, and the loss changes.",
+                site=stage.site,
+                rank=rank_of(process),
+            )
+        elif stage.fixed_draw:
+            yield Finding(
+                "frozen-augmentation",
+                f"{stage} draws with a stateless operation from a constant seed, so every "
+                "element gets the same draw in every epoch",
+                "Give each element a seed, by zipping the dataset with "
+                "tf.data.Dataset.random(rerandomize_each_iteration=True).batch(2).",
+                "The loss changes.",
+                site=stage.site,
+                rank=rank_of(process),
+            )
+
+
+def _order(
+    process: Process, loader: Loader, stages: list[Stage], served: list[Stage]
+) -> Iterator[Finding]:
+    shuffles = [each for each in stages if each.name == "shuffle" and each.size != 1]
+    live = [each for each in stages if not _served_after(each, served)]
+    if not shuffles or any(each.reorders for each in live):
+        return
+    repeated = {after for each in stages if each.name == "repeat" for after in each.after}
+    each_epoch = loader.passes <= loader.facts["builds"]  # and not, say, once for each fold
+    remade = [each for each in shuffles if each in live and each.remade and each_epoch]
+    varying = [each for each in shuffles if each in live and (each.reshuffles or each in repeated)]
+    if any(each.reseeded for each in remade) or any(each not in remade for each in varying):
+        return
+    shuffle = (remade or shuffles)[0]
+    if remade:
+        why = "is built with the same seed for each epoch"
+        fix = "Add the epoch to the seed."
+        if shuffle.reshuffles:
+            fix = "Build the dataset once, or add the epoch to the seed."
+    elif cache := _served_after(shuffle, served):
+        why, fix = f"comes before {cache}, with none after it", "Call shuffle() after cache()."
+    else:
+        why = "has reshuffle_each_iteration=False"
+        fix = "Leave reshuffle_each_iteration at True."
+        if shuffle.first_after("take", "skip"):  # reshuffling there would mix the two parts
+            fix = "Keep it for the split, and add another shuffle() after take() or skip()."
+    yield Finding(
+        "frozen-order",
+        f"{shuffle} {why}, so every epoch has the same order",
+        fix,
+        "The loss changes, and a shuffle buffer takes memory.",
+        site=shuffle.site,
+        rank=rank_of(process),
+    )
+
+
+def _refill(process: Process, loader: Loader, stages: list[Stage]) -> Iterator[Finding]:
+    """A buffer that starts empty makes the first batch of each pass wait for all of it."""
+    buffers = [
+        (each.size / (each.per_batch or 1) if each.size > 0 else float("inf"), each)
+        for each in stages
+        if each.name == "shuffle" and each.size and not each.first_after("cache")
+    ]
+    batches, shuffle = max(buffers, key=lambda each: each[0], default=(0, None))
+    if shuffle is None or batches < _REFILL_FROM_BATCHES or not loader.edges:
+        return
+    lost = loader.edge_wait_s - loader.edges * loader.typical_wait_s
+    if lost / loader.edges < _REFILL_FROM_S or lost < WORTH_REPORTING * process.loop_s:
+        return
+    size = f"{shuffle.size:,} elements" if batches < float("inf") else "the whole dataset"
+    yield Finding(
+        "shuffle-refill",
+        f"each epoch of {loader_text(loader)} waits {seconds_text(lost / loader.edges)} for its "
+        f"first batch, while {shuffle} fills its buffer with {size}",
+        "Shuffle file names or indices before the costly stages, and keep a small buffer after "
+        "them. Or call repeat() before shuffle() and keep one iterator for all epochs.",
+        "A smaller buffer mixes less, and repeat() before shuffle() blurs the epochs' edges.",
+        seconds_lost=lost,
+        site=shuffle.site,
+        rank=rank_of(process),
+        explains_wait=True,
+    )

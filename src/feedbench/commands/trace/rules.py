@@ -1,0 +1,130 @@
+"""What a trace's figures mean: the findings, what it cannot tell, and the conclusion."""
+
+from statistics import median
+
+from feedbench.commands.compare.standing import INPUT_BOUND_FROM
+from feedbench.commands.trace.result import Figures, duration, label, share
+from feedbench.traces.recording import LOADER_MARK
+
+HOST_STATES = {
+    "loader_us": "in the loader",
+    "launch_us": "launching kernels",
+    "sync_us": "synchronising",
+    "other_us": "doing other work",
+}
+_INPUT_FIX = (
+    "Make batches ahead of the step: add DataLoader workers, or parallel map and prefetch in "
+    "tf.data, or cache decoded samples. `feedbench compare` shows which pipeline ends the wait."
+)
+# What a straggler can spend more time on than the others, and what to do about it.
+_STRAGGLER_CAUSES = {
+    "loader_us": ("waiting for its loader", "Check its share of the data, its disk and its cores."),
+    "compute_us": ("computing", "Even out the batches, and check that GPU's clocks and cooling."),
+    "copy_us": ("copying", "Pin its batches, and check that GPU's PCIe link."),
+    "decoding_us": ("decoding", "Even out the sizes of the samples between ranks."),
+    "launch_us": ("waiting for launches", "Check what else runs on that host's cores."),
+    "sync_us": ("idle in synchronising calls", "Look for values that only this rank reads back."),
+    "other_us": ("waiting for its host", "Look for work that only it does, such as logging."),
+}
+
+
+def findings(gpus: list[Figures], straggler: Figures | None) -> list[Figures]:
+    found = [_input_bound(gpu, gpus) for gpu in gpus if _is_input_bound(gpu)]
+    return [*found, _straggling(straggler, gpus)] if straggler else found
+
+
+def _is_input_bound(gpu: Figures) -> bool:
+    return (gpu["input_wait_fraction"] or 0) >= INPUT_BOUND_FROM
+
+
+def _finding(code: str, gpu: Figures, evidence: str, fix: str) -> Figures:
+    where = {key: gpu[key] for key in ("rank", "device")}
+    return {"code": code, "evidence": evidence, "fix": fix, **where}
+
+
+def _input_bound(gpu: Figures, gpus: list[Figures]) -> Figures:
+    evidence = (
+        f"{label(gpu, gpus)} ran none of the model for {gpu['input_wait_fraction']:.1%} of the "
+        "time while its host was in the loader"
+    )
+    return _finding("input-bound", gpu, evidence, _INPUT_FIX)
+
+
+def _straggling(straggler: Figures, gpus: list[Figures]) -> Figures:
+    gpu = gpus[straggler["gpu"]]
+
+    def excess(key: str) -> float:
+        others = median(share(each[key], each["span_us"]) for each in gpus if each is not gpu)
+        return share(gpu[key], gpu["span_us"]) - others
+
+    cause = max(_STRAGGLER_CAUSES, key=excess)
+    doing, fix = _STRAGGLER_CAUSES[cause]
+    evidence = (
+        f"the others wait for {label(gpu, gpus)} for {straggler['wait_fraction']:.1%} of the time: "
+        f"it spends {duration(straggler['collectives_us'])} in collectives against their "
+        f"{duration(straggler['others_collectives_us'])}"
+    )
+    if excess(cause) < straggler["wait_fraction"] / 3:
+        return _finding("straggler", gpu, evidence, "Compare its steps with another rank's.")
+    more = f", and {100 * excess(cause):.1f} points more of its time {doing}"
+    return _finding("straggler", gpu, evidence + more, fix)
+
+
+def warnings(gpus: list[Figures]) -> list[str]:
+    def about(chosen: list[Figures], warning: str) -> list[str]:
+        names = "" if len(chosen) == len(gpus) else ", ".join(label(gpu, gpus) for gpu in chosen)
+        return [f"{names}: {warning}" if names else warning] if chosen else []
+
+    return [
+        *about(
+            [gpu for gpu in gpus if gpu["steps"][0]["step"] is None],
+            "No steps are marked, so the trace is read as one. Give torch.profiler a schedule and "
+            "call its step(), or use tf.profiler.experimental.Trace with step_num.",
+        ),
+        *about(
+            [gpu for gpu in gpus if gpu["input_wait_fraction"] is None],
+            "No loader is marked on the training thread, so any wait for input is under the other "
+            f'headings. Wrap the wait in a profiler range named "{LOADER_MARK}".',
+        ),
+        *about(
+            [gpu for gpu in gpus if _waited_only_before(gpu)],
+            "The loader took a long time before the first GPU event, which is outside the span. "
+            "Record more steps to see whether that recurs.",
+        ),
+    ]
+
+
+def _waited_only_before(gpu: Figures) -> bool:
+    before = share(gpu["first_wait_us"], gpu["first_wait_us"] + gpu["span_us"])
+    return before >= INPUT_BOUND_FROM and not _is_input_bound(gpu)
+
+
+def conclusion(gpus: list[Figures]) -> str:
+    whole = {key: sum(gpu[key] for gpu in gpus) for key in ("span_us", "idle_us", "compute_us")}
+    idle = share(whole["idle_us"], whole["span_us"])
+    no_compute = share(whole["span_us"] - whole["compute_us"], whole["span_us"])
+    subject = "The GPU is" if len(gpus) == 1 else "On average, a GPU is"
+    figures = f"{subject} idle {idle:.1%} of the time and runs no compute for {no_compute:.1%}."
+    if idle >= INPUT_BOUND_FROM:
+        states = {key: sum(gpu[key] for gpu in gpus) for key in HOST_STATES}
+        most = max(states, key=states.__getitem__)
+        part = share(states[most], whole["idle_us"])
+        figures += f" For {part:.0%} of the idle time, the host is {HOST_STATES[most]}."
+    return f"{figures} {_about_input(gpus)}"
+
+
+def _about_input(gpus: list[Figures]) -> str:
+    def most_possible(gpu: Figures) -> float:
+        """With no loader marked, all the time that the model does not use could be input's."""
+        if gpu["input_wait_fraction"] is not None:
+            return float(gpu["input_wait_fraction"])
+        return share(gpu["idle_us"] + gpu["copy_us"] + gpu["decoding_us"], gpu["span_us"])
+
+    if bound := [gpu for gpu in gpus if _is_input_bound(gpu)]:
+        worst = max(bound, key=most_possible)
+        where = f" on {label(worst, gpus)}" if len(gpus) > 1 else ""
+        return f"Training waits for data {most_possible(worst):.1%} of the time{where}."
+    most = max(map(most_possible, gpus))
+    if most >= INPUT_BOUND_FROM or any(map(_waited_only_before, gpus)):
+        return "This trace cannot tell whether training waits for data."
+    return f"Training is not input-bound: the loader costs it at most {most:.1%} of the time."

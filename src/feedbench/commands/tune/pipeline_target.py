@@ -1,0 +1,182 @@
+"""A stock pipeline, and its cached kin, on a workload."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from feedbench.commands.compare import plan
+from feedbench.commands.compare.jobs.rigs.base import Setup
+from feedbench.commands.compare.request import Request
+from feedbench.commands.compare.rows import data
+from feedbench.commands.tune import caches, readings, snippet
+from feedbench.commands.tune.lab import Lab
+from feedbench.commands.tune.pipeline_job import PipelineJob
+from feedbench.commands.tune.result import Stages
+from feedbench.commands.tune.search import Reading
+from feedbench.commands.tune.space import PREFETCHES, Setting, parallel_counts
+from feedbench.commands.tune.stages import WorkloadStages
+from feedbench.commands.tune.target import Subject
+from feedbench.data.source import Array
+from feedbench.errors import FeedbenchError
+from feedbench.frameworks import FOR_MODELS
+from feedbench.jobs import job
+from feedbench.jobs.server_handle import Imports
+from feedbench.machine.cores import cores_per_replica
+from feedbench.pipelines._registry import STOCK, PipelineSpec
+from feedbench.workloads import layout
+from feedbench.workloads.workload import Workload
+
+# What a cache must leave for each replica: some batches, and room for decoders and threads.
+_SPARE_BATCHES, _SPARE_BYTES = 6, 50_000_000
+_SAMPLES_FOR_STAGES = 256
+_HOST_CODE = ("fast", "fast_cached", "dataloader", "feed_dict", "queue")
+
+
+class OfPipeline(Subject):
+    def __init__(self, request: Request, cache: bool, made_by: Mapping[str, Any] | None) -> None:
+        """`made_by` are the arguments of `feedbench.workload`, if the code must make it too."""
+        self._request, self._work, self._spec = request, request.work, request.specs[0]
+        self._may_cache, self._made_by = cache, made_by
+        self.device, self.gpus, self.notes = request.device, request.gpus[-1], []
+        self.cache_directories = request.cache_directories
+        self._variants: list[caches.Variant] = []
+        self._sized: dict[int, tuple[Workload, Path]] = {}
+        self._floor_bytes = 0
+        needed = STOCK[self._spec.name].requirement
+        tensors = FOR_MODELS.get(self._spec.settings.get("framework", ""), needed)
+        self._framework, self._imports = needed.framework, Imports(None, tensors.modules)
+
+    def described(self) -> dict[str, Any]:
+        return data.described(self._work, self._request.screen, [])
+
+    def floor(self, lab: Lab, steps: int) -> Reading:
+        found = self._run(lab, "Measuring the floor", None, (1, 1, steps), self.step_s, _mean)
+        self._floor_bytes = found.memory_bytes
+        return found
+
+    def space(self, lab: Lab, spare_bytes: int) -> list[Setting]:
+        work = self._sized_for(lab, 1)[0]
+        shape = layout.x_shape(work, np.arange(work.batch_size))
+        batch_bytes = math.prod(shape) * work.recipe.dtype.itemsize
+        spare = spare_bytes - self.gpus * (_SPARE_BATCHES * batch_bytes + _SPARE_BYTES)
+        note = self.notes.append
+        self._variants = caches.variants(self._work, self._spec, self._may_cache, spare, note)
+        if not self._variants:
+            raise FeedbenchError(f"{self.notes[-1]} Raise the memory budget, or tune another.")
+        return [each for cache in range(len(self._variants)) for each in self._settings(cache)]
+
+    def probe(self, lab: Lab, title: str, setting: Setting, least_steps: int) -> Reading:
+        # The best of a few short epochs: a cache checks its samples when it first serves them.
+        epochs = 3 if self.cache_bytes(setting) else 1
+        steps = min(least_steps, max(setting.depth, plan.FEWEST_STEPS))
+        epochs = max(epochs, math.ceil(least_steps / steps))
+
+        def best_epoch(seconds: Array) -> float:
+            return float(seconds.reshape(epochs, -1).mean(axis=1).min())
+
+        return self._run(lab, title, setting, (steps, 1, epochs), 0, best_epoch)
+
+    def trial(self, lab: Lab, title: str, setting: Setting, least_steps: int) -> Reading:
+        warm_epochs = 2 if setting.builder == "fast_cached" else 1  # to fill it, and to check it
+        lengths = plan.FEWEST_STEPS, warm_epochs, math.ceil(least_steps / plan.FEWEST_STEPS)
+        return self._run(lab, title, setting, lengths, self.step_s, _mean)
+
+    def stages(self, lab: Lab) -> Stages:
+        steps = math.ceil(_SAMPLES_FOR_STAGES / (self.gpus * self._work.batch_size))
+        timing = WorkloadStages(self._sized_for(lab, steps)[1], self.gpus * steps)
+        (costs,) = lab.run("Timing each stage", timing, self._imports).outcomes
+        code = "feedbench's own code for the recipe, on one thread"
+        if self._spec.name not in _HOST_CODE:
+            code += f". {self._spec.name} has other operators, whose costs will differ"
+        return Stages(costs, code)
+
+    def code(self, setting: Setting) -> str:
+        code = snippet.for_pipeline(setting, self.gpus, self._made_by)
+        if setting.depth and not setting.parallel:
+            code += (
+                "\n# It has no workers: take each batch while the step before it runs on the GPU."
+            )
+        return code
+
+    def cache_bytes(self, setting: Setting) -> int:
+        return self._variants[setting.cache].cache_bytes
+
+    def _settings(self, cache: int) -> Iterator[Setting]:
+        variant = self._variants[cache]
+        kind = STOCK[variant.builder].settings
+        fixed = {name: value for name, value in self._spec.settings.items() if value is not None}
+        usual = vars(kind(**fixed).resolved(self._work, self.gpus))
+        knob, least = ("workers", 0) if "workers" in usual else ("threads", 1)
+        counts = parallel_counts(least, cores_per_replica(self.gpus), usual[knob])
+        prefetches = (0, *PREFETCHES) if variant.builder == "feed_dict" else PREFETCHES
+        if variant.budget_mb:
+            fixed["budget_mb"] = variant.budget_mb
+        if knob not in fixed and not usual[knob]:  # a DataLoader that the loop reads ahead
+            yield Setting(cache, 0, False, 1, 1, variant.builder, fixed)
+        for count in [fixed[knob]] if knob in fixed else counts:
+            ahead = [fixed["prefetch"]] if "prefetch" in fixed else prefetches
+            for prefetch in ahead if count else [0]:
+                keywords = {knob: count} | ({"prefetch": prefetch} if count else {}) | fixed
+                depth = kind(**keywords).resolved(self._work, self.gpus).depth
+                yield Setting(cache, count, False, prefetch, depth, variant.builder, keywords)
+
+    def _run(
+        self,
+        lab: Lab,
+        title: str,
+        setting: Setting | None,
+        lengths: tuple[int, int, int],
+        step_s: float,
+        weigh: Callable[[Array], float],
+    ) -> Reading:
+        """`lengths` are the steps of an epoch, the epochs of warm-up and those that are timed."""
+        steps, warm_epochs, timed_epochs = lengths
+        part, stored = self._sized_for(lab, steps)
+        share = len(part) / len(self._work)
+        variant = self._variants[setting.cache] if setting else caches.Variant("")
+        setup = Setup(
+            _spec_on_a_share(setting, share) if setting else None,
+            self._framework,
+            hands_over=False,
+            uses_session=variant.builder in ("feed_dict", "queue"),
+            workload=stored,
+            device=replace(self.device, step_ms=1000 * step_s),
+            world=self.gpus,
+            steps_per_epoch=steps,
+            timed_epochs=warm_epochs - 1 + timed_epochs,
+            cold=variant.cold,
+        )
+        work = PipelineJob(setup, steps * warm_epochs)
+        finished = lab.run(title, work, self._imports, work.processes)
+        found = readings.reading(finished, work.warm_up, weigh, step_s)
+        beside = found.memory_bytes - share * variant.memory_bytes
+        beside += work.processes * (_held_bytes(self._work) - _held_bytes(part))
+        whole = max(beside, self._floor_bytes) + variant.memory_bytes
+        return replace(found, memory_bytes=round(whole))
+
+    def _sized_for(self, lab: Lab, steps: int) -> tuple[Workload, Path]:
+        if steps not in self._sized:
+            part = self._request.screen.sized(self._work, steps * self.gpus * self._work.batch_size)
+            self._sized[steps] = part, job.store(part, lab.scratch / f"epoch-{steps}.pickle")
+        return self._sized[steps]
+
+
+def _spec_on_a_share(setting: Setting, share: float) -> PipelineSpec:
+    """A cache with a budget holds the same part of a trial's samples as it would of them all."""
+    keywords = dict(setting.keywords)
+    if "budget_mb" in keywords:
+        keywords["budget_mb"] *= share
+    return PipelineSpec(setting.label, setting.builder, keywords)
+
+
+def _held_bytes(work: Workload) -> int:
+    array = getattr(work.source, "array", None)
+    return array.nbytes if isinstance(array, np.ndarray) else 0
+
+
+def _mean(seconds: Array) -> float:
+    return float(seconds.mean())

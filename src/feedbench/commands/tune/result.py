@@ -1,0 +1,75 @@
+"""A Tuning is one run of `tune`. Its attributes are the keys of its JSON file."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from feedbench.report import invocation, masking
+from feedbench.report.result import Shown
+
+DEFAULT_MAX_IDLE = 0.05  # half of what counts as input-bound, and clear of a busy host's jitter
+
+
+@dataclass
+class Trial:
+    """One run of one setting. What was not measured is None."""
+
+    pipeline: str
+    kind: str  # probe, trial, confirmation or as given
+    verdict: str
+    seconds: float
+    failure: str | None = None
+    samples_per_s: float | None = None
+    idle_fraction: float | None = None
+    peak_memory_bytes: int | None = None
+    cores_busy: float | None = None
+    timed_steps: int | None = None
+
+
+@dataclass
+class Choice:
+    """The cheapest setting that was fed, or else the fastest."""
+
+    pipeline: str
+    settings: dict[str, Any]
+    code: str
+    fed: bool
+    confirmed: bool
+    samples_per_s: float
+    idle_fraction: float | None  # None if it only ran flat out
+    peak_memory_bytes: int
+    cache_bytes: int
+    cores_busy: float
+
+
+@dataclass
+class Stages:
+    ms_per_sample: dict[str, float]
+    measured_with: str
+
+
+@dataclass(repr=False)
+class Tuning(Shown):
+    created: str
+    workload: dict[str, Any]
+    device: dict[str, Any]
+    gpus: int
+    machine: dict[str, Any]
+    run: dict[str, Any]
+    trials: list[Trial]
+    choice: Choice | None
+    given_idle_fraction: float | None
+    stages: Stages | None
+    cores_needed: float | None
+    not_tried: list[str]
+    notes: list[str]
+    command: str = "tune"
+    command_line: list[str] | None = field(default_factory=invocation.command_line)
+
+    def __repr__(self) -> str:
+        chosen = self.choice.pipeline if self.choice else "nothing"
+        return f"<feedbench.Tuning that chose {chosen}>"
+
+    def __str__(self) -> str:
+        from feedbench.commands.tune import text  # which needs this module
+
+        return text.as_text(masking.of_result(self))

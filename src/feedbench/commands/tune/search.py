@@ -1,0 +1,227 @@
+"""Which settings to try, and which to choose. It measures nothing itself.
+
+It goes from the cheapest setting to the dearest, and passes over those that what it has measured
+rules out. So the first that is fed twice is the answer.
+"""
+
+import math
+import statistics
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Literal
+
+from feedbench.commands.tune.space import USUAL_PREFETCH, Setting
+
+Kind = Literal["probe", "trial", "confirmation", "as given"]
+
+_PROBE_ERROR = 0.15  # a probe is short, so it rules out only what misses by more than this
+_REAL_GAIN = 1.05
+_TIE = 0.98
+
+
+@dataclass(frozen=True)
+class Reading:
+    steps_per_s: float = 0
+    samples_per_s: float = 0
+    idle_fraction: float = 1
+    memory_bytes: int = 0  # with the whole source
+    cores_busy: float = 0
+    timed_steps: int = 0
+    failure: str | None = None
+
+
+@dataclass(frozen=True)
+class Goal:
+    step_s: float
+    most_idle: float  # with the floor in it
+    memory_bytes: int
+    cores: float
+    replicas: int
+
+    def fits(self, reading: Reading) -> bool:
+        return not reading.failure and reading.memory_bytes <= self.memory_bytes
+
+    def is_met(self, reading: Reading) -> bool:
+        return bool(self.step_s) and self.fits(reading) and reading.idle_fraction <= self.most_idle
+
+    def is_in_reach(self, steps_per_s: float) -> bool:
+        return steps_per_s * self.step_s >= (1 - _PROBE_ERROR) * (1 - self.most_idle)
+
+
+class Search:
+    """`measure` may end it by raising, and what is known until then can still be read."""
+
+    def __init__(
+        self, space: Sequence[Setting], goal: Goal, measure: Callable[[Setting, Kind], Reading]
+    ) -> None:
+        self._space, self.goal, self._measure = sorted(space), goal, measure
+        self._lanes = [list(lane) for _, lane in groupby(self._space, lambda each: each.lane)]
+        self.probes: dict[Setting, Reading] = {}
+        self.trials: dict[Setting, list[Reading]] = {}
+        self.confirmed: Setting | None = None
+        self._passed = 0  # how many lanes have been dealt with
+
+    def run(self) -> None:
+        for lane in self._lanes:
+            if self._may_feed(lane) and any(map(self._confirms, self._worth_trying(lane))):
+                return
+            self._passed += 1
+        self._find_fastest()
+        self._deepen_fastest()
+
+    @property
+    def untried(self) -> list[Setting]:
+        """Those that were neither run nor ruled out."""
+        left = [] if self.confirmed else self._lanes[self._passed :]
+        return [each for lane in left for each in lane if each not in self.trials]
+
+    def best(self) -> tuple[Setting, Reading] | None:
+        """The cheapest that was always fed, or else the cheapest that ties with the fastest."""
+        fitting = {s: runs for s, runs in self.trials.items() if all(map(self.goal.fits, runs))}
+        if fed := [each for each, runs in fitting.items() if all(map(self.goal.is_met, runs))]:
+            return min(fed), fitting[min(fed)][-1]
+        rates = {s: statistics.fmean(run.steps_per_s for run in fitting[s]) for s in fitting}
+        if not rates:
+            return None
+        chosen = min(each for each, rate in rates.items() if rate >= _TIE * max(rates.values()))
+        return chosen, fitting[chosen][-1]
+
+    def probed_by_promise(self) -> list[Setting]:
+        """The fastest first, except that a dearer one must be clearly faster to come earlier."""
+        rates = {s: self._promise(s) for s, probe in self.probes.items() if not probe.failure}
+        top = max(rates.values(), default=0)
+        return sorted(rates, key=lambda each: (-min(top, _REAL_GAIN * rates[each]), each))
+
+    def _may_feed(self, lane: list[Setting]) -> bool:
+        if self._is_closed(lane) or self._is_stuck(lane):
+            return False
+        if not self.goal.is_in_reach(self._most_steps_per_s(lane)):
+            return False
+        return self.goal.is_in_reach(self._probe(lane).steps_per_s) and not self._is_closed(lane)
+
+    def _worth_trying(self, lane: list[Setting]) -> Iterator[Setting]:
+        for _, group in groupby(lane, lambda each: each.lasting):
+            deepening = list(group)
+            for count, setting in enumerate(deepening):
+                if self._is_too_large(setting) or self._is_futile(deepening[:count], deepening[-1]):
+                    break
+                yield setting
+
+    def _is_futile(self, tried: list[Setting], deepest: Setting) -> bool:
+        if any(run.failure for each in tried for run in self.trials[each]):
+            return True
+        idle = {each.prefetch: self._least_idle(each) for each in tried}
+        return _best_case(idle, deepest.prefetch) > self.goal.most_idle
+
+    def _is_stuck(self, lane: list[Setting]) -> bool:
+        """Whether more workers have stopped cutting the idle time, however fast they are."""
+        cache, idle = lane[0].cache, dict[int, float]()
+        for each in sorted(self.trials):
+            if each.cache == cache and each.parallel and not self.trials[each][0].failure:
+                idle[each.parallel] = min(idle.get(each.parallel, 1), self._least_idle(each))
+        most = max(each.parallel for each in self._space if each.cache == cache)
+        return _best_case(idle, most) > self.goal.most_idle
+
+    def _least_idle(self, setting: Setting) -> float:
+        return min(run.idle_fraction for run in self.trials[setting])
+
+    def _confirms(self, setting: Setting) -> bool:
+        runs = self.trials[setting] = [self._measure(setting, "trial")]
+        if self.goal.is_met(runs[0]):
+            runs.append(self._measure(setting, "confirmation"))
+            self.confirmed = setting if self.goal.is_met(runs[-1]) else None
+        return self.confirmed is not None
+
+    def _find_fastest(self) -> None:
+        # The cached lanes first: what they reach usually spares the others' slow probes.
+        for lane in sorted(self._lanes, key=lambda lane: -lane[0].cache):
+            fitting = [each for each, probe in self.probes.items() if self.goal.fits(probe)]
+            to_beat = _REAL_GAIN * max(map(self._promise, fitting), default=0)
+            most = min(self._most_steps_per_s(lane), self._device_steps_per_s)
+            if not self._is_closed(lane) and most > to_beat:
+                self._probe(lane)
+        for probed in self.probed_by_promise():
+            alike = (each for each in self._space if each.lane == probed.lane and each <= probed)
+            for setting in sorted(alike, reverse=True):
+                if setting not in self.trials and not self._is_too_large(setting):
+                    self._confirms(setting)
+                if setting in self.trials and self.goal.fits(self.trials[setting][-1]):
+                    return
+
+    def _deepen_fastest(self) -> None:
+        """Prefetch that could not end the wait may still shorten it."""
+        if self.confirmed or not (best := self.best()):
+            return
+        alike = [s for s in self._space if (s.lane, s.lasting) == (best[0].lane, best[0].lasting)]
+        has_helped = any(each < best[0] and each in self.trials for each in alike)
+        promise = max(self._promise(each) for each in self.probes if each.lane == best[0].lane)
+        pauses = best[1].steps_per_s < (1 - _PROBE_ERROR / 2) * promise
+        deepest = max(each for each in alike if each <= best[0] or not self._is_too_large(each))
+        if (has_helped or pauses) and deepest not in self.trials:
+            self._confirms(deepest)
+
+    def _probe(self, lane: list[Setting]) -> Reading:
+        setting = max((each for each in lane if each.prefetch <= USUAL_PREFETCH), default=lane[-1])
+        if setting not in self.probes:
+            self.probes[setting] = self._measure(setting, "probe")
+        return self.probes[setting]
+
+    def _probed_up_to(self, lane: list[Setting]) -> list[tuple[Setting, Reading]]:
+        cache, parallel = lane[0].lane
+        probed = sorted(s for s in self.probes if s.cache == cache and s.parallel <= parallel)
+        return [(each, self.probes[each]) for each in probed]
+
+    def _most_steps_per_s(self, lane: list[Setting]) -> float:
+        """Speed grows at best in proportion to the workers, and only until the cores are busy."""
+        if not (probed := self._probed_up_to(lane)):
+            return math.inf
+        setting, probe = probed[-1]
+        if not setting.parallel:  # the loop's own process has other threads, and says little
+            return probe.steps_per_s if setting.lane == lane[0].lane else math.inf
+        growth = lane[0].parallel / setting.parallel
+        if probe.cores_busy:
+            growth = min(growth, max(1, self.goal.cores / probe.cores_busy))
+        return probe.steps_per_s * growth
+
+    def _is_closed(self, lane: list[Setting]) -> bool:
+        """Whether fewer workers failed, were too large, or outnumbered the cores to no gain."""
+        probed = self._probed_up_to(lane)
+        if self._is_too_large(lane[0]) or any(probe.failure for _, probe in probed):
+            return True
+        if len(probed) < 2:
+            return False
+        (earlier, before), (later, after) = probed[-2:]
+        is_crowded = later.parallel > math.ceil(self.goal.cores / self.goal.replicas)
+        gains = after.steps_per_s >= _REAL_GAIN * before.steps_per_s
+        return is_crowded and earlier.parallel > 0 and not gains
+
+    def _is_too_large(self, setting: Setting) -> bool:
+        readings = [*self.probes.items(), *((s, runs[-1]) for s, runs in self.trials.items())]
+        return any(
+            reading.memory_bytes > self.goal.memory_bytes
+            and other.cache == setting.cache
+            and other.parallel <= setting.parallel
+            and other.prefetch <= setting.prefetch
+            for other, reading in readings
+        )
+
+    def _promise(self, probed: Setting) -> float:
+        """The steps a second to expect against the device."""
+        flat_out = self.probes[probed].steps_per_s
+        if not probed.depth:  # it makes each batch between two steps
+            return 1 / (self.goal.step_s + 1 / flat_out)
+        return min(flat_out, self._device_steps_per_s)
+
+    @property
+    def _device_steps_per_s(self) -> float:
+        return 1 / self.goal.step_s if self.goal.step_s else math.inf
+
+
+def _best_case(idle: dict[int, float], most: int) -> float:
+    """The idle fraction at `most`, if each unit cuts a step's wait as much as the last one did."""
+    if len(idle) < 2:
+        return 0
+    (fewer, earlier), (more, later) = [(n, each / (1 - each)) for n, each in idle.items()][-2:]
+    wait = max(0, later - max(0, earlier - later) / (more - fewer) * (most - more))
+    return wait / (1 + wait)

@@ -1,0 +1,145 @@
+"""A process that imports a framework once, never starts it, and forks each job's processes.
+
+It reaps whatever a job leaves behind, and ends the job if the parent goes away.
+"""
+
+import faulthandler
+import gc
+import importlib
+import os
+import re
+import signal
+import sys
+import sysconfig
+import traceback
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
+from time import monotonic
+from typing import NoReturn
+
+import numpy as np
+import psutil
+
+from feedbench import home
+from feedbench.errors import FeedbenchError
+from feedbench.jobs import job, processes
+from feedbench.workloads.users_file import BadFunction
+
+_JOBS = [f"feedbench.commands.compare.jobs.{name}" for name in ("check", "loss", "timed")]
+_POLL_S = 0.05
+_GRACE_S = 1.0
+_LONGEST_CAUSE = 400
+_NOT_THE_USERS = (*sysconfig.get_paths().values(), str(Path(__file__).parents[1]), "<")
+
+
+def serve(descriptor: int, modules: list[str]) -> NoReturn:
+    """Replies None once ready. Then, for each (folder, processes), replies with the exit codes."""
+    parent = Connection(descriptor)
+    try:
+        processes.adopt_orphans()
+        gc.disable()  # importing makes little garbage, and collecting it takes a sixth of the time
+        try:
+            for module in (*_JOBS, *modules):
+                importlib.import_module(module)
+        except Exception as error:
+            _log_traceback()
+            parent.send(f"importing {module} raised {_cause(error)}")
+        else:
+            gc.freeze()  # or each job's first collection would copy every page that was imported
+            gc.enable()
+            # A scheduler signals every process, and this one is needed to clear up.
+            signal.signal(signal.SIGTERM, lambda *_: None)
+            parent.send(None)
+            while True:
+                if request := parent.recv():  # None asks to stop a job, and may come too late
+                    parent.send(_run(parent, *request))
+    except (EOFError, OSError):
+        pass
+    finally:
+        os._exit(0)
+
+
+def _run(parent: Connection, folder: Path, count: int) -> list[int | None]:
+    """Stops at the first failure, or when the parent says anything. None: still running then."""
+    pids, codes = [], dict[int, int]()
+    try:
+        for process in range(count):
+            if not (pid := os.fork()):
+                parent.close()
+                _be_job(folder, process)
+            pids.append(pid)
+        while len(codes) < count and not any(codes.values()) and not parent.poll(_POLL_S):
+            for pid in set(pids) - set(codes):
+                ended, status = os.waitpid(pid, os.WNOHANG)
+                if ended:
+                    codes[pid] = os.waitstatus_to_exitcode(status)
+    finally:
+        processes.end(lambda: psutil.Process().children(recursive=True), _GRACE_S, dead=pids)
+        processes.reap()
+    return [codes.get(pid) for pid in pids]
+
+
+def _be_job(folder: Path, process: int) -> NoReturn:
+    code = 1
+    try:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        faulthandler.enable()
+        faulthandler.register(signal.SIGUSR1)
+        _reseed()
+        context = job.Context(folder, process, job.Heartbeat(folder))
+        try:
+            outcome = job.fetch(job.job_file(folder)).run(context)
+            _leave(outcome, context)
+            code = 0
+        except BaseException as error:
+            raised = job.Raised(_cause(error), isinstance(error, BadFunction), monotonic())
+            _log_traceback()
+            _leave(raised, context)
+        home.remove_own_scratch()
+        sys.stdout.flush()
+        sys.stderr.flush()
+    finally:
+        os._exit(code)
+
+
+def _leave(outcome: object, context: job.Context) -> None:
+    """On a full disk the job's own caches make way. Failing that, the heartbeat says why."""
+    for _ in range(2):
+        try:
+            job.store(outcome, job.outcome_file(context.folder, context.process))
+        except OSError as error:
+            context.heartbeat.unsaved_errno = error.errno or 0
+            home.remove_own_scratch()
+        else:
+            return
+
+
+def _log_traceback() -> None:
+    with suppress(OSError):
+        traceback.print_exc()
+
+
+def _reseed() -> None:
+    """Separate processes would not share a random state, and a builder must not rely on one."""
+    np.random.seed()
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.seed()
+
+
+def _cause(error: BaseException) -> str:
+    if isinstance(error, SystemExit):
+        lines = [f"exit({error.code!r}) was called"]
+    else:
+        lines = [line.strip() for line in str(error).splitlines() if line.strip()] or [""]
+    if "Original Traceback (most recent call last):" in lines:  # relayed from a DataLoader's worker
+        text = lines[-1]
+    elif isinstance(error, FeedbenchError):
+        return str(error)
+    else:
+        text = f"{type(error).__name__}: {' '.join(lines)}".rstrip(": ")
+    text = re.sub(r"\{\{function_node [^}]*\}\} ", "", text)  # which only buries TensorFlow's cause
+    text = text if len(text) <= _LONGEST_CAUSE else f"{text[:_LONGEST_CAUSE]}..."
+    frames = traceback.extract_tb(error.__traceback__)
+    users = [frame for frame in frames if not frame.filename.startswith(_NOT_THE_USERS)]
+    return f"{text} ({Path(users[-1].filename).name}, line {users[-1].lineno})" if users else text

@@ -1,0 +1,1 @@
+"""What is done with finished results of any command: diffs and gates."""

@@ -1,0 +1,133 @@
+"""A Diff is all that `feedbench diff` says of two results."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from feedbench.commands.compare.result import Result
+from feedbench.commands.compare.views import text
+from feedbench.commands.tune.result import Tuning
+from feedbench.errors import FeedbenchError, first_few, plural
+from feedbench.report.stored import AnyResult
+from feedbench.results.diff import changes, likeness, subjects, work
+from feedbench.results.diff.changes import Change
+from feedbench.results.gates import percent
+
+_MOST_NAMED = 4
+
+
+@dataclass(frozen=True)
+class Diff:
+    unit: str
+    caution: str
+    changes: Sequence[Change]
+    warnings: Sequence[str]
+    notes: Sequence[str]
+    conclusion: Sequence[str]
+    has_tripped: bool
+
+
+def of(old: AnyResult, new: AnyResult, max_regression: float | None) -> Diff:
+    before, now = subjects.of(old), subjects.of(new)
+    if old.command != new.command:
+        raise FeedbenchError(
+            f"The old result is from `feedbench {old.command}` and the new one from `feedbench "
+            f"{new.command}`, which measure different things. Give two from one command."
+        )
+    found = changes.between(before, now)
+    judged = [change for change in found if not change.subject.is_ceiling]
+    unlike = [*likeness.warnings(old, new), *_of_ceilings(found)]
+    if other_work := work.differences(old, new):
+        unlike.insert(
+            0, f"The work differs, so the speeds do not compare: {'; '.join(other_work)}."
+        )
+    conclusion, tripped = [_summary(judged)], False
+    if max_regression is not None:
+        gate, tripped = _gate(judged, max_regression, other_work)
+        conclusion.append(gate)
+    notes = [*_notes(found), *likeness.notes(old, new)]
+    return Diff(now.unit, _caution(old, new), found, unlike, notes, conclusion, tripped)
+
+
+def _caution(old: AnyResult, new: AnyResult) -> str:
+    if not isinstance(old, Result | Tuning) or not isinstance(new, Result | Tuning):
+        return ""
+    before, now = (text.banner(each.device, each.machine) for each in (old, new))
+    return now if before == now else f"Old: {before} New: {now}"
+
+
+def _of_ceilings(found: Sequence[Change]) -> Iterator[str]:
+    if moved := [c for c in found if c.subject.is_ceiling and c.verdict in ("faster", "slower")]:
+        yield (
+            f"With no input at all, the step itself changed: {_named(moved)}. So the model or the "
+            "machine's load differs, and not only the pipelines."
+        )
+
+
+def _notes(found: Sequence[Change]) -> Iterator[str]:
+    for change in found:
+        if not change.old or not change.new:
+            continue
+        said = list(change.others)
+        # A wait that hovers at the threshold comes and goes with no change.
+        unsure = set() if change.others or change.verdict != "same" else {"input-bound"}
+        for word, codes in (
+            ("new finding", change.new.findings - change.old.findings - unsure),
+            ("no longer found", change.old.findings - change.new.findings - unsure),
+        ):
+            said += [f"{word}: {', '.join(sorted(codes))}"] if codes and change.new.rate else []
+        if said:
+            yield f"{change.subject.name}: {'; '.join(said)}."
+    judged = (change for change in found if change.noise and not change.subject.is_ceiling)
+    sides = (side for change in judged for side in (change.old, change.new))
+    if any(side and side.rate and not side.rate.is_repeated for side in sides):
+        yield "A figure from a single run hides how much runs vary, so at least 10% is assumed."
+
+
+def _summary(judged: Sequence[Change]) -> str:
+    def having(verdict: str) -> list[Change]:
+        return [change for change in judged if change.verdict == verdict]
+
+    groups = {
+        "No longer ok": [change for change in judged if change.is_broken],
+        "Slower": having("slower"),
+        "Faster": having("faster"),
+    }
+    said = [f"{title}: {_named(those)}." for title, those in groups.items() if those]
+    if not said:
+        has_any = having("same") or having("unclear")
+        said = ["No speed changed beyond the noise." if has_any else "No speed is in both runs."]
+    elif same := having("same"):
+        said.append(f"The speed of {plural(len(same), 'other')} is the same.")
+    if unclear := having("unclear"):
+        said.append(f"Too noisy to tell: {_named(unclear)}. Use more repeats, or a quieter host.")
+    if alone := sum(not (change.old and change.new) for change in judged):
+        said.append(f"Not compared: {plural(alone, 'row')} that only one run has.")
+    return " ".join(said)
+
+
+def _gate(judged: Sequence[Change], limit: float, other_work: Sequence[str]) -> tuple[str, bool]:
+    timed = [c for c in judged if c.verdict in ("same", "unclear", "faster", "slower")]
+    past = [change for change in timed if -(change.speed or 0) > limit]
+    failing = [c for c in judged if c.is_broken] + [c for c in past if c.verdict == "slower"]
+    option = f"--max-regression {percent(limit)}"
+    if other_work:
+        way_on = "Measure the baseline again, on the same work."
+        return f"{option} failed: the work differs ({other_work[0]}). {way_on}", True
+    if failing:
+        return f"{option} failed: {_named(failing)}.", True
+    if not timed:
+        return f"{option} failed, with nothing to judge. Time the same rows in both runs.", True
+    if gone := [change.subject.name for change in judged if change.has_vanished]:
+        way_on = "Time the same rows in both runs."
+        return f"{option} failed: the new run lacks {first_few(gone, _MOST_NAMED)}. {way_on}", True
+    if past:
+        return f"{option} passed, but only because noise could explain {_named(past)}.", False
+    return f"{option} passed.", False
+
+
+def _named(those: Sequence[Change]) -> str:
+    def one(change: Change) -> str:
+        figure = change.verdict if change.is_broken else f"{change.speed:+.1%}"
+        return f"{change.subject.name} ({figure})"
+
+    return first_few([one(change) for change in those], _MOST_NAMED)

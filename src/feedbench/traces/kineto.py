@@ -1,0 +1,119 @@
+"""Reads the JSON of PyTorch's profiler, Kineto, as written for NVIDIA, AMD and Intel GPUs."""
+
+import re
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import IO, Any
+
+from feedbench.traces import trace_json
+from feedbench.traces.problems import damaged
+from feedbench.traces.recording import LOADER_MARK, UNLINKED, Recording
+
+# Kineto's names, then its older ones, all in lower case. Its other GPU-side categories, such as
+# gpu_user_annotation and cuda_sync, are labels over time in which the GPU may do nothing.
+_GPU_ROLES = {"kernel": "kernel", "gpu_memcpy": "copy", "gpu_memset": "copy"}
+_GPU_ROLES |= {"memcpy": "copy", "memset": "copy"}
+_DRIVER = re.compile(r"(\w+_)?(runtime|driver)$")  # cuda_runtime, xpu_driver and the like
+_OPERATORS = {"cpu_op", "operator"}
+_MARKS = {*_OPERATORS, "user_annotation", "python_function"}
+
+_STEP = re.compile(r"ProfilerStep ?#(\d{1,18})$")
+_LOADER = re.compile(
+    r"enumerate\(Data(Loader|Pipe)\)#|DALI\w*Iterator|^IteratorGetNext|^QueueDequeue"
+    r"|(dali/plugin/.*|utils/data/dataloader)\.py\(\d+\): __next__$"  # from with_stack=True
+)
+# The roles of calls to the driver. A call has the first that it matches.
+_CALLS = {
+    "blocking call": re.compile(
+        r"Synchronize|^(cu|hip).*Memcpy(?!.*Async)|^(cuda|hip)Free$|^ur(EventWait|QueueFinish)$"
+    ),
+    "kernel launch": re.compile(r"^(cu|hip)\w*Launch\w*Kernel"),
+    "graph capture": re.compile(r"Stream(Begin|End)Capture"),
+    "call": re.compile(""),
+}
+_LOST_EVENTS = re.compile(r"exceeded max gpu buffer|dropped|stopped early", re.I)
+
+
+def read(file: IO[bytes], path: Path) -> Recording:
+    recording = Recording()
+    try:
+        document = trace_json.stream(file, path, partial(_record, recording))
+    except (ValueError, TypeError, ArithmeticError) as error:
+        raise damaged(path, "an event's time or id is not a number in range") from error
+    for key, thread in recording.threads.items():
+        thread.is_main = isinstance(key, tuple) and str(key[0]) == str(key[1])
+    recording.origin = int(document.base_time_nanoseconds or 0)
+    recording.rank = _whole(document.distributed_info, "rank")
+    recording.world_size = _whole(document.distributed_info, "world_size")
+    for device in _listed(document.device_properties):
+        if (number := _whole(device, "id")) is not None and device.get("name"):
+            recording.device_names[number] = str(device["name"])
+    recording.lost_events = any(_LOST_EVENTS.search(str(w)) for w in _listed(document.warnings))
+    return recording
+
+
+def _record(recording: Recording, events: list[trace_json.Event]) -> None:
+    threads = recording.threads
+    for event in events:
+        if event.ph != "X" or not (role := _role(event.cat, event.name)):
+            continue
+        if event.ts is None or event.dur is None:
+            continue
+        start = round(event.ts * 1000)
+        end = start + round(float(event.dur) * 1000)
+        if role == "operator":
+            threads[event.pid, event.tid].operators.extend((start, end))
+            continue
+        link, device = (event.args.correlation, event.args.device) if event.args else (None, None)
+        link = UNLINKED if link is None else int(link)
+        if role == "kernel" or role == "copy":
+            device = event.pid if device is None else device
+            if type(device) is not int:
+                device = _device(device)
+            name = recording.place(str(event.name), role == "copy")
+            recording.work[device].extend((start, end, link, name))
+            continue
+        thread = threads[event.pid, event.tid]
+        if role in _CALLS:
+            thread.calls.extend((start, end, link))
+            if role == "blocking call":
+                thread.syncs.extend((start, end))
+            elif role == "kernel launch" and link != UNLINKED:
+                recording.kernel_launches.extend((start, link))
+            elif role == "graph capture":
+                recording.graph_captures.append(start)
+        elif role == "step":
+            thread.steps.extend((start, end, int(str(event.name).rpartition("#")[2])))
+        else:
+            (recording.waits if role == "wait" else thread.loads).extend((start, end))
+
+
+@lru_cache(maxsize=1 << 14)
+def _role(category: str | None, name: str | int | None) -> str | None:
+    category, name = str(category).lower(), str(name)
+    if _DRIVER.match(category):
+        return next(role for role, names in _CALLS.items() if names.search(name))
+    if category not in _MARKS:
+        return _GPU_ROLES.get(category)
+    if _STEP.match(name):
+        return "step"
+    if name == LOADER_MARK:
+        return "wait"
+    if _LOADER.search(name):
+        return "load"
+    return "operator" if category in _OPERATORS else None
+
+
+def _device(label: object) -> int:
+    digits = re.search(r"\d+", str(label))
+    return int(digits[0]) if digits else 0
+
+
+def _whole(mapping: Any, key: str) -> int | None:
+    value = mapping.get(key) if isinstance(mapping, dict) else None
+    is_number = isinstance(value, int | float) or str(value).isdecimal()
+    return int(value) if value is not None and is_number else None
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else []

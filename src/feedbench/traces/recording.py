@@ -1,0 +1,64 @@
+"""A Recording is the events of one trace file that matter, whichever profiler wrote it.
+
+A trace can hold millions, so they are kept as packed rows of integers. Times are nanoseconds.
+"""
+
+from array import array
+from collections import defaultdict
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+import numpy as np
+
+from feedbench.timing.activity import Kind
+from feedbench.timing.intervals import Array
+from feedbench.traces import kernel_names
+
+LOADER_MARK = "feedbench.loader"
+UNLINKED = -1  # in place of a correlation id
+
+Rows: TypeAlias = "array[int]"
+
+
+def _rows() -> Rows:
+    return array("q")
+
+
+def columns(rows: Rows, width: int) -> Array:
+    return np.frombuffer(rows, np.int64).reshape(-1, width).T
+
+
+@dataclass
+class Thread:
+    steps: Rows = field(default_factory=_rows)  # start, end, number
+    calls: Rows = field(default_factory=_rows)  # of the GPU's driver: start, end, correlation id
+    syncs: Rows = field(default_factory=_rows)  # start, end, as are the rest
+    operators: Rows = field(default_factory=_rows)
+    loads: Rows = field(default_factory=_rows)
+    is_main: bool = False
+
+
+@dataclass
+class Recording:
+    rank: int | None = None
+    world_size: int | None = None
+    origin: int = 0  # what its times count from
+    device_names: dict[int, str] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    lost_events: bool = False
+    threads: defaultdict[Hashable, Thread] = field(default_factory=lambda: defaultdict(Thread))
+    # Waits for input that hold the step up whichever thread they are on: start, end.
+    waits: Rows = field(default_factory=_rows)
+    kernel_launches: Rows = field(default_factory=_rows)  # start, correlation id
+    graph_captures: Rows = field(default_factory=_rows)  # when each began, and when it ended
+    # For each device: start, end, correlation id, place in `names`.
+    work: defaultdict[int, Rows] = field(default_factory=lambda: defaultdict(_rows))
+    names: dict[str, int] = field(default_factory=dict)
+    kinds: list[Kind] = field(default_factory=list)  # of each name
+
+    def place(self, name: str, is_copy: bool) -> int:
+        if (place := self.names.get(name)) is None:
+            place = self.names[name] = len(self.names)
+            self.kinds.append(Kind.COPY if is_copy else kernel_names.kind(name))
+        return place

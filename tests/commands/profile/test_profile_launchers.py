@@ -1,0 +1,125 @@
+"""`profile` on real launchers: Lightning with spawned workers, and torchrun."""
+
+import sys
+from itertools import count
+
+from profiling import codes, finding, profiled, script
+
+from feedbench.probe.limits import Limits
+
+LIGHTNING = """
+    import time
+    import pytorch_lightning as lightning
+    import torch
+    from data import Spectra
+
+    class Model(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.layer = torch.nn.Linear(8, 1)
+
+        def training_step(self, rows):
+            return self.layer(rows).square().mean()
+
+        def validation_step(self, rows):
+            self.layer(rows)
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), 0.01)
+
+    def fit():
+        Loader = torch.utils.data.DataLoader
+        workers = {"num_workers": 1, "multiprocessing_context": "spawn", "persistent_workers": True}
+        trainer = lightning.Trainer(max_epochs=9, logger=False, enable_checkpointing=False)
+        trainer.fit(Model(), Loader(Spectra(), 4, True, **workers), Loader(torch.randn(40, 8)))
+"""
+SPECTRA = """
+    import time
+    import torch
+
+    class Spectra:
+        def __len__(self):
+            return 48
+
+        def __getitem__(self, index):
+            time.sleep(0.015)
+            return torch.randn(8)
+"""
+
+
+def test_lightning_with_a_spawned_worker(tmp_path):
+    script(tmp_path, LIGHTNING, "model.py")
+    script(tmp_path, SPECTRA, "data.py")
+    script(tmp_path, "if __name__ == '__main__':\n    import model\n    model.fit()\n")
+    ran, result = profiled(tmp_path, sys.executable, "-m", "train", options=["--max-steps", "30"])
+    assert (ran.returncode, result["stopped_by"]) == (0, "max-steps"), ran.stderr
+    found = finding(result, "input-bound")
+    assert (found["file"], found["line"]) == (str(tmp_path / "data.py"), 10)
+    assert codes(result) <= {"input-bound", "slow-first-step"}
+    (rank,) = result["ranks"]
+    assert (rank["steps"], rank["seconds"]["other_loaders"] > 0) == (30, True)
+
+
+RANKS = """
+    import sys, time
+    import torch
+    from torch.utils.data import DataLoader, DistributedSampler, IterableDataset
+
+    is_faulty = sys.argv[1] == "faulty"
+    torch.distributed.init_process_group("gloo")
+    rank = torch.distributed.get_rank()
+    torch.manual_seed(0)
+    rows = torch.randn(80, 4)
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 1))
+
+    def collate(samples):
+        time.sleep(0.04 if is_faulty and rank == 1 else 0)
+        return torch.stack(samples)
+
+    class Stream(IterableDataset):
+        def __iter__(self):
+            return iter(rows if is_faulty else rows[rank::2])
+
+    torch.manual_seed(rank)
+    sampler = None if is_faulty else DistributedSampler(rows)
+    indexed = DataLoader(rows, 8, shuffle=is_faulty, sampler=sampler, collate_fn=collate)
+    streamed = DataLoader(Stream(), 8)
+    own_shard = DataLoader(torch.randn(len(rows) if is_faulty else 40, 4), 8, shuffle=True)
+    for epoch in range(3 if is_faulty else 10_000):
+        if sampler:
+            sampler.set_epoch(epoch)
+        for batches in zip(indexed, streamed, own_shard):
+            model(torch.cat(batches)).sum().backward()
+            time.sleep(0.03)
+"""
+
+
+def on_two_ranks(folder, isolated, kind, *options):
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    command = [*torchrun, "--master-addr=127.0.0.1", script(folder, RANKS), kind]
+    ran, result = profiled(folder, *command, prefix=isolated, options=options)
+    assert ran.returncode == 0, ran.stderr
+    assert [each["rank"] for each in result["ranks"]] == [0, 1]
+    return result
+
+
+def test_torchrun_with_a_straggler_and_data_that_is_not_shared_out(tmp_path, isolated):
+    result = on_two_ranks(tmp_path, isolated, "faulty")
+    assert finding(result, "straggler")["ranks"] == finding(result, "input-bound")["ranks"] == [1]
+    duplicated = [each for each in result["findings"] if each["code"] == "duplicate-samples"]
+    assert sorted(each["line"] for each in duplicated) == [23, 24]
+    assert result["findings"][:2] == duplicated
+
+
+def test_a_healthy_torchrun_is_ended_at_one_step_on_both_ranks(tmp_path, isolated):
+    result = on_two_ranks(tmp_path, isolated, "healthy", "--max-steps", "40")
+    assert codes(result) == set()
+    assert [each["steps"] for each in result["ranks"]] == [40, 40]
+
+
+def test_ranks_that_meet_the_deadline_at_different_steps_stop_at_the_same(tmp_path):
+    def last_step(first_seen_at):
+        limits = Limits(str(tmp_path), None, deadline=5.0)
+        return next(step for step in count(first_seen_at) if limits.reached(step, 6.0, world=2))
+
+    assert last_step(100) == last_step(101) == last_step(99)

@@ -1,0 +1,243 @@
+"""Memory and shared memory of a profiled script."""
+
+import mmap
+import multiprocessing
+import os
+import subprocess
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor
+from itertools import pairwise
+
+import pytest
+import torch
+from profiling import codes, finding, profiled, script
+from torch.utils.data import DataLoader
+
+import feedbench as fb
+from feedbench.commands.profile.launch import memory_watch, proc
+from feedbench.commands.profile.records.memory import Reading, trend
+
+MB = 1_000_000
+MEMORY_CODES = {"memory-growth", "shared-memory"}
+
+
+@pytest.fixture(autouse=True)
+def often(monkeypatch):
+    read_often(monkeypatch)
+
+
+def read_often(monkeypatch):
+    """Readings at many times the usual pace let the loops be short."""
+    usual = memory_watch.Pace
+    monkeypatch.setattr(memory_watch, "_SOONEST_S", 0.02)
+    monkeypatch.setattr(memory_watch, "Pace", lambda share, _: usual(25 * share, 60))
+
+
+def block(size):
+    """Straight from the system, since the allocator may hold free pages from earlier tests."""
+    pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    pages.write(bytes(size))
+    return pages
+
+
+def train(loader, epochs=1, step=lambda batch: None):
+    with fb.profile() as run:
+        for _ in range(epochs):
+            for batch in loader:
+                torch.ones(1, requires_grad=True).backward()
+                step(batch)
+                time.sleep(0.012)
+    return run.result
+
+
+class Samples:
+    def __init__(self, count, get):
+        self.count, self.get = count, get
+
+    def __len__(self):
+        return self.count
+
+    def __getitem__(self, number):
+        return self.get(number)
+
+
+@pytest.mark.parametrize(
+    ("size", "steady"),
+    [
+        (lambda n: n, True),
+        (lambda n: n + 300 * (n % 3 == 0), True),
+        (lambda n: n // 10, True),
+        (lambda n: 5, False),
+        (lambda n: n % 17, False),
+        (lambda n: min(n, 60), False),
+        (lambda n: 100 * (n > 40), False),
+        (lambda n: 100 - 100 * 0.95**n, False),
+    ],
+    ids=["line", "spiky", "stairs", "flat", "sawtooth", "plateau", "jump", "warm-up"],
+)
+def test_what_is_steady(size, steady):
+    assert trend([(n, int(size(n) * MB)) for n in range(100)]).steady == steady
+
+
+def test_a_leak_in_the_loop_is_measured():
+    kept = []
+    result = train(DataLoader(range(100)), step=lambda _: kept.append(block(3 * MB)))
+    assert (
+        f"the training process (pid {os.getpid()})" in finding(result, "memory-growth")["evidence"]
+    )
+    (growth,) = result.memory["growth"]
+    assert growth["bytes_per_step"] == pytest.approx(3 * MB, rel=0.4)
+    assert growth["seconds_to_limit"] > 0
+
+
+def test_a_cache_that_fills_in_a_slow_first_epoch_is_healthy():
+    cache = {}
+
+    def get(number):
+        if number not in cache:
+            cache[number] = block(6 * MB)
+            time.sleep(0.04)
+        return number
+
+    assert not codes(train(DataLoader(Samples(30, get)), epochs=2)) & MEMORY_CODES
+
+
+def in_a_fresh_process(function, *arguments):
+    """Forks of this process, large from earlier tests, are too slow to read often in a loop."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+        return fresh.submit(function, *arguments).result()
+
+
+def train_on_a_heap_that_never_shrinks():
+    read_often(pytest.MonkeyPatch())
+    kept = []
+    leaking = train(DataLoader(range(60)), step=lambda _: kept.append(b"x" * 2 * MB))
+    freeing = train(DataLoader(range(60)), step=lambda number: b"x" * (2 * MB * int(number)))
+    return leaking, freeing
+
+
+def test_freed_memory_that_the_allocator_holds_is_no_leak(monkeypatch):
+    monkeypatch.setenv("MALLOC_MMAP_MAX_", "0")
+    monkeypatch.setenv("MALLOC_TRIM_THRESHOLD_", str(2000 * MB))
+    leaking, freeing = in_a_fresh_process(train_on_a_heap_that_never_shrinks)
+    assert "memory-growth" in codes(leaking) - codes(freeing)
+    assert any("the training process's growth" in each for each in freeing.not_checked)
+
+
+def test_a_short_loop_is_not_judged():
+    result = train(DataLoader(range(4)))
+    assert any("memory growth" in each for each in result.not_checked)
+
+
+def train_with_copying_workers(epoch_counts):
+    read_often(pytest.MonkeyPatch())
+    multiprocessing.set_start_method("fork", force=True)
+    pages = block(320 * MB)
+
+    def get(number):  # as a reference count does, it writes to each page that it reads
+        pages[number * 4 * MB : (number + 1) * 4 * MB : 4000] = bytes(1000)
+        return number
+
+    return {n: train(DataLoader(Samples(80, get), num_workers=2), n) for n in epoch_counts}
+
+
+def test_workers_that_copy_what_they_read():
+    results = in_a_fresh_process(train_with_copying_workers, [1, 2])
+    for epochs, result in results.items():
+        found = finding(result, "memory-growth")
+        assert "by copying" in found["evidence"] and "NumPy" in found["fix"]
+        assert ("each epoch" in found["evidence"]) == (epochs == 2)
+        assert [each["of"] for each in result.memory["growth"]] == ["workers"]
+
+
+def train_with_keeping_workers():
+    read_often(pytest.MonkeyPatch())
+    multiprocessing.set_start_method("fork", force=True)
+    kept = []
+    data = Samples(90, lambda _: kept.append(block(3 * MB)) or 0)
+    return train(DataLoader(data, num_workers=2))
+
+
+def test_workers_that_keep_what_they_read():
+    found = finding(in_a_fresh_process(train_with_keeping_workers), "memory-growth")
+    assert found["evidence"].startswith("2 workers grew") and "cache" in found["fix"]
+
+
+def train_with_workers_that_inherit_free_heap():
+    read_often(pytest.MonkeyPatch())
+    multiprocessing.set_start_method("fork", force=True)
+    assert b"x" * 200 * MB  # freed at once, and kept by the allocator
+    unreused = []  # as glibc leaves the blocks of a worker's first batches
+    data = Samples(90, lambda _: unreused.append(b"x" * 2 * MB) or torch.empty(MB // 2))
+    return train(DataLoader(data, num_workers=2))
+
+
+def test_workers_that_fill_inherited_free_heap_are_not_said_to_copy_the_dataset(monkeypatch):
+    monkeypatch.setenv("MALLOC_MMAP_MAX_", "0")
+    monkeypatch.setenv("MALLOC_TRIM_THRESHOLD_", str(2000 * MB))
+    result = in_a_fresh_process(train_with_workers_that_inherit_free_heap)
+    assert "memory-growth" not in codes(result)
+    assert any("the workers' growth" in each for each in result.not_checked)
+
+
+def test_an_index_that_each_new_worker_builds_is_no_growth():
+    index = []
+
+    def get(number):
+        while len(index) < 30:
+            index.append(block(4 * MB))
+            time.sleep(0.015)
+        return number
+
+    found = codes(train(DataLoader(Samples(10, get), num_workers=1), epochs=3))
+    assert "worker-restart" in found and not found & MEMORY_CODES
+
+
+def test_queues_that_could_fill_shared_memory_are_found_before_they_do(monkeypatch):
+    monkeypatch.setattr(proc, "shared_space", lambda: (64 * MB, 0))
+    data = Samples(3, lambda _: torch.ones(MB))
+    assert not codes(train(DataLoader(data, num_workers=2))) & MEMORY_CODES
+    found = finding(train(DataLoader(data, num_workers=2, prefetch_factor=8)), "shared-memory")
+    assert "with full queues the workers' batches take 68 MB" in found["evidence"]
+
+
+@pytest.mark.parametrize("keeps", [True, False])
+def test_batches_that_are_kept_hold_shared_memory(keeps):
+    kept, data = [], Samples(90, lambda _: torch.ones(MB // 2))
+    keep = (lambda batch: batch[0, 0]) if keeps else (lambda batch: batch[0, 0].clone())
+    result = train(DataLoader(data, num_workers=2), step=lambda batch: kept.append(keep(batch)))
+    assert codes(result) & MEMORY_CODES == ({"shared-memory"} if keeps else set())
+    assert (result.memory["shared"]["peak_held_bytes"] > 100 * MB) == keeps
+
+
+def test_a_small_shared_memory_is_named_as_the_cause(tmp_path):
+    text = """
+        import torch
+        data = torch.utils.data.TensorDataset(torch.ones(1, 1_000_000).expand(80, -1))
+        for batch in torch.utils.data.DataLoader(data, 8, num_workers=1, timeout=30):
+            pass
+    """
+    unshare = ["unshare", "--mount"] + ([] if os.geteuid() == 0 else ["--map-root-user"])
+    small = [*unshare, "sh", "-c", 'mount -t tmpfs -o size=16m tmpfs /dev/shm && exec "$@"', "sh"]
+    ran, result = profiled(tmp_path, sys.executable, script(tmp_path, text), prefix=small)
+    found = finding(result, "shared-memory")
+    assert ran.returncode == 1
+    assert "lack of shared memory" in found["evidence"] and "--shm-size" in found["fix"]
+    assert result["memory"]["shared"]["size_bytes"] == 16 * 2**20
+
+
+def test_a_long_run_keeps_few_readings_evenly():
+    watch = memory_watch.MemoryWatch(list)
+    for moment in range(50_000):
+        watch._keep(Reading(moment, {}, 0, 0))
+    moments = [each.moment for each in watch.memory().readings]
+    gaps = [b - a for a, b in pairwise([*moments, 50_000])]
+    assert len(moments) <= 600 and moments[0] == 0 and max(gaps) < 500
+
+
+def test_only_descendants_are_read():
+    tree = proc.Tree()
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as child:
+        assert child.pid in tree.members() and os.getppid() not in tree.members()
+    assert child.pid not in tree.members()
