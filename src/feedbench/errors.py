@@ -1,4 +1,4 @@
-"""The errors that users see, the checks that raise them, and phrases for any message."""
+"""The errors that users see, and the checks that raise them."""
 
 import difflib
 from collections.abc import Iterable, Sequence
@@ -33,20 +33,11 @@ def require_duration(name: str, value: object, *, allow_zero: bool = False) -> N
     raise FeedbenchError(f"{name} must be a number {bound}, not {value!r}.")
 
 
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
-
-
 def first_few(names: Sequence[str], most: int, count: int | None = None) -> str:
     """Such as "a, b and 7 more". `count` is how many there are, if `names` is only their start."""
     rest = (len(names) if count is None else count) - len(shown := names[:most])
     return ", ".join(shown) + (f" and {rest:,} more" if rest else "")
 
 
-def size_text(size: float) -> str:
-    """Bytes to three digits, in decimal units."""
-    for unit in ("B", "kB", "MB", "GB"):
-        if abs(size) < 999.5:
-            return f"{size:.3g} {unit}"
-        size /= 1000
-    return f"{size:,.1f} TB"
+class BadFunction(FeedbenchError):
+    """A usage error that shows only once a user's file has been run."""

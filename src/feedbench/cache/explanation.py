@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from feedbench.cache.inspection import Component, Inspection
-from feedbench.errors import plural, size_text
+from feedbench.units import plural, size_text
 from feedbench.wrapping import stdout_width, wrapped
 
 

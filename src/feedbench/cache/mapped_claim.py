@@ -12,8 +12,8 @@ from feedbench.cache.lineage import NO_FILES
 from feedbench.cache.mapped import MappedCache
 from feedbench.cache.meter import Meter
 from feedbench.cache.store import Directory
-from feedbench.errors import plural
 from feedbench.machine import memory
+from feedbench.units import plural
 from feedbench.workloads import layout
 from feedbench.workloads.workload import Workload
 

@@ -20,8 +20,9 @@ from feedbench.data.source import (
     SampleSource,
     Source,
 )
-from feedbench.errors import FeedbenchError, size_text
+from feedbench.errors import FeedbenchError
 from feedbench.machine import memory
+from feedbench.units import size_text
 from feedbench.workloads import recipe
 from feedbench.workloads.workload import Workload, taken
 

@@ -7,8 +7,9 @@ from typing import Any
 import tensorflow as tf
 
 from feedbench.cache import counting, graph_digest, size
-from feedbench.errors import FeedbenchError, size_text
+from feedbench.errors import FeedbenchError
 from feedbench.machine import memory
+from feedbench.units import size_text
 
 _RANDOM = re.compile(
     r"Random.*|Stateful(?!Partitioned).*|Rng.*|(Parameterized)?TruncatedNormal|Multinomial"

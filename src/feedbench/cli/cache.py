@@ -10,8 +10,9 @@ from typer import Argument, Option
 from feedbench import names
 from feedbench.cli import common, options, system
 from feedbench.cli.help import App
-from feedbench.errors import first_few, plural, size_text, unknown_name
+from feedbench.errors import first_few, unknown_name
 from feedbench.report.printable import plain
+from feedbench.units import plural, size_text
 
 if TYPE_CHECKING:
     from feedbench.data.files.unpacked import Copy

@@ -9,8 +9,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from feedbench.cli import common
-from feedbench.errors import size_text
 from feedbench.report.printable import plain
+from feedbench.units import size_text
 
 EXAMPLES = """Examples:
 

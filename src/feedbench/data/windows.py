@@ -6,7 +6,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from feedbench.data.scanning import BadRows
 from feedbench.data.source import Array, ArraySource, Corpus
 from feedbench.data.stored import MappedRows, Rows, StoredRows
-from feedbench.errors import FeedbenchError, plural
+from feedbench.errors import FeedbenchError
+from feedbench.units import plural
 
 
 def cut(corpus: Corpus, length: int) -> ArraySource:

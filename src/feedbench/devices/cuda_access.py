@@ -13,10 +13,10 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 
-from feedbench.errors import plural
 from feedbench.frameworks import FOR_MODELS
 from feedbench.jobs.pythons import Python
 from feedbench.jobs.runner import job_environment
+from feedbench.units import plural
 
 Gpus = Sequence[Mapping[str, Any]]  # as `machine.describe` gives them
 

@@ -9,9 +9,10 @@ from feedbench.devices import loop
 from feedbench.devices.ahead import is_read_ahead, placed_ahead
 from feedbench.devices.batches import is_iterable, sample_count
 from feedbench.devices.emulated import Emulated
-from feedbench.errors import FeedbenchError, plural, require_count, require_duration
+from feedbench.errors import FeedbenchError, require_count, require_duration
 from feedbench.pipelines import GraphInput
 from feedbench.timing import metrics
+from feedbench.units import plural
 
 
 @dataclass(frozen=True)

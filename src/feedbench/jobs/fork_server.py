@@ -22,9 +22,8 @@ import numpy as np
 import psutil
 
 from feedbench import home
-from feedbench.errors import FeedbenchError
+from feedbench.errors import BadFunction, FeedbenchError
 from feedbench.jobs import job, processes
-from feedbench.workloads.users_file import BadFunction
 
 _JOBS = [f"feedbench.commands.compare.jobs.{name}" for name in ("check", "loss", "timed")]
 _POLL_S = 0.05

@@ -9,6 +9,8 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
+from feedbench import atomic
+
 Outcome_co = TypeVar("Outcome_co", covariant=True)
 
 
@@ -86,10 +88,9 @@ def outcome_file(folder: Path, process: int) -> Path:
 
 def store(value: object, path: Path) -> Path:
     """Only for the run's private folder, which holds nothing that feedbench did not write."""
-    partial = path.with_suffix(".partial")
-    with partial.open("wb") as file:
+    with atomic.replacing(path) as file:
         pickle.dump(value, file, pickle.HIGHEST_PROTOCOL)
-    return partial.rename(path)
+    return path
 
 
 def fetch(path: Path) -> Any:

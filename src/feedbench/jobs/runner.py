@@ -11,12 +11,13 @@ from time import monotonic
 from typing import Generic, TypeVar
 
 from feedbench import home
-from feedbench.errors import FeedbenchError, size_text
+from feedbench.errors import FeedbenchError
 from feedbench.jobs import interrupts, job
 from feedbench.jobs.processes import SHARED_MEMORY
 from feedbench.jobs.server_handle import MARK, Imports, Server, ending
 from feedbench.machine import memory
 from feedbench.report import masking
+from feedbench.units import size_text
 
 Outcome = TypeVar("Outcome")
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
-from feedbench.errors import FeedbenchError, unknown_name
+from feedbench.errors import BadFunction, FeedbenchError, unknown_name
 from feedbench.frameworks import DALI, NO_FRAMEWORK, TENSORFLOW, TORCH, Requirement
 from feedbench.pipelines import _dali, _dataloader, _datasets, _fast, _feed_dict, _queue, _service
 from feedbench.pipelines._settings import Settings
@@ -73,7 +73,7 @@ class PipelineSpec:
         try:
             inspect.signature(builder).bind(None, **dict.fromkeys(_KEYWORDS), **self.settings)
         except TypeError as error:
-            raise users_file.BadFunction(
+            raise BadFunction(
                 f"{self.label} cannot be called as a builder: {error}. It must take the workload, "
                 f"the keywords {', '.join(_KEYWORDS)}, and any settings given after it."
             ) from error

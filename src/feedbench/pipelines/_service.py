@@ -8,11 +8,12 @@ import numpy as np
 
 from feedbench import frameworks
 from feedbench.data.source import EncodedSource
-from feedbench.errors import FeedbenchError, plural, size_text
+from feedbench.errors import FeedbenchError
 from feedbench.pipelines import _callbacks
 from feedbench.pipelines._datasets import DatasetsSettings
 from feedbench.pipelines._schedule import Schedule
 from feedbench.pipelines._settings import count
+from feedbench.units import plural, size_text
 from feedbench.workloads.workload import Workload
 
 REQUESTS_A_WORKER = 2  # one in flight, and room for its answer while the last waits to be taken

@@ -8,7 +8,8 @@ from typing import Any
 import grpc  # type: ignore[import-untyped]
 from google.protobuf import empty_pb2, unknown_fields
 
-from feedbench.errors import FeedbenchError, plural
+from feedbench.errors import FeedbenchError
+from feedbench.units import plural
 
 PATIENCE_S = 10.0  # enough for a service that was started a moment ago
 _ANSWER_S, _RETRY_S = 3.0, 0.2

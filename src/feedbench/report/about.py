@@ -4,8 +4,8 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from feedbench.errors import plural, size_text
 from feedbench.report.page import Block, Code, Facts, Paragraph, Section
+from feedbench.units import plural, size_text
 
 
 def section(

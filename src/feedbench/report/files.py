@@ -7,14 +7,13 @@ other contents than an earlier output of its kind. A kind is `json`, or the form
 import json
 import os
 import re
-import secrets
-import shutil
 import tempfile
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from feedbench import atomic
 from feedbench.errors import FeedbenchError
 from feedbench.home import NO_ROOM
 from feedbench.report import masking
@@ -78,7 +77,8 @@ def write_whole(path: Named, kind: str, contents: bytes) -> None:
                 file.write(contents)
         else:
             _require_kind(path, kind)
-            _replace(path.resolve(), contents)
+            with atomic.replacing(path.resolve(), durable=True) as file:
+                file.write(contents)
     except OSError as error:
         raise _unwritable(path, error) from error
 
@@ -87,20 +87,6 @@ def write_result(path: Named, result: Any) -> None:
     keys = {"schema": SCHEMA, "command": result.command, **vars(masking.of_result(result))}
     text = json.dumps(keys, indent=1, allow_nan=False, default=vars)
     write_whole(path, "json", f"{text}\n".encode())
-
-
-def _replace(path: Path, contents: bytes) -> None:
-    partial = path.with_name(f".feedbench-{secrets.token_hex(8)}.partial")
-    try:
-        with partial.open("xb") as file:
-            with suppress(OSError):  # a file that was made private stays so
-                shutil.copymode(path, partial)
-            file.write(contents)
-            file.flush()
-            os.fsync(file.fileno())  # or a crash could leave the new name on an empty file
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def _require_kind(path: Path, kind: str) -> None:

@@ -8,7 +8,6 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from feedbench.commands.compare.views.row_table import WIDTH
 from feedbench.report.fitted_table import fitted, name_in_lines
 from feedbench.report.printable import encodable, plain_lines, plain_paragraph
 
@@ -50,3 +49,6 @@ def print_table(console: Console, table: Table, keys: int | None = 1) -> None:
         if number:
             console.print()
         console.print(part)
+
+
+WIDTH = 100

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from feedbench.data.source import Array
+from feedbench.timing.intervals import Array
 from feedbench.timing.timeline import STAMPS, Timeline
 
 

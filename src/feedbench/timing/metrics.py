@@ -92,3 +92,6 @@ def by_epoch(timeline: Timeline, steps_per_epoch: int) -> tuple[Array, Array]:
     idle = (timeline.started.max(axis=0) - previous_ends).clip(0)
     seconds = (ends - previous_ends).reshape(-1, steps_per_epoch).sum(axis=1)
     return seconds, idle.reshape(-1, steps_per_epoch).sum(axis=1) / seconds
+
+
+INPUT_BOUND_FROM = 0.10

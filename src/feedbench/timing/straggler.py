@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from feedbench.data.source import Array
+from feedbench.timing.intervals import Array
 
 _TIMES_SLOWER = 1.25
 _TIMES_SLOWER_IF_CROWDED = 2.25  # the scheduler alone may give one loader twice another's CPU

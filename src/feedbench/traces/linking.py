@@ -4,11 +4,11 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from feedbench.errors import plural
 from feedbench.timing.activity import Activity, Host, Kind
 from feedbench.timing.intervals import Array, Intervals
 from feedbench.traces import losses
 from feedbench.traces.recording import UNLINKED, Recording, Rows, Thread, columns
+from feedbench.units import plural
 
 _HOUR_NS = 3600 * 10**9
 # With no step marks, the main thread trains, and so does any that launches this share of what the

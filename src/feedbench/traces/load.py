@@ -8,12 +8,13 @@ from typing import IO
 
 from isal import igzip, isal_zlib
 
-from feedbench.errors import FeedbenchError, first_few, plural
+from feedbench.errors import FeedbenchError, first_few
 from feedbench.timing.activity import Activity
 from feedbench.timing.timeline import Timeline
 from feedbench.traces import kineto, linking, stamps
 from feedbench.traces.problems import WHAT_IS_READ, NoGpuEvents, NotATrace, damaged
 from feedbench.traces.recording import Recording
+from feedbench.units import plural
 
 __all__ = ["NoGpuEvents", "Reading", "load", "read"]
 

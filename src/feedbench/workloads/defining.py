@@ -23,8 +23,9 @@ from feedbench.data.portable import Portable, place_in_file
 from feedbench.data.reach import Reach
 from feedbench.data.source import Array, ArraySource, Source
 from feedbench.data.stored import MappedRows
-from feedbench.errors import FeedbenchError, plural, require_count, require_duration
+from feedbench.errors import FeedbenchError, require_count, require_duration
 from feedbench.models import catalog as models
+from feedbench.units import plural
 from feedbench.workloads import recipe, reference, users_file
 from feedbench.workloads.workload import Pace, Workload
 

@@ -6,7 +6,8 @@ import numpy as np
 
 from feedbench.data.own import Form, OwnSource
 from feedbench.data.source import Array
-from feedbench.errors import FeedbenchError, plural
+from feedbench.errors import FeedbenchError
+from feedbench.units import plural
 from feedbench.workloads import buckets, recipe
 from feedbench.workloads.workload import Workload
 

@@ -7,11 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from feedbench.errors import FeedbenchError, unknown_name
-
-
-class BadFunction(FeedbenchError):
-    """A usage error that shows only once a user's file has been run."""
+from feedbench.errors import BadFunction, FeedbenchError, unknown_name
 
 
 def checked_path(text: str, function: str, role: str) -> Path:

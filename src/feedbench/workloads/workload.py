@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from feedbench.data.source import Array, ArraySource, ClipSource, Source
-from feedbench.errors import FeedbenchError, plural, require_count
+from feedbench.errors import FeedbenchError, require_count
 from feedbench.models.layers import Model
+from feedbench.units import plural
 from feedbench.workloads import buckets, draws, filters, layout, reference
 from feedbench.workloads.recipe import Recipe, Tokenize, find, mfcc_of
 

@@ -10,9 +10,9 @@ from feedbench.cache import growth
 from feedbench.commands.cache import conclusion
 from feedbench.commands.compare.result import Result, Row
 from feedbench.commands.compare.views import row_table
-from feedbench.errors import size_text
 from feedbench.report import charts
 from feedbench.report.page import Chart
+from feedbench.units import size_text, three_digits
 
 _VERDICTS = {
     growth.STABLE: ("stable", charts.GREEN),
@@ -156,7 +156,7 @@ def _times(axes: Any, row: Row, result: Result) -> None:
     seconds = np.array([epoch["seconds"] for epoch in row.by_epoch])
     middles, title = (
         np.arange(len(seconds)) + 0.5,
-        f"Last epoch: {row_table.three_digits(seconds[-1])} s",
+        f"Last epoch: {three_digits(seconds[-1])} s",
     )
     axes.bar(middles, seconds, color=charts.SKY, alpha=0.5)
     if not _is_flat_out(result):

@@ -6,7 +6,7 @@ from typing import Any
 from feedbench.cache import growth
 from feedbench.commands.compare.result import Row
 from feedbench.commands.compare.views import row_table
-from feedbench.errors import size_text
+from feedbench.units import size_text
 
 _SUBSET_FROM = 1.05
 

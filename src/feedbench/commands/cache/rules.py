@@ -7,7 +7,7 @@ from typing import Any
 from feedbench.cache import growth
 from feedbench.cache.inspection import Inspection
 from feedbench.commands.compare.result import Finding, Row
-from feedbench.errors import plural, size_text
+from feedbench.units import plural, size_text
 
 _GROWING = (
     "A cache is finished only when its input ends. Call repeat() after cache(), and make the "

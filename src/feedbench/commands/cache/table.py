@@ -37,17 +37,17 @@ def by_epoch(result: Result) -> Table:
     return drawn
 
 
-def _cells(row: Row, number: int, epoch: dict[str, Any], flat_out: bool) -> list[str]:
+def _cells(row: Row, place: int, epoch: dict[str, Any], flat_out: bool) -> list[str]:
     decimals = 2 if max(row.cache_bytes_by_epoch) < 1e8 else 0
     return [
-        str(number),
-        row_table.number(epoch["cache_bytes"] if row.cache else None, 1e-6, decimals),
+        str(place),
+        number(epoch["cache_bytes"] if row.cache else None, 1e-6, decimals),
         _signed(epoch["cache_growth_bytes"] / 1e6, decimals) if row.cache else "-",
-        row_table.number(epoch["written_bytes"] if row.cache else None, 1e-6, decimals),
-        row_table.number(epoch["memory_bytes"], 1e-6, 0),
-        row_table.number(epoch["source_bytes_read"], 1e-6, 1),
-        row_table.number(epoch["seconds"], 1, 2),
-        row_table.number(None if flat_out else epoch["idle_fraction"], 100, 1),
+        number(epoch["written_bytes"] if row.cache else None, 1e-6, decimals),
+        number(epoch["memory_bytes"], 1e-6, 0),
+        number(epoch["source_bytes_read"], 1e-6, 1),
+        number(epoch["seconds"], 1, 2),
+        number(None if flat_out else epoch["idle_fraction"], 100, 1),
     ]
 
 

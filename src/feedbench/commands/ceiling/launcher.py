@@ -7,13 +7,13 @@ from time import monotonic
 
 from feedbench.commands.ceiling.model_step import Unsupported
 from feedbench.commands.ceiling.result import CeilingRow
-from feedbench.errors import size_text
 from feedbench.jobs import job
 from feedbench.jobs.pythons import Python
 from feedbench.jobs.run_directory import Workplace
 from feedbench.jobs.runner import JobFailed, Outcome
 from feedbench.jobs.server_handle import Imports
 from feedbench.machine import memory
+from feedbench.units import size_text
 
 _KEPT_FREE = 0.1  # of what was free when the job began
 _OUT_OF_MEMORY = re.compile("OutOfMemory|ResourceExhausted|MemoryError|can't allocate memory")

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from itertools import product
 
 from feedbench.commands.ceiling.result import CeilingRow
-from feedbench.errors import FeedbenchError, plural, unknown_name
+from feedbench.errors import FeedbenchError, unknown_name
 from feedbench.frameworks import FOR_MODELS
 from feedbench.jobs.pythons import Python
 from feedbench.models import layers, sites
+from feedbench.units import plural
 from feedbench.workloads.workload import Workload
 
 LAYOUTS = ("nhwc", "nchw")

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from feedbench.commands.ceiling.result import CeilingFinding, CeilingRow, FirstStep
-from feedbench.commands.compare.standing import INPUT_BOUND_FROM
-from feedbench.commands.trace.result import duration
+from feedbench.timing.metrics import INPUT_BOUND_FROM
+from feedbench.units import time_text
 
 _SLOW_BY_S, _SLOW_BY_TIMES = 1.0, 5.0
 
@@ -26,12 +26,12 @@ def verdict(row: CeilingRow) -> str:
     first = row.first_step
     assert first is not None
     part, seconds = _largest(first)
-    cause = f"{_title(row, part)} ({_time(seconds)})"
-    whole = f"{row.label}: the first step takes {_time(first.total_s)}"
+    cause = f"{_title(row, part)} ({time_text(seconds)})"
+    whole = f"{row.label}: the first step takes {time_text(first.total_s)}"
     if first.input_s is None:
         return f"{whole} without its input. Its largest part is {cause}."
     name, share = first.input_pipeline, first.input_s / first.total_s
-    cost = f"{_time(first.input_s)} of that ({f'{share:.0%}' if share >= 0.01 else 'under 1%'})"
+    cost = f"{time_text(first.input_s)} of that ({f'{share:.0%}' if share >= 0.01 else 'under 1%'})"
     if part == "input":
         return f"{whole}. {name} is to blame: it takes {cost}."
     blame = "only partly to blame" if share >= INPUT_BOUND_FROM else "not to blame"
@@ -54,8 +54,8 @@ def _title(row: CeilingRow, part: str) -> str:
 def _evidence(row: CeilingRow, first: FirstStep) -> str:
     part, seconds = _largest(first)
     return (
-        f"the first step took {_time(first.total_s)} and later ones {_time(first.step_s)}; "
-        f"{_time(seconds)} went to {_title(row, part)}"
+        f"the first step took {time_text(first.total_s)} and later ones {time_text(first.step_s)}; "
+        f"{time_text(seconds)} went to {_title(row, part)}"
     )
 
 
@@ -71,12 +71,8 @@ def _fix(row: CeilingRow, first: FirstStep, rows: Sequence[CeilingRow]) -> str:
             if other.label == replace(row, autotune=False).label and other.first_step:
                 without = other.first_step
                 return (
-                    f"{once} Without autotuning, that part took {_time(without.compile_s)} and "
-                    f"later steps {_time(without.step_s)}."
+                    f"{once} Without autotuning, that part took {time_text(without.compile_s)} and "
+                    f"later steps {time_text(without.step_s)}."
                 )
         return f"{once} --autotune on,off shows what autotuning costs and gains."
     return f"{once} For a short run, do not compile." if row.compiled else once
-
-
-def _time(seconds: float) -> str:
-    return duration(seconds * 1e6)

@@ -15,11 +15,11 @@ from feedbench.commands.ceiling.model_step import Unsupported
 from feedbench.commands.ceiling.result import CeilingResult, CeilingRow
 from feedbench.commands.ceiling.sizing import Sizer
 from feedbench.devices import cuda_access
-from feedbench.errors import plural
 from feedbench.jobs import job, run_directory, run_files
 from feedbench.jobs.pythons import Python
 from feedbench.jobs.runner import JobFailed
 from feedbench.names import DEFAULT_BUDGET_S
+from feedbench.units import plural
 from feedbench.workloads.workload import Workload
 
 _ROW_S = 40  # what a CPU's default batch size is fitted to

@@ -10,9 +10,9 @@ from feedbench.commands.ceiling.jobs.trial import Cost, Trial, TrialJob
 from feedbench.commands.ceiling.launcher import Launcher
 from feedbench.commands.ceiling.model_step import Unsupported
 from feedbench.commands.ceiling.result import CeilingRow
-from feedbench.errors import size_text
 from feedbench.jobs.runner import JobFailed
 from feedbench.machine import memory
+from feedbench.units import size_text
 
 NEEDS_NO_TRIAL = 4
 # A row's time in steps: the first, two timed and the forward pass; or with all its parts.

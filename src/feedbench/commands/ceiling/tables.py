@@ -11,8 +11,8 @@ from rich.text import Text
 
 from feedbench.commands.ceiling import crossover, rules
 from feedbench.commands.ceiling.result import CeilingResult, CeilingRow
-from feedbench.commands.compare.views.row_table import number, three_digits
 from feedbench.report.terminal import print_table, print_wrapped
+from feedbench.units import number, three_digits
 
 _LAYERS_SHOWN = 5
 Column = tuple[str, Callable[[CeilingRow], str]]

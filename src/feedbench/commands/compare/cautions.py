@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from feedbench.commands.compare.plan import EpochPlan
 from feedbench.commands.compare.request import Request
-from feedbench.errors import first_few, plural
+from feedbench.errors import first_few
+from feedbench.units import plural
 
 
 def notices(request: Request) -> list[str]:

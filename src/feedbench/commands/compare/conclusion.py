@@ -8,8 +8,8 @@ from feedbench.commands.compare import standing
 from feedbench.commands.compare.result import SYNTHETIC, Row
 from feedbench.commands.compare.rules import straggling_ranks
 from feedbench.commands.compare.views import row_table
-from feedbench.errors import plural
 from feedbench.timing.significance import is_tie
+from feedbench.units import plural
 
 FRAMEWORK_TITLES = {"tensorflow": "TensorFlow", "torch": "PyTorch"}
 _UNFED_FROM = 0.25  # of idle time, whatever its cause

@@ -11,10 +11,11 @@ from feedbench.commands.cache import table as cache_table
 from feedbench.commands.compare.result import SYNTHETIC, Result, Row
 from feedbench.commands.compare.views import charts as row_charts
 from feedbench.commands.compare.views import gpu_table, row_table, scaling_table, storage, text
-from feedbench.errors import plural
 from feedbench.report import about
 from feedbench.report import page as document
 from feedbench.report.page import Block, Bullets, Page, Paragraph, Section, Table
+from feedbench.report.terminal import WIDTH
+from feedbench.units import plural
 
 _LEGEND = (
     "% of ceiling is against the synthetic row; p50 and p99 are step times. A check of 'same' "
@@ -28,11 +29,9 @@ def page(result: Result) -> Page:
     speeds, growth = list(row_charts.throughput(result)), list(charts.of_result(result))
     timelines, steps = list(row_charts.timelines(result)), list(row_charts.step_times(result))
     scaling = list(row_charts.scaling(result))
-    rates = _explained(row_table.tables(result, row_table.WIDTH), _LEGEND)
-    on_gpus = _explained(gpu_table.tables(result, row_table.WIDTH), gpu_table.heading(result))
-    losses = _explained(
-        scaling_table.tables(result, row_table.WIDTH), scaling_table.heading(result)
-    )
+    rates = _explained(row_table.tables(result, WIDTH), _LEGEND)
+    on_gpus = _explained(gpu_table.tables(result, WIDTH), gpu_table.heading(result))
+    losses = _explained(scaling_table.tables(result, WIDTH), scaling_table.heading(result))
     caches = Section("Cache growth", [*growth, *_of_caches(result)], is_key=of_caches)
     notes = [*text.row_notes(result), *result.warnings, *storage.subset_caution(result)]
     ending = about.section(result.machine, result.command_line, _rebuilt(result), result.created)

@@ -13,10 +13,11 @@ from feedbench.commands.compare.cluster.launch import Launch
 from feedbench.commands.compare.screen import Screen
 from feedbench.data.own import OwnSource
 from feedbench.devices import choice, cuda_access
-from feedbench.errors import FeedbenchError, plural, require_count, require_duration, unknown_name
+from feedbench.errors import FeedbenchError, require_count, require_duration, unknown_name
 from feedbench.jobs import pythons
 from feedbench.machine import page_cache
 from feedbench.pipelines import _registry
+from feedbench.units import plural
 from feedbench.workloads.workload import Workload
 
 _MOST_REPLICAS = 64

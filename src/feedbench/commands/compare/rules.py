@@ -93,9 +93,3 @@ def from_problems(row: Row, problems: Iterable[Problem]) -> list[Finding]:
         for problem in problems
         if problem.code
     ]
-
-
-def sentence(clause: str) -> str:
-    """A name keeps its case."""
-    is_word = clause.partition(" ")[0].isalpha()
-    return f"{clause[:1].upper() if is_word else clause[:1]}{clause[1:].rstrip('.')}."

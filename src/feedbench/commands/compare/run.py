@@ -20,11 +20,12 @@ from feedbench.commands.compare.rows import capacity, data
 from feedbench.commands.compare.rows.rows import outcome
 from feedbench.commands.compare.session import Bench, OutOfTime, opened
 from feedbench.commands.compare.stages import checking, explaining, timing
-from feedbench.errors import RankLost, plural
+from feedbench.errors import RankLost
 from feedbench.jobs import run_directory, run_files
 from feedbench.jobs.host_load import Neighbours
 from feedbench.names import DEFAULT_BUDGET_S
 from feedbench.pipelines._registry import PipelineSpec
+from feedbench.units import plural
 from feedbench.workloads.workload import Workload
 
 

@@ -9,9 +9,8 @@ from collections.abc import Sequence
 
 from feedbench.commands.compare.checks.ids import MIXING_FLOOR
 from feedbench.commands.compare.result import SYNTHETIC, Row
+from feedbench.timing.metrics import INPUT_BOUND_FROM
 from feedbench.timing.significance import SMALLEST_REAL
-
-INPUT_BOUND_FROM = 0.10
 
 
 def kept_share(row: Row) -> float:

@@ -2,12 +2,12 @@
 
 import math
 
-from feedbench.commands.compare.standing import INPUT_BOUND_FROM
 from feedbench.commands.profile.ranking import WRONG_DATA
 from feedbench.commands.profile.records.records import Process, Run
 from feedbench.commands.profile.result import Figures
 from feedbench.commands.profile.rules import blind_spots, device, input_bound
-from feedbench.errors import plural
+from feedbench.timing.metrics import INPUT_BOUND_FROM
+from feedbench.units import plural
 
 
 def slowest(run: Run) -> Process | None:

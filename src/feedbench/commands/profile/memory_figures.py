@@ -5,7 +5,7 @@ from typing import Any
 from feedbench.commands.profile.records import memory_growth
 from feedbench.commands.profile.records.memory_growth import SHARED, Growth
 from feedbench.commands.profile.records.records import Run
-from feedbench.errors import size_text
+from feedbench.units import size_text
 
 
 def figures(run: Run) -> dict[str, Any] | None:

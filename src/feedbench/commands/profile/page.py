@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 
 from feedbench.commands.cache import charts as cache_charts
-from feedbench.commands.compare.rules import sentence
-from feedbench.commands.compare.views import row_table
 from feedbench.commands.profile import text, time_table
 from feedbench.commands.profile.result import Figures, ProfileResult, rank_names
 from feedbench.report import about, charts
 from feedbench.report import page as document
 from feedbench.report.page import Bullets, Chart, Page, Paragraph, Section, Table
+from feedbench.report.terminal import WIDTH
+from feedbench.units import sentence
 
 _MOST_DRAWN = 16
 _LOOP = {
@@ -24,7 +24,7 @@ _WAIT, _OTHER = "waits for input", "pauses, compiling, between epochs"
 def page(result: ProfileResult) -> Page:
     times: list[document.Block] = [
         *_loop(result),
-        *map(Table.of, time_table.tables(result, row_table.WIDTH)),
+        *map(Table.of, time_table.tables(result, WIDTH)),
     ]
     findings = [
         document.Finding(

@@ -1,6 +1,9 @@
 """From a Run to its ProfileResult."""
 
 from dataclasses import asdict
+from typing import Any
+
+import numpy as np
 
 from feedbench import machine
 from feedbench.commands.profile import conclusion, memory_figures, ranking
@@ -57,7 +60,7 @@ def _rank(run: Run, process: Process) -> Figures:
         "input_wait_fraction": process.input_wait_s / loop_s if loop_s else None,
         "is_conclusive": process.is_long_enough and blind_spots.saw_all_input(process),
         "device": device.figures(process),
-        "timeline": stretches.of_loader(loader) if loader.steps else None,
+        "timeline": _course(loader) if loader.steps else None,
         "loaders": [
             _loader(each, each in process.training)
             for each in process.loaders
@@ -82,4 +85,18 @@ def _loader(loader: Loader, is_training: bool) -> Figures:
         "batches": loader.batches,
         "wait_s": loader.input_wait_s,
         "epoch_start_wait_s": loader.edge_wait_s,
+    }
+
+
+def _course(loader: Loader) -> dict[str, Any]:
+    """Of a script's training loop, from the totals that the probe kept."""
+    others_s = loader.pause_s + loader.compile_s + loader.between_s
+    earlier = [each for each in loader.totals if each[0] < loader.steps]
+    totals = [(0, 0, 0, 0), *earlier, (loader.steps, loader.input_wait_s, loader.step_s, others_s)]
+    steps, waiting, stepping, others = np.diff(np.array(totals), axis=0).T
+    return {
+        "steps": steps.astype(int).tolist(),
+        "ms": stretches.rounded(1000 * (waiting + stepping + others)),
+        "input_wait_ms": stretches.rounded(1000 * waiting),
+        "other_ms": stretches.rounded(1000 * others),
     }

@@ -7,13 +7,11 @@ from functools import partial
 
 from rich.console import Console
 
-from feedbench.commands.compare.rules import sentence
-from feedbench.commands.compare.views.row_table import WIDTH
 from feedbench.commands.profile import memory_figures, time_table
 from feedbench.commands.profile.result import Figures, ProfileResult
-from feedbench.commands.profile.rules.outcomes import seconds_text, site_text
-from feedbench.errors import plural, size_text
-from feedbench.report.terminal import print_table, print_wrapped
+from feedbench.commands.profile.rules.outcomes import site_text
+from feedbench.report.terminal import WIDTH, print_table, print_wrapped
+from feedbench.units import plural, sentence, size_text, time_text
 
 _EPOCHS_SHOWN = 8
 
@@ -53,7 +51,7 @@ def show(result: ProfileResult, console: Console) -> None:
 
 
 def heading(result: ProfileResult) -> str:
-    parts = [seconds_text(result.wall_s)]
+    parts = [time_text(result.wall_s)]
     if result.ranks:
         parts.append(plural(max(each["steps"] for each in result.ranks), "step"))
     if result.stopped_by:
@@ -75,7 +73,7 @@ def finding_title(finding: Figures, ranks: int) -> str:
         named = f"rank{'s' * (len(some) > 1)} {', '.join(map(str, some))}"
         parts.append("every rank" if len(some) == ranks else named)
     if finding["seconds_lost"]:
-        parts.append(f"{seconds_text(finding['seconds_lost'])} lost")
+        parts.append(f"{time_text(finding['seconds_lost'])} lost")
     return ", ".join(parts)
 
 

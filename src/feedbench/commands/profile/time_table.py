@@ -3,8 +3,8 @@
 from rich import box
 from rich.table import Table
 
-from feedbench.commands.compare.views.row_table import number
 from feedbench.commands.profile.result import Figures, ProfileResult
+from feedbench.units import number
 
 _BEFORE = {"startup": "start-up", "first_step": "first step"}
 _LOOP = {

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from feedbench.commands.compare.rules import sentence
 from feedbench.commands.trace import tables, text
 from feedbench.commands.trace.result import Figures, TraceResult, label, share
 from feedbench.report import about, charts
 from feedbench.report import page as document
 from feedbench.report.page import Bullets, Chart, Page, Paragraph, Section, Table
+from feedbench.units import sentence
 
 _ROOM = 200  # in letters: what a kernel's name is cut to fit
 _MOST_DRAWN, _MOST_LINES = 32, 8

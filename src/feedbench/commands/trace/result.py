@@ -43,12 +43,3 @@ def label(gpu: Figures, gpus: list[Figures]) -> str:
 
 def share(part: float, whole: float) -> float:
     return part / whole if whole else 0.0
-
-
-def duration(us: float) -> str:
-    """To three digits."""
-    for unit in ("us", "ms"):
-        if us < 999.5:
-            return f"{us:.3g} {unit}"
-        us /= 1000
-    return f"{us:.3g} s" if us < 999.5 else f"{us:,.0f} s"

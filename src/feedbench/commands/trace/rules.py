@@ -2,9 +2,10 @@
 
 from statistics import median
 
-from feedbench.commands.compare.standing import INPUT_BOUND_FROM
-from feedbench.commands.trace.result import Figures, duration, label, share
+from feedbench.commands.trace.result import Figures, label, share
+from feedbench.timing.metrics import INPUT_BOUND_FROM
 from feedbench.traces.recording import LOADER_MARK
+from feedbench.units import time_text
 
 HOST_STATES = {
     "loader_us": "in the loader",
@@ -61,8 +62,8 @@ def _straggling(straggler: Figures, gpus: list[Figures]) -> Figures:
     doing, fix = _STRAGGLER_CAUSES[cause]
     evidence = (
         f"the others wait for {label(gpu, gpus)} for {straggler['wait_fraction']:.1%} of the time: "
-        f"it spends {duration(straggler['collectives_us'])} in collectives against their "
-        f"{duration(straggler['others_collectives_us'])}"
+        f"it spends {time_text(straggler['collectives_us'] / 1e6)} in collectives against their "
+        f"{time_text(straggler['others_collectives_us'] / 1e6)}"
     )
     if excess(cause) < straggler["wait_fraction"] / 3:
         return _finding("straggler", gpu, evidence, "Compare its steps with another rank's.")

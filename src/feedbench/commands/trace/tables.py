@@ -7,10 +7,10 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from feedbench.commands.compare.views.row_table import number
-from feedbench.commands.trace.result import Figures, TraceResult, duration, label, share
+from feedbench.commands.trace.result import Figures, TraceResult, label, share
 from feedbench.commands.trace.rules import HOST_STATES
 from feedbench.report.printable import plain
+from feedbench.units import number, time_text
 
 STEPS_SHOWN, GPUS_WITH_STEPS, _GAPS_SHOWN, _KERNELS_SHOWN = 8, 4, 5, 8
 
@@ -95,7 +95,7 @@ def gaps(result: TraceResult, width: int) -> Table:
         where += [] if gap["step"] is None else [f"step {gap['step']}"]
         rows.append(
             [
-                duration(gap["duration_us"]),
+                time_text(gap["duration_us"] / 1e6),
                 ", ".join([*where, f"at {number(gap['at_us'], 1e-3, 1)} ms"]),
                 f"{_ON_THE_HOST[most]} {share(gap[most], gap['duration_us']):.0%}",
                 gap["before"],
@@ -108,7 +108,7 @@ def kernels(result: TraceResult, width: int) -> Table:
     shown = result.kernels[:_KERNELS_SHOWN]
     rows = [
         [
-            duration(kernel["total_us"]),
+            time_text(kernel["total_us"] / 1e6),
             number(kernel["share"], 100, 1),
             f"{kernel['calls']:,}",
             kernel["algorithm"] or kernel["kind"],

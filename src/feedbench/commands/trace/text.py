@@ -6,9 +6,9 @@ from functools import partial
 from rich.console import Console
 
 from feedbench.commands.trace import tables
-from feedbench.commands.trace.result import TraceResult, duration
-from feedbench.errors import plural
+from feedbench.commands.trace.result import TraceResult
 from feedbench.report.terminal import print_table, print_wrapped
+from feedbench.units import plural, time_text
 
 LEGEND = (
     "Shares of the span. Copies and comm. count only where compute does not hide them. Idle is "
@@ -63,7 +63,7 @@ def steps_left_out(result: TraceResult) -> str:
 def remarks(result: TraceResult) -> Iterator[str]:
     if result.convolutions:
         each = (
-            f"{one['algorithm']} {duration(one['total_us'])} ({one['share']:.1%})"
+            f"{one['algorithm']} {time_text(one['total_us'] / 1e6)} ({one['share']:.1%})"
             for one in result.convolutions
         )
         yield f"Convolutions: {', '.join(each)}."

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 
 from feedbench.cache import size
 from feedbench.cache.store import Store
-from feedbench.errors import size_text
 from feedbench.machine import page_cache
 from feedbench.pipelines._registry import PipelineSpec
+from feedbench.units import size_text
 from feedbench.workloads.workload import Workload, only_gathers
 
 # The one that takes less memory is first.

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from feedbench.commands.tune.result import Choice, Tuning
-from feedbench.errors import plural, size_text
+from feedbench.units import plural, size_text
 
 _MOST_NAMED = 3
 _ALL_BUSY = 0.8  # of the cores

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 
 from feedbench.commands.compare.views import text
-from feedbench.commands.compare.views.row_table import number
 from feedbench.commands.tune import conclusion
 from feedbench.commands.tune import text as tune_terminal
 from feedbench.commands.tune.result import Trial, Tuning
 from feedbench.report import about, charts
 from feedbench.report import page as document
 from feedbench.report.page import Block, Bullets, Code, Page, Paragraph, Section, Table
+from feedbench.units import number
 
 
 def page(tuning: Tuning) -> Page:

@@ -14,10 +14,11 @@ from feedbench.commands.tune.search import Goal, Reading, Search
 from feedbench.commands.tune.space import Setting
 from feedbench.commands.tune.target import Subject
 from feedbench.commands.tune.trials import Measurer, Run
-from feedbench.errors import FeedbenchError, size_text
+from feedbench.errors import FeedbenchError
 from feedbench.jobs import run_files
 from feedbench.jobs.host_load import Neighbours
 from feedbench.jobs.runner import JobFailed
+from feedbench.units import size_text
 
 _SHARE_FOR_STAGES, _MOST_FOR_STAGES_S = 0.15, 4
 _CORES_TO_SPARE = 0.5

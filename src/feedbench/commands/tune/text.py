@@ -9,12 +9,11 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from feedbench.commands.compare.views.row_table import WIDTH, number
 from feedbench.commands.compare.views.text import banner, system_note
 from feedbench.commands.tune import conclusion
 from feedbench.commands.tune.result import Stages, Tuning
-from feedbench.errors import plural, size_text
-from feedbench.report.terminal import print_table, print_unwrapped, print_wrapped
+from feedbench.report.terminal import WIDTH, print_table, print_unwrapped, print_wrapped
+from feedbench.units import number, plural, size_text
 
 _VERDICT_WORDS = {"in reach": "fast enough"}
 _VERDICT_STYLES = {"fed": "green", "failed": "bold red", "over memory": "yellow"}

@@ -12,7 +12,8 @@ from feedbench.data.files import listing
 from feedbench.data.found import NO_HINTS, Bad, Found, Hints
 from feedbench.data.source import ClipSource
 from feedbench.data.text import text_files, text_folders
-from feedbench.errors import FeedbenchError, plural
+from feedbench.errors import FeedbenchError
+from feedbench.units import plural
 
 _SPLITS = ("train", "dev", "test")
 _SPLIT = re.compile(rf"({'|'.join(_SPLITS)})([-_ ].*)?", re.IGNORECASE)

@@ -10,7 +10,8 @@ from typing import NamedTuple, Self
 from feedbench.data.delimited import cells
 from feedbench.data.found import Bad, Found
 from feedbench.data.text.text_files import Text
-from feedbench.errors import FeedbenchError, plural
+from feedbench.errors import FeedbenchError
+from feedbench.units import plural
 
 
 class Row(NamedTuple):

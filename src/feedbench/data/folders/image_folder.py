@@ -13,7 +13,8 @@ from feedbench.data.files.listing import FEW_IMAGES, Listing, some
 from feedbench.data.folders import image_layout, label_tables, not_classes
 from feedbench.data.found import NO_HINTS, Found, Hints
 from feedbench.data.source import ImageSource
-from feedbench.errors import FeedbenchError, plural
+from feedbench.errors import FeedbenchError
+from feedbench.units import plural
 
 CLASS_FOLDERS, FLAT = "class-folders", "image-folder"
 

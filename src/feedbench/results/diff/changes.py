@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
 
-from feedbench.errors import size_text
 from feedbench.results.diff.subjects import Figure, Measured, Subject
 from feedbench.timing import significance
+from feedbench.units import size_text
 
 # Repeats share their minute on the host, so their spread misses its drift from run to run.
 _DRIFT = 0.05

@@ -7,9 +7,9 @@ from feedbench.commands.compare.result import Result
 from feedbench.commands.profile.result import ProfileResult
 from feedbench.commands.trace.result import TraceResult
 from feedbench.commands.tune.result import Tuning
-from feedbench.errors import size_text
 from feedbench.report.stored import AnyResult
 from feedbench.results.diff.work import Traits, changed
+from feedbench.units import size_text
 
 
 def warnings(old: AnyResult, new: AnyResult) -> Iterator[str]:

@@ -5,11 +5,11 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from feedbench.commands.compare.views.row_table import number
 from feedbench.report import markdown, page
 from feedbench.report.terminal import print_table, print_wrapped
 from feedbench.results.diff.subjects import Subject
 from feedbench.results.diff.verdict import Diff
+from feedbench.units import number
 
 _STYLES = {"slower": "bold red", "unclear": "yellow", "faster": "green"}
 

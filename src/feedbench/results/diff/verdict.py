@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from feedbench.commands.compare.result import Result
 from feedbench.commands.compare.views import text
 from feedbench.commands.tune.result import Tuning
-from feedbench.errors import FeedbenchError, first_few, plural
+from feedbench.errors import FeedbenchError, first_few
 from feedbench.report.stored import AnyResult
 from feedbench.results.diff import changes, likeness, subjects, work
 from feedbench.results.diff.changes import Change
 from feedbench.results.gates import percent
+from feedbench.units import plural
 
 _MOST_NAMED = 4
 

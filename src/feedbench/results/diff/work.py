@@ -14,8 +14,8 @@ from feedbench.commands.compare.result import Result
 from feedbench.commands.profile.result import ProfileResult
 from feedbench.commands.trace.result import TraceResult
 from feedbench.commands.tune.result import Tuning
-from feedbench.errors import size_text
 from feedbench.report.stored import AnyResult
+from feedbench.units import size_text
 
 Traits = dict[str, Any]
 _OF_THE_WORKLOAD = (

@@ -7,7 +7,7 @@ import numpy as np
 
 from feedbench.commands.compare.checks.problem import Problem
 from feedbench.data.source import Array
-from feedbench.errors import plural
+from feedbench.units import plural
 
 MIXING_FLOOR = 0.8
 _FEWEST_TO_CALL_FROZEN = 10  # fewer samples could repeat an order by chance

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from feedbench.data.source import Array
+from feedbench.errors import BadFunction
 from feedbench.jobs import job
-from feedbench.workloads.users_file import BadFunction
 from feedbench.workloads.workload import Workload
 
 _LONGEST_CAUSE = 300

@@ -10,9 +10,9 @@ from feedbench.cache import size
 from feedbench.cache.store import Store
 from feedbench.commands.compare.request import Request
 from feedbench.commands.compare.result import CANNOT_WIN
-from feedbench.errors import size_text
 from feedbench.machine import memory
 from feedbench.pipelines._registry import PipelineSpec
+from feedbench.units import size_text
 from feedbench.workloads.workload import only_gathers
 
 

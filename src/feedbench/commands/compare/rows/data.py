@@ -15,8 +15,8 @@ from feedbench.commands.compare.result import Row
 from feedbench.commands.compare.rules import Work
 from feedbench.commands.compare.screen import Screen
 from feedbench.data.source import EncodedSource, SampleSource, Source
-from feedbench.errors import plural
 from feedbench.pipelines import _callbacks
+from feedbench.units import plural
 from feedbench.workloads.workload import Workload, only_gathers
 
 _MOST_LISTED = 1000

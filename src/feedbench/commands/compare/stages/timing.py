@@ -10,10 +10,10 @@ from feedbench.commands.compare.jobs.rigs.base import Watch
 from feedbench.commands.compare.session import Bench, failing
 from feedbench.data.source import SampleSource
 from feedbench.devices.choice import DeviceSpec
-from feedbench.errors import plural
 from feedbench.jobs.runner import JobFailed
 from feedbench.names import DEFAULT_REPEATS
 from feedbench.timing.metrics import Measurement, measurement
+from feedbench.units import plural
 
 _FLAT_OUT = DeviceSpec("emulated", step_ms=0)
 _FIRST_BATCH_S = 0.15  # about what a framework takes to deliver anything at all

@@ -5,9 +5,9 @@ from typing import Any
 
 from feedbench.commands.compare.result import SYNTHETIC, Result, Row
 from feedbench.commands.compare.views import row_table
-from feedbench.errors import plural
 from feedbench.report import charts
 from feedbench.report.page import Chart
+from feedbench.units import number, plural
 
 _MOST_STRIPS, _MOST_ROWS, _MOST_COUNTS = 8, 16, 4
 _IDLE = {
@@ -136,7 +136,7 @@ def _bar(row: Row, result: Result) -> charts.Bar:
     return charts.Bar(
         _name(row, result),
         rate,
-        row_table.number(rate, 1, 0 if rate >= 100 else 1),
+        number(rate, 1, 0 if rate >= 100 else 1),
         row.samples_per_s_stdev,
         charts.GREY if row.pipeline == SYNTHETIC else colour,
     )

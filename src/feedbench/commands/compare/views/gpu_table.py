@@ -7,8 +7,9 @@ from rich.table import Table
 
 from feedbench.commands.compare.result import Result, Row
 from feedbench.commands.compare.views import row_table
-from feedbench.commands.compare.views.row_table import Column, number
-from feedbench.errors import plural
+from feedbench.commands.compare.views.row_table import Column
+from feedbench.report.terminal import WIDTH
+from feedbench.units import number, plural
 
 
 def heading(result: Result) -> str:
@@ -33,7 +34,7 @@ def tables(result: Result, width: int) -> Iterator[Table]:
         ("NVML\nutil. %", lambda row: number(_mean(row, "utilisation"), 100, 0)),
         ("SM\nMHz", lambda row: number(_mean(row, "sm_clock_mhz"), 1, 0)),
     ]
-    for part in [window + beside] if width >= row_table.WIDTH else [window, beside]:
+    for part in [window + beside] if width >= WIDTH else [window, beside]:
         yield row_table.of_rows(result, rows, part)
 
 

@@ -10,9 +10,9 @@ from rich.table import Table
 from rich.text import Text
 
 from feedbench.commands.compare.result import SYNTHETIC, Result, Row
-from feedbench.errors import plural
+from feedbench.report.terminal import WIDTH
+from feedbench.units import number, plural, three_digits
 
-WIDTH = 100
 KEYS = 2  # the first columns, which tell the rows apart
 UNITS = {"emulated": "emulated GPU", "cuda": "GPU", "cpu": "CPU replica"}
 _BUILT_ON = {"datasets": "tf.data", "queue": "FIFOQueue", SYNTHETIC: "ceiling"}
@@ -117,11 +117,3 @@ def verdict(row: Row) -> Text:
     if row.status != "ok":
         return Text(row.status, _VERDICT_STYLES[row.status])
     return Text("-" if row.pipeline == SYNTHETIC else "same")
-
-
-def three_digits(value: float | None) -> str:
-    return number(value, 1, 0 if value is None or value >= 100 else 1 if value >= 10 else 2)
-
-
-def number(value: float | None, scale: float, decimals: int, unit: str = "") -> str:
-    return "-" if value is None else f"{value * scale:z,.{decimals}f}{unit}"

@@ -6,7 +6,9 @@ from rich.table import Table
 
 from feedbench.commands.compare.result import Result, Row
 from feedbench.commands.compare.views import row_table
-from feedbench.commands.compare.views.row_table import Column, number
+from feedbench.commands.compare.views.row_table import Column
+from feedbench.report.terminal import WIDTH
+from feedbench.units import number
 
 
 def heading(result: Result) -> str:
@@ -34,7 +36,7 @@ def tables(result: Result, width: int) -> Iterator[Table]:
     losses = [_loss(name) for name in ("input", "straggler", "exchange", "other")]
     if any(row.most_gpus_fed for row in rows):
         losses.append(("GPUs fed,\nat most", lambda row: number(row.most_gpus_fed, 1, 1)))
-    for part in [gains + losses] if width >= row_table.WIDTH else [gains, losses]:
+    for part in [gains + losses] if width >= WIDTH else [gains, losses]:
         yield row_table.of_rows(result, rows, part)
 
 

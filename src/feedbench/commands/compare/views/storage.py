@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from feedbench.commands.compare.result import SYNTHETIC, Result, Row
 from feedbench.commands.compare.views import row_table
-from feedbench.errors import plural, size_text
+from feedbench.units import plural, rough_time_text, size_text
 
 # Under these, the reads of a warm run are as likely to be a library's own pages.
 _NOTABLE_SHARE, _NOTABLE_BYTES = 0.02, 2_000_000
@@ -50,7 +50,9 @@ def subset_caution(result: Result) -> Iterator[str]:
             f"{size_text(memory)}, so use --cold)",
         )
     rates = [row.samples_per_s for row in result.rows if _is_timed(row) and row.samples_per_s]
-    times = dict.fromkeys(_duration(work["samples"] / pick(rates)) for pick in (max, min) if rates)
+    times = dict.fromkeys(
+        rough_time_text(work["samples"] / pick(rates)) for pick in (max, min) if rates
+    )
     whole = f" At these rates a whole one takes {' to '.join(times)}." if times else ""
     share = f"{min(99, 100 * min(subsets) / work['samples']):.2g}%"
     yield (
@@ -100,9 +102,3 @@ def _from_disk(result: Result) -> list[Row]:
 
 def _is_timed(row: Row) -> bool:
     return bool(row.repeats) and row.pipeline != SYNTHETIC
-
-
-def _duration(seconds: float) -> str:
-    if seconds < 120:
-        return f"{seconds:.3g} s"
-    return f"{seconds / 60:.0f} minutes" if seconds < 7200 else f"{seconds / 3600:,.1f} hours"

@@ -9,8 +9,8 @@ from rich.text import Text
 from feedbench.commands.compare import standing
 from feedbench.commands.compare.result import SYNTHETIC, Result, Row
 from feedbench.commands.compare.views import row_table
-from feedbench.commands.compare.views.row_table import Column, number
-from feedbench.errors import plural
+from feedbench.commands.compare.views.row_table import Column
+from feedbench.units import number, plural
 
 _NONE = "-"
 

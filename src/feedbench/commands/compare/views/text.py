@@ -20,8 +20,8 @@ from feedbench.commands.compare.views import (
     storage,
     summary_table,
 )
-from feedbench.errors import plural
-from feedbench.report.terminal import print_table, print_wrapped
+from feedbench.report.terminal import WIDTH, print_table, print_wrapped
+from feedbench.units import plural
 
 SUMMARY_LINES = 25
 _MOST_HOSTS_NAMED = 4
@@ -39,7 +39,7 @@ def as_text(result: Result) -> str:
 
 def _written(write: Callable[[Console], None]) -> str:
     text = io.StringIO()
-    write(Console(file=text, width=row_table.WIDTH, force_terminal=False, force_jupyter=False))
+    write(Console(file=text, width=WIDTH, force_terminal=False, force_jupyter=False))
     return text.getvalue()
 
 
@@ -84,7 +84,7 @@ def _show_all(result: Result, console: Console) -> None:
     for line in [*setting(result), *storage.lines(result)]:
         paragraph(line)
     of_caches = result.command == "cache"
-    width = console.width if console.width >= _HALVES_FIT else row_table.WIDTH
+    width = console.width if console.width >= _HALVES_FIT else WIDTH
     for part in [cache_table.by_epoch(result)] if of_caches else row_table.tables(result, width):
         console.print()
         print_table(console, part, row_table.KEYS)

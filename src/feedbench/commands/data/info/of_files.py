@@ -3,10 +3,10 @@
 from feedbench.commands.cache.inspect.result import InspectionResult
 from feedbench.commands.data.info import page
 from feedbench.commands.data.info.result import DataResult
-from feedbench.errors import plural
 from feedbench.report import about, charts
 from feedbench.report import page as document
 from feedbench.report.page import Bullets, Code, Facts, Page, Section
+from feedbench.units import plural
 
 _MOST_CLASSES, _MOST_UNREADABLE = 30, 200
 

@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from feedbench.commands.compare.views.row_table import WIDTH
 from feedbench.commands.data.info.summary import Figures, Summary
-from feedbench.errors import first_few, plural, size_text
+from feedbench.errors import first_few
 from feedbench.report.printable import plain
+from feedbench.report.terminal import WIDTH
+from feedbench.units import plural, size_text
 from feedbench.wrapping import wrapped
 
 _CLASSES_SHOWN, _UNREADABLE_SHOWN, _ITEMS_SHOWN = 10, 20, 8

@@ -7,8 +7,8 @@ from feedbench.commands.profile.records import fetches
 from feedbench.commands.profile.records.records import Loader, Process, Run
 from feedbench.commands.profile.rules import blame
 from feedbench.commands.profile.rules.outcomes import WORTH_REPORTING, Finding, Verdict, loader_text
-from feedbench.errors import size_text
 from feedbench.probe.reads import AMPLIFIED_FROM
+from feedbench.units import size_text
 
 # These hold many samples in one file, which they keep open or open where Python cannot see.
 _CONTAINERS = (

@@ -4,14 +4,8 @@ from collections.abc import Iterator
 
 from feedbench.commands.profile.records.records import Process, Run
 from feedbench.commands.profile.rules import blame
-from feedbench.commands.profile.rules.outcomes import (
-    NotChecked,
-    Note,
-    Verdict,
-    loader_text,
-    seconds_text,
-)
-from feedbench.errors import plural
+from feedbench.commands.profile.rules.outcomes import NotChecked, Note, Verdict, loader_text
+from feedbench.units import plural, time_text
 
 _FEW_STEPS = 10
 _STUCK_FROM_S = 2
@@ -50,7 +44,7 @@ def rule(run: Run) -> Iterator[Verdict]:
     for process in run.ranks:
         yield from _of_rank(process)
     if lost := [run.ended - each.saved for each in run.ranks if not each.finished]:
-        yield NotChecked(f"up to {seconds_text(max(lost))} at the end, since Python never exited")
+        yield NotChecked(f"up to {time_text(max(lost))} at the end, since Python never exited")
 
 
 def _of_any(process: Process) -> Iterator[Verdict]:
@@ -60,7 +54,7 @@ def _of_any(process: Process) -> Iterator[Verdict]:
     if process.waiting and (seconds := process.saved - process.waiting[1]) > _STUCK_FROM_S:
         name = loader_text(process.loaders[process.waiting[0]])
         yield Note(
-            f"At its end the script had been inside {name} for {seconds_text(seconds)} with no "
+            f"At its end the script had been inside {name} for {time_text(seconds)} with no "
             "result. That time is in the remainder."
         )
 
@@ -73,7 +67,7 @@ def _of_rank(process: Process) -> Iterator[Verdict]:
         yield Note(f"No gradients were seen, so {loader_text(loader)} is taken to feed training.")
     if process.unfed_s >= _MUCH * process.loop_s > 0:
         yield NotChecked(
-            f"the input of {seconds_text(process.unfed_s)} of training that called no loader, "
+            f"the input of {time_text(process.unfed_s)} of training that called no loader, "
             "which counts as step. If itertools.cycle feeds it, that replays the first pass, so "
             "order and augmentation are frozen"
         )
@@ -83,7 +77,7 @@ def _of_rank(process: Process) -> Iterator[Verdict]:
         )
     after_s = sum(each.seconds for each in process.after_loop)
     if after_s > max(1, _MUCH * process.loop_s) and (blamed := blame.of(process.after_loop)):
-        yield Note(f"After the loop, {seconds_text(after_s)} went to {blamed.text}.")
+        yield Note(f"After the loop, {time_text(after_s)} went to {blamed.text}.")
     for each in process.loaders:
         if each.background_batches > each.batches:
             yield NotChecked(f"{loader_text(each)}, since another thread takes its batches")

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from feedbench.commands.compare.standing import INPUT_BOUND_FROM
 from feedbench.commands.profile.records.records import Process, Run
 from feedbench.commands.profile.rules.outcomes import NotChecked
 from feedbench.errors import FeedbenchError
+from feedbench.timing.metrics import INPUT_BOUND_FROM
 from feedbench.traces import kernels, load
 
 # Figures, or why there are none. A trace is read once, since its folder does not last.

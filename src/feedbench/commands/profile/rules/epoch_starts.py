@@ -3,18 +3,12 @@
 import statistics
 from collections.abc import Iterator
 
-from feedbench.commands.compare.standing import INPUT_BOUND_FROM
 from feedbench.commands.profile.records import fetches
 from feedbench.commands.profile.records.records import Loader, Process, Run
 from feedbench.commands.profile.rules import blame
-from feedbench.commands.profile.rules.outcomes import (
-    WORTH_REPORTING,
-    Finding,
-    Verdict,
-    loader_text,
-    seconds_text,
-)
-from feedbench.errors import plural
+from feedbench.commands.profile.rules.outcomes import WORTH_REPORTING, Finding, Verdict, loader_text
+from feedbench.timing.metrics import INPUT_BOUND_FROM
+from feedbench.units import plural, time_text
 
 _NOTICEABLE_S = 0.1  # for each epoch
 _PERSISTENT = "Set persistent_workers=True, and make the DataLoader once, outside the epoch loop."
@@ -38,7 +32,7 @@ def _of_loader(run: Run, process: Process, loader: Loader) -> Iterator[Finding]:
     each, blamed = lost / loader.edges, blame.of(seen.starting)
     later = [one for one in seen.passes if one.opening and one.fetches] or seen.passes
     first_fetch_s = statistics.median([one.first_fetch_s for one in later] or [0])
-    costs = f"{seconds_text(each)} an epoch over {plural(loader.edges, 'epoch')}"
+    costs = f"{time_text(each)} an epoch over {plural(loader.edges, 'epoch')}"
     where = f"; the time goes to {blamed.text}" if blamed else ""
     site = (blamed.site if blamed else None) or loader.site
     is_training = loader in process.training

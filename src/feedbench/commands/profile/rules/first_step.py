@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from feedbench.commands.profile.records import fetches
 from feedbench.commands.profile.records.records import Run
 from feedbench.commands.profile.rules import blame
-from feedbench.commands.profile.rules.outcomes import Finding, Verdict, loader_text, seconds_text
+from feedbench.commands.profile.rules.outcomes import Finding, Verdict, loader_text
+from feedbench.units import time_text
 
 _SLOW_FROM_S, _TIMES_THE_USUAL = 2, 10
 
@@ -20,14 +21,14 @@ def rule(run: Run) -> Iterator[Verdict]:
             continue
         if first.wait_s > took / 2:
             blamed = blame.of(fetches.of(run, process, loader).starting)
-            part = f"{seconds_text(first.wait_s)} of it was the wait for {loader_text(loader)}"
+            part = f"{time_text(first.wait_s)} of it was the wait for {loader_text(loader)}"
             fix = "Prepare ahead of the run what the loader builds or fills before its first batch."
             side_effects = "What is prepared must be made again when the data changes."
         else:
             blamed = blame.of(first.places)
-            part = f"input took only {seconds_text(first.wait_s)} of it"
+            part = f"input took only {time_text(first.wait_s)} of it"
             if first.compile_s:
-                part += f", and compiling {seconds_text(first.compile_s)}"
+                part += f", and compiling {time_text(first.compile_s)}"
             fix = (
                 "It is paid once, so a long run can ignore it. Otherwise keep the compiler's cache "
                 "between runs, or turn off compiling and cuDNN's autotuning."
@@ -35,7 +36,7 @@ def rule(run: Run) -> Iterator[Verdict]:
             side_effects = "Without those, later steps may be slower."
         yield Finding(
             "slow-first-step",
-            f"the first step took {seconds_text(took)}, against {seconds_text(usual)} for later "
+            f"the first step took {time_text(took)}, against {time_text(usual)} for later "
             f"ones; {part}" + (f"; the time goes to {blamed.text}" if blamed else ""),
             fix,
             side_effects,

@@ -3,17 +3,12 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from feedbench.commands.compare.standing import INPUT_BOUND_FROM
 from feedbench.commands.profile.records import fetches
 from feedbench.commands.profile.records.records import Loader, Process, Run, Site
 from feedbench.commands.profile.rules import blame, device
-from feedbench.commands.profile.rules.outcomes import (
-    Finding,
-    Note,
-    Verdict,
-    loader_text,
-    seconds_text,
-)
+from feedbench.commands.profile.rules.outcomes import Finding, Note, Verdict, loader_text
+from feedbench.timing.metrics import INPUT_BOUND_FROM
+from feedbench.units import time_text
 
 _WORKERS_COST = "Each worker has its own copy of the dataset and its own random numbers."
 
@@ -49,8 +44,8 @@ def rule(run: Run) -> Iterator[Verdict]:
             each_s = process.input_wait_s / process.training[0].steps
             evidence = (
                 f"the loop waited for {loader_text(loader)} {process.input_wait_s / loop:.0%} of "
-                f"the time, {seconds_text(each_s)} for each "
-                f"step of {seconds_text(process.mean_step_s)}"
+                f"the time, {time_text(each_s)} for each "
+                f"step of {time_text(process.mean_step_s)}"
             ) + (f"; {cause.text}" if cause.text else "")
             yield Finding(
                 "input-bound",
@@ -143,7 +138,7 @@ def _of_dataloader(run: Run, process: Process, loader: Loader) -> Cause:
     if seen.passes and seen.usual_fetch_s / workers < interval / 3:
         blamed = blame.of(loader.stages)
         return Cause(
-            f"its workers make a batch in {seconds_text(seen.usual_fetch_s)} and are mostly idle, "
+            f"its workers make a batch in {time_text(seen.usual_fetch_s)} and are mostly idle, "
             "so the cost is in the sampler, in handing batches over, or in sharing the cores"
             + (f"; the script's own time goes to {blamed.text}" if blamed else ""),
             blamed.site if blamed else None,
@@ -154,7 +149,7 @@ def _of_dataloader(run: Run, process: Process, loader: Loader) -> Cause:
     blamed = blame.of(seen.stages)
     needed = seen.usual_fetch_s / loader.mean_step_s if loader.mean_step_s else 0
     return Cause(
-        f"with num_workers={workers}, a worker takes {seconds_text(seen.usual_fetch_s)} for a batch"
+        f"with num_workers={workers}, a worker takes {time_text(seen.usual_fetch_s)} for a batch"
         + (f", and the time goes to {blamed.text}" if blamed else ""),
         blamed.site if blamed else None,
         "Make that work cheaper, or do it once and keep the result. As it is, keeping up takes "

@@ -7,7 +7,7 @@ from feedbench.commands.profile.records import memory_growth
 from feedbench.commands.profile.records.memory_growth import TRAINING, WORKERS, Growth
 from feedbench.commands.profile.records.records import Process, Run
 from feedbench.commands.profile.rules.outcomes import Finding, NotChecked, Verdict
-from feedbench.errors import plural, size_text
+from feedbench.units import plural, rough_time_text, size_text
 
 HARMLESS_AFTER_S = 7 * 86400
 
@@ -83,7 +83,7 @@ def _who(growth: Growth) -> str:
 def rate_text(growth: Growth) -> str:
     epoch = f" and {size_text(growth.per_epoch)} an epoch" if growth.per_epoch else ""
     return (
-        f"grew steadily by {size_text(growth.grown)} in {_time_text(growth.seconds)}, "
+        f"grew steadily by {size_text(growth.grown)} in {rough_time_text(growth.seconds)}, "
         f"which is {size_text(growth.per_step)} a step{epoch}"
     )
 
@@ -92,12 +92,5 @@ def outlook(growth: Growth, seconds: float | None, limit: str) -> str:
     if seconds is None:
         return f"it is freed at each epoch's end, when {size_text(growth.room)} of {limit} was left"
     steps = plural(round(seconds * growth.per_s / growth.per_step), "more step")
-    reach = f"at that rate it reaches {limit} in {_time_text(seconds)}, or {steps}"
+    reach = f"at that rate it reaches {limit} in {rough_time_text(seconds)}, or {steps}"
     return reach + (", unless all is copied before" if growth.copied else "")
-
-
-def _time_text(seconds: float) -> str:
-    for unit, length in (("days", 86400), ("hours", 3600), ("minutes", 60)):
-        if seconds >= 2 * length:
-            return f"{seconds / length:.0f} {unit}"
-    return f"{seconds:.3g} s"

@@ -45,9 +45,3 @@ def site_keys(site: Site | None) -> dict[str, str | int | None]:
 
 def loader_text(loader: Loader) -> str:
     return f"the {loader.kind}" + (f" at {site_text(loader.site)}" if loader.site else "")
-
-
-def seconds_text(seconds: float) -> str:
-    if seconds < 0.9995:
-        return f"{1000 * seconds:.3g} ms" if seconds >= 1e-5 else "0 ms"
-    return f"{seconds:.3g} s" if seconds < 999.5 else f"{seconds:,.0f} s"

@@ -9,7 +9,7 @@ from feedbench.commands.profile.records.memory_growth import SHARED, queue_bytes
 from feedbench.commands.profile.records.records import Loader, Run
 from feedbench.commands.profile.rules.memory import HARMLESS_AFTER_S, outlook, rate_text
 from feedbench.commands.profile.rules.outcomes import Finding, Verdict, loader_text
-from feedbench.errors import size_text
+from feedbench.units import size_text
 
 _NEARLY_FULL = 0.8
 _A_REAL_PART = 0.05  # of /dev/shm; a script that holds less is not why it is full

@@ -13,9 +13,8 @@ from feedbench.commands.profile.rules.outcomes import (
     Note,
     Verdict,
     loader_text,
-    seconds_text,
 )
-from feedbench.errors import plural
+from feedbench.units import plural, time_text
 
 # Validating, and saving after an epoch, are what a healthy script does, so they get more room.
 _EXPECTED_WORK_FROM = 0.25
@@ -78,7 +77,7 @@ def _verdict(process: Process, pauses: Pauses, stall: _Stall) -> Iterator[Verdic
     elif stall.when:
         yield Finding(
             "periodic-stall",
-            f"training pauses {stall.when} for {seconds_text(stall.seconds / pauses.count)}, "
+            f"training pauses {stall.when} for {time_text(stall.seconds / pauses.count)}, "
             f"{plural(pauses.count, 'time')} in all; the time goes to {stall.ran}",
             *_FIXES.get("saving" if stall.is_saving else pauses.kind, _FIX),
             stall.seconds,
@@ -160,4 +159,4 @@ def _when(loader: Loader, pauses: Pauses, seconds: float) -> str | None:
     if period := _period(loader, pauses, seconds):
         return f"every {period:,} steps"
     interval = rhythm.every_seconds(pauses.at, seconds / pauses.count)
-    return f"every {seconds_text(interval)}" if interval else None
+    return f"every {time_text(interval)}" if interval else None

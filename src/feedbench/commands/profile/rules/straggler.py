@@ -3,9 +3,9 @@
 import statistics
 from collections.abc import Iterator
 
-from feedbench.commands.compare.standing import INPUT_BOUND_FROM
 from feedbench.commands.profile.records.records import Run
 from feedbench.commands.profile.rules.outcomes import Finding, NotChecked, Verdict, loader_text
+from feedbench.timing.metrics import INPUT_BOUND_FROM
 
 
 def rule(run: Run) -> Iterator[Verdict]:

@@ -6,7 +6,7 @@ from typing import Any
 from feedbench.commands.profile.records.records import Loader, Process, Run
 from feedbench.commands.profile.rules.outcomes import Finding, NotChecked, Verdict
 from feedbench.commands.profile.rules.tf_dataset import Stage, rank_of, stages_of
-from feedbench.errors import size_text
+from feedbench.units import size_text
 
 Facts = dict[str, Any]
 

@@ -11,10 +11,10 @@ from feedbench.commands.profile.rules.outcomes import (
     Note,
     Verdict,
     loader_text,
-    seconds_text,
 )
 from feedbench.commands.profile.rules.tf_caches import is_thrown_away, repeat_before
 from feedbench.commands.profile.rules.tf_dataset import Stage, rank_of, training_datasets
+from feedbench.units import time_text
 
 _REFILL_FROM_S = 0.1  # each time
 _REFILL_FROM_BATCHES = 4
@@ -159,7 +159,7 @@ def _refill(process: Process, loader: Loader, stages: list[Stage]) -> Iterator[F
     size = f"{shuffle.size:,} elements" if batches < float("inf") else "the whole dataset"
     yield Finding(
         "shuffle-refill",
-        f"each epoch of {loader_text(loader)} waits {seconds_text(lost / loader.edges)} for its "
+        f"each epoch of {loader_text(loader)} waits {time_text(lost / loader.edges)} for its "
         f"first batch, while {shuffle} fills its buffer with {size}",
         "Shuffle file names or indices before the costly stages, and keep a small buffer after "
         "them. Or call repeat() before shuffle() and keep one iterator for all epochs.",

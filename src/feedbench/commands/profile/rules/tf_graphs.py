@@ -4,14 +4,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from feedbench.commands.profile.records.records import Process, Run
-from feedbench.commands.profile.rules.outcomes import (
-    WORTH_REPORTING,
-    Finding,
-    NotChecked,
-    Verdict,
-    seconds_text,
-)
+from feedbench.commands.profile.rules.outcomes import WORTH_REPORTING, Finding, NotChecked, Verdict
 from feedbench.commands.profile.rules.tf_dataset import rank_of
+from feedbench.units import time_text
 
 _COMPILES_FROM = 4  # after the first; a last, shorter batch and validation make a few
 _NEW_FUNCTIONS_FROM = 0.2  # of the calls; fewer are new models, as in cross-validation
@@ -31,7 +26,7 @@ def graphs(run: Run) -> Iterator[Verdict]:
         between = sum(each.facts.get("refed_gaps_s", 0) for each in process.loaders)
         if between >= _BETWEEN_RUNS_FROM * loop_s:
             yield NotChecked(
-                f"whether the {seconds_text(between)} of Python between Session.run calls goes to "
+                f"whether the {time_text(between)} of Python between Session.run calls goes to "
                 "making batches; the same arrays were fed again, so it counts as step time"
             )
 

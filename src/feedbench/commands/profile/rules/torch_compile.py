@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from feedbench.commands.profile.records.records import Process, Run
-from feedbench.commands.profile.rules.outcomes import WORTH_REPORTING, Finding, seconds_text
-from feedbench.errors import plural
+from feedbench.commands.profile.rules.outcomes import WORTH_REPORTING, Finding
+from feedbench.units import plural, time_text
 
 # One makes a size dynamic, and another may serve a last batch of one sample.
 _REPEATED = 3
@@ -50,7 +50,7 @@ def _of(process: Process, among_ranks: bool) -> Finding | None:
     if times := late(worst):
         evidence = (
             f"torch.compile compiled `{name}` again {plural(len(times), 'time')} after the first "
-            f"step, in {seconds_text(sum(times))}"
+            f"step, in {time_text(sum(times))}"
         )
     else:
         evidence = f"torch.compile compiled `{name}` again and again by the end of the first step"
