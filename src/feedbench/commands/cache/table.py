@@ -8,6 +8,7 @@ from rich.text import Text
 
 from feedbench.commands.compare.result import Result, Row
 from feedbench.commands.compare.views import row_table
+from feedbench.units import number
 
 _HEADINGS = (
     "epoch",
