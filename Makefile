@@ -12,7 +12,7 @@ ON_GPUS := $(FOR_TENSORFLOW)/installed
 run test-gpu notebooks: export FEEDBENCH_TENSORFLOW_PYTHON ?= $(FOR_TENSORFLOW)
 endif
 
-.PHONY: run test test-gpu lint notebooks env
+.PHONY: run test test-gpu lint notebooks rendered env
 
 run: $(INSTALLED) $(ON_GPUS)
 	$(BIN)/feedbench compare $(ARGS)
@@ -32,6 +32,9 @@ lint: $(INSTALLED)
 
 notebooks: $(INSTALLED) $(ON_GPUS)
 	PYTHONPATH=tests/support $(BIN)/python tests/project/test_notebooks.py $(ARGS)
+
+rendered: $(INSTALLED)
+	PYTHONPATH=tests/support $(BIN)/python tests/report/test_rendered.py
 
 env: $(INSTALLED) $(ON_GPUS)
 

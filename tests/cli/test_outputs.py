@@ -14,7 +14,8 @@ from typer.testing import CliRunner
 
 import feedbench as fb
 from feedbench.cli import app
-from feedbench.report import files, formats, stored
+from feedbench.report import files, formats
+from feedbench.report.result import BaseResult
 
 CACHE = next(CACHES.glob("format-1/*/*"))
 
@@ -87,13 +88,13 @@ def test_the_library_keeps_the_rule():
 
 @pytest.mark.parametrize("sample", sorted(RESULTS.iterdir()), ids=lambda file: file.name)
 def test_an_earlier_result_or_sheet_is_replaced_and_stays_private(sample):
-    result, saved = stored.load(sample), Path(shutil.copy(sample, "again.json"))
+    result, saved = BaseResult.load(sample), Path(shutil.copy(sample, "again.json"))
     saved.chmod(0o600)
     Path("sheet").touch()
     for _ in range(2):
-        files.write_result(saved, result)
-        files.write_whole("sheet", "csv", formats.contents(result, "csv"))
-    assert (stored.load(saved), saved.stat().st_mode & 0o777) == (result, 0o600)
+        result.save(saved)
+        files.write_whole("sheet", "csv", formats.contents(result.page(), "csv"))
+    assert (BaseResult.load(saved), saved.stat().st_mode & 0o777) == (result, 0o600)
 
 
 @pytest.mark.parametrize("format", formats.NAMES)

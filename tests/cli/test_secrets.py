@@ -12,9 +12,10 @@ from profiling import profiled
 from typer.testing import CliRunner
 
 from feedbench.cli import app
-from feedbench.report import masking, stored
+from feedbench.report import masking
+from feedbench.report.result import BaseResult
 
-PROFILE = stored.load(RESULTS / "schema-1-profile.json")
+PROFILE = BaseResult.load(RESULTS / "schema-1-profile.json")
 
 
 def masked(words):
@@ -89,7 +90,7 @@ def test_ordinary_arguments_stay(command):
 @pytest.mark.parametrize("sample", sorted(RESULTS.iterdir()), ids=lambda file: file.name)
 def test_a_result_with_no_secret_is_as_it_was(sample):
     keys = json.loads(sample.read_text())
-    result = json.loads(json.dumps(vars(stored.load(sample)), default=vars))
+    result = json.loads(json.dumps(vars(BaseResult.load(sample)), default=vars))
     assert "***" not in json.dumps(result) and result.keys() >= keys.keys() - {"schema"}
 
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 import fcntl
-import io
 import json
 import os
 import pty
@@ -17,39 +16,24 @@ from contextlib import suppress
 
 import pytest
 import typer
+from outputs import shown
 from paths import RESULTS
 from rich.cells import cell_len
-from rich.console import Console
 from trace_files import training, write
 from typer.testing import CliRunner
 
 from feedbench.cli import app
-from feedbench.commands.ceiling import tables
-from feedbench.commands.compare.views import text as terminal
-from feedbench.commands.profile import text as profile_terminal
-from feedbench.commands.trace import text as trace_terminal
-from feedbench.commands.tune import text as tune_terminal
-from feedbench.report import stored
+from feedbench.report.result import BaseResult
 
-SHOW = {
-    "compare": terminal.show,
-    "cache": terminal.show,
-    "ceiling": tables.show,
-    "profile": profile_terminal.show,
-    "trace": trace_terminal.show,
-    "tune": tune_terminal.show,
-}
-WITH_TABLES = [file for file in sorted(RESULTS.glob("*.json")) if stored.load(file).command in SHOW]
+WITH_TABLES = [
+    file
+    for file in sorted(RESULTS.glob("*.json"))
+    if file.stem not in ("schema-1-data-info", "schema-1-cache-inspect")
+]
 each_result = pytest.mark.parametrize("file", WITH_TABLES, ids=lambda file: file.stem)
 
 ODD = "[/oops][bold]\x1b[2J\x9b\x07:smile:\udcff"
 ODD_AS_SHOWN = "[/oops][bold]?[2J??:smile:?"
-
-
-def shown(result, width=100, encoding="utf-8"):
-    stream = io.TextIOWrapper(io.BytesIO(), encoding, write_through=True)
-    SHOW[result.command](result, Console(file=stream, width=width))
-    return stream.buffer.getvalue().decode(encoding)
 
 
 def widest(text):
@@ -64,7 +48,7 @@ def figures(text):
 @each_result
 @pytest.mark.parametrize("width", [30, 40, 60, 80])
 def test_a_narrow_terminal_loses_no_figure(file, width):
-    result = stored.load(file)
+    result = BaseResult.load(file)
     narrow = shown(result, width)
     assert widest(narrow) <= width
     assert figures(shown(result)) - figures(narrow) == Counter()
@@ -72,7 +56,7 @@ def test_a_narrow_terminal_loses_no_figure(file, width):
 
 @pytest.mark.parametrize("width", [40, 60, 80, 100])
 def test_long_names_wrap_at_their_punctuation(width):
-    result = stored.load(RESULTS / "schema-1.json")
+    result = BaseResult.load(RESULTS / "schema-1.json")
     result.rows, result.findings = [row for row in result.rows if row.gpus == 1], []
     result.rows[0].pipeline = "dataloader:workers=16:prefetch=4:persistent=0:pin=1"
     result.rows[1].pipeline = "写真を読む.py:もっと速く読み込む関数の名前"
@@ -86,7 +70,7 @@ def test_long_names_wrap_at_their_punctuation(width):
 
 @each_result
 def test_an_ascii_terminal_gets_no_question_marks_for_signs(file):
-    result = stored.load(file)
+    result = BaseResult.load(file)
     if result.command == "compare":
         result.rows[-1].samples_per_s_stdev = result.rows[-1].samples_per_s / 100
         assert "+-1.0%" in shown(result, 60, "ascii")
@@ -108,7 +92,7 @@ def with_odd_names(value, key=None):
 
 @each_result
 def test_names_in_a_result_stay_text(file):
-    text = shown(with_odd_names(stored.load(file)))
+    text = shown(with_odd_names(BaseResult.load(file)))
     assert ODD_AS_SHOWN in text
     assert text.replace("\n", "").isprintable()
 

@@ -15,13 +15,14 @@ from feedbench.pipelines._registry import DEFAULT, STOCK, parse
 
 
 def test_it_conforms_and_its_servers_behave(isolated, tmp_path):
-    files = ["service_checks.py", "test_conformance.py", "test_speech.py", "test_every_source.py"]
+    files = ["support/service_checks.py", "workloads/test_speech.py"]
+    files += ["pipelines/test_conformance.py", "pipelines/test_every_source.py"]
     alike = "large or floats or grey or webdataset or resized or jpegs or rows"
     kinds = f"datasets_service and not ({alike})"
     options = ["-k", f"({kinds}) or service_checks", "-p", "no:cacheprovider", "-v"]
     ran = subprocess.run(
         [*isolated, sys.executable, "-m", "pytest", *files, *options, f"--basetemp={tmp_path}"],
-        cwd=SUPPORT,
+        cwd=SUPPORT.parent,
         env=os.environ | {"IN_OWN_NETWORK": "1"},
         capture_output=True,
         text=True,

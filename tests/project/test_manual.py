@@ -21,7 +21,7 @@ from feedbench.cli import app
 
 README = ROOT / "README.md"
 PAGES = [README, *sorted((ROOT / "docs").glob("*.md"))]
-KEPT = ROOT / "tests"
+KEPT = ROOT / "tests" / "samples"
 
 # Where a shell would take it as the program, or Python as the module, and not as a folder's name.
 AS_PROGRAM = r"(?:^|&&|[|;]|\bexec |run: )[\s$]*(?:\w+=\S+ )*(?:\S*/)?"

@@ -19,7 +19,8 @@ from typer.testing import CliRunner
 
 import feedbench as fb
 from feedbench.cli import app
-from feedbench.report import formats, stored
+from feedbench.report import formats
+from feedbench.report.result import BaseResult
 from feedbench.timing import metrics, stretches
 from feedbench.timing.timeline import Timeline
 
@@ -75,7 +76,7 @@ def test_every_kind_of_result_makes_a_page_that_needs_nothing_else(sample, tmp_p
 
 def test_a_comparison_has_each_chart_with_its_figures():
     result = fb.Result.load(COMPARISON)
-    page = formats.page_of(result)
+    page = result.page()
     assert [section.title for section in page.filled_sections()][:6] == [
         *("Throughput", "Busy and idle", "Step times", "Scaling", "Cache growth", "Findings")
     ]
@@ -126,8 +127,10 @@ def test_a_long_run_keeps_its_totals_and_its_longest_step():
 def test_names_stay_text(sample, name, tmp_path):
     path = tmp_path / "result.json"
     path.write_text((RESULTS / sample).read_text().replace(name, json.dumps(HOSTILE)))
-    result = stored.load(path)
-    html, markdown, sheet = (formats.contents(result, f).decode() for f in ("html", "md", "csv"))
+    result = BaseResult.load(path)
+    html, markdown, sheet = (
+        formats.contents(result.page(), f).decode() for f in ("html", "md", "csv")
+    )
     for page in (Parsed(html), as_github_shows(markdown)):
         assert "**b**[l](//e)`$\\frac$" in page.text
         assert not {"script", "a", "em"} & set(page.tags)
@@ -140,16 +143,16 @@ def test_names_stay_text(sample, name, tmp_path):
 def test_a_name_stays_in_its_cell_and_is_no_formula():
     result = fb.Result.load(COMPARISON)
     result.rows[-1].pipeline = "=1|2\n3"
-    last = list(csv.DictReader(io.StringIO(formats.contents(result, "csv").decode())))[-1]
+    last = list(csv.DictReader(io.StringIO(formats.contents(result.page(), "csv").decode())))[-1]
     assert last["pipeline"] == "'=1|2 3"
-    assert "=1|2 3" in as_github_shows(formats.contents(result, "md").decode()).texts
+    assert "=1|2 3" in as_github_shows(formats.contents(result.page(), "md").decode()).texts
 
 
 def test_a_chart_with_no_room_for_every_rank_keeps_the_one_that_waits():
-    result = stored.load(RESULTS / "schema-1-profile.json")
+    result = BaseResult.load(RESULTS / "schema-1-profile.json")
     result.ranks = [result.ranks[0] | {"rank": rank} for rank in range(32)]
     result.ranks[20]["seconds"] = result.ranks[0]["seconds"] | {"input_wait": 150}
-    picture = formats.contents(result, "svg").decode()
+    picture = formats.contents(result.page(), "svg").decode()
     assert ">rank 20<" in picture and "the 16 ranks that wait most" in picture
 
 
@@ -159,8 +162,8 @@ def test_of_200_rows_the_tables_have_all_and_the_charts_the_worst(sample):
     result.rows = [replace(result.rows[0], pipeline=f"p{n}") for n in range(200)]
     result.rows[150] = replace(result.rows[150], status="different", idle_fraction=0.99)
     result.findings = []
-    assert formats.contents(result, "md").count(b"\n| p1") >= 111
-    picture = formats.contents(result, "svg").decode()
+    assert formats.contents(result.page(), "md").count(b"\n| p1") >= 111
+    picture = formats.contents(result.page(), "svg").decode()
     assert "p150" in picture and "p100" not in picture and "Of 200, these are the" in picture
 
 
@@ -190,7 +193,7 @@ def test_the_command_that_is_rebuilt_for_a_library_run_repeats_it(digits, tmp_pa
     work = fb.workload("fcn5", digits, batch_size=8)
     first = fb.compare(work, ["fast"], step_ms=0, repeats=1, epochs=1)
     assert first.command_line is None
-    words = shlex.split(formats.page_of(first).sections[-1].blocks[-1].text)
+    words = shlex.split(first.page().about.blocks[-1].text)
     more = ["--repeats", "1", "--epochs", "1", "--json", str(tmp_path / "again.json")]
     assert CliRunner().invoke(app, [*words[1:], *more]).exit_code == 0
     again = fb.Result.load(tmp_path / "again.json")

@@ -12,7 +12,8 @@ from paths import RESULTS, ROOT
 
 import feedbench as fb
 from feedbench.commands.compare.result import Row
-from feedbench.report import files, stored
+from feedbench.report import stored
+from feedbench.report.result import KINDS, BaseResult
 
 SAMPLES = sorted((RESULTS).iterdir())
 COMPARISON = RESULTS / "schema-1.json"
@@ -29,21 +30,25 @@ def holds(whole, part):
 
 @pytest.mark.parametrize("sample", SAMPLES, ids=lambda file: file.name)
 def test_a_kept_sample_opens_whole(sample, tmp_path):
-    files.write_result(again := tmp_path / "again.json", stored.load(sample))
+    BaseResult.load(sample).save(again := tmp_path / "again.json")
     assert holds(json.loads(again.read_text()), json.loads(sample.read_text()))
 
 
 def test_a_sample_is_kept_of_every_command_in_the_present_schema():
     kept = {
-        (json.loads(sample.read_text())["schema"], stored.load(sample).command)
+        (json.loads(sample.read_text())["schema"], BaseResult.load(sample).command)
         for sample in SAMPLES
     }
-    assert kept >= {(files.SCHEMA, command) for command in stored._KINDS}
+    assert kept >= {(stored.SCHEMA, command) for command in KINDS}
 
 
 def test_every_key_is_documented():
     docs = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
-    keys = {field.name for kind in (*stored._KINDS.values(), Row) for field in fields(kind)}
+    keys = {
+        field.name
+        for kind in (*{type(BaseResult.load(each)) for each in SAMPLES}, Row)
+        for field in fields(kind)
+    }
     assert {key for key in keys if not re.search(rf"[`.]{key}[`\[]", docs)} == set()
 
 

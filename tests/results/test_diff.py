@@ -10,8 +10,9 @@ from typer.testing import CliRunner
 
 import feedbench as fb
 from feedbench.cli import app
-from feedbench.commands.compare.result import Finding, Row
-from feedbench.report import files, stored
+from feedbench.commands.compare.result import Row
+from feedbench.report.finding import Finding
+from feedbench.report.result import BaseResult
 from feedbench.results.diff import verdict
 from feedbench.timing.significance import students_t
 
@@ -29,8 +30,8 @@ def run(**rates):
 @pytest.fixture
 def diff(tmp_path):
     def ran(old, new, *options):
-        files.write_result(tmp_path / "old.json", old)
-        files.write_result(tmp_path / "new.json", new)
+        old.save(tmp_path / "old.json")
+        new.save(tmp_path / "new.json")
         paths = [str(tmp_path / name) for name in ("old.json", "new.json")]
         done = CliRunner().invoke(app, ["diff", *paths, *options])
         return done.exit_code, " ".join(done.output.split())
@@ -77,7 +78,7 @@ def test_no_noise_excuses_a_halving(diff):
 
 
 def test_a_tuning_that_only_ran_flat_out_is_not_set_against_a_fed_one(diff):
-    old, new = (stored.load(RESULTS / "schema-1-tune.json") for _ in range(2))
+    old, new = (BaseResult.load(RESULTS / "schema-1-tune.json") for _ in range(2))
     old.choice.idle_fraction, old.choice.samples_per_s, old.run["stopped_by"] = None, 1e6, "budget"
     said = diff(old, new)[1]
     assert "No speed is in both runs" in said and "The old search was cut short" in said
@@ -162,7 +163,7 @@ def test_a_size_that_was_scaled_from_another_subset_is_only_an_estimate(diff, si
     ],
 )
 def test_a_scripts_work_is_its_command_and_its_loader(diff, script, batch_size, status):
-    old, new = (stored.load(RESULTS / "schema-1-profile.json") for _ in range(2))
+    old, new = (BaseResult.load(RESULTS / "schema-1-profile.json") for _ in range(2))
     old.script = ["python", "/a/train.py", "--data=/a/photos", "--token", "A"]
     new.script = script.split()
     old.ranks[0]["loaders"][0]["batch_size"] = 32
@@ -171,7 +172,7 @@ def test_a_scripts_work_is_its_command_and_its_loader(diff, script, batch_size, 
 
 
 def test_a_trace_of_other_kernels_is_other_work(diff):
-    old, new = (stored.load(RESULTS / "schema-1-trace.json") for _ in range(2))
+    old, new = (BaseResult.load(RESULTS / "schema-1-trace.json") for _ in range(2))
     new.kernels = [each | {"name": f"other {each['name']}"} for each in new.kernels]
     code, said = diff(old, new, "--max-regression", "10%")
     assert (code, "other kernels" in said) == (1, True)
@@ -202,7 +203,7 @@ def test_unlike_runs_earn_a_warning(diff, part, change, warning):
 
 def test_other_changes_are_noted(diff):
     first = replace(SAMPLE.rows[0], idle_fraction=0.9, peak_memory_bytes=3 * 10**9, first_step_s=9)
-    found = Finding("straggler", "", "", first.pipeline, 1)
+    found = Finding("straggler", "", "", pipeline=first.pipeline, gpus=1)
     new = replace(SAMPLE, rows=[first, *SAMPLE.rows[1:]], findings=[*SAMPLE.findings, found])
     said = diff(SAMPLE, new, "--format", "md")[1]
     assert (
@@ -227,7 +228,7 @@ def slowed(result):
 
 @pytest.mark.parametrize("kind", ["cache", "ceiling", "profile", "trace", "tune"])
 def test_every_timed_kind_has_a_diff(diff, kind):
-    old, new = (stored.load(RESULTS / f"schema-1-{kind}.json") for _ in range(2))
+    old, new = (BaseResult.load(RESULTS / f"schema-1-{kind}.json") for _ in range(2))
     code, said = diff(old, new, "--max-regression", "0")
     assert (code, "No speed changed" in said, "Warning" in said) == (0, True, False)
     code, said = diff(old, slowed(new), "--max-regression", "10%")
@@ -245,5 +246,5 @@ def test_every_timed_kind_has_a_diff(diff, kind):
     ],
 )
 def test_bad_usage_gets_a_message(diff, kind, options, message):
-    code, said = diff(SAMPLE, stored.load(RESULTS / f"schema-1-{kind}.json"), *options)
+    code, said = diff(SAMPLE, BaseResult.load(RESULTS / f"schema-1-{kind}.json"), *options)
     assert (code, message in said) == (2, True)

@@ -13,7 +13,7 @@ import feedbench as fb
 from feedbench.cli import app
 from feedbench.commands.compare.result import Row
 from feedbench.probe.loader import Loader
-from feedbench.report import stored
+from feedbench.report.result import BaseResult
 from feedbench.results import gates
 
 WAITING = """
@@ -81,7 +81,7 @@ def test_a_script_with_no_loop_fails_the_gate_and_its_own_failure_comes_first(
 
 
 def test_a_gpu_that_works_while_its_host_waits_passes():
-    result = stored.load(RESULTS / "schema-1-profile.json")
+    result = BaseResult.load(RESULTS / "schema-1-profile.json")
     (rank,) = result.ranks
     rank["is_conclusive"] = True
     assert [gates.of_profile(result, limit).has_tripped for limit in (0.1, 0.3)] == [True, False]
@@ -92,7 +92,7 @@ def test_a_gpu_that_works_while_its_host_waits_passes():
 
 
 def test_every_training_of_a_sweep_is_judged_and_an_unsure_one_fails():
-    result = stored.load(RESULTS / "schema-1-profile.json")
+    result = BaseResult.load(RESULTS / "schema-1-profile.json")
     first = result.ranks[0] | {"is_conclusive": True}
     result.ranks = [first, first | {"input_wait_fraction": 0.01}]
     assert "21.2% for rank 0, process 1" in gates.of_profile(result, 0.1).text

@@ -14,6 +14,7 @@ from feedbench.cache.entry import Entry, MappedEntry
 from feedbench.cache.ownership import Folder, OwnedFile, locate
 from feedbench.cache.writers import Liveness, find_writer
 from feedbench.errors import FeedbenchError
+from feedbench.report.result import BaseResult
 
 State = Literal["complete", "damaged", "incomplete", "absent"]
 
@@ -46,8 +47,8 @@ class Lock:
     reason: str
 
 
-@dataclass(frozen=True)
-class Inspection:
+@dataclass(kw_only=True)
+class Inspection(BaseResult):
     prefix: str
     state: State
     problem: str | None
@@ -59,11 +60,7 @@ class Inspection:
     leftovers: list[CacheFile]  # what no reader uses; empty while a writer is alive
     locks: list[Lock]
     modified: float | None  # of the index, in seconds since the epoch
-
-    def __str__(self) -> str:
-        from feedbench.cache import explanation  # which needs this module
-
-        return explanation.as_text(self)
+    command: str = "cache inspect"
 
 
 @dataclass

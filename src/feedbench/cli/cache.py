@@ -1,21 +1,17 @@
 """`feedbench cache`, and its subcommands for caches on disk."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from time import monotonic
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
 from feedbench import names
-from feedbench.cli import common, options, system
+from feedbench.cli import common, options
 from feedbench.cli.help import App
-from feedbench.errors import first_few, unknown_name
 from feedbench.report.printable import plain
-from feedbench.units import plural, size_text
-
-if TYPE_CHECKING:
-    from feedbench.data.files.unpacked import Copy
 
 _EXAMPLES = """Examples:
 
@@ -77,7 +73,7 @@ def cache(
         return
     began = monotonic()
     with common.plain_errors(), common.one_interrupt():
-        system.require_fork("cache")
+        common.require_fork("cache")
         from feedbench.cli import reading
         from feedbench.cli.running import run_and_report
         from feedbench.commands.cache import run
@@ -121,46 +117,26 @@ def inspect(
 ) -> None:
     """Explain any tf.data cache on disk. It changes nothing."""
     with common.plain_errors():
-        system.require_fork("cache inspect")
+        common.require_fork("cache inspect")
         from feedbench.cache.inspection import inspect_cache
-        from feedbench.commands.cache.inspect.result import InspectionResult
-        from feedbench.report import files
+        from feedbench.report import files, terminal
 
         found = inspect_cache(prefix)
         own = [each.path for part in (found.files, found.leftovers, found.locks) for each in part]
         files.require_usable(json, "json", own)
-        _print(*str(found).split("\n"))
+        terminal.show(found.page(brief=True))
         if json:
-            files.write_result(json, InspectionResult(**vars(found)))
+            found.save(json)
 
 
 @app.command("list", epilog="Example: feedbench cache list --directory /data/cache")
 def list_caches(directory: Directory = None) -> None:
     """List the disk caches that feedbench wrote, and its unpacked copies of your data."""
     with common.plain_errors():
-        system.require_fork("cache list")
-        from feedbench.cache.store import Store
+        common.require_fork("cache list")
+        from feedbench.commands.cache import listing
 
-        store = Store.at(directory)
-        listing = store.listing()
-        for entry, in_use in listing:
-            state = f"{entry.state}{', in use' if in_use else ''}"
-            _print(f"{entry.folder.name}  {size_text(entry.bytes):>8}  {state}")
-            _print(f"  {entry.about}; made {entry.created}")
-        total = size_text(sum(entry.bytes for entry, _ in listing))
-        _print(f"{plural(len(listing), 'cache')} and {total} in {store.root}")
-        sizes = {copy: copy.bytes for copy in _copies(directory)}
-        for copy, size in sizes.items():
-            state = "outdated" if copy.is_outdated else "complete"
-            _print(
-                f"{copy.folder.name}  {size_text(size):>8}  {'in use' if copy.is_held() else state}"
-            )
-            _print(
-                f"  unpacked from {first_few(copy.originals, 1) or 'a file that is not recorded'}"
-            )
-        if sizes:
-            total, folder = size_text(sum(sizes.values())), next(iter(sizes)).folder.parent
-            _print(f"{_counted(len(sizes))} and {total} in {folder}")
+        _print(listing.listed(directory))
 
 
 @app.command(epilog="Example: feedbench cache clear")
@@ -172,43 +148,13 @@ def clear(
 ) -> None:
     """Remove disk caches and unpacked copies, unless they are in use. Nothing else is touched."""
     with common.plain_errors():
-        system.require_fork("cache clear")
-        from feedbench import home
-        from feedbench.cache.store import Store
+        common.require_fork("cache clear")
+        from feedbench.commands.cache import listing
 
-        store = Store.at(directory)
-        entries = {entry.folder.name: entry for entry, _ in store.listing()}
-        copies = {copy.folder.name: copy for copy in _copies(directory)}
-        chosen = set(caches or [*entries, *copies])
-        if unknown := sorted(chosen - {*entries, *copies}):
-            raise unknown_name("cache", unknown[0], [*entries, *copies])
-        sizes = {entry: entry.bytes for name, entry in entries.items() if name in chosen}
-        kept = store.clear(sizes)
-        freed = size_text(sum(size for entry, size in sizes.items() if entry not in kept))
-        _print(f"Removed {plural(len(sizes) - len(kept), 'cache')} and {freed}.")
-        copied = {copy: copy.bytes for name, copy in copies.items() if name in chosen}
-        gone = {copy: size for copy, size in copied.items() if copy.discard()}
-        if copied:
-            _print(f"Removed {_counted(len(gone))} and {size_text(sum(gone.values()))}.")
-        for folder in [e.folder for e in kept] + [c.folder for c in copied if c not in gone]:
-            _print(f"Kept {folder.name}: a running process uses it.")
-        if not caches:  # a killed process leaves the caches that would have ended with it
-            home.remove_orphaned_scratch(
-                store.root.parent if directory else home.root() / "scratch"
-            )
+        _print(listing.cleared(directory, caches))
 
 
-def _copies(directory: Path | None) -> list["Copy"]:
-    from feedbench.data.files import unpacked
-
-    return [] if directory else unpacked.copies()
-
-
-def _counted(copies: int) -> str:
-    return f"{copies:,} unpacked {'copy' if copies == 1 else 'copies'}"
-
-
-def _print(*lines: str) -> None:
+def _print(lines: Iterable[str]) -> None:
     from feedbench.report.terminal import print_unwrapped, results_console
 
     print_unwrapped(results_console(), "\n".join(map(plain, lines)))

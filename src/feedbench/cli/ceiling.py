@@ -1,17 +1,13 @@
 """`feedbench ceiling`."""
 
-from pathlib import Path
 from time import monotonic
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Exit, Option
 
 from feedbench import names
-from feedbench.cli import common, options, system
+from feedbench.cli import common, options
 from feedbench.errors import FeedbenchError, require_duration
-
-if TYPE_CHECKING:
-    from feedbench.commands.ceiling.run import Ceiling
 
 EXAMPLES = """Examples:
 
@@ -79,8 +75,8 @@ def ceiling(
     """Time the model alone, on data already in place: the rate that a pipeline has to reach."""
     began = monotonic()
     with common.plain_errors(), common.one_interrupt():
-        system.require_fork("ceiling")
-        from feedbench.cli import reading
+        common.require_fork("ceiling")
+        from feedbench.cli import reading, running
         from feedbench.commands.ceiling import request
         from feedbench.commands.ceiling.run import Ceiling
         from feedbench.frameworks import FOR_MODELS
@@ -110,13 +106,6 @@ def ceiling(
             reading.workload(name, "fcn5", data, None, sequence_length, hints, skip_bad)
             for name in named or [None]
         ]
-        raise Exit(_run_and_report(Ceiling(works, choices, chosen, budget, timeout, began), json))
-
-
-def _run_and_report(run: "Ceiling", json: Path | None) -> int:
-    from feedbench.cli.running import reported
-    from feedbench.commands.ceiling import tables
-
-    result = reported(run, "The model alone.", tables.show, json)
-    statuses = {row.status for row in result.rows}
-    return common.ROW_FAILED if "failed" in statuses or "ok" not in statuses else 0
+        run = Ceiling(works, choices, chosen, budget, timeout, began)
+        statuses = {row.status for row in running.reported(run, "The model alone.", json).rows}
+        raise Exit(common.ROW_FAILED if "failed" in statuses or "ok" not in statuses else 0)

@@ -2,6 +2,7 @@
 
 import errno
 import io
+import os
 import signal
 import sys
 from collections.abc import Iterator
@@ -14,6 +15,15 @@ from feedbench.jobs import interrupts
 from feedbench.report import invocation, masking
 from feedbench.report.printable import plain_lines
 
+
+def require_fork(command: str) -> None:
+    """Refuses a system with no fork, where importing what runs jobs would fail less clearly."""
+    if not hasattr(os, "fork"):
+        raise FeedbenchError(
+            f"`feedbench {command}` needs fork, which this system lacks. On Windows, run it in WSL."
+        )
+
+
 ROW_FAILED, BAD_USAGE, INTERRUPTED = 1, 2, 130
 _WAYS_ON = {
     errno.ENOSPC: "Free some space, or write to another disk.",
@@ -23,7 +33,7 @@ _WAYS_ON = {
 
 
 def say(message: str) -> None:
-    """On stderr, unwrapped, so that paths can be copied and stdout holds only the result."""
+    """Prints on stderr, unwrapped, so that paths can be copied and stdout is only the result."""
     message = masking.of_text(message, typed_secrets())
     try:
         print(plain_lines(message), file=sys.stderr)
@@ -36,7 +46,7 @@ def typed_secrets() -> set[str]:
 
 
 def emit(contents: bytes) -> None:
-    """On stdout, as it is. A reader that has had enough is no reason to change the exit status."""
+    """Writes bytes to stdout. A reader that has had enough does not change the exit status."""
     try:
         sys.stdout.buffer.write(contents)
         sys.stdout.buffer.flush()
@@ -46,6 +56,7 @@ def emit(contents: bytes) -> None:
 
 @contextmanager
 def plain_errors() -> Iterator[None]:
+    """Turns the errors that users can mend into a message and an exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a "±" or a path must not cost the whole report
     try:
@@ -73,7 +84,7 @@ def plain_errors() -> Iterator[None]:
 
 @contextmanager
 def one_interrupt() -> Iterator[None]:
-    """A long run heeds Ctrl-C even as a script's background job, which starts by ignoring it."""
+    """Heeds Ctrl-C even in a script's background job, which starts by ignoring it."""
     earlier = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
     interrupts.heed(number for number in earlier if earlier[number] == signal.SIG_IGN)
     try:
@@ -84,7 +95,7 @@ def one_interrupt() -> Iterator[None]:
 
 
 def _flush_output() -> None:
-    """Now, since at exit Python would report a full disk as an ignored exception."""
+    """Flushes stdout now, since at exit Python would only call a full disk an ignored error."""
     try:
         if sys.stdout:
             sys.stdout.flush()

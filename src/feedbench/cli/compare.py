@@ -9,7 +9,7 @@ from typing import Annotated
 from typer import Exit, Option
 
 from feedbench import names
-from feedbench.cli import common, options, system
+from feedbench.cli import common, options
 from feedbench.errors import FeedbenchError, require_duration
 
 EXAMPLES = """Examples:
@@ -102,7 +102,7 @@ def compare(
     """Check that input pipelines deliver the same data, then time how long GPUs wait for each."""
     began = monotonic()
     with common.plain_errors(), common.one_interrupt():
-        system.require_fork("compare")
+        common.require_fork("compare")
         from feedbench.cli import reading
         from feedbench.cli.running import run_and_report
         from feedbench.commands.compare import request as requests

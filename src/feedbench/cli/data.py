@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
@@ -15,7 +14,6 @@ from feedbench.report.printable import plain
 
 if TYPE_CHECKING:
     from feedbench.commands.data.info.survey import Progress
-    from feedbench.data.found import Hints
 
 _EXAMPLES = """Examples:
 
@@ -48,38 +46,19 @@ def info(
 ) -> None:
     """Say what is at a path: its format, samples, classes, sizes and unreadable files."""
     with common.plain_errors(), _printable_errors():
-        from feedbench.commands.data.info import page, summary, survey
-        from feedbench.commands.data.info.result import DataResult
-        from feedbench.data import formats
-        from feedbench.report import files
-        from feedbench.report.terminal import print_unwrapped, results_console
-        from feedbench.workloads import catalog
+        from feedbench.commands.data.info import run
+        from feedbench.report import files, terminal
 
         hints = options.hints(format, sample_key, label_key, encoding, image_shape)
         files.require_usable(json, "json", [path, label_key])
-        source = formats.read(path, hints)
         with _progress(shown=check_all and sys.stderr.isatty()) as progress:
-            found = summary.of(source, survey.of(source, check_all, progress))
-        workload = catalog.fitting(source)
-        command = _compare_command(workload, found.path, hints, skip_bad=bool(found.unreadable))
+            found = run.info(path, hints, check_all, progress)
         if json:
-            files.write_result(json, DataResult(**vars(found), workload=workload, next=command))
-        console = results_console()
-        print_unwrapped(console, page.text(found, f"Next: {command}", console.width))
+            found.save(json)
+        terminal.show(found.page(brief=True))
 
 
 app.command(epilog=data_get.EXAMPLES)(data_get.get)
-
-
-def _compare_command(workload: str, path: str, hints: "Hints", *, skip_bad: bool) -> str:
-    from feedbench.cache.explanation import quoted
-
-    words = ["feedbench", "compare", "--workload", workload, "--data", path]
-    for name, value in asdict(hints).items():
-        if value is not None:
-            spelled = "x".join(map(str, value)) if isinstance(value, tuple) else value
-            words += [f"--{name.replace('_', '-')}", spelled]
-    return " ".join(map(quoted, words + ["--skip-bad"] * skip_bad))
 
 
 @contextmanager
@@ -99,5 +78,5 @@ def _progress(*, shown: bool) -> Iterator["Progress | None"]:
     from rich.progress import Progress as Bars
 
     with Bars(console=Console(stderr=True), transient=True) as bars:
-        task = bars.add_task("Checking", total=None)
-        yield lambda done, total: bars.update(task, completed=done, total=total)
+        task = bars.add_task("Checking", total=None, visible=False)
+        yield lambda done, total: bars.update(task, completed=done, total=total, visible=True)

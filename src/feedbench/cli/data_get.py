@@ -32,8 +32,8 @@ def get(
 ) -> None:
     """Download a dataset, and check it against the checksums on its card."""
     with common.plain_errors(), common.one_interrupt():
-        from feedbench.cache.explanation import quoted
         from feedbench.commands.data.get import cards, download
+        from feedbench.report.printable import quoted
         from feedbench.report.terminal import print_unwrapped, print_wrapped, results_console
 
         card = cards.load(name)

@@ -33,18 +33,18 @@ def diff(
 ) -> None:
     """Say what changed between two results, beyond their noise."""
     with common.plain_errors():
-        from feedbench.report import stored
-        from feedbench.report.terminal import results_console
-        from feedbench.results.diff import text, verdict
+        from feedbench.report import markdown, stored, terminal
+        from feedbench.report.result import BaseResult
+        from feedbench.results.diff import page, verdict
 
         limit = options.share("--max-regression", max_regression)
         if format not in _FORMATS:
             raise unknown_name("format", format, _FORMATS)
-        results = stored.load(old), stored.load(new)
+        results = BaseResult.load(old), BaseResult.load(new)
         with stored.damage_named(old, new):
             found = verdict.of(*results, limit)
             if format == "md":
-                common.emit(text.as_markdown(found).encode())
+                common.emit(markdown.whole(page.page(found)).encode())
             else:
-                text.show(found, results_console())
+                terminal.show(page.page(found))
     raise Exit(common.ROW_FAILED if found.has_tripped else 0)

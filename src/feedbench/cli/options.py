@@ -107,7 +107,7 @@ def gpu_counts(text: str) -> list[int]:
 
 
 def share(option: str, text: str | None) -> float | None:
-    """A bare 5 is refused: were it 5%, then 0.5 would be in doubt."""
+    """Parses 10% or 0.1. A bare 5 is refused: were it 5%, then 0.5 would be in doubt."""
     if text is None:
         return None
     number = text.strip().removesuffix("%")

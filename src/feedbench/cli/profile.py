@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
-from feedbench.cli import common, options, system
+from feedbench.cli import common, options
 from feedbench.errors import FeedbenchError, require_count, require_duration
 
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ def profile(
     the script succeeds and --max-idle fails.
     """
     with common.plain_errors():
-        system.require_fork("profile")
+        common.require_fork("profile")
         from feedbench.commands.profile.launch.command import profiled
         from feedbench.report import files
 
@@ -76,9 +76,8 @@ def profile(
 
 
 def _deliver(result: "ProfileResult", json: Path | None, max_idle: float | None) -> int:
-    """The file and the text are each tried, whatever becomes of the other."""
-    from feedbench.commands.profile import text
-    from feedbench.report.terminal import results_console
+    """Saves and shows the result, whatever becomes of either, and returns the exit status."""
+    from feedbench.report import terminal
     from feedbench.results import gates
 
     gate = None if max_idle is None else gates.of_profile(result, max_idle)
@@ -91,9 +90,9 @@ def _deliver(result: "ProfileResult", json: Path | None, max_idle: float | None)
     if sys.stderr is not None:
         with suppress(OSError, SystemExit):  # the terminal has hung up, or rich met a closed pipe
             with redirect_stdout(sys.stderr):
-                console = results_console()
+                console = terminal.results_console()
                 console.line()
-                text.show(result, console)
+                terminal.show(result.page(brief=True), console)
             if gate:
                 common.say(gate.text)
             if unsaved:

@@ -45,16 +45,17 @@ def report(
     """Make a result into one HTML page that opens offline, or into Markdown, CSV or plots."""
     with common.plain_errors():
         from feedbench.report import files, formats, stored
+        from feedbench.report.result import BaseResult
 
         if format is not None and format not in formats.NAMES:
             raise unknown_name("format", format, formats.NAMES)
-        loaded = stored.load(result)
+        loaded = BaseResult.load(result)
         format = format or (formats.by_suffix(output) if output else "html")
         if not output and format not in _PRINTED:
             output = result.with_suffix(f".{format}")
         files.require_usable(output, format, [result])
         with stored.damage_named(result):
-            contents = formats.contents(loaded, format)
+            contents = formats.contents(loaded.page(), format)
         if output:
             files.write_whole(output, format, contents)
             common.say(f"Wrote {output}")

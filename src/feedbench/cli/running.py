@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from time import monotonic
 from typing import Protocol, TypeVar
@@ -13,17 +12,16 @@ from rich.text import Text
 
 from feedbench.cli.common import ROW_FAILED, say
 from feedbench.commands.compare.cautions import notices
-from feedbench.commands.compare.result import Result
 from feedbench.commands.compare.run import Comparison
-from feedbench.commands.compare.views import text
+from feedbench.commands.compare.views.setting import banner
 from feedbench.errors import FeedbenchError, RankLost
 from feedbench.jobs.run_files import Stopped
-from feedbench.report import files, masking
+from feedbench.report import masking, terminal
 from feedbench.report.printable import plain
-from feedbench.report.terminal import results_console
+from feedbench.report.result import BaseResult
 from feedbench.results import gates
 
-_Result = TypeVar("_Result", covariant=True)
+_Result = TypeVar("_Result", bound=BaseResult, covariant=True)
 
 
 class _Run(Protocol[_Result]):
@@ -43,12 +41,12 @@ def run_and_report(
     max_idle: float | None = None,
     verbose: bool = False,
 ) -> int:
-    """Gives the exit status that the rows call for."""
+    """Runs and reports a comparison, and returns the exit status that its rows call for."""
     request = comparison.request
     for notice in notices(request):
         say(notice)
-    heading = text.banner(vars(request.device), request.machine)
-    result = reported(comparison, heading, partial(text.show, verbose=verbose), json, plot)
+    heading = banner(vars(request.device), request.machine)
+    result = reported(comparison, heading, json, plot, verbose)
     if max_idle is not None:
         say((gate := gates.of_rows(result, max_idle)).text)
         if gate.has_tripped:
@@ -60,11 +58,11 @@ def run_and_report(
 def reported(
     run: _Run[_Result],
     heading: str,
-    show: Callable[[_Result, Console], None],
     json: Path | None,
     plot: Path | None = None,
+    verbose: bool = False,
 ) -> _Result:
-    """A run that is cut short is shown and saved too, before its cause is raised."""
+    """Runs it, and shows and saves its result, even if it is cut short by an error."""
     cut_short: BaseException | None = None
     try:
         with _shown_progress(run.began, heading) as progress:
@@ -76,15 +74,15 @@ def reported(
     result = masking.of_result(run.result())
     try:
         if json:
-            files.write_result(json, result)
-        if plot and isinstance(result, Result):
+            result.save(json)
+        if plot:
             result.plot(plot)
     except FeedbenchError as unwritten:
         if not cut_short:
             raise
         say(f"Error: {unwritten}")
     finally:
-        show(result, results_console())
+        terminal.show(result.page(brief=not verbose))
         kept = f"Result: {run.saved}\n" if run.saved.exists() else ""
         say(f"\n{kept}Framework output: {run.log}")
     if cut_short:
@@ -94,7 +92,7 @@ def reported(
 
 @contextmanager
 def _shown_progress(began: float, heading: str) -> Iterator[Callable[[str], None]]:
-    """It redraws only between jobs: a spinner would take CPU from what is being timed."""
+    """Gives a function that shows a job's title. A spinner would take CPU from what is timed."""
     console = Console(stderr=True)
 
     def line(title: str) -> str:

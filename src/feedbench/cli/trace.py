@@ -32,13 +32,12 @@ def trace(
 ) -> None:
     """Read a profiler trace, and show when each GPU was idle and why. It needs no GPU."""
     with common.plain_errors():
-        from feedbench.commands.trace import run, text
-        from feedbench.report import files
-        from feedbench.report.terminal import results_console
+        from feedbench.commands.trace import run
+        from feedbench.report import files, terminal
         from feedbench.traces import load
 
         files.require_usable(json, "json", [path])
         result = run.result(path, load.load(path))
         if json:
             result.save(json)
-        text.show(result, results_console(), every_step=every_step)
+        terminal.show(result.page(brief=True, every_step=every_step))

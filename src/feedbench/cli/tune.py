@@ -2,16 +2,13 @@
 
 from pathlib import Path
 from time import monotonic
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Exit, Option
 
 from feedbench import names
-from feedbench.cli import common, options, system
+from feedbench.cli import common, options
 from feedbench.commands.tune.result import DEFAULT_MAX_IDLE
-
-if TYPE_CHECKING:
-    from feedbench.commands.tune.run import Tuner
 
 EXAMPLES = """Examples:
 
@@ -61,8 +58,9 @@ def tune(
     """Find a pipeline's cheapest setting that keeps emulated GPUs fed, as code to paste."""
     began = monotonic()
     with common.plain_errors(), common.one_interrupt():
-        system.require_fork("tune")
-        from feedbench.cli import reading
+        common.require_fork("tune")
+        from feedbench.cli import reading, running
+        from feedbench.commands.compare.views.setting import banner
         from feedbench.commands.tune import request
         from feedbench.commands.tune.run import Tuner
         from feedbench.report import files
@@ -85,15 +83,7 @@ def tune(
         }
         step = step_ms, step_from
         subject = request.of_pipeline(work, pipeline, gpus, step, cache=cache, made_by=made_by)
-        raise Exit(_run_and_report(Tuner(subject, limits, began), json))
-
-
-def _run_and_report(tuner: "Tuner", json: Path | None) -> int:
-    from feedbench.cli.running import reported
-    from feedbench.commands.compare.views import text
-    from feedbench.commands.tune import text as tune_terminal
-
-    asked = tuner.result()
-    tuning = reported(tuner, text.banner(asked.device, asked.machine), tune_terminal.show, json)
-    has_failed = not tuning.choice or any(trial.failure for trial in tuning.trials)
-    return common.ROW_FAILED if has_failed else 0
+        asked = (tuner := Tuner(subject, limits, began)).result()
+        tuning = running.reported(tuner, banner(asked.device, asked.machine), json)
+        has_failed = not tuning.choice or any(trial.failure for trial in tuning.trials)
+        raise Exit(common.ROW_FAILED if has_failed else 0)

@@ -1,1 +1,1 @@
-"""The Result, its file, and everything that is drawn from it alone."""
+"""What every command's output is made of: the base of results, Finding, Page and its renderers."""

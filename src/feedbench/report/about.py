@@ -1,4 +1,4 @@
-"""The sections that end every page: the machine, and the command that repeats the run."""
+"""The section that ends every page: the machine, and the command that repeats the run."""
 
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,7 +14,7 @@ def section(
     rebuilt: Sequence[object] | None = None,
     created: str | None = None,
 ) -> Section:
-    """`rebuilt` are the arguments that come nearest, for a run that was not started by typing."""
+    """Returns the section. `rebuilt` stands in for the arguments of a run that was not typed."""
     blocks: list[Block] = [Facts(list(_facts(machine, created)))] if machine else []
     if typed:
         blocks += [Paragraph("To repeat the run:"), Code(shlex.join(typed))]

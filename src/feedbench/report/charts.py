@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from feedbench.report.drawing import NARROW, WIDE, literal
-from feedbench.report.fitted_table import name_in_lines
 from feedbench.report.page import Chart
+from feedbench.report.printable import name_in_lines
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 BLUE, ORANGE, GREEN, RED = "#0072b2", "#e69f00", "#009e73", "#d55e00"
@@ -16,6 +16,7 @@ PINK, SKY, GREY, PALE = "#cc79a7", "#56b4e9", "#8c939b", "#cfe3f0"
 _COLOURS = (BLUE, ORANGE, GREEN, RED, PINK, SKY, "#000000")
 _DASHES = ("-", "--", "-.", ":")
 _NAME_WIDTH, _LONGEST_NAME = 24, 140
+_MOST_CACHES = 16
 _MOST_BARS = 40  # more could not be read, and each takes Matplotlib long
 # In inches: a band's column of words, a line of them, and a panel with its title and ticks.
 _WORDS, _LINE, _PANEL, _GAP = 2.15, 0.165, 1.1, 0.07
@@ -35,7 +36,7 @@ class Bar:
 
 @dataclass(frozen=True)
 class Strip:
-    """Of one device. Each stretch is drawn as its parts in order, and then the rest as busy."""
+    """One device's time. Each stretch is drawn as its parts in order, and the rest as busy."""
 
     lengths: Sequence[float]
     parts: Mapping[str, Sequence[float]]
@@ -54,23 +55,23 @@ class Band:
 
 
 def line_style(place: int) -> dict[str, Any]:
-    """Dashes as well as colours, since equal pipelines draw the very same curve."""
+    """Returns a colour and dashes too, since equal pipelines draw the very same curve."""
     return {"color": _COLOURS[place % len(_COLOURS)], "linestyle": _DASHES[place % len(_DASHES)]}
 
 
 def worst(items: Sequence[Item], most: int, badness: Callable[[Item], Any]) -> list[Item]:
-    """In their order. A chart with no room for all must not leave out the one at fault."""
+    """Returns the `most` worst items in their order, so that a chart keeps the one at fault."""
     ranked = sorted(range(len(items)), key=lambda place: badness(items[place]), reverse=True)
     return [items[place] for place in sorted(ranked[:most])]
 
 
 def left_out(drawn: Sequence[object], every: Sequence[object], which: str) -> str:
-    """For the end of a caption."""
+    """Returns a sentence for the end of a caption, if not every item is drawn."""
     return f" Of {len(every):,}, these are the {len(drawn)} {which}." * (len(drawn) < len(every))
 
 
 def legend_name(name: str) -> str:
-    """The space keeps a name that starts with an underscore in the legend."""
+    """Returns a name with a space first, or one that starts with an underscore is left out."""
     return f" {_wrapped(name)}"
 
 
@@ -123,7 +124,7 @@ def timelines(
     caption: str,
     busy: str = "busy",
 ) -> Chart:
-    """Each row has a strip for each of its devices, from the top."""
+    """Returns a chart in which each row has a strip for each of its devices, from the top."""
     names, most = [name for name, _ in rows], max(len(strips) for _, strips in rows)
 
     def draw(axes: Any) -> None:
@@ -153,7 +154,7 @@ def step_times(
     lines: Sequence[tuple[str, Mapping[str, Any], dict[str, Any]]],
     caption: str = "",
 ) -> Chart:
-    """Each line is a name, a timeline's keys and a style."""
+    """Returns a chart of step times. Each line is a name, a timeline's keys and a style."""
 
     def draw(axes: Any) -> None:
         for name, timeline, style in lines:
@@ -171,7 +172,7 @@ def step_times(
 
 
 def bands(title: str, drawn: Sequence[Band], caption: str) -> Chart:
-    """The panels stand beside the words, or in pairs below them on a narrow page."""
+    """Returns a chart of bands, whose panels stand beside the words, or below on a narrow page."""
 
     def draw(sheet: Any) -> float:
         width = WIDE if sheet.figure.bbox.width > 1.5 * NARROW * sheet.figure.dpi else NARROW
@@ -186,8 +187,9 @@ def bands(title: str, drawn: Sequence[Band], caption: str) -> Chart:
 
 
 def _draw_band(sheet: Any, band: Band, top: float, width: float) -> float:
-    """Gives where it ends. The sheet's unit is an inch, since solving a layout of so many axes
-    would take seconds.
+    """Draws one band, and returns where it ends.
+
+    The sheet's unit is an inch, since solving a layout of so many axes would take seconds.
     """
 
     def write(text: str, left: float, top: float, right: float, **style: Any) -> float:
@@ -227,7 +229,7 @@ def _draw_band(sheet: Any, band: Band, top: float, width: float) -> float:
 
 
 def _fill(axes: Any, boxes: Sequence[Sequence[float]], **style: Any) -> None:
-    """Each box is its left, right, top and bottom. One path for all is many times as quick."""
+    """Fills boxes, each a left, right, top and bottom, as one path, which is far quicker."""
     from matplotlib.collections import PolyCollection
     from matplotlib.path import Path
 
@@ -260,3 +262,21 @@ def _wrapped(name: str, letters: int = _NAME_WIDTH) -> str:
     half = _LONGEST_NAME // 2
     short = name if len(name) <= _LONGEST_NAME else f"{name[:half]}…{name[-half:]}"
     return "\n".join(map(literal, name_in_lines(short, letters)))
+
+
+def cache_sizes(every: Sequence[tuple[str, Sequence[int]]]) -> Chart:
+    """Returns a chart of each named cache's bytes at the end of each epoch."""
+    caches = worst(every, _MOST_CACHES, lambda cache: max(cache[1]))
+
+    def draw(axes: Any) -> None:
+        for place, (name, by_epoch) in enumerate(caches):
+            width = 1.5 + 2.5 * (1 - (place + 1) / len(caches))  # so none hides an earlier one
+            style = {"lw": width, "label": legend_name(name), **line_style(place)}
+            epochs = range(1, len(by_epoch) + 1)
+            axes.plot(epochs, np.divide(by_epoch, 1e6), marker="o", ms=4, **style)
+        top = axes.get_ylim()[1]
+        axes.set(xlabel="epochs done", ylabel="MB", ylim=(-0.02 * top, 1.04 * top))
+        axes.locator_params("x", integer=True)
+
+    rest = left_out(caches, every, "largest")
+    return Chart("Cache size", draw, caption=f"At the end of each epoch.{rest}")

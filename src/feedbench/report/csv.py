@@ -1,4 +1,4 @@
-"""A Page's records as CSV, or as a DataFrame."""
+"""Renders a Page's records as CSV, or as a DataFrame."""
 
 import csv
 import io
@@ -27,13 +27,13 @@ def as_dataframe(page: Page) -> Any:
 
 
 def _columns(page: Page) -> list[str]:
-    """A key that is null in one record and a dict in another has only the dict's columns."""
+    """Returns all records' keys. One that is null in some and a dict in others has the dict's."""
     keys = dict.fromkeys(key for record in page.records for key in record)
     return [key for key in keys if not any(other.startswith(f"{key}.") for other in keys)]
 
 
 def _cell(value: object) -> object:
-    """An apostrophe keeps a spreadsheet from running a name as a formula."""
     if not isinstance(value, str):
         return value
+    # An apostrophe keeps a spreadsheet from running a name as a formula.
     return ("'" if value.lstrip().startswith(_STARTS_OF_FORMULAS) else "") + plain_paragraph(value)

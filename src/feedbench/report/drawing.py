@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from feedbench.errors import FeedbenchError
 from feedbench.report.page import Chart, Page
 from feedbench.report.printable import plain
 
@@ -30,12 +31,12 @@ _LETTERS_AN_INCH, _LINE_INCHES = 13, 0.17
 
 
 def literal(text: str) -> str:
-    """Matplotlib reads what is between dollars as mathematics."""
+    """Escapes dollars, between which Matplotlib would read mathematics."""
     return plain(text).replace("$", r"\$")
 
 
 def svg(chart: Chart, inches: float, salt: str) -> str:
-    """For use inside HTML. The salt keeps its ids apart from those of the page's other charts."""
+    """Returns a chart as an element of HTML. The salt keeps its ids apart from other charts'."""
     with _styled({"svg.hashsalt": salt}):
         figure = _figure(inches)
         figure.set_figheight(_draw(chart, figure, inches))
@@ -47,9 +48,13 @@ def svg(chart: Chart, inches: float, salt: str) -> str:
 
 
 def picture(page: Page) -> Any:
-    """A Matplotlib figure, headed by what its figures must not be shown without."""
+    """Returns a Matplotlib figure of the charts, headed by the page's setting and caution."""
+    if not page.charts():
+        raise FeedbenchError(
+            "This result has no figures to draw. Its HTML report says what it has."
+        )
     lines = list(_side_by_side(page.charts()))
-    said = [part for part in (page.setting, page.caution) if part]
+    said = [part for part in (" ".join(page.setting), page.caution) if part]
     heading = [line for part in said for line in _wrapped(part, 140)]
     captions = (
         f"{chart.title}. {chart.caption.strip()}" for chart in page.charts() if chart.caption
@@ -103,7 +108,7 @@ def _figure(width: float) -> Any:
 
 
 def _draw(chart: Chart, figure: Any, inches: float) -> float:
-    """Gives the height that it needs."""
+    """Draws a chart with its title and legend, and returns the height that it needs."""
     axes = figure.subplots()
     height = chart.draw(axes) or chart.inches
     title = _wrapped(chart.title, int(_LETTERS_AN_INCH * (inches - 0.6)))
@@ -121,7 +126,7 @@ def _draw(chart: Chart, figure: Any, inches: float) -> float:
 
 @contextmanager
 def _styled(more: Any = None) -> Iterator[None]:
-    """The user's own settings could hand names to TeX, so they are set aside."""
+    """Sets the user's own Matplotlib settings aside, since they could hand names to TeX."""
     from matplotlib import style
 
     with style.context(["default", _STYLE, more or {}]), warnings.catch_warnings():

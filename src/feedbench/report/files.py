@@ -1,24 +1,19 @@
-"""Files that a user names for output.
+"""Writes the files that a user names for output.
 
 One rule holds for all of them: an output replaces no file that the run reads, and no file with
 other contents than an earlier output of its kind. A kind is `json`, or the format of a report.
 """
 
-import json
 import os
 import re
 import tempfile
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from feedbench import atomic
 from feedbench.errors import FeedbenchError
 from feedbench.home import NO_ROOM
-from feedbench.report import masking
-
-SCHEMA = 1  # of every result file
 
 _END_BYTES = 1 << 16
 _FIRST_COLUMNS = (
@@ -44,8 +39,9 @@ Named = str | os.PathLike[str]
 
 
 def require_usable(path: Named | None, kind: str, used: Iterable[Named | None] = ()) -> None:
-    """Fails now where `write_whole` would fail after the whole run, or if `path` is among the
-    other files that the run has `used`. With no path there is nothing to check.
+    """Raises now the error that `write_whole` would raise after the whole run.
+
+    It also refuses a path that is among the other files that the run has `used`.
     """
     if path is None:
         return
@@ -83,12 +79,6 @@ def write_whole(path: Named, kind: str, contents: bytes) -> None:
         raise _unwritable(path, error) from error
 
 
-def write_result(path: Named, result: Any) -> None:
-    keys = {"schema": SCHEMA, "command": result.command, **vars(masking.of_result(result))}
-    text = json.dumps(keys, indent=1, allow_nan=False, default=vars)
-    write_whole(path, "json", f"{text}\n".encode())
-
-
 def _require_kind(path: Path, kind: str) -> None:
     if not path.exists():
         return
@@ -105,7 +95,7 @@ def _require_kind(path: Path, kind: str) -> None:
 
 
 def _own_stream(path: Path) -> int | None:
-    """Where /dev/stdout leads to a log, the output joins what is there."""
+    """Returns the standard stream that writes to this file, such as a log behind /dev/stdout."""
     for stream in (1, 2):
         with suppress(OSError):
             if os.path.samestat(found := path.stat(), os.fstat(stream)) and found.st_size:

@@ -1,4 +1,4 @@
-"""A Page as one HTML file, which fetches nothing and runs no script."""
+"""Renders a Page as one HTML file, which fetches nothing and runs no script."""
 
 import secrets
 from itertools import count, groupby

@@ -17,6 +17,6 @@ def typed(arguments: Sequence[str]) -> Iterator[None]:
 
 
 def command_line() -> list[str] | None:
-    """None in a program that calls the library."""
+    """Returns the words that were typed, or None in a program that calls the library."""
     arguments = _typed.get()
     return None if arguments is None else ["feedbench", *arguments]

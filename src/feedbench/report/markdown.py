@@ -1,11 +1,11 @@
-"""A Page as GitHub's Markdown, for a pull request. It has no charts."""
+"""Renders a Page as GitHub's Markdown, for a pull request. It has no charts."""
 
 import re
 from collections.abc import Iterator, Sequence
 
-from feedbench.report import page as document
-from feedbench.report.page import Block, Page
+from feedbench.report.page import Block, Bullets, Code, Facts, Findings, Page, Paragraph
 from feedbench.report.printable import plain_lines, plain_paragraph
+from feedbench.report.table import Table
 
 # An underscore inside a word is no emphasis. The last two would make a link.
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.", re.I)
@@ -17,7 +17,7 @@ _CALLS = re.compile(r"(?<=[@#])(?=\w)|(?<=:)(?=[a-z_]+:)")
 def whole(page: Page) -> str:
     parts = [f"### {_text(page.title)}", *(f"**{_text(line)}**" for line in page.conclusion)]
     parts += [f"> {_text(page.caution)}"] if page.caution else []
-    parts += [_text(page.setting)] if page.setting else []
+    parts += [_text(" ".join(page.setting))] if page.setting else []
     for section in page.filled_sections():
         if not (blocks := [text for block in section.blocks for text in _block(block)]):
             continue
@@ -30,22 +30,25 @@ def whole(page: Page) -> str:
 
 def _block(block: Block) -> Iterator[str]:
     match block:
-        case document.Paragraph(text):
+        case Paragraph(text):
             yield _text(text)
-        case document.Bullets(items):
+        case Bullets(items):
             yield "\n".join(f"- {_text(item)}" for item in items)
-        case document.Facts(pairs):
+        case Facts(pairs):
             lines = (f"{name}: {value}" if name else value for name, value in pairs)
             yield "\n".join(f"- {_text(line)}" for line in lines)
-        case document.Code(text):
+        case Code(text):
             fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
             yield "\n".join([fence, plain_lines(text), fence])
-        case document.Finding(title, evidence, fix, side_effects):
-            effects = f" Side effects: {_text(side_effects)}" if side_effects else ""
-            yield f"**{_text(title)}**\\\n{_text(evidence)} Fix: {_text(fix)}{effects}"
-        case document.Table(headings, are_figures, rows):
-            rule = "|".join("--:" if is_figure else "---" for is_figure in are_figures)
-            yield "\n".join([_line(headings), f"|{rule}|", *map(_line, rows)])
+        case Findings():
+            for heading, each in block.headed():
+                effects = f" Side effects: {_text(each.side_effects)}" if each.side_effects else ""
+                said = f"{_text(each.evidence)} Fix: {_text(each.fix)}{effects}"
+                yield f"**{_text(heading)}**\\\n{said}"
+        case Table():
+            rule = "|".join("--:" if is_figure else "---" for is_figure in block.are_figures)
+            lines = (_line([cell.text for cell in line.cells]) for line in block.lines)
+            yield "\n".join([_line(block.one_line_headings), f"|{rule}|", *lines])
 
 
 def _line(cells: Sequence[str]) -> str:

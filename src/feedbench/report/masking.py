@@ -24,7 +24,7 @@ _Result = TypeVar("_Result")
 
 
 def of_text(text: str, known: Iterable[str] = ()) -> str:
-    """`known` are secrets to mask wherever they stand."""
+    """Returns the text without its credentials, and without the `known` secrets anywhere."""
     spans = list(credentials.spans(text))
     for secret in known:
         if secret != text:  # which is then a name of feedbench's own, such as a status
@@ -33,7 +33,7 @@ def of_text(text: str, known: Iterable[str] = ()) -> str:
 
 
 def of_result(result: _Result) -> _Result:
-    """A copy that holds no secret."""
+    """Returns a copy that holds no secret."""
     known = secrets_of(result)
     of_string = cache(lambda text: of_text(text, known))
 
@@ -66,7 +66,7 @@ def secrets_of(result: Any) -> set[str]:
 
 
 def secrets_in(words: Sequence[str]) -> set[str]:
-    """Those of a command line that are long enough to be sought elsewhere."""
+    """Returns the secrets of a command line that are long enough to be sought elsewhere."""
     found = (word[start:end] for word, spans in _in_words(words) for start, end in spans)
     return {each for each in found if len(each) >= _SHORTEST_SOUGHT}
 
@@ -76,7 +76,7 @@ def _secret_settings(settings: dict[str, Any]) -> Iterator[tuple[str, str]]:
 
 
 def _in_words(words: Sequence[str]) -> Iterator[tuple[str, list[credentials.Span]]]:
-    """Unlike in running text, a value reaches to the end of its word, spaces and all."""
+    """Yields each word with its secrets. Here a value reaches to its word's end, spaces and all."""
     for before, word in pairwise(["", *words]):
         spans = list(credentials.spans(word, is_argument=True))
         if _OPTION.fullmatch(before) and not re.match(r"--|-\w$", word):

@@ -1,10 +1,17 @@
-"""A Page is what a report says, apart from its format. Every string in it is plain text."""
+"""A Page is what a report says, apart from its format. Every string in it is plain text.
 
+Its Sections hold blocks: paragraphs, lists, code, tables and charts. A *renderer* turns a Page into
+a terminal's text, HTML, Markdown, CSV or a picture.
+"""
+
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Self
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
-import rich.table
+from feedbench.report.finding import Finding
+from feedbench.report.table import Table
+from feedbench.units import sentence
 
 Record = dict[str, Any]
 
@@ -26,33 +33,30 @@ class Facts:
 
 @dataclass(frozen=True)
 class Code:
+    """Text that is never wrapped, so that it can be copied."""
+
     text: str
 
 
 @dataclass(frozen=True)
-class Finding:
-    title: str
-    evidence: str
-    fix: str
-    side_effects: str = ""
+class Findings:
+    """Findings, each with the name of what it is about, which may be empty.
 
+    Those that are `ranked` are shown in full and in their order, and the name is their heading.
+    """
 
-@dataclass(frozen=True)
-class Table:
-    headings: Sequence[str]
-    are_figures: Sequence[bool]
-    rows: Sequence[Sequence[str]]
+    named: Sequence[tuple[str, Finding]]
+    ranked: bool = False
 
-    @classmethod
-    def of(cls, table: rich.table.Table) -> Self:
-        """From the terminal's, so that a page shows the very same figures."""
-        columns = table.columns
-        headings = [
-            str(each.header).replace("-\n", "-").replace("\n/", "/").replace("\n", " ")
-            for each in columns
-        ]
-        rows = zip(*(map(str, column.cells) for column in columns), strict=True)
-        return cls(headings, [column.justify == "right" for column in columns], list(rows))
+    def headed(self) -> list[tuple[str, Finding]]:
+        """Returns headings and findings whose evidence is in sentences. Each fix comes once."""
+        if self.ranked:
+            return [(name, replace(f, evidence=sentence(f.evidence))) for name, f in self.named]
+        evidence = defaultdict(list)
+        for name, each in self.named:
+            said = f"{name}: {each.evidence}." if name else sentence(each.evidence)
+            evidence[each.code, each.fix].append(said)
+        return [(code, Finding(code, " ".join(all), fix)) for (code, fix), all in evidence.items()]
 
 
 @dataclass(frozen=True)
@@ -64,7 +68,7 @@ class Chart:
     is_wide: bool = False
 
 
-Block = Paragraph | Bullets | Facts | Code | Finding | Table | Chart
+Block = Paragraph | Bullets | Facts | Code | Findings | Table | Chart
 
 
 @dataclass(frozen=True)
@@ -72,6 +76,12 @@ class Section:
     title: str
     blocks: Sequence[Block]
     is_key: bool = False  # the others are left out of a notebook, and folded in a pull request
+    # A terminal leaves most titles out. What is `last` comes after the conclusion, to be copied.
+    in_terminal: Literal["untitled", "titled", "last"] = "untitled"
+
+    def filled(self) -> "Section":
+        """Returns it without the blocks that hold nothing."""
+        return replace(self, blocks=[block for block in self.blocks if not _is_empty(block)])
 
 
 @dataclass(frozen=True)
@@ -80,14 +90,30 @@ class Page:
     conclusion: Sequence[str]
     sections: Sequence[Section]
     caution: str = ""  # what must go with the figures everywhere, such as that GPUs are emulated
-    setting: str = ""
+    setting: Sequence[str] = ()  # what was measured
+    method: Sequence[str] = ()  # and how
+    findings: Findings | None = None  # None where none were looked for
+    notes: Sequence[str] = ()
+    not_checked: Sequence[str] = ()
+    about: Section | None = None  # the machine and the command, which a terminal leaves out
     records: Sequence[Record] = ()  # for CSV and pandas
-    pictured: Sequence[Chart] = field(default_factory=list)  # if not all of the charts
+    pictured: Sequence[Chart] = ()  # the charts of a picture, if not all of them
+    is_spaced: bool = True  # whether a terminal has room for blank lines
 
     def filled_sections(self) -> Iterator[Section]:
-        for section in self.sections:
-            if blocks := [block for block in section.blocks if not _is_empty(block)]:
-                yield Section(section.title, blocks, section.is_key)
+        """Yields all that a document holds below its heading, as sections."""
+        findings = (
+            [self.findings if self.findings.named else Paragraph("None.")] if self.findings else []
+        )
+        every = [
+            *self.sections,
+            Section("Findings", findings, is_key=True),
+            Section("Notes", [Bullets(self.notes)], is_key=True),
+            Section("Not checked", [Bullets(self.not_checked)], is_key=True),
+            Section("What was run", [Bullets(self.method)]),
+            *([self.about] if self.about else []),
+        ]
+        return (section for section in map(Section.filled, every) if section.blocks)
 
     def charts(self) -> list[Chart]:
         blocks = (block for section in self.sections for block in section.blocks)
@@ -96,15 +122,15 @@ class Page:
 
 def _is_empty(block: Block) -> bool:
     match block:
-        case Bullets(items=parts) | Table(rows=parts):
+        case Bullets(items=parts) | Table(lines=parts) | Facts(pairs=parts):
             return not parts
-        case Paragraph(text=text):
+        case Paragraph(text) | Code(text):
             return not text
     return False
 
 
 def plain_keys(keys: Record) -> Record:
-    """Those that fit in a cell. A dict of such values gives a column for each."""
+    """Returns the keys whose values fit in a cell. A dict gives a column for each of its own."""
     flat: Record = {}
     for key, value in keys.items():
         if isinstance(value, dict):

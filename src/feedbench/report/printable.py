@@ -1,12 +1,15 @@
-"""Text from a user's files and names, made safe to print. It imports nothing slow."""
+"""Makes text from a user's files and names safe to print. It imports nothing slow."""
 
+import os
 import re
+import shlex
+import textwrap
 
 _IN_ASCII = {"±": "+-", "…": "...", "µ": "u"}
 
 
 def plain(text: str) -> str:
-    """On one line, with nothing that a terminal would obey."""
+    """Returns the text on one line, with nothing that a terminal would obey."""
     return "".join(each if each.isprintable() else "?" for each in text)
 
 
@@ -19,10 +22,28 @@ def plain_paragraph(text: str) -> str:
 
 
 def encodable(text: str, encoding: str) -> str:
-    """Done before the layout, since a spelling may be longer than its sign."""
+    """Spells out what an encoding lacks. Call it before the layout, since text may grow."""
     if text.isascii():
         return text
     for sign, spelled in _IN_ASCII.items():
         if not sign.encode(encoding, "ignore"):
             text = text.replace(sign, spelled)
     return text.encode(encoding, "replace").decode(encoding)
+
+
+def name_in_lines(name: str, width: int) -> list[str]:
+    """Breaks a path or a pipeline's name after its colons, slashes and spaces."""
+    wrapper = textwrap.TextWrapper(max(1, width))
+    wrapper.wordsep_re = re.compile(r"(\s+)|(?<=[:/])")
+    return wrapper.wrap(name) or [""]
+
+
+def quoted(word: str) -> str:
+    """Returns a word as a shell must be given it, whatever bytes it holds."""
+    if word.isprintable():
+        return shlex.quote(word)
+    spelled = (
+        chr(byte) if 32 <= byte < 127 and byte not in b"'\\" else f"\\{byte:03o}"
+        for byte in os.fsencode(word)
+    )
+    return f"$'{''.join(spelled)}'"

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
+from feedbench.commands.compare.labels import label_with_count
 from feedbench.commands.compare.result import SYNTHETIC, Result, Row
-from feedbench.commands.compare.views import row_table
 from feedbench.commands.profile.result import Figures, ProfileResult, rank_names
 
 
@@ -19,13 +19,13 @@ def percent(fraction: float) -> str:
 def of_rows(result: Result, limit: float) -> Verdict:
     rows = [row for row in result.rows if row.pipeline != SYNTHETIC]
     idle = {
-        row_table.label_with_count(row, result.rows): row.idle_fraction
+        label_with_count(row, result.rows): row.idle_fraction
         for row in rows
         if row.idle_fraction is not None
     }
     # A framework that is not installed is no regression, but a row that ran out of time may be.
     unmeasured = [
-        row_table.label_with_count(row, result.rows)
+        label_with_count(row, result.rows)
         for row in rows
         if row.idle_fraction is None and not _lacks_framework(row)
     ]
@@ -50,7 +50,7 @@ def _lacks_framework(row: Row) -> bool:
 
 
 def _idle_of(rank: Figures) -> float:
-    """A GPU may work while its host waits, so its own figure comes first."""
+    """Returns the GPU's own idle share if known, since it may work while its host waits."""
     window = rank["device"]
     return float(window["loop_idle_fraction"] if window else rank["input_wait_fraction"])
 

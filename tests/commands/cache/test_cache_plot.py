@@ -12,8 +12,9 @@ from paths import RESULTS
 
 import feedbench as fb
 from feedbench.commands.cache import conclusion as cache_verdict
-from feedbench.commands.compare.result import Finding, Row
+from feedbench.commands.compare.result import Row
 from feedbench.report import charts, drawing, formats
+from feedbench.report.finding import Finding
 
 STORED = fb.Result.load(RESULTS / "schema-1-cache.json")
 MB = 10**6
@@ -54,7 +55,10 @@ LOCKED = Row("blocked", 1, "tensorflow", "failed", ["tf.data found its cache loc
 
 
 def result_of(*rows, findings=()):
-    found = [Finding(code, "evidence", "fix", each.pipeline, each.gpus) for each, code in findings]
+    found = [
+        Finding(code, "evidence", "fix", pipeline=each.pipeline, gpus=each.gpus)
+        for each, code in findings
+    ]
     return replace(STORED, rows=list(rows), findings=found)
 
 
@@ -166,7 +170,7 @@ def test_what_is_unknown_is_not_drawn():
 
 
 def test_a_stored_result_is_drawn_and_labelled_as_emulated():
-    picture = formats.contents(STORED, "svg").decode()
+    picture = formats.contents(STORED.page(), "svg").decode()
     for text in ("What each cache did on emulated GPUs", "Cache size: 134 kB", "never completed"):
         assert f">{text}<" in picture
 
@@ -177,7 +181,7 @@ def test_no_words_overprint_with_many_rows_and_long_names(width):
     kinds = [PLAIN, STABLE, GROWING, CUT_SHORT, LOCKED] * 3
     rows = [replace(each, pipeline=name.format(n), gpus=1 + n % 2) for n, each in enumerate(kinds)]
     result = result_of(*rows, findings=[(each, "frozen-augmentation") for each in rows])
-    (chart,) = formats.page_of(result).charts()
+    (chart,) = result.page().charts()
     figure = Figure(figsize=(width, 1))
     sheet = figure.add_axes((0, 0, 1, 1))
     figure.set_figheight(chart.draw(sheet))

@@ -136,7 +136,7 @@ def test_the_spread_order_misses_nothing(count):
 
 def test_checking_keeps_no_headers_and_reports_progress(tmp_path):
     source, calls = formats.read(made(tmp_path, images("."))), []
-    survey.of(source, check_all=True, progress=lambda *call: calls.append(call))
+    survey.survey_of(source, check_all=True, progress=lambda *call: calls.append(call))
     assert (source._headers, calls[-1]) == ({}, (4, 4))
 
 

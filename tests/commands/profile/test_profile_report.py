@@ -1,19 +1,17 @@
 """The text and the file of a profile, and its pages."""
 
-import io
 import json
 import re
 from pathlib import Path
 
 import pytest
+from outputs import shown
 from paths import RESULTS, ROOT
-from rich.console import Console
 
 import feedbench as fb
 from feedbench.commands.profile import ranking
-from feedbench.commands.profile import text as terminal
 from feedbench.commands.profile.rules import registry
-from feedbench.commands.profile.rules.outcomes import Finding
+from feedbench.report.finding import Finding
 from feedbench.report.stored import load
 
 STORED = RESULTS / "schema-1-profile.json"
@@ -36,10 +34,10 @@ def test_many_ranks_and_odd_names_fit_the_terminal(width):
     result = stored()
     result.ranks = [{**result.ranks[0], "rank": rank} for rank in range(8)]
     result.script = ["python", "[bold]\x1b[2J.py"]
-    terminal.show(result, Console(file=(text := io.StringIO()), width=width))
-    assert max(map(len, text.getvalue().splitlines())) <= width
-    assert all(f"rank {rank}" in text.getvalue() for rank in range(8))
-    assert "[bold]" in text.getvalue() and "\x1b" not in text.getvalue()
+    text = shown(result, width)
+    assert max(map(len, text.splitlines())) <= width
+    assert all(f"rank {rank}" in text for rank in range(8))
+    assert "[bold]" in text and "\x1b" not in text
 
 
 def test_findings_are_ranked_by_harm_and_no_second_counts_twice():

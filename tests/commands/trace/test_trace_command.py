@@ -1,21 +1,19 @@
 """The trace command, and the files and folders that it is given."""
 
 import gzip
-import io
 import json
 import subprocess
 import sys
 
 import pytest
+from outputs import shown
 from paths import RESULTS
-from rich.console import Console
 from trace_files import call, gpu, host, ranks_in_lock_step, result_of, steps_of, training, write
 from typer.testing import CliRunner
 
 import feedbench as fb
 from feedbench.cli import app
-from feedbench.commands.trace import text as trace_terminal
-from feedbench.report.stored import load
+from feedbench.report.result import BaseResult
 from feedbench.traces import load as traces
 from feedbench.traces import trace_json
 
@@ -25,11 +23,6 @@ WHOLE = json.dumps({"deviceProperties": [], "traceEvents": training([50] * 40)})
 
 def trace(*arguments):
     return CliRunner().invoke(app, ["trace", *map(str, arguments)])
-
-
-def text_of(result, width=100, **options):
-    trace_terminal.show(result, Console(file=(text := io.StringIO()), width=width), **options)
-    return text.getvalue()
 
 
 def test_it_needs_no_framework_and_its_text_comes_from_its_file(tmp_path):
@@ -43,11 +36,11 @@ def test_it_needs_no_framework_and_its_text_comes_from_its_file(tmp_path):
     assert (stored["schema"], stored["command"]) == (1, "trace")
     assert (stored["gpus"][0]["span_us"], stored["gpus"][0]["idle_fraction"]) == (400, 0.25)
     assert stored["findings"][0].keys() >= {"code", "evidence", "fix"}
-    assert ran.stdout == text_of(load(saved))
+    assert ran.stdout == shown(BaseResult.load(saved))
 
 
 def test_a_stored_result_still_opens():
-    text = text_of(load(STORED))
+    text = shown(BaseResult.load(STORED))
     assert "straggler: the others wait for rank 1" in text
     with pytest.raises(fb.FeedbenchError, match=STORED.name):
         fb.Result.load(STORED)
@@ -55,7 +48,7 @@ def test_a_stored_result_still_opens():
 
 @pytest.mark.parametrize("width", [40, 60, 100])
 def test_no_figure_is_cut_on_a_narrow_terminal(tmp_path, width):
-    text = text_of(result_of(ranks_in_lock_step(tmp_path, [[0] * 3, [10**7] * 3])), width)
+    text = shown(result_of(ranks_in_lock_step(tmp_path, [[0] * 3, [10**7] * 3])), width)
     assert max(map(len, text.splitlines())) <= width
     assert text.count("20,000.3") == 1
     assert "…" not in text[: text.index("Longest gaps")]

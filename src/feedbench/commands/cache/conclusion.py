@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from feedbench.cache import growth
+from feedbench.commands.compare.labels import label_with_count
 from feedbench.commands.compare.result import Row
-from feedbench.commands.compare.views import row_table
 from feedbench.units import size_text
 
 _SUBSET_FROM = 1.05
@@ -14,7 +14,7 @@ _SUBSET_FROM = 1.05
 def conclude(rows: Sequence[Row]) -> str:
     """A line for each pipeline that has a cache, on the most GPUs that it ran on."""
     cached = {row.pipeline: row for row in rows if row.cache}
-    lines = [f"{row_table.label_with_count(row, rows)}: {_verdict(row)}" for row in cached.values()]
+    lines = [f"{label_with_count(row, rows)}: {_verdict(row)}" for row in cached.values()]
     return "\n".join(lines) or "No cache was measured."
 
 

@@ -15,9 +15,10 @@ from feedbench.cache.growth import Reading
 from feedbench.cache.inspection import Inspection, inspect_cache
 from feedbench.commands.cache import rules
 from feedbench.commands.compare.candidate import Candidate, Repeat
-from feedbench.commands.compare.result import Finding, Row
+from feedbench.commands.compare.result import Row
 from feedbench.data.source import FileSource
 from feedbench.errors import FeedbenchError
+from feedbench.report.finding import Finding
 from feedbench.workloads.workload import Workload
 
 _CURVE_POINTS = 400

@@ -6,7 +6,9 @@ from typing import Any
 
 from feedbench.cache import growth
 from feedbench.cache.inspection import Inspection
-from feedbench.commands.compare.result import Finding, Row
+from feedbench.commands.compare.result import Row
+from feedbench.commands.compare.rules import about_row
+from feedbench.report.finding import Finding
 from feedbench.units import plural, size_text
 
 _GROWING = (
@@ -47,13 +49,13 @@ def of_growth(
             )
         elif "disk" in row.cache["kind"] and not last["cache_growth_bytes"]:
             evidence += ", which its files do not show yet, since the writer buffers megabytes"
-        return [_finding(row, "cache-growing", evidence, _GROWING)]
+        return [about_row(row, "cache-growing", evidence, _GROWING)]
     if row.cache["verdict"] == growth.NEVER_COMPLETED:
         evidence = (
             f"it started to fill {plural(row.cache['fills'], 'time')} in {epochs} epochs and was "
             f"never finished; epoch {epochs} wrote {size_text(last['written_bytes'])} to it"
         )
-        return [_finding(row, "cache-incomplete", evidence, _INCOMPLETE)]
+        return [about_row(row, "cache-incomplete", evidence, _INCOMPLETE)]
     if "memory" not in row.cache["kind"]:
         return []
     # From this row's own cache, which may hold more for each sample than feedbench's does.
@@ -66,8 +68,8 @@ def of_growth(
             f"{size_text(rise[1])} in the second, so half way through it holds only "
             f"{rise[0] / sum(rise):.0%} of its final size; {against}"
         )
-        return [_finding(row, "memory-growth", evidence, _RISING)]
-    return [_finding(row, "memory-growth", against, _TOO_LARGE)] if needed > free else []
+        return [about_row(row, "memory-growth", evidence, _RISING)]
+    return [about_row(row, "memory-growth", against, _TOO_LARGE)] if needed > free else []
 
 
 def of_locks(row: Row, found: Sequence[Inspection]) -> list[Finding]:
@@ -76,9 +78,11 @@ def of_locks(row: Row, found: Sequence[Inspection]) -> list[Finding]:
             evidence = (
                 f"{lock.path} blocks its cache, and the writer is {lock.writer}: {lock.reason}"
             )
-            return [_finding(row, "cache-locked", evidence, _LOCKED[lock.writer])]
+            return [about_row(row, "cache-locked", evidence, _LOCKED[lock.writer])]
     if failed_on_a_lock(row):
-        return [_finding(row, "cache-locked", "two of its iterators wrote one cache", _SHARED_PATH)]
+        return [
+            about_row(row, "cache-locked", "two of its iterators wrote one cache", _SHARED_PATH)
+        ]
     return []
 
 
@@ -86,7 +90,7 @@ def of_shared_paths(row: Row, shared: Sequence[Path]) -> list[Finding]:
     if not shared or row.status != "different":
         return []
     evidence = f"its replicas all name {shared[0]}, so one was served another's samples"
-    return [_finding(row, "cache-stale", evidence, _SHARED_PATH)]
+    return [about_row(row, "cache-stale", evidence, _SHARED_PATH)]
 
 
 def failed_on_a_lock(row: Row) -> bool:
@@ -99,7 +103,9 @@ def of_staleness(
     """`wrong` is how the row differed, if it does not when its cache starts empty."""
     if found.state == "damaged":
         evidence = f"the cache at {found.prefix} is damaged: {found.problem}"
-        return [_finding(row, "cache-incomplete", evidence, "Delete its files to have it rebuilt.")]
+        return [
+            about_row(row, "cache-incomplete", evidence, "Delete its files to have it rebuilt.")
+        ]
     if wrong:
         evidence = (
             f"its data is right from an empty cache, and wrong from the one at {found.prefix}"
@@ -111,8 +117,4 @@ def of_staleness(
         )
     else:
         return []
-    return [_finding(row, "cache-stale", evidence, _STALE)]
-
-
-def _finding(row: Row, code: str, evidence: str, fix: str) -> Finding:
-    return Finding(code, evidence.rstrip("."), fix, row.pipeline, row.gpus)
+    return [about_row(row, "cache-stale", evidence, _STALE)]

@@ -1,15 +1,17 @@
-"""The Page of a `ceiling` run."""
+"""The Page of a `ceiling` run: the steps, the first steps and the slowest layers."""
 
 import statistics
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 
-from feedbench.commands.ceiling import tables
-from feedbench.commands.ceiling.result import CeilingResult, CeilingRow
+from feedbench.commands.ceiling.result import CeilingResult, CeilingRow, LayerTime
 from feedbench.report import about, charts
-from feedbench.report import page as document
-from feedbench.report.page import Block, Bullets, Page, Paragraph, Section, Table
+from feedbench.report.page import Block, Findings, Page, Paragraph, Record, Section, plain_keys
+from feedbench.report.table import Column, Table, Tone
+from feedbench.units import number, three_digits
 
-_FIRST_STEP = {
+_LAYERS_SHOWN = 5
+_COLOURS = {
     "build": charts.GREY,
     "compile, autotune": charts.ORANGE,
     "input": charts.RED,
@@ -17,37 +19,99 @@ _FIRST_STEP = {
 }
 
 
-def page(result: CeilingResult) -> Page:
+def _part(name: str) -> Callable[[CeilingRow], str]:
+    return lambda row: number(getattr(row.first_step, name), 1, 3)
+
+
+_STEP: list[Column[CeilingRow]] = [
+    ("total\nms", lambda row: three_digits(row.total_ms) if row.status == "ok" else row.status),
+    ("forward\nms", lambda row: three_digits(row.forward_ms)),
+    ("backward\nms", lambda row: three_digits(row.backward_ms)),
+    ("samples\n/s", lambda row: three_digits(row.samples_per_s)),
+    ("extra\nMB", lambda row: number(row.extra_memory_bytes, 1e-6, 0)),
+]
+_FIRST_STEP: list[Column[CeilingRow]] = [
+    *(("build", _part("build_s")), ("compile,\nautotune", _part("compile_s"))),
+    *(("input", _part("input_s")), ("step", _part("step_s")), ("total", _part("total_s"))),
+]
+
+
+def page(result: CeilingResult, brief: bool) -> Page:
     measured = [row for row in result.rows if row.status == "ok"]
-    steps = Table.of(tables.of_rows(result.rows, tables.STEP))
-    findings = [
-        document.Finding(each.code, f"{result.rows[each.row].label}: {each.evidence}.", each.fix)
-        for each in result.findings
-    ]
     workloads = ",".join(dict.fromkeys(row.workload for row in result.rows))
-    devices = dict.fromkeys(f" {row.device}: {row.device_name}." for row in measured)
+    devices = dict.fromkeys(f"{row.device}: {row.device_name}." for row in measured)
     rebuilt = ["ceiling", "--workload", workloads]
     return Page(
         f"feedbench ceiling: {workloads}",
         result.conclusion.splitlines(),
         [
-            Section("Throughput", [*_charts(measured), steps], is_key=True),
-            Section("The first step, in seconds", list(_first_steps(measured))),
+            Section("Throughput", [*_charts(measured), _table(result.rows, _STEP)], is_key=True),
+            Section(
+                "The first step, in seconds", [_table(measured, _FIRST_STEP)], in_terminal="titled"
+            ),
             Section("Slowest layers", list(_layers(measured))),
-            Section("Findings", findings or [Paragraph("None.")], is_key=True),
-            Section("Notes", [Bullets([*tables.row_notes(result), *result.warnings])], True),
-            about.section(result.machine, result.command_line, rebuilt, result.created),
         ],
-        setting=f"The model alone, on a batch that is already in place.{''.join(devices)}",
+        setting=["The model alone, on a batch that is already in place.", *devices],
+        findings=Findings([(result.rows[each.row].label, each) for each in result.findings]),
+        notes=[*_notes(result), *result.warnings],
+        about=about.section(result.machine, result.command_line, rebuilt, result.created),
         records=[_record(row) for row in result.rows],
     )
+
+
+def _table(rows: Sequence[CeilingRow], figures: Sequence[Column[CeilingRow]]) -> Table:
+    names: list[Column[CeilingRow]] = [
+        ("model", lambda row: row.workload),
+        ("framework", lambda row: "tf" if row.framework == "tensorflow" else row.framework),
+        ("device", lambda row: row.device),
+    ]
+    if any(row.switches for row in rows):
+        names.append(("switches", lambda row: ", ".join(row.switches)))
+    figures = [("batch", lambda row: f"{row.batch_size:,}"), *figures]
+    tones: dict[str, Tone] = {"ok": "", "failed": "bad", "skipped": "doubtful"}
+    return Table.of(rows, names, figures, keys=len(names) + 1, tone=lambda row: tones[row.status])
+
+
+def _layers(rows: Sequence[CeilingRow]) -> Iterator[Block]:
+    """Yields the slowest layers of each model on each device, at its largest batch."""
+    groups = defaultdict(list)
+    for row in rows:
+        if row.layers:
+            groups[row.workload, row.framework, row.device].append(row)
+    for row in (max(group, key=lambda row: row.batch_size) for group in groups.values()):
+        yield Paragraph(f"Slowest layers of {row.label}, each timed alone:")
+        yield _layers_table(row.layers)
+
+
+def _layers_table(layers: Sequence[LayerTime]) -> Table:
+    whole = sum(each.ms for each in layers)
+    figures: list[Column[LayerTime]] = [
+        ("count", lambda each: str(each.count)),
+        ("ms", lambda each: three_digits(each.ms)),
+        ("share", lambda each: f"{each.ms / whole:.0%}"),
+    ]
+    return Table.of(layers[:_LAYERS_SHOWN], [("layer", lambda each: each.layer)], figures)
+
+
+def _notes(result: CeilingResult) -> Iterator[str]:
+    """Yields each note once, with the rows that it is about."""
+    labels = defaultdict(list)
+    for row in result.rows:
+        for note in [*(f"{row.status}: {reason}" for reason in row.reasons), *row.notes]:
+            labels[note.rstrip(".")].append(row.label)
+    for note, rows in labels.items():
+        others = f" (and {len(rows) - 1} more)" if rows[1:] else ""
+        yield f"{rows[0]}{others}: {note}{'' if note.endswith('?') else '.'}"
+    on_cpu = [row for row in result.rows if row.status == "ok" and not row.on_gpu]
+    if on_cpu and all(row.extra_memory_bytes is None for row in on_cpu):
+        yield "Without Linux's counters, extra memory on a CPU is not measured."
 
 
 def _charts(rows: Sequence[CeilingRow]) -> Iterator[Block]:
     def bar(row: CeilingRow) -> charts.Bar:
         rates = [1000 * row.batch_size / ms for ms in row.rounds_ms]
         error = statistics.stdev(rates) if len(rates) > 1 else None
-        return charts.Bar(row.label, row.samples_per_s or 0, tables.rate(row), error)
+        return charts.Bar(row.label, row.samples_per_s or 0, three_digits(row.samples_per_s), error)
 
     if rows:
         caption = "Error bars are one standard deviation of the rounds."
@@ -57,21 +121,10 @@ def _charts(rows: Sequence[CeilingRow]) -> Iterator[Block]:
         for row in rows
         if (first := row.first_step)
     ]:
-        yield charts.stacked_bars("The first step", firsts, _FIRST_STEP, "seconds")
+        yield charts.stacked_bars("The first step", firsts, _COLOURS, "seconds")
 
 
-def _first_steps(rows: Sequence[CeilingRow]) -> Iterator[Block]:
-    if rows:
-        yield Table.of(tables.of_rows(rows, tables.FIRST_STEP))
-
-
-def _layers(rows: Sequence[CeilingRow]) -> Iterator[Block]:
-    for row in tables.largest_batches([row for row in rows if row.layers]):
-        yield Paragraph(f"Of {row.label}, each timed alone:")
-        yield Table.of(tables.layers_table(row))
-
-
-def _record(row: CeilingRow) -> document.Record:
+def _record(row: CeilingRow) -> Record:
     first = row.first_step and vars(row.first_step)
     joined = {"reasons": "; ".join(row.reasons), "notes": "; ".join(row.notes)}
-    return document.plain_keys(vars(row) | {"first_step": first} | joined)
+    return plain_keys(vars(row) | {"first_step": first} | joined)

@@ -1,11 +1,11 @@
 """A CeilingResult is one run of `ceiling`. Its attributes are the keys of its JSON file."""
 
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from feedbench.frameworks import FOR_MODELS
-from feedbench.report import files, invocation
+from feedbench.report.finding import Finding
+from feedbench.report.result import BaseResult
 
 
 @dataclass
@@ -89,26 +89,16 @@ class CeilingRow:
         return ", ".join([place, f"batch {self.batch_size:,}", *self.switches])
 
 
-@dataclass
-class CeilingFinding:
-    code: str
-    evidence: str
-    fix: str
-    row: int  # its place in `rows`
+@dataclass(kw_only=True)
+class CeilingResult(BaseResult):
+    FINDING_KEYS = ("row",)
 
-
-@dataclass
-class CeilingResult:
     created: str
     machine: dict[str, Any]
     run: dict[str, Any]
     rows: list[CeilingRow]
     against_cpu: list[dict[str, Any]]
-    findings: list[CeilingFinding]
+    findings: list[Finding]
     warnings: list[str]
     conclusion: str
     command: str = "ceiling"
-    command_line: list[str] | None = field(default_factory=invocation.command_line)
-
-    def save(self, path: Path) -> None:
-        files.write_result(path, self)

@@ -1,11 +1,13 @@
-"""Why a first step is slow, and whether its input is to blame."""
+"""The findings and the conclusion of `ceiling`: the rate to reach, and why a first step is slow."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
-from feedbench.commands.ceiling.result import CeilingFinding, CeilingRow, FirstStep
+from feedbench.commands.ceiling import crossover
+from feedbench.commands.ceiling.result import CeilingRow, FirstStep
+from feedbench.report.finding import Finding
 from feedbench.timing.metrics import INPUT_BOUND_FROM
-from feedbench.units import time_text
+from feedbench.units import three_digits, time_text
 
 _SLOW_BY_S, _SLOW_BY_TIMES = 1.0, 5.0
 
@@ -14,9 +16,9 @@ def is_slow(first: FirstStep) -> bool:
     return first.total_s >= max(first.step_s + _SLOW_BY_S, first.step_s * _SLOW_BY_TIMES)
 
 
-def findings(rows: Sequence[CeilingRow]) -> list[CeilingFinding]:
+def findings(rows: Sequence[CeilingRow]) -> list[Finding]:
     return [
-        CeilingFinding("slow-first-step", _evidence(row, first), _fix(row, first, rows), number)
+        Finding("slow-first-step", _evidence(row, first), _fix(row, first, rows), row=number)
         for number, row in enumerate(rows)
         if (first := row.first_step) and is_slow(first)
     ]
@@ -76,3 +78,29 @@ def _fix(row: CeilingRow, first: FirstStep, rows: Sequence[CeilingRow]) -> str:
                 )
         return f"{once} --autotune on,off shows what autotuning costs and gains."
     return f"{once} For a short run, do not compile." if row.compiled else once
+
+
+def conclude(rows: Sequence[CeilingRow]) -> str:
+    if not (measured := [row for row in rows if row.status == "ok"]):
+        return "Nothing was measured."
+    lines, verdicts = [], []
+    for workload in dict.fromkeys(row.workload for row in measured):
+        own = [row for row in measured if row.workload == workload]
+        best = max(own, key=lambda row: row.samples_per_s or 0)
+        rate = three_digits(best.samples_per_s)
+        lines.append(f"{best.label}: a pipeline must deliver {rate} samples/s to keep up.")
+        for framework in dict.fromkeys(row.framework for row in own):
+            firsts = [row for row in own if row.framework == framework]
+            # A GPU's first step is the one that people ask about.
+            slowest = max(firsts, key=lambda row: (row.on_gpu, _first_step_s(row)))
+            verdicts.append(verdict(slowest))
+    lines += map(crossover.sentence, crossover.against_cpu(rows))
+    if not any(row.on_gpu for row in measured):
+        verdicts.append(
+            "No GPU was measured. There, a first step also pays for cuDNN's autotuning."
+        )
+    return "\n".join([*lines, *verdicts])
+
+
+def _first_step_s(row: CeilingRow) -> float:
+    return row.first_step.total_s if row.first_step else 0

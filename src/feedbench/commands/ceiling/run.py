@@ -8,7 +8,7 @@ from pathlib import Path
 from time import monotonic
 
 from feedbench import machine
-from feedbench.commands.ceiling import crossover, request, rules, tables
+from feedbench.commands.ceiling import crossover, request, rules
 from feedbench.commands.ceiling.jobs.row import RowJob
 from feedbench.commands.ceiling.launcher import Launcher
 from feedbench.commands.ceiling.model_step import Unsupported
@@ -89,7 +89,7 @@ class Ceiling:
             against_cpu=crossover.against_cpu(rows),
             findings=rules.findings(rows),
             warnings=self._warnings,
-            conclusion=tables.conclude(rows),
+            conclusion=rules.conclude(rows),
         )
 
     def _leave_out_frameworks_without_cuda(self) -> None:

@@ -13,7 +13,7 @@ from feedbench.report import stored
 
 
 def load(path: str | os.PathLike[str]) -> CeilingResult:
-    result = stored.load_as(CeilingResult, path, "Use one of `feedbench ceiling --json FILE`")
+    result = CeilingResult.load(path, "Use one of `feedbench ceiling --json FILE`")
     with stored.damage_named(path):
         for number, row in enumerate(result.rows):
             has_time = row.status != "ok" or (row.total_ms or 0) > 0

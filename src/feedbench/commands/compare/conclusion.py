@@ -5,9 +5,9 @@ from itertools import takewhile
 from typing import Any
 
 from feedbench.commands.compare import standing
+from feedbench.commands.compare.labels import label
 from feedbench.commands.compare.result import SYNTHETIC, Row
 from feedbench.commands.compare.rules import straggling_ranks
-from feedbench.commands.compare.views import row_table
 from feedbench.timing.significance import is_tie
 from feedbench.units import plural
 
@@ -118,7 +118,7 @@ class _Ranking:
         return f"{times:,.{2 if times < 10 else 0}f} times as fast as {self._name(other)}{place}"
 
     def _name(self, row: Row) -> str:
-        return row_table.label(row, self._rows)
+        return label(row, self._rows)
 
 
 def _tie(first: Row, second: Row) -> bool:

@@ -1,96 +1,99 @@
-"""The Page of a `compare` or `cache` run."""
+"""The Page of a comparison, and the summary that a terminal shows unasked."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
+from itertools import product
 
-import rich.table
-
-from feedbench.commands.cache import charts, conclusion
-from feedbench.commands.cache import table as cache_table
+from feedbench.commands.compare import labels
 from feedbench.commands.compare.result import SYNTHETIC, Result, Row
-from feedbench.commands.compare.views import charts as row_charts
-from feedbench.commands.compare.views import gpu_table, row_table, scaling_table, storage, text
-from feedbench.report import about
-from feedbench.report import page as document
-from feedbench.report.page import Block, Bullets, Page, Paragraph, Section, Table
-from feedbench.report.terminal import WIDTH
+from feedbench.commands.compare.views import notes, row_charts, setting, storage, tables
+from feedbench.report import about, charts, terminal
+from feedbench.report.page import Chart, Page, Paragraph, Record, Section, plain_keys
 from feedbench.units import plural
 
+SUMMARY_LINES = 25
 _LEGEND = (
     "% of ceiling is against the synthetic row; p50 and p99 are step times. A check of 'same' "
     "means that the pipeline delivered the reference's ids, values and loss."
 )
 
 
-def page(result: Result) -> Page:
-    of_caches = result.command == "cache"
-    workload, *method = text.setting(result)
-    speeds, growth = list(row_charts.throughput(result)), list(charts.of_result(result))
+def page(result: Result, brief: bool) -> Page:
+    if brief:
+        return _summary(result)
+    speeds, scaling = list(row_charts.throughput(result)), list(row_charts.scaling(result))
     timelines, steps = list(row_charts.timelines(result)), list(row_charts.step_times(result))
-    scaling = list(row_charts.scaling(result))
-    rates = _explained(row_table.tables(result, WIDTH), _LEGEND)
-    on_gpus = _explained(gpu_table.tables(result, WIDTH), gpu_table.heading(result))
-    losses = _explained(scaling_table.tables(result, WIDTH), scaling_table.heading(result))
-    caches = Section("Cache growth", [*growth, *_of_caches(result)], is_key=of_caches)
-    notes = [*text.row_notes(result), *result.warnings, *storage.subset_caution(result)]
-    ending = about.section(result.machine, result.command_line, _rebuilt(result), result.created)
-    if engine := result.run.get("engine"):
-        launch = Paragraph(
-            f"Start it as {plural(len(result.run['hosts']), 'rank')} under {engine}."
-        )
-        ending = replace(ending, blocks=[*ending.blocks[:-1], launch, ending.blocks[-1]])
-    sections = [
-        Section("Throughput", [*speeds, *rates], is_key=not of_caches),
-        Section("Busy and idle", [*timelines, *on_gpus]),
-        Section("Step times", steps),
-        Section("Scaling", [*scaling, *losses]),
-        Section(
-            "Findings",
-            list(_findings(result)) or [Paragraph("None." if speeds else "")],
-            is_key=True,
-        ),
-        Section("Notes", [Bullets(notes)], is_key=True),
-        Section("What was run", [Bullets([*method, *storage.lines(result)])]),
-        ending,
-    ]
-    sections.insert(0 if of_caches else 4, caches)
     unfinished = "" if result.run["finished"] else " The run did not finish."
     return Page(
         f"feedbench {result.command}: {result.workload['name']}",
         result.conclusion.splitlines(),
-        sections,
-        caution=text.banner(result.device, result.machine) + unfinished,
-        setting=workload,
+        [
+            Section("Throughput", [*speeds, tables.rates(result), Paragraph(_LEGEND)], is_key=True),
+            Section("Busy and idle", [*timelines, *tables.on_gpus(result)]),
+            Section("Step times", steps),
+            Section("Scaling", [*scaling, *tables.scaling(result)]),
+            Section("Cache growth", list(_cache_sizes(result))),
+        ],
+        caution=setting.banner(result.device, result.machine) + unfinished,
+        setting=[setting.workload_line(result)],
+        method=[*setting.method(result), *storage.lines(result)],
+        findings=notes.findings(result, brief=False) if speeds or result.findings else None,
+        notes=[
+            *notes.of_rows(result, notes.faults, notes.remarks),
+            *result.warnings,
+            *storage.subset_caution(result),
+        ],
+        about=_about(result),
         records=[_record(row, result) for row in result.rows],
-        pictured=growth if of_caches else [*speeds, *timelines[-1:], *steps[-1:], *scaling],
+        pictured=[*speeds, *timelines[-1:], *steps[-1:], *scaling],
     )
 
 
-def _of_caches(result: Result) -> Iterator[Block]:
-    if result.command == "cache":
-        yield Table.of(cache_table.by_epoch(result))
-    if result.prediction:
-        yield Paragraph(conclusion.prediction(result.prediction))
+def _summary(result: Result) -> Page:
+    """Returns a page of SUMMARY_LINES at most, unless the faults and the findings need more."""
+    needed = [*notes.of_rows(result, notes.faults), *result.warnings, *storage.skipped(result)]
+    optional = [*storage.data_notes(result), *notes.of_rows(result, notes.remarks)]
+    optional += [
+        *storage.subset_caution(result),
+        *setting.system_note(result.machine, "disk_reads"),
+    ]
+    line = [setting.workload_line(result, names_cpu=False), *setting.arrangement(result)]
+    summary = Page(
+        "feedbench compare",
+        [],
+        [Section("Throughput", [tables.summary(result)])],
+        caution=setting.banner(result.device, result.machine),
+        setting=[" ".join(line)],
+        findings=notes.findings(result, brief=True),
+    )
+    # Blank lines go first, and then the last of the notes. A narrow terminal is told the same.
+    for left_out, is_spaced in product(range(len(optional) + 1), (True, False)):
+        more = f" (--verbose has {plural(left_out, 'more note')}.)" if left_out else ""
+        shown = [*needed, *optional[: len(optional) - left_out]]
+        summary = replace(
+            summary, notes=shown, conclusion=[result.conclusion + more], is_spaced=is_spaced
+        )
+        if terminal.as_text(summary).count("\n") <= SUMMARY_LINES:
+            break
+    return summary
 
 
-def _explained(tables: Iterable[rich.table.Table], legend: str) -> Iterator[Block]:
-    for part in tables:
-        yield from (Table.of(part), Paragraph(legend))
+def _cache_sizes(result: Result) -> Iterator[Chart]:
+    if cached := [row for row in result.rows if any(row.cache_bytes_by_epoch)]:
+        name = partial(labels.label_with_count, rows=result.rows)
+        yield charts.cache_sizes([(name(row), row.cache_bytes_by_epoch) for row in cached])
 
 
-def _findings(result: Result) -> Iterator[document.Finding]:
-    """Each fix once, with the evidence from the most GPUs at which each pipeline needs it."""
-    rows = {(row.pipeline, row.gpus): row for row in result.rows}
-    evidence = defaultdict(list)
-    for found in {(each.pipeline, each.code): each for each in result.findings}.values():
-        name = row_table.label_with_count(rows[found.pipeline, found.gpus], result.rows)
-        evidence[found.code, found.fix].append(f"{name}: {found.evidence}.")
-    for (code, fix), each in evidence.items():
-        yield document.Finding(code, " ".join(each), fix)
+def _about(result: Result) -> Section:
+    section = about.section(result.machine, result.command_line, _rebuilt(result), result.created)
+    if not (engine := result.run.get("engine")):
+        return section
+    launch = Paragraph(f"Start it as {plural(len(result.run['hosts']), 'rank')} under {engine}.")
+    return replace(section, blocks=[*section.blocks[:-1], launch, section.blocks[-1]])
 
 
-def _record(row: Row, result: Result) -> document.Record:
+def _record(row: Row, result: Result) -> Record:
     step_ms = result.device["step_ms"]
     if step_ms and result.run.get("scaling") == "strong":
         step_ms /= row.gpus
@@ -102,7 +105,7 @@ def _record(row: Row, result: Result) -> document.Record:
         "device": result.device["kind"],
         "emulated_step_ms": step_ms,
         "step_origin": result.device["step_origin"],
-        **document.plain_keys(keys),
+        **plain_keys(keys),
         "repeats": len(row.repeats),
         "reasons": "; ".join(row.reasons),
         "notes": "; ".join(row.notes),

@@ -1,12 +1,11 @@
 """A Result is one run of `compare` or `cache`. Its attributes are the keys of its JSON file."""
 
-import os
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
-from feedbench.report import files, invocation, masking
-from feedbench.report.result import Shown
+from feedbench.report import masking
+from feedbench.report.finding import Finding
+from feedbench.report.result import BaseResult
 
 SYNTHETIC = "synthetic"
 CANNOT_WIN = "cannot win: "  # how a note on that starts
@@ -76,17 +75,10 @@ class Row:
     curve: dict[str, list[Any]] = field(default_factory=dict)
 
 
-@dataclass
-class Finding:
-    code: str
-    evidence: str
-    fix: str
-    pipeline: str
-    gpus: int
+@dataclass(kw_only=True, repr=False)
+class Result(BaseResult):
+    FINDING_KEYS = ("pipeline", "gpus")
 
-
-@dataclass(repr=False)
-class Result(Shown):
     created: str
     workload: dict[str, Any]
     device: dict[str, Any]
@@ -99,39 +91,6 @@ class Result(Shown):
     conclusion: str
     command: str = "compare"  # or "cache"
     prediction: dict[str, Any] | None = None
-    command_line: list[str] | None = field(default_factory=invocation.command_line)
 
     def __repr__(self) -> str:
         return f"<feedbench.Result of {len(self.rows)} rows: {masking.of_text(self.conclusion)}>"
-
-    def __str__(self) -> str:
-        from feedbench.commands.compare.views import text  # which needs this module
-
-        return text.as_text(masking.of_result(self))
-
-    def plot(self, path: str | os.PathLike[str] | None = None) -> Any:
-        """Its charts as a Matplotlib figure, also saved at `path` if given."""
-        from feedbench.report import drawing, formats
-
-        if path is None:
-            return formats.figure(self)
-        files.require_usable(path, format := formats.by_suffix(Path(path), formats.PICTURES))
-        figure = formats.figure(self)
-        files.write_whole(path, format, drawing.encoded(figure, format))
-        return figure
-
-    def to_dataframe(self) -> Any:
-        """Its rows in pandas, with the columns of `feedbench report --format csv`."""
-        from feedbench.report import csv, formats
-
-        return csv.as_dataframe(formats.page_of(self))
-
-    @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> Self:
-        """Opens a file of `compare` or `cache`, from this release or an earlier one."""
-        from feedbench.report import formats, stored
-
-        result = stored.load_as(cls, path, "Open it with `feedbench report`, or json.load")
-        with stored.damage_named(path):
-            formats.page_of(result)  # a value of the wrong kind fails here, not in the caller
-        return result

@@ -6,8 +6,9 @@ from typing import Any, Literal
 
 from feedbench.commands.compare import standing
 from feedbench.commands.compare.checks.problem import Problem
-from feedbench.commands.compare.result import Finding, Row
-from feedbench.commands.compare.views import row_table
+from feedbench.commands.compare.labels import label
+from feedbench.commands.compare.result import Row
+from feedbench.report.finding import Finding
 
 _AMPLIFIED_FROM = 4
 # What a pipeline does: takes rows from memory, reads or tokenises rows, or decodes each sample.
@@ -23,6 +24,10 @@ _FIXES = {
 }
 
 
+def about_row(row: Row, code: str, evidence: str, fix: str) -> Finding:
+    return Finding(code, evidence.rstrip("."), fix, pipeline=row.pipeline, gpus=row.gpus)
+
+
 def straggler(row: Row) -> list[Finding]:
     if not (found := row.straggler):
         return []
@@ -33,7 +38,7 @@ def straggler(row: Row) -> list[Finding]:
         f"which wait for replicas {waited:.0%} of the time"
     )
     fix = "Look at what differs there: its share of the data, its disk, its cores, other jobs."
-    return [Finding("straggler", evidence, fix, row.pipeline, row.gpus)]
+    return [about_row(row, "straggler", evidence, fix)]
 
 
 def straggling_ranks(row: Row) -> str:
@@ -50,7 +55,7 @@ def input_bound(row: Row, rows: Sequence[Row], work: Work) -> list[Finding]:
     if not row.input_bound or not standing.falls_short(share + straggling):
         return []
     evidence = f"it reaches {share:.0%} of the ceiling"
-    return [Finding("input-bound", evidence, _input_fix(row, rows, work), row.pipeline, row.gpus)]
+    return [about_row(row, "input-bound", evidence, _input_fix(row, rows, work))]
 
 
 def read_amplification(row: Row, details: Mapping[str, Any]) -> list[Finding]:
@@ -60,7 +65,7 @@ def read_amplification(row: Row, details: Mapping[str, Any]) -> list[Finding]:
         return []
     evidence = f"one shuffled sample makes HDF5 unpack {times:,.0f} times its size"
     fix = "Store the array with one sample a chunk, or with no compression."
-    return [Finding("read-amplification", evidence, fix, row.pipeline, row.gpus)]
+    return [about_row(row, "read-amplification", evidence, fix)]
 
 
 def _input_fix(row: Row, rows: Sequence[Row], work: Work) -> str:
@@ -75,7 +80,7 @@ def _input_fix(row: Row, rows: Sequence[Row], work: Work) -> str:
                 each.framework != row.framework,
             ),
         )
-        name, share = row_table.label(best, rows), standing.kept_share(best)
+        name, share = label(best, rows), standing.kept_share(best)
         return f"Switch to {name}, which reaches {share:.0%} of the ceiling."
     if not any(each.prefetches for each in [row, *tried]):
         how = _PREFETCHING.get(row.pipeline.partition(":")[0], "in threads or workers")
@@ -89,7 +94,7 @@ def _input_fix(row: Row, rows: Sequence[Row], work: Work) -> str:
 
 def from_problems(row: Row, problems: Iterable[Problem]) -> list[Finding]:
     return [
-        Finding(problem.code, problem.text, _FIXES[problem.code], row.pipeline, row.gpus)
+        about_row(row, problem.code, problem.text, _FIXES[problem.code])
         for problem in problems
         if problem.code
     ]

@@ -4,8 +4,8 @@ import math
 
 from feedbench.commands.profile.ranking import WRONG_DATA
 from feedbench.commands.profile.records.records import Process, Run
-from feedbench.commands.profile.result import Figures
 from feedbench.commands.profile.rules import blind_spots, device, input_bound
+from feedbench.report.finding import Finding
 from feedbench.timing.metrics import INPUT_BOUND_FROM
 from feedbench.units import plural
 
@@ -16,8 +16,8 @@ def slowest(run: Run) -> Process | None:
     return max(timed, key=lambda each: each.input_wait_s / each.loop_s, default=None)
 
 
-def text(run: Run, findings: list[Figures]) -> str:
-    codes = list(dict.fromkeys(each["code"] for each in findings))
+def text(run: Run, findings: list[Finding]) -> str:
+    codes = list(dict.fromkeys(each.code for each in findings))
     wrong = [code for code in codes if code in WRONG_DATA]
     others = [code for code in codes if code not in (*wrong, "input-bound")]
     said = [f"The data is not what you meant to train on: {', '.join(wrong)}."] if wrong else []

@@ -1,101 +1,133 @@
-"""The Page of a `profile` run."""
+"""The Page of a `profile` run: where the time went, the findings, and what was not checked."""
 
-from collections.abc import Iterator
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
-from feedbench.commands.cache import charts as cache_charts
-from feedbench.commands.profile import text, time_table
-from feedbench.commands.profile.result import Figures, ProfileResult, rank_names
+from feedbench.commands.profile import memory_figures
+from feedbench.commands.profile.charts import course, loop
+from feedbench.commands.profile.result import Figures, ProfileResult
+from feedbench.commands.profile.rules.outcomes import site_text
 from feedbench.report import about, charts
-from feedbench.report import page as document
-from feedbench.report.page import Bullets, Chart, Page, Paragraph, Section, Table
-from feedbench.report.terminal import WIDTH
-from feedbench.units import sentence
+from feedbench.report.finding import Finding
+from feedbench.report.page import Findings, Page, Section, plain_keys
+from feedbench.report.table import Line, Table
+from feedbench.units import number, plural, size_text, time_text
 
-_MOST_DRAWN = 16
+_EPOCHS_SHOWN, _RANKS_ABREAST = 8, 4
+_BEFORE = {"startup": "start-up", "first_step": "first step"}
 _LOOP = {
-    "waits for input": (charts.RED, ("input_wait",)),
-    "pauses, compiling": (charts.ORANGE, ("pauses", "compiling")),
-    "between epochs, other loaders": (charts.GREY, ("epoch_boundaries", "other_loaders")),
-    "steps": (charts.PALE, ("step",)),
+    "input_wait": "input wait",
+    "step": "step",
+    "compiling": "compiling again",
+    "epoch_boundaries": "epoch boundaries",
+    "other_loaders": "other loaders",
+    "pauses": "pauses",
 }
-_WAIT, _OTHER = "waits for input", "pauses, compiling, between epochs"
+_AFTER = {"remainder": "remainder"}
+_WINDOW = {
+    "idle_fraction": "device idle",
+    "idle_for_input_fraction": "  for input",
+    "host_wait_fraction": "host wait",
+}
 
 
-def page(result: ProfileResult) -> Page:
-    times: list[document.Block] = [
-        *_loop(result),
-        *map(Table.of, time_table.tables(result, WIDTH)),
-    ]
-    findings = [
-        document.Finding(
-            text.finding_title(each, len(result.ranks)),
-            sentence(each["evidence"]),
-            each["fix"],
-            each["side_effects"],
-        )
-        for each in result.findings
+def page(result: ProfileResult, brief: bool) -> Page:
+    starts = range(0, len(result.ranks), _RANKS_ABREAST)
+    tables = [
+        _times(result.ranks[at : at + _RANKS_ABREAST], len(result.ranks) == 1) for at in starts
     ]
     grown = [
-        (f"{cache['kind']}{text.at_site(cache)}, rank {cache['rank']}", cache["bytes_by_epoch"])
+        (f"{cache['kind']}{_at_site(cache)}, rank {cache['rank']}", cache["bytes_by_epoch"])
         for cache in result.caches
         if cache["bytes_by_epoch"]
     ]
+    titled = [(_title(each, len(result.ranks)), each) for each in result.findings]
+    memory = memory_figures.lines(result.memory) if result.memory else []
     rebuilt = result.script and ["profile", "--", *result.script]
     return Page(
         "feedbench profile",
         [result.conclusion],
         [
-            Section("Where the time went", times, is_key=True),
-            Section("Over the run", list(_course(result))),
-            Section("Cache growth", [cache_charts.sizes(grown)] if grown else []),
-            Section(
-                "Findings", findings or [Paragraph("None." if result.ranks else "")], is_key=True
-            ),
-            Section("Notes", [Bullets(text.notes(result))], is_key=True),
-            Section("Not checked", [Bullets(result.not_checked)], is_key=True),
-            about.section(result.machine, result.command_line, rebuilt),
+            Section("Where the time went", [*loop(result), *tables], is_key=True),
+            Section("Over the run", list(course(result))),
+            Section("Cache growth", [charts.cache_sizes(grown)] if grown else []),
         ],
-        setting=text.heading(result),
-        records=[document.plain_keys(rank | {"timeline": []}) for rank in result.ranks],
+        setting=[_heading(result)],
+        findings=Findings(titled, ranked=True) if titled or result.ranks or brief else None,
+        notes=[*_loaders(result), *_caches(result), *memory, *result.notes],
+        not_checked=result.not_checked,
+        about=about.section(result.machine, result.command_line, rebuilt),
+        records=[plain_keys(rank | {"timeline": []}) for rank in result.ranks],
     )
 
 
-def _drawn(result: ProfileResult) -> tuple[list[tuple[str, Figures]], str]:
-    named = list(zip(rank_names(result), result.ranks, strict=True))
-    drawn = charts.worst(named, _MOST_DRAWN, lambda each: each[1]["seconds"]["input_wait"])
-    return drawn, f" These are the {len(drawn)} ranks that wait most." * (len(drawn) < len(named))
+def _times(ranks: Sequence[Figures], is_alone: bool) -> Table:
+    """Returns the table of where these ranks' wall time went."""
+    lines = [
+        Line.of([name, *(cell for rank in ranks for cell in _cells(rank, key))], group=place)
+        for place, group in enumerate((_BEFORE, _LOOP, _AFTER))
+        for key, name in group.items()
+        if key != "compiling" or any(rank["seconds"][key] for rank in ranks)
+    ]
+    if windows := [rank["device"] for rank in ranks if rank["device"]]:
+        title = f"in {windows[0]['steps']} profiled steps"
+        lines.append(Line.of([title, *["", ""] * len(ranks)], "minor"))
+        for key, name in _WINDOW.items():
+            shares = (number((rank["device"] or {}).get(key), 100, 1) for rank in ranks)
+            lines.append(Line.of([name, *(cell for share in shares for cell in ("", share))]))
+    seconds = (" seconds" if is_alone else f"rank {rank['rank']}\n seconds" for rank in ranks)
+    figures = [heading for each in seconds for heading in (each, "% of loop")]
+    return Table(["", *figures], [False] + [True] * len(figures), lines)
 
 
-def _loop(result: ProfileResult) -> Iterator[Chart]:
-    def seconds(rank: Figures) -> list[float]:
-        return [sum(rank["seconds"][key] for key in keys) for _, keys in _LOOP.values()]
-
-    ranks, caption = _drawn(result)
-    if rows := [(name, seconds(rank)) for name, rank in ranks]:
-        colours = {name: colour for name, (colour, _) in _LOOP.items()}
-        yield charts.stacked_bars("The training loop", rows, colours, "seconds", caption)
+def _cells(rank: Figures, key: str) -> tuple[str, str]:
+    seconds = rank["seconds"][key]
+    in_loop = key in _LOOP and rank["loop_s"]
+    return number(seconds, 1, 2), number(seconds / rank["loop_s"], 100, 1) if in_loop else ""
 
 
-def _course(result: ProfileResult) -> Iterator[Chart]:
-    def strip(course: Figures) -> charts.Strip:
-        whole, wait, other = (
-            [ms / 1000 for ms in course[key]] for key in ("ms", "input_wait_ms", "other_ms")
-        )
-        return charts.Strip(whole, {_OTHER: other, _WAIT: wait})
+def _heading(result: ProfileResult) -> str:
+    parts = [time_text(result.wall_s)]
+    if result.ranks:
+        parts.append(plural(max(each["steps"] for each in result.ranks), "step"))
+    if result.stopped_by:
+        parts.append(f"ended by {result.stopped_by}")
+    if result.exit_status:
+        parts.append(f"exit status {result.exit_status}")
+    command = " ".join(shlex.join(result.script).split()) if result.script else "the block"
+    shown = command if len(command) <= 200 else f"{command[:197]}..."
+    return f"Profile of {shown}: {', '.join(parts)}."
 
-    ranks, left_out = _drawn(result)
-    if not (courses := [(name, rank["timeline"]) for name, rank in ranks if rank.get("timeline")]):
-        return
-    steps = max(step for _, course in courses for step in course["steps"])
-    together = f" Up to {steps:,} steps are drawn together." * (steps > 1) + left_out
-    yield charts.timelines(
-        "Each rank's training thread",
-        [(name, [strip(course)]) for name, course in courses],
-        {_WAIT: charts.RED, _OTHER: charts.ORANGE},
-        "seconds after the first step",
-        "It is the host's time with the main training loader: a GPU may still be working while "
-        f"the host waits.{together}",
-        busy="steps",
-    )
-    lines = [(*each, charts.line_style(place)) for place, each in enumerate(courses)]
-    yield charts.step_times("Step times", lines, f"With their waits and pauses.{together}")
+
+def _at_site(figures: Mapping[str, Any]) -> str:
+    return f" at {site_text((figures['file'], figures['line']))}" if figures["file"] else ""
+
+
+def _title(finding: Finding, ranks: int) -> str:
+    parts = [finding.code + _at_site(finding)]
+    if ranks > 1 and (some := finding.ranks):
+        named = f"rank{'s' * (len(some) > 1)} {', '.join(map(str, some))}"
+        parts.append("every rank" if len(some) == ranks else named)
+    if finding.seconds_lost:
+        parts.append(f"{time_text(finding.seconds_lost)} lost")
+    return ", ".join(parts)
+
+
+def _loaders(result: ProfileResult) -> Iterator[str]:
+    for loader in result.ranks[0]["loaders"][:6] if result.ranks else []:
+        if loader["batches"]:
+            yield (
+                f"{'Training' if loader['training'] else 'Other loader'}: the {loader['kind']}"
+                f"{_at_site(loader)}, {plural(loader['batches'], 'step')} in {loader['passes']:,} "
+                f"pass{'es' * (loader['passes'] != 1)}."
+            )
+
+
+def _caches(result: ProfileResult) -> Iterator[str]:
+    for cache in result.caches[:6]:
+        sizes = [size_text(size) for size in cache["bytes_by_epoch"]]
+        if len(sizes) > _EPOCHS_SHOWN:
+            sizes[_EPOCHS_SHOWN // 2 : -_EPOCHS_SHOWN // 2] = ["..."]
+        growth = f"; by epoch, {', '.join(sizes)}" if sizes else ""
+        yield f"The {cache['kind']} cache{_at_site(cache)} is {cache['state']}{growth}."

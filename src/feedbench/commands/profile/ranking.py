@@ -4,24 +4,28 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from feedbench.commands.profile.result import Figures
-from feedbench.commands.profile.rules.outcomes import Finding, site_keys
+from feedbench.report.finding import Finding
 
 WRONG_DATA = ("duplicate-samples", "cache-stale", "frozen-augmentation", "frozen-order")
 _ENDS_THE_RUN = ("cache-locked", "shared-memory", "memory-growth", "cache-growing")
 
 
-def ranked(findings: Sequence[Finding]) -> list[Figures]:
-    """One for each code and line, with the evidence of the rank that suffers most."""
+def ranked(findings: Sequence[Finding]) -> list[Finding]:
+    """Returns one finding for each code and line, from the rank that suffers most."""
     alike = defaultdict(list)
     for finding in findings:
-        alike[finding.code, finding.site].append(_unexplained(finding, findings))
-    worst = {max(group, key=_seconds): group for group in alike.values()}
-    return [_figures(each, worst[each]) for each in sorted(worst, key=_order)]
+        alike[finding.code, finding.file, finding.line].append(_unexplained(finding, findings))
+    merged = []
+    for group in alike.values():
+        ranks = sorted({each.rank for each in group if each.rank is not None})
+        merged.append(
+            replace(max(group, key=_seconds), ranks=ranks, rank=None, explains_wait=False)
+        )
+    return sorted(merged, key=_order)
 
 
 def _unexplained(finding: Finding, findings: Sequence[Finding]) -> Finding:
-    """`input-bound` keeps the seconds that no finding with a closer cause has."""
+    """Leaves `input-bound` only the seconds that no finding with a closer cause has."""
     causes = [each for each in findings if each.explains_wait and each.rank in (finding.rank, None)]
     if finding.code != "input-bound" or not causes:
         return finding
@@ -39,15 +43,3 @@ def _seconds(finding: Finding) -> float:
 def _order(finding: Finding) -> tuple[int, float]:
     grave = (*WRONG_DATA, *_ENDS_THE_RUN)
     return grave.index(finding.code) if finding.code in grave else len(grave), -_seconds(finding)
-
-
-def _figures(finding: Finding, group: Sequence[Finding]) -> Figures:
-    return {
-        "code": finding.code,
-        "evidence": finding.evidence,
-        "fix": finding.fix,
-        "side_effects": finding.side_effects,
-        "seconds_lost": finding.seconds_lost,
-        **site_keys(finding.site),
-        "ranks": sorted({each.rank for each in group if each.rank is not None}),
-    }

@@ -1,16 +1,18 @@
 """A ProfileResult is one run of `profile`. Its attributes are the keys of its JSON file."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
-from feedbench.report import invocation
-from feedbench.report.result import Shown
+from feedbench.report.finding import Finding
+from feedbench.report.result import BaseResult
 
 Figures = dict[str, Any]
 
 
-@dataclass
-class ProfileResult(Shown):
+@dataclass(kw_only=True, repr=False)
+class ProfileResult(BaseResult):
+    FINDING_KEYS = ("side_effects", "seconds_lost", "file", "line", "ranks")
+
     script: list[str] | None
     exit_status: int | None
     stopped_by: str | None
@@ -20,25 +22,19 @@ class ProfileResult(Shown):
     ranks: list[Figures]
     caches: list[Figures]
     memory: Figures | None
-    findings: list[Figures]
+    findings: list[Finding]
     notes: list[str]
     not_checked: list[str]
     conclusion: str
     machine: Figures
     command: str = "profile"
-    command_line: list[str] | None = field(default_factory=invocation.command_line)
 
     def __repr__(self) -> str:
         return f"<feedbench profile: {self.conclusion}>"
 
-    def __str__(self) -> str:
-        from feedbench.commands.profile import text  # which needs this module
-
-        return text.as_text(self)
-
 
 def rank_names(result: ProfileResult) -> list[str]:
-    """A sweep starts several trainings with the same rank."""
+    """Returns a name for each rank, with a number where a sweep has several of the same rank."""
     numbers = [rank["rank"] for rank in result.ranks]
     return [
         f"rank {number}"

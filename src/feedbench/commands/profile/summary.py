@@ -11,8 +11,9 @@ from feedbench.commands.profile.records import budget
 from feedbench.commands.profile.records.records import Loader, Process, Run
 from feedbench.commands.profile.result import Figures, ProfileResult
 from feedbench.commands.profile.rules import blind_spots, device, registry
-from feedbench.commands.profile.rules.outcomes import Finding, NotChecked, Note, site_keys
+from feedbench.commands.profile.rules.outcomes import NotChecked, Note, site_keys
 from feedbench.report import masking
+from feedbench.report.finding import Finding
 from feedbench.timing import stretches
 
 

@@ -1,15 +1,15 @@
 """The Page of a `trace` run."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
-from feedbench.commands.trace import tables, text
+from feedbench.commands.trace import tables
 from feedbench.commands.trace.result import Figures, TraceResult, label, share
 from feedbench.report import about, charts
-from feedbench.report import page as document
-from feedbench.report.page import Bullets, Chart, Page, Paragraph, Section, Table
-from feedbench.units import sentence
+from feedbench.report.finding import Finding
+from feedbench.report.page import Chart, Findings, Page, Paragraph, Section, plain_keys
+from feedbench.units import plural, time_text
 
-_ROOM = 200  # in letters: what a kernel's name is cut to fit
 _MOST_DRAWN, _MOST_LINES = 32, 8
 _NOT_COMPUTING = {
     "idle, in the loader": (charts.RED, ("loader_us",)),
@@ -18,30 +18,72 @@ _NOT_COMPUTING = {
     "copies, decoding": (charts.ORANGE, ("copy_us", "decoding_us")),
 }
 _COLOURS = {name: colour for name, (colour, _) in _NOT_COMPUTING.items()}
+_LEGEND = (
+    "Shares of the span. Copies and comm. count only where compute does not hide them. Idle is "
+    "nothing at all running; loader, launch, sync and other split it by what the host was doing."
+)
 
 
-def page(result: TraceResult) -> Page:
-    times = map(Table.of, tables.times(result, _ROOM, every_step=False))
-    legend = Paragraph(text.LEGEND + text.steps_left_out(result))
-    findings = [
-        document.Finding(each["code"], sentence(each["evidence"]), each["fix"])
-        for each in result.findings
-    ]
+def page(result: TraceResult, brief: bool, every_step: bool = False) -> Page:
+    legend = Paragraph(_LEGEND + ("" if every_step else _steps_left_out(result)))
+    findings = _first_of_each_code(result.findings) if brief else result.findings
     return Page(
         "feedbench trace",
         [result.conclusion],
         [
             Section("Busy and idle", [*_timeline(result), _shares(result), *_steps(result)]),
-            Section("Where the time went", [*times, legend], is_key=True),
-            Section("Findings", findings or [Paragraph("None.")], is_key=True),
-            Section("Notes", [Bullets([*text.remarks(result), *result.warnings])], True),
-            Section("Longest gaps", [Table.of(tables.gaps(result, _ROOM))]),
-            Section("Costliest kernels", [Table.of(tables.kernels(result, _ROOM))]),
-            about.section(None, result.command_line, ["trace", result.path]),
+            Section("Where the time went", [tables.times(result, every_step), legend], is_key=True),
+            Section("Longest gaps", [tables.gaps(result)], in_terminal="titled"),
+            Section(
+                "Costliest kernels, of all kernel time",
+                [tables.kernels(result)],
+                in_terminal="titled",
+            ),
         ],
-        setting=text.heading(result),
-        records=[document.plain_keys(gpu) for gpu in result.gpus],
+        setting=[_heading(result)],
+        findings=Findings([("", each) for each in findings]),
+        notes=[*_remarks(result), *result.warnings],
+        about=about.section(None, result.command_line, ["trace", result.path]),
+        records=[plain_keys(gpu) for gpu in result.gpus],
     )
+
+
+def _first_of_each_code(findings: Sequence[Finding]) -> Iterable[Finding]:
+    for code in dict.fromkeys(each.code for each in findings):
+        first, *rest = (each for each in findings if each.code == code)
+        more = f"; this is also found on {plural(len(rest), 'more GPU')}" if rest else ""
+        yield replace(first, evidence=first.evidence + more)
+
+
+def _heading(result: TraceResult) -> str:
+    names = ", ".join(dict.fromkeys(gpu["name"] for gpu in result.gpus if gpu["name"]))
+    parts = [plural(len(result.gpus), "GPU") + (f" ({names})" if names else "")]
+    ranks = {gpu["rank"] for gpu in result.gpus}
+    if result.world_size and result.world_size > len(ranks):
+        which = f"rank {min(ranks)}" if len(ranks) == 1 else plural(len(ranks), "rank")
+        parts.append(f"{which} of {result.world_size:,}")
+    return f"{result.path}: {', '.join(parts)}."
+
+
+def _steps_left_out(result: TraceResult) -> str:
+    marked = [len(gpu["steps"]) for gpu in result.gpus if gpu["steps"][0]["step"] is not None]
+    if marked and len(result.gpus) > tables.GPUS_WITH_STEPS:
+        return " --every-step shows the steps."
+    if (most := max(marked, default=0)) > tables.STEPS_SHOWN:
+        shown = tables.STEPS_SHOWN
+        return f" These are the {shown} idlest of {most:,} steps; --every-step shows all."
+    return ""
+
+
+def _remarks(result: TraceResult) -> Iterator[str]:
+    if result.convolutions:
+        each = (
+            f"{one['algorithm']} {time_text(one['total_us'] / 1e6)} ({one['share']:.1%})"
+            for one in result.convolutions
+        )
+        yield f"Convolutions: {', '.join(each)}."
+    if len(result.gpus) > 1 and not result.straggler:
+        yield f"Straggler: none among these, as {result.no_straggler_because}."
 
 
 def _drawn(result: TraceResult, most: int) -> list[Figures]:

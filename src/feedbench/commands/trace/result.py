@@ -1,16 +1,18 @@
 """A TraceResult is one run of `trace`. Its attributes are the keys of its JSON file."""
 
-from dataclasses import dataclass, field
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Any
 
-from feedbench.report import files, invocation
+from feedbench.report.finding import Finding
+from feedbench.report.result import BaseResult
 
 Figures = dict[str, Any]
 
 
-@dataclass
-class TraceResult:
+@dataclass(kw_only=True)
+class TraceResult(BaseResult):
+    FINDING_KEYS = ("rank", "device")
+
     path: str
     files: list[str]
     world_size: int | None
@@ -19,18 +21,14 @@ class TraceResult:
     convolutions: list[Figures]
     straggler: Figures | None
     no_straggler_because: str | None
-    findings: list[Figures]
+    findings: list[Finding]
     warnings: list[str]
     conclusion: str
     command: str = "trace"
-    command_line: list[str] | None = field(default_factory=invocation.command_line)
-
-    def save(self, path: Path) -> None:
-        files.write_result(path, self)
 
 
 def label(gpu: Figures, gpus: list[Figures]) -> str:
-    """As much as tells it from the others."""
+    """Returns as much of a GPU's file, rank and device as tells it from the others."""
     twins = [other for other in gpus if other["rank"] == gpu["rank"]]
     rank, device = f"rank {gpu['rank']}", f"GPU {gpu['device']}"
     if any(other["file"] != gpu["file"] for other in twins):

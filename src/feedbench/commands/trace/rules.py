@@ -3,6 +3,7 @@
 from statistics import median
 
 from feedbench.commands.trace.result import Figures, label, share
+from feedbench.report.finding import Finding
 from feedbench.timing.metrics import INPUT_BOUND_FROM
 from feedbench.traces.recording import LOADER_MARK
 from feedbench.units import time_text
@@ -29,7 +30,7 @@ _STRAGGLER_CAUSES = {
 }
 
 
-def findings(gpus: list[Figures], straggler: Figures | None) -> list[Figures]:
+def findings(gpus: list[Figures], straggler: Figures | None) -> list[Finding]:
     found = [_input_bound(gpu, gpus) for gpu in gpus if _is_input_bound(gpu)]
     return [*found, _straggling(straggler, gpus)] if straggler else found
 
@@ -38,12 +39,11 @@ def _is_input_bound(gpu: Figures) -> bool:
     return (gpu["input_wait_fraction"] or 0) >= INPUT_BOUND_FROM
 
 
-def _finding(code: str, gpu: Figures, evidence: str, fix: str) -> Figures:
-    where = {key: gpu[key] for key in ("rank", "device")}
-    return {"code": code, "evidence": evidence, "fix": fix, **where}
+def _finding(code: str, gpu: Figures, evidence: str, fix: str) -> Finding:
+    return Finding(code, evidence, fix, rank=gpu["rank"], device=gpu["device"])
 
 
-def _input_bound(gpu: Figures, gpus: list[Figures]) -> Figures:
+def _input_bound(gpu: Figures, gpus: list[Figures]) -> Finding:
     evidence = (
         f"{label(gpu, gpus)} ran none of the model for {gpu['input_wait_fraction']:.1%} of the "
         "time while its host was in the loader"
@@ -51,7 +51,7 @@ def _input_bound(gpu: Figures, gpus: list[Figures]) -> Figures:
     return _finding("input-bound", gpu, evidence, _INPUT_FIX)
 
 
-def _straggling(straggler: Figures, gpus: list[Figures]) -> Figures:
+def _straggling(straggler: Figures, gpus: list[Figures]) -> Finding:
     gpu = gpus[straggler["gpu"]]
 
     def excess(key: str) -> float:
@@ -116,7 +116,7 @@ def conclusion(gpus: list[Figures]) -> str:
 
 def _about_input(gpus: list[Figures]) -> str:
     def most_possible(gpu: Figures) -> float:
-        """With no loader marked, all the time that the model does not use could be input's."""
+        """Returns what input costs at most: with no loader marked, all the time unused."""
         if gpu["input_wait_fraction"] is not None:
             return float(gpu["input_wait_fraction"])
         return share(gpu["idle_us"] + gpu["copy_us"] + gpu["decoding_us"], gpu["span_us"])

@@ -1,10 +1,9 @@
 """A Tuning is one run of `tune`. Its attributes are the keys of its JSON file."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
-from feedbench.report import invocation, masking
-from feedbench.report.result import Shown
+from feedbench.report.result import BaseResult
 
 DEFAULT_MAX_IDLE = 0.05  # half of what counts as input-bound, and clear of a busy host's jitter
 
@@ -47,8 +46,8 @@ class Stages:
     measured_with: str
 
 
-@dataclass(repr=False)
-class Tuning(Shown):
+@dataclass(kw_only=True, repr=False)
+class Tuning(BaseResult):
     created: str
     workload: dict[str, Any]
     device: dict[str, Any]
@@ -63,13 +62,7 @@ class Tuning(Shown):
     not_tried: list[str]
     notes: list[str]
     command: str = "tune"
-    command_line: list[str] | None = field(default_factory=invocation.command_line)
 
     def __repr__(self) -> str:
         chosen = self.choice.pipeline if self.choice else "nothing"
         return f"<feedbench.Tuning that chose {chosen}>"
-
-    def __str__(self) -> str:
-        from feedbench.commands.tune import text  # which needs this module
-
-        return text.as_text(masking.of_result(self))

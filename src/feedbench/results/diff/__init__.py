@@ -1,1 +1,1 @@
-"""Two results: what each measured (`subjects`), what changed, and whether the `work` was alike."""
+"""`feedbench diff` says what changed between two results, and whether they did the same work."""

@@ -1,4 +1,4 @@
-"""What changed between two runs' subjects, beyond their noise."""
+"""What changed between what two runs timed, beyond their noise."""
 
 import math
 from collections import defaultdict
@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
 
-from feedbench.results.diff.subjects import Figure, Measured, Subject
+from feedbench.results.diff.timed import Figure, TimedRow, TimedRun
 from feedbench.timing import significance
 from feedbench.units import size_text
 
@@ -21,18 +21,18 @@ _FIRST_STEP_DRIFT, _LEAST_FIRST_STEP_S = 1.0, 0.5
 
 @dataclass(frozen=True)
 class Change:
-    old: Subject | None
-    new: Subject | None
+    old: TimedRow | None
+    new: TimedRow | None
     speed: float | None = None  # the new rate over the old, less 1
     noise: float | None = None  # of `speed`
     is_small: bool = False  # within the drift between runs
     others: tuple[str, ...] = ()
 
     @property
-    def subject(self) -> Subject:
-        subject = self.new or self.old
-        assert subject is not None
-        return subject
+    def latest(self) -> TimedRow:
+        latest = self.new or self.old
+        assert latest is not None
+        return latest
 
     @property
     def is_broken(self) -> bool:
@@ -40,13 +40,13 @@ class Change:
 
     @property
     def has_vanished(self) -> bool:
-        """Its row, or only its speed."""
+        """Tells whether the new run lacks the row, or only its speed."""
         return bool(self.old and (not self.new or (self.old.rate and not self.new.rate)))
 
     @property
     def verdict(self) -> str:
         if not self.old or not self.new:
-            status = "" if self.subject.status == "ok" else f", {self.subject.status}"
+            status = "" if self.latest.status == "ok" else f", {self.latest.status}"
             return f"only in {'old' if self.old else 'new'}{status}"
         if self.old.status != self.new.status:
             return f"now {self.new.status}"
@@ -59,26 +59,26 @@ class Change:
         return "same" if self.is_small else "unclear"
 
 
-def between(old: Measured, new: Measured) -> list[Change]:
+def between(old: TimedRun, new: TimedRun) -> list[Change]:
     olds, news = _by_name(old), _by_name(new)
     pairs = [(olds.get(name), news.get(name)) for name in olds | news]
     # Holm's steps: a row that has clearly changed no longer takes a share of the false alarms.
     comparisons = len(pairs) + 1
     while True:
         found = [_change(a, b, comparisons, new.idle_name) for a, b in pairs]
-        left = sum(c.verdict in ("same", "unclear") and not c.subject.is_ceiling for c in found)
+        left = sum(c.verdict in ("same", "unclear") and not c.latest.is_ceiling for c in found)
         if max(1, left) >= comparisons:
             return found
         comparisons = max(1, left)
 
 
-def _by_name(run: Measured) -> dict[tuple[str, int], Subject]:
-    """Rows that differ only in a secret have one name, and pair in their order."""
+def _by_name(run: TimedRun) -> dict[tuple[str, int], TimedRow]:
+    """Returns the rows by name and order. Those that differ only in a secret share a name."""
     places: defaultdict[str, Iterator[int]] = defaultdict(count)
-    return {(each.name, next(places[each.name])): each for each in run.subjects}
+    return {(each.name, next(places[each.name])): each for each in run.rows}
 
 
-def _change(old: Subject | None, new: Subject | None, comparisons: int, idle_name: str) -> Change:
+def _change(old: TimedRow | None, new: TimedRow | None, comparisons: int, idle_name: str) -> Change:
     if not old or not new:
         return Change(old, new)
     others = tuple(_others(old, new, comparisons, idle_name))
@@ -100,7 +100,7 @@ def _chance(old: Sequence[float], new: Sequence[float], comparisons: int) -> flo
     return significance.noise(old, new, comparisons) if has_spread else 0
 
 
-def _others(old: Subject, new: Subject, comparisons: int, idle_name: str) -> Iterator[str]:
+def _others(old: TimedRow, new: TimedRow, comparisons: int, idle_name: str) -> Iterator[str]:
     if old.idle and new.idle and old.idle_method == new.idle_method:
         noise = max(
             _drift(old.idle, new.idle), _chance(old.idle.samples, new.idle.samples, comparisons)

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from feedbench.commands.compare.result import Result
-from feedbench.commands.compare.views import text
+from feedbench.commands.compare.views import setting
 from feedbench.commands.tune.result import Tuning
 from feedbench.errors import FeedbenchError, first_few
-from feedbench.report.stored import AnyResult
-from feedbench.results.diff import changes, likeness, subjects, work
+from feedbench.report.result import BaseResult
+from feedbench.results.diff import changes, conditions, timed, work
 from feedbench.results.diff.changes import Change
 from feedbench.results.gates import percent
 from feedbench.units import plural
@@ -27,16 +27,16 @@ class Diff:
     has_tripped: bool
 
 
-def of(old: AnyResult, new: AnyResult, max_regression: float | None) -> Diff:
-    before, now = subjects.of(old), subjects.of(new)
+def of(old: BaseResult, new: BaseResult, max_regression: float | None) -> Diff:
+    before, now = timed.of(old), timed.of(new)
     if old.command != new.command:
         raise FeedbenchError(
             f"The old result is from `feedbench {old.command}` and the new one from `feedbench "
             f"{new.command}`, which measure different things. Give two from one command."
         )
     found = changes.between(before, now)
-    judged = [change for change in found if not change.subject.is_ceiling]
-    unlike = [*likeness.warnings(old, new), *_of_ceilings(found)]
+    judged = [change for change in found if not change.latest.is_ceiling]
+    unlike = [*conditions.warnings(old, new), *_of_ceilings(found)]
     if other_work := work.differences(old, new):
         unlike.insert(
             0, f"The work differs, so the speeds do not compare: {'; '.join(other_work)}."
@@ -45,19 +45,19 @@ def of(old: AnyResult, new: AnyResult, max_regression: float | None) -> Diff:
     if max_regression is not None:
         gate, tripped = _gate(judged, max_regression, other_work)
         conclusion.append(gate)
-    notes = [*_notes(found), *likeness.notes(old, new)]
+    notes = [*_notes(found), *conditions.notes(old, new)]
     return Diff(now.unit, _caution(old, new), found, unlike, notes, conclusion, tripped)
 
 
-def _caution(old: AnyResult, new: AnyResult) -> str:
+def _caution(old: BaseResult, new: BaseResult) -> str:
     if not isinstance(old, Result | Tuning) or not isinstance(new, Result | Tuning):
         return ""
-    before, now = (text.banner(each.device, each.machine) for each in (old, new))
+    before, now = (setting.banner(each.device, each.machine) for each in (old, new))
     return now if before == now else f"Old: {before} New: {now}"
 
 
 def _of_ceilings(found: Sequence[Change]) -> Iterator[str]:
-    if moved := [c for c in found if c.subject.is_ceiling and c.verdict in ("faster", "slower")]:
+    if moved := [c for c in found if c.latest.is_ceiling and c.verdict in ("faster", "slower")]:
         yield (
             f"With no input at all, the step itself changed: {_named(moved)}. So the model or the "
             "machine's load differs, and not only the pipelines."
@@ -77,8 +77,8 @@ def _notes(found: Sequence[Change]) -> Iterator[str]:
         ):
             said += [f"{word}: {', '.join(sorted(codes))}"] if codes and change.new.rate else []
         if said:
-            yield f"{change.subject.name}: {'; '.join(said)}."
-    judged = (change for change in found if change.noise and not change.subject.is_ceiling)
+            yield f"{change.latest.name}: {'; '.join(said)}."
+    judged = (change for change in found if change.noise and not change.latest.is_ceiling)
     sides = (side for change in judged for side in (change.old, change.new))
     if any(side and side.rate and not side.rate.is_repeated for side in sides):
         yield "A figure from a single run hides how much runs vary, so at least 10% is assumed."
@@ -107,8 +107,8 @@ def _summary(judged: Sequence[Change]) -> str:
 
 
 def _gate(judged: Sequence[Change], limit: float, other_work: Sequence[str]) -> tuple[str, bool]:
-    timed = [c for c in judged if c.verdict in ("same", "unclear", "faster", "slower")]
-    past = [change for change in timed if -(change.speed or 0) > limit]
+    both = [c for c in judged if c.verdict in ("same", "unclear", "faster", "slower")]
+    past = [change for change in both if -(change.speed or 0) > limit]
     failing = [c for c in judged if c.is_broken] + [c for c in past if c.verdict == "slower"]
     option = f"--max-regression {percent(limit)}"
     if other_work:
@@ -116,9 +116,9 @@ def _gate(judged: Sequence[Change], limit: float, other_work: Sequence[str]) -> 
         return f"{option} failed: the work differs ({other_work[0]}). {way_on}", True
     if failing:
         return f"{option} failed: {_named(failing)}.", True
-    if not timed:
+    if not both:
         return f"{option} failed, with nothing to judge. Time the same rows in both runs.", True
-    if gone := [change.subject.name for change in judged if change.has_vanished]:
+    if gone := [change.latest.name for change in judged if change.has_vanished]:
         way_on = "Time the same rows in both runs."
         return f"{option} failed: the new run lacks {first_few(gone, _MOST_NAMED)}. {way_on}", True
     if past:
@@ -129,6 +129,6 @@ def _gate(judged: Sequence[Change], limit: float, other_work: Sequence[str]) -> 
 def _named(those: Sequence[Change]) -> str:
     def one(change: Change) -> str:
         figure = change.verdict if change.is_broken else f"{change.speed:+.1%}"
-        return f"{change.subject.name} ({figure})"
+        return f"{change.latest.name} ({figure})"
 
     return first_few([one(change) for change in those], _MOST_NAMED)

@@ -14,7 +14,7 @@ from feedbench.commands.compare.result import Result
 from feedbench.commands.profile.result import ProfileResult
 from feedbench.commands.trace.result import TraceResult
 from feedbench.commands.tune.result import Tuning
-from feedbench.report.stored import AnyResult
+from feedbench.report.result import BaseResult
 from feedbench.units import size_text
 
 Traits = dict[str, Any]
@@ -33,7 +33,7 @@ _LEAST_KERNELS_SHARED = 0.5  # of their time
 _PATH = re.compile(r"(?<![^\s=,'\"])[^\s=:,'\"/]*/[^\s=:,'\"]*")
 
 
-def differences(old: AnyResult, new: AnyResult) -> list[str]:
+def differences(old: BaseResult, new: BaseResult) -> list[str]:
     found = list(changed(_traits(old), _traits(new)))
     if isinstance(old, ProfileResult) and isinstance(new, ProfileResult):
         found += _of_commands(old.script or [], new.script or [])
@@ -45,7 +45,7 @@ def differences(old: AnyResult, new: AnyResult) -> list[str]:
 
 
 def changed(old: Traits, new: Traits) -> Iterator[str]:
-    """A trait that an older file lacks is unknown, and so no difference."""
+    """Yields each trait that differs. One that an older file lacks is unknown, and left out."""
     for name in old:
         if name in new and old[name] != new[name]:
             yield f"{name} was {_spelled(old[name])}, is {_spelled(new[name])}"
@@ -55,7 +55,7 @@ def _spelled(value: object) -> str:
     return "none" if value is None or value == "" else str(value)
 
 
-def _traits(result: AnyResult) -> Traits:
+def _traits(result: BaseResult) -> Traits:
     match result:
         case Result():
             loop = "this release's" if "hands_over_in_step" in result.run else "an older release's"
@@ -100,7 +100,7 @@ def _of_commands(old: Sequence[str], new: Sequence[str]) -> Iterator[str]:
 
 
 def _spellings(command: Sequence[str]) -> Iterator[set[str]]:
-    """Each word as it is, and with its absolute paths as seen from the script's folder."""
+    """Yields each word as it is, and with its absolute paths as seen from the script's folder."""
     script = next((word for word in command if word.endswith((".py", ".sh"))), "")
 
     def from_the_script(found: re.Match[str]) -> str:
@@ -117,7 +117,7 @@ def _spellings(command: Sequence[str]) -> Iterator[set[str]]:
 
 
 def _of_sizes(old: Result, new: Result) -> Iterator[str]:
-    """As many samples may still be other ones, such as smaller photos."""
+    """Yields a difference in stored size, since as many samples may still be other ones."""
     before, now = (each.workload.get("stored_bytes") for each in (old, new))
     if before is None or now is None:
         return
@@ -129,7 +129,7 @@ def _of_sizes(old: Result, new: Result) -> Iterator[str]:
 
 
 def _of_kernels(old: TraceResult, new: TraceResult) -> Iterator[str]:
-    """A trace names no model, but another model runs other kernels."""
+    """Yields a difference in kernels, which is the only sign of another model in a trace."""
     before, now = ({each["name"]: each["share"] for each in run.kernels} for run in (old, new))
     shared = sum(min(share, now.get(name, 0)) for name, share in before.items())
     if shared < _LEAST_KERNELS_SHARED * min(sum(before.values()), sum(now.values())):

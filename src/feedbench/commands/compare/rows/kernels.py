@@ -10,8 +10,8 @@ from dataclasses import replace
 from typing import Any
 
 from feedbench.commands.compare.jobs.side import Profiled
+from feedbench.commands.compare.labels import label_with_count
 from feedbench.commands.compare.result import SYNTHETIC, Row
-from feedbench.commands.compare.views import row_table
 from feedbench.timing.metrics import Measurement
 from feedbench.traces import kernels
 
@@ -38,7 +38,7 @@ def problems(rows: Sequence[Row]) -> list[str]:
     """Why the kernel times of these timed rows cannot be trusted, if they cannot."""
     ceilings = {(row.framework, row.gpus): row for row in rows if row.pipeline == SYNTHETIC}
     return [
-        f"{row_table.label_with_count(row, rows)} {problem}"
+        f"{label_with_count(row, rows)} {problem}"
         for row in rows
         for problem in _problems(row, ceilings.get((row.framework, row.gpus)))
     ]

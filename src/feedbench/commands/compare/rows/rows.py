@@ -14,13 +14,14 @@ from feedbench.commands.compare.candidate import Candidate, Repeat, Runs
 from feedbench.commands.compare.checks.ids import MIXING_FLOOR
 from feedbench.commands.compare.checks.problem import Problem
 from feedbench.commands.compare.request import Request
-from feedbench.commands.compare.result import CANNOT_WIN, SYNTHETIC, Finding, Row
+from feedbench.commands.compare.result import CANNOT_WIN, SYNTHETIC, Row
 from feedbench.commands.compare.rows import data, kernels
 from feedbench.commands.compare.rows.capacity import Capacity
 from feedbench.commands.compare.rows.scaling import add_gpus_fed, add_scaling
 from feedbench.data.own import OwnSource
 from feedbench.data.source import TextSource
 from feedbench.machine import gpu_watch
+from feedbench.report.finding import Finding
 from feedbench.timing.metrics import Measurement
 from feedbench.workloads.workload import Workload
 

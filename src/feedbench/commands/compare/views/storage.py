@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from feedbench.commands.compare.labels import label_with_count
 from feedbench.commands.compare.result import SYNTHETIC, Result, Row
-from feedbench.commands.compare.views import row_table
 from feedbench.units import plural, rough_time_text, size_text
 
 # Under these, the reads of a warm run are as likely to be a library's own pages.
@@ -19,7 +19,7 @@ def lines(result: Result) -> Iterator[str]:
 
 
 def data_notes(result: Result) -> Iterator[str]:
-    """Without where the reads came from, unless that was asked for or was the disk."""
+    """Yields the notes on the data, with its reads only if they were cold or from the disk."""
     yield from result.workload.get("notes", [])
     if (reads := _reads(result)) and (result.run["cold"] or _from_disk(result)):
         yield reads
@@ -68,7 +68,7 @@ def _reads(result: Result) -> str | None:
     cold, on_disk = result.run["cold"], not result.workload["held_in_memory"]
     if from_disk := _from_disk(result):
         each = ", ".join(
-            f"{row_table.label_with_count(row, result.rows)} {size_text(row.disk_read_bytes or 0)} "
+            f"{label_with_count(row, result.rows)} {size_text(row.disk_read_bytes or 0)} "
             f"({row.disk_read_share:.0%})"
             for row in from_disk
         )

@@ -1,73 +1,87 @@
-"""A Summary as text. Names come from the user's files, so nothing is read as markup."""
+"""The Page of `data info`."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from feedbench.commands.data.info.summary import Figures, Summary
+from feedbench.commands.data.info.result import DataResult, Figures
 from feedbench.errors import first_few
+from feedbench.report import about, charts
+from feedbench.report.page import Code, Facts, Page, Section
 from feedbench.report.printable import plain
-from feedbench.report.terminal import WIDTH
 from feedbench.units import plural, size_text
-from feedbench.wrapping import wrapped
 
-_CLASSES_SHOWN, _UNREADABLE_SHOWN, _ITEMS_SHOWN = 10, 20, 8
-_LONGEST_LABEL = 20
+_CLASSES_SHOWN, _CLASSES_DRAWN, _ITEMS_SHOWN = 10, 30, 8
+_UNREADABLE_IN_BRIEF, _UNREADABLE_SHOWN = 20, 200
 _NOUNS = {"array": "sample"}
 
 
-def text(summary: Summary, next_step: str, width: int = WIDTH) -> str:
-    rows = [(plain(label), plain(value)) for label, value in facts(summary)]
-    indent = min(_LONGEST_LABEL, max(len(label) for label, _ in rows)) + 2
-    parts = [
-        [_wrapped(f"{label:<{indent - 2}}  ", value, indent, width) for label, value in rows],
-        [_wrapped("- ", plain(note), 2, width) for note in summary.notes],
-        [plain(line) for line in _unreadable(summary)],  # unwrapped, so that paths can be copied
-        [plain(next_step)],
-    ]
-    return "\n\n".join("\n".join(lines) for lines in parts if lines)
+def page(found: DataResult, brief: bool) -> Page:
+    largest = sorted(found.by_class, key=lambda each: -each["samples"])[:_CLASSES_DRAWN]
+    bars = [charts.Bar(each["name"], each["samples"], f"{each['samples']:,}") for each in largest]
+    title = f"The {len(bars)} largest classes" if len(bars) < len(found.by_class) else "Classes"
+    verdict = f"{found.path} holds {plural(found.samples, 'sample')} as {found.format}."
+    if found.unreadable:
+        verdict += f" {len(found.unreadable):,} more cannot be read."
+    bad = _unreadable(found, _UNREADABLE_IN_BRIEF if brief else _UNREADABLE_SHOWN)
+    next_step = Code(f"Next: {found.next}" if brief else found.next)
+    return Page(
+        "feedbench data info",
+        [] if brief else [verdict],
+        [
+            Section("The data", [Facts(list(_facts(found)))], is_key=True),
+            Section("Classes", [charts.bars(title, bars, "samples")] if bars else []),
+            Section("Unreadable", [bad], in_terminal="titled"),
+            Section("To compare pipelines on it", [next_step], in_terminal="last"),
+        ],
+        notes=found.notes,
+        about=about.section(None, found.command_line, ["data", "info", found.path]),
+        records=[found.record() | {"unreadable": len(found.unreadable)}],
+    )
 
 
-def _wrapped(start: str, value: str, indent: int, width: int) -> str:
-    # A count stays on the line of the name before it.
-    lines = wrapped(value.replace(" (", "\0("), width, start, " " * indent)
-    return lines.replace("\0", " ") or start.rstrip()
+def _unreadable(found: DataResult, most: int) -> Code:
+    # A damaged chunk has the same entry for each of its rows.
+    lines = [*dict.fromkeys(f"  {each['where']}: {each['cause']}" for each in found.unreadable)]
+    if (rest := len(lines) - most) > 0:
+        lines[most:] = [f"  and {rest:,} more, which --json FILE lists"]
+    return Code("\n".join(map(plain, lines)))
 
 
-def facts(summary: Summary) -> Iterator[tuple[str, str]]:
-    yield "path", summary.path
-    yield "format", summary.format
-    yield "samples", _samples(summary)
-    yield "classes", _classes(summary)
-    if summary.by_class:
-        yield "", _class_names(summary.by_class)
-    yield from _sizes(summary)
-    for name, value in summary.details.items():
-        if name not in (summary.array or ()):
+def _facts(found: DataResult) -> Iterator[tuple[str, str]]:
+    yield "path", found.path
+    yield "format", found.format
+    yield "samples", _samples(found)
+    yield "classes", _classes(found)
+    if found.by_class:
+        yield "", _class_names(found.by_class)
+    yield from _sizes(found)
+    for name, value in found.details.items():
+        if name not in (found.array or ()):
             yield name.replace("_", " "), _detail(value)
-    yield "checked", _checked(summary)
+    yield "checked", _checked(found)
 
 
-def _samples(summary: Summary) -> str:
-    count = plural(summary.samples, _NOUNS.get(summary.kind, summary.kind))
-    if summary.kind == "token":
+def _samples(found: DataResult) -> str:
+    count = plural(found.samples, _NOUNS.get(found.kind, found.kind))
+    if found.kind == "token":
         count += " in one run, which a workload cuts into samples"
-    if summary.unreadable:
-        count += f", leaving out {len(summary.unreadable):,} that cannot be read"
+    if found.unreadable:
+        count += f", leaving out {len(found.unreadable):,} that cannot be read"
     return count
 
 
-def _classes(summary: Summary) -> str:
-    if summary.classes is None:
+def _classes(found: DataResult) -> str:
+    if found.classes is None:
         return "none: there are no labels, so every sample gets label 0"
-    if summary.kind in ("token", "clip"):
-        owner = "the" if summary.kind == "token" else "the transcripts'"
-        return f"{summary.classes:,}, the size of {owner} alphabet"
-    counts = sorted(each["samples"] for each in summary.by_class if each["samples"])
+    if found.kind in ("token", "clip"):
+        owner = "the" if found.kind == "token" else "the transcripts'"
+        return f"{found.classes:,}, the size of {owner} alphabet"
+    counts = sorted(each["samples"] for each in found.by_class if each["samples"])
     least, most = counts[0], counts[-1]
     balance = plural(most, "sample") if least == most else f"{least:,} to {most:,} samples"
-    if empty := summary.classes - len(counts):
-        return f"{summary.classes:,}: {empty:,} with no sample, and {len(counts):,} with {balance}"
-    return f"{summary.classes:,}, with {balance} each"
+    if empty := found.classes - len(counts):
+        return f"{found.classes:,}: {empty:,} with no sample, and {len(counts):,} with {balance}"
+    return f"{found.classes:,}, with {balance} each"
 
 
 def _class_names(by_class: list[Figures]) -> str:
@@ -75,19 +89,19 @@ def _class_names(by_class: list[Figures]) -> str:
     return first_few(shown, _CLASSES_SHOWN, len(by_class))
 
 
-def _sizes(summary: Summary) -> Iterator[tuple[str, str]]:
-    sizes, counts = summary.sizes, summary.counts
-    if array := summary.array:
+def _sizes(found: DataResult) -> Iterator[tuple[str, str]]:
+    sizes, counts = found.sizes, found.counts
+    if array := found.array:
         shape = " x ".join(f"{side:,}" for side in array["shape"])
         values = f", from {array['min']:g} to {array['max']:g}" if array["min"] is not None else ""
         place = "read from disk as needed" if array["on_disk"] else "held in memory"
         yield "array", f"{shape} of {array['dtype']}{values}"
         if array["not_finite"]:
             yield "", f"NaN or infinity is in {plural(array['not_finite'], 'sample')}"
-        yield "size", f"{size_text(summary.bytes)}, {place}"
+        yield "size", f"{size_text(found.bytes)}, {place}"
     if "bytes" in sizes:
-        about = "about " if summary.checked < summary.listed else ""
-        yield "size", f"{about}{size_text(summary.bytes)}; each {_range(sizes['bytes'], size_text)}"
+        about = "about " if found.checked < found.listed else ""
+        yield "size", f"{about}{size_text(found.bytes)}; each {_range(sizes['bytes'], size_text)}"
     for name, label, unit in (
         ("width", "width", "pixels"),
         ("height", "height", "pixels"),
@@ -133,19 +147,11 @@ def _detail(value: Any, nested: bool = False) -> str:
     return value if isinstance(value, str) and value.strip() else repr(value)
 
 
-def _checked(summary: Summary) -> str:
-    if summary.checked == summary.listed:
-        return f"all {summary.listed:,}" + ("" if summary.unreadable else "; all can be read")
-    outcome = "" if summary.unreadable else ", and those can be read"
+def _checked(found: DataResult) -> str:
+    if found.checked == found.listed:
+        return f"all {found.listed:,}" + ("" if found.unreadable else "; all can be read")
+    outcome = "" if found.unreadable else ", and those can be read"
     return (
-        f"{summary.checked:,} of {summary.listed:,}, evenly spread{outcome}. The sizes are theirs. "
+        f"{found.checked:,} of {found.listed:,}, evenly spread{outcome}. The sizes are theirs. "
         "--check-all reads the rest."
     )
-
-
-def _unreadable(summary: Summary) -> list[str]:
-    # A damaged chunk has the same entry for each of its rows.
-    lines = [*dict.fromkeys(f"  {each['where']}: {each['cause']}" for each in summary.unreadable)]
-    if (rest := len(lines) - _UNREADABLE_SHOWN) > 0:
-        lines[_UNREADABLE_SHOWN:] = [f"  and {rest:,} more, which --json FILE lists"]
-    return ["Unreadable:", *lines] if lines else []

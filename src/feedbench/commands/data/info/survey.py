@@ -40,7 +40,7 @@ def _column() -> "array[float]":
     return array("d")
 
 
-def of(source: Source | Corpus, check_all: bool, progress: Progress | None = None) -> Survey:
+def survey_of(source: Source | Corpus, check_all: bool, progress: Progress | None = None) -> Survey:
     survey, began, total = Survey(), monotonic(), len(source)
     order = _in_sequence if check_all else spread
     if isinstance(source, EncodedSource):

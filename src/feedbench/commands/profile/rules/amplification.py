@@ -6,8 +6,14 @@ from collections.abc import Iterator
 from feedbench.commands.profile.records import fetches
 from feedbench.commands.profile.records.records import Loader, Process, Run
 from feedbench.commands.profile.rules import blame
-from feedbench.commands.profile.rules.outcomes import WORTH_REPORTING, Finding, Verdict, loader_text
+from feedbench.commands.profile.rules.outcomes import (
+    WORTH_REPORTING,
+    Verdict,
+    loader_text,
+    site_keys,
+)
 from feedbench.probe.reads import AMPLIFIED_FROM
+from feedbench.report.finding import Finding
 from feedbench.units import size_text
 
 # These hold many samples in one file, which they keep open or open where Python cannot see.
@@ -55,7 +61,7 @@ def _of_loader(run: Run, process: Process, loader: Loader) -> Iterator[Finding]:
         _HDF5_FIX if any(name.startswith("h5py.") for name in modules) else _FIX,
         "The data must be written again and may take more space. Shuffling by blocks mixes less.",
         loader.input_wait_s * (1 - 1 / times),
-        (blamed.site if blamed else None) or loader.site,
-        process.rank,
-        loader in process.training,
+        **site_keys((blamed.site if blamed else None) or loader.site),
+        rank=process.rank,
+        explains_wait=loader in process.training,
     )

@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from feedbench.commands.profile.records.records import Loader, Run
-from feedbench.commands.profile.rules.outcomes import Finding, NotChecked, loader_text
+from feedbench.commands.profile.rules.outcomes import NotChecked, loader_text, site_keys
+from feedbench.report.finding import Finding
 
 
 def data(run: Run) -> Iterator[Finding | NotChecked]:
@@ -54,5 +55,5 @@ def _same_shard(used: list[tuple[int, Loader]]) -> Iterator[Finding]:
         "Give the reader `shard_id=rank` and `num_shards=world_size`.",
         "An epoch then has fewer steps, so a schedule that counts steps needs another look. Set "
         "`pad_last_batch=True` so that all ranks take the same number.",
-        site=loader.site,
+        **site_keys(loader.site),
     )

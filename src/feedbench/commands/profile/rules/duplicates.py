@@ -7,7 +7,8 @@ from typing import NamedTuple
 from feedbench.commands.profile.records import fetches, sameness
 from feedbench.commands.profile.records.fetches import Pass
 from feedbench.commands.profile.records.records import Loader, Process, Run
-from feedbench.commands.profile.rules.outcomes import Finding, NotChecked, Verdict, loader_text
+from feedbench.commands.profile.rules.outcomes import NotChecked, Verdict, loader_text, site_keys
+from feedbench.report.finding import Finding
 
 _SHORTER = "An epoch becomes shorter, so a schedule that counts epochs or steps needs a new look."
 _BY_RANK = (
@@ -73,8 +74,8 @@ def _across_workers(share: _Share) -> Iterator[Verdict]:
             "More workers would only add copies.",
             _SHORTER,
             process.loop_s * (1 - 1 / workers) if is_whole else None,
-            (stated[0], stated[1]) if stated else loader.site,
-            process.rank,
+            **site_keys((stated[0], stated[1]) if stated else loader.site),
+            rank=process.rank,
         )
 
 
@@ -123,7 +124,7 @@ def _indexed(first: _Share, second: _Share) -> Iterator[Verdict]:
 def _of_ranks(first: _Share, second: _Share, evidence: str, fix: str) -> Finding:
     ranks = f"ranks {first.process.rank} and {second.process.rank}"
     evidence = f"in {loader_text(first.loader)}, {ranks} {evidence}"
-    return Finding("duplicate-samples", evidence, fix, _BY_RANK, site=first.loader.site)
+    return Finding("duplicate-samples", evidence, fix, _BY_RANK, **site_keys(first.loader.site))
 
 
 def _indistinct(between: str, loader: Loader) -> str:

@@ -6,7 +6,13 @@ from collections.abc import Iterator
 from feedbench.commands.profile.records import fetches
 from feedbench.commands.profile.records.records import Loader, Process, Run
 from feedbench.commands.profile.rules import blame
-from feedbench.commands.profile.rules.outcomes import WORTH_REPORTING, Finding, Verdict, loader_text
+from feedbench.commands.profile.rules.outcomes import (
+    WORTH_REPORTING,
+    Verdict,
+    loader_text,
+    site_keys,
+)
+from feedbench.report.finding import Finding
 from feedbench.timing.metrics import INPUT_BOUND_FROM
 from feedbench.units import plural, time_text
 
@@ -46,9 +52,9 @@ def _of_loader(run: Run, process: Process, loader: Loader) -> Iterator[Finding]:
             "through all the epochs.",
             "A smaller buffer mixes less well. A stream that runs on mixes neighbouring epochs.",
             lost,
-            site,
-            process.rank,
-            is_training,
+            **site_keys(site),
+            rank=process.rank,
+            explains_wait=is_training,
         )
     elif loader.facts.get("worker_starts", 0) > 1:
         start_s = statistics.median([one.start_s for one in later] or [0])
@@ -62,9 +68,9 @@ def _of_loader(run: Run, process: Process, loader: Loader) -> Iterator[Finding]:
             "Workers then keep their memory and their copy of the dataset, so a change to the "
             "dataset between epochs no longer reaches them.",
             lost,
-            site,
-            process.rank,
-            is_training,
+            **site_keys(site),
+            rank=process.rank,
+            explains_wait=is_training,
         )
 
 

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from feedbench.commands.profile.records import fetches
 from feedbench.commands.profile.records.records import Run
 from feedbench.commands.profile.rules import blame
-from feedbench.commands.profile.rules.outcomes import Finding, Verdict, loader_text
+from feedbench.commands.profile.rules.outcomes import Verdict, loader_text, site_keys
+from feedbench.report.finding import Finding
 from feedbench.units import time_text
 
 _SLOW_FROM_S, _TIMES_THE_USUAL = 2, 10
@@ -41,6 +42,6 @@ def rule(run: Run) -> Iterator[Verdict]:
             fix,
             side_effects,
             took - usual,
-            (blamed.site if blamed else None) or loader.site,
-            process.rank,
+            **site_keys((blamed.site if blamed else None) or loader.site),
+            rank=process.rank,
         )

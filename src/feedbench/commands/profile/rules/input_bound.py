@@ -6,7 +6,8 @@ from typing import NamedTuple
 from feedbench.commands.profile.records import fetches
 from feedbench.commands.profile.records.records import Loader, Process, Run, Site
 from feedbench.commands.profile.rules import blame, device
-from feedbench.commands.profile.rules.outcomes import Finding, Note, Verdict, loader_text
+from feedbench.commands.profile.rules.outcomes import Note, Verdict, loader_text, site_keys
+from feedbench.report.finding import Finding
 from feedbench.timing.metrics import INPUT_BOUND_FROM
 from feedbench.units import time_text
 
@@ -53,8 +54,8 @@ def rule(run: Run) -> Iterator[Verdict]:
                 cause.fix,
                 cause.side_effects,
                 process.input_wait_s,
-                cause.site or loader.site,
-                process.rank,
+                **site_keys(cause.site or loader.site),
+                rank=process.rank,
             )
         for loader in process.loaders:
             if loader not in process.training and loader.input_wait_s > INPUT_BOUND_FROM * loop:

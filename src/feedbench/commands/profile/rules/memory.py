@@ -6,7 +6,8 @@ from feedbench.commands.profile.memory_figures import seconds_to_limit
 from feedbench.commands.profile.records import memory_growth
 from feedbench.commands.profile.records.memory_growth import TRAINING, WORKERS, Growth
 from feedbench.commands.profile.records.records import Process, Run
-from feedbench.commands.profile.rules.outcomes import Finding, NotChecked, Verdict
+from feedbench.commands.profile.rules.outcomes import NotChecked, Verdict, site_keys
+from feedbench.report.finding import Finding
 from feedbench.units import plural, rough_time_text, size_text
 
 HARMLESS_AFTER_S = 7 * 86400
@@ -61,7 +62,7 @@ def growth(run: Run) -> Iterator[Verdict]:
                 fix += " If it is a cache that stops at one epoch's data, profile two epochs."
             site = worst.process.training[0].site if of == WORKERS else None
             rank = worst.process.rank if len(run.ranks) > 1 else None
-            yield Finding("memory-growth", evidence, fix, effects, site=site, rank=rank)
+            yield Finding("memory-growth", evidence, fix, effects, **site_keys(site), rank=rank)
 
 
 def _fills_a_cache(process: Process) -> bool:

@@ -2,22 +2,12 @@
 
 from dataclasses import dataclass
 from pathlib import PurePath
+from typing import TypedDict
 
 from feedbench.commands.profile.records.records import Loader, Site
+from feedbench.report.finding import Finding
 
 WORTH_REPORTING = 0.05  # of the training loop, for a finding that only costs time
-
-
-@dataclass(frozen=True)
-class Finding:
-    code: str
-    evidence: str  # a clause with the figures, with no capital and no full stop
-    fix: str  # whole sentences, as is the next
-    side_effects: str
-    seconds_lost: float | None = None  # None where the harm is not time
-    site: Site | None = None
-    rank: int | None = None  # None where it is about the whole run
-    explains_wait: bool = False  # its seconds are part of the input wait
 
 
 @dataclass(frozen=True)
@@ -39,7 +29,12 @@ def site_text(site: Site) -> str:
     return f"{PurePath(site[0]).name}:{site[1]}"
 
 
-def site_keys(site: Site | None) -> dict[str, str | int | None]:
+class SiteKeys(TypedDict):
+    file: str | None
+    line: int | None
+
+
+def site_keys(site: Site | None) -> SiteKeys:
     return {"file": site[0] if site else None, "line": site[1] if site else None}
 
 

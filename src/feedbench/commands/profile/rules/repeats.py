@@ -7,12 +7,13 @@ from feedbench.commands.profile.records import fetches, sameness
 from feedbench.commands.profile.records.fetches import Pass
 from feedbench.commands.profile.records.records import Loader, Process, Run, Site
 from feedbench.commands.profile.rules.outcomes import (
-    Finding,
     NotChecked,
     Note,
     Verdict,
     loader_text,
+    site_keys,
 )
+from feedbench.report.finding import Finding
 
 _CHANGES_THE_LOSS = "The loss will differ from earlier runs'."
 _GLOBAL_GENERATORS = ("random", "numpy.random", "torch's default generator")
@@ -54,8 +55,8 @@ def _of_loader(run: Run, process: Process, loader: Loader) -> Iterator[Verdict]:
             fix,
             _CHANGES_THE_LOSS,
             None,
-            site,
-            process.rank,
+            **site_keys(site),
+            rank=process.rank,
         )
 
 
@@ -94,7 +95,15 @@ def _order(
         yield NotChecked(f"the order of {name}, since too few of its samples could be told apart")
     elif all(same) and shuffles:
         evidence = f"{what} the same order in each of {len(epochs)} epochs"
-        yield Finding("frozen-order", evidence, fix, _CHANGES_THE_LOSS, None, site, process.rank)
+        yield Finding(
+            "frozen-order",
+            evidence,
+            fix,
+            _CHANGES_THE_LOSS,
+            None,
+            **site_keys(site),
+            rank=process.rank,
+        )
     elif all(same):
         yield Note(f"Training is not shuffled again: {name} gives one order in every epoch.")
 

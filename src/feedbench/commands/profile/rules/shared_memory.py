@@ -8,7 +8,8 @@ from feedbench.commands.profile.records.memory import Memory
 from feedbench.commands.profile.records.memory_growth import SHARED, queue_bytes
 from feedbench.commands.profile.records.records import Loader, Run
 from feedbench.commands.profile.rules.memory import HARMLESS_AFTER_S, outlook, rate_text
-from feedbench.commands.profile.rules.outcomes import Finding, Verdict, loader_text
+from feedbench.commands.profile.rules.outcomes import Verdict, loader_text, site_keys
+from feedbench.report.finding import Finding
 from feedbench.units import size_text
 
 _NEARLY_FULL = 0.8
@@ -45,7 +46,9 @@ def shared(run: Run) -> Iterator[Verdict]:
         )
         if memory.shared_size:
             evidence += f" (/dev/shm holds {size_text(memory.shared_size)})"
-        yield Finding("shared-memory", evidence, *_LET_GO, site=kept.process.training[0].site)
+        yield Finding(
+            "shared-memory", evidence, *_LET_GO, **site_keys(kept.process.training[0].site)
+        )
         return
     largest = failed or max(loaders, key=queue_bytes, default=None)
     clauses = (
@@ -57,7 +60,7 @@ def shared(run: Run) -> Iterator[Verdict]:
             clauses.append(f"/dev/shm holds {size_text(memory.shared_size)}")
     if clauses:
         site = largest.site if largest and (failed or queue_bytes(largest)) else None
-        yield Finding("shared-memory", "; ".join(clauses), *_ENLARGE, site=site)
+        yield Finding("shared-memory", "; ".join(clauses), *_ENLARGE, **site_keys(site))
 
 
 def _ran_out(loader: Loader) -> bool:

@@ -8,12 +8,13 @@ from feedbench.commands.profile.records.records import Loader, Pauses, Process, 
 from feedbench.commands.profile.rules import blame, device
 from feedbench.commands.profile.rules.outcomes import (
     WORTH_REPORTING,
-    Finding,
     NotChecked,
     Note,
     Verdict,
     loader_text,
+    site_keys,
 )
+from feedbench.report.finding import Finding
 from feedbench.units import plural, time_text
 
 # Validating, and saving after an epoch, are what a healthy script does, so they get more room.
@@ -81,8 +82,8 @@ def _verdict(process: Process, pauses: Pauses, stall: _Stall) -> Iterator[Verdic
             f"{plural(pauses.count, 'time')} in all; the time goes to {stall.ran}",
             *_FIXES.get("saving" if stall.is_saving else pauses.kind, _FIX),
             stall.seconds,
-            stall.site,
-            process.rank,
+            **site_keys(stall.site),
+            rank=process.rank,
             explains_wait=pauses.kind == "input",
         )
     elif stall.seconds >= _IRREGULAR_FROM * process.loop_s:

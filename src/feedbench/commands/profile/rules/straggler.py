@@ -4,7 +4,8 @@ import statistics
 from collections.abc import Iterator
 
 from feedbench.commands.profile.records.records import Run
-from feedbench.commands.profile.rules.outcomes import Finding, NotChecked, Verdict, loader_text
+from feedbench.commands.profile.rules.outcomes import NotChecked, Verdict, loader_text, site_keys
+from feedbench.report.finding import Finding
 from feedbench.timing.metrics import INPUT_BOUND_FROM
 
 
@@ -35,6 +36,6 @@ def rule(run: Run) -> Iterator[Verdict]:
                 "Look at what differs there: its share of the data, its disk and its cores.",
                 "Sharing the data out anew changes which samples meet in a batch.",
                 (share - others) * process.loop_s,
-                process.training[0].site,
-                process.rank,
+                **site_keys(process.training[0].site),
+                rank=process.rank,
             )

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from feedbench.commands.profile.records.records import Loader, Process, Run
-from feedbench.commands.profile.rules.outcomes import Finding, NotChecked, Verdict
+from feedbench.commands.profile.rules.outcomes import NotChecked, Verdict, site_keys
 from feedbench.commands.profile.rules.tf_dataset import Stage, rank_of, stages_of
+from feedbench.report.finding import Finding
 from feedbench.units import size_text
 
 Facts = dict[str, Any]
@@ -34,7 +35,7 @@ def _judge(
             f"Delete {facts['path']}.index and {facts['path']}.data-*, and give each version of "
             "the data a cache path of its own.",
             "The next run's first epoch makes the cache again.",
-            site=cache.site,
+            **site_keys(cache.site),
             rank=rank,
         )
     elif facts.get("unread"):
@@ -82,7 +83,7 @@ def _growing(cache: Stage, repeat: Stage, facts: Facts, rank: int | None) -> Fin
         evidence,
         "Call cache() before repeat().",
         "Whatever is random before cache() is then drawn only once, so move it after.",
-        site=cache.site,
+        **site_keys(cache.site),
         rank=rank,
     )
 
@@ -105,7 +106,7 @@ def _incomplete(process: Process, loader: Loader, cache: Stage, facts: Facts) ->
         fix,
         effects,
         seconds_lost=loader.input_wait_s * edges / (edges + 1) if later else None,
-        site=cache.site,
+        **site_keys(cache.site),
         rank=rank_of(process),
         explains_wait=later,
     )
@@ -122,6 +123,6 @@ def _locked(process: Process, loader: Loader) -> Finding:
         "Give each process a cache path of its own, and finish one iterator before opening the "
         "next. If nothing is writing the cache, delete the lockfile.",
         "Deleting the lockfile of a running writer breaks that run.",
-        site=(site[0], site[1]) if site else loader.site,
+        **site_keys((site[0], site[1]) if site else loader.site),
         rank=rank_of(process),
     )

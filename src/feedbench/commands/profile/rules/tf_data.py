@@ -6,14 +6,15 @@ from feedbench.commands.profile.records.records import Loader, Process, Run
 from feedbench.commands.profile.rules import tf_draws
 from feedbench.commands.profile.rules.outcomes import (
     WORTH_REPORTING,
-    Finding,
     NotChecked,
     Note,
     Verdict,
     loader_text,
+    site_keys,
 )
 from feedbench.commands.profile.rules.tf_caches import is_thrown_away, repeat_before
 from feedbench.commands.profile.rules.tf_dataset import Stage, rank_of, training_datasets
+from feedbench.report.finding import Finding
 from feedbench.units import time_text
 
 _REFILL_FROM_S = 0.1  # each time
@@ -63,7 +64,7 @@ def _duplicates(run: Run) -> Iterator[Verdict]:
             f"{loader_text(loader)}, which has no shard()",
             "Call shard(number of ranks, rank) on the source, before any shuffle().",
             "Each rank's epoch is then shorter, and the ranks must still take equally many steps.",
-            site=loader.site,
+            **site_keys(loader.site),
         )
     else:
         yield NotChecked(
@@ -91,7 +92,7 @@ def _augmentation(process: Process, stages: list[Stage], served: list[Stage]) ->
                 "first one's draws",
                 "Move the random part into a map() after cache().",
                 "It then runs in every epoch, which takes time, and the loss changes.",
-                site=stage.site,
+                **site_keys(stage.site),
                 rank=rank_of(process),
             )
         elif stage.fixed_draw:
@@ -102,7 +103,7 @@ def _augmentation(process: Process, stages: list[Stage], served: list[Stage]) ->
                 "Give each element a seed, by zipping the dataset with "
                 "tf.data.Dataset.random(rerandomize_each_iteration=True).batch(2).",
                 "The loss changes.",
-                site=stage.site,
+                **site_keys(stage.site),
                 rank=rank_of(process),
             )
 
@@ -138,7 +139,7 @@ def _order(
         f"{shuffle} {why}, so every epoch has the same order",
         fix,
         "The loss changes, and a shuffle buffer takes memory.",
-        site=shuffle.site,
+        **site_keys(shuffle.site),
         rank=rank_of(process),
     )
 
@@ -165,7 +166,7 @@ def _refill(process: Process, loader: Loader, stages: list[Stage]) -> Iterator[F
         "them. Or call repeat() before shuffle() and keep one iterator for all epochs.",
         "A smaller buffer mixes less, and repeat() before shuffle() blurs the epochs' edges.",
         seconds_lost=lost,
-        site=shuffle.site,
+        **site_keys(shuffle.site),
         rank=rank_of(process),
         explains_wait=True,
     )

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from feedbench.commands.profile.records.records import Process
-from feedbench.commands.profile.rules.outcomes import Finding, Note, Verdict
+from feedbench.commands.profile.rules.outcomes import Note, Verdict, site_keys
 from feedbench.commands.profile.rules.tf_dataset import Stage, rank_of
+from feedbench.report.finding import Finding
 
 _OWN_SEEDS = (
     "Use stateless operations, with seeds from zipping the dataset with "
@@ -62,4 +63,6 @@ def _may_reorder(stage: Stage, stages: list[Stage]) -> bool:
 
 def _frozen(process: Process, stage: Stage, evidence: str, fix: str) -> Finding:
     effects, rank = "The loss changes.", rank_of(process)
-    return Finding("frozen-augmentation", evidence, fix, effects, site=stage.site, rank=rank)
+    return Finding(
+        "frozen-augmentation", evidence, fix, effects, **site_keys(stage.site), rank=rank
+    )

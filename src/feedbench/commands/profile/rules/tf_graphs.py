@@ -4,8 +4,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from feedbench.commands.profile.records.records import Process, Run
-from feedbench.commands.profile.rules.outcomes import WORTH_REPORTING, Finding, NotChecked, Verdict
+from feedbench.commands.profile.rules.outcomes import (
+    WORTH_REPORTING,
+    NotChecked,
+    Verdict,
+    site_keys,
+)
 from feedbench.commands.profile.rules.tf_dataset import rank_of
+from feedbench.report.finding import Finding
 from feedbench.units import time_text
 
 _COMPILES_FROM = 4  # after the first; a last, shorter batch and validation make a few
@@ -58,7 +64,7 @@ def _recompilation(process: Process, group: dict[str, Any]) -> Iterator[Finding]
         fix,
         effects,
         seconds_lost=group["seconds"],
-        site=group["site"] and tuple(group["site"]),
+        **site_keys(group["site"] and tuple(group["site"])),
         rank=rank_of(process),
     )
 
@@ -78,6 +84,6 @@ def _growth(process: Process, growth: dict[str, Any]) -> Iterator[Finding]:
         "graph.finalize() to catch the rest.",
         "Random operations without a seed of their own may draw other numbers.",
         seconds_lost=growth["seconds"],
-        site=growth["site"] and tuple(growth["site"]),
+        **site_keys(growth["site"] and tuple(growth["site"])),
         rank=rank_of(process),
     )

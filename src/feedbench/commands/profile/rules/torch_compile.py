@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from feedbench.commands.profile.records.records import Process, Run
-from feedbench.commands.profile.rules.outcomes import WORTH_REPORTING, Finding
+from feedbench.commands.profile.rules.outcomes import WORTH_REPORTING, site_keys
+from feedbench.report.finding import Finding
 from feedbench.units import plural, time_text
 
 # One makes a size dynamic, and another may serve a last batch of one sample.
@@ -67,6 +68,6 @@ def _of(process: Process, among_ranks: bool) -> Finding | None:
         fix,
         side_effects,
         seconds_lost=lost,
-        site=worst["site"] and (worst["site"][0], worst["site"][1]),
+        **site_keys(worst["site"] and (worst["site"][0], worst["site"][1])),
         rank=process.rank if among_ranks else None,
     )

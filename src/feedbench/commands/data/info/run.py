@@ -1,39 +1,23 @@
-"""What `data info` says of a source. A Summary's attributes are the keys of its JSON file."""
+"""Reads the data at a path, and works out what `data info` says of it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import asdict
 
 import numpy as np
 
-from feedbench.commands.data.info.survey import Survey
-from feedbench.data.found import nothing_readable
+from feedbench.commands.data.info.result import DataResult, Figures
+from feedbench.commands.data.info.survey import Progress, Survey, survey_of
+from feedbench.data import formats
+from feedbench.data.found import Hints, nothing_readable
 from feedbench.data.source import ArraySource, ClipSource, Corpus, RecordSource, Source, TextSource
 from feedbench.data.stored import Array, Rows, StoredRows
-
-Figures = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Summary:
-    path: str
-    format: str
-    kind: str  # what a sample is: image, clip, text, array or token
-    samples: int  # those listed, less those found unreadable
-    classes: int | None  # for clips and tokens, the size of the alphabet
-    by_class: list[Figures]  # the `name` and `samples` of each class that has a name or a sample
-    listed: int
-    checked: int  # of those listed; the rest may or may not be readable
-    bytes: int  # of the samples; scaled up from those checked, if they are files
-    sizes: dict[str, Figures]  # the min, median, mean and max of each measure of those checked
-    counts: dict[str, dict[str, int]]  # of those checked, by format, mode, rate or decoder
-    array: Figures | None
-    details: Figures
-    notes: list[str]
-    unreadable: list[dict[str, str]]  # `where` and `cause`
+from feedbench.report.printable import quoted
+from feedbench.workloads import catalog
 
 
-def of(source: Source | Corpus, survey: Survey) -> Summary:
+def info(path: str, hints: Hints, check_all: bool, progress: Progress | None) -> DataResult:
+    source = formats.read(path, hints)
+    survey = survey_of(source, check_all, progress)
     bad = (*source.found.bad, *(survey.bad[row] for row in sorted(survey.bad)))
     if not (samples := len(source) - len(survey.bad)):
         raise nothing_readable(source.origin, bad)
@@ -41,7 +25,8 @@ def of(source: Source | Corpus, survey: Survey) -> Summary:
     if isinstance(source, ClipSource):
         sizes["characters"] = _spread(np.delete(source.labels.lengths, list(survey.bad)))
     numbers = _numbers_of(source)
-    return Summary(
+    workload = catalog.fitting(source)
+    return DataResult(
         path=source.origin,
         format=source.found.format,
         kind=_kind(source),
@@ -57,7 +42,18 @@ def of(source: Source | Corpus, survey: Survey) -> Summary:
         details=dict(source.found.details),
         notes=list(source.found.notes),
         unreadable=[each._asdict() for each in bad],
+        workload=workload,
+        next=_compare_command(workload, source.origin, hints, skip_bad=bool(bad)),
     )
+
+
+def _compare_command(workload: str, path: str, hints: Hints, *, skip_bad: bool) -> str:
+    words = ["feedbench", "compare", "--workload", workload, "--data", path]
+    for name, value in asdict(hints).items():
+        if value is not None:
+            spelled = "x".join(map(str, value)) if isinstance(value, tuple) else value
+            words += [f"--{name.replace('_', '-')}", spelled]
+    return " ".join(map(quoted, words + ["--skip-bad"] * skip_bad))
 
 
 def _kind(source: Source | Corpus) -> str:

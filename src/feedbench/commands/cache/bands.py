@@ -1,6 +1,6 @@
-"""How caches grew: a band of panels for each row of a cache run, or the sizes that others saw."""
+"""Draws how caches grew, as a band of small panels for each row of a cache run."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -8,8 +8,8 @@ import numpy as np
 
 from feedbench.cache import growth
 from feedbench.commands.cache import conclusion
+from feedbench.commands.compare.labels import label_with_count
 from feedbench.commands.compare.result import Result, Row
-from feedbench.commands.compare.views import row_table
 from feedbench.report import charts
 from feedbench.report.page import Chart
 from feedbench.units import size_text, three_digits
@@ -30,33 +30,7 @@ _FLAT_BELOW = 0.1  # of a panel's height
 _MOST_DRAWN = 16
 
 
-def of_result(result: Result) -> Iterator[Chart]:
-    if result.command == "cache" and result.rows:
-        yield _bands(result)
-    elif cached := [row for row in result.rows if any(row.cache_bytes_by_epoch)]:
-        yield sizes(
-            [(row_table.label_with_count(r, result.rows), r.cache_bytes_by_epoch) for r in cached]
-        )
-
-
-def sizes(every: Sequence[tuple[str, Sequence[int]]]) -> Chart:
-    caches = charts.worst(every, _MOST_DRAWN, lambda cache: max(cache[1]))
-
-    def draw(axes: Any) -> None:
-        for place, (name, by_epoch) in enumerate(caches):
-            width = 1.5 + 2.5 * (1 - (place + 1) / len(caches))  # so none hides an earlier one
-            style = {"lw": width, "label": charts.legend_name(name), **charts.line_style(place)}
-            epochs = range(1, len(by_epoch) + 1)
-            axes.plot(epochs, np.divide(by_epoch, 1e6), marker="o", ms=4, **style)
-        top = axes.get_ylim()[1]
-        axes.set(xlabel="epochs done", ylabel="MB", ylim=(-0.02 * top, 1.04 * top))
-        axes.locator_params("x", integer=True)
-
-    left_out = charts.left_out(caches, every, "largest")
-    return Chart("Cache size", draw, caption=f"At the end of each epoch.{left_out}")
-
-
-def _bands(result: Result) -> Chart:
+def of_rows(result: Result) -> Chart:
     where = " on emulated GPUs" if result.device["kind"] == "emulated" else ""
     times = "Epochs ran flat out." if _is_flat_out(result) else "The dark part of an epoch is idle."
     several = any(row.gpus > 1 for row in result.rows)
@@ -84,7 +58,7 @@ def _band(row: Row, result: Result) -> charts.Band:
         verdict, colour = _STATUSES[row.status]
     elif codes and colour != charts.ORANGE:
         verdict, colour = f"{verdict}, but at risk", charts.ORANGE
-    name = row_table.label_with_count(row, result.rows)
+    name = label_with_count(row, result.rows)
     remarks = [*(f"finding: {code}" for code in codes), *_about_writes(row)]
     if not row.curve:
         reason = next(iter(row.reasons), "the run did not reach it")
@@ -136,7 +110,7 @@ def _about_writes(row: Row) -> Iterator[str]:
 
 
 def _cache_height(row: Row) -> float:
-    """An epoch's writes count, so that the few bytes of a lock file never fill a panel."""
+    """Returns a panel's scale. An epoch's writes count, or a lock file alone could fill it."""
     if not row.cache:
         return 0
     written = row.by_epoch[-1]["written_bytes"]
@@ -168,7 +142,7 @@ def _times(axes: Any, row: Row, result: Result) -> None:
 
 
 def _frame(axes: Any, row: Row, title: str, top: float, unit: Callable[[float], str]) -> None:
-    """The ticks carry the units, since there is no room to label the axes."""
+    """Sets a panel's title and ticks. Those carry the units, since labels have no room."""
     from matplotlib.ticker import MaxNLocator
 
     axes.set(title=title, xlim=(0, len(row.by_epoch)), ylim=(0, 1.08 * top or 1))

@@ -1,17 +1,17 @@
-"""A Subject is one thing that a result timed, with the figures by which two runs are compared."""
+"""Takes from any result what it timed, with the figures by which two runs are compared."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from feedbench.commands.ceiling.result import CeilingResult
+from feedbench.commands.compare.labels import label
 from feedbench.commands.compare.result import SYNTHETIC, Result
-from feedbench.commands.compare.views import row_table
 from feedbench.commands.profile.result import ProfileResult, rank_names
 from feedbench.commands.trace import result as trace_result
 from feedbench.commands.trace.result import TraceResult
 from feedbench.commands.tune.result import Tuning
 from feedbench.errors import FeedbenchError
-from feedbench.report.stored import AnyResult
+from feedbench.report.result import BaseResult
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,9 @@ class Figure:
 
 
 @dataclass(frozen=True)
-class Subject:
+class TimedRow:
+    """A pipeline, a model, a rank or a GPU."""
+
     name: str
     status: str = "ok"
     rate: Figure | None = None
@@ -36,24 +38,24 @@ class Subject:
 
 
 @dataclass(frozen=True)
-class Measured:
+class TimedRun:
     unit: str  # of the rates
     idle_name: str
-    subjects: Sequence[Subject]
+    rows: Sequence[TimedRow]
 
 
-def of(result: AnyResult) -> Measured:
+def of(result: BaseResult) -> TimedRun:
     match result:
         case Result():
-            return Measured("samples/s", "idle", list(_of_rows(result)))
+            return TimedRun("samples/s", "idle", list(_of_rows(result)))
         case CeilingResult():
-            return Measured("samples/s", "idle", list(_of_ceiling(result)))
+            return TimedRun("samples/s", "idle", list(_of_ceiling(result)))
         case Tuning():
-            return Measured("samples/s", "idle", [_of_tuning(result)])
+            return TimedRun("samples/s", "idle", [_of_tuning(result)])
         case ProfileResult():
-            return Measured("steps/s", "input wait", list(_of_profile(result)))
+            return TimedRun("steps/s", "input wait", list(_of_profile(result)))
         case TraceResult():
-            return Measured("steps/s", "idle", list(_of_trace(result)))
+            return TimedRun("steps/s", "idle", list(_of_trace(result)))
     raise FeedbenchError(
         f"`feedbench {result.command}` times nothing, so its results have no diff. Use those of "
         "compare, cache, profile, trace, tune or ceiling."
@@ -64,7 +66,7 @@ def _single(value: float | None) -> Figure | None:
     return None if value is None else Figure(value)
 
 
-def _of_rows(result: Result) -> Iterator[Subject]:
+def _of_rows(result: Result) -> Iterator[TimedRow]:
     for row in result.rows:
         figures = {}
         for key in ("samples_per_s", "idle_fraction", "first_step_s"):
@@ -72,8 +74,8 @@ def _of_rows(result: Result) -> Iterator[Subject]:
                 samples = [repeat[key] for repeat in row.repeats]
                 figures[key] = Figure(mean, samples, is_repeated=len(samples) > 1)
         own = (f for f in result.findings if (f.pipeline, f.gpus) == (row.pipeline, row.gpus))
-        yield Subject(
-            f"{row_table.label(row, result.rows)} on {row.gpus}",
+        yield TimedRow(
+            f"{label(row, result.rows)} on {row.gpus}",
             row.status,
             figures.get("samples_per_s"),
             None if result.device["step_ms"] == 0 else figures.get("idle_fraction"),
@@ -86,10 +88,10 @@ def _of_rows(result: Result) -> Iterator[Subject]:
         )
 
 
-def _of_ceiling(result: CeilingResult) -> Iterator[Subject]:
+def _of_ceiling(result: CeilingResult) -> Iterator[TimedRow]:
     for number, row in enumerate(result.rows):
         rates = [1000 * row.batch_size / ms for ms in row.rounds_ms]
-        yield Subject(
+        yield TimedRow(
             row.label,
             row.status,
             Figure(row.samples_per_s, rates) if row.samples_per_s else None,
@@ -99,11 +101,11 @@ def _of_ceiling(result: CeilingResult) -> Iterator[Subject]:
         )
 
 
-def _of_tuning(tuning: Tuning) -> Subject:
+def _of_tuning(tuning: Tuning) -> TimedRow:
     name = "the chosen setting"
     if not (choice := tuning.choice):
-        return Subject(name, "failed")
-    return Subject(
+        return TimedRow(name, "failed")
+    return TimedRow(
         # A rate that no step holds back cannot be set against one that a step does.
         f"{name}, flat out" if choice.idle_fraction is None else name,
         rate=Figure(choice.samples_per_s),
@@ -114,35 +116,35 @@ def _of_tuning(tuning: Tuning) -> Subject:
     )
 
 
-def _of_profile(result: ProfileResult) -> Iterator[Subject]:
+def _of_profile(result: ProfileResult) -> Iterator[TimedRow]:
     status = "failed" if result.exit_status else "ok"
     named = zip(result.ranks, rank_names(result), strict=True)
     if not (
         timed := [(rank, name) for rank, name in named if rank["loop_s"] and rank["steps"] > 1]
     ):
-        yield Subject("rank 0", "failed" if result.exit_status else "not timed")
+        yield TimedRow("rank 0", "failed" if result.exit_status else "not timed")
     for place, (rank, name) in enumerate(timed):
-        own = (f for f in result.findings if rank["rank"] in f["ranks"] or not f["ranks"])
-        yield Subject(
+        own = (f for f in result.findings if rank["rank"] in f.ranks or not f.ranks)
+        yield TimedRow(
             name,
             status,
             Figure((rank["steps"] - 1) / rank["loop_s"]),
             _single(rank["input_wait_fraction"]),
             result.memory["peak_bytes"] if result.memory and not place else None,
             first_step=Figure(rank["seconds"]["first_step"]),
-            findings=frozenset(each["code"] for each in own),
+            findings=frozenset(each.code for each in own),
         )
 
 
-def _of_trace(result: TraceResult) -> Iterator[Subject]:
+def _of_trace(result: TraceResult) -> Iterator[TimedRow]:
     for gpu in result.gpus:
         spans_ms = [step["span_us"] / 1000 for step in gpu["steps"] if step["step"] is not None]
         rate = Figure(1000 * len(spans_ms) / sum(spans_ms)) if sum(spans_ms) else None
         place = gpu["rank"], gpu["device"]
-        own = (each for each in result.findings if (each["rank"], each["device"]) == place)
-        yield Subject(
+        own = (each for each in result.findings if (each.rank, each.device) == place)
+        yield TimedRow(
             trace_result.label(gpu, result.gpus),
             rate=rate,
             idle=Figure(gpu["idle_fraction"]),
-            findings=frozenset(each["code"] for each in own),
+            findings=frozenset(each.code for each in own),
         )

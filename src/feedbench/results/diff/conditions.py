@@ -7,12 +7,12 @@ from feedbench.commands.compare.result import Result
 from feedbench.commands.profile.result import ProfileResult
 from feedbench.commands.trace.result import TraceResult
 from feedbench.commands.tune.result import Tuning
-from feedbench.report.stored import AnyResult
+from feedbench.report.result import BaseResult
 from feedbench.results.diff.work import Traits, changed
 from feedbench.units import size_text
 
 
-def warnings(old: AnyResult, new: AnyResult) -> Iterator[str]:
+def warnings(old: BaseResult, new: BaseResult) -> Iterator[str]:
     for topic, traits_of in (("machine", _machine), ("method", _method)):
         if differences := _differences(traits_of(old), traits_of(new)):
             yield f"The {topic} differs, which may be why the figures do: {differences}."
@@ -31,8 +31,8 @@ def warnings(old: AnyResult, new: AnyResult) -> Iterator[str]:
             yield f"The {age} search was cut short, so a better setting may not have been tried."
 
 
-def notes(old: AnyResult, new: AnyResult) -> Iterator[str]:
-    """Differences that may well be what is being tested."""
+def notes(old: BaseResult, new: BaseResult) -> Iterator[str]:
+    """Yields the differences that may well be what is being tested."""
     if differences := _differences(_versions(old), _versions(new)):
         yield f"Versions: {differences}."
     if differences := _differences(_paths(old), _paths(new)):
@@ -51,15 +51,15 @@ def _differences(old: Traits, new: Traits) -> str:
     return "; ".join(changed(old, new))
 
 
-def _paths(result: AnyResult) -> Traits:
+def _paths(result: BaseResult) -> Traits:
     return {"data": result.workload["data"]} if isinstance(result, Result | Tuning) else {}
 
 
-def _versions(result: AnyResult) -> Traits:
+def _versions(result: BaseResult) -> Traits:
     return dict(getattr(result, "machine", {}).get("versions", {}))
 
 
-def _machine(result: AnyResult) -> Traits:
+def _machine(result: BaseResult) -> Traits:
     if isinstance(result, TraceResult):
         return {"GPU": ", ".join(sorted({str(gpu["name"]) for gpu in result.gpus}))}
     machine = vars(result)["machine"]
@@ -78,7 +78,7 @@ def _machine(result: AnyResult) -> Traits:
     return traits
 
 
-def _method(result: AnyResult) -> Traits:
+def _method(result: BaseResult) -> Traits:
     if not isinstance(result, Result):
         return {}
     traits = {f"an epoch on {epoch['gpus']}": epoch["extent"] for epoch in result.epochs}

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from feedbench.commands.compare.labels import UNITS, label, label_with_count
 from feedbench.commands.compare.result import SYNTHETIC, Result, Row
-from feedbench.commands.compare.views import row_table
 from feedbench.report import charts
 from feedbench.report.page import Chart
 from feedbench.units import number, plural
@@ -82,7 +82,7 @@ def scaling(result: Result) -> Iterator[Chart]:
     curves: dict[str, list[Row]] = {}
     for row in _timed(result):
         if row.scaling_efficiency is not None:
-            curves.setdefault(row_table.label(row, result.rows), []).append(row)
+            curves.setdefault(label(row, result.rows), []).append(row)
     counts = sorted({row.gpus for rows in curves.values() for row in rows})
     if len(counts) < 2:
         return
@@ -122,11 +122,11 @@ def _by_count(result: Result) -> Iterator[tuple[int, list[tuple[Row, dict[str, A
 
 
 def _unit(result: Result) -> str:
-    return row_table.UNITS[result.device["kind"]]
+    return UNITS[result.device["kind"]]
 
 
 def _name(row: Row, result: Result, *, count: bool = True) -> str:
-    name = (row_table.label_with_count if count else row_table.label)(row, result.rows)
+    name = (label_with_count if count else label)(row, result.rows)
     return name if row.status == "ok" else f"{name} ({row.status})"
 
 

@@ -1,1 +1,0 @@
-"""`feedbench cache inspect` says what a cache on disk holds."""
