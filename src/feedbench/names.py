@@ -37,3 +37,5 @@ DEFAULT_REPEATS = 3
 DEFAULT_BUDGET_S = 150
 DEFAULT_TIMEOUT_S = 60
 DEFAULT_CACHE_EPOCHS = 4
+
+DEFAULT_MAX_IDLE = 0.05  # half of what counts as input-bound, and clear of a busy host's jitter

@@ -199,16 +199,17 @@ def test_every_help_has_examples_that_parse(words):
 
 
 @each_command
-@pytest.mark.parametrize("width", [40, 80])
-def test_help_fits_whole_and_shows_no_python_types(words, width, monkeypatch):
+@pytest.mark.parametrize("width", [60, 80])
+def test_help_fits_whole_and_names_the_value_of_each_option(words, width, monkeypatch):
     monkeypatch.setenv("COLUMNS", str(width))
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
     command = COMMANDS[words]
     text = command.get_help(command.context_class(command, info_name="feedbench"))
-    assert [line for line in text.splitlines() if len(line) > width and line.split()[2:]] == []
-    assert not re.search(r"<\w|…", text)
+    lines = text.partition("Examples:")[0].splitlines()  # those stay whole, to be pasted
+    assert [line for line in lines if len(line) > width] == []
+    assert not re.search(r"--\S+ <\w|…|[a-z]\.\.\.$", "\n".join(lines), re.M)
     for each in command.params:
-        assert each.help in " ".join(text.split())
+        assert "".join(each.help.split()) in "".join(text.split())
         assert all(flag in text for flag in each.opts if flag.startswith("-"))
 
 

@@ -8,18 +8,25 @@ from typing import Annotated
 
 import typer
 
-from feedbench.cli import cache, ceiling, compare, data, diff, profile, report, trace, tune
-from feedbench.cli.help import App
+from feedbench.cli import cache, ceiling, common, compare, data, diff, profile, report, trace, tune
 from feedbench.report import invocation
 
-app = App(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-app.command(epilog=compare.EXAMPLES)(compare.compare)
-app.command(epilog=tune.EXAMPLES)(tune.tune)
-app.command(epilog=ceiling.EXAMPLES)(ceiling.ceiling)
-app.command(epilog=trace.EXAMPLES)(trace.trace)
-app.command(epilog=profile.EXAMPLES, context_settings=profile.SETTINGS)(profile.profile)
-app.command(epilog=report.EXAMPLES)(report.report)
-app.command(epilog=diff.EXAMPLES)(diff.diff)
+_START = "feedbench compare\nfeedbench profile -- python train.py"
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,  # Rich's help cuts the names of options short in a narrow terminal
+    context_settings={"max_content_width": 100},
+)
+common.add(app, compare.compare, compare.EXAMPLES)
+common.add(app, tune.tune, tune.EXAMPLES)
+common.add(app, ceiling.ceiling, ceiling.EXAMPLES)
+common.add(app, trace.trace, trace.EXAMPLES)
+common.add(app, profile.profile, profile.EXAMPLES, context_settings=profile.SETTINGS)
+common.add(app, report.report, report.EXAMPLES)
+common.add(app, diff.diff, diff.EXAMPLES)
 app.add_typer(cache.app, name="cache")
 app.add_typer(data.app, name="data")
 
@@ -32,7 +39,7 @@ def _show_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback(epilog="Start with:\n\nfeedbench compare\n\nfeedbench profile -- python train.py")
+@app.callback(epilog=common.epilog(_START))
 def main(
     context: typer.Context,
     version: Annotated[

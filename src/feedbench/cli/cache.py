@@ -10,36 +10,43 @@ from typer import Argument, Option
 
 from feedbench import names
 from feedbench.cli import common, options
-from feedbench.cli.help import App
 from feedbench.report.printable import plain
 
-_EXAMPLES = """Examples:
-
+_EXAMPLES = """
 feedbench cache --workload speech --data train.csv --plot cache.png
-
 feedbench cache --scenario after-repeat
-
 feedbench cache --data train.csv --pipelines datasets,my_input.py:build
 """
 Directory = Annotated[
     Path | None,
-    Option(help="The `directory` that the builder was given.", show_default="feedbench's home"),
+    Option(
+        metavar="FOLDER",
+        help="The `directory` that the builder was given.",
+        show_default="feedbench's home",
+    ),
 ]
 
-app = App()
+_SUMMARY = "Run several epochs, and show how each cache grows, what it costs and what it saves."
+
+app = typer.Typer(help=_SUMMARY, short_help=_SUMMARY, epilog=common.epilog(_EXAMPLES))
 
 
-@app.callback(invoke_without_command=True, epilog=_EXAMPLES)
+@app.callback(invoke_without_command=True)
 def cache(
     context: typer.Context,
     pipelines: Annotated[
-        str | None, Option(help=options.PIPELINES, show_default="tf.data with each cache and none")
+        str | None,
+        Option(
+            metavar="LIST", help=options.PIPELINES, show_default="tf.data with each cache and none"
+        ),
     ] = None,
     scenario: Annotated[
-        str | None, Option(help=f"Run real mistakes too: {', '.join(names.SCENARIOS)}.")
+        str | None,
+        Option(metavar="LIST", help=f"Run real mistakes too: {', '.join(names.SCENARIOS)}."),
     ] = None,
     workload: Annotated[
-        str | None, Option(help=options.WORKLOAD, show_default="what fits --data, or speech")
+        str | None,
+        Option(metavar="NAME", help=options.WORKLOAD, show_default="what fits --data, or speech"),
     ] = None,
     data: options.Data = None,
     gpus: options.Gpus = "1",
@@ -47,9 +54,9 @@ def cache(
     step_ms: options.StepMs = None,
     batch_size: options.BatchSize = None,
     epochs: Annotated[
-        int, Option(help="All of them, with the one that fills the cache.")
+        int, Option(metavar="N", help="All of them, with the one that fills the cache.")
     ] = names.DEFAULT_CACHE_EPOCHS,
-    repeats: Annotated[int, Option(help="Runs of each row.")] = 1,
+    repeats: Annotated[int, Option(metavar="N", help="Runs of each row.")] = 1,
     budget: options.Budget = None,
     timeout: options.Timeout = names.DEFAULT_TIMEOUT_S,
     tile: options.Tile = True,
@@ -68,7 +75,6 @@ def cache(
         Path | None, Option(metavar="FILE", help="Draw the curves, as .png, .svg or .pdf.")
     ] = None,
 ) -> None:
-    """Run several epochs, and show how each cache grows, what it costs and what it saves."""
     if context.invoked_subcommand:
         return
     began = monotonic()
@@ -110,9 +116,10 @@ def cache(
         raise typer.Exit(run_and_report(run.Growth(request, began, keep=keep), json, plot))
 
 
-@app.command(epilog="Example: feedbench cache inspect /data/cache/train")
 def inspect(
-    prefix: Annotated[str, Argument(help="The path that was given to Dataset.cache.")],
+    prefix: Annotated[
+        str, Argument(metavar="PREFIX", help="The path that was given to Dataset.cache.")
+    ],
     json: options.Json = None,
 ) -> None:
     """Explain any tf.data cache on disk. It changes nothing."""
@@ -129,7 +136,6 @@ def inspect(
             found.save(json)
 
 
-@app.command("list", epilog="Example: feedbench cache list --directory /data/cache")
 def list_caches(directory: Directory = None) -> None:
     """List the disk caches that feedbench wrote, and its unpacked copies of your data."""
     with common.plain_errors():
@@ -139,10 +145,10 @@ def list_caches(directory: Directory = None) -> None:
         _print(listing.listed(directory))
 
 
-@app.command(epilog="Example: feedbench cache clear")
 def clear(
     caches: Annotated[
-        list[str] | None, Argument(help="As `cache list` shows them.", show_default="all")
+        list[str] | None,
+        Argument(metavar="CACHE", help="As `cache list` shows them.", show_default="all"),
     ] = None,
     directory: Directory = None,
 ) -> None:
@@ -158,3 +164,8 @@ def _print(lines: Iterable[str]) -> None:
     from feedbench.report.terminal import print_unwrapped, results_console
 
     print_unwrapped(results_console(), "\n".join(map(plain, lines)))
+
+
+common.add(app, inspect, "feedbench cache inspect /data/cache/train")
+common.add(app, list_caches, "feedbench cache list --directory /data/cache", name="list")
+common.add(app, clear, "feedbench cache clear")

@@ -9,21 +9,17 @@ from feedbench import names
 from feedbench.cli import common, options
 from feedbench.errors import FeedbenchError, require_duration
 
-EXAMPLES = """Examples:
-
+EXAMPLES = """
 feedbench ceiling --workload alexnet,googlenet --layout nhwc,nchw
-
 feedbench ceiling --workload char-rnn --device cpu,cuda --batch-size 1,10,50
-
 feedbench ceiling --workload textcnn --sequence-length 5600
-
 feedbench ceiling --workload resnet50 --device cuda --json step.json
 """
 _TIMEOUT_S = 600  # autotuning can be silent for minutes
 
 
-def _listed(text: str, default: str, panel: str | None = None) -> Any:
-    return Option(metavar="LIST", help=text, show_default=default, rich_help_panel=panel)
+def _listed(text: str, default: str) -> Any:
+    return Option(metavar="LIST", help=text, show_default=default)
 
 
 def _python(title: str) -> Any:
@@ -39,18 +35,14 @@ def ceiling(
         str | None, _listed("Such as 1,8,64.", "the workload's, or less on a slow CPU")
     ] = None,
     sequence_length: options.SequenceLength = None,
-    layout: Annotated[str | None, _listed("nhwc, nchw.", "as compare has it", "Switches")] = None,
+    layout: Annotated[str | None, _listed("nhwc, nchw.", "as compare has it")] = None,
     precision: Annotated[
         str | None,
-        _listed("float32, tf32, bfloat16, float16.", "tf32 on cuda, else float32", "Switches"),
+        _listed("float32, tf32, bfloat16, float16.", "tf32 on cuda, else float32"),
     ] = None,
-    compile: Annotated[
-        str | None, _listed("on, off: XLA, or torch.compile.", "off", "Switches")
-    ] = None,
-    xla: Annotated[
-        bool, Option("--xla", help="Compile TensorFlow's rows only.", rich_help_panel="Switches")
-    ] = False,
-    autotune: Annotated[str | None, _listed("on, off: cuDNN's search.", "on", "Switches")] = None,
+    compile: Annotated[str | None, _listed("on, off: XLA, or torch.compile.", "off")] = None,
+    xla: Annotated[bool, Option("--xla", help="Compile TensorFlow's rows only.")] = False,
+    autotune: Annotated[str | None, _listed("on, off: cuDNN's search.", "on")] = None,
     budget: Annotated[
         float | None,
         Option(

@@ -5,8 +5,10 @@ import io
 import os
 import signal
 import sys
-from collections.abc import Iterator
+import textwrap
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import typer
 
@@ -102,3 +104,14 @@ def _flush_output() -> None:
     except OSError as error:
         interrupts.drop_output(1)
         raise OSError(error.errno, error.strerror, "standard output") from error
+
+
+def add(app: typer.Typer, command: Callable[..., None], examples: str, **settings: Any) -> None:
+    """Adds a command. Its summary is given outright, or the list of commands would cut it short."""
+    summary = (command.__doc__ or "").partition("\n")[0]
+    app.command(short_help=summary, epilog=epilog(examples), **settings)(command)
+
+
+def epilog(examples: str) -> str:
+    """Returns the end of a help, with the mark that keeps Typer from wrapping the examples."""
+    return "\b\nExamples:\n" + textwrap.indent(examples.strip(), "  ")

@@ -12,18 +12,12 @@ from feedbench import names
 from feedbench.cli import common, options
 from feedbench.errors import FeedbenchError, require_duration
 
-EXAMPLES = """Examples:
-
+EXAMPLES = """
 feedbench compare --pipelines feed_dict,datasets --gpus 4
-
 feedbench compare --workload alexnet --data photos/ --batch-size 40
-
 feedbench compare --pipelines dataloader:workers=2,my_input.py:build --json result.json
-
 feedbench compare --pipelines my_input.py:build --max-idle 10%
-
 feedbench compare --gpus 2,4,8 --global-batch 1024 --framework torch
-
 torchrun --nnodes 2 --nproc-per-node 4 ... -m feedbench compare
 """
 _PYTHON = "An environment, or its Python, for {}'s jobs."
@@ -34,24 +28,29 @@ _STRAY_TF_CONFIG = (
 
 def compare(
     pipelines: Annotated[
-        str | None, Option(help=options.PIPELINES, show_default=options.DEFAULT_SET)
+        str | None, Option(metavar="LIST", help=options.PIPELINES, show_default=options.DEFAULT_SET)
     ] = None,
     workload: Annotated[
-        str | None, Option(help=options.WORKLOAD, show_default="what fits --data, or fcn5")
+        str | None,
+        Option(metavar="NAME", help=options.WORKLOAD, show_default="what fits --data, or fcn5"),
     ] = None,
     data: options.Data = None,
     gpus: Annotated[
-        str | None, Option(help=options.GPUS, show_default="1, or all the ranks")
+        str | None, Option(metavar="LIST", help=options.GPUS, show_default="1, or all the ranks")
     ] = None,
     device: options.Device = None,
     step_ms: options.StepMs = None,
     batch_size: options.BatchSize = None,
     global_batch: Annotated[
-        int | None, Option(help="One batch for all the GPUs to share: strong scaling.")
+        int | None, Option(metavar="N", help="One batch for all the GPUs to share: strong scaling.")
     ] = None,
     framework: Annotated[
         str | None,
-        Option(help="tensorflow or torch: one model for all.", show_default="each pipeline's own"),
+        Option(
+            metavar="NAME",
+            help="tensorflow or torch: one model for all.",
+            show_default="each pipeline's own",
+        ),
     ] = None,
     tensorflow_python: Annotated[
         str | None, Option(metavar="PATH", help=_PYTHON.format("TensorFlow"))
@@ -68,10 +67,11 @@ def compare(
     ] = False,
     epochs: Annotated[
         int | None,
-        Option(help="Timed epochs, after one of warm-up.", show_default="1 s or more"),
+        Option(metavar="N", help="Timed epochs, after one of warm-up.", show_default="1 s or more"),
     ] = None,
     repeats: Annotated[
-        int | None, Option(help="Runs of each row.", show_default=str(names.DEFAULT_REPEATS))
+        int | None,
+        Option(metavar="N", help="Runs of each row.", show_default=str(names.DEFAULT_REPEATS)),
     ] = None,
     budget: options.Budget = None,
     timeout: options.Timeout = names.DEFAULT_TIMEOUT_S,

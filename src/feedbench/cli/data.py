@@ -5,35 +5,30 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Argument, Option, Typer
 
 from feedbench.cli import common, data_get, options
-from feedbench.cli.help import App
 from feedbench.errors import FeedbenchError
 from feedbench.report.printable import plain
 
 if TYPE_CHECKING:
     from feedbench.commands.data.info.survey import Progress
 
-_EXAMPLES = """Examples:
-
+_EXAMPLES = """
 feedbench data info photos/
-
 feedbench data info shards/ --check-all --json found.json
-
 feedbench data info reviews.csv --sample-key review --label-key stars
 """
 
-app = App(
+app = Typer(
     no_args_is_help=True,
     help="Look at a dataset, or download one.",
-    epilog="Examples:\n\nfeedbench data info photos/\n\nfeedbench data get mnist",
+    epilog=common.epilog("feedbench data info photos/\nfeedbench data get mnist"),
 )
 
 
-@app.command(epilog=_EXAMPLES)
 def info(
-    path: Annotated[str, Argument(help="A file or a folder.", show_default=False)],
+    path: Annotated[str, Argument(metavar="PATH", help="A file or a folder.", show_default=False)],
     check_all: Annotated[
         bool, Option("--check-all", help="Decode every sample, however long that takes.")
     ] = False,
@@ -58,7 +53,8 @@ def info(
         terminal.show(found.page(brief=True))
 
 
-app.command(epilog=data_get.EXAMPLES)(data_get.get)
+common.add(app, info, _EXAMPLES)
+common.add(app, data_get.get, data_get.EXAMPLES)
 
 
 @contextmanager

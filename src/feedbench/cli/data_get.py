@@ -12,22 +12,25 @@ from feedbench.cli import common
 from feedbench.report.printable import plain
 from feedbench.units import size_text
 
-EXAMPLES = """Examples:
-
+EXAMPLES = """
 feedbench data get mnist
-
 feedbench data get mnist --directory data/mnist
-
 feedbench data get our-photos.toml
 """
 
 
 def get(
     name: Annotated[
-        str, Argument(help="mnist, or the path of your own card (.toml).", show_default=False)
+        str,
+        Argument(
+            metavar="NAME", help="mnist, or the path of your own card (.toml).", show_default=False
+        ),
     ],
     directory: Annotated[
-        Path | None, Option(help="The folder for its files.", show_default="in feedbench's home")
+        Path | None,
+        Option(
+            metavar="FOLDER", help="The folder for its files.", show_default="in feedbench's home"
+        ),
     ] = None,
 ) -> None:
     """Download a dataset, and check it against the checksums on its card."""

@@ -8,10 +8,8 @@ from typer import Argument, Exit, Option
 from feedbench.cli import common, options
 from feedbench.errors import unknown_name
 
-EXAMPLES = """Examples:
-
+EXAMPLES = """
 feedbench diff main.json branch.json
-
 feedbench diff main.json branch.json --max-regression 10% --format md
 """
 _FORMATS = ("text", "md")

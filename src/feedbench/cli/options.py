@@ -28,11 +28,10 @@ Data = Annotated[
         show_default="built-in generated data",
     ),
 ]
-_READING = "Reading the data"
 
 
 def _hint(metavar: str, text: str) -> Any:
-    return Option(metavar=metavar, help=text, rich_help_panel=_READING)
+    return Option(metavar=metavar, help=text)
 
 
 Format = Annotated[str | None, _hint("NAME", f"One of {', '.join(names.FORMATS)}.")]
@@ -44,29 +43,34 @@ Encoding = Annotated[str | None, _hint("NAME", "Of text files, such as latin-1."
 ImageShape = Annotated[str | None, _hint("HxW[xC]", "Of flat rows of pixels, such as 32x32x3.")]
 SkipBad = Annotated[
     bool,
-    Option(
-        "--skip-bad",
-        help="Leave unreadable samples out of every pipeline, and count them.",
-        rich_help_panel=_READING,
-    ),
+    Option("--skip-bad", help="Leave unreadable samples out of every pipeline, and count them."),
 ]
 Cold = Annotated[
     bool,
     Option("--cold", help="Keep the data out of the page cache, so that it is read from disk."),
 ]
 SequenceLength = Annotated[
-    int | None, Option(help="Tokens a sample, for text.", show_default="the workload's")
+    int | None,
+    Option(metavar="N", help="Tokens a sample, for text.", show_default="the workload's"),
 ]
-Gpus = Annotated[str, Option(help=GPUS)]
+Gpus = Annotated[str, Option(metavar="LIST", help=GPUS)]
 Device = Annotated[
     str | None,
-    Option(help=f"{', '.join(names.DEVICES)}.", show_default="cuda where it works, or emulated"),
+    Option(
+        metavar="NAME",
+        help=f"{', '.join(names.DEVICES)}.",
+        show_default="cuda where it works, or emulated",
+    ),
 ]
 StepMs = Annotated[
     float | None,
-    Option(help="The emulated step time; 0 is flat out.", show_default="the workload's"),
+    Option(
+        metavar="MS", help="The emulated step time; 0 is flat out.", show_default="the workload's"
+    ),
 ]
-BatchSize = Annotated[int | None, Option(help="For each GPU.", show_default="the workload's")]
+BatchSize = Annotated[
+    int | None, Option(metavar="N", help="For each GPU.", show_default="the workload's")
+]
 Budget = Annotated[
     float | None,
     Option(
@@ -79,7 +83,7 @@ Timeout = Annotated[
     float, Option(metavar="SECONDS", help="Fail a pipeline that is silent this long.")
 ]
 Tile = Annotated[bool, Option(help="Repeat a small dataset to fill 20 steps an epoch.")]
-InFlight = Annotated[int, Option(help="2 lets eager loops run a step ahead.")]
+InFlight = Annotated[int, Option(metavar="N", help="2 lets eager loops run a step ahead.")]
 Json = Annotated[Path | None, Option(metavar="FILE", help="Save the whole result.")]
 
 

@@ -13,12 +13,9 @@ from feedbench.errors import FeedbenchError, require_count, require_duration
 if TYPE_CHECKING:
     from feedbench.commands.profile.result import ProfileResult
 
-EXAMPLES = """Examples:
-
+EXAMPLES = """
 feedbench profile -- python train.py --epochs 2
-
 feedbench profile --max-seconds 60 --json profile.json -- python -m my_project.train
-
 feedbench profile --max-steps 500 -- torchrun --nproc-per-node 2 train.py
 """
 SETTINGS = {"allow_interspersed_args": False}  # what follows the command's name is the command's

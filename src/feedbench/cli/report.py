@@ -8,12 +8,9 @@ from typer import Argument, Option
 from feedbench.cli import common
 from feedbench.errors import unknown_name
 
-EXAMPLES = """Examples:
-
+EXAMPLES = """
 feedbench report result.json
-
 feedbench report result.json --output plots.png
-
 feedbench report result.json --format md > comment.md
 """
 _PRINTED = ("md", "csv")

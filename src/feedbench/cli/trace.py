@@ -7,12 +7,9 @@ from typer import Argument, Option
 
 from feedbench.cli import common, options
 
-EXAMPLES = """Examples:
-
+EXAMPLES = """
 feedbench trace trace.json.gz
-
 feedbench trace traces-of-all-ranks/ --json idle.json
-
 feedbench trace tensorflow-logdir/ --every-step
 """
 
@@ -21,6 +18,7 @@ def trace(
     path: Annotated[
         Path,
         Argument(
+            metavar="PATH",
             help="PyTorch's .json or .json.gz, TensorFlow's .xplane.pb, or a folder of them.",
             show_default=False,
         ),

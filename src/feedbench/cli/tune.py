@@ -8,26 +8,26 @@ from typer import Exit, Option
 
 from feedbench import names
 from feedbench.cli import common, options
-from feedbench.commands.tune.result import DEFAULT_MAX_IDLE
+from feedbench.names import DEFAULT_MAX_IDLE
 
-EXAMPLES = """Examples:
-
+EXAMPLES = """
 feedbench tune --workload alexnet --data photos/ --step-ms 40
-
 feedbench tune --pipeline dataloader --data photos/ --gpus 4 --step-from ceiling.json
-
 feedbench tune --pipeline datasets:prefetch=2 --memory-mb 8000 --budget 60 --json tuned.json
 """
 _PIPELINE = "Any of compare's but datasets_service. Settings after colons stay fixed."
 
 
 def tune(
-    pipeline: Annotated[str, Option("--pipeline", "--pipelines", help=_PIPELINE)] = "fast",
+    pipeline: Annotated[
+        str, Option("--pipeline", "--pipelines", metavar="NAME", help=_PIPELINE)
+    ] = "fast",
     workload: Annotated[
-        str | None, Option(help=options.WORKLOAD, show_default="what fits --data, or fcn5")
+        str | None,
+        Option(metavar="NAME", help=options.WORKLOAD, show_default="what fits --data, or fcn5"),
     ] = None,
     data: options.Data = None,
-    gpus: Annotated[int, Option(help="Emulated GPUs for this host to feed.")] = 1,
+    gpus: Annotated[int, Option(metavar="N", help="Emulated GPUs for this host to feed.")] = 1,
     step_ms: options.StepMs = None,
     step_from: Annotated[
         Path | None,
@@ -39,7 +39,11 @@ def tune(
     ] = names.DEFAULT_BUDGET_S,
     memory_mb: Annotated[
         float | None,
-        Option(help="For all the replicas and any cache.", show_default="80% of what is free"),
+        Option(
+            metavar="MB",
+            help="For all the replicas and any cache.",
+            show_default="80% of what is free",
+        ),
     ] = None,
     max_idle: Annotated[
         str, Option(metavar="SHARE", help="The idle time over the floor that still counts as fed.")

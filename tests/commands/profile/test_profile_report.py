@@ -12,13 +12,13 @@ import feedbench as fb
 from feedbench.commands.profile import ranking
 from feedbench.commands.profile.rules import registry
 from feedbench.report.finding import Finding
-from feedbench.report.stored import load
+from feedbench.report.result import BaseResult
 
 STORED = RESULTS / "schema-1-profile.json"
 
 
 def stored():
-    return load(STORED)
+    return BaseResult.load(STORED)
 
 
 def test_a_stored_profile_opens_whole(tmp_path):

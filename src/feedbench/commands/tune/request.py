@@ -9,13 +9,13 @@ from feedbench.commands.compare import request
 from feedbench.commands.tune import users_loader
 from feedbench.commands.tune.loader_target import OfLoader
 from feedbench.commands.tune.pipeline_target import OfPipeline
-from feedbench.commands.tune.result import DEFAULT_MAX_IDLE, Tuning
+from feedbench.commands.tune.result import Tuning
 from feedbench.commands.tune.run import Limits, Tuner
 from feedbench.commands.tune.target import Subject
 from feedbench.devices.choice import DeviceSpec
 from feedbench.errors import FeedbenchError, require_count, require_duration
 from feedbench.machine import memory
-from feedbench.names import DEFAULT_BUDGET_S, DEFAULT_TIMEOUT_S
+from feedbench.names import DEFAULT_BUDGET_S, DEFAULT_MAX_IDLE, DEFAULT_TIMEOUT_S
 from feedbench.pipelines import _registry
 from feedbench.workloads.workload import Workload
 

@@ -5,8 +5,6 @@ from typing import Any
 
 from feedbench.report.result import BaseResult
 
-DEFAULT_MAX_IDLE = 0.05  # half of what counts as input-bound, and clear of a busy host's jitter
-
 
 @dataclass
 class Trial:
