@@ -34,7 +34,7 @@ def require_duration(name: str, value: object, *, allow_zero: bool = False) -> N
 
 
 def first_few(names: Sequence[str], most: int, count: int | None = None) -> str:
-    """Such as "a, b and 7 more". `count` is how many there are, if `names` is only their start."""
+    """Returns "a, b and 7 more" or the like. `count` is for when `names` is only their start."""
     rest = (len(names) if count is None else count) - len(shown := names[:most])
     return ", ".join(shown) + (f" and {rest:,} more" if rest else "")
 

@@ -1,6 +1,4 @@
-"""Finds secrets in text: by the name that they are given under, by their place in a URL, or by the
-form that their issuer gives them.
-"""
+"""Finds secrets in text, by their name, their place in a URL, or the form that an issuer uses."""
 
 import re
 from collections.abc import Iterator
@@ -88,7 +86,7 @@ _CHARACTER = re.compile(r"(?is)%(?:25)*(?:26|2F|3A|3D|3F|40)|.")
 
 
 def spans(text: str, *, is_argument: bool = False) -> Iterator[Span]:
-    """They may overlap."""
+    """Yields where each secret starts and ends in the text. The spans may overlap."""
     yield from _as_written(text, is_argument)
     if "%" in text:
         parts = _CHARACTER.findall(text)
@@ -101,7 +99,9 @@ def _as_written(text: str, is_argument: bool) -> Iterator[Span]:
     for named, values in [*_FORMS, _OF_ARGUMENTS] if is_argument else _FORMS:
         for found in named.finditer(text):
             name, in_url = found["name"], "url" in named.groupindex
-            if _standing(name, in_url) is False or not (value := values.match(text, found.end())):
+            if _names_a_secret(name, in_url) is False or not (
+                value := values.match(text, found.end())
+            ):
                 continue
             if is_secret(name, value[part := value.lastgroup or 0], in_url=in_url):
                 yield value.span(part)
@@ -112,14 +112,14 @@ def _as_written(text: str, is_argument: bool) -> Iterator[Span]:
 def is_secret(name: str, value: str, *, in_url: bool = False) -> bool:
     if _NO_VALUE.fullmatch(value) or (_SETTING.fullmatch(value) and not _PASSWORD.search(name)):
         return False
-    if (standing := _standing(name, in_url)) is None:
+    if (by_name := _names_a_secret(name, in_url)) is None:
         return bool(_GENERATED.search(value) or not _PLAIN_NAME.fullmatch(value))
-    return standing
+    return by_name
 
 
 @lru_cache(maxsize=1024)
-def _standing(name: str, in_url: bool) -> bool | None:
-    """Whether the name is that of a secret; None if, as with `--key`, only the value can tell."""
+def _names_a_secret(name: str, in_url: bool) -> bool | None:
+    """Tells whether a name is a secret's, or gives None if only the value can, as for `--key`."""
     words = [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
     if not words or words[-1] in _ABOUT or words[0] in _SWITCHES or name == "PWD":
         return False

@@ -1,4 +1,4 @@
-"""Works out a TraceResult from what was read."""
+"""Works out a TraceResult from the activity that a trace shows on each GPU."""
 
 from collections import Counter
 from collections.abc import Iterable

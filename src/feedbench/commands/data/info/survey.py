@@ -63,7 +63,7 @@ def survey_of(source: Source | Corpus, check_all: bool, progress: Progress | Non
 
 
 def spread(count: int) -> Iterator[int]:
-    """Each number below `count` once, in an order that covers them evenly wherever it is cut."""
+    """Yields each number below `count`, in an order that covers them evenly wherever it is cut."""
     bits = max(1, (count - 1).bit_length())
     mirrored = (int(f"{number:0{bits}b}"[::-1], 2) for number in range(1 << bits))
     return (number for number in mirrored if number < count)
