@@ -175,7 +175,7 @@ def takes_too_little(work):
 def _is_timed(work):
     """A trial has a shorter epoch, and the check is another kind of job."""
     files = {Path(frame.filename).stem for frame in traceback.extract_stack()}
-    return work.steps_per_epoch() >= 20 and "timed_job" in files
+    return work.steps_per_epoch() >= 20 and "timed" in files
 
 
 def stalls(work, when, **keywords):

@@ -22,7 +22,7 @@ _WAIT = 'read word || exec "$JANITOR_PYTHON" -c "$JANITOR_PROGRAM"'
 _PROGRAM = """
 import json, os, sys
 sys.path[:], orders = json.loads(os.environ["JANITOR_ORDERS"])
-from feedbench.runner.janitor import sweep
+from feedbench.jobs.cleanup import sweep
 sweep(*orders)
 """
 
