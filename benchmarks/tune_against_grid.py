@@ -10,7 +10,6 @@ cheaper and fed every time.
 """
 
 import argparse
-import math
 import statistics
 import sys
 import tempfile
@@ -22,9 +21,9 @@ from targets import Targets
 
 import feedbench as fb
 from feedbench.commands.tune import request
-from feedbench.commands.tune.lab import opened
 from feedbench.commands.tune.search import Goal
 from feedbench.commands.tune.trials import Measurer
+from feedbench.jobs.runner import opened
 from feedbench.timing.significance import is_tie
 
 # The pipeline, the workload, its data, the batch size and the step in ms.
@@ -39,12 +38,12 @@ REPEATS, MOST_TIME = 3, 0.25
 
 @contextmanager
 def measurer_for(work, pipeline, step_ms):
-    subject = request.of_pipeline(work, pipeline, 1, (step_ms, None), cache=True)
+    target = request.checked_target(work, pipeline, 1, (step_ms, None), cache=True)
     with (
         tempfile.TemporaryDirectory() as folder,
-        opened(Path(folder) / "log.txt", math.inf, 60, lambda title: None, []) as lab,
+        opened(Path(folder) / "log.txt", 60) as runner,
     ):
-        yield subject, lab, Measurer(subject, lab)
+        yield target, runner, Measurer(target, runner)
 
 
 def trial(measure, setting):
@@ -57,11 +56,11 @@ def run_case(targets, name, work, pipeline, step_ms):
     began = monotonic()
     tuning = fb.tune(work, pipeline, step_ms=step_ms)
     tune_s, began, memory = monotonic() - began, monotonic(), tuning.run["memory_budget_bytes"]
-    with measurer_for(work, pipeline, step_ms) as (subject, lab, measure):
+    with measurer_for(work, pipeline, step_ms) as (target, runner, measure):
         floor = measure.floor()
         most_idle = floor.idle_fraction + tuning.run["max_idle"]
         goal = Goal(step_ms / 1000, most_idle, memory, tuning.machine["usable_cores"], 1)
-        space = subject.space(lab, memory - floor.memory_bytes)
+        space = target.space(runner, memory - floor.memory_bytes)
         grid = {setting: trial(measure, setting) for setting in space}
         grid_s = monotonic() - began
         fastest = max((s for s in grid if goal.fits(grid[s])), key=lambda s: grid[s].steps_per_s)

@@ -16,11 +16,11 @@ if TYPE_CHECKING:
     from feedbench.cache.inspection import Inspection, inspect_cache
     from feedbench.cache.protect import cached
     from feedbench.commands.cache.run import cache_growth
-    from feedbench.commands.compare.library import compare
     from feedbench.commands.compare.result import Result
+    from feedbench.commands.compare.run import compare
     from feedbench.commands.profile.launch.block import profile
-    from feedbench.commands.tune.request import tune
     from feedbench.commands.tune.result import Tuning
+    from feedbench.commands.tune.run import tune
     from feedbench.devices.measure import Measurement, measure
     from feedbench.errors import FeedbenchError
     from feedbench.workloads.catalog import workload
@@ -61,7 +61,7 @@ _MODULES = {
     "inspect_cache": "cache.inspection",
     "measure": "devices.measure",
     "profile": "commands.profile.launch.block",
-    "tune": "commands.tune.request",
+    "tune": "commands.tune.run",
     "workload": "workloads.catalog",
 }
 

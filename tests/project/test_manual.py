@@ -31,9 +31,9 @@ MAKE_RUN = re.compile(r'make run ARGS="(.*?)"')
 # A command reaches one of these once it has checked its options and read its data. What follows
 # takes minutes, or needs a network or a training script, and has tests of its own.
 LONG_WORK = [
-    "runner.comparison.Comparison.__init__",
-    "runner.ceiling.run.Ceiling.__init__",
-    "runner.tune.tuning.Tuner.__init__",
+    "commands.compare.run.Comparison.__init__",
+    "commands.ceiling.run.CeilingRun.__init__",
+    "commands.tune.run.Tuner.__init__",
     "runner.profile.command.profiled",
     "data.downloads.download.get",
 ]

@@ -151,9 +151,9 @@ def test_a_rank_does_not_follow_what_only_returns_its_own_proof():
 def linked():
     """Rank 0's Link, the other end of its connection, and how that end signs."""
     listener = socket.create_server(("127.0.0.1", 0))
-    with closing(handshake.Door(listener, OURS)) as door, ThreadPoolExecutor() as pool:
+    with closing(handshake.Acceptor(listener, OURS)) as acceptor, ThreadPoolExecutor() as pool:
         called = pool.submit(handshake.call, listener.getsockname(), OURS, 60)
-        while not (admitted := list(door.admitted(1))):
+        while not (admitted := list(acceptor.admitted(1))):
             assert not called.done()
     (connected, keys), leader = called.result(), link.Link(*admitted[0], 60, threading.Event())
     with closing(leader), Connection(connected.detach()) as end:
@@ -173,5 +173,5 @@ def test_only_the_next_message_as_it_was_signed_is_taken(fault, linked):
     }
     end.send_bytes(signed(0, data))
     end.send_bytes(second[fault])
-    wait_until(lambda: leader.farewell, seconds=30)
-    assert list(leader.inbox) == ["first"] and "not feedbench's" in leader.farewell.cause
+    wait_until(lambda: leader.closing, seconds=30)
+    assert list(leader.inbox) == ["first"] and "not feedbench's" in leader.closing.cause

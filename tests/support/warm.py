@@ -15,15 +15,14 @@ from pathlib import Path
 from subprocess import Popen
 from unittest import mock
 
-from feedbench.jobs import runner
+from feedbench.commands.compare.jobs import check, timed
+from feedbench.jobs import fork_server, runner
 
 FORKING = str(Path(__file__).with_name("forking.py"))
 FEEDBENCH = [sys.executable, __file__]
 SOCKETS = "WARM_TEMPLATES"
-JOBS = ["feedbench.jobs.fork_server"] + [
-    f"feedbench.commands.compare.jobs.{n}" for n in ("check", "timed")
-]
-# The first optimizer of a process imports PyTorch's compiler, which takes as long as PyTorch.
+JOBS = [each.__name__ for each in (fork_server, check, timed)]
+# The first optimizer of a process spec PyTorch's compiler, which takes as long as PyTorch.
 TEMPLATES = {"tensorflow": [*JOBS, "tensorflow"], "torch": [*JOBS, "torch", "torch._dynamo"]}
 
 
@@ -70,11 +69,12 @@ class Fork:
 class Server(runner.Server):
     """feedbench's own fork server, whose first import is already done."""
 
-    def __init__(self, imports, log, environment, unnamed=None):
-        first = None if imports.python else next(iter(imports.modules), unnamed)
+    def __init__(self, spec, log, environment, unnamed=None):
+        others = (name for name in spec.modules if not name.startswith("feedbench."))
+        first = None if spec.python else next(others, unnamed)
         is_warm = first in TEMPLATES and environment.get("CUDA_VISIBLE_DEVICES") == ""
         with mock.patch("subprocess.Popen", partial(Fork, first) if is_warm else Popen):
-            super().__init__(imports, log, environment)
+            super().__init__(spec, log, environment)
 
 
 def servers(unnamed=None):

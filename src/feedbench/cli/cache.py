@@ -80,8 +80,7 @@ def cache(
     began = monotonic()
     with common.plain_errors(), common.one_interrupt():
         common.require_fork("cache")
-        from feedbench.cli import reading
-        from feedbench.cli.running import run_and_report
+        from feedbench.cli import running
         from feedbench.commands.cache import run
         from feedbench.commands.compare import request as requests
         from feedbench.report import files, formats
@@ -93,7 +92,7 @@ def cache(
         files.require_usable(json, "json", [data, label_key])
         picture = formats.by_suffix(plot, formats.PICTURES) if plot else ""
         files.require_usable(plot, picture, [data, label_key, json])
-        work = reading.workload(
+        work = running.read_workload(
             workload, "speech", data, batch_size, sequence_length, hints, skip_bad
         )
         if plot and plot.expanduser().is_file():  # a sample may be a plot too, as a spectrogram is
@@ -113,7 +112,9 @@ def cache(
             in_flight=in_flight,
             cold=cold,
         )
-        raise typer.Exit(run_and_report(run.Growth(request, began, keep=keep), json, plot))
+        watching = run.CacheRun(request, began, keep=keep)
+        result = running.reported(watching, json, plot)
+        raise typer.Exit(common.ROW_FAILED if watching.has_failed(result) else 0)
 
 
 def inspect(

@@ -7,7 +7,7 @@ from typer import Exit, Option
 
 from feedbench import names
 from feedbench.cli import common, options
-from feedbench.errors import FeedbenchError, require_duration
+from feedbench.errors import require_duration
 
 EXAMPLES = """
 feedbench ceiling --workload alexnet,googlenet --layout nhwc,nchw
@@ -68,24 +68,21 @@ def ceiling(
     began = monotonic()
     with common.plain_errors(), common.one_interrupt():
         common.require_fork("ceiling")
-        from feedbench.cli import reading, running
+        from feedbench.cli import running
         from feedbench.commands.ceiling import request
-        from feedbench.commands.ceiling.run import Ceiling
-        from feedbench.frameworks import FOR_MODELS
+        from feedbench.commands.ceiling.run import CeilingRun
         from feedbench.jobs import pythons
         from feedbench.report import files
 
-        if xla and compile is not None:
-            raise FeedbenchError("Give --xla or --compile, not both.")
-        choices = request.Choices(
-            request.among(framework, "--framework", list(FOR_MODELS)),
-            request.devices(device),
-            request.batch_sizes(batch_size),
-            request.among(layout, "--layout", request.LAYOUTS),
-            request.among(precision, "--precision", request.PRECISIONS),
-            request.on_or_off(compile, "--compile"),
-            request.on_or_off(autotune, "--autotune"),
-            xla,
+        choices = request.checked_choices(
+            framework=framework,
+            device=device,
+            batch_size=batch_size,
+            layout=layout,
+            precision=precision,
+            compile=compile,
+            autotune=autotune,
+            xla=xla,
         )
         require_duration("The timeout", timeout)
         if budget is not None:
@@ -95,9 +92,8 @@ def ceiling(
         hints = options.hints(format, sample_key, label_key, encoding, image_shape)
         named: list[str | None] = [*request.items(workload, "--workload")]
         works = [
-            reading.workload(name, "fcn5", data, None, sequence_length, hints, skip_bad)
+            running.read_workload(name, "fcn5", data, None, sequence_length, hints, skip_bad)
             for name in named or [None]
         ]
-        run = Ceiling(works, choices, chosen, budget, timeout, began)
-        statuses = {row.status for row in running.reported(run, "The model alone.", json).rows}
-        raise Exit(common.ROW_FAILED if "failed" in statuses or "ok" not in statuses else 0)
+        run = CeilingRun(works, choices, chosen, budget, timeout, began)
+        raise Exit(common.ROW_FAILED if run.has_failed(running.reported(run, json)) else 0)

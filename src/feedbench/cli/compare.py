@@ -103,14 +103,13 @@ def compare(
     began = monotonic()
     with common.plain_errors(), common.one_interrupt():
         common.require_fork("compare")
-        from feedbench.cli import reading
-        from feedbench.cli.running import run_and_report
+        from feedbench.cli import running
         from feedbench.commands.compare import request as requests
-        from feedbench.commands.compare.cautions import notices
-        from feedbench.commands.compare.cluster import following, joining, launch
+        from feedbench.commands.compare.cluster import joining, launch
         from feedbench.commands.compare.run import Comparison
-        from feedbench.jobs import run_files
+        from feedbench.commands.compare.stages import ranks
         from feedbench.report import files
+        from feedbench.results import gates
 
         requests.pipeline_specs(pipelines)  # before the data is read, which can be slow
         hints = options.hints(format, sample_key, label_key, encoding, image_shape)
@@ -129,7 +128,7 @@ def compare(
             if not follows:
                 files.require_usable(json, "json", [data, label_key, step_from])
             request = requests.checked_request(
-                reading.workload(
+                running.read_workload(
                     workload, "fcn5", data, batch_size, sequence_length, hints, skip_bad
                 ),
                 pipelines,
@@ -152,14 +151,12 @@ def compare(
                 step_from=step_from,
             )
             if team and follows:
-                log = following.new_log(team)
-                for line in [*notices(request), f"Rank 0 reports. This rank's log: {log}"]:
-                    common.say(line)
-                try:
-                    following.follow(request, team, log)
-                finally:
-                    run_files.mask_log(log, common.typed_secrets())
+                ranks.follow(request, team, common.say, common.typed_secrets())
                 return
-            comparison = Comparison(request, began, team)
-            status = run_and_report(comparison, json, max_idle=idle_limit, verbose=verbose)
-        raise Exit(status)
+            run = Comparison(request, began, team)
+            result = running.reported(run, json, verbose=verbose)
+            has_failed = run.has_failed(result)
+            if idle_limit is not None:
+                common.say((gate := gates.of_rows(result, idle_limit)).text)
+                has_failed |= gate.has_tripped
+        raise Exit(common.ROW_FAILED if has_failed else 0)

@@ -1,73 +1,55 @@
-"""Runs a measurement as a command: its progress, its report and its exit status."""
+"""What the commands that measure share: reading the workload, showing progress, and reporting."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from time import monotonic
-from typing import Protocol, TypeVar
 
 from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from feedbench.cli.common import ROW_FAILED, say
-from feedbench.commands.compare.cautions import notices
-from feedbench.commands.compare.run import Comparison
-from feedbench.commands.compare.views.setting import banner
+from feedbench.cli.common import say
+from feedbench.data.found import Hints
 from feedbench.errors import FeedbenchError, RankLost
-from feedbench.jobs.run_files import Stopped
+from feedbench.jobs.run import ResultT, Run, RunStopped
 from feedbench.report import masking, terminal
 from feedbench.report.printable import plain
-from feedbench.report.result import BaseResult
-from feedbench.results import gates
+from feedbench.workloads import catalog
+from feedbench.workloads.workload import Workload
 
-_Result = TypeVar("_Result", bound=BaseResult, covariant=True)
-
-
-class _Run(Protocol[_Result]):
-    began: float
-    saved: Path
-    log: Path
-
-    def run(self, progress: Callable[[str], None], /) -> object: ...
-
-    def result(self) -> _Result: ...
+_MOST_SCREENED_AT_ONCE = 20_000  # of more, a run decodes only the samples that it uses
 
 
-def run_and_report(
-    comparison: Comparison,
-    json: Path | None,
-    plot: Path | None = None,
-    max_idle: float | None = None,
-    verbose: bool = False,
-) -> int:
-    """Runs and reports a comparison, and returns the exit status that its rows call for."""
-    request = comparison.request
-    for notice in notices(request):
-        say(notice)
-    heading = banner(vars(request.device), request.machine)
-    result = reported(comparison, heading, json, plot, verbose)
-    if max_idle is not None:
-        say((gate := gates.of_rows(result, max_idle)).text)
-        if gate.has_tripped:
-            return ROW_FAILED
-    statuses = {row.status for row in result.rows}
-    return ROW_FAILED if statuses & {"failed", "different"} or "ok" not in statuses else 0
+def read_workload(
+    name: str | None,
+    without_data: str,
+    data: str | None,
+    batch_size: int | None,
+    sequence_length: int | None,
+    hints: Hints,
+    skip_bad: bool,
+) -> Workload:
+    """Returns the workload that a command's flags name. `without_data` is its default name."""
+    name = name or (without_data if data is None else None)
+    work = catalog.unscreened(name, data, batch_size, sequence_length, hints, skip_bad=skip_bad)
+    return catalog.screened(work) if len(work) <= _MOST_SCREENED_AT_ONCE else work
 
 
 def reported(
-    run: _Run[_Result],
-    heading: str,
+    run: Run[ResultT],
     json: Path | None,
     plot: Path | None = None,
     verbose: bool = False,
-) -> _Result:
+) -> ResultT:
     """Runs it, and shows and saves its result, even if it is cut short by an error."""
+    for notice in run.notices:
+        say(notice)
     cut_short: BaseException | None = None
     try:
-        with _shown_progress(run.began, heading) as progress:
+        with _shown_progress(run.began, run.heading) as progress:
             run.run(progress)
-    except (KeyboardInterrupt, RankLost, Stopped) as cause:
+    except (KeyboardInterrupt, RankLost, RunStopped) as cause:
         cut_short = cause
         if isinstance(cause, KeyboardInterrupt):
             say("Interrupted.")

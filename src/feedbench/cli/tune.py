@@ -63,8 +63,7 @@ def tune(
     began = monotonic()
     with common.plain_errors(), common.one_interrupt():
         common.require_fork("tune")
-        from feedbench.cli import reading, running
-        from feedbench.commands.compare.views.setting import banner
+        from feedbench.cli import running
         from feedbench.commands.tune import request
         from feedbench.commands.tune.run import Tuner
         from feedbench.report import files
@@ -74,7 +73,7 @@ def tune(
         limits = request.checked_limits(budget, memory_mb, most_idle, timeout)
         hints = options.hints(format, sample_key, label_key, encoding, image_shape)
         files.require_usable(json, "json", [data, label_key, step_from])
-        work = reading.workload(
+        work = running.read_workload(
             workload, "fcn5", data, batch_size, sequence_length, hints, skip_bad
         )
         made_by = {
@@ -86,8 +85,6 @@ def tune(
             **vars(hints),
         }
         step = step_ms, step_from
-        subject = request.of_pipeline(work, pipeline, gpus, step, cache=cache, made_by=made_by)
-        asked = (tuner := Tuner(subject, limits, began)).result()
-        tuning = running.reported(tuner, banner(asked.device, asked.machine), json)
-        has_failed = not tuning.choice or any(trial.failure for trial in tuning.trials)
-        raise Exit(common.ROW_FAILED if has_failed else 0)
+        target = request.checked_target(work, pipeline, gpus, step, cache=cache, made_by=made_by)
+        run = Tuner(target, limits, began)
+        raise Exit(common.ROW_FAILED if run.has_failed(running.reported(run, json)) else 0)

@@ -25,7 +25,6 @@ from feedbench import home
 from feedbench.errors import BadFunction, FeedbenchError
 from feedbench.jobs import job, processes
 
-_JOBS = [f"feedbench.commands.compare.jobs.{name}" for name in ("check", "loss", "timed")]
 _POLL_S = 0.05
 _GRACE_S = 1.0
 _LONGEST_CAUSE = 400
@@ -39,7 +38,7 @@ def serve(descriptor: int, modules: list[str]) -> NoReturn:
         processes.adopt_orphans()
         gc.disable()  # importing makes little garbage, and collecting it takes a sixth of the time
         try:
-            for module in (*_JOBS, *modules):
+            for module in modules:
                 importlib.import_module(module)
         except Exception as error:
             _log_traceback()

@@ -10,11 +10,11 @@ from feedbench.machine import cores
 _NOTABLE_SHARE, _SHORTEST_S = 0.25, 2
 
 
-class Neighbours:
+class HostLoad:
     def __init__(self) -> None:
         self._began, self._others_s = monotonic(), _others_cpu_s()
 
-    def caution(self) -> list[str]:
+    def warnings(self) -> list[str]:
         """Only once the jobs have ended, since a process's CPU time counts as ours from then."""
         if (seconds := monotonic() - self._began) < _SHORTEST_S:
             return []

@@ -31,8 +31,8 @@ _NEEDED = {
     "simplejpeg": "simplejpeg",
     "soundfile": "soundfile",
 } | ({"inotify_simple": "inotify-simple"} if sys.platform == "linux" else {})
-_ASK_TIMEOUT_S = 120
-_ASK = """
+_INSPECT_TIMEOUT_S = 120
+_INSPECT = """
 import importlib.metadata, importlib.util, json, platform, sys
 
 def answers(question, names):
@@ -79,13 +79,22 @@ def chosen(given: Mapping[str, str | os.PathLike[str] | None]) -> dict[str | Non
     pythons: dict[str | None, Python] = {None: OWN}
     for name, needed in frameworks.FOR_MODELS.items():
         path = given.get(name) or os.environ.get(f"FEEDBENCH_{name.upper()}_PYTHON")
-        python = pythons[name] = _asked(os.fspath(path), needed.title) if path else OWN
+        python = pythons[name] = _inspected(os.fspath(path), needed.title) if path else OWN
         if path and (advice := python.lack(needed)):
             raise FeedbenchError(advice)
     return pythons
 
 
-def _asked(path: str, title: str) -> Python:
+def described(pythons: Mapping[str | None, Python]) -> dict[str | None, dict[str, object]]:
+    """Returns the path and the versions of each Python but feedbench's own, for a result."""
+    return {
+        name: {"path": python.executable, "versions": dict(python.versions)}
+        for name, python in pythons.items()
+        if python.executable
+    }
+
+
+def _inspected(path: str, title: str) -> Python:
     def unusable(cause: str) -> FeedbenchError:
         return FeedbenchError(f"Cannot use {path} as {title}'s Python: {cause}")
 
@@ -95,10 +104,10 @@ def _asked(path: str, title: str) -> Python:
         raise unusable("there is no such program. Name an environment, or its bin/python.")
     executable = str(Path(found).absolute())
     wanted = [*_NEEDED, *frameworks.TENSORFLOW.modules, *frameworks.DALI.modules]
-    command = [executable, "-c", _ASK, ",".join(wanted), ",".join(machine.PACKAGES)]
+    command = [executable, "-c", _INSPECT, ",".join(wanted), ",".join(machine.PACKAGES)]
     try:
         ran = subprocess.run(
-            command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_ASK_TIMEOUT_S
+            command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_INSPECT_TIMEOUT_S
         )
         modules, versions = json.loads(ran.stdout.splitlines()[-1])
     except (OSError, subprocess.TimeoutExpired, ValueError, IndexError) as error:

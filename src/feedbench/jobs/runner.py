@@ -1,10 +1,12 @@
-"""The parent's side of its jobs: start them, watch them, and turn any fault into its cause."""
+"""The Runner starts jobs, watches them, ends them at the deadline, and names any fault."""
 
+import math
 import os
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from time import monotonic
@@ -13,14 +15,21 @@ from typing import Generic, TypeVar
 from feedbench import home
 from feedbench.errors import FeedbenchError
 from feedbench.jobs import interrupts, job
-from feedbench.jobs.processes import SHARED_MEMORY
-from feedbench.jobs.server_handle import MARK, Imports, Server, ending
+from feedbench.jobs.processes import SHARED_MEMORY, Watchdog
+from feedbench.jobs.server_handle import MARK, Server, ServerSpec, ending
 from feedbench.machine import memory
 from feedbench.report import masking
 from feedbench.units import size_text
 
 Outcome = TypeVar("Outcome")
+Progress = Callable[[str], None]  # is given the title of each piece of work as it starts
+StopIf = Callable[[], None]  # is called now and then during a job, and ends it by raising
 
+_OF_A_RUN = "-run"
+_NOT_ALONE = (
+    "Warning: another feedbench run was using this host at the same time, and each slows the "
+    "other. For figures that you mean to keep, run one at a time."
+)
 _WATCH_S = 0.25
 _SUSPICIOUS_S = 2.0  # of silence, after which the log is read for a cause
 _LOG_TAIL_BYTES = 1 << 16
@@ -32,41 +41,68 @@ _NO_SHARED_MEMORY = re.compile(
 
 
 class JobFailed(Exception):
-    """The message is the cause."""
+    """A job crashed, raised or hung. The message is the cause."""
+
+
+class OutOfTime(Exception):
+    """The deadline has come, or would come before the work could end."""
 
 
 @dataclass(frozen=True)
 class Finished(Generic[Outcome]):
+    """What a job's processes returned, and what it took."""
+
     outcomes: list[Outcome]  # one for each process
     untimed_peak_bytes: int
     seconds: float
     apart: bool = False  # whether the processes may be on different hosts, with their own clocks
 
 
-class Children:
-    """A fork server for each set of modules. Their output goes to `log`."""
+def no_progress(title: str) -> None:
+    """Shows nothing, as a call of the library does."""
+
+
+class Runner:
+    """Runs one run's jobs, one at a time, with their output in its log. `opened` makes one."""
 
     def __init__(
-        self, scratch: Path, temporary: Path, log: Path, timeout_s: float, *, hide_gpus: bool
+        self, scratch: Path, temporary: Path, log: Path, timeout_s: float, progress: Progress
     ) -> None:
-        self._scratch, self._log, self._timeout_s = scratch, log, timeout_s
-        self._logged_before_job = 0
-        self._environment = job_environment(hide_gpus=hide_gpus) | {
+        self.scratch, self.progress = scratch, progress
+        self.deadline = math.inf  # on the monotonic clock
+        self._log, self._timeout_s, self._logged_before_job = log, timeout_s, 0
+        self._variables = {
             MARK: str(scratch),
-            "TMPDIR": str(temporary),
+            "TMPDIR": str(temporary),  # apart from `scratch`, since a socket's path must be short
             "FEEDBENCH_HOME": str(home.root()),  # a stand-in for it depends on TMPDIR
             "OBJC_DISABLE_INITIALIZE_FORK_SAFETY": "YES",  # or macOS aborts a forked job
         }
-        self._servers: dict[Imports, Server] = {}
+        self._servers: dict[ServerSpec, Server] = {}
 
-    def prepare(self, wanted: Iterable[Imports]) -> None:
-        """Imports side by side, and returns when all is quiet."""
-        for imports in wanted:
-            if imports in self._servers and self._servers[imports].has_died():
-                self._servers.pop(imports).close()
-            if imports not in self._servers:
+    def store(self, value: object, name: str) -> Path:
+        """Pickles a value once for all the jobs that need it, and returns its path."""
+        return job.store(value, self.scratch / f"{name}.pickle")
+
+    def require_time(self, seconds: float = 0) -> None:
+        """Raises OutOfTime unless more than `seconds` are left before the deadline."""
+        if monotonic() + seconds >= self.deadline:
+            raise OutOfTime("the time budget ran out first. Raise --budget")
+
+    def warn_unless_alone(self, warnings: list[str]) -> None:
+        """Adds a warning, once, if another run with the same home is under way."""
+        others = set(home.living_scratch(self.scratch.parent, _OF_A_RUN)) - {self.scratch}
+        if others and _NOT_ALONE not in warnings:
+            warnings.append(_NOT_ALONE)
+
+    def prepare(self, wanted: Iterable[ServerSpec]) -> None:
+        """Starts these fork servers side by side, and returns when all have done their imports."""
+        for spec in wanted:
+            if spec in self._servers and self._servers[spec].has_died():
+                self._servers.pop(spec).close()
+            if spec not in self._servers:
+                environment = job_environment(hide_gpus=not spec.on_gpu) | self._variables
                 with interrupts.put_off():
-                    self._servers[imports] = Server(imports, self._log, self._environment)
+                    self._servers[spec] = Server(spec, self._log, environment)
         for server in self._servers.values():
             server.await_imports()
 
@@ -74,27 +110,33 @@ class Children:
         self,
         title: str,
         work: job.Job[Outcome],
-        imports: Imports,
-        processes: int,
-        stop_if: Callable[[], None],
+        spec: ServerSpec,
+        processes: int = 1,
+        stop_if: StopIf = lambda: None,
     ) -> Finished[Outcome]:
-        """`stop_if` is called now and then, and ends the job by raising."""
-        stop_if()
-        self.prepare([imports])
-        server = self._servers[imports]
+        """Runs a job in new processes, and returns their outcomes or raises JobFailed."""
+
+        def stop_if_due() -> None:
+            self.require_time()
+            stop_if()
+
+        stop_if_due()
+        self.progress(title)
+        self.prepare([spec])
+        server = self._servers[spec]
         if server.import_failure:
             raise JobFailed(server.import_failure)
         with self._log.open("a", errors="backslashreplace") as log:
             log.write(f"\n==== {masking.of_text(title)}\n")
         self._logged_before_job = self._log.stat().st_size
-        began, folder = monotonic(), Path(tempfile.mkdtemp(dir=self._scratch))
+        began, folder = monotonic(), Path(tempfile.mkdtemp(dir=self.scratch))
         job.store(work, job.job_file(folder))
         try:
-            codes, peak = self._watch(server, folder, processes, stop_if)
+            codes, peak = self._watch(server, folder, processes, stop_if_due)
             outcomes: list[Outcome] = _outcomes(folder, codes)
         except (EOFError, ConnectionError) as error:
             server.close()
-            del self._servers[imports]
+            del self._servers[spec]
             cause = ending(server.process.returncode)
             raise JobFailed(f"the process that starts its runs {cause}") from error
         except JobFailed as failure:
@@ -111,8 +153,9 @@ class Children:
             self._servers.popitem()[1].close()
 
     def _watch(
-        self, server: Server, folder: Path, processes: int, stop_if: Callable[[], None]
+        self, server: Server, folder: Path, processes: int, stop_if: StopIf
     ) -> tuple[list[int | None], int]:
+        """Starts the job, and returns its exit codes and its peak memory while untimed."""
         heartbeat, peak = job.Heartbeat(folder), 0
         heartbeat.beat()
         server.connection.send((folder, processes))
@@ -145,6 +188,29 @@ class Children:
             return bool(_NO_SHARED_MEMORY.search(log.read()))
 
 
+@contextmanager
+def opened(
+    log: Path,
+    timeout_s: float,
+    progress: Progress = no_progress,
+    cache_directories: Iterable[Path] = (),
+) -> Iterator[Runner]:
+    """Gives a Runner, none of whose folders and processes outlasts the block however it ends."""
+    undo = ExitStack()
+    try:
+        with interrupts.put_off():
+            scratch = home.new_scratch(suffix=_OF_A_RUN)
+            undo.callback(home.remove, scratch)
+            temporary, parents = home.new_temporary(), [scratch.parent, *cache_directories]
+            undo.callback(Watchdog((MARK, str(scratch)), [scratch, temporary], parents).dismiss)
+            runner = Runner(scratch, temporary, log, timeout_s, progress)
+            undo.callback(runner.close)
+        yield runner
+    finally:
+        with interrupts.put_off():
+            undo.close()
+
+
 def _shared_memory_advice() -> str:
     size = (
         f" ({size_text(shutil.disk_usage(SHARED_MEMORY).total)})" if SHARED_MEMORY.exists() else ""
@@ -156,6 +222,7 @@ def _shared_memory_advice() -> str:
 
 
 def job_environment(*, hide_gpus: bool) -> dict[str, str]:
+    """Returns the environment for a process that starts a framework."""
     if hide_gpus:
         return dict(os.environ, CUDA_VISIBLE_DEVICES="")
     # TensorFlow would otherwise take all of a GPU's memory just to run a check.

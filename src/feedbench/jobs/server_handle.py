@@ -23,22 +23,23 @@ _GRACE_S = 1.0
 
 
 @dataclass(frozen=True)
-class Imports:
-    """What a fork server has ready."""
+class ServerSpec:
+    """What a fork server runs in and has ready. Jobs with equal specs share a server."""
 
     python: str | None  # None for the one that runs feedbench
-    modules: tuple[str, ...]
+    modules: tuple[str, ...]  # imported in this order, before any job starts
+    on_gpu: bool = False  # otherwise its jobs see no GPU, and so cannot be using one
 
 
 class Server:
-    def __init__(self, imports: Imports, log: Path, environment: dict[str, str]) -> None:
+    def __init__(self, spec: ServerSpec, log: Path, environment: dict[str, str]) -> None:
         """`environment` has the run's MARK and TMPDIR."""
         self.import_failure: str | None = None
         self._has_answered = False
         self._mark = MARK, f"{environment[MARK]}/{uuid.uuid4().hex}"
         self.connection, theirs = Pipe()
         path = f"sys.path[:] = {[str(entry) for entry in sys.path]!r}"
-        if imports.python:
+        if spec.python:
             # It gets this feedbench, and none of the packages that lie beside it.
             alone = Path(environment["TMPDIR"]) / "packages"
             with suppress(OSError):  # an earlier server made it, or else the import will fail
@@ -48,11 +49,11 @@ class Server:
         program = (
             f"import sys; {path}; "
             "from feedbench.jobs.fork_server import serve; "
-            f"serve({theirs.fileno()}, {list(imports.modules)!r})"
+            f"serve({theirs.fileno()}, {list(spec.modules)!r})"
         )
         with theirs, log.open("a") as output:
             self.process = subprocess.Popen(
-                [imports.python or sys.executable, "-u", "-c", program],
+                [spec.python or sys.executable, "-u", "-c", program],
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,

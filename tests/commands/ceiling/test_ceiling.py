@@ -14,9 +14,9 @@ from typer.testing import CliRunner
 
 import feedbench as fb
 from feedbench.cli import app
-from feedbench.commands.ceiling import crossover, rules, sizing, step_from
-from feedbench.commands.ceiling.jobs.trial import Cost, Trial
-from feedbench.commands.ceiling.result import CeilingRow, FirstStep
+from feedbench.commands.ceiling import rules, sizing, step_from
+from feedbench.commands.ceiling.jobs.sizing import CostLine, StepCost
+from feedbench.commands.ceiling.rows import CeilingRow, FirstStep
 
 OWN = SUPPORT / "ceiling_workloads.py"
 COLD = [sys.executable, "-m", "feedbench"]
@@ -117,7 +117,7 @@ def test_bad_usage_is_refused_with_its_cause(options, cause):
 
 
 def test_a_batch_is_fitted_to_time_and_memory():
-    trial = Trial(Cost(2, 0.3, 1.02e9), Cost(8, 0.9, 1.08e9))
+    trial = CostLine(StepCost(2, 0.3, 1.02e9), StepCost(8, 0.9, 1.08e9))
     assert (trial.at(400).step_s, trial.at(400).peak_bytes) == pytest.approx((40.1, 5e9))
     limits = [(1000, 1e10), (40, 1e10), (1000, 3e9), (0, 0)]
     assert [sizing.fitted([trial], 400, *each) for each in limits] == [400, 16, 128, 4]
@@ -147,13 +147,13 @@ def test_a_device_beats_the_cpu_from_where_it_goes_on_winning(gpu_ms, start, wor
     rows = [built("cpu", size, 10 * size) for size in (1, 8, 64)]
     rows += [built("cuda:0", size, ms) for size, ms in zip((1, 8, 64), gpu_ms, strict=True)]
     rows += [built("cpu", 8, 9000, compiled=True), built("cpu", 64, 0.1, "tensorflow")]
-    (compared,) = crossover.against_cpu(rows)
-    assert compared["beats_cpu_from"] == start and words in crossover.sentence(compared)
+    (compared,) = rules.against_cpu(rows)
+    assert compared["beats_cpu_from"] == start and words in rules.crossover_sentence(compared)
 
 
 def test_unlike_batch_sizes_are_not_compared():
-    (compared,) = crossover.against_cpu([built("cpu", 4, 90), built("cuda:0", 64, 9)])
-    assert "different batch sizes" in crossover.sentence(compared)
+    (compared,) = rules.against_cpu([built("cpu", 4, 90), built("cuda:0", 64, 9)])
+    assert "different batch sizes" in rules.crossover_sentence(compared)
 
 
 def test_a_slow_first_step_is_put_down_to_its_largest_part():

@@ -76,7 +76,7 @@ def test_a_difference_inside_the_noise_is_a_tie(first, second, tie):
     assert is_tie(first, second) == is_tie(second, first) == tie
 
 
-COST = plan.Cost(
+COST = plan.RepeatCost(
     0.5, filling_batch_s=0.002, batch_s=0.002, step_s=0.015, depth=2, shares_cores=False
 )
 

@@ -15,11 +15,11 @@ from trace_files import call, gpu, write
 from xplane_files import add_kernels_at_marks
 
 import feedbench as fb
-from feedbench.commands.compare import cautions
+from feedbench.commands.compare import rules
 from feedbench.commands.compare.candidate import Runs
 from feedbench.commands.compare.jobs.side import Profiled, profiled
 from feedbench.commands.compare.result import Row
-from feedbench.commands.compare.rows import kernels, rows
+from feedbench.commands.compare.rows import build
 from feedbench.devices import loop, profilers
 from feedbench.devices.ahead import placed_ahead
 from feedbench.devices.host_timed import HostTimed
@@ -88,9 +88,9 @@ TIMED = Measurement(0, 0.3, 0.2, 0.05, 0.05, 0.2, 0, 0, 0, 0, steps=100, wall_s=
 
 def test_kernel_time_is_scaled_by_load_and_set_against_the_timed_wall():
     # 0.1 ms of kernels for each unit of load, and 10,000 units in 2 s.
-    measured = kernels.by_kernels(TIMED, 10_000, [window(5e4, 400), window(3e4, 400)])
+    measured = build.by_kernels(TIMED, 10_000, [window(5e4, 400), window(3e4, 400)])
     assert (measured.idle_fraction, measured.other_idle_fraction) == pytest.approx((0.5, 0.25))
-    assert kernels.by_kernels(TIMED, 10_000, [window(9e4, 400)]).idle_fraction == 0.3
+    assert build.by_kernels(TIMED, 10_000, [window(9e4, 400)]).idle_fraction == 0.3
 
 
 SAMPLES = gpu_watch.GpuSamples([0.9, 0.8], [1400], [800], ["power cap"], [0, 1])
@@ -102,14 +102,14 @@ def on_cuda(name, wall_s, compute_us):
     repeats = [SimpleNamespace(measurement=timed, load=10_000, gpu_samples=[SAMPLES])]
     runs = Runs(repeats, profiled=[window(compute_us, 400)] if compute_us else [])
     row = Row(name, 1, "torch", "ok", idle_method="events", ceiling_share=1.4 / wall_s)
-    rows._add_measurements(row, [timed])
-    rows._add_gpus(row, runs)
+    build._add_measurements(row, [timed])
+    build._add_gpus(row, runs)
     return row, runs
 
 
 def test_a_cuda_report_keeps_each_quantity_under_its_own_name():
     timed = [on_cuda("dali", 2.0, 4e4), on_cuda("synthetic", 1.4, 4.1e4)]
-    assert rows._add_kernels(timed) == []
+    assert build._add_kernels(timed) == []
     result = fb.Result.load(SCHEMA_1)
     result.device = {"kind": "cuda", "step_ms": None, "in_flight": 1}
     result.rows, result.findings = [row for row, _ in timed], []
@@ -133,13 +133,13 @@ def test_a_cuda_report_keeps_each_quantity_under_its_own_name():
 )
 def test_kernels_that_disagree_with_wall_time_are_used_for_no_row(own_us, ceilings_us, problem):
     timed = [on_cuda("dali", 2.0, own_us), on_cuda("synthetic", 1.4, ceilings_us)]
-    problems = rows._add_kernels(timed)
+    problems = build._add_kernels(timed)
     assert problems[0] == problem
     assert [(row.idle_method, row.idle_fraction) for row, _ in timed] == [
         ("events", pytest.approx(0.3)),
         ("events", 0),
     ]
-    (warning,) = cautions.of_kernels(problems)
+    (warning,) = rules.kernel_warnings(problems)
     assert problem in warning and "ranked by wall time alone" in warning
     result = fb.Result.load(SCHEMA_1)
     result.rows, result.run["kernel_problems"] = [row for row, _ in timed], problems

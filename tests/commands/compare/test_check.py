@@ -5,8 +5,7 @@ from small import BUILDERS, slim
 
 import feedbench as fb
 from feedbench.commands.compare.checks import values
-from feedbench.commands.compare.jobs.check import sample_of
-from feedbench.commands.compare.jobs.loss import LossJob
+from feedbench.commands.compare.jobs.check import LossJob, sample_of
 from feedbench.jobs import job
 
 pytestmark = pytest.mark.usefixtures("warm_servers")

@@ -13,7 +13,7 @@ import pytest
 from network import two_hosts
 from paths import SUPPORT
 
-from feedbench.commands.compare.checks.problem import Problem
+from feedbench.commands.compare.checks import Problem
 from feedbench.commands.compare.cluster import joining, launch, messages, secret
 from feedbench.commands.compare.jobs.side import Profiled
 from feedbench.errors import FeedbenchError

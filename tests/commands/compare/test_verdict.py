@@ -33,7 +33,7 @@ def judged(*rows):
 
 
 def fix(of, *others, work="decodes"):
-    (finding,) = rules.input_bound(of, judged(of, *others), work)
+    (finding,) = rules.findings(rules.RowContext(of, judged(of, *others), work))
     return finding.fix
 
 
@@ -135,7 +135,8 @@ def test_a_remedy_that_failed_in_this_run_is_not_advised():
 @given(st.lists(st.tuples(st.floats(1, 101), st.booleans()), min_size=1, max_size=6))
 def test_no_fix_or_conclusion_contradicts_a_verdict(figures):
     rows = judged(*(row(f"p{n}", rate, cached=c) for n, (rate, c) in enumerate(figures)))
-    fixes = {f.pipeline: f.fix for r in rows for f in rules.input_bound(r, rows, "decodes")}
+    found = [f for r in rows for f in rules.findings(rules.RowContext(r, rows, "decodes"))]
+    fixes = {f.pipeline: f.fix for f in found}
     assert set(fixes) == {each.pipeline for each in rows if each.input_bound}
     assert not any(f"Switch to {name}," in text for name in fixes for text in fixes.values())
     assert ("can feed" in conclude(rows, EMULATED)) == (len(fixes) < len(rows))

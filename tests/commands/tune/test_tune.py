@@ -13,8 +13,8 @@ from typer.testing import CliRunner
 
 import feedbench as fb
 from feedbench.cli import app
-from feedbench.commands.tune import caches, pipeline_target, trials
-from feedbench.commands.tune.space import Setting
+from feedbench.commands.tune import pipeline_target, trials
+from feedbench.commands.tune.search import Setting
 from feedbench.jobs import host_load
 from feedbench.pipelines._registry import parse
 from feedbench.workloads.workload import resized
@@ -85,7 +85,7 @@ def test_the_caches_on_offer_depend_on_the_room_and_the_data(photos, digits):
     work, notes = fb.workload("alexnet", photos, 1), []
 
     def offered(pipeline, spare, work=work):
-        return caches.variants(work, parse(pipeline), True, spare, notes.append)
+        return pipeline_target.cache_variants(work, parse(pipeline), True, spare, notes.append)
 
     roomy = offered("datasets", 1e9)
     assert [each.builder for each in roomy] == ["datasets", "datasets_disk", "datasets_memory"]
@@ -113,7 +113,7 @@ def test_a_busy_host_earns_a_caution(monkeypatch, others_s, cautions):
     monkeypatch.setattr(host_load, "_others_cpu_s", iter([5, 5 + others_s]).__next__)
     for count in ("usable_cores", "affinity_cores"):
         monkeypatch.setattr(host_load.cores, count, lambda: 4)
-    assert len(host_load.Neighbours().caution()) == cautions
+    assert len(host_load.HostLoad().warnings()) == cautions
 
 
 @pytest.mark.parametrize(

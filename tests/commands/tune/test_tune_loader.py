@@ -11,7 +11,8 @@ import torch
 from torch.utils.data import BatchSampler, DataLoader, IterableDataset, SequentialSampler
 
 import feedbench as fb
-from feedbench.commands.tune import sharding, snippet, trials, users_loader
+from feedbench.commands.tune import snippet, trials
+from feedbench.commands.tune.jobs import sharding, users_loader
 from feedbench.commands.tune.loader_target import _setting
 from feedbench.jobs import job
 

@@ -8,10 +8,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from feedbench.commands.compare.plan import window_for
-from feedbench.commands.compare.session import OutOfTime
 from feedbench.commands.tune.loader_target import mean_over_an_epoch
-from feedbench.commands.tune.search import Goal, Reading, Search
-from feedbench.commands.tune.space import PREFETCHES, Setting, parallel_counts
+from feedbench.commands.tune.search import (
+    PREFETCHES,
+    Goal,
+    Performance,
+    Search,
+    Setting,
+    parallel_counts,
+)
+from feedbench.jobs.runner import OutOfTime
 
 STEP_S, MOST_IDLE, MB = 0.02, 0.05, 10**6
 
@@ -45,7 +51,7 @@ class Modelled:
         if kind != "probe":
             unhidden = max(0, self.stall_s - setting.prefetch * STEP_S)
             mean_s = max(mean_s, STEP_S + self.in_loop_s + unhidden / 20)
-        return Reading(
+        return Performance(
             steps_per_s=1 / mean_s,
             idle_fraction=1 - STEP_S / mean_s,
             memory_bytes=MB
@@ -141,7 +147,9 @@ def test_a_failed_confirmation_moves_on_to_the_next_setting():
 
 def test_a_builder_that_fails_is_left_for_the_next():
     model = Modelled(0.01)
-    search, runs = searched(model, lambda s, k: model(s, k) if s.cache else Reading(failure="no"))
+    search, runs = searched(
+        model, lambda s, k: model(s, k) if s.cache else Performance(failure="no")
+    )
     assert place(search.confirmed) == (1, 1, 1)
     assert sum(not setting.cache for setting, _ in runs) == 1
 

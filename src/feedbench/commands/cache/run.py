@@ -10,15 +10,16 @@ from typing import Any
 
 from feedbench.cache import isolation, size
 from feedbench.cache.store import Store
-from feedbench.commands.cache import conclusion, rows, scenarios
+from feedbench.commands.cache import conclusion, scenarios
+from feedbench.commands.cache.result import CacheRows, add_paybacks, named_caches
+from feedbench.commands.cache.rules import NamedCaches
 from feedbench.commands.compare.candidate import Candidate, candidate_for
-from feedbench.commands.compare.jobs.rigs.base import Watch
-from feedbench.commands.compare.library import run_quietly
+from feedbench.commands.compare.dispatch import Dispatcher
+from feedbench.commands.compare.jobs.rigs.base import CacheWatch
 from feedbench.commands.compare.plan import EpochPlan
 from feedbench.commands.compare.request import Request, checked_request, names_in
 from feedbench.commands.compare.result import CANNOT_WIN, Result
 from feedbench.commands.compare.run import Comparison
-from feedbench.commands.compare.session import Bench
 from feedbench.errors import FeedbenchError, require_count
 from feedbench.jobs import job
 from feedbench.jobs.runner import JobFailed
@@ -52,22 +53,8 @@ def cache_growth(
 
     The arguments are the options of `feedbench cache`.
     """
-    request = growth_request(
-        work,
-        pipelines,
-        scenario,
-        epochs,
-        gpus=gpus,
-        device=device,
-        step_ms=step_ms,
-        repeats=repeats,
-        budget_s=budget_s,
-        timeout_s=timeout_s,
-        tile=tile,
-        in_flight=in_flight,
-        cold=cold,
-    )
-    return run_quietly(Growth(request, monotonic(), keep=keep))
+    options = {name: value for name, value in locals().items() if name != "keep"}
+    return CacheRun(growth_request(**options), monotonic(), keep=keep).run()
 
 
 def growth_request(
@@ -77,6 +64,7 @@ def growth_request(
     epochs: int,
     **options: Any,
 ) -> Request:
+    """Returns a comparison's request for these pipelines and scenarios."""
     require_count("The number of epochs, with the one that fills the cache,", epochs, minimum=2)
     names = names_in(scenario or [])
     if pipelines is None:
@@ -104,16 +92,18 @@ class _HistoryJob:
         self.spec.users_function()(job.fetch(self.workload), self.world)
 
 
-class Growth(Comparison):
-    explains, shows_every_epoch = False, True
+class CacheRun(Comparison):
+    """One run of `cache`: a comparison that watches every epoch of each row's cache."""
+
+    runs_side_jobs, shows_every_epoch = False, True
 
     def __init__(self, request: Request, began: float, *, keep: bool) -> None:
         self._prediction = _prediction(request)
         super().__init__(request, began)
         self._keep = keep
         self._named_logs: dict[tuple[Candidate, int], Path] = {}
-        self._found: dict[tuple[Candidate, int], rows.Found] = {}
-        self._study = rows.Study(self._prediction)
+        self._named: dict[tuple[Candidate, int], NamedCaches] = {}
+        self._cache_rows = CacheRows(self._prediction)
 
     def result(self) -> Result:
         result = super().result()
@@ -124,9 +114,9 @@ class Growth(Comparison):
             row.notes = [note.removeprefix(CANNOT_WIN) for note in row.notes]  # it is no race
             if row.gpus in sized:
                 candidate = by_label[row.pipeline]
-                found = self._found.get((candidate, row.gpus)) or rows.found_at({})
-                findings += self._study.describe(row, candidate, sized[row.gpus], found)
-        rows.add_paybacks(result.rows, by_label)
+                named = self._named.get((candidate, row.gpus)) or NamedCaches()
+                findings += self._cache_rows.describe(row, candidate, sized[row.gpus], named)
+        add_paybacks(result.rows, by_label)
         # Wrong data and waiting follow from such a fault, and their own fixes would mislead.
         faulty = {(f.pipeline, f.gpus) for f in findings if f.code.startswith("cache-")}
         findings += [each for each in result.findings if (each.pipeline, each.gpus) not in faulty]
@@ -138,32 +128,34 @@ class Growth(Comparison):
         native = "tensorflow" if scenarios.is_scenario(spec) else None
         return candidate_for(spec, self.request, native)
 
-    def _add_synthetic_rows(self, bench: Bench) -> None:
+    def _add_synthetic_rows(self, dispatcher: Dispatcher) -> None:
         """The row with no cache is the yardstick here."""
 
-    def _prepared(self, bench: Bench, epoch: EpochPlan) -> EpochPlan:
+    def _prepared(self, dispatcher: Dispatcher, epoch: EpochPlan) -> EpochPlan:
         if epoch.extent == "whole":  # with the last part batch, as a user's own cache has it
             epoch = replace(epoch, samples=len(self.request.work))
-        super()._prepared(bench, epoch)
-        for candidate in bench.running:
+        super()._prepared(dispatcher, epoch)
+        for candidate in dispatcher.running:
             if candidate.spec and (history := scenarios.history_of(candidate.spec)):
                 with suppress(JobFailed):  # one of them is killed on purpose
-                    earlier_run = _HistoryJob(history, bench.sized(epoch)[1], epoch.gpus)
-                    bench.run(f"Setting the scene for {candidate.label}", earlier_run, candidate)
+                    earlier_run = _HistoryJob(history, dispatcher.sized(epoch)[1], epoch.gpus)
+                    dispatcher.run(
+                        f"Setting the scene for {candidate.label}", earlier_run, candidate
+                    )
         return epoch
 
-    def _watch(self, bench: Bench, candidate: Candidate, epoch: EpochPlan) -> Watch:
+    def _watch(self, dispatcher: Dispatcher, candidate: Candidate, epoch: EpochPlan) -> CacheWatch:
         assert candidate.spec is not None
-        log = bench.scratch / f"named-{len(self._named_logs)}"
+        log = dispatcher.runner.scratch / f"named-{len(self._named_logs)}"
         log = self._named_logs.setdefault((candidate, epoch.gpus), log)
         # A cache that was made from the whole source would look stale beside a part of it.
         as_found = epoch.extent == "whole" or scenarios.is_scenario(candidate.spec)
-        return Watch(as_found, log, self._keep)
+        return CacheWatch(as_found, log, self._keep)
 
     def _after_repeat(self) -> None:
         for row, log in self._named_logs.items():
-            if row not in self._found and log.exists():
-                self._found[row] = rows.found_at(isolation.ranks_by_prefix(log))
+            if row not in self._named and log.exists():
+                self._named[row] = named_caches(isolation.ranks_by_prefix(log))
         super()._after_repeat()
 
     def _weigh_caches(self) -> None:

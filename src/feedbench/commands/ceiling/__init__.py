@@ -1,1 +1,1 @@
-"""`ceiling`: `request` lists the rows, `sizing` guards a CPU, and `run` times each in a job."""
+"""`feedbench ceiling` times the model alone, on a batch that is already in place."""

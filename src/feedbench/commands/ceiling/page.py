@@ -4,7 +4,8 @@ import statistics
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
-from feedbench.commands.ceiling.result import CeilingResult, CeilingRow, LayerTime
+from feedbench.commands.ceiling.result import CeilingResult
+from feedbench.commands.ceiling.rows import CeilingRow, LayerTime
 from feedbench.report import about, charts
 from feedbench.report.page import Block, Findings, Page, Paragraph, Record, Section, plain_keys
 from feedbench.report.table import Column, Table, Tone

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 
-from feedbench.commands.ceiling.result import CeilingRow
+from feedbench.commands.ceiling.rows import CeilingRow
 from feedbench.errors import FeedbenchError, unknown_name
 from feedbench.frameworks import FOR_MODELS
 from feedbench.jobs.pythons import Python
@@ -13,8 +13,6 @@ from feedbench.models import layers, sites
 from feedbench.units import plural
 from feedbench.workloads.workload import Workload
 
-LAYOUTS = ("nhwc", "nchw")
-PRECISIONS = ("float32", "tf32", "bfloat16", "float16")
 _LARGEST_BATCH = 10_000_000
 
 
@@ -22,14 +20,37 @@ _LARGEST_BATCH = 10_000_000
 class Choices:
     """An empty list leaves the choice to feedbench."""
 
-    frameworks: Sequence[str] = ()
-    devices: Sequence[str] = ()
-    batch_sizes: Sequence[int] = ()
-    layouts: Sequence[str] = ()
-    precisions: Sequence[str] = ()
-    compiled: Sequence[bool] = ()
-    autotune: Sequence[bool] = ()
-    xla: bool = False  # compiles TensorFlow's rows only
+    frameworks: Sequence[str]
+    devices: Sequence[str]
+    batch_sizes: Sequence[int]
+    layouts: Sequence[str]
+    precisions: Sequence[str]
+    compiled: Sequence[bool]
+    autotune: Sequence[bool]
+    xla: bool  # compiles TensorFlow's rows only
+
+
+def checked_choices(*, xla: bool, **flags: str | None) -> Choices:
+    """Parses the lists that the command's flags were given, which come by the flags' names."""
+    if xla and flags["compile"] is not None:
+        raise FeedbenchError("Give --xla or --compile, not both.")
+
+    def among(name: str, *known: str) -> list[str]:
+        chosen = items((text := flags[name]) and text.lower(), f"--{name}")
+        if unknown := [each for each in chosen if each not in known]:
+            raise unknown_name(f"value of --{name}", unknown[0], known)
+        return chosen
+
+    return Choices(
+        among("framework", *FOR_MODELS),
+        _devices(flags["device"]),
+        _batch_sizes(flags["batch_size"]),
+        among("layout", "nhwc", "nchw"),
+        among("precision", "float32", "tf32", "bfloat16", "float16"),
+        [each == "on" for each in among("compile", "on", "off")],
+        [each == "on" for each in among("autotune", "on", "off")],
+        xla,
+    )
 
 
 def items(text: str | None, flag: str) -> list[str]:
@@ -39,19 +60,7 @@ def items(text: str | None, flag: str) -> list[str]:
     return list(dict.fromkeys(parts))
 
 
-def among(text: str | None, flag: str, known: Sequence[str]) -> list[str]:
-    chosen = items(text and text.lower(), flag)
-    for name in chosen:
-        if name not in known:
-            raise unknown_name(f"value of {flag}", name, known)
-    return chosen
-
-
-def on_or_off(text: str | None, flag: str) -> list[bool]:
-    return [name == "on" for name in among(text, flag, ("on", "off"))]
-
-
-def devices(text: str | None) -> list[str]:
+def _devices(text: str | None) -> list[str]:
     named = []
     for name in items(text and text.lower(), "--device"):
         if not (found := re.fullmatch(r"cpu|cuda(?::([0-9]{1,4}))?", name)):
@@ -60,7 +69,7 @@ def devices(text: str | None) -> list[str]:
     return list(dict.fromkeys(named))
 
 
-def batch_sizes(text: str | None) -> list[int]:
+def _batch_sizes(text: str | None) -> list[int]:
     parts = items(text, "--batch-size")
     if not all(re.fullmatch("[0-9]{1,9}", n) and 1 <= int(n) <= _LARGEST_BATCH for n in parts):
         raise FeedbenchError(
@@ -75,7 +84,7 @@ def rows_for(work: Workload, choices: Choices, gpus: int) -> Iterator[CeilingRow
             f"{work.name} has no model to time. Give define_workload a torch_model or a "
             "tensorflow_model."
         )
-    layouts: Sequence[str | None] = choices.layouts if has_layout(work) else ()
+    layouts: Sequence[str | None] = choices.layouts if _has_layout(work) else ()
     for framework, device in product(
         choices.frameworks or work.model.frameworks,
         choices.devices or (["cuda:0", "cpu"] if gpus else ["cpu"]),
@@ -93,7 +102,7 @@ def rows_for(work: Workload, choices: Choices, gpus: int) -> Iterator[CeilingRow
             yield CeilingRow(*place, size, precision, layout, compiled, autotune)
 
 
-def has_layout(work: Workload) -> bool:
+def _has_layout(work: Workload) -> bool:
     leaves = sites.leaves(sites.sites(work.model))
     return any(isinstance(site.layer, layers.Conv) for site in leaves)
 
@@ -103,7 +112,7 @@ def unused(works: Sequence[Workload], choices: Choices, rows: Sequence[CeilingRo
     warnings = [
         f"--layout does not apply to {work.name}: it is for the named models' convolutions."
         for work in works
-        if choices.layouts and not has_layout(work)
+        if choices.layouts and not _has_layout(work)
     ]
     if choices.autotune and not any(row.on_gpu for row in rows):
         warnings.append("--autotune does not apply to a CPU: it is cuDNN's.")

@@ -1,38 +1,39 @@
 """Keeps a CPU from being given a step that it cannot finish or hold."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from feedbench.commands.ceiling.jobs.trial import Cost, Trial, TrialJob
-from feedbench.commands.ceiling.launcher import Launcher
-from feedbench.commands.ceiling.model_step import Unsupported
-from feedbench.commands.ceiling.result import CeilingRow
-from feedbench.jobs.runner import JobFailed
+from feedbench.commands.ceiling.jobs.model_step import Unsupported
+from feedbench.commands.ceiling.jobs.sizing import CostLine, SizingJob, StepCost
+from feedbench.commands.ceiling.rows import CeilingRow
+from feedbench.jobs.runner import JobFailed, OutOfTime
 from feedbench.machine import memory
 from feedbench.units import size_text
 
-NEEDS_NO_TRIAL = 4
+_NEEDS_NO_TRIAL = 4
 # A row's time in steps: the first, two timed and the forward pass; or with all its parts.
 _FEWEST_STEPS, _ALL_STEPS = 4, 14
 _MEMORY_SHARE = 0.8
+
+RunJob = Callable[[str, CeilingRow, SizingJob], CostLine]  # the string is a title
 
 
 class Sizer:
     """For one workload's rows on the CPU. Each should take at most `share_s`."""
 
     def __init__(
-        self, rows: Sequence[CeilingRow], stored: Path, launcher: Launcher, share_s: float
+        self, rows: Sequence[CeilingRow], stored: Path, run_job: RunJob, share_s: float
     ) -> None:
-        self._rows, self._stored, self._launcher, self._share_s = rows, stored, launcher, share_s
+        self._rows, self._stored, self._run_job, self._share_s = rows, stored, run_job, share_s
         self._largest = max((row.batch_size for row in rows), default=0)
-        self._trials: dict[tuple[object, ...], Trial | Exception] = {}
+        self._trials: dict[tuple[object, ...], CostLine | Exception] = {}
 
     def shrunk(self, row: CeilingRow) -> CeilingRow:
         """All the rows get one batch size, so that they can be compared."""
-        if (usual := row.batch_size) <= NEEDS_NO_TRIAL or self._fitting_size == usual:
+        if (usual := row.batch_size) <= _NEEDS_NO_TRIAL or self._fitting_size == usual:
             return row
         cost, free = self._trial(row).at(usual), memory.room().free
         if _is_too_large(cost, free):
@@ -43,7 +44,7 @@ class Sizer:
         return replace(row, batch_size=self._fitting_size, notes=[note])
 
     def require_room(self, row: CeilingRow, seconds: float) -> None:
-        if row.batch_size > NEEDS_NO_TRIAL:
+        if row.batch_size > _NEEDS_NO_TRIAL:
             cost = self._trial(row).at(row.batch_size)
             if cause := refusal(cost, seconds, memory.room().free):
                 raise Unsupported(cause)
@@ -52,24 +53,26 @@ class Sizer:
     def _fitting_size(self) -> int:
         trials = []
         for row in self._rows:
-            with suppress(Unsupported, JobFailed):  # which is reported in that row's turn
+            with suppress(
+                Unsupported, OutOfTime, JobFailed
+            ):  # which is reported in that row's turn
                 trials.append(self._trial(row))
         return fitted(trials, self._largest, self._share_s, memory.room().free)
 
-    def _trial(self, row: CeilingRow) -> Trial:
+    def _trial(self, row: CeilingRow) -> CostLine:
         if (key := (row.framework, row.layout, row.precision)) not in self._trials:
-            work = TrialJob(replace(row, compiled=False, batch_size=self._largest), self._stored)
+            work = SizingJob(replace(row, compiled=False, batch_size=self._largest), self._stored)
             title = f"Trying {row.workload} in {row.framework_title} at small batches"
             try:
-                self._trials[key] = self._launcher.run(title, row, work)
-            except (Unsupported, JobFailed) as cause:
+                self._trials[key] = self._run_job(title, row, work)
+            except (Unsupported, OutOfTime, JobFailed) as cause:
                 self._trials[key] = cause
         if isinstance(trial := self._trials[key], Exception):
             raise trial
         return trial
 
 
-def refusal(cost: Cost, seconds: float, free_bytes: int) -> str | None:
+def refusal(cost: StepCost, seconds: float, free_bytes: int) -> str | None:
     if _is_too_large(cost, free_bytes):
         return f"{_memory_need(cost, free_bytes)}. Use a smaller --batch-size"
     if cost.step_s * _FEWEST_STEPS > seconds:
@@ -80,9 +83,9 @@ def refusal(cost: Cost, seconds: float, free_bytes: int) -> str | None:
     return None
 
 
-def fitted(trials: Sequence[Trial], size: int, seconds: float, free_bytes: int) -> int:
+def fitted(trials: Sequence[CostLine], size: int, seconds: float, free_bytes: int) -> int:
     """`size`, or the largest power of two below it at which a whole row fits."""
-    while size > NEEDS_NO_TRIAL and any(
+    while size > _NEEDS_NO_TRIAL and any(
         _is_too_large(cost, free_bytes) or cost.step_s * _ALL_STEPS > seconds
         for cost in (trial.at(size) for trial in trials)
     ):
@@ -90,9 +93,9 @@ def fitted(trials: Sequence[Trial], size: int, seconds: float, free_bytes: int) 
     return size
 
 
-def _is_too_large(cost: Cost, free_bytes: int) -> bool:
+def _is_too_large(cost: StepCost, free_bytes: int) -> bool:
     return cost.peak_bytes > _MEMORY_SHARE * free_bytes
 
 
-def _memory_need(cost: Cost, free_bytes: int) -> str:
+def _memory_need(cost: StepCost, free_bytes: int) -> str:
     return f"it would need about {size_text(cost.peak_bytes)}, and {size_text(free_bytes)} is free"

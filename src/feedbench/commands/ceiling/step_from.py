@@ -5,7 +5,8 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from feedbench.commands.ceiling.result import CeilingResult, CeilingRow
+from feedbench.commands.ceiling.result import CeilingResult
+from feedbench.commands.ceiling.rows import CeilingRow
 from feedbench.errors import FeedbenchError
 from feedbench.frameworks import FOR_MODELS
 from feedbench.models.sites import shape_text

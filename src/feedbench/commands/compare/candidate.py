@@ -6,24 +6,25 @@ from typing import Any
 import numpy as np
 
 from feedbench import frameworks
-from feedbench.commands.compare.checks import ids, values
-from feedbench.commands.compare.checks.problem import Problem
-from feedbench.commands.compare.jobs.cache_sampler import Probed
+from feedbench.commands.compare.checks import Problem, ids, values
+from feedbench.commands.compare.jobs.cache_sampler import CacheSamples
 from feedbench.commands.compare.jobs.check import Checked
 from feedbench.commands.compare.jobs.side import Profiled
 from feedbench.commands.compare.jobs.timed import Timed
-from feedbench.commands.compare.plan import Cost, EpochPlan
+from feedbench.commands.compare.plan import EpochPlan, RepeatCost
 from feedbench.commands.compare.request import Request
 from feedbench.commands.compare.result import SYNTHETIC
 from feedbench.data.source import Array
 from feedbench.jobs.pythons import Python
 from feedbench.jobs.runner import Finished
-from feedbench.jobs.server_handle import Imports
+from feedbench.jobs.server_handle import ServerSpec
 from feedbench.machine.gpu_watch import GpuSamples
 from feedbench.pipelines._registry import PipelineSpec
 from feedbench.timing import clocks, metrics, stretches, timeline
 from feedbench.workloads import buckets, layout
 from feedbench.workloads.workload import Workload
+
+_JOBS = (Checked.__module__, Timed.__module__)
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Repeat:
     mixing: float
     epoch_seconds: Array
     epoch_idle_fractions: Array
-    probed: list[Probed]  # by each process, if the job was watched
+    cache_samples: list[CacheSamples]  # by each process, if the job was watched
     input_waits: Array  # see metrics.waits
     replica_waits: Array
     load: float  # of one replica's timed batches
@@ -57,7 +58,7 @@ class Runs:
     problems: list[Problem] = field(default_factory=list)
     failure: str | None = None
     untimable: bool = False
-    as_found: bool = False  # see Watch
+    as_found: bool = False  # see CacheWatch
     last_s: float = 0  # how long the latest repeat took
     profiled: list[Profiled] = field(default_factory=list)
     exchange_s: float | None = None
@@ -115,7 +116,7 @@ class Runs:
                 np.sum([process.cache_bytes_by_epoch for process in processes], axis=0).tolist(),
                 _mixing(epochs, work, global_batch) if check else 0,
                 *metrics.by_epoch(whole, epoch.steps),
-                [process.probed for process in processes if process.probed],
+                [process.cache_samples for process in processes if process.cache_samples],
                 *metrics.waits(whole, warmup_steps=warm_up),
                 sum(layout.load(work, batch) for batch in timed) / epoch.gpus,
                 [each.handover_s for each in processes if each.handover_s is not None],
@@ -145,11 +146,12 @@ class Candidate:
     framework: str | None  # of the model that it feeds
     native: str | None  # the framework of its batches
     python: Python
+    on_gpu: bool
     runs: dict[int, Runs]
     missing: str | None = None  # why it cannot run here
     failure: str | None = None  # before any timing
     checked: Checked | None = None
-    cost: Cost | None = None
+    cost: RepeatCost | None = None
     losses: tuple[list[float], list[float]] | None = None  # its own, and the reference's
     flat_out_s: list[list[float]] = field(default_factory=list)  # see FlatOutJob; on the most GPUs
 
@@ -162,12 +164,12 @@ class Candidate:
         return self.native not in (None, self.framework)
 
     @property
-    def imports(self) -> Imports:
+    def server(self) -> ServerSpec:
         needed = [frameworks.FOR_MODELS[name] for name in (self.framework, self.native) if name]
         if self.spec and self.spec.stock:
             needed.append(self.spec.stock.requirement)
         modules = dict.fromkeys(module for each in needed for module in each.modules)
-        return Imports(self.python.executable, tuple(modules))
+        return ServerSpec(self.python.executable, (*_JOBS, *modules), self.on_gpu)
 
 
 def candidate_for(
@@ -178,4 +180,5 @@ def candidate_for(
         native, missing = spec.stock.requirement.framework, request.lack(spec.stock)
     framework, runs = request.framework or native, {gpus: Runs() for gpus in request.gpus}
     missing = missing or request.without_cuda.get(framework)
-    return Candidate(spec, framework, native, request.pythons[framework], runs, missing)
+    python, on_gpu = request.pythons[framework], request.device.kind == "cuda"
+    return Candidate(spec, framework, native, python, on_gpu, runs, missing)

@@ -5,9 +5,8 @@ from itertools import takewhile
 from typing import Any
 
 from feedbench.commands.compare import standing
-from feedbench.commands.compare.labels import label
+from feedbench.commands.compare.labels import label, straggling_ranks
 from feedbench.commands.compare.result import SYNTHETIC, Row
-from feedbench.commands.compare.rules import straggling_ranks
 from feedbench.timing.significance import is_tie
 from feedbench.units import plural
 

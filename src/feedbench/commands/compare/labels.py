@@ -42,3 +42,10 @@ def _without_folder(pipeline: str) -> str:
 def counted(gpus: int, result: Result) -> str:
     """Returns "4 GPUs" or the like, for beside a heading that says whether they are emulated."""
     return plural(gpus, "replica" if result.device["kind"] == "cpu" else "GPU")
+
+
+def straggling_ranks(row: Row) -> str:
+    assert row.straggler is not None
+    slow = [row.replicas[rank] for rank in row.straggler["ranks"]]
+    names = [f"{each['rank']} ({each['host']})" if each["host"] else each["rank"] for each in slow]
+    return f"{'each of ranks' if names[1:] else 'rank'} {', '.join(map(str, names))}"

@@ -7,7 +7,7 @@ from itertools import product
 
 from feedbench.commands.compare import labels
 from feedbench.commands.compare.result import SYNTHETIC, Result, Row
-from feedbench.commands.compare.views import notes, row_charts, setting, storage, tables
+from feedbench.commands.compare.views import notes, row_charts, setting, tables
 from feedbench.report import about, charts, terminal
 from feedbench.report.page import Chart, Page, Paragraph, Record, Section, plain_keys
 from feedbench.units import plural
@@ -37,12 +37,12 @@ def page(result: Result, brief: bool) -> Page:
         ],
         caution=setting.banner(result.device, result.machine) + unfinished,
         setting=[setting.workload_line(result)],
-        method=[*setting.method(result), *storage.lines(result)],
+        method=[*setting.method(result), *notes.of_data(result)],
         findings=notes.findings(result, brief=False) if speeds or result.findings else None,
         notes=[
             *notes.of_rows(result, notes.faults, notes.remarks),
             *result.warnings,
-            *storage.subset_caution(result),
+            *notes.subset_caution(result),
         ],
         about=_about(result),
         records=[_record(row, result) for row in result.rows],
@@ -52,10 +52,10 @@ def page(result: Result, brief: bool) -> Page:
 
 def _summary(result: Result) -> Page:
     """Returns a page of SUMMARY_LINES at most, unless the faults and the findings need more."""
-    needed = [*notes.of_rows(result, notes.faults), *result.warnings, *storage.skipped(result)]
-    optional = [*storage.data_notes(result), *notes.of_rows(result, notes.remarks)]
+    needed = [*notes.of_rows(result, notes.faults), *result.warnings, *notes.skipped(result)]
+    optional = [*notes.data_notes(result), *notes.of_rows(result, notes.remarks)]
     optional += [
-        *storage.subset_caution(result),
+        *notes.subset_caution(result),
         *setting.system_note(result.machine, "disk_reads"),
     ]
     line = [setting.workload_line(result, names_cpu=False), *setting.arrangement(result)]

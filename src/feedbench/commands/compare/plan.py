@@ -24,7 +24,7 @@ class EpochPlan:
 
 
 @dataclass(frozen=True)
-class Cost:
+class RepeatCost:
     """Seconds that one pipeline is expected to take, from a short run on one replica."""
 
     fixed_s: float  # to start and end a repeat
@@ -80,7 +80,7 @@ class Planner:
     shares_batch: bool = False
     is_strict: bool = False  # whether the run ends at its budget, with rows that did not run
 
-    def fit(self, costs: Sequence[Cost], repeats: float, seconds: float) -> list[EpochPlan]:
+    def fit(self, costs: Sequence[RepeatCost], repeats: float, seconds: float) -> list[EpochPlan]:
         """The longest epochs that fit; failing that, the shortest that still mean something."""
         window = wanted_window(costs)
 
@@ -111,7 +111,7 @@ class Planner:
         return plans
 
 
-def wanted_window(costs: Sequence[Cost]) -> int:
+def wanted_window(costs: Sequence[RepeatCost]) -> int:
     return window_for(max((cost.depth for cost in costs), default=0))
 
 
@@ -120,6 +120,6 @@ def window_for(depth: int) -> int:
     return max(_FEWEST_TIMED_STEPS, _WINDOW_IN_PREFETCH_DEPTHS * depth)
 
 
-def round_s(costs: Sequence[Cost], epochs: Sequence[EpochPlan]) -> float:
+def round_s(costs: Sequence[RepeatCost], epochs: Sequence[EpochPlan]) -> float:
     """For one repeat of every row."""
     return sum(cost.repeat_s(epoch) for cost in costs for epoch in epochs)

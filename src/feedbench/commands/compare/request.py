@@ -8,14 +8,16 @@ from pathlib import Path
 from typing import Any
 
 from feedbench import frameworks, machine
-from feedbench.commands.compare import model_choice
+from feedbench.commands.ceiling.step_from import step_for
 from feedbench.commands.compare.cluster.launch import Launch
 from feedbench.commands.compare.screen import Screen
 from feedbench.data.own import OwnSource
 from feedbench.devices import choice, cuda_access
+from feedbench.devices.choice import DeviceSpec
 from feedbench.errors import FeedbenchError, require_count, require_duration, unknown_name
 from feedbench.jobs import pythons
 from feedbench.machine import page_cache
+from feedbench.names import DEFAULT_TIMEOUT_S
 from feedbench.pipelines import _registry
 from feedbench.units import plural
 from feedbench.workloads.workload import Workload
@@ -80,15 +82,15 @@ def checked_request(
     work: Workload,
     pipelines: Iterable[str] | None,
     *,
-    gpus: int | Iterable[int] | None,
-    device: str | None,
-    step_ms: float | None,
-    epochs: int | None,
-    repeats: int | None,
-    budget_s: float | None,
-    timeout_s: float,
-    tile: bool,
-    in_flight: int,
+    gpus: int | Iterable[int] | None = None,
+    device: str | None = None,
+    step_ms: float | None = None,
+    epochs: int | None = None,
+    repeats: int | None = None,
+    budget_s: float | None = None,
+    timeout_s: float = DEFAULT_TIMEOUT_S,
+    tile: bool = True,
+    in_flight: int = 1,
     global_batch: int | None = None,
     framework: str | None = None,
     tensorflow_python: str | os.PathLike[str] | None = None,
@@ -99,6 +101,7 @@ def checked_request(
     step_from: str | os.PathLike[str] | None = None,
     needs_tensorflow: bool = False,
 ) -> Request:
+    """Checks the arguments of `feedbench.compare`, and settles the device and the frameworks."""
     if not isinstance(work, Workload):
         raise FeedbenchError(f"compare takes a workload, not {work!r}. See feedbench.workload.")
     specs, counts = pipeline_specs(pipelines), gpu_counts(gpus, launch)
@@ -129,11 +132,11 @@ def checked_request(
         )
     facts, framework = machine.describe(), _one_framework(framework, launch)
     here = min(counts[-1], launch.local_world) if launch else counts[-1]
-    step = model_choice.step(work, step_ms, step_from, framework, xla=xla)
+    step = _emulated_step(work, step_ms, step_from, framework, xla=xla)
     spec, access = choice.preferred(work, device, step, in_flight), cuda_access.Access()
     chosen = pythons.chosen({"tensorflow": tensorflow_python, "torch": torch_python})
     if spec.kind == "cuda":
-        only = model_choice.framework(work, spec, framework)
+        only = _model_framework(work, spec, framework)
         useful, required = _frameworks(specs, only, device, are_named=pipelines is not None)
         extra = {"tensorflow"} if needs_tensorflow else set()
         installed = {
@@ -145,9 +148,9 @@ def checked_request(
         access = cuda_access.for_run(facts["gpus"], here, installed, required | extra, own_gpu)
         if access.obstacle:
             spec = choice.without_cuda(work, device, in_flight, access.obstacle)
-    framework = model_choice.framework(work, spec, framework)
+    framework = _model_framework(work, spec, framework)
     request = Request(
-        model_choice.with_xla(work, framework) if xla else work,
+        _with_xla(work, framework) if xla else work,
         specs,
         counts,
         spec,
@@ -256,3 +259,43 @@ def gpu_counts(gpus: int | Iterable[int] | None, launch: Launch | None) -> list[
             f"not {ordered[-1]:,}."
         )
     return ordered
+
+
+def _emulated_step(
+    work: Workload,
+    step_ms: float | None,
+    ceiling: str | os.PathLike[str] | None,
+    framework: str | None,
+    *,
+    xla: bool,
+) -> tuple[float, str] | None:
+    """The step time that the user asked for, and where it comes from."""
+    if ceiling is not None and step_ms is not None:
+        raise FeedbenchError("Give --step-ms or --step-from, not both.")
+    if ceiling is not None:
+        return step_for(ceiling, work.name, work.model.input_shape, work.batch_size, framework, xla)
+    if step_ms is None:
+        return None
+    require_duration("The step time", step_ms, allow_zero=True)
+    return float(step_ms), "set by the user"
+
+
+def _model_framework(work: Workload, device: DeviceSpec, named: str | None) -> str | None:
+    """The one whose model every pipeline must feed, if there is one."""
+    built_in = work.model.frameworks
+    if named and named not in built_in:
+        raise FeedbenchError(
+            f"{work.name} has no {named}_model. Give it one, or run it in {built_in[0]}."
+        )
+    only = built_in[0] if len(built_in) == 1 and device.kind != "emulated" else None
+    return named or only
+
+
+def _with_xla(work: Workload, framework: str | None) -> Workload:
+    if framework == "torch" or "tensorflow" not in work.model.frameworks:
+        raise FeedbenchError(
+            "XLA compiles TensorFlow's model, and this run has PyTorch's. Drop --xla."
+        )
+    if obstacle := work.model.xla_obstacle:
+        raise FeedbenchError(f"{obstacle.rstrip('.')}. Drop --xla.")
+    return replace(work, model=replace(work.model, xla=True))

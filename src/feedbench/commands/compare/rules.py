@@ -1,14 +1,22 @@
-"""Findings: what is wrong with a row, the evidence, and the fix."""
+"""The findings about a comparison's rows, and the warnings about the run as a whole.
+
+To add a finding, write a function from a RowContext to the findings, and list it in RULES.
+"""
 
 import statistics
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from feedbench.commands.compare import standing
-from feedbench.commands.compare.checks.problem import Problem
-from feedbench.commands.compare.labels import label
+from feedbench.commands.compare.checks import Problem
+from feedbench.commands.compare.labels import label, straggling_ranks
+from feedbench.commands.compare.plan import EpochPlan
+from feedbench.commands.compare.request import Request
 from feedbench.commands.compare.result import Row
+from feedbench.errors import first_few
 from feedbench.report.finding import Finding
+from feedbench.units import plural
 
 _AMPLIFIED_FROM = 4
 # What a pipeline does: takes rows from memory, reads or tokenises rows, or decodes each sample.
@@ -24,13 +32,34 @@ _FIXES = {
 }
 
 
+@dataclass(frozen=True)
+class RowContext:
+    """All that a rule may know about one row of a pipeline that ran."""
+
+    row: Row
+    rows: Sequence[Row]  # all of the run's, with their verdicts
+    work: Work
+    problems: Sequence[Problem] = ()  # that the equivalence check found
+    source_details: Mapping[str, Any] = field(default_factory=dict)  # from the format's reader
+
+
 def about_row(row: Row, code: str, evidence: str, fix: str) -> Finding:
+    """Returns a finding that names the row's pipeline and its number of GPUs."""
     return Finding(code, evidence.rstrip("."), fix, pipeline=row.pipeline, gpus=row.gpus)
 
 
-def straggler(row: Row) -> list[Finding]:
+def wrong_data(context: RowContext) -> Iterator[Finding]:
+    """Finds the failed checks whose cause is a well-known mistake."""
+    for problem in context.problems:
+        if problem.code:
+            yield about_row(context.row, problem.code, problem.text, _FIXES[problem.code])
+
+
+def straggler(context: RowContext) -> Iterator[Finding]:
+    """Finds ranks whose slow loading holds up the others."""
+    row = context.row
     if not (found := row.straggler):
-        return []
+        return
     others = [each for each in row.replicas if each["rank"] not in found["ranks"]]
     waited = statistics.fmean(each["replica_wait_fraction"] for each in others)
     evidence = (
@@ -38,34 +67,38 @@ def straggler(row: Row) -> list[Finding]:
         f"which wait for replicas {waited:.0%} of the time"
     )
     fix = "Look at what differs there: its share of the data, its disk, its cores, other jobs."
-    return [about_row(row, "straggler", evidence, fix)]
+    yield about_row(row, "straggler", evidence, fix)
 
 
-def straggling_ranks(row: Row) -> str:
-    assert row.straggler is not None
-    slow = [row.replicas[rank] for rank in row.straggler["ranks"]]
-    names = [f"{each['rank']} ({each['host']})" if each["host"] else each["rank"] for each in slow]
-    return f"{'each of ranks' if names[1:] else 'rank'} {', '.join(map(str, names))}"
-
-
-def input_bound(row: Row, rows: Sequence[Row], work: Work) -> list[Finding]:
-    """What a straggler costs has its own finding and another fix."""
-    share = standing.kept_share(row)
+def input_bound(context: RowContext) -> Iterator[Finding]:
+    """Finds a row that falls short of the ceiling by more than any straggler explains."""
+    row, share = context.row, standing.kept_share(context.row)
     straggling = row.straggler["lost_fraction"] if row.straggler else 0
-    if not row.input_bound or not standing.falls_short(share + straggling):
-        return []
-    evidence = f"it reaches {share:.0%} of the ceiling"
-    return [about_row(row, "input-bound", evidence, _input_fix(row, rows, work))]
+    if row.input_bound and standing.falls_short(share + straggling):
+        evidence = f"it reaches {share:.0%} of the ceiling"
+        yield about_row(row, "input-bound", evidence, _input_fix(row, context.rows, context.work))
 
 
-def read_amplification(row: Row, details: Mapping[str, Any]) -> list[Finding]:
-    """`details` are the reader's, of an HDF5 array."""
-    times = details.get("read_amplification") or 1
-    if times < _AMPLIFIED_FROM or not row.input_bound or standing.is_cached(row):
-        return []
-    evidence = f"one shuffled sample makes HDF5 unpack {times:,.0f} times its size"
-    fix = "Store the array with one sample a chunk, or with no compression."
-    return [about_row(row, "read-amplification", evidence, fix)]
+def read_amplification(context: RowContext) -> Iterator[Finding]:
+    """Finds an input-bound row whose HDF5 array unpacks far more than each sample."""
+    row, times = context.row, context.source_details.get("read_amplification") or 1
+    if times >= _AMPLIFIED_FROM and row.input_bound and not standing.is_cached(row):
+        evidence = f"one shuffled sample makes HDF5 unpack {times:,.0f} times its size"
+        fix = "Store the array with one sample a chunk, or with no compression."
+        yield about_row(row, "read-amplification", evidence, fix)
+
+
+RULES: list[Callable[[RowContext], Iterable[Finding]]] = [
+    wrong_data,
+    straggler,
+    input_bound,
+    read_amplification,
+]
+
+
+def findings(context: RowContext) -> list[Finding]:
+    """Returns what every rule finds in one row."""
+    return [finding for rule in RULES for finding in rule(context)]
 
 
 def _input_fix(row: Row, rows: Sequence[Row], work: Work) -> str:
@@ -92,9 +125,44 @@ def _input_fix(row: Row, rows: Sequence[Row], work: Work) -> str:
     return "Give each GPU more CPU cores, or do less work for each batch."
 
 
-def from_problems(row: Row, problems: Iterable[Problem]) -> list[Finding]:
-    return [
-        about_row(row, problem.code, problem.text, _FIXES[problem.code])
-        for problem in problems
-        if problem.code
-    ]
+def notices(request: Request) -> list[str]:
+    """What a user must know before the run starts."""
+    launch = request.launch
+    if launch and launch.framework == "tensorflow" and not launch.is_on_one_host(launch.world):
+        return [
+            "To span hosts, each worker starts a TensorFlow server, which listens on every "
+            "interface and asks for no password. Use a network that you trust."
+        ]
+    return []
+
+
+def request_warnings(request: Request, hosts: list[str]) -> Iterator[str]:
+    if request.is_crowded(hosts):
+        replicas, cores = request.replicas_here(hosts), request.machine["usable_cores"]
+        yield (
+            f"Warning: {replicas} replicas share {plural(cores, 'core')}. A host with more cores "
+            "would scale better."
+        )
+    if request.work.model.xla and request.device.kind == "emulated" and not request.step_from:
+        yield (
+            "Warning: an emulated GPU runs no model, so --xla changed only the loss check. Use "
+            "--device cpu or cuda, or --step-from a ceiling that was measured with --xla."
+        )
+    if not request.work.has_model:
+        yield "The workload has no model, so losses were checked on a linear one."
+
+
+def kernel_warnings(problems: Sequence[str]) -> Iterator[str]:
+    if problems:
+        yield (
+            f"Warning: the kernel times failed their check: {first_few(problems, 2)}. So the rows "
+            "are ranked by wall time alone, and idle time counts each whole step as busy."
+        )
+
+
+def epoch_warnings(request: Request, epochs: Sequence[EpochPlan]) -> Iterator[str]:
+    if request.cold and any(epoch.extent == "tiled" for epoch in epochs):
+        yield (
+            "Warning: the data is repeated to fill an epoch, so some samples are read again before "
+            "they are evicted. For a fair cold run, use more data or a smaller batch."
+        )

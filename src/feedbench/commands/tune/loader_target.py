@@ -10,21 +10,21 @@ from typing import Any
 
 import numpy as np
 
-from feedbench.commands.tune import readings, sharding, snippet, users_loader
-from feedbench.commands.tune.lab import Lab
-from feedbench.commands.tune.loader_job import LoaderJob
+from feedbench.commands.tune import snippet
+from feedbench.commands.tune.jobs import sharding, users_loader
+from feedbench.commands.tune.jobs.stages import LoaderStages
+from feedbench.commands.tune.jobs.timed import LoaderJob, performance
 from feedbench.commands.tune.result import Stages
-from feedbench.commands.tune.search import Reading
-from feedbench.commands.tune.space import PREFETCHES, Setting, parallel_counts
-from feedbench.commands.tune.stages import LoaderStages
-from feedbench.commands.tune.target import Subject
+from feedbench.commands.tune.search import PREFETCHES, Performance, Setting, parallel_counts
+from feedbench.commands.tune.trials import Target
 from feedbench.data.source import Array
 from feedbench.devices.choice import DeviceSpec
 from feedbench.errors import FeedbenchError
-from feedbench.jobs.server_handle import Imports
+from feedbench.jobs.runner import Runner
+from feedbench.jobs.server_handle import ServerSpec
 from feedbench.machine.cores import cores_per_replica
 
-_IMPORTS = Imports(None, ("torch",))
+_SERVER = ServerSpec(None, (LoaderJob.__module__, "torch"))
 _LEAST_WARM_UP = 4
 _HOW_TO_SHARD = "Share its samples out by torch.utils.data.get_worker_info() to use more."
 _SHARDING_NOTES = {
@@ -37,7 +37,7 @@ _SHARDING_NOTES = {
 }
 
 
-class OfLoader(Subject):
+class LoaderTarget(Target):
     def __init__(self, loader: Any, device: DeviceSpec, gpus: int) -> None:
         if type(loader).__iter__ is not sys.modules["torch"].utils.data.DataLoader.__iter__:
             raise FeedbenchError(
@@ -60,50 +60,54 @@ class OfLoader(Subject):
             "batch_size": self._loader.batch_size,
         }
 
-    def floor(self, lab: Lab, steps: int) -> Reading:
-        self._stored = users_loader.pack(self._loader, lab.scratch / "loader.pickle")
+    def floor(self, runner: Runner, steps: int) -> Performance:
+        self._stored = users_loader.pack(self._loader, runner.scratch / "loader.pickle")
         work = LoaderJob(self._stored, None, 1000 * self.step_s, self.gpus, 1, steps)
-        return self._run(lab, "Measuring the floor", work)
+        return self._run(runner, "Measuring the floor", work)
 
-    def space(self, lab: Lab, spare_bytes: int) -> list[Setting]:
+    def space(self, runner: Runner, spare_bytes: int) -> list[Setting]:
         now = self._loader.num_workers
         counts = parallel_counts(0, cores_per_replica(self.gpus), now)
         if users_loader.is_stream(self._loader.dataset):
-            most = {"shards": counts[-1], "repeats": 1, "unknown": max(1, now)}[self._sharding(lab)]
+            most = {"shards": counts[-1], "repeats": 1, "unknown": max(1, now)}[
+                self._sharding(runner)
+            ]
             counts = [count for count in counts if count <= most]
         # Workers that last cost nothing more, so they are never taken away.
         lastings = (True,) if self._loader.persistent_workers else (False, True)
         every = (_setting(n, each, p) for n in counts for each in lastings for p in PREFETCHES)
         return sorted(set(every))
 
-    def probe(self, lab: Lab, title: str, setting: Setting, least_steps: int) -> Reading:
+    def probe(self, runner: Runner, title: str, setting: Setting, least_steps: int) -> Performance:
         workers = max(1, setting.parallel)  # whose batches come all at once
         timed = workers * math.ceil(least_steps / workers)
         work = LoaderJob(self._stored, setting.keywords, 0, self.gpus, workers, timed)
-        return self._run(lab, title, work)
+        return self._run(runner, title, work)
 
-    def trial(self, lab: Lab, title: str, setting: Setting, least_steps: int) -> Reading:
+    def trial(self, runner: Runner, title: str, setting: Setting, least_steps: int) -> Performance:
         warm_up, whole = max(_LEAST_WARM_UP, setting.depth), self._epoch_steps
         step_ms = 1000 * self.step_s
         work = LoaderJob(self._stored, setting.keywords, step_ms, self.gpus, warm_up, least_steps)
         if whole is None:
-            return self._run(lab, title, work)
+            return self._run(runner, title, work)
         if whole <= least_steps:
-            return self._run(lab, title, replace(work, timed=whole * math.ceil(work.timed / whole)))
+            return self._run(
+                runner, title, replace(work, timed=whole * math.ceil(work.timed / whole))
+            )
         weigh = partial(mean_over_an_epoch, restart=warm_up, whole=whole)
-        return self._run(lab, title, replace(work, epoch_steps=least_steps), weigh)
+        return self._run(runner, title, replace(work, epoch_steps=least_steps), weigh)
 
-    def stages(self, lab: Lab) -> Stages:
-        (costs,) = lab.run("Timing each stage", LoaderStages(self._stored), _IMPORTS).outcomes
+    def stages(self, runner: Runner) -> Stages:
+        (costs,) = runner.run("Timing each stage", LoaderStages(self._stored), _SERVER).outcomes
         return Stages(costs, "your own code, on one thread and with no workers")
 
     def code(self, setting: Setting) -> str:
         kept = users_loader.kept(self._loader, with_workers=setting.parallel > 0)
         return snippet.for_loader(setting, kept)
 
-    def _sharding(self, lab: Lab) -> str:
+    def _sharding(self, runner: Runner) -> str:
         title = "Checking whether workers repeat samples"
-        (found,) = lab.run(title, sharding.ShardingJob(self._stored), _IMPORTS).outcomes
+        (found,) = runner.run(title, sharding.ShardingJob(self._stored), _SERVER).outcomes
         if found.verdict != "shards" or found.samples is None:
             self.notes.append(_SHARDING_NOTES[found.verdict].format(count=sharding.LOOKED_AT))
         if self._epoch_steps is None and found.samples:
@@ -113,11 +117,11 @@ class OfLoader(Subject):
         return found.verdict
 
     def _run(
-        self, lab: Lab, title: str, work: LoaderJob, weigh: Callable[[Array], Any] = np.mean
-    ) -> Reading:
-        finished = lab.run(title, work, _IMPORTS, self.gpus)
+        self, runner: Runner, title: str, work: LoaderJob, weigh: Callable[[Array], Any] = np.mean
+    ) -> Performance:
+        finished = runner.run(title, work, _SERVER, self.gpus)
         step_s = work.step_ms / 1000
-        return readings.reading(finished, work.warm_up, lambda each: float(weigh(each)), step_s)
+        return performance(finished, work.warm_up, lambda each: float(weigh(each)), step_s)
 
 
 def mean_over_an_epoch(seconds: Array, restart: int, whole: int) -> float:

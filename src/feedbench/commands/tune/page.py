@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from feedbench.commands.compare.views.setting import banner, system_note
-from feedbench.commands.tune import conclusion
+from feedbench.commands.tune import rules
 from feedbench.commands.tune.result import Trial, Tuning
 from feedbench.report import about, charts
 from feedbench.report.page import Block, Code, Page, Paragraph, Section, plain_keys
@@ -36,7 +36,7 @@ def page(tuning: Tuning, brief: bool) -> Page:
     }
     return Page(
         f"feedbench tune: {tuning.workload['name']}",
-        list(conclusion.conclusion(tuning)),
+        list(rules.conclusion(tuning)),
         [
             Section("Code to paste", [code], is_key=True, in_terminal="last"),
             Section("Trials", [*_trials_chart(tuning), _trials_table(tuning)], is_key=True),
@@ -45,7 +45,7 @@ def page(tuning: Tuning, brief: bool) -> Page:
         caution=banner(tuning.device, tuning.machine),
         setting=[workload],
         method=method,
-        notes=list(conclusion.notes(tuning)),
+        notes=list(rules.notes(tuning)),
         about=about.section(tuning.machine, tuning.command_line, created=tuning.created),
         records=[plain_keys(vars(trial)) | common for trial in tuning.trials],
     )

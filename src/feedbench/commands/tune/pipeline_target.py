@@ -1,75 +1,92 @@
-"""A stock pipeline, and its cached kin, on a workload."""
+"""Tunes a stock pipeline on a workload, and may turn to its cached builders."""
 
 import math
+import shutil
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from feedbench.cache import size
+from feedbench.cache.store import Store
 from feedbench.commands.compare import plan
 from feedbench.commands.compare.jobs.rigs.base import Setup
 from feedbench.commands.compare.request import Request
 from feedbench.commands.compare.rows import data
-from feedbench.commands.tune import caches, readings, snippet
-from feedbench.commands.tune.lab import Lab
-from feedbench.commands.tune.pipeline_job import PipelineJob
+from feedbench.commands.tune import snippet
+from feedbench.commands.tune.jobs import timed
+from feedbench.commands.tune.jobs.stages import WorkloadStages
+from feedbench.commands.tune.jobs.timed import PipelineJob
 from feedbench.commands.tune.result import Stages
-from feedbench.commands.tune.search import Reading
-from feedbench.commands.tune.space import PREFETCHES, Setting, parallel_counts
-from feedbench.commands.tune.stages import WorkloadStages
-from feedbench.commands.tune.target import Subject
+from feedbench.commands.tune.search import PREFETCHES, Performance, Setting, parallel_counts
+from feedbench.commands.tune.trials import Target
 from feedbench.data.source import Array
 from feedbench.errors import FeedbenchError
 from feedbench.frameworks import FOR_MODELS
-from feedbench.jobs import job
-from feedbench.jobs.server_handle import Imports
+from feedbench.jobs.runner import Runner
+from feedbench.jobs.server_handle import ServerSpec
+from feedbench.machine import page_cache
 from feedbench.machine.cores import cores_per_replica
 from feedbench.pipelines._registry import STOCK, PipelineSpec
+from feedbench.units import size_text
 from feedbench.workloads import layout
-from feedbench.workloads.workload import Workload
+from feedbench.workloads.workload import Workload, only_gathers
 
+# The one that takes less memory is first.
+_CACHED = {"fast": ("fast_cached",), "datasets": ("datasets_disk", "datasets_memory")}
+_SMALLEST_USEFUL_SHARE = 0.05
 # What a cache must leave for each replica: some batches, and room for decoders and threads.
 _SPARE_BATCHES, _SPARE_BYTES = 6, 50_000_000
 _SAMPLES_FOR_STAGES = 256
 _HOST_CODE = ("fast", "fast_cached", "dataloader", "feed_dict", "queue")
 
 
-class OfPipeline(Subject):
+@dataclass(frozen=True)
+class Variant:
+    builder: str
+    cache_bytes: int = 0
+    memory_bytes: int = 0  # that the cache takes
+    budget_mb: float | None = None
+    cold: bool = False  # whether the page cache could not hold it
+
+
+class PipelineTarget(Target):
     def __init__(self, request: Request, cache: bool, made_by: Mapping[str, Any] | None) -> None:
         """`made_by` are the arguments of `feedbench.workload`, if the code must make it too."""
         self._request, self._work, self._spec = request, request.work, request.specs[0]
         self._may_cache, self._made_by = cache, made_by
         self.device, self.gpus, self.notes = request.device, request.gpus[-1], []
         self.cache_directories = request.cache_directories
-        self._variants: list[caches.Variant] = []
+        self._variants: list[Variant] = []
         self._sized: dict[int, tuple[Workload, Path]] = {}
         self._floor_bytes = 0
         needed = STOCK[self._spec.name].requirement
         tensors = FOR_MODELS.get(self._spec.settings.get("framework", ""), needed)
-        self._framework, self._imports = needed.framework, Imports(None, tensors.modules)
+        self._framework = needed.framework
+        self._server = ServerSpec(None, (PipelineJob.__module__, *tensors.modules))
 
     def described(self) -> dict[str, Any]:
         return data.described(self._work, self._request.screen, [])
 
-    def floor(self, lab: Lab, steps: int) -> Reading:
-        found = self._run(lab, "Measuring the floor", None, (1, 1, steps), self.step_s, _mean)
+    def floor(self, runner: Runner, steps: int) -> Performance:
+        found = self._run(runner, "Measuring the floor", None, (1, 1, steps), self.step_s, _mean)
         self._floor_bytes = found.memory_bytes
         return found
 
-    def space(self, lab: Lab, spare_bytes: int) -> list[Setting]:
-        work = self._sized_for(lab, 1)[0]
+    def space(self, runner: Runner, spare_bytes: int) -> list[Setting]:
+        work = self._sized_for(runner, 1)[0]
         shape = layout.x_shape(work, np.arange(work.batch_size))
         batch_bytes = math.prod(shape) * work.recipe.dtype.itemsize
         spare = spare_bytes - self.gpus * (_SPARE_BATCHES * batch_bytes + _SPARE_BYTES)
         note = self.notes.append
-        self._variants = caches.variants(self._work, self._spec, self._may_cache, spare, note)
+        self._variants = cache_variants(self._work, self._spec, self._may_cache, spare, note)
         if not self._variants:
             raise FeedbenchError(f"{self.notes[-1]} Raise the memory budget, or tune another.")
         return [each for cache in range(len(self._variants)) for each in self._settings(cache)]
 
-    def probe(self, lab: Lab, title: str, setting: Setting, least_steps: int) -> Reading:
+    def probe(self, runner: Runner, title: str, setting: Setting, least_steps: int) -> Performance:
         # The best of a few short epochs: a cache checks its samples when it first serves them.
         epochs = 3 if self.cache_bytes(setting) else 1
         steps = min(least_steps, max(setting.depth, plan.FEWEST_STEPS))
@@ -78,17 +95,17 @@ class OfPipeline(Subject):
         def best_epoch(seconds: Array) -> float:
             return float(seconds.reshape(epochs, -1).mean(axis=1).min())
 
-        return self._run(lab, title, setting, (steps, 1, epochs), 0, best_epoch)
+        return self._run(runner, title, setting, (steps, 1, epochs), 0, best_epoch)
 
-    def trial(self, lab: Lab, title: str, setting: Setting, least_steps: int) -> Reading:
+    def trial(self, runner: Runner, title: str, setting: Setting, least_steps: int) -> Performance:
         warm_epochs = 2 if setting.builder == "fast_cached" else 1  # to fill it, and to check it
         lengths = plan.FEWEST_STEPS, warm_epochs, math.ceil(least_steps / plan.FEWEST_STEPS)
-        return self._run(lab, title, setting, lengths, self.step_s, _mean)
+        return self._run(runner, title, setting, lengths, self.step_s, _mean)
 
-    def stages(self, lab: Lab) -> Stages:
+    def stages(self, runner: Runner) -> Stages:
         steps = math.ceil(_SAMPLES_FOR_STAGES / (self.gpus * self._work.batch_size))
-        timing = WorkloadStages(self._sized_for(lab, steps)[1], self.gpus * steps)
-        (costs,) = lab.run("Timing each stage", timing, self._imports).outcomes
+        timing = WorkloadStages(self._sized_for(runner, steps)[1], self.gpus * steps)
+        (costs,) = runner.run("Timing each stage", timing, self._server).outcomes
         code = "feedbench's own code for the recipe, on one thread"
         if self._spec.name not in _HOST_CODE:
             code += f". {self._spec.name} has other operators, whose costs will differ"
@@ -126,18 +143,18 @@ class OfPipeline(Subject):
 
     def _run(
         self,
-        lab: Lab,
+        runner: Runner,
         title: str,
         setting: Setting | None,
         lengths: tuple[int, int, int],
         step_s: float,
         weigh: Callable[[Array], float],
-    ) -> Reading:
+    ) -> Performance:
         """`lengths` are the steps of an epoch, the epochs of warm-up and those that are timed."""
         steps, warm_epochs, timed_epochs = lengths
-        part, stored = self._sized_for(lab, steps)
+        part, stored = self._sized_for(runner, steps)
         share = len(part) / len(self._work)
-        variant = self._variants[setting.cache] if setting else caches.Variant("")
+        variant = self._variants[setting.cache] if setting else Variant("")
         setup = Setup(
             _spec_on_a_share(setting, share) if setting else None,
             self._framework,
@@ -151,17 +168,17 @@ class OfPipeline(Subject):
             cold=variant.cold,
         )
         work = PipelineJob(setup, steps * warm_epochs)
-        finished = lab.run(title, work, self._imports, work.processes)
-        found = readings.reading(finished, work.warm_up, weigh, step_s)
+        finished = runner.run(title, work, self._server, work.processes)
+        found = timed.performance(finished, work.warm_up, weigh, step_s)
         beside = found.memory_bytes - share * variant.memory_bytes
         beside += work.processes * (_held_bytes(self._work) - _held_bytes(part))
         whole = max(beside, self._floor_bytes) + variant.memory_bytes
         return replace(found, memory_bytes=round(whole))
 
-    def _sized_for(self, lab: Lab, steps: int) -> tuple[Workload, Path]:
+    def _sized_for(self, runner: Runner, steps: int) -> tuple[Workload, Path]:
         if steps not in self._sized:
             part = self._request.screen.sized(self._work, steps * self.gpus * self._work.batch_size)
-            self._sized[steps] = part, job.store(part, lab.scratch / f"epoch-{steps}.pickle")
+            self._sized[steps] = part, runner.store(part, f"epoch-{steps}")
         return self._sized[steps]
 
 
@@ -180,3 +197,50 @@ def _held_bytes(work: Workload) -> int:
 
 def _mean(seconds: Array) -> float:
     return float(seconds.mean())
+
+
+def cache_variants(
+    work: Workload, spec: PipelineSpec, may_add: bool, spare: float, note: Callable[[str], None]
+) -> list[Variant]:
+    """`spare` is the memory that a cache may take."""
+    is_cached = any(spec.name in names for names in _CACHED.values())
+    added = _CACHED.get(spec.name, ()) if may_add and not only_gathers(work) else ()
+    names = (spec.name,) if is_cached else added
+    if not names or (spec.name == "fast_cached" and only_gathers(work)):
+        return [Variant(spec.name)]
+    whole = size.predict(replace(work, skips_bad=True))
+    disk = shutil.disk_usage(Store.at(spec.settings.get("directory")).root).free
+    budget_mb = spec.settings.get("budget_mb")
+    cached = (_variant(name, whole, (max(0, spare), disk), budget_mb, note) for name in names)
+    return [*([] if is_cached else [Variant(spec.name)]), *filter(None, cached)]
+
+
+def _variant(
+    name: str,
+    whole: size.Prediction,
+    room: tuple[float, int],
+    budget_mb: float | None,
+    note: Callable[[str], None],
+) -> Variant | None:
+    spare, disk = room
+    if name == "datasets_memory":
+        needed, free, where = whole.memory_needed_bytes, spare, "memory"
+        if needed <= free:
+            return Variant(name, whole.memory_bytes, needed)
+    elif name == "datasets_disk":
+        needed, free, where = whole.disk_bytes, disk, "disk"
+        if needed <= free:
+            return Variant(name, needed, cold=needed > spare and page_cache.CAN_EVICT)
+    else:
+        needed, free = whole.memory_bytes, min(room)
+        where = "memory" if spare < disk else "disk"
+        if not budget_mb and _SMALLEST_USEFUL_SHARE * needed <= free < needed:
+            budget_mb = math.floor(free / 1e6)
+        if budget_mb or needed <= free:
+            held = min(needed, round(1e6 * budget_mb)) if budget_mb else needed
+            return Variant(name, held, held, budget_mb)
+    note(
+        f"{name} was left out: the whole source's cache would need about {size_text(needed)} of "
+        f"{where}, and there is {size_text(free)} to spare."
+    )
+    return None

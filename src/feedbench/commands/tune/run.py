@@ -1,78 +1,100 @@
 """One tuning from start to end."""
 
-from collections.abc import Callable
+import os
 from contextlib import suppress
-from dataclasses import asdict, dataclass
-from datetime import UTC, datetime
+from dataclasses import asdict
 from time import monotonic
+from typing import Any
 
 from feedbench import machine
-from feedbench.commands.compare.session import OutOfTime
-from feedbench.commands.tune.lab import Lab, opened
+from feedbench.commands.compare import request
+from feedbench.commands.compare.views.setting import banner
+from feedbench.commands.tune.jobs import users_loader
+from feedbench.commands.tune.loader_target import LoaderTarget
+from feedbench.commands.tune.request import Limits, checked_limits, checked_target
 from feedbench.commands.tune.result import Choice, Stages, Trial, Tuning
-from feedbench.commands.tune.search import Goal, Reading, Search
-from feedbench.commands.tune.space import Setting
-from feedbench.commands.tune.target import Subject
-from feedbench.commands.tune.trials import Measurer, Run
-from feedbench.errors import FeedbenchError
-from feedbench.jobs import run_files
-from feedbench.jobs.host_load import Neighbours
-from feedbench.jobs.runner import JobFailed
+from feedbench.commands.tune.search import Goal, Performance, Search, Setting
+from feedbench.commands.tune.trials import Attempt, Measurer, Target
+from feedbench.devices.choice import DeviceSpec
+from feedbench.errors import FeedbenchError, require_count, require_duration
+from feedbench.jobs.host_load import HostLoad
+from feedbench.jobs.run import Run
+from feedbench.jobs.runner import JobFailed, OutOfTime, Progress, Runner, opened
+from feedbench.names import DEFAULT_BUDGET_S, DEFAULT_MAX_IDLE, DEFAULT_TIMEOUT_S
 from feedbench.units import size_text
+from feedbench.workloads.workload import Workload
 
 _SHARE_FOR_STAGES, _MOST_FOR_STAGES_S = 0.15, 4
 _CORES_TO_SPARE = 0.5
 
 
-@dataclass(frozen=True)
-class Limits:
-    budget_s: float
-    memory_bytes: int
-    max_idle: float
-    timeout_s: float
+def tune(
+    work: Any,
+    pipeline: str | None = None,
+    *,
+    gpus: int = 1,
+    step_ms: float | None = None,
+    step_from: str | os.PathLike[str] | None = None,
+    budget_s: float = DEFAULT_BUDGET_S,
+    memory_mb: float | None = None,
+    max_idle: float = DEFAULT_MAX_IDLE,
+    cache: bool = True,
+    timeout_s: float = DEFAULT_TIMEOUT_S,
+) -> Tuning:
+    """The cheapest setting that keeps emulated GPUs fed, or else the fastest.
+
+    `work` is a workload, for which `pipeline` is tuned (`fast` by default), or your own PyTorch
+    DataLoader, which needs `step_ms` and is left as it is. The other arguments are the options of
+    `feedbench tune`.
+    """
+    began, limits = monotonic(), checked_limits(budget_s, memory_mb, max_idle, timeout_s)
+    target: Target
+    if isinstance(work, Workload):
+        target = checked_target(work, pipeline, gpus, (step_ms, step_from), cache=cache)
+    elif not users_loader.is_loader(work):
+        raise FeedbenchError(
+            f"tune takes a workload or a PyTorch DataLoader, not {type(work).__name__}. To time "
+            "any other iterable, use feedbench.measure."
+        )
+    elif step_ms is None or pipeline is not None or step_from is not None:
+        raise FeedbenchError(
+            "With a DataLoader, give step_ms, the time that your GPU takes for one batch, and "
+            "neither pipeline nor step_from."
+        )
+    else:
+        require_duration("The step time", step_ms, allow_zero=True)
+        require_count("The number of GPUs", gpus)
+        device = DeviceSpec("emulated", float(step_ms), "set by the user")
+        target = LoaderTarget(work, device, request.gpu_counts(gpus, None)[-1])
+    return Tuner(target, limits, began).run()
 
 
-class Tuner:
-    def __init__(self, subject: Subject, limits: Limits, began: float) -> None:
-        self._subject, self._limits, self.began = subject, limits, began
-        self._created, self._machine = datetime.now(UTC), machine.describe()
-        self.log, self.saved = run_files.new(self._created)
-        self._runs: list[Run] = []
+class Tuner(Run[Tuning]):
+    """One run of `tune`."""
+
+    def __init__(self, target: Target, limits: Limits, began: float) -> None:
+        super().__init__(began)
+        self._target, self._limits, self._machine = target, limits, machine.describe()
+        self.heading = banner(vars(target.device), self._machine)
+        self._attempts: list[Attempt] = []
         self._space: list[Setting] = []
         self._search: Search | None = None
         self._floor: float | None = None
-        self._given: Reading | None = None
+        self._given: Performance | None = None
         self._stages: Stages | None = None
         self._stopped_by: str | None = "interrupt"
 
-    def run(self, progress: Callable[[str], None]) -> Tuning:
-        subject, limits = self._subject, self._limits
-        end = self.began + limits.budget_s
-        search_end = end - min(_MOST_FOR_STAGES_S, _SHARE_FOR_STAGES * limits.budget_s)
-        folders, neighbours = subject.cache_directories, Neighbours()
-
-        def before_each(title: str) -> None:
-            run_files.keep(self.result, self.saved)
-            progress(title)
-
-        with run_files.kept_at_the_end(self.result, self.saved):
-            try:
-                with opened(self.log, search_end, limits.timeout_s, before_each, folders) as lab:
-                    self._search_and_explain(lab, end)
-            except JobFailed as failure:
-                raise FeedbenchError(f"Nothing could be tried: {failure}. See {self.log}") from None
-            subject.notes += neighbours.caution()
-        return self.result()
+    def has_failed(self, result: Tuning) -> bool:
+        return not result.choice or any(trial.failure for trial in result.trials)
 
     def result(self) -> Tuning:
-        """What is known so far."""
-        subject, limits, search = self._subject, self._limits, self._search
+        target, limits, search = self._target, self._limits, self._search
         choice = self._choice(search) if search else None
         return Tuning(
-            created=self._created.isoformat(timespec="seconds"),
-            workload=subject.described(),
-            device=asdict(subject.device),
-            gpus=subject.gpus,
+            created=self.created,
+            workload=target.described(),
+            device=asdict(target.device),
+            gpus=target.gpus,
             machine=self._machine,
             run={
                 "stopped_by": self._stopped_by,
@@ -84,53 +106,70 @@ class Tuner:
                 "settings": len(self._space),
                 "log": str(self.log),
             },
-            trials=[self._trial(run, search.goal) for run in self._runs] if search else [],
+            trials=[self._trial(each, search.goal) for each in self._attempts] if search else [],
             choice=choice,
             given_idle_fraction=self._given.idle_fraction if self._given else None,
             stages=self._stages,
             cores_needed=self._cores_needed(choice),
             not_tried=[each.label for each in search.untried] if search else [],
-            notes=list(subject.notes),
+            notes=list(target.notes),
         )
 
-    def _search_and_explain(self, lab: Lab, end: float) -> None:
-        measurer = Measurer(self._subject, lab)
-        self._runs = measurer.runs
+    def _measure(self, progress: Progress) -> None:
+        target, load = self._target, HostLoad()
+
+        def before_each(title: str) -> None:
+            self.save()
+            progress(title)
+
+        timeout_s = self._limits.timeout_s
         try:
-            self._search = self._prepared(lab, measurer)
+            with opened(self.log, timeout_s, before_each, target.cache_directories) as runner:
+                self._search_and_explain(runner)
+        except JobFailed as failure:
+            raise FeedbenchError(f"Nothing could be tried: {failure}. See {self.log}") from None
+        target.notes += load.warnings()
+
+    def _search_and_explain(self, runner: Runner) -> None:
+        budget_s, end = self._limits.budget_s, self.began + self._limits.budget_s
+        runner.deadline = end - min(_MOST_FOR_STAGES_S, _SHARE_FOR_STAGES * budget_s)
+        measurer = Measurer(self._target, runner)
+        self._attempts = measurer.attempts
+        try:
+            self._search = self._prepared(runner, measurer)
             self._search.run()
             self._stopped_by = None
         except OutOfTime:
             self._stopped_by = "budget"
-        lab.deadline = end
+        runner.deadline = end
         with suppress(OutOfTime):
-            self._explain(lab, measurer)
+            self._explain(runner, measurer)
 
-    def _prepared(self, lab: Lab, measurer: Measurer) -> Search:
-        subject, limits = self._subject, self._limits
+    def _prepared(self, runner: Runner, measurer: Measurer) -> Search:
+        target, limits = self._target, self._limits
         floor = measurer.floor()
         if floor.memory_bytes > limits.memory_bytes:
             raise FeedbenchError(
                 f"The memory budget is {size_text(limits.memory_bytes)}, and the processes take "
                 f"{size_text(floor.memory_bytes)} before they load a batch. Raise it."
             )
-        self._floor = floor.idle_fraction if subject.step_s else 0.0
-        self._space = subject.space(lab, limits.memory_bytes - floor.memory_bytes)
+        self._floor = floor.idle_fraction if target.step_s else 0.0
+        self._space = target.space(runner, limits.memory_bytes - floor.memory_bytes)
         most_idle, cores = self._floor + limits.max_idle, self._machine["usable_cores"]
-        goal = Goal(subject.step_s, most_idle, limits.memory_bytes, cores, subject.gpus)
+        goal = Goal(target.step_s, most_idle, limits.memory_bytes, cores, target.gpus)
         return Search(self._space, goal, measurer)
 
-    def _explain(self, lab: Lab, measurer: Measurer) -> None:
-        search, given = self._search, self._subject.given
+    def _explain(self, runner: Runner, measurer: Measurer) -> None:
+        search, given = self._search, self._target.given
         if not search or not (choice := self._choice(search)):
             return
         if not choice.fed:
             self._note_a_ceiling(search, choice)
             try:
-                self._stages = self._subject.stages(lab)
+                self._stages = self._target.stages(runner)
             except JobFailed as failure:
-                self._subject.notes.append(f"The stages could not be timed: {failure}.")
-        if given and self._subject.step_s:
+                self._target.notes.append(f"The stages could not be timed: {failure}.")
+        if given and self._target.step_s:
             reading = search.trials[given][-1] if given in search.trials else None
             reading = reading or measurer(given, "as given")
             self._given = None if reading.failure else reading
@@ -139,7 +178,7 @@ class Tuner:
         most, best = max(each.parallel for each in self._space), search.best()
         has_cores = choice.cores_busy < _CORES_TO_SPARE * search.goal.cores
         if best and best[0].parallel == most > search.goal.cores and has_cores:
-            self._subject.notes.append(
+            self._target.notes.append(
                 f"The search goes no higher than {most} threads or workers, and those left cores "
                 "free. If they wait for storage, set more yourself and tune again."
             )
@@ -154,13 +193,13 @@ class Tuner:
         return Choice(
             pipeline=setting.label,
             settings=dict(setting.keywords),
-            code=self._subject.code(setting),
+            code=self._target.code(setting),
             fed=is_fed,
             confirmed=setting == search.confirmed,
             samples_per_s=reading.samples_per_s,
-            idle_fraction=reading.idle_fraction if best and self._subject.step_s else None,
+            idle_fraction=reading.idle_fraction if best and self._target.step_s else None,
             peak_memory_bytes=reading.memory_bytes,
-            cache_bytes=self._subject.cache_bytes(setting),
+            cache_bytes=self._target.cache_bytes(setting),
             cores_busy=reading.cores_busy,
         )
 
@@ -170,25 +209,29 @@ class Tuner:
             return None
         return choice.cores_busy / (1 - choice.idle_fraction)
 
-    def _trial(self, run: Run, goal: Goal) -> Trial:
-        reading = run.reading
+    def _trial(self, attempt: Attempt, goal: Goal) -> Trial:
+        reading = attempt.reading
         if reading.failure:
-            return Trial(run.setting.label, run.kind, "failed", run.seconds, reading.failure)
+            return Trial(
+                attempt.setting.label, attempt.kind, "failed", attempt.seconds, reading.failure
+            )
         if not goal.fits(reading):
             verdict = "over memory"
         elif not goal.step_s:
             verdict = "flat out"
-        elif run.kind == "probe":
+        elif attempt.kind == "probe":
             verdict = "in reach" if goal.is_in_reach(reading.steps_per_s) else "too slow"
         else:
             verdict = "fed" if goal.is_met(reading) else "not fed"
         return Trial(
-            run.setting.label,
-            run.kind,
+            attempt.setting.label,
+            attempt.kind,
             verdict,
-            run.seconds,
+            attempt.seconds,
             samples_per_s=reading.samples_per_s,
-            idle_fraction=reading.idle_fraction if goal.step_s and run.kind != "probe" else None,
+            idle_fraction=reading.idle_fraction
+            if goal.step_s and attempt.kind != "probe"
+            else None,
             peak_memory_bytes=reading.memory_bytes,
             cores_busy=reading.cores_busy,
             timed_steps=reading.timed_steps,

@@ -6,22 +6,50 @@ rules out. So the first that is fed twice is the answer.
 
 import math
 import statistics
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import groupby
-from typing import Literal
+from typing import Any, Literal
 
-from feedbench.commands.tune.space import USUAL_PREFETCH, Setting
-
+PREFETCHES = (1, 2, 4, 8)
+USUAL_PREFETCH = 2
 Kind = Literal["probe", "trial", "confirmation", "as given"]
-
 _PROBE_ERROR = 0.15  # a probe is short, so it rules out only what misses by more than this
 _REAL_GAIN = 1.05
 _TIE = 0.98
 
 
+@dataclass(frozen=True, order=True)
+class Setting:
+    cache: int  # 0 for the builder that was named, then each cached one
+    parallel: int  # workers or threads, for each replica
+    lasting: bool  # a DataLoader's persistent_workers
+    prefetch: int
+    depth: int = field(compare=False)  # the most batches held ready
+    builder: str = field(compare=False)
+    keywords: Mapping[str, Any] = field(compare=False)
+
+    @property
+    def lane(self) -> tuple[int, int]:
+        """Settings in one lane make batches equally fast, and differ in the pauses they hide."""
+        return self.cache, self.parallel
+
+    @property
+    def label(self) -> str:
+        return ":".join(
+            [self.builder, *(f"{name}={value}" for name, value in self.keywords.items())]
+        )
+
+
+def parallel_counts(least: int, cores: int, usual: int) -> list[int]:
+    """1, 2, 3, 4, 6, 8, 12 and so on, to twice a replica's cores, since a reader may wait."""
+    most = max(4, 2 * cores, usual)
+    rungs = {base << shift for base in (1, 3) for shift in range(most.bit_length())}
+    return sorted(count for count in {least, cores, usual, most, *rungs} if least <= count <= most)
+
+
 @dataclass(frozen=True)
-class Reading:
+class Performance:
     steps_per_s: float = 0
     samples_per_s: float = 0
     idle_fraction: float = 1
@@ -39,10 +67,10 @@ class Goal:
     cores: float
     replicas: int
 
-    def fits(self, reading: Reading) -> bool:
+    def fits(self, reading: Performance) -> bool:
         return not reading.failure and reading.memory_bytes <= self.memory_bytes
 
-    def is_met(self, reading: Reading) -> bool:
+    def is_met(self, reading: Performance) -> bool:
         return bool(self.step_s) and self.fits(reading) and reading.idle_fraction <= self.most_idle
 
     def is_in_reach(self, steps_per_s: float) -> bool:
@@ -53,12 +81,12 @@ class Search:
     """`measure` may end it by raising, and what is known until then can still be read."""
 
     def __init__(
-        self, space: Sequence[Setting], goal: Goal, measure: Callable[[Setting, Kind], Reading]
+        self, space: Sequence[Setting], goal: Goal, measure: Callable[[Setting, Kind], Performance]
     ) -> None:
         self._space, self.goal, self._measure = sorted(space), goal, measure
         self._lanes = [list(lane) for _, lane in groupby(self._space, lambda each: each.lane)]
-        self.probes: dict[Setting, Reading] = {}
-        self.trials: dict[Setting, list[Reading]] = {}
+        self.probes: dict[Setting, Performance] = {}
+        self.trials: dict[Setting, list[Performance]] = {}
         self.confirmed: Setting | None = None
         self._passed = 0  # how many lanes have been dealt with
 
@@ -76,7 +104,7 @@ class Search:
         left = [] if self.confirmed else self._lanes[self._passed :]
         return [each for lane in left for each in lane if each not in self.trials]
 
-    def best(self) -> tuple[Setting, Reading] | None:
+    def best(self) -> tuple[Setting, Performance] | None:
         """The cheapest that was always fed, or else the cheapest that ties with the fastest."""
         fitting = {s: runs for s, runs in self.trials.items() if all(map(self.goal.fits, runs))}
         if fed := [each for each, runs in fitting.items() if all(map(self.goal.is_met, runs))]:
@@ -161,13 +189,13 @@ class Search:
         if (has_helped or pauses) and deepest not in self.trials:
             self._confirms(deepest)
 
-    def _probe(self, lane: list[Setting]) -> Reading:
+    def _probe(self, lane: list[Setting]) -> Performance:
         setting = max((each for each in lane if each.prefetch <= USUAL_PREFETCH), default=lane[-1])
         if setting not in self.probes:
             self.probes[setting] = self._measure(setting, "probe")
         return self.probes[setting]
 
-    def _probed_up_to(self, lane: list[Setting]) -> list[tuple[Setting, Reading]]:
+    def _probed_up_to(self, lane: list[Setting]) -> list[tuple[Setting, Performance]]:
         cache, parallel = lane[0].lane
         probed = sorted(s for s in self.probes if s.cache == cache and s.parallel <= parallel)
         return [(each, self.probes[each]) for each in probed]

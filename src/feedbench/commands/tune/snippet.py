@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from feedbench.commands.tune.space import Setting
+from feedbench.commands.tune.search import Setting
 
 _WIDTH = 96
 

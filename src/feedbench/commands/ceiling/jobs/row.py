@@ -11,9 +11,9 @@ from time import monotonic
 
 import numpy as np
 
-from feedbench.commands.ceiling.jobs.rig import Rig
-from feedbench.commands.ceiling.model_step import Unsupported
-from feedbench.commands.ceiling.result import CeilingRow, FirstStep, LayerTime
+from feedbench.commands.ceiling.jobs.model_step import Unsupported
+from feedbench.commands.ceiling.jobs.timer import StepTimer
+from feedbench.commands.ceiling.rows import CeilingRow, FirstStep, LayerTime
 from feedbench.errors import FeedbenchError
 from feedbench.jobs import job
 
@@ -33,31 +33,31 @@ class RowJob:
     def run(self, context: job.Context) -> CeilingRow | Unsupported:
         end, context.heartbeat.timing = monotonic() + self.seconds, True
         try:
-            return _measured(replace(self.row), Rig(self.row, self.stored, context), end)
+            return _measured(replace(self.row), StepTimer(self.row, self.stored, context), end)
         except Unsupported as cause:
             return cause
 
 
-def _measured(row: CeilingRow, rig: Rig, end: float) -> CeilingRow:
-    subject, losses = rig.subject, []
-    build_s = rig.seconds(lambda: subject.build(rig.model))
-    subject.place(batch := rig.batch(row.batch_size))
-    build_s += rig.seconds(subject.trace)
-    at_rest = rig.memory()
-    first_s = rig.seconds(lambda: losses.append(subject.step()))
-    kind, row.device_name = subject.ran_on()
-    if kind != rig.kind:
-        raise FeedbenchError(f"it ran on {kind}, not on {rig.kind}, so its time is left out")
+def _measured(row: CeilingRow, timer: StepTimer, end: float) -> CeilingRow:
+    model_step, losses = timer.model_step, []
+    build_s = timer.seconds(lambda: model_step.build(timer.model))
+    model_step.place(batch := timer.batch(row.batch_size))
+    build_s += timer.seconds(model_step.trace)
+    at_rest = timer.memory()
+    first_s = timer.seconds(lambda: losses.append(model_step.step()))
+    kind, row.device_name = model_step.ran_on()
+    if kind != timer.kind:
+        raise FeedbenchError(f"it ran on {kind}, not on {timer.kind}, so its time is left out")
 
-    rig.memory()  # compiling and autotuning have a peak of their own
-    steps = rig.repeated(subject.step, 1, _WARM_S)
+    timer.memory()  # compiling and autotuning have a peak of their own
+    steps = timer.repeated(model_step.step, 1, _WARM_S)
     has_time = monotonic() + _STEPS_FOR_ALL_PARTS * steps[-1] < end
     if steps[-1] < _LONG_STEP_S:
-        steps = rig.repeated(subject.step, 3, _STEPS_S)
+        steps = timer.repeated(model_step.step, 3, _STEPS_S)
     else:  # the first was warm-up enough
-        steps += rig.repeated(subject.step, 2 if has_time else 1, 0)
-    if at_rest and (in_use := rig.memory()):
-        row.extra_memory_bytes = max(0, in_use[1] - at_rest[0] - subject.late_state_bytes())
+        steps += timer.repeated(model_step.step, 2 if has_time else 1, 0)
+    if at_rest and (in_use := timer.memory()):
+        row.extra_memory_bytes = max(0, in_use[1] - at_rest[0] - model_step.late_state_bytes())
     step_s = statistics.fmean(steps)
     row.status, row.steps, row.total_ms = "ok", len(steps), 1000 * step_s
     row.samples_per_s = row.batch_size / step_s
@@ -69,48 +69,50 @@ def _measured(row: CeilingRow, rig: Rig, end: float) -> CeilingRow:
         row.notes.append(f"its steps were unsteady, from {spread}. Is the machine busy?")
     row.first_loss = losses[0] if math.isfinite(losses[0]) else None
 
-    rig.seconds(subject.forward)
-    forward_s = statistics.fmean(rig.repeated(subject.forward, 2 if has_time else 1, _FORWARD_S))
+    timer.seconds(model_step.forward)
+    forward_s = statistics.fmean(
+        timer.repeated(model_step.forward, 2 if has_time else 1, _FORWARD_S)
+    )
     if forward_s < step_s:
         row.forward_ms, row.backward_ms = 1000 * forward_s, 1000 * (step_s - forward_s)
     else:
         row.notes.append("its forward pass timed no shorter than its step, so neither is shown")
 
     compile_s = max(0, first_s - step_s)
-    row.first_step = FirstStep(build_s, compile_s, step_s, None, subject.input_pipeline)
+    row.first_step = FirstStep(build_s, compile_s, step_s, None, model_step.input_pipeline)
     with _optional(row, "its input"):
-        row.first_step.input_s = subject.first_input_s(rig.work(row.batch_size))
+        row.first_step.input_s = model_step.first_input_s(timer.work(row.batch_size))
     if not row.compiled:  # a compiler leaves no layers to tell apart
         with _optional(row, "its layers"):
-            row.layers = _layers(rig, end if has_time else 0)
-    if rig.model.reads_sequences:
+            row.layers = _layers(timer, end if has_time else 0)
+    if timer.model.reads_sequences:
         row.notes.append(f"its batch has {batch['x'].shape[1]:,} frames, near an epoch's mean")
         if row.on_gpu and row.framework == "tensorflow":
             row.notes.append("its CTC loss runs on the CPU")
     return row
 
 
-def _layers(rig: Rig, end: float) -> list[LayerTime]:
+def _layers(timer: StepTimer, end: float) -> list[LayerTime]:
     def require_time() -> None:
         if monotonic() > end:
             raise Unsupported("its share of the budget ran out. Raise --budget")
 
     require_time()
     known, times = dict[Hashable, float](), dict[str, LayerTime]()
-    for piece in rig.subject.pieces():
-        if piece.key not in known:
+    for call in timer.model_step.layer_calls():
+        if call.key not in known:
             require_time()
-            known[piece.key] = _least_s(rig, piece.prepared())
-        entry = times.setdefault(piece.title, LayerTime(piece.title, 0, 0.0))
+            known[call.key] = _least_s(timer, call.prepared())
+        entry = times.setdefault(call.title, LayerTime(call.title, 0, 0.0))
         entry.count += 1
-        entry.ms += 1000 * known[piece.key]
+        entry.ms += 1000 * known[call.key]
     return sorted(times.values(), key=lambda each: -each.ms)
 
 
-def _least_s(rig: Rig, call: Callable[[], object]) -> float:
+def _least_s(timer: StepTimer, call: Callable[[], object]) -> float:
     """So few runs are taken that one disturbance would decide a mean, and the ranking."""
-    least_s = min(rig.repeated(call, 2, 0))
-    return min(least_s, *rig.repeated(call, 3, _LAYER_S)) if least_s < _SHORT_LAYER_S else least_s
+    least_s = min(timer.repeated(call, 2, 0))
+    return min(least_s, *timer.repeated(call, 3, _LAYER_S)) if least_s < _SHORT_LAYER_S else least_s
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from feedbench.commands.compare.checks.problem import Problem
+from feedbench.commands.compare.checks import Problem
 from feedbench.data.source import Array
 from feedbench.units import plural
 
@@ -49,7 +49,7 @@ def order_problems(epochs: Sequence[Epoch]) -> list[Problem]:
 def mixing(epochs: Sequence[Epoch]) -> float:
     """From 0 to 1, where a true shuffle scores about 1. It is the worst of three scores.
 
-    They ask whether batch-mates part between epochs, whether neighbours in the source part, and
+    They ask whether batch-mates part between epochs, whether load in the source part, and
     whether position is unrelated to id, which matters for data that is sorted by class.
     """
     in_source_order = np.array_split(np.sort(np.concatenate(epochs[0])), len(epochs[0]))

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from feedbench.commands.compare.checks import Problem
 from feedbench.commands.compare.checks.ids import range_problem
-from feedbench.commands.compare.checks.problem import Problem
 from feedbench.data.source import Array
 from feedbench.workloads import layout, recipe
 from feedbench.workloads.workload import Workload

@@ -38,7 +38,7 @@ class _Caller:
     answer: bytes = b""
 
 
-class Door:
+class Acceptor:
     """Rank 0's side. It waits for no caller, so none can hold up another."""
 
     def __init__(self, listener: socket.socket, secret: Secret) -> None:

@@ -13,7 +13,7 @@ from feedbench import frameworks
 from feedbench.commands.compare.cluster import handshake, secret
 from feedbench.commands.compare.cluster.launch import Launch
 from feedbench.commands.compare.cluster.link import Link
-from feedbench.commands.compare.cluster.messages import Farewell
+from feedbench.commands.compare.cluster.messages import Closing
 from feedbench.commands.compare.cluster.secret import Secret
 from feedbench.commands.compare.cluster.team import Team, name_of
 from feedbench.devices.peers import WITHOUT_WORKERS, host_and_port
@@ -32,23 +32,23 @@ def joined(launch: Launch, timeout_s: float) -> Iterator[Team]:
     shared = secret.take()
     store = _torchruns_store(launch, timeout_s) if launch.framework == "torch" else None
     team = (_report if launch.rank else _gather)(launch, shared, store, timeout_s)
-    me, farewell = team.name(launch.rank), Farewell()
+    me, last = team.name(launch.rank), Closing()
     try:
         yield team
     except FeedbenchError as error:
-        farewell = Farewell(f"On {me}: {error}", is_bad_usage=True)
+        last = Closing(f"On {me}: {error}", is_bad_usage=True)
         raise
     except RankLost as lost:
-        farewell = Farewell(str(lost))
+        last = Closing(str(lost))
         raise
     except KeyboardInterrupt:
-        farewell = Farewell(f"{me} was interrupted")
+        last = Closing(f"{me} was interrupted")
         raise
     except BaseException as error:
-        farewell = Farewell(f"{me} was lost: it raised {error!r}")
+        last = Closing(f"{me} was lost: it raised {error!r}")
         raise
     finally:
-        team.disband(farewell)
+        team.close(last)
 
 
 def _torchruns_store(launch: Launch, timeout_s: float) -> Any:
@@ -79,11 +79,11 @@ def _gather(launch: Launch, shared: Secret, store: Any, timeout_s: float) -> Tea
     hosts, links, unnamed = {0: socket.gethostname()}, dict[int, Link](), list[Link]()
     # It listens only until all have joined. Then a worker's port is free for TensorFlow's server.
     listener = _listener(launch, host_and_port(launch.addresses[0])[1] if store is None else 0)
-    with closing(handshake.Door(listener, shared)) as door:
+    with closing(handshake.Acceptor(listener, shared)) as acceptor:
         if store is not None:
             store.set(_port_key(launch), str(listener.getsockname()[1]))
         while len(hosts) < launch.world and monotonic() < deadline:
-            unnamed += [Link(*each, timeout_s, arrival) for each in door.admitted(_RETRY_S)]
+            unnamed += [Link(*each, timeout_s, arrival) for each in acceptor.admitted(_RETRY_S)]
             for link in [each for each in unnamed if each.inbox]:
                 match link.inbox.popleft():
                     case (int(rank), str(host)) if (
@@ -92,13 +92,13 @@ def _gather(launch: Launch, shared: Secret, store: Any, timeout_s: float) -> Tea
                         link.name, links[rank], hosts[rank] = name_of(rank, host), link, host
                         unnamed.remove(link)
     for link in unnamed:
-        link.close(Farewell("This rank is taken. Give each launch its own.", is_bad_usage=True))
+        link.close(Closing("This rank is taken. Give each launch its own.", is_bad_usage=True))
     team = Team(launch, links, [hosts.get(rank, "") for rank in range(launch.world)], arrival)
     if absent := [str(rank) for rank in range(launch.world) if rank not in hosts]:
         cause = f"rank {', '.join(absent)} did not join in {timeout_s:g} s"
-        if door.last_refused:
-            cause += f". A caller from {door.last_refused} lacked the secret. {shared.advice}"
-        team.disband(Farewell(cause))
+        if acceptor.last_refused:
+            cause += f". A caller from {acceptor.last_refused} lacked the secret. {shared.advice}"
+        team.close(Closing(cause))
         raise RankLost(cause)
     return team
 

@@ -6,10 +6,10 @@ from time import monotonic, sleep
 from typing import Any
 
 from feedbench.commands.compare.cluster.team import Team
-from feedbench.jobs.runner import Finished, JobFailed
+from feedbench.jobs.runner import Finished, JobFailed, StopIf
 
 # Runs one launch's part of a job. It takes a check that ends the job by raising.
-Share = Callable[[Callable[[], None]], Finished[Any]]
+Share = Callable[[StopIf], Finished[Any]]
 GO, STOP = "go", "stop"
 _GRACE_S = 3  # after one rank fails, for the others to find their own cause
 # What a rank says when only its peer has gone wrong.
@@ -19,17 +19,17 @@ _ECHO = re.compile(
 )
 
 
-class Stopped(Exception):
+class PeerFailed(Exception):
     """Another rank has failed."""
 
 
-def attempt(share: Share, stop_if: Callable[[], None]) -> Finished[Any] | str | None:
+def attempt(share: Share, stop_if: StopIf) -> Finished[Any] | str | None:
     """A rank's reply: what it finished, the cause of its failure, or None if it was stopped."""
     try:
         return share(stop_if)
     except JobFailed as failure:
         return str(failure)
-    except Stopped:
+    except PeerFailed:
         return None
 
 
@@ -41,7 +41,7 @@ def run_on_ranks(team: Team, world: int, order: object, own_share: Share) -> Fin
         if not any(isinstance(reply, str) for reply in team.unheard(others)):
             all_well_at = monotonic()
         elif monotonic() - all_well_at > _GRACE_S:
-            raise Stopped
+            raise PeerFailed
 
     team.tell(others, order)
     team.hear(others)  # that each is ready

@@ -15,7 +15,7 @@ from typing import Any
 
 from feedbench.commands.compare.cluster import messages
 from feedbench.commands.compare.cluster.handshake import Keys
-from feedbench.commands.compare.cluster.messages import Farewell
+from feedbench.commands.compare.cluster.messages import Closing
 
 _PING_S = 1.0
 _LARGEST_MESSAGE = 1 << 30
@@ -29,7 +29,7 @@ class Link:
         """`arrival` is set whenever there is news."""
         self.name = "an unknown rank"
         self.inbox: deque[Any] = deque()
-        self._farewell: Farewell | None = None
+        self._closing: Closing | None = None
         self._keys, self._sent, self._received = keys, count(), count()
         self._timeout_s, self._arrival, self._heard = timeout_s, arrival, monotonic()
         self._closed, self._sending = threading.Event(), threading.Lock()
@@ -40,24 +40,24 @@ class Link:
             threading.Thread(target=task, name="feedbench-link", daemon=True).start()
 
     @property
-    def farewell(self) -> Farewell | None:
+    def closing(self) -> Closing | None:
         """Why the other end is gone, if it is."""
-        if not self._farewell and monotonic() - self._heard > max(self._timeout_s, 3 * _PING_S):
+        if not self._closing and monotonic() - self._heard > max(self._timeout_s, 3 * _PING_S):
             return self._loss(f"it was silent for {self._timeout_s:g} s")
-        return self._farewell
+        return self._closing
 
     def send(self, message: object) -> None:
         self._send(messages.encode(message))
 
-    def close(self, farewell: Farewell | None = None) -> None:
+    def close(self, closing: Closing | None = None) -> None:
         self._closed.set()
-        if farewell:
-            self.send(farewell)
+        if closing:
+            self.send(closing)
         with suppress(OSError):  # the other end closes in its turn, once it has read everything
             self._socket.shutdown(socket.SHUT_WR)
 
-    def _loss(self, cause: str) -> Farewell:
-        return Farewell(f"{self.name} was lost: {cause}", is_loss=True)
+    def _loss(self, cause: str) -> Closing:
+        return Closing(f"{self.name} was lost: {cause}", is_loss=True)
 
     def _send(self, data: bytes) -> None:
         with self._sending, suppress(OSError):  # the reader reports a broken link
@@ -78,7 +78,7 @@ class Link:
         return data
 
     def _read(self) -> None:
-        while not self._farewell:
+        while not self._closing:
             try:
                 if not (data := self._receive()):
                     continue
@@ -87,8 +87,8 @@ class Link:
                 message = self._loss("its connection closed")
             except Exception:
                 message = self._loss("what came over its connection was altered or not feedbench's")
-            if isinstance(message, Farewell):
-                self._farewell = message
+            if isinstance(message, Closing):
+                self._closing = message
             else:
                 self.inbox.append(message)
             self._arrival.set()

@@ -3,26 +3,44 @@
 Any value but a number, a truth value or None travels as a list that starts with its kind.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from feedbench.commands.compare.checks.problem import Problem
-from feedbench.commands.compare.cluster.orders import Order
-from feedbench.commands.compare.jobs.side import Profiled
-from feedbench.commands.compare.jobs.timed import Timed
+from feedbench.commands.compare.checks import Problem
+from feedbench.commands.compare.jobs.rigs.base import Setup
+from feedbench.commands.compare.jobs.side import ExchangeJob, FlatOutJob, Profiled, ProfiledJob
+from feedbench.commands.compare.jobs.timed import Timed, TimedJob
 from feedbench.commands.compare.plan import EpochPlan
 from feedbench.devices.choice import DeviceSpec
+from feedbench.jobs import job
 from feedbench.jobs.runner import Finished
 from feedbench.machine.gpu_watch import GpuSamples
 from feedbench.timing.timeline import Timeline
 from feedbench.traces.kernels import Breakdown
 
+JOBS: dict[str, Callable[[Setup], job.Job[Any]]] = {
+    "timed": TimedJob,
+    "flat out": FlatOutJob,
+    "exchange": ExchangeJob,
+    "profiled": ProfiledJob,
+}
+
 
 @dataclass(frozen=True)
-class Farewell:
+class Order:
+    job: str
+    pipeline: str  # its label
+    epoch: EpochPlan
+    device: DeviceSpec
+    number: int
+
+
+@dataclass(frozen=True)
+class Closing:
     """The last message. With no cause, the run is over and all is well."""
 
     cause: str | None = None
@@ -33,7 +51,7 @@ class Farewell:
 _RECORDS: dict[str, Any] = {
     record.__name__: record
     for record in (
-        *(Order, EpochPlan, DeviceSpec, Farewell),
+        *(Order, EpochPlan, DeviceSpec, Closing),
         *(Finished, Timed, Timeline, GpuSamples, Profiled, Breakdown, Problem),
     )
 }

@@ -6,13 +6,13 @@ from typing import Any
 
 from feedbench.commands.compare.cluster.launch import Launch
 from feedbench.commands.compare.cluster.link import Link
-from feedbench.commands.compare.cluster.messages import Farewell
+from feedbench.commands.compare.cluster.messages import Closing
 from feedbench.errors import FeedbenchError, RankLost
 
 _POLL_S = 0.25
 
 
-class Dismissed(Exception):
+class RunFinished(Exception):
     """Rank 0 has its result."""
 
 
@@ -51,21 +51,21 @@ class Team:
         """Raises if any rank is gone."""
         if lost := self.lost():  # first, since a launcher then stops the ranks beside it
             raise RankLost(lost)
-        for farewell in self._farewells():
-            if farewell.cause is None:
-                raise Dismissed
-            raise (FeedbenchError if farewell.is_bad_usage else RankLost)(farewell.cause)
+        for closing in self._closings():
+            if closing.cause is None:
+                raise RunFinished
+            raise (FeedbenchError if closing.is_bad_usage else RankLost)(closing.cause)
 
     def lost(self) -> str | None:
-        causes = [each.cause for each in self._farewells() if each.cause and each.is_loss]
+        causes = [each.cause for each in self._closings() if each.cause and each.is_loss]
         return "; ".join(causes) or None
 
-    def _farewells(self) -> list[Farewell]:
-        return [each for link in self._links.values() if (each := link.farewell)]
+    def _closings(self) -> list[Closing]:
+        return [each for link in self._links.values() if (each := link.closing)]
 
-    def disband(self, farewell: Farewell) -> None:
+    def close(self, closing: Closing) -> None:
         for link in self._links.values():
-            link.close(farewell)
+            link.close(closing)
 
 
 def name_of(rank: int, host: str) -> str:

@@ -16,7 +16,7 @@ _MOST_KEPT = 2000
 
 
 @dataclass(frozen=True)
-class Probed:
+class CacheSamples:
     curve: list[Reading]
     epoch_ends: list[Reading]
     kinds: list[str]  # "disk", "memory", both or neither
@@ -24,7 +24,7 @@ class Probed:
     most_elements: int  # in any one cache
 
 
-class Probe:
+class CacheSampler:
     """By the clock and not by the step, since a cache may fill before the first step."""
 
     def __init__(self, meters: list[Meter], source_paths: list[str]) -> None:
@@ -46,7 +46,7 @@ class Probe:
         self._epoch_ends.append(self._read())
         return self._epoch_ends[-1]
 
-    def stop(self) -> Probed:
+    def stop(self) -> CacheSamples:
         self._stopped.set()
         self._thread.join()
         used = [meter for meter in self._meters if meter.counts.fills or meter.bytes]
@@ -54,7 +54,9 @@ class Probe:
         rises = [meter.rise() for meter in self._meters if not meter.files]
         curve = sorted(self._curve + self._epoch_ends)
         most = int(max((meter.counts.elements for meter in self._meters), default=0))
-        return Probed(curve, self._epoch_ends, sorted(kinds), next(filter(None, rises), None), most)
+        return CacheSamples(
+            curve, self._epoch_ends, sorted(kinds), next(filter(None, rises), None), most
+        )
 
     def _sample(self) -> None:
         taken, kept_every = 0, 1

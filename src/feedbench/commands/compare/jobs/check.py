@@ -1,7 +1,8 @@
-"""The untimed pass of the equivalence check, on a bounded sample at a small batch."""
+"""The untimed jobs of the equivalence check, on a bounded sample at a small batch."""
 
+import hashlib
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice, pairwise
 from pathlib import Path
@@ -9,11 +10,11 @@ from time import monotonic
 from typing import Any
 
 from feedbench.cache import isolation
-from feedbench.commands.compare.checks import ids, values
-from feedbench.commands.compare.checks.problem import Problem
+from feedbench.commands.compare.checks import Problem, ids, values
 from feedbench.data.source import Array, SampleSource
 from feedbench.devices.batches import is_iterable, to_array
 from feedbench.devices.handover import Handover, framework_of
+from feedbench.errors import BadFunction
 from feedbench.jobs import job
 from feedbench.pipelines import GraphInput
 from feedbench.pipelines._prefetching import prefetches
@@ -21,6 +22,8 @@ from feedbench.pipelines._registry import PipelineSpec
 from feedbench.workloads import layout
 from feedbench.workloads.workload import Workload, resized
 
+_LONGEST_CAUSE = 300
+Batches = list[dict[str, Array]]
 LOSS_STEPS = 3
 # Batch size and steps an epoch. Decoding and training cost far more for a file than for a row.
 _FOR_FILES, _FOR_ARRAYS = (4, 16), (32, 48)
@@ -39,7 +42,7 @@ def sample_of(
 
 
 @dataclass(frozen=True)
-class Pace:
+class CheckTimes:
     """How quick the pipeline was in the check. It serves only to plan the run."""
 
     build_s: float
@@ -55,7 +58,7 @@ class Checked:
     uses_session: bool = False
     prefetches: bool = False
     has_cache: bool = False
-    pace: Pace | None = None
+    times: CheckTimes | None = None
 
 
 @dataclass(frozen=True)
@@ -104,7 +107,7 @@ class _Check:
         began, built, *arrivals = self._moments
         ends = built, arrivals[steps - 1], arrivals[-1]
         first_s, second_s = ((end - start) / len(work) for start, end in pairwise(ends))
-        self.outcome.pace = Pace(built - began, (first_s, second_s))
+        self.outcome.times = CheckTimes(built - began, (first_s, second_s))
         problems = ids.coverage_problems(epochs, len(work), work.batch_size)
         if problems := problems or ids.order_problems(epochs):
             raise _Differs(*problems)
@@ -160,3 +163,54 @@ def _wrong_length(found: int, due: int, batch_size: int) -> Problem:
     if found > due:
         return Problem(f"it repeats samples: it goes on past the {due} batches that are due")
     return Problem(f"it drops samples: it gave {found} of the {due} batches of {batch_size} due")
+
+
+@dataclass(frozen=True)
+class LossJob:
+    framework: str
+    sample: Path
+    delivered: Sequence[Batches]  # by each pipeline
+
+    def run(self, context: job.Context) -> list[tuple[list[float], list[float]]]:
+        """For each pipeline, the losses on its batches and on the reference's for the same ids."""
+        work, new_trainer = job.fetch(self.sample), self._start(context.folder)
+        known: dict[bytes, list[float]] = {}
+
+        def losses(batches: Batches) -> list[float]:
+            # Pipelines often deliver the very same bytes, and training is the slow part.
+            digest = hashlib.sha256(
+                b"".join(column.tobytes() for batch in batches for column in batch.values())
+            ).digest()
+            if digest not in known:
+                train, known[digest] = new_trainer(work), []
+                for batch in batches:
+                    context.heartbeat.beat()
+                    known[digest].append(train([batch]))
+            return known[digest]
+
+        try:
+            expected = [
+                losses([work.reference(batch["id"], 0) for batch in batches])
+                for batches in self.delivered
+            ]
+        except Exception as error:
+            if not work.model.builders:
+                raise
+            cause = " ".join(str(error).split())[-_LONGEST_CAUSE:].rstrip(".")
+            x = f"{work.recipe.dtype} of shape {(work.batch_size, *work.model.input_shape)}"
+            raise BadFunction(
+                f"The {self.framework}_model of {work.name} cannot train on its samples: "
+                f"{type(error).__name__}: {cause}. It is given x as {x}."
+            ) from error
+        return list(zip(map(losses, self.delivered), expected, strict=True))
+
+    def _start(self, folder: Path) -> Callable[[Workload], Callable[[list[Any]], float]]:
+        if self.framework == "tensorflow":
+            from feedbench.devices import with_tensorflow
+
+            devices = with_tensorflow.start("cpu", 1)
+            return lambda work: with_tensorflow.eager_trainer(work, devices, dropout=False)
+        from feedbench.devices import with_torch
+
+        with_torch.start("cpu", 0, 1, folder)
+        return lambda work: with_torch.trainer(work.model, dropout=False)

@@ -1,16 +1,54 @@
-"""What a timed job keeps of each step, beside its stamps."""
+"""What a timed job does after each step: it keeps the ids, and keeps a cold run cold."""
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from feedbench.cache.isolation import Isolation
 from feedbench.cache.meter import Meter
-from feedbench.commands.compare.jobs.cache_sampler import Probe
-from feedbench.commands.compare.jobs.cold_cache import Evictor
-from feedbench.data.source import Array
+from feedbench.commands.compare.jobs.cache_sampler import CacheSampler
+from feedbench.data.source import Array, Source
+from feedbench.data.stored import StoredRows
 from feedbench.devices.batches import to_array
 from feedbench.jobs import job
-from feedbench.machine.page_cache import DiskReads
+from feedbench.machine.page_cache import DiskReads, evict
+
+
+class Evictor:
+    """It works in a thread of its own, so the loop does not wait for it."""
+
+    def __init__(self, source: Source, caches: Isolation) -> None:
+        self._source, self._caches = source, caches
+        files = list(dict.fromkeys(source.files()))
+        self._are_apart = source.span_of(0) is not None
+        self._shared = [] if self._are_apart else files
+        self._thread = ThreadPoolExecutor(1, "feedbench-evictor")
+        if isinstance(array := getattr(source, "array", None), StoredRows):
+            array.stay_unmapped()
+        for file in files:
+            evict(file, flush=True)
+
+    def after_step(self, ids: Iterable[Any]) -> None:
+        if self._are_apart:
+            self._thread.submit(self._evict_samples, ids)
+
+    def after_epoch(self) -> None:
+        self._thread.submit(self._evict_what_samples_share)
+
+    def close(self) -> None:
+        self._thread.shutdown(cancel_futures=True)
+
+    def _evict_samples(self, ids: Iterable[Any]) -> None:
+        """At once, so that how far a pipeline reads ahead does not decide what it finds cached."""
+        for row in (n for each in ids for n in to_array(each).tolist()):
+            if span := self._source.span_of(row):
+                evict(span.path, span.offset, span.size)
+
+    def _evict_what_samples_share(self) -> None:
+        for file in (*self._shared, *map(str, self._caches.files())):
+            evict(file, flush=True)
+
 
 _FILL_POLL_S = 0.5
 
@@ -23,13 +61,13 @@ class Observer:
         meters: list[Meter],
         steps_per_epoch: int,
         heartbeat: job.Heartbeat,
-        probe: Probe | None = None,
+        sampler: CacheSampler | None = None,
         evictor: Evictor | None = None,
     ) -> None:
         self._ids: list[list[Any]] = []
         self.cache_bytes: list[int] = []
         self.first_batch: dict[str, Array] = {}
-        self._meters, self._probe, self._evictor = meters, probe, evictor
+        self._meters, self._sampler, self._evictor = meters, sampler, evictor
         self._reads: DiskReads | None = None
         self._read_in_warm_up: int | None = None
         self._steps_per_epoch, self._heartbeat = steps_per_epoch, heartbeat
@@ -52,8 +90,8 @@ class Observer:
         if len(self._ids) % self._steps_per_epoch == 0:
             if self._evictor:
                 self._evictor.after_epoch()
-            if self._probe:
-                self.cache_bytes.append(int(self._probe.end_epoch().cache_bytes))
+            if self._sampler:
+                self.cache_bytes.append(int(self._sampler.end_epoch().cache_bytes))
             else:
                 self.cache_bytes.append(self._cache_bytes())
         return len(self._ids[-1][0])
@@ -77,8 +115,8 @@ class Observer:
 
     def _after_first_step(self, batch: Mapping[str, Any]) -> None:
         self._has_stepped.set()
-        if self._probe:
-            self._probe.find_workers()
+        if self._sampler:
+            self._sampler.find_workers()
             self.first_batch = {key: to_array(batch[key]) for key in batch}
 
     def _beat_while_filling(self) -> None:

@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from itertools import islice
 from time import monotonic
 
-from feedbench.commands.compare.jobs.cache_sampler import Probe, Probed
-from feedbench.commands.compare.jobs.cold_cache import Evictor
-from feedbench.commands.compare.jobs.observer import Observer
+from feedbench.commands.compare.jobs.cache_sampler import CacheSampler, CacheSamples
+from feedbench.commands.compare.jobs.observer import Evictor, Observer
 from feedbench.commands.compare.jobs.rigs import rig_for
 from feedbench.commands.compare.jobs.rigs.base import Rig, Setup
 from feedbench.data.source import Array
@@ -32,8 +31,8 @@ class Timed:
     cache_bytes_by_epoch: list[int]
     handover_s: float | None  # for each batch
     gpu_samples: list[gpu_watch.GpuSamples]
-    probed: Probed | None
-    first_batch: dict[str, Array]  # kept only under a Watch
+    cache_samples: CacheSamples | None
+    first_batch: dict[str, Array]  # kept only under a CacheWatch
     disk_read_bytes: int | None  # after the warm-up
 
 
@@ -43,28 +42,28 @@ class TimedJob:
 
     def run(self, context: job.Context) -> Timed:
         setup = self.setup
-        rig, probe, evictor = rig_for(setup, context), None, None
+        rig, sampler, evictor = rig_for(setup, context), None, None
         if setup.cold and setup.spec:
             evictor, rig.began = Evictor(rig.work.source, rig.caches), monotonic()
         if setup.watch:
             # One process sees every process's reads.
             paths = [] if context.process else list(getattr(rig.work.source, "paths", []))
-            probe = Probe(rig.caches.meters, paths)
+            sampler = CacheSampler(rig.caches.meters, paths)
         steps, device = rig.training()
         startup_s = monotonic() - rig.began
         observer = Observer(
-            rig.caches.meters, rig.steps_per_epoch, context.heartbeat, probe, evictor
+            rig.caches.meters, rig.steps_per_epoch, context.heartbeat, sampler, evictor
         )
         context.heartbeat.beat()
         with closing(steps):
             rig.barrier()
-            if probe:
-                probe.start()
+            if sampler:
+                sampler.start()
             watched = context.heartbeat.marking_waits(steps) if setup.peers else steps
             with gpu_watch.watching(rig.gpus, lambda: observer.is_warm) as gpu_samples:
                 timeline = loop.record(islice(watched, rig.due), device, observer)
             disk_read_bytes = observer.finish()
-            probed = probe.stop() if probe else None
+            cache_samples = sampler.stop() if sampler else None
             _require_every_step(rig, timeline.steps)
             rig.barrier()
             held = 0 if context.process else memory.tree_bytes(os.getppid())
@@ -81,7 +80,7 @@ class TimedJob:
             observer.cache_bytes,
             statistics.fmean(warm) if warm else None,
             gpu_samples,
-            probed,
+            cache_samples,
             observer.first_batch,
             disk_read_bytes,
         )

@@ -1,27 +1,79 @@
-"""What a Result says of the data, and of how each row read it."""
+"""Adds to a Result what it says of the data, and of how each row's pipeline read and cached it."""
 
 import math
+import shutil
 import statistics
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from feedbench.cache import size
-from feedbench.commands.compare.candidate import Repeat
-from feedbench.commands.compare.result import Row
+from feedbench.cache.store import Store
+from feedbench.commands.compare.candidate import Candidate, Repeat
+from feedbench.commands.compare.checks.ids import MIXING_FLOOR
+from feedbench.commands.compare.request import Request
+from feedbench.commands.compare.result import CANNOT_WIN, Row
 from feedbench.commands.compare.rules import Work
 from feedbench.commands.compare.screen import Screen
-from feedbench.data.source import EncodedSource, SampleSource, Source
+from feedbench.data.own import OwnSource
+from feedbench.data.source import EncodedSource, SampleSource, Source, TextSource
+from feedbench.machine import memory
 from feedbench.pipelines import _callbacks
-from feedbench.units import plural
+from feedbench.pipelines._registry import PipelineSpec
+from feedbench.units import plural, size_text
 from feedbench.workloads.workload import Workload, only_gathers
 
 _MOST_LISTED = 1000
 # A result is made again after every repeat.
 _stored_bytes: WeakKeyDictionary[Source, int] = WeakKeyDictionary()
+
+
+class Capacity(NamedTuple):
+    fits: bool
+    note: str | None = None
+
+
+def cache_capacities(request: Request, hosts: Sequence[str]) -> dict[str, Capacity]:
+    """By the label of each stock pipeline that has a cache."""
+    names = ["datasets_memory", "datasets_disk"]
+    names += [] if only_gathers(request.work) else ["fast_cached"]
+    if not (cached := [spec for spec in request.specs if spec.stock and spec.name in names]):
+        return {}
+    whole = size.predict(replace(request.work, skips_bad=True))
+    share = request.replicas_here(hosts) / request.gpus[-1]
+    return {spec.label: _capacity(spec, whole, share, request.cold) for spec in cached}
+
+
+def _capacity(spec: PipelineSpec, whole: size.Prediction, share: float, cold: bool) -> Capacity:
+    needed, free, where = share * whole.memory_needed_bytes, memory.room().free, "memory"
+    if spec.name == "fast_cached":
+        share = 1  # every sample comes to every host in time
+        if (held := 1e6 * (spec.settings.get("budget_mb") or math.inf) / whole.memory_bytes) < 1:
+            return Capacity(
+                False,
+                f"{CANNOT_WIN}its budget holds only {held:.0%} of the whole source, and more of "
+                "the part that was timed",
+            )
+    if spec.name != "datasets_memory":
+        needed, in_memory, where = share * whole.disk_bytes, free, "disk"
+        free = shutil.disk_usage(Store.at(spec.settings.get("directory")).root).free
+        if in_memory < needed <= free and not cold:
+            return Capacity(
+                True,
+                f"the whole source's cache would be about {size_text(needed)}, too large for the "
+                "page cache that served this one. Use --cold to read it from disk",
+            )
+    if needed <= free:
+        return Capacity(True)
+    return Capacity(
+        False,
+        f"{CANNOT_WIN}the whole source's cache would need about {size_text(needed)} of {where}, "
+        f"and {size_text(free)} is free",
+    )
 
 
 def described(work: Workload, screen: Screen, sized: Iterable[Workload]) -> dict[str, Any]:
@@ -55,14 +107,62 @@ def kind_of_work(work: Workload) -> Work:
     return "gathers" if only_gathers(work) else "prepares"
 
 
-def add_reads(row: Row, repeats: Sequence[Repeat], work: Workload) -> None:
+def describe_pipeline(
+    row: Row, candidate: Candidate, request: Request, work: Workload | None
+) -> None:
+    spec, checked = candidate.spec, candidate.checked
+    assert spec is not None
+    resolved = spec.resolved_settings(request.work_on(row.gpus), row.gpus)
+    settings = vars(resolved) if resolved else spec.settings
+    row.settings = {
+        k: v if isinstance(v, int | float | str | None) else str(v) for k, v in settings.items()
+    }
+    if checked:
+        row.worst_sample_error = finite(checked.worst_error)
+        row.cached, row.prefetches = checked.has_cache, checked.prefetches
+    if not row.repeats:
+        return
+    if work:
+        _add_reads(row, candidate.runs[row.gpus].repeats, work)
+        if spec.stock and spec.name == "fast_cached":
+            _add_reach_of_fast_cache(row, work)
+        if spec.stock and spec.stock.reader:
+            _add_work_in_python(row, spec.stock.reader, work)
+    if spec.stock and spec.settings.get("address"):
+        row.notes.append("its workers run elsewhere, on cores and memory that are not counted")
+    if row.prefetches and row.settings.get("workers") == 0:
+        row.notes.append("its rows are in memory, so the loop reads it ahead with no workers")
+    has_operators = not isinstance(request.work.source, TextSource | OwnSource)
+    if spec.stock and spec.name == "dali" and request.device.kind != "cuda" and has_operators:
+        row.notes.append("CPU operators; with a GPU, most of its work would run there")
+    in_tensorflow_on_cuda = row.framework == "tensorflow" and request.device.kind == "cuda"
+    if in_tensorflow_on_cuda and request.work.model.reads_sequences:
+        row.notes.append(
+            "its CTC loss runs on the CPU, which is idle time in the synthetic row too"
+        )
+    waits = candidate.runs[row.gpus].repeats[0].idle_method == "host" or (
+        checked and checked.uses_session
+    )
+    if waits and request.device.in_flight > 1:
+        row.notes.append("its loop cannot run ahead, so one step was in flight")
+    if row.status == "ok" and row.mixing is not None and row.mixing < MIXING_FLOOR:
+        row.notes.append(f"{CANNOT_WIN}its order mixes at {row.mixing:.2f}, under {MIXING_FLOOR}")
+    if row.status == "ok" and not candidate.losses:
+        row.notes.append("its loss was not checked, since the model's framework is not installed")
+
+
+def finite(value: float) -> float | None:
+    return value if math.isfinite(value) else None
+
+
+def _add_reads(row: Row, repeats: Sequence[Repeat], work: Workload) -> None:
     if counted := [each.disk_read_bytes for each in repeats if each.disk_read_bytes is not None]:
         row.disk_read_bytes = round(statistics.fmean(counted))
         if stored := _size_of(work.source) * statistics.fmean(r.timed_epochs for r in repeats):
             row.disk_read_share = row.disk_read_bytes / stored
 
 
-def add_reach_of_fast_cache(row: Row, work: Workload) -> None:
+def _add_reach_of_fast_cache(row: Row, work: Workload) -> None:
     budget = 1e6 * float(row.settings.get("budget_mb") or math.inf)
     if only_gathers(work):
         row.notes.append("its rows are in memory already, so it keeps no cache")
@@ -70,7 +170,7 @@ def add_reach_of_fast_cache(row: Row, work: Workload) -> None:
         row.notes.append(f"its budget holds {held:.0%} of these samples, and the rest are decoded")
 
 
-def add_work_in_python(row: Row, reader: str, work: Workload) -> None:
+def _add_work_in_python(row: Row, reader: str, work: Workload) -> None:
     row.calls_python_to = _callbacks.in_python(work, reader)
     if row.calls_python_to:
         once = ", until its cache is full" if any(row.cache_bytes_by_epoch) else ""

@@ -1,1 +1,1 @@
-"""The stages of a comparison: the check, the timed repeats, and the side jobs."""
+"""The stages of a comparison: the check, the agreement of the ranks, and the timing."""

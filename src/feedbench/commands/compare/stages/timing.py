@@ -1,13 +1,17 @@
-"""The timed stages: what each pipeline will cost, then the repeats, in turns."""
+"""The timed stages: trials of what each pipeline will cost, the repeats, and the side jobs."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 from feedbench.commands.compare import plan
 from feedbench.commands.compare.candidate import Candidate
-from feedbench.commands.compare.jobs.rigs.base import Watch
-from feedbench.commands.compare.session import Bench, failing
+from feedbench.commands.compare.dispatch import Dispatcher, failing
+from feedbench.commands.compare.jobs.rigs.base import CacheWatch
+from feedbench.commands.compare.jobs.side import exchange_s
+from feedbench.commands.compare.plan import EpochPlan
+from feedbench.commands.compare.request import Request
 from feedbench.data.source import SampleSource
 from feedbench.devices.choice import DeviceSpec
 from feedbench.jobs.runner import JobFailed
@@ -26,12 +30,16 @@ _MODEL_TRIAL_STEPS, _FILE_TRIAL_STEPS, _ARRAY_TRIAL_STEPS = 2, 3, 12
 
 
 def planned_epochs(
-    bench: Bench, other_rounds: float, warn: Callable[[str], None], *, shows_every_epoch: bool
+    dispatcher: Dispatcher,
+    other_rounds: float,
+    warn: Callable[[str], None],
+    *,
+    shows_every_epoch: bool,
 ) -> list[plan.EpochPlan]:
     """`other_rounds` is the time to leave for other work, in repeats of every row."""
-    request, work = bench.request, bench.request.work
-    _add_costs(bench, shows_every_epoch=shows_every_epoch)
-    costs = [each.cost for each in bench.running if each.cost]
+    request, work = dispatcher.request, dispatcher.request.work
+    _add_costs(dispatcher, shows_every_epoch=shows_every_epoch)
+    costs = [each.cost for each in dispatcher.running if each.cost]
     planner = plan.Planner(
         len(work),
         work.batch_size,
@@ -42,7 +50,7 @@ def planned_epochs(
         is_strict=request.budget_s is not None,
     )
     rounds = (request.repeats or DEFAULT_REPEATS) + other_rounds
-    seconds = bench.seconds_left / (_MARGIN_WHEN_COLD if request.cold else 1)
+    seconds = dispatcher.seconds_left / (_MARGIN_WHEN_COLD if request.cold else 1)
     epochs = planner.fit(costs, rounds, seconds)
     lengths = (cost.own(epoch) for cost in costs if cost.warms_up for epoch in epochs)
     window = min((epoch.steps * epoch.timed_epochs for epoch in lengths), default=0)
@@ -55,36 +63,36 @@ def planned_epochs(
 
 
 def time_in_turns(
-    bench: Bench,
+    dispatcher: Dispatcher,
     epochs: Sequence[plan.EpochPlan],
-    watch_of: Callable[[Bench, Candidate, plan.EpochPlan], Watch | None],
+    watch_of: Callable[[Dispatcher, Candidate, plan.EpochPlan], CacheWatch | None],
     warn: Callable[[str], None],
     after_each: Callable[[], None],
 ) -> Iterator[int]:
     """Gives the number of each round that it has finished."""
-    request = bench.request
+    request = dispatcher.request
     repeats = request.repeats or DEFAULT_REPEATS
     may_cut = request.repeats is None or request.budget_s is not None
     for repeat in range(repeats):
         due = [
             (candidate, epoch, runs)
             for epoch in epochs
-            for candidate in bench.running
+            for candidate in dispatcher.running
             if not (runs := candidate.runs[epoch.gpus]).failure and not runs.untimable
             if request.repeats or not _is_settled(candidate, epoch)
         ]
-        if repeat and may_cut and sum(runs.last_s for *_, runs in due) > bench.seconds_left:
+        if repeat and may_cut and sum(runs.last_s for *_, runs in due) > dispatcher.seconds_left:
             warn(f"The time budget allowed {repeat} of {repeats} repeats. Raise --budget for more.")
             return
         for number, (candidate, epoch, runs) in enumerate(due, start=1):
-            watch = watch_of(bench, candidate, epoch)
+            watch = watch_of(dispatcher, candidate, epoch)
             runs.as_found = bool(watch and watch.as_found)
             title = (
                 f"Repeat {repeat + 1} of {repeats}, row {number} of {len(due)}: "
                 f"{candidate.label} on {epoch.gpus}"
             )
             try:
-                _repeat(bench, title, candidate, epoch, watch)
+                _repeat(dispatcher, title, candidate, epoch, watch)
             except JobFailed as failure:
                 runs.failure = str(failure)
             after_each()
@@ -100,7 +108,11 @@ def _is_settled(candidate: Candidate, epoch: plan.EpochPlan) -> bool:
 
 
 def _repeat(
-    bench: Bench, title: str, candidate: Candidate, epoch: plan.EpochPlan, watch: Watch | None
+    dispatcher: Dispatcher,
+    title: str,
+    candidate: Candidate,
+    epoch: plan.EpochPlan,
+    watch: CacheWatch | None,
 ) -> None:
     """One that ends too soon gives way to a longer one, and the row keeps that length."""
     assert candidate.cost is not None
@@ -110,35 +122,37 @@ def _repeat(
     while True:
         own = runs.epoch = runs.epoch or candidate.cost.own(epoch)
         whole = replace(own, timed_epochs=settling + own.timed_epochs)
-        finished = bench.run_row(title, "timed", candidate, whole, watch=watch)
-        runs.add(finished, whole, bench.sized(own)[0], settling, check=candidate.spec is not None)
+        finished = dispatcher.run_row(title, "timed", candidate, whole, watch=watch)
+        runs.add(
+            finished, whole, dispatcher.sized(own)[0], settling, check=candidate.spec is not None
+        )
         del runs.repeats[earlier:-1]
         if runs.untimable or (wall_s := runs.repeats[-1].measurement.wall_s) >= least_s:
             return
-        if bench.request.budget_s and bench.seconds_left < runs.last_s + least_s:
+        if dispatcher.request.budget_s and dispatcher.seconds_left < runs.last_s + least_s:
             return
         longer = math.ceil(own.timed_epochs * _MARGIN * least_s / wall_s)
         runs.epoch = replace(own, timed_epochs=longer)
 
 
-def _add_costs(bench: Bench, *, shows_every_epoch: bool) -> None:
-    request, device = bench.request, bench.request.device
+def _add_costs(dispatcher: Dispatcher, *, shows_every_epoch: bool) -> None:
+    request, device = dispatcher.request, dispatcher.request.device
     models = dict.fromkeys(("tensorflow", "torch", None), (0.0, (device.step_ms or 0) / 1000))
     # Synthetic rows first: on a real device they show what the model itself costs.
-    for candidate in sorted(bench.running, key=lambda each: each.spec is not None):
+    for candidate in sorted(dispatcher.running, key=lambda each: each.spec is not None):
         fixed_s, filling_s, batch_s, depth = _JOB_S, 0.0, 0.0, 0
         with failing(candidate):
             if candidate.spec:
                 settings = candidate.spec.resolved_settings(request.work, request.gpus[0])
                 depth = settings.depth if settings else _DEPTH_OF_UNKNOWN_PIPELINES
-                fixed_s, filling_s, batch_s = _seconds_of_input(bench, candidate, depth)
+                fixed_s, filling_s, batch_s = _seconds_of_input(dispatcher, candidate, depth)
             elif device.kind != "emulated":
-                trial, start_s = _trial(bench, candidate, device, _MODEL_TRIAL_STEPS)
+                trial, start_s = _trial(dispatcher, candidate, device, _MODEL_TRIAL_STEPS)
                 assert trial is not None
                 step_s = trial.wall_s / trial.steps
                 models[candidate.framework] = (start_s + trial.first_step_s - step_s, step_s)
             model_start_s, step_s = models[candidate.framework]
-            candidate.cost = plan.Cost(
+            candidate.cost = plan.RepeatCost(
                 fixed_s + model_start_s,
                 filling_s,
                 batch_s,
@@ -160,18 +174,20 @@ def _settling_epochs(candidate: Candidate) -> int:
     return int(bool(spec and spec.name == "fast_cached" and checked and checked.has_cache))
 
 
-def _seconds_of_input(bench: Bench, candidate: Candidate, depth: int) -> tuple[float, float, float]:
+def _seconds_of_input(
+    dispatcher: Dispatcher, candidate: Candidate, depth: int
+) -> tuple[float, float, float]:
     """To start and end a repeat, for a batch of the first epoch, and for a later one."""
-    work, pace = bench.request.work, candidate.checked and candidate.checked.pace
+    work, times = dispatcher.request.work, candidate.checked and candidate.checked.times
     # Decoding costs the same in the check's small batches. Gathering rows does not, nor a disk.
     decodes = isinstance(work.source, SampleSource)
-    if pace and decodes and not bench.request.cold:
-        filling_s, batch_s = (work.batch_size * each for each in pace.sample_s_by_epoch)
+    if times and decodes and not dispatcher.request.cold:
+        filling_s, batch_s = (work.batch_size * each for each in times.sample_s_by_epoch)
         # The batches that are being made when a repeat ends are finished first.
-        fixed_s = _JOB_S + pace.build_s + _FIRST_BATCH_S + batch_s * min(depth, 2)
+        fixed_s = _JOB_S + times.build_s + _FIRST_BATCH_S + batch_s * min(depth, 2)
         return fixed_s, max(filling_s, batch_s), batch_s
     steps = max(_FILE_TRIAL_STEPS if decodes else _ARRAY_TRIAL_STEPS, depth)
-    trial, fixed_s = _trial(bench, candidate, _FLAT_OUT, steps)
+    trial, fixed_s = _trial(dispatcher, candidate, _FLAT_OUT, steps)
     if not trial:
         return fixed_s, 0, 0
     batch_s = trial.wall_s / steps
@@ -180,14 +196,55 @@ def _seconds_of_input(bench: Bench, candidate: Candidate, depth: int) -> tuple[f
 
 
 def _trial(
-    bench: Bench, candidate: Candidate, device: DeviceSpec, steps: int
+    dispatcher: Dispatcher, candidate: Candidate, device: DeviceSpec, steps: int
 ) -> tuple[Measurement | None, float]:
     """None if the data ran out early. Also gives the seconds spent outside the steps."""
-    work = bench.request.work
+    work = dispatcher.request.work
     epoch = plan.EpochPlan(1, steps, steps * work.batch_size, timed_epochs=1, extent="subset")
-    finished = bench.run_row(f"Trying {candidate.label}", "timed", candidate, epoch, device)
+    finished = dispatcher.run_row(f"Trying {candidate.label}", "timed", candidate, epoch, device)
     timeline = finished.outcomes[0].timeline
     if timeline.steps < 2 * steps:
         return None, finished.seconds
     trial = measurement(timeline, warmup_steps=steps)
     return trial, finished.seconds - trial.warmup_s - trial.wall_s
+
+
+def side_rounds(request: Request) -> float:
+    """About how long it takes, in repeats of every row."""
+    return 0.4 * (request.gpus[-1] > 1) + 0.7 * (request.device.kind == "cuda")
+
+
+def run_side_jobs(dispatcher: Dispatcher, epochs: Sequence[EpochPlan]) -> None:
+    device = dispatcher.request.device
+    for candidate in dispatcher.running:
+        timed = [each for each in epochs if candidate.runs[each.gpus].is_timed]
+        for epoch in timed:
+            runs = candidate.runs[epoch.gpus]
+            if device.kind == "cuda":
+                runs.profiled = _side_outcomes(
+                    dispatcher, "profiled", candidate, epoch, "Profiling"
+                )
+            if epoch.gpus == 1:
+                continue
+            if candidate.spec and epoch is timed[-1]:
+                each = _side_outcomes(
+                    dispatcher, "flat out", candidate, epoch, "Running the loaders alone"
+                )
+                candidate.flat_out_s = [loader for process in each for loader in process]
+            elif not candidate.spec and device.kind != "emulated":
+                each = _side_outcomes(
+                    dispatcher, "exchange", candidate, epoch, "Timing the gradient exchange"
+                )
+                runs.exchange_s = exchange_s(each) if each else None
+
+
+def _side_outcomes(
+    dispatcher: Dispatcher, job: str, candidate: Candidate, epoch: EpochPlan, doing: str
+) -> list[Any]:
+    """Empty if the job fails, which costs the row only this explanation."""
+    title = f"{doing}: {candidate.label} on {epoch.gpus}"
+    try:
+        return dispatcher.run_row(title, job, candidate, epoch).outcomes
+    except JobFailed as failure:
+        candidate.runs[epoch.gpus].notes.append(f"{doing.lower()} failed: {failure}")
+        return []

@@ -1,13 +1,20 @@
-"""A comparison's notes and findings, each said once for all the rows that it is about."""
+"""A comparison's notes and findings, and what it says of where its data was read from."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 
 from feedbench.commands.compare import labels
-from feedbench.commands.compare.result import CANNOT_WIN, Result, Row
+from feedbench.commands.compare.labels import label_with_count
+from feedbench.commands.compare.result import CANNOT_WIN, SYNTHETIC, Result, Row
 from feedbench.report.finding import Finding
 from feedbench.report.page import Findings
-from feedbench.units import plural
+from feedbench.units import plural, rough_time_text, size_text
+
+# Under these, the reads of a warm run are as likely to be a library's own pages.
+_NOTABLE_SHARE, _NOTABLE_BYTES = 0.02, 2_000_000
+_MOST_NAMED = 3
+# The findings whose evidence is in the table or the notes already.
+_EVIDENT = ("input-bound", "duplicate-samples", "frozen-order", "frozen-augmentation")
 
 
 def faults(row: Row) -> Iterator[str]:
@@ -51,11 +58,103 @@ def findings(result: Result, *, brief: bool) -> Findings:
     names = {row.pipeline: labels.label(row, result.rows) for row in result.rows}
     alike = defaultdict(list)
     for each in {(each.pipeline, each.code): each for each in result.findings}.values():
-        has_own = each.code.startswith(("cache-", "memory-", "straggler", "read-"))
-        evidence = each.evidence if has_own or not brief else ""
+        evidence = "" if brief and each.code in _EVIDENT else each.evidence
         alike[each.code, evidence, each.fix, each.gpus].append(names[each.pipeline])
     named = []
     for (code, evidence, fix, gpus), pipelines in alike.items():
         where = f" on {labels.counted(gpus, result)}" if result.rows[-1].gpus > 1 else ""
         named.append((", ".join(pipelines) + where, Finding(code, evidence, fix)))
     return Findings(named)
+
+
+def of_data(result: Result) -> Iterator[str]:
+    yield from skipped(result)
+    yield from result.workload.get("notes", [])
+    if reads := _reads(result):
+        yield reads
+
+
+def data_notes(result: Result) -> Iterator[str]:
+    """Yields the notes on the data, with its reads only if they were cold or from the disk."""
+    yield from result.workload.get("notes", [])
+    if (reads := _reads(result)) and (result.run["cold"] or _from_disk(result)):
+        yield reads
+
+
+def skipped(result: Result) -> Iterator[str]:
+    work = result.workload
+    if bad := work.get("skipped"):
+        named = "; ".join(f"{each['where']} ({each['cause']})" for each in bad[:_MOST_NAMED])
+        more = "; and more" if work["skipped_samples"] > _MOST_NAMED else ""
+        count = plural(work["skipped_samples"], "bad sample")
+        if checked := work["skipped_of_checked"]:
+            count += f", found in the {checked:,} that this run read, so there may be more"
+        yield f"Every pipeline skips {count}: {named}{more}."
+
+
+def subset_caution(result: Result) -> Iterator[str]:
+    work = result.workload
+    subsets = [epoch["samples"] for epoch in result.epochs if epoch["extent"] == "subset"]
+    if not subsets or "stored_bytes" not in work:
+        return
+    unseen = ["rare slow or bad samples", "caches and shuffles at full size"]
+    memory = result.machine["memory_bytes"]
+    if work["stored_bytes"] > memory and not result.run["cold"]:
+        unseen.insert(
+            0,
+            f"the disk (the source is about {size_text(work['stored_bytes'])} and memory "
+            f"{size_text(memory)}, so use --cold)",
+        )
+    rates = [row.samples_per_s for row in result.rows if _is_timed(row) and row.samples_per_s]
+    times = dict.fromkeys(
+        rough_time_text(work["samples"] / pick(rates)) for pick in (max, min) if rates
+    )
+    whole = f" At these rates a whole one takes {' to '.join(times)}." if times else ""
+    share = f"{min(99, 100 * min(subsets) / work['samples']):.2g}%"
+    yield (
+        f"To fit the budget, an epoch is {share} of the source, evenly spread."
+        f"{whole} A subset cannot show {', '.join(unseen[:-1])}, or {unseen[-1]}."
+    )
+
+
+def _reads(result: Result) -> str | None:
+    rows = [row for row in result.rows if _is_timed(row) and row.disk_read_bytes is not None]
+    if not rows:
+        return None
+    cold, on_disk = result.run["cold"], not result.workload["held_in_memory"]
+    if from_disk := _from_disk(result):
+        each = ", ".join(
+            f"{label_with_count(row, result.rows)} {size_text(row.disk_read_bytes or 0)} "
+            f"({row.disk_read_share:.0%})"
+            for row in from_disk
+        )
+        rest = " The other rows read from memory." if len(from_disk) < len(rows) else ""
+        held = "" if on_disk else " The source is small, so every row holds it in memory."
+        return (
+            f"{'Cold. ' if cold else ''}Read from disk while timed, and as a share of the samples' "
+            f"stored size: {each}.{rest}{held}"
+        )
+    if result.workload["held_in_memory"] is None:
+        return "No row read from disk while timed."
+    if not on_disk:
+        return "No row read from disk while timed: each holds the source in memory."
+    if cold:
+        return (
+            "Warning: --cold, but no reads from disk were counted. This file system keeps its "
+            "files in memory, or does not report reads."
+        )
+    return "No row read from disk while timed: the data was in the page cache. See --cold."
+
+
+def _from_disk(result: Result) -> list[Row]:
+    return [
+        row
+        for row in result.rows
+        if _is_timed(row)
+        and (row.disk_read_share or 0) >= _NOTABLE_SHARE
+        and (result.run["cold"] or (row.disk_read_bytes or 0) >= _NOTABLE_BYTES)
+    ]
+
+
+def _is_timed(row: Row) -> bool:
+    return bool(row.repeats) and row.pipeline != SYNTHETIC

@@ -12,7 +12,7 @@ from feedbench.commands.profile.launch import proc
 from feedbench.commands.profile.launch.folder import Folder
 from feedbench.commands.profile.launch.script import Script
 from feedbench.commands.profile.launch.signals import Relay
-from feedbench.jobs.cleanup import Janitor
+from feedbench.jobs.processes import Watchdog
 
 if TYPE_CHECKING:
     from feedbench.commands.profile.launch.memory_watch import MemoryWatch
@@ -37,7 +37,7 @@ def profiled(
     with Relay(tree.disown) as relay:
         with ExitStack() as stack:
             folder = Folder(max_seconds, max_steps)
-            stack.callback(Janitor((probe.FOLDER, str(folder.path)), [folder.path]).dismiss)
+            stack.callback(Watchdog((probe.FOLDER, str(folder.path)), [folder.path]).dismiss)
             window = {} if device_window else {probe.NO_WINDOW: "1"}
             script = Script(command, {**os.environ, **folder.variables, **window}, tree)
             relay.launched()

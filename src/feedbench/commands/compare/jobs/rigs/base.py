@@ -24,7 +24,7 @@ Steps = Generator[loop.Step, None, None]
 
 
 @dataclass(frozen=True)
-class Watch:
+class CacheWatch:
     """Asks a job to follow its caches closely."""
 
     as_found: bool  # whether a builder's own cache starts as it is on disk, and not empty
@@ -43,7 +43,7 @@ class Setup:
     world: int
     steps_per_epoch: int
     timed_epochs: int
-    watch: Watch | None = None
+    watch: CacheWatch | None = None
     peers: Peers | None = None
     cold: bool = False
 

@@ -1,8 +1,7 @@
-"""What every stage of a comparison works with."""
+"""The Dispatcher turns a comparison's rows into jobs, on this host or on every rank."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
 from time import monotonic
@@ -10,33 +9,35 @@ from typing import Any
 
 from feedbench.commands.compare.candidate import Candidate
 from feedbench.commands.compare.cluster import leading
-from feedbench.commands.compare.cluster.orders import JOBS, Order
+from feedbench.commands.compare.cluster.messages import JOBS, Order
 from feedbench.commands.compare.cluster.team import Team
-from feedbench.commands.compare.jobs.rigs.base import Setup, Watch
+from feedbench.commands.compare.jobs.rigs.base import CacheWatch, Setup
 from feedbench.commands.compare.plan import EpochPlan
 from feedbench.commands.compare.request import Request
 from feedbench.devices.choice import DeviceSpec
-from feedbench.jobs import job, run_directory
-from feedbench.jobs.runner import Children, Finished, JobFailed, Outcome
+from feedbench.jobs import job
+from feedbench.jobs.runner import Finished, JobFailed, Outcome, Runner, StopIf
 from feedbench.names import DEFAULT_BUDGET_S
 from feedbench.workloads.workload import Workload
 
 
-class OutOfTime(Exception):
-    pass
+class Dispatcher:
+    """What each stage is given: the request, its candidates, and the way to run their jobs."""
 
-
-@dataclass(frozen=True)
-class Bench:
-    request: Request
-    candidates: list[Candidate]
-    children: Children
-    scratch: Path
-    began: float
-    progress: Callable[[str], None]
-    team: Team | None
-    _sized: dict[tuple[int, int], tuple[Workload, Path]] = field(default_factory=dict)
-    _numbers: Iterator[int] = field(default_factory=count)
+    def __init__(
+        self,
+        request: Request,
+        candidates: list[Candidate],
+        runner: Runner,
+        began: float,
+        team: Team | None,
+    ) -> None:
+        self.request, self.candidates, self.runner, self.team = request, candidates, runner, team
+        self._end = began + (request.budget_s or DEFAULT_BUDGET_S)
+        if request.budget_s:  # the default budget only guides the plan
+            runner.deadline = self._end
+        self._sized: dict[tuple[int, int], tuple[Workload, Path]] = {}
+        self._numbers = count()
 
     @property
     def running(self) -> list[Candidate]:
@@ -44,17 +45,13 @@ class Bench:
 
     @property
     def seconds_left(self) -> float:
-        return self.began + (self.request.budget_s or DEFAULT_BUDGET_S) - monotonic()
-
-    def store(self, work: Workload, name: str) -> Path:
-        """Hands a workload to the jobs."""
-        return job.store(work, self.scratch / f"{name}.pickle")
+        return self._end - monotonic()
 
     def sized(self, epoch: EpochPlan) -> tuple[Workload, Path]:
         """The workload for such epochs, and where it is stored."""
         if (key := (epoch.gpus, epoch.samples)) not in self._sized:
             work = self.request.screen.sized(self.request.work_on(epoch.gpus), epoch.samples)
-            self._sized[key] = work, self.store(work, f"sized-{len(self._sized)}")
+            self._sized[key] = work, self.runner.store(work, f"sized-{len(self._sized)}")
         return self._sized[key]
 
     def run(
@@ -63,19 +60,16 @@ class Bench:
         work: job.Job[Outcome],
         candidate: Candidate,
         processes: int = 1,
-        stop_if: Callable[[], None] = lambda: None,
+        stop_if: StopIf = lambda: None,
     ) -> Finished[Outcome]:
-        """On this host. `stop_if` ends the job by raising."""
+        """Runs a job in the candidate's Python, on this host, for as long as no rank is lost."""
 
-        def stop_if_due() -> None:
-            if self.request.budget_s and self.seconds_left <= 0:
-                raise OutOfTime
+        def check() -> None:
             if self.team:
                 self.team.check()
             stop_if()
 
-        self.progress(title)
-        return self.children.run(title, work, candidate.imports, processes, stop_if_due)
+        return self.runner.run(title, work, candidate.server, processes, check)
 
     def run_row(
         self,
@@ -84,7 +78,7 @@ class Bench:
         candidate: Candidate,
         epoch: EpochPlan,
         device: DeviceSpec | None = None,
-        watch: Watch | None = None,
+        watch: CacheWatch | None = None,
     ) -> Finished[Any]:
         """On all the row's replicas, wherever they are."""
         device = device or self.request.device_on(epoch.gpus)
@@ -95,7 +89,7 @@ class Bench:
         return own_share(lambda: None)
 
     def share_of(
-        self, title: str, order: Order, candidate: Candidate, watch: Watch | None = None
+        self, title: str, order: Order, candidate: Candidate, watch: CacheWatch | None = None
     ) -> leading.Share:
         """Does whatever is slow before this launch's part of a job can start."""
         world, launch = order.epoch.gpus, self.request.launch
@@ -113,23 +107,9 @@ class Bench:
             launch.peers(world, order.number) if launch and world > 1 else None,
             self.request.cold,
         )
-        self.children.prepare([candidate.imports])
+        self.runner.prepare([candidate.server])
         work = JOBS[order.job](setup)
         return lambda stop_if: self.run(title, work, candidate, setup.processes, stop_if)
-
-
-@contextmanager
-def opened(
-    request: Request,
-    candidates: list[Candidate],
-    log: Path,
-    began: float,
-    progress: Callable[[str], None],
-    team: Team | None,
-) -> Iterator[Bench]:
-    with run_directory.opened(request.cache_directories) as place:
-        children = place.children(log, request.timeout_s, hide_gpus=request.device.kind != "cuda")
-        yield Bench(request, candidates, children, place.scratch, began, progress, team)
 
 
 @contextmanager

@@ -1,26 +1,41 @@
-"""What the ranks must agree on before any is timed: the request, the data, and the checks."""
+"""The stages of a comparison over several ranks.
+
+Rank 0 makes sure that all agree on the request, the data and the checks, before any is timed.
+Every other rank follows: it runs its own checks, and then its part of each job that it is sent.
+"""
 
 import hashlib
 import importlib.metadata
 import os
+from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
+from time import monotonic
 from typing import Any
 
 import numpy as np
 
 from feedbench.cache.size import spread_rows
-from feedbench.commands.compare.candidate import Candidate
-from feedbench.commands.compare.cluster.team import Team
+from feedbench.commands.compare.candidate import Candidate, candidate_for
+from feedbench.commands.compare.cluster import leading
+from feedbench.commands.compare.cluster.messages import Order
+from feedbench.commands.compare.cluster.team import RunFinished, Team
+from feedbench.commands.compare.dispatch import Dispatcher
 from feedbench.commands.compare.jobs.check import Checked
 from feedbench.commands.compare.request import Request
+from feedbench.commands.compare.rules import notices
+from feedbench.commands.compare.stages import checking
 from feedbench.data.pixels import PixelSource
 from feedbench.data.source import ArraySource, ClipSource, FileSource, RecordSource, Source
 from feedbench.errors import FeedbenchError
+from feedbench.jobs import run, runner
 
 _ROWS_COMPARED = 1024
+_LEADER = [0]
 
 
-def terms(request: Request) -> dict[str, Any]:
+def _terms(request: Request) -> dict[str, Any]:
     work = request.work
     return {
         "feedbench": importlib.metadata.version("feedbench"),
@@ -36,7 +51,7 @@ def terms(request: Request) -> dict[str, Any]:
 
 
 def require_same_terms(team: Team, request: Request) -> None:
-    own = terms(request)
+    own = _terms(request)
     for rank, theirs in zip(team.others, team.hear(team.others), strict=True):
         for name, value in own.items():
             if theirs.get(name) != value:
@@ -46,7 +61,7 @@ def require_same_terms(team: Team, request: Request) -> None:
                 )
 
 
-def verdicts(candidates: list[Candidate]) -> list[tuple[Any, ...]]:
+def _verdicts(candidates: list[Candidate]) -> list[tuple[Any, ...]]:
     """What this rank's own checks found."""
     checks = [each.checked or Checked() for each in candidates]
     return [
@@ -68,6 +83,43 @@ def add_verdicts_of_others(team: Team, candidates: list[Candidate], world: int) 
                 named = [replace(problem, text=where + problem.text) for problem in problems]
                 checked.problems = checked.problems or named
                 checked.worst_error = max(checked.worst_error, float(error))
+
+
+def follow(
+    request: Request, team: Team, say: Callable[[str], None], secrets: Collection[str]
+) -> None:
+    """Does the whole of a rank's work, for any rank but 0. `secrets` are kept out of its log."""
+    log = run.new_log(f"rank-{team.launch.rank}-")
+    for line in [*notices(request), f"Rank 0 reports. This rank's log: {log}"]:
+        say(line)
+    try:
+        _follow(request, team, log)
+    finally:
+        run.mask_log(log, secrets)
+
+
+def _follow(request: Request, team: Team, log: Path) -> None:
+    def stop_if_told() -> None:
+        if team.unheard(_LEADER):
+            raise leading.PeerFailed
+
+    team.tell(_LEADER, _terms(request))
+    request = replace(request, budget_s=None)  # rank 0 keeps the time
+    candidates = [candidate_for(spec, request) for spec in request.specs]
+    by_label = {each.label: each for each in candidates}
+    synthetic = candidate_for(None, request)
+    opened = runner.opened(log, request.timeout_s, cache_directories=request.cache_directories)
+    with opened as own_runner, suppress(RunFinished):
+        own = Dispatcher(request, candidates, own_runner, monotonic(), team)
+        checking.check_candidates(own)
+        team.tell(_LEADER, _verdicts(candidates))
+        while True:
+            if isinstance(order := team.hear(_LEADER)[0], Order):  # a stop may come too late
+                title = f"{order.pipeline} on {order.epoch.gpus}: {order.job}"
+                share = own.share_of(title, order, by_label.get(order.pipeline, synthetic))
+                team.tell(_LEADER, "ready")
+                team.hear(_LEADER)
+                team.tell(_LEADER, leading.attempt(share, stop_if_told))
 
 
 def _digest(source: Source) -> str:

@@ -1,30 +1,32 @@
-"""From what is known of each candidate to the Result's rows and findings."""
+"""Makes the Result's rows and findings from what is known of each candidate."""
 
-import math
 import statistics
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedbench.commands.compare import rules as findings
-from feedbench.commands.compare import standing
+from feedbench.commands.compare import rules, standing
 from feedbench.commands.compare.candidate import Candidate, Repeat, Runs
-from feedbench.commands.compare.checks.ids import MIXING_FLOOR
-from feedbench.commands.compare.checks.problem import Problem
+from feedbench.commands.compare.checks import Problem
+from feedbench.commands.compare.jobs.side import Profiled
+from feedbench.commands.compare.labels import label_with_count
 from feedbench.commands.compare.request import Request
-from feedbench.commands.compare.result import CANNOT_WIN, SYNTHETIC, Row
-from feedbench.commands.compare.rows import data, kernels
-from feedbench.commands.compare.rows.capacity import Capacity
+from feedbench.commands.compare.result import SYNTHETIC, Row
+from feedbench.commands.compare.rows import data
+from feedbench.commands.compare.rows.data import Capacity
 from feedbench.commands.compare.rows.scaling import add_gpus_fed, add_scaling
-from feedbench.data.own import OwnSource
-from feedbench.data.source import TextSource
 from feedbench.machine import gpu_watch
 from feedbench.report.finding import Finding
 from feedbench.timing.metrics import Measurement
+from feedbench.traces import kernels
 from feedbench.workloads.workload import Workload
 
+_BY_KERNELS = "kernels"
+_KERNEL_TOLERANCE = 0.05  # of wall time
+_PARTS = ("span", "compute", "copy", "decoding", "communication", "idle")
+_HOST_STATES = ("loader", "launch", "sync", "other")
 _NOTABLE_LOCK_STEP = 0.03
 _AVERAGED = (
     "samples_per_s",
@@ -38,13 +40,13 @@ _AVERAGED = (
 )
 
 
-class Outcome(NamedTuple):
+class Tabulated(NamedTuple):
     rows: list[Row]
     findings: list[Finding]
     kernel_problems: list[str] | None  # None where no kernels were to be timed
 
 
-def outcome(
+def tabulate(
     request: Request,
     candidates: Sequence[Candidate],
     sized: Mapping[int, Workload],
@@ -53,7 +55,7 @@ def outcome(
     capacities: Mapping[str, Capacity],
     *,
     is_profiled: bool,
-) -> Outcome:
+) -> Tabulated:
     rows = {
         (candidate, gpus): _row(candidate, gpus, request.work_on(gpus).batch_size, why_unrun)
         for gpus in request.gpus
@@ -64,7 +66,7 @@ def outcome(
         if hosts and not candidate.spec and request.device.kind == "emulated":
             row.notes += _cost_of_lock_step(row)
         if candidate.spec and row.status != "skipped":
-            _describe_pipeline(row, candidate, request, sized.get(gpus))
+            data.describe_pipeline(row, candidate, request, sized.get(gpus))
         if known := capacities.get(row.pipeline):
             row.cache_fits_whole_source = known.fits
             row.notes += [known.note] if known.note else []
@@ -77,14 +79,13 @@ def outcome(
     if request.device.kind != "cpu":  # where the loaders, flat out, had the model's cores too
         for candidate in candidates:
             add_gpus_fed([rows[candidate, gpus] for gpus in request.gpus], hosts)
-    found = []
+    found, details = [], request.work.source.found.details
+    work = data.kind_of_work(request.work)
     for (candidate, gpus), row in rows.items():
         if candidate.spec and row.status != "skipped":
-            found += findings.from_problems(row, _problems(candidate, gpus))
-            found += findings.straggler(row)
-            found += findings.input_bound(row, every_row, data.kind_of_work(request.work))
-            found += findings.read_amplification(row, request.work.source.found.details)
-    return Outcome(every_row, found, kernel_problems)
+            problems = _problems(candidate, gpus)
+            found += rules.findings(rules.RowContext(row, every_row, work, problems, details))
+    return Tabulated(every_row, found, kernel_problems)
 
 
 def _cost_of_lock_step(synthetic: Row) -> list[str]:
@@ -115,7 +116,7 @@ def _row(candidate: Candidate, gpus: int, batch_size: int, why_unrun: str) -> Ro
         _add_timings(row, runs.repeats)
         _add_gpus(row, runs)
     if candidate.losses:
-        row.check_loss, row.reference_loss = (_finite(each[-1]) for each in candidate.losses)
+        row.check_loss, row.reference_loss = (data.finite(each[-1]) for each in candidate.losses)
     return row
 
 
@@ -147,8 +148,8 @@ def _add_gpus(row: Row, runs: Runs) -> None:
     by_gpu = zip(*(repeat.gpu_samples for repeat in runs.repeats), strict=True)
     row.nvml = [gpu_watch.summary(samples) for samples in by_gpu]
     if windows := runs.profiled:
-        idle = (kernels.idle_fraction(r.measurement, r.load, windows) for r in runs.repeats)
-        row.kernels = kernels.described(windows) | {
+        idle = (_idle_by_kernels(r.measurement, r.load, windows) for r in runs.repeats)
+        row.kernels = _kernel_times(windows) | {
             "idle_fraction": statistics.fmean(idle),
             "stamped_method": row.idle_method,
             "stamped_idle_fraction": row.idle_fraction,
@@ -158,60 +159,59 @@ def _add_gpus(row: Row, runs: Runs) -> None:
 def _add_kernels(timed: Sequence[tuple[Row, Runs]]) -> list[str]:
     """Idle time is by kernels for every ranked row or for none, so that they are measured alike."""
     timed = [(row, runs) for row, runs in timed if row.status == "ok"]
-    if problems := kernels.problems([row for row, _ in timed]):
+    if problems := _kernel_problems([row for row, _ in timed]):
         return problems
     for row, runs in timed:
-        row.idle_method = kernels.METHOD
-        by_kernels = (
-            kernels.by_kernels(each.measurement, each.load, runs.profiled) for each in runs.repeats
-        )
-        _add_measurements(row, list(by_kernels))
+        row.idle_method = _BY_KERNELS
+        measured = (by_kernels(each.measurement, each.load, runs.profiled) for each in runs.repeats)
+        _add_measurements(row, list(measured))
     return []
 
 
-def _describe_pipeline(
-    row: Row, candidate: Candidate, request: Request, work: Workload | None
-) -> None:
-    spec, checked = candidate.spec, candidate.checked
-    assert spec is not None
-    resolved = spec.resolved_settings(request.work_on(row.gpus), row.gpus)
-    settings = vars(resolved) if resolved else spec.settings
-    row.settings = {
-        k: v if isinstance(v, int | float | str | None) else str(v) for k, v in settings.items()
-    }
-    if checked:
-        row.worst_sample_error = _finite(checked.worst_error)
-        row.cached, row.prefetches = checked.has_cache, checked.prefetches
-    if not row.repeats:
+def _idle_by_kernels(timed: Measurement, load: float, windows: Sequence[Profiled]) -> float:
+    """`load` is that of one replica's timed batches."""
+    compute_s = sum(gpu.compute_us for window in windows for gpu in window.gpus) / 1e6
+    return 1 - load * compute_s / sum(window.load for window in windows) / timed.wall_s
+
+
+def by_kernels(timed: Measurement, load: float, windows: Sequence[Profiled]) -> Measurement:
+    # Kernels run only within the steps, so more than their time could only be the window's noise.
+    idle = max(timed.idle_fraction, _idle_by_kernels(timed, load, windows))
+    waits = timed.input_wait_fraction + timed.replica_wait_fraction
+    return replace(timed, idle_fraction=idle, other_idle_fraction=max(0.0, idle - waits))
+
+
+def _kernel_problems(rows: Sequence[Row]) -> list[str]:
+    """Why the kernel times of these timed rows cannot be trusted, if they cannot."""
+    ceilings = {(row.framework, row.gpus): row for row in rows if row.pipeline == SYNTHETIC}
+    return [
+        f"{label_with_count(row, rows)} {problem}"
+        for row in rows
+        for problem in _kernel_faults(row, ceilings.get((row.framework, row.gpus)))
+    ]
+
+
+def _kernel_faults(row: Row, ceiling: Row | None) -> Iterator[str]:
+    if not row.kernels:
+        yield "has no whole profile"
         return
-    if work:
-        data.add_reads(row, candidate.runs[row.gpus].repeats, work)
-        if spec.stock and spec.name == "fast_cached":
-            data.add_reach_of_fast_cache(row, work)
-        if spec.stock and spec.stock.reader:
-            data.add_work_in_python(row, spec.stock.reader, work)
-    if spec.stock and spec.settings.get("address"):
-        row.notes.append("its workers run elsewhere, on cores and memory that are not counted")
-    if row.prefetches and row.settings.get("workers") == 0:
-        row.notes.append("its rows are in memory, so the loop reads it ahead with no workers")
-    has_operators = not isinstance(request.work.source, TextSource | OwnSource)
-    if spec.stock and spec.name == "dali" and request.device.kind != "cuda" and has_operators:
-        row.notes.append("CPU operators; with a GPU, most of its work would run there")
-    in_tensorflow_on_cuda = row.framework == "tensorflow" and request.device.kind == "cuda"
-    if in_tensorflow_on_cuda and request.work.model.reads_sequences:
-        row.notes.append(
-            "its CTC loss runs on the CPU, which is idle time in the synthetic row too"
-        )
-    waits = candidate.runs[row.gpus].repeats[0].idle_method == "host" or (
-        checked and checked.uses_session
-    )
-    if waits and request.device.in_flight > 1:
-        row.notes.append("its loop cannot run ahead, so one step was in flight")
-    if row.status == "ok" and row.mixing is not None and row.mixing < MIXING_FLOOR:
-        row.notes.append(f"{CANNOT_WIN}its order mixes at {row.mixing:.2f}, under {MIXING_FLOOR}")
-    if row.status == "ok" and not candidate.losses:
-        row.notes.append("its loss was not checked, since the model's framework is not installed")
+    idle, stamped = row.kernels["idle_fraction"], row.kernels["stamped_idle_fraction"]
+    if idle < stamped - _KERNEL_TOLERANCE:
+        yield f"has kernels for {1 - idle:.0%} of the time, in steps that fill {1 - stamped:.0%}"
+    elif not ceiling:
+        yield "has no synthetic row to be checked against"
+    elif ceiling.kernels and row.ceiling_share:
+        # The same model runs the same kernels for a sample, so a slower row idles for the rest.
+        implied = 1 - row.ceiling_share * (1 - ceiling.kernels["idle_fraction"])
+        if abs(idle - implied) > _KERNEL_TOLERANCE:
+            yield f"idles {idle:.0%} by its kernels, and {implied:.0%} by its wall time"
 
 
-def _finite(value: float) -> float | None:
-    return value if math.isfinite(value) else None
+def _kernel_times(windows: Sequence[Profiled]) -> dict[str, Any]:
+    gpus, steps = [gpu for window in windows for gpu in window.gpus], windows[0].steps
+    whole = vars(kernels.total(gpus))
+    return {
+        "steps": steps,
+        **{f"{n}_ms": whole[f"{n}_us"] / 1000 / steps / len(gpus) for n in _PARTS + _HOST_STATES},
+        "compute_ms_by_gpu": [gpu.compute_us / 1000 / steps for gpu in gpus],
+    }

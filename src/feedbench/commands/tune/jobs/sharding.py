@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from feedbench.commands.tune import users_loader
+from feedbench.commands.tune.jobs import users_loader
 from feedbench.devices.batches import to_array
 from feedbench.jobs import job
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any
 
-from feedbench.commands.tune import users_loader
+from feedbench.commands.tune.jobs import users_loader
 from feedbench.data.source import Array, ArraySource, Source
 from feedbench.data.span import bytes_of
 from feedbench.devices.batches import sample_count

@@ -1,7 +1,10 @@
-"""What the jobs of `ceiling` share: a row's Subject, its batch, and its clock."""
+"""What the jobs of `ceiling` share: a row's ModelStep, its batch, and its clock."""
 
+import ctypes
 import gc
+import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from time import monotonic
@@ -9,18 +12,20 @@ from typing import Any
 
 import numpy as np
 
-from feedbench.commands.ceiling.model_step import Subject, Switches, resident
-from feedbench.commands.ceiling.result import CeilingRow
+from feedbench.commands.ceiling.jobs.model_step import ModelStep, Switches
+from feedbench.commands.ceiling.rows import CeilingRow
 from feedbench.data.source import Array
 from feedbench.devices import synthetic
 from feedbench.jobs import job
 from feedbench.machine.gpus import hide_all_but
 from feedbench.workloads.workload import Workload, resized
 
+_SELF = Path("/proc/self")
 
-class Rig:
+
+class StepTimer:
     def __init__(self, row: CeilingRow, stored: Path, context: job.Context) -> None:
-        resident.volunteer_for_oom_killer()
+        _volunteer_for_oom_killer()
         self.kind, _, index = row.device.partition(":")
         if index:
             hide_all_but(int(index))
@@ -30,15 +35,15 @@ class Rig:
         lowered["precision"] = "float32" if row.precision == "tf32" else row.precision
         self.model = replace(self._work.model, **lowered)
         switches = Switches(row.layout, row.precision, row.compiled, row.autotune)
-        self.subject: Subject
+        self.model_step: ModelStep
         if row.framework == "torch":
-            from feedbench.commands.ceiling.model_step.in_torch import InTorch
+            from feedbench.commands.ceiling.jobs.in_torch import TorchStep
 
-            self.subject = InTorch(self.kind, switches, context.folder)
+            self.model_step = TorchStep(self.kind, switches, context.folder)
         else:
-            from feedbench.commands.ceiling.model_step.in_tensorflow import InTensorFlow
+            from feedbench.commands.ceiling.jobs.in_tensorflow import TensorFlowStep
 
-            self.subject = InTensorFlow(self.kind, switches, self._work.recipe.dtype)
+            self.model_step = TensorFlowStep(self.kind, switches, self._work.recipe.dtype)
 
     def work(self, batch_size: int) -> Workload:
         """Tiled, if the source is smaller than a batch."""
@@ -53,7 +58,7 @@ class Rig:
     def memory(self) -> tuple[int, int] | None:
         """Bytes in use now, and the most since the last call."""
         gc.collect()  # now, and not in a timed step
-        return self.subject.gpu_bytes() if self.kind == "cuda" else resident.now_and_most()
+        return self.model_step.gpu_bytes() if self.kind == "cuda" else _resident_bytes()
 
     def seconds(self, call: Callable[[], object]) -> float:
         self._beat()
@@ -67,3 +72,25 @@ class Rig:
         while len(times) < least or monotonic() < end:
             times.append(self.seconds(call))
         return times
+
+
+def _resident_bytes() -> tuple[int, int] | None:
+    """The most is since the last call. None where the kernel does not keep it."""
+    try:
+        most = _status("VmHWM")
+        with suppress(AttributeError):  # only glibc keeps freed pages, and can give them back
+            ctypes.CDLL(None).malloc_trim(0)
+        (_SELF / "clear_refs").write_text("5")
+        return _status("VmRSS"), most
+    except (OSError, IndexError):
+        return None
+
+
+def _volunteer_for_oom_killer() -> None:
+    """If memory runs out before the parent notices, this process goes and not the user's others."""
+    with suppress(OSError):
+        (_SELF / "oom_score_adj").write_text("1000")
+
+
+def _status(key: str) -> int:
+    return 1024 * int(re.findall(rf"{key}:\s*(\d+)", (_SELF / "status").read_text())[0])

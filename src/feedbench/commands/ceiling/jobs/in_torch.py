@@ -1,4 +1,4 @@
-"""PyTorch's Subject."""
+"""PyTorch's ModelStep."""
 
 import importlib.util
 import os
@@ -13,7 +13,7 @@ import torch
 import torch._dynamo  # which the optimiser would import, and so be slow to build
 
 from feedbench import pipelines
-from feedbench.commands.ceiling.model_step import Piece, Switches, Unsupported, tensors_in
+from feedbench.commands.ceiling.jobs.model_step import LayerCall, Switches, Unsupported, tensors_in
 from feedbench.data.source import Array
 from feedbench.devices import with_torch
 from feedbench.models import sites
@@ -23,7 +23,7 @@ from feedbench.models.torch_layers import Leaf
 from feedbench.workloads.workload import Workload
 
 
-class InTorch:
+class TorchStep:
     input_pipeline = "dataloader:workers=0"
 
     def __init__(self, kind: str, switches: Switches, folder: Path) -> None:
@@ -77,7 +77,7 @@ class InTorch:
         state = tensors_in(list(self._replica.optimizer.state.values()), torch.is_tensor)
         return sum(each.nbytes for each in state)
 
-    def pieces(self) -> Iterator[Piece]:
+    def layer_calls(self) -> Iterator[LayerCall]:
         calls: list[tuple[Any, ...]] = []
         names = {module: name for name, module in self._replica.network.named_modules()}
         hooks = [
@@ -95,7 +95,7 @@ class InTorch:
                 name = f"{type(module).__name__} {names[module]}".strip()
                 title = f"{name} on {sites.shape_text(given[0].shape[1:])}" if given else name
             key = (title, *((each.shape, each.requires_grad) for each in given))
-            yield Piece(title, key, partial(self._alone, module, arguments, keywords))
+            yield LayerCall(title, key, partial(self._alone, module, arguments, keywords))
 
     def first_input_s(self, work: Workload) -> float:
         loader = pipelines.dataloader(work, world=1, workers=0)

@@ -1,10 +1,9 @@
-"""Adds to a Result's rows what was read of their caches."""
+"""Adds what was read of each row's cache to a comparison's Result, which `cache` shares."""
 
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +11,9 @@ import numpy as np
 
 from feedbench.cache import growth, keys, size
 from feedbench.cache.growth import Reading
-from feedbench.cache.inspection import Inspection, inspect_cache
+from feedbench.cache.inspection import inspect_cache
 from feedbench.commands.cache import rules
+from feedbench.commands.cache.rules import NamedCaches
 from feedbench.commands.compare.candidate import Candidate, Repeat
 from feedbench.commands.compare.result import Row
 from feedbench.data.source import FileSource
@@ -25,29 +25,20 @@ _CURVE_POINTS = 400
 _SUBSET_NOTE = "it started with no cache, since the one at its path is not of this run's samples"
 
 
-@dataclass(frozen=True)
-class Found:
-    """What is at the paths that a builder gave to `Dataset.cache`."""
-
-    caches: list[Inspection]
-    shared: list[Path]  # named by more than one replica
-    missing_folders: list[Path]
-
-
-def found_at(ranks_by_prefix: Mapping[Path, set[int]]) -> Found:
+def named_caches(ranks_by_prefix: Mapping[Path, set[int]]) -> NamedCaches:
     caches = []
     for prefix in ranks_by_prefix:
         with suppress(FeedbenchError):
             caches.append(inspect_cache(prefix))
-    return Found(
+    return NamedCaches(
         [each for each in caches if each.state != "absent"],
         [prefix for prefix, ranks in ranks_by_prefix.items() if len(ranks) > 1],
         sorted({prefix.parent for prefix in ranks_by_prefix if not prefix.parent.is_dir()}),
     )
 
 
-class Study:
-    """Remembers what it learns of the source's files, since a result is made many times."""
+class CacheRows:
+    """Fills in the rows' caches. It remembers the source's sizes, since results are made often."""
 
     def __init__(self, prediction: Mapping[str, Any]) -> None:
         self._prediction = prediction
@@ -58,51 +49,44 @@ class Study:
         self._changed_since = cache(_changed_since)
 
     def describe(
-        self, row: Row, candidate: Candidate, work: Workload, found: Found
+        self, row: Row, candidate: Candidate, work: Workload, named: NamedCaches
     ) -> list[Finding]:
-        repeats = candidate.runs[row.gpus].repeats if row.repeats else []
-        findings = rules.of_locks(row, found.caches)
-        findings += rules.of_shared_paths(row, found.shared)
+        """Adds the cache, the epochs and the curve to a row, and returns its findings."""
+        runs, rise = candidate.runs[row.gpus], None
+        repeats = runs.repeats if row.repeats else []
         row.notes += [
             f"its cache's folder {folder} does not exist, so outside feedbench it would fail"
-            for folder in found.missing_folders
+            for folder in named.missing_folders
         ]
-        if rules.failed_on_a_lock(row):  # tf.data's own words name our private copy
-            row.reasons = ["tf.data found its cache locked, and raised AlreadyExistsError"]
         if repeats:
             _add_readings(row, repeats, counts_reads=isinstance(work.source, FileSource))
-        if repeats and (probed := repeats[0].probed[0]).kinds:
+        if repeats and (first := repeats[0].cache_samples[0]).kinds:
             ends = _epoch_ends(repeats[0])
             whole = ends[-1].cache_bytes * self._scale_to_whole(work)
             row.cache = {
-                "kind": " and ".join(probed.kinds),
-                "verdict": growth.verdict(ends, probed.most_elements / len(work)),
-                "started": "found" if repeats[0].probed[0].curve[0].cache_bytes else "empty",
+                "kind": " and ".join(first.kinds),
+                "verdict": growth.verdict(ends, first.most_elements / len(work)),
+                "started": "found" if first.curve[0].cache_bytes else "empty",
                 "fills": int(ends[-1].fills),
                 "source_bytes": self._source_bytes(work.source),
-                "elements": probed.most_elements,
+                "elements": first.most_elements,
                 "whole_source_bytes": round(
                     min(whole, 1e6 * (row.settings.get("budget_mb") or math.inf))
                 ),
                 "payback_epochs": None,
                 "saved_s_per_epoch": None,
             }
-            findings += rules.of_growth(row, probed.rise, self._prediction)
-        for each in found.caches:
-            if each.state in ("complete", "damaged"):
-                findings += self._staleness(row, candidate, work, each)
-        # Each replica's cache has the same fault.
-        return list({finding.code: finding for finding in reversed(findings)}.values())[::-1]
-
-    def _staleness(
-        self, row: Row, candidate: Candidate, work: Workload, found: Inspection
-    ) -> list[Finding]:
-        was_served = candidate.runs[row.gpus].as_found
-        if not was_served and _SUBSET_NOTE not in row.notes:
+            rise = first.rise
+        if not runs.as_found and any(c.state in ("complete", "damaged") for c in named.caches):
             row.notes.append(_SUBSET_NOTE)
         sound_when_fresh = candidate.checked is not None and not candidate.checked.problems
-        wrong = row.reasons[0] if was_served and sound_when_fresh and row.reasons else None
-        return rules.of_staleness(row, found, wrong, self._changed_since(work, found.modified))
+        is_wrong = runs.as_found and sound_when_fresh and bool(row.reasons)
+        changed = partial(self._changed_since, work)
+        context = rules.CacheContext(row, named, self._prediction, rise, is_wrong, changed)
+        findings = rules.findings(context)
+        if rules.failed_on_a_lock(row):  # tf.data's own words name our private copy
+            row.reasons = ["tf.data found its cache locked, and raised AlreadyExistsError"]
+        return findings
 
 
 def add_paybacks(rows: Sequence[Row], candidates: Mapping[str, Candidate]) -> None:
@@ -159,12 +143,12 @@ def _add_readings(row: Row, repeats: Sequence[Repeat], *, counts_reads: bool) ->
 
 def _epoch_ends(repeat: Repeat) -> list[Reading]:
     """Summed over the job's processes, at the first one's moments."""
-    ends = np.array([each.epoch_ends for each in repeat.probed])
+    ends = np.array([each.epoch_ends for each in repeat.cache_samples])
     return [Reading(own[0], *total[1:]) for own, total in zip(ends[0], ends.sum(0), strict=True)]
 
 
 def _summed_curve(repeat: Repeat) -> list[Reading]:
-    own, *others = (np.array(each.curve, float) for each in repeat.probed)
+    own, *others = (np.array(each.curve, float) for each in repeat.cache_samples)
     for other in others:
         own[:, 1:] += other[np.searchsorted(other[:, 0], own[:, 0]).clip(0, len(other) - 1), 1:]
     return [Reading(*point) for point in own.tolist()]

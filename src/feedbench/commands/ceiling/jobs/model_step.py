@@ -1,4 +1,4 @@
-"""A Subject is one model on one device with its batch in place, in a process of its own."""
+"""A ModelStep is one model on one device with its batch in place, in a process of its own."""
 
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ class Switches:
 
 
 @dataclass(frozen=True)
-class Piece:
+class LayerCall:
     """One use of a layer. Pieces with the same key cost the same."""
 
     title: str
@@ -30,7 +30,7 @@ class Piece:
     prepared: Callable[[], Callable[[], object]]  # gives its forward and backward pass
 
 
-class Subject(Protocol):
+class ModelStep(Protocol):
     """Every call that runs something returns when the device has finished it."""
 
     input_pipeline: str
@@ -56,7 +56,7 @@ class Subject(Protocol):
     def late_state_bytes(self) -> int:
         """The optimiser's state, if that is allocated only by the first step."""
 
-    def pieces(self) -> Iterator[Piece]: ...
+    def layer_calls(self) -> Iterator[LayerCall]: ...
 
     def first_input_s(self, work: Workload) -> float:
         """From asking a real pipeline for its first batch until that is on the device."""

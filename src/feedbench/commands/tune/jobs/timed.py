@@ -1,0 +1,186 @@
+"""The jobs that time one setting of a stock pipeline, or of a user's DataLoader."""
+
+import os
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice, repeat
+from pathlib import Path
+from time import monotonic, process_time
+from typing import Any
+
+import psutil
+
+from feedbench.commands.compare.jobs.observer import Evictor, Observer
+from feedbench.commands.compare.jobs.rigs import rig_for
+from feedbench.commands.compare.jobs.rigs.base import Rig, Setup, Steps
+from feedbench.commands.tune.jobs import users_loader
+from feedbench.commands.tune.search import Performance
+from feedbench.data.source import Array
+from feedbench.devices import loop
+from feedbench.devices.ahead import is_read_ahead, placed_ahead
+from feedbench.devices.batches import sample_count
+from feedbench.devices.emulated import Emulated, LockStep
+from feedbench.errors import FeedbenchError
+from feedbench.jobs import job
+from feedbench.jobs.runner import Finished
+from feedbench.machine import memory
+from feedbench.timing import metrics
+from feedbench.timing.timeline import Timeline, side_by_side
+
+
+@dataclass(frozen=True)
+class TimedSteps:
+    timeline: Timeline
+    cores_busy: float  # by this process and its workers, after the warm-up
+    memory_bytes: int  # of the whole job, at its end
+
+
+def timed_steps(
+    steps: Iterator[loop.Step],
+    device: loop.Device,
+    observe: Callable[[list[Any]], int],
+    counts: tuple[int, int],
+) -> TimedSteps:
+    """`counts` are the steps of warm-up, and those in all."""
+    warm_up, due = counts
+    since: list[float] = []
+
+    def marked() -> Iterator[loop.Step]:
+        for number, step in zip(range(1, due + 1), steps, strict=False):
+            if number == warm_up:  # while the last untimed step can hide the performance
+                since[:] = _cpu_s(), monotonic()
+            yield step
+
+    timeline = loop.record(marked(), device, observe)
+    if timeline.steps < due:
+        raise FeedbenchError(f"it ran out of data at step {timeline.steps} of {due}")
+    cores_busy = (_cpu_s() - since[0]) / (monotonic() - since[1])
+    return TimedSteps(timeline, max(0.0, cores_busy), memory.tree_bytes(os.getppid()))
+
+
+def performance(
+    finished: Finished[TimedSteps], warm_up: int, weigh: Callable[[Array], float], step_s: float
+) -> Performance:
+    """`weigh` turns the timed steps' seconds into those of a mean step."""
+    processes: Sequence[TimedSteps] = finished.outcomes
+    timeline = side_by_side([each.timeline for each in processes])
+    seconds = metrics.step_ms(timeline, warm_up) / 1000
+    mean_s = weigh(seconds)
+    return Performance(
+        steps_per_s=1 / mean_s,
+        samples_per_s=float(timeline.samples[:, warm_up:].sum(axis=0).mean()) / mean_s,
+        idle_fraction=max(0.0, 1 - step_s / mean_s),
+        memory_bytes=max(finished.untimed_peak_bytes, *(each.memory_bytes for each in processes)),
+        cores_busy=sum(each.cores_busy for each in processes),
+        timed_steps=len(seconds),
+    )
+
+
+def _cpu_s() -> float:
+    ended = os.times()
+    total = process_time() + ended.children_user + ended.children_system
+    for worker in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            total += sum(worker.cpu_times()[:4])
+    return total
+
+
+@dataclass(frozen=True)
+class PipelineJob:
+    setup: Setup  # whose timed epochs take in any warm-up after the first epoch
+    warm_up: int
+
+    @property
+    def processes(self) -> int:
+        return self.setup.processes if self.setup.framework else self.setup.world
+
+    def run(self, context: job.Context) -> TimedSteps:
+        setup = self.setup
+        rig = rig_for(setup, context) if setup.framework else _OneReplica(setup, context)
+        evictor = Evictor(rig.work.source, rig.caches) if setup.cold else None
+        steps, device = rig.training()
+        meters, heartbeat = rig.caches.meters, context.heartbeat
+        observer = Observer(meters, rig.steps_per_epoch, heartbeat, evictor=evictor)
+        with closing(steps):
+            rig.barrier()
+            seen = timed_steps(steps, device, observer, (self.warm_up, rig.due))
+            observer.finish()
+            rig.part()
+        return seen
+
+
+class _OneReplica(Rig):
+    """With no framework, each replica still has a process, and so a GIL, as it would in a job."""
+
+    @cached_property
+    def ranks(self) -> Sequence[int]:
+        return [self.context.process]
+
+    def training(self) -> tuple[Steps, loop.Device]:
+        others = _lock_step(self.context, self.setup.world, self.due)
+        return loop.eager_steps(self.pipelines()), self._emulated(others)
+
+
+def _lock_step(context: job.Context, world: int, steps: int) -> LockStep | None:
+    if world == 1:
+        return None
+    return LockStep(context.folder / "lock-step", context.process, world, steps)
+
+
+@dataclass(frozen=True)
+class LoaderJob:
+    loader: Path
+    keywords: Mapping[str, Any] | None  # None for batches that are already in place
+    step_ms: float
+    world: int
+    warm_up: int
+    timed: int
+    epoch_steps: int | None = None  # at which to end each epoch early
+
+    def run(self, context: job.Context) -> TimedSteps:
+        keywords, due = self.keywords or {}, self.warm_up + self.timed
+        arguments = users_loader.unpacked(
+            self.loader, with_workers=bool(keywords.get("num_workers"))
+        )
+        batches = repeat(None) if self.keywords is None else self._epochs(arguments | {**keywords})
+        device = Emulated(self.step_ms, others=_lock_step(context, self.world, due))
+        context.heartbeat.timing = True  # its memory is read at the end
+
+        def observe(step: list[Any]) -> int:
+            context.heartbeat.beat()
+            return sample_count(step[0])
+
+        return timed_steps(loop.eager_steps([batches]), device, observe, (self.warm_up, due))
+
+    def _epochs(self, arguments: dict[str, Any]) -> Iterator[Any]:
+        from torch.utils.data import DataLoader
+
+        warnings.filterwarnings("ignore", "This DataLoader will create")
+        loader, most = DataLoader(**arguments), self.epoch_steps
+        if most and not users_loader.is_stream(loader.dataset):
+            # At the sampler: after a `break`, lasting workers would first finish what they began.
+            name = "sampler" if loader.batch_sampler is None else "batch_sampler"
+            vars(loader)[name], most = _CutShort(getattr(loader, name), most), None
+        is_ahead = is_read_ahead(loader, self.step_ms)
+        while True:
+            count, epoch = 0, islice(loader, most)
+            for batch in placed_ahead(epoch) if is_ahead else epoch:
+                count += 1
+                yield batch
+            if not count:
+                raise FeedbenchError(
+                    "an epoch had no batches. Its dataset and its sampler must start again each "
+                    "time that they are iterated"
+                )
+
+
+@dataclass(frozen=True)
+class _CutShort:
+    sampler: Iterable[Any]
+    steps: int
+
+    def __iter__(self) -> Iterator[Any]:
+        return islice(self.sampler, self.steps)
