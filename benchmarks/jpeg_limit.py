@@ -16,7 +16,8 @@ import numpy as np
 import simplejpeg
 
 import feedbench as fb
-from feedbench.workloads import on_host, pixel_moves
+from feedbench.workloads import on_host
+from feedbench.workloads.on_host import images
 
 TURNS = 9
 
@@ -47,7 +48,7 @@ def main(photos):
         stages = {
             "Huffman codes": [partial(each, min_height=1, min_width=1) for each in decodes],
             "all decoding": decodes,
-            "resizing": calls_to(pixel_moves, "resized", partial(run_all, whole)),
+            "resizing": calls_to(images, "resized", partial(run_all, whole)),
         }
         turns = [[seconds(calls) for calls in (whole, *stages.values())] for _ in range(TURNS)]
         shares = (

@@ -10,6 +10,7 @@ import numpy as np
 import threadpoolctl
 
 from feedbench.workloads import layout, on_host
+from feedbench.workloads.workload import targets
 from rivals import EPOCHS, clip_operators, image_operators
 
 
@@ -57,7 +58,7 @@ def make_batch(work, operators, step, empty=np.empty):
     draws = [dict(zip(drawn, each, strict=True)) for each in zip(*drawn.values(), strict=True)]
     lowering = image_operators if work.lengths is None else clip_operators
     lowering.fill(work, operators, x, ids.tolist(), draws)
-    return {"id": ids, "x": x, **layout.targets(work, ids)}
+    return {"id": ids, "x": x, **targets(work, ids)}
 
 
 @cache

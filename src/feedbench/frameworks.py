@@ -1,4 +1,4 @@
-"""The optional frameworks: whether each is installed, and how to get it."""
+"""Says whether each optional framework is installed, and how to get it."""
 
 import importlib.util
 from dataclasses import dataclass
@@ -8,6 +8,8 @@ from feedbench.errors import FeedbenchError
 
 @dataclass(frozen=True)
 class Requirement:
+    """A Requirement is a set of optional modules, and the packages that provide them."""
+
     title: str
     modules: tuple[str, ...]
     packages: str

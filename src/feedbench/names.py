@@ -12,10 +12,6 @@ PIPELINES = (
     "fast",
     "fast_cached",
 )
-WORKLOADS = (
-    *("fcn5", "alexnet", "overfeat", "vgg-a", "googlenet", "resnet50"),
-    *("textcnn", "char-rnn", "speech"),
-)
 FORMATS = (
     *("class-folders", "image-folder", "idx", "pixel-csv", "npy", "hdf5", "tfrecord", "webdataset"),
     *("class-files", "text-table", "corpus", "torch-rnn"),

@@ -28,7 +28,8 @@ from feedbench.cache.store import Store
 from feedbench.cli import app
 from feedbench.data import limits
 from feedbench.machine import memory
-from feedbench.workloads import clips_on_host, on_host
+from feedbench.workloads import on_host
+from feedbench.workloads.on_host.clips import Clips
 
 pytestmark = pytest.mark.usefixtures("warm_servers")
 
@@ -52,9 +53,9 @@ def work(clips):
 @pytest.fixture
 def decoded(monkeypatch):
     """The ids of the clips that are decoded."""
-    ids, prepared = [], clips_on_host.Clips.prepared
+    ids, prepared = [], Clips.prepared
     monkeypatch.setattr(
-        clips_on_host.Clips, "prepared", lambda self, some: ids.extend(some) or prepared(self, some)
+        Clips, "prepared", lambda self, some: ids.extend(some) or prepared(self, some)
     )
     return ids
 

@@ -88,21 +88,27 @@ def test_another_process_holds_the_step_back_until_it_leaves(clock, tmp_path):
     assert timeline.finished[0] - 100 == pytest.approx([0.010, 0.060, 0.070])
 
 
-def test_the_stamp_comes_after_a_wait_inside_session_run(digits):
+def test_the_stamp_comes_after_a_wait_inside_session_run(digits, monkeypatch):
     import tensorflow as tf
 
-    from feedbench.devices.session import SessionSteps
+    from feedbench.devices import with_tensorflow
 
+    # Both clocks are read at one moment, so that a pause between the two cannot shift a stamp.
+    read = []
+    monkeypatch.setattr(
+        with_tensorflow, "monotonic", lambda: read.append(time.time()) or read[-1] - 1e9
+    )
+    monkeypatch.setattr(with_tensorflow, "time", lambda: read[-1])
     source, arrivals = fb.pipelines.queue(fb.workload("fcn5", digits, batch_size=40)), []
 
     def late(x):
         time.sleep(0.02)
-        arrivals.append(time.monotonic())
+        arrivals.append(time.time() - 1e9)
         return x
 
     with source.graph.as_default(), tf.compat.v1.Session() as session:
         source.batch["x"] = tf.numpy_function(late, [source.batch["x"]], tf.float32)
-        stamps = [ready[0] for _, ready, _ in SessionSteps(session, [source])]
+        stamps = [ready[0] for _, ready, _ in with_tensorflow.SessionSteps(session, [source])]
     assert len(stamps) == 5
     assert (np.array(stamps) > np.array(arrivals) - 0.001).all()
 

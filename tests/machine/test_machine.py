@@ -2,8 +2,20 @@ import pytest
 
 import feedbench as fb
 from feedbench import home
-from feedbench.devices.choice import preferred
-from feedbench.machine import cores, gpus, memory
+from feedbench.machine import cgroup, cores, gpus, memory
+
+
+@pytest.fixture
+def in_cgroup(tmp_path, monkeypatch):
+    monkeypatch.setattr(cgroup, "MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr(cgroup, "MOUNT", tmp_path)
+
+    def write(membership, files):
+        for name, text in (files | {"membership": membership}).items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(text)
+
+    return write
 
 
 @pytest.mark.parametrize(
@@ -15,11 +27,9 @@ from feedbench.machine import cores, gpus, memory
         ("3:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "50000"}, None),
     ],
 )
-def test_cgroup_quota(membership, files, quota, tmp_path):
-    for name, text in (files | {"membership": membership}).items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-    assert cores.cgroup_cores(tmp_path / "membership", tmp_path) == quota
+def test_cgroup_quota(membership, files, quota, in_cgroup):
+    in_cgroup(membership, files)
+    assert cores.cgroup_cores() == quota
 
 
 @pytest.mark.parametrize(
@@ -44,12 +54,11 @@ def test_cgroup_quota(membership, files, quota, tmp_path):
         ),
     ],
 )
-def test_room_under_a_containers_memory_limit(membership, files, tmp_path):
-    for name, text in (files | {"membership": membership}).items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-    assert memory.room(tmp_path / "membership", tmp_path) == memory.Room(600, 1000, "container")
-    assert memory.room(tmp_path / "absent", tmp_path).limited_by == "machine"
+def test_room_under_a_containers_memory_limit(membership, files, in_cgroup):
+    in_cgroup(membership, files)
+    assert memory.room() == memory.Room(600, 1000, "container")
+    cgroup.MEMBERSHIP.unlink()
+    assert memory.room().limited_by == "machine"
 
 
 def test_gpus_are_described(three_gpus):
@@ -65,14 +74,6 @@ def test_gpus_are_described(three_gpus):
 def test_cuda_visible_devices_is_followed(three_gpus, monkeypatch, visible, cards):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     assert [gpu["name"] for gpu in gpus.visible_gpus()] == [f"card {n}" for n in cards]
-
-
-@pytest.mark.parametrize(
-    ("batch_size", "step_ms", "origin"), [(1024, 15.3, "published"), (512, 7.65, "assumed")]
-)
-def test_the_emulated_step_says_where_it_came_from(batch_size, step_ms, origin, digits):
-    device = preferred(fb.workload("fcn5", digits, batch_size), "emulated", None, 1)
-    assert device.step_ms == pytest.approx(step_ms) and device.step_origin.startswith(origin)
 
 
 def test_only_scratch_whose_owner_is_dead_is_removed(tmp_path):

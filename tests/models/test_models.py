@@ -9,6 +9,7 @@ from small import slim_model, textured
 
 import feedbench as fb
 from feedbench.models import catalog, sites
+from feedbench.models.layers import Lstm, Model
 
 TRAIN = SUPPORT / "train_replicas.py"
 
@@ -164,14 +165,17 @@ def test_a_model_that_xla_cannot_compile_says_why():
 
 
 def test_cudnn_is_given_its_weights_in_the_order_that_pytorch_gives_them():
-    from feedbench.models import tf_lstm, torch_layers
+    import torch
+
+    from feedbench.models.in_tensorflow import networks
+    from feedbench.models.in_torch import Leaf
 
     random = np.random.default_rng(0)
     kernel, bias = random.random((5 + 3, 12), np.float32), random.random(12, np.float32)
-    torch = torch_layers.torch
-    lstm = torch_layers._lstm(torch.from_numpy(kernel), torch.from_numpy(bias), 3)
+    (site,) = sites.sites(Model((5,), (Lstm(3),), learning_rate=0.1))
+    lstm = Leaf(site, map(torch.from_numpy, (kernel, bias)), layout=None)
     flat = torch.nn.utils.parameters_to_vector(lstm.parameters()).detach()
-    assert np.array_equal(tf_lstm.cudnn_parameters(kernel, bias), flat)
+    assert np.array_equal(networks.cudnn_parameters(kernel, bias), flat)
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,8 @@ import feedbench as fb
 from feedbench.data import audio
 from feedbench.data.jpeg import Jpeg
 from feedbench.pipelines._thread_pool import in_threads
-from feedbench.workloads import on_host, pixel_moves
+from feedbench.workloads import on_host
+from feedbench.workloads.on_host import images
 
 JPEG_FORMS = [
     {"subsampling": 0},
@@ -91,8 +92,8 @@ def test_a_broken_jpeg_is_named_after_the_batches_before_it(spoil, tmp_path):
 
 def test_flipping_needs_no_opencv():
     pixels = np.random.default_rng(0).integers(0, 255, (9, 9, 3), np.uint8)[1:8, 2:9]
-    assert pixel_moves.flipper() is not pixel_moves.flip_with_numpy
-    for flip in (pixel_moves.flipper(), pixel_moves.flip_with_numpy):
+    assert images.flipper() is not images.flip_with_numpy
+    for flip in (images.flipper(), images.flip_with_numpy):
         flip(out := np.empty((7, 7, 3), np.uint8), pixels)
         assert np.array_equal(out, pixels[:, ::-1])
 

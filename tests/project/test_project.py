@@ -13,7 +13,6 @@ import feedbench as fb
 from feedbench import names
 from feedbench.commands.cache.scenarios import SCENARIOS
 from feedbench.pipelines._registry import DEFAULT, STOCK
-from feedbench.workloads.catalog import WORKLOADS
 
 
 @pytest.mark.parametrize(
@@ -29,8 +28,8 @@ def test_no_framework_is_loaded_until_needed(arguments):
 
 
 def test_the_help_lists_what_exists():
-    registered = tuple(map(tuple, (STOCK, WORKLOADS, SCENARIOS)))
-    assert registered == (names.PIPELINES, names.WORKLOADS, names.SCENARIOS)
+    registered = tuple(map(tuple, (STOCK, SCENARIOS)))
+    assert registered == (names.PIPELINES, names.SCENARIOS)
 
 
 def test_every_public_name_is_there_and_documented():

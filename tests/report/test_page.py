@@ -20,7 +20,7 @@ from typer.testing import CliRunner
 import feedbench as fb
 from feedbench.cli import app
 from feedbench.report import formats, stored
-from feedbench.timing import metrics, stretches
+from feedbench.timing import metrics
 from feedbench.timing.timeline import Timeline
 
 COMPARISON = RESULTS / "schema-1-timelines.json"
@@ -101,7 +101,7 @@ def test_a_long_run_keeps_its_totals_and_its_longest_step():
     asked = np.tile(np.append(0, ends[:-1]), (2, 1))
     ready = asked + waits
     timeline = Timeline(asked, asked, ready, ready, np.tile(ends, (2, 1)), np.ones((2, 1001)))
-    course, measured = stretches.of_timeline(timeline, 1), metrics.measurement(timeline, 1)
+    course, measured = metrics.stretches(timeline, 1), metrics.measurement(timeline, 1)
     assert course["steps"] == [10] * 100
     assert sum(course["ms"]) == pytest.approx(1000 * measured.wall_s)
     assert (np.argmax(course["longest_step_ms"]), max(course["longest_step_ms"])) == (69, 510)

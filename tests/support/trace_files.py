@@ -66,7 +66,7 @@ def ranks_in_lock_step(folder, waits_by_rank, marked=True):
 
 
 def steps_of(path):
-    (activity,) = load.read(path).activity
+    (activity,) = load.load(path).gpus
     return kernels.by_step(activity)
 
 

@@ -31,7 +31,7 @@ else:
 
     from feedbench.devices import with_tensorflow
     from feedbench.devices.peers import Peers
-    from feedbench.devices.tf_workers import Workers
+    from feedbench.devices.with_tensorflow import Workers
 
     devices = with_tensorflow.start(kind, *((1, rank) if "workers" in framework else (world,)))
     steps = list(zip(*map(batches, range(world)), strict=True))

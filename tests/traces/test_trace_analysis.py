@@ -1,8 +1,10 @@
 """Where the time in a trace goes."""
 
 import random
+import sys
 from collections import Counter
 from dataclasses import asdict
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -21,8 +23,9 @@ from trace_files import (
     write,
 )
 
-from feedbench.timing.activity import Kind
-from feedbench.traces import kernel_names, kernels, load
+from feedbench.traces import kernels, load
+from feedbench.traces.activity import WorkKind
+from feedbench.traces.recording import UNLINKED, Recording
 
 REAL = ROOT.parent / "shared" / "data" / "traces"
 # In the order in which they win a moment.
@@ -73,22 +76,34 @@ def test_every_figure_equals_a_count_of_microseconds(file, seed):
     assert kernels.total(found).span_us == max(last_ends.values()) - min(starts)
 
 
-def test_stamps_follow_a_host_that_runs_ahead(file):
+def test_steps_follow_a_host_that_runs_ahead(file):
     events = [step(7, 0, 20), host(LOADER, 1, 5), call(6, 7, 1), gpu(30, 60, link=1)]
     events += [step(8, 20, 40), host(LOADER, 21, 29), call(30, 31, 2), gpu(60, 90, link=2)]
-    timeline = load.read(write(file, [*events, step(9, 40, 41)]))
-    assert timeline.activity[0].steps == (7, 8)
-    stamps = [timeline.asked, timeline.turn, timeline.ready, timeline.started, timeline.finished]
-    expected = [[0, 20], [0, 20], [5, 29], [30, 60], [60, 90]]
-    assert np.vstack(stamps) * 1e6 == pytest.approx(np.array(expected))
+    (activity,) = load.load(write(file, [*events, step(9, 40, 41)])).gpus
+    assert activity.steps == (7, 8)
+    assert (activity.edges() / 1000).tolist() == [30, 60, 90]
 
 
-def test_stamps_cover_the_steps_that_all_gpus_share(file):
+def test_each_gpu_has_the_steps_that_it_worked_in(file):
     events = [step(number, 10 * number, 10 * number + 10) for number in range(3)]
     events += [gpu(10 * number, 10 * number + 5, device=1) for number in range(3)]
-    timeline = load.read(write(file, [*events, gpu(11, 13), gpu(21, 24)]))
-    assert [each.device for each in timeline.activity] == [0, 1]
-    assert timeline.finished * 1e6 == pytest.approx(np.array([[13, 24], [15, 25]]))
+    gpus = load.load(write(file, [*events, gpu(11, 13), gpu(21, 24)])).gpus
+    assert [(each.device, each.steps) for each in gpus] == [(0, (1, 2)), (1, (0, 1, 2))]
+    assert [(each.edges()[1:] / 1000).tolist() for each in gpus] == [[13, 24], [5, 15, 25]]
+
+
+def test_a_format_takes_one_module_and_one_entry(tmp_path, monkeypatch):
+    def read(file):
+        recording = Recording()
+        for start, end in np.loadtxt(file, int):
+            recording.work[0].extend((start, end, UNLINKED, recording.place("gemm", False)))
+        return recording
+
+    monkeypatch.setitem(sys.modules, "feedbench.traces.spans", SimpleNamespace(read=read))
+    monkeypatch.setattr(load, "FORMATS", (*load.FORMATS, load.TraceFormat("spans", ".txt", "")))
+    (tmp_path / "a.txt").write_text("0 1000\n3000 4000\n")
+    for path in (tmp_path, tmp_path / "a.txt"):
+        assert result_of(path).gpus[0]["idle_fraction"] == 0.5
 
 
 def test_labels_on_the_gpu_are_not_work(file):
@@ -171,7 +186,7 @@ def test_gaps_and_kernels_are_ranked(file):
     ],
 )
 def test_convolution_algorithms(name, algorithm):
-    assert kernel_names.convolution_algorithm(name) == algorithm
+    assert kernels.convolution_algorithm(name) == algorithm
 
 
 def test_kinds_of_kernel():
@@ -181,8 +196,8 @@ def test_kinds_of_kernel():
         "ApplyFuncClip",
         "vandalise",
     ]
-    expected = [Kind.COMMUNICATION, Kind.DECODING, Kind.COMPUTE, Kind.COMPUTE]
-    assert list(map(kernel_names.kind, names)) == expected
+    expected = [WorkKind.COMMUNICATION, WorkKind.DECODING, WorkKind.COMPUTE, WorkKind.COMPUTE]
+    assert list(map(kernels.kind_of, names)) == expected
 
 
 @pytest.mark.parametrize(("wait", "codes"), [(19, []), (20, ["input-bound"])])

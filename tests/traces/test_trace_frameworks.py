@@ -46,7 +46,7 @@ def test_a_pytorch_profile(tmp_path):
                     time.sleep(0.001)
     profile.export_chrome_trace(str(path := tmp_path / "trace.json"))
     with pytest.raises(load.NoGpuEvents):
-        load.read(path)
+        load.load(path)
 
     events = sorted(json.loads(path.read_text())["traceEvents"], key=lambda e: e.get("ts", 0))
     waits = [e["dur"] for e in events if e["name"].startswith(("feedbench.", "enumerate(Data"))]
@@ -58,7 +58,7 @@ def test_a_pytorch_profile(tmp_path):
 
 
 def test_a_gpu_plane(space, tmp_path):
-    (activity,) = load.read(save(space, tmp_path / "host.xplane.pb")).activity
+    (activity,) = load.load(save(space, tmp_path / "host.xplane.pb")).gpus
     assert (activity.device, activity.steps) == (1, (0, 1))
     assert kernels.by_step(activity) == [
         kernels.Breakdown(60, 30, 5, 0, 0, 25, loader_us=0, launch_us=4, sync_us=5, other_us=16),
@@ -89,7 +89,7 @@ def test_a_logdir_gives_its_latest_recording(space, tmp_path):
     assert "1 earlier recording" in result.warnings[0]
     latest.write_bytes(latest.read_bytes()[:-20])
     with pytest.raises(FeedbenchError, match="truncated"):
-        load.read(tmp_path)
+        load.load(tmp_path)
 
 
 def test_a_tensorflow_profile(xplane, tmp_path, request):
@@ -135,7 +135,7 @@ def test_a_tensorflow_profile(xplane, tmp_path, request):
                 with tf.profiler.experimental.Trace("model"):
                     time.sleep(0.001)
     with pytest.raises(load.NoGpuEvents):
-        load.read(tmp_path / "cpu")
+        load.load(tmp_path / "cpu")
 
     add_kernels_at_marks(xplane, tmp_path / "cpu")
     waited = [step.loader_us > 0 for step in steps_of(tmp_path)]

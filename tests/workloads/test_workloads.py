@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -6,8 +9,9 @@ from PIL import Image
 
 import feedbench as fb
 from feedbench.commands.compare.checks import values
+from feedbench.devices.choice import preferred
 from feedbench.workloads import geometry
-from feedbench.workloads.catalog import WORKLOADS, default_step_ms
+from feedbench.workloads.named import WORKLOADS
 from feedbench.workloads.workload import resized
 
 
@@ -105,13 +109,20 @@ def test_each_workload_has_built_in_data_for_its_model(name):
     assert values.layout_problem(work, work.reference([0, len(work) - 1], 0)) is None
 
 
+def test_the_help_lists_the_workloads_without_numpy():
+    command = [sys.executable, "-X", "importtime", "-m", "feedbench", "compare", "--help"]
+    ran = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert [name for name in WORKLOADS if name not in ran.stdout] == []
+    assert "numpy" not in ran.stderr
+
+
 def test_a_step_time_is_published_only_where_it_was_measured():
     usual, long = (fb.workload("textcnn", sequence_length=length) for length in (None, 5600))
-    assert default_step_ms(usual) == (
+    assert usual.step_time.at(64) == (
         5,
         "assumed: none is published, so give your own with --step-ms",
     )
-    assert default_step_ms(long)[0] == 500 and "TITAN X" in default_step_ms(long)[1]
+    assert long.step_time.at(64)[0] == 500 and "TITAN X" in long.step_time.at(64)[1]
 
 
 @pytest.mark.parametrize(
@@ -131,3 +142,28 @@ def test_what_does_not_fit_a_workload_is_named(name, options, message, photos):
 def test_a_sliver_of_an_image_is_never_resized_whole(tmp_path):
     Image.fromarray((np.arange(200_000) // 1000).astype(np.uint8)[None]).save(tmp_path / "a.png")
     assert set(fb.workload("alexnet", tmp_path).reference([0], 0)["x"].ravel()) == {99, 100}
+
+
+def offered(value):
+    return {name for name in dir(value) if not name.startswith("_")}
+
+
+def test_a_workload_offers_only_its_documented_members(digits, photos):
+    work = fb.workload(data=digits)
+    assert work.name == "fcn5"
+    assert offered(work) == {
+        *("name", "batch_size", "seed", "source", "vocabulary", "lengths"),
+        *("steps_per_epoch", "batch_ids", "draws", "reference"),
+    }
+    every_source = {"labels", "classes", "sample"}
+    assert offered(work.source) == {*every_source, "array"}
+    assert offered(fb.workload(data=photos).source) == {*every_source, "paths"}
+    assert offered(fb.define_workload("mine", [1.0], [0]).source) == {*every_source, "numbers"}
+
+
+@pytest.mark.parametrize(
+    ("batch_size", "step_ms", "origin"), [(1024, 15.3, "published"), (512, 7.65, "assumed")]
+)
+def test_the_emulated_step_says_where_it_came_from(batch_size, step_ms, origin, digits):
+    device = preferred(fb.workload("fcn5", digits, batch_size), "emulated", None, 1)
+    assert device.step_ms == pytest.approx(step_ms) and device.step_origin.startswith(origin)

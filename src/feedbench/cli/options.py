@@ -8,6 +8,7 @@ from typer import Option
 
 from feedbench import names
 from feedbench.errors import FeedbenchError
+from feedbench.workloads.named import WORKLOADS
 
 if TYPE_CHECKING:
     from feedbench.data.found import Hints
@@ -18,7 +19,7 @@ PIPELINES = (
 )
 DEFAULT_SET = "all but datasets_service"
 GPUS = "Replicas, as 4 or 1,2,4. One is always measured."
-WORKLOAD = f"{', '.join(names.WORKLOADS)}, or your own as FILE.py:FUNCTION."
+WORKLOAD = f"{', '.join(WORKLOADS)}, or your own as FILE.py:FUNCTION."
 
 Data = Annotated[
     str | None,

@@ -17,14 +17,17 @@ _HEAD_START_S = 0.0003
 
 
 def is_read_ahead(pipeline: object, step_ms: float | None) -> bool:
-    """`step_ms` is None on a real device. Flat out there is no step to hand a batch over in."""
+    """Returns whether the pipeline's next batch is to be handed over during the step.
+
+    `step_ms` is None on a real device. Flat out, at 0, there is no step to hand a batch over in.
+    """
     return step_ms != 0 and prefetches(pipeline)
 
 
 def placed_ahead(
     batches: Iterable[Any], place: Callable[[Any], Any] = lambda batch: batch
 ) -> Generator[Any, None, None]:
-    """While one batch is in use, a thread takes the next and calls `place` on it."""
+    """Yields the batches. While one is in use, a thread takes the next and calls `place` on it."""
     iterator = iter(batches)  # here, since workers must not be forked from the thread
     # Not futures: the loop goes through these between two steps, where each microsecond is idle.
     is_wanted: SimpleQueue[bool] = SimpleQueue()
@@ -56,7 +59,10 @@ def placed_ahead(
 
 
 def _awaited(is_wanted: SimpleQueue[bool]) -> bool:
-    """With time to spare, it lets the step start first, whose core or GIL it could take."""
+    """Waits to hear whether another batch is wanted.
+
+    With time to spare, it then lets the step start first, whose core or GIL it could take.
+    """
     began, answer = monotonic(), is_wanted.get()
     if monotonic() - began > 3 * _HEAD_START_S:
         sleep(_HEAD_START_S)

@@ -1,4 +1,4 @@
-"""Reading batches whose framework is not known in advance."""
+"""Reads batches whose framework is not known in advance, and makes synthetic ones."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -6,24 +6,30 @@ from typing import Any
 import numpy as np
 
 from feedbench.data.source import Array
+from feedbench.workloads import layout
+from feedbench.workloads.workload import Workload, targets
+
+_DISTINCT_SAMPLES = 16
+_MOST_PADDED_SHAPES = 64
+
 
 _MOST_COLUMNS = 4
 
 
 def to_array(value: Any) -> Array:
-    """A copy, since a pipeline may reuse its buffers."""
+    """Returns any framework's tensor as a NumPy copy, since a pipeline may reuse its buffers."""
     if hasattr(type(value), "detach"):  # on the type, since TensorFlow is slow to say no
         return np.array(value.numpy(force=True))
     return np.asarray(value.numpy()) if hasattr(value, "numpy") else np.array(value)
 
 
 def is_iterable(value: object) -> bool:
-    """Without calling `iter`, which would start a pipeline's workers."""
+    """Returns whether a value is iterable, without `iter`, which would start its workers."""
     return isinstance(value, Iterable) or hasattr(value, "__getitem__")
 
 
 def sample_count(batch: Any) -> int:
-    """The length of the batch's first array. What holds no array counts as one sample."""
+    """Returns the length of a batch's first array. What holds no array counts as one sample."""
     if (shape := getattr(batch, "shape", None)) is not None:
         shape = shape() if callable(shape) else shape
         return int(shape[0]) if len(shape) else 1
@@ -42,3 +48,17 @@ def sample_count(batch: Any) -> int:
     if isinstance(first, tuple | list) and len({type(each) for each in first}) == 1:
         return len(first)  # a column of strings, or of arrays that differ in shape
     return len(batch) if isinstance(batch, list) else 1
+
+
+def synthetic_batches(work: Workload, rank: int, world: int) -> list[dict[str, Array]]:
+    """Returns the batches that a synthetic row makes once and then serves again and again."""
+    few = work.reference(np.arange(min(len(work), _DISTINCT_SAMPLES)), 0)
+    if work.lengths is None:
+        rows = np.arange(work.batch_size) % len(few["id"])
+        return [{key: column[rows] for key, column in few.items()}]
+    # A step's time follows its padded length, so these have the lengths of a real epoch.
+    frames = few["x"][0, : few["x_len"][0]]
+    return [
+        {"id": ids, "x": np.resize(frames, layout.x_shape(work, ids)), **targets(work, ids)}
+        for ids in work.batch_ids(0, rank, world)[:_MOST_PADDED_SHAPES]
+    ]

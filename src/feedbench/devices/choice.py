@@ -1,10 +1,9 @@
-"""Which device a run uses, settled before anything is started."""
+"""Settles which device a run uses, before anything is started."""
 
 from dataclasses import dataclass
 
 from feedbench.errors import FeedbenchError, require_count, unknown_name
 from feedbench.names import DEVICES
-from feedbench.workloads.catalog import default_step_ms
 from feedbench.workloads.workload import Workload
 
 
@@ -20,14 +19,14 @@ class DeviceSpec:
 def preferred(
     work: Workload, kind: str | None, step: tuple[float, str] | None, in_flight: int
 ) -> DeviceSpec:
-    """What the options ask for, before the machine has been asked whether it can."""
+    """Returns the device that the options ask for, without asking whether the machine has it."""
     require_count("The number of steps in flight", in_flight)
     if kind is None:
         kind = "cuda" if step is None and work.has_model else "emulated"
     if kind not in DEVICES:
         raise unknown_name("device", str(kind), DEVICES)
     if kind == "emulated":
-        return DeviceSpec(kind, *(step or default_step_ms(work)), in_flight)
+        return DeviceSpec(kind, *(step or work.step_time.at(work.batch_size)), in_flight)
     if not work.has_model:
         raise FeedbenchError(
             f"{work.name} has no model to train on {kind}. Give it a torch_model or a "
@@ -44,9 +43,9 @@ def preferred(
 
 
 def without_cuda(work: Workload, kind: str | None, in_flight: int, obstacle: str) -> DeviceSpec:
-    """Emulated GPUs, unless the user named cuda."""
+    """Returns emulated GPUs in place of real ones, or raises `obstacle` if the user named cuda."""
     if kind is not None:
         raise FeedbenchError(
             f"{obstacle} To see whether this host could feed the GPUs, use --device emulated."
         )
-    return DeviceSpec("emulated", *default_step_ms(work), in_flight, obstacle)
+    return DeviceSpec("emulated", *work.step_time.at(work.batch_size), in_flight, obstacle)

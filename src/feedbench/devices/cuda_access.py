@@ -1,4 +1,4 @@
-"""Whether the frameworks can really train on the GPUs that NVML shows.
+"""Finds out whether the frameworks can really train on the GPUs that NVML shows.
 
 NVML answers under a driver that is too old, and whatever libraries are installed. So each framework
 is asked to compute on a GPU, in a process of its own and in the Python that would run its jobs.
@@ -60,7 +60,7 @@ _WAYS_ON = {
 
 
 @dataclass(frozen=True)
-class Access:
+class CudaAccess:
     obstacle: str | None = None  # why the run cannot be on cuda, and the way on
     without_cuda: Mapping[str | None, str] = field(default_factory=dict)  # the same, by framework
 
@@ -71,35 +71,38 @@ def for_run(
     pythons: Mapping[str, Python],
     required: Collection[str],
     own_gpu: int = 0,
-) -> Access:
-    """`pythons` are of the installed frameworks that the run could use. It needs `required`."""
+) -> CudaAccess:
+    """Returns what keeps a run, or some of its frameworks, from `wanted` GPUs.
+
+    `pythons` are those of the installed frameworks that the run could use. It needs `required`.
+    """
     if not gpus:
-        return Access("This machine shows no NVIDIA GPU; if it has one, check nvidia-smi.")
+        return CudaAccess("This machine shows no NVIDIA GPU; if it has one, check nvidia-smi.")
     if len(gpus) < wanted:
-        return Access(
+        return CudaAccess(
             f"This run needs {wanted} GPUs and this machine shows {len(gpus)}. Use --gpus "
             f"{len(gpus)} to train on {'it' if len(gpus) == 1 else 'them'}."
         )
     if not pythons:
         absent = FOR_MODELS["torch" if "torch" in required or not required else "tensorflow"]
-        return Access(f"Nothing can train on the GPU: {absent.advice}.")
+        return CudaAccess(f"Nothing can train on the GPU: {absent.advice}.")
     found = obstacles(gpus, wanted, pythons, own_gpu)
     usable = [name for name in pythons if name not in found]
     if not (blocking := [why for name, why in found.items() if name in required or not usable]):
-        return Access(
+        return CudaAccess(
             None, {name: f"{why} Or use --device emulated." for name, why in found.items()}
         )
     others = [
         f"{FOR_MODELS[name].title} can use it already, with --device cuda and its own pipelines."
         for name in usable
     ]
-    return Access(" ".join(blocking + others))
+    return CudaAccess(" ".join(blocking + others))
 
 
 def obstacles(
     gpus: Gpus, wanted: int, pythons: Mapping[str, Python], own_gpu: int = 0
 ) -> dict[str, str]:
-    """For each framework that cannot use so many of these GPUs: why, and the way on."""
+    """Returns the cause and the way on for each framework that cannot use `wanted` GPUs."""
     with ThreadPoolExecutor() as threads:
         answers = list(threads.map(lambda name: _asked(name, pythons[name], own_gpu), pythons))
     return {

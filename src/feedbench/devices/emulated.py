@@ -1,4 +1,4 @@
-"""A device that stays busy for a given time and uses no CPU.
+"""Emulates a device that stays busy for a given time and uses no CPU.
 
 It is arithmetic on stamps, and a sleep for the host. Copies to the device, gradient exchange and
 GPU decoding are not modelled.
@@ -17,7 +17,7 @@ _LONG_AGO = 1e-9
 
 
 class LockStep:
-    """When each process had each batch, in a shared file.
+    """Keeps one host's processes in step, by sharing in a file when each had each batch.
 
     A barrier between the processes would itself idle the devices by a tenth of a 15 ms step.
     """
@@ -36,13 +36,14 @@ class LockStep:
         self._stamps[step:, self._rank] = _LONG_AGO
 
     def latest(self, step: int, poll_s: float) -> float:
+        """Waits until every process has posted this step, and returns the latest of their stamps."""
         while 0 in (stamps := self._stamps[step].tolist()):
             sleep(poll_s)
         return float(max(stamps))
 
 
 class DistantLockStep:
-    """The same between hosts, whose clocks need not agree: it shares only seconds since step 0.
+    """Keeps processes in step across hosts. Clocks need not agree: it shares seconds since step 0.
 
     `largest` is a reduction over all the replicas. It runs during the step, so its own time shows
     only if it is longer than that.
@@ -60,7 +61,7 @@ class DistantLockStep:
         self._latest[step] = self._thread.submit(self._largest, max(0.0, ready - self._origin))
 
     def leave(self, step: int) -> None:
-        """The others cannot go on without this one, and the job ends them."""
+        """Does nothing, since the others cannot go on without this one, and the job ends them."""
 
     def latest(self, step: int, poll_s: float) -> float:
         return self._origin + self._latest.pop(step).result()

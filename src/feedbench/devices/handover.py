@@ -1,4 +1,4 @@
-"""One framework's batches for the other's model, through DLPack, which shares their memory."""
+"""Hands one framework's batches to the other's model through DLPack, which shares their memory."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -14,6 +14,8 @@ def framework_of(value: object) -> str | None:
 
 
 class Handover:
+    """Converts batches to one framework's tensors, and keeps the time that each took."""
+
     def __init__(self, framework: str) -> None:
         self._framework = framework
         self._convert = _to_torch if framework == "torch" else _to_tensorflow
@@ -31,7 +33,10 @@ class Handover:
 
 @dataclass(frozen=True)
 class HandedOver:
-    """Not a generator, so that the pipeline starts its workers in the thread that calls `iter`."""
+    """A pipeline is HandedOver when its batches go through a Handover.
+
+    It is no generator, so that the pipeline starts its workers in the thread that calls `iter`.
+    """
 
     pipeline: Iterable[Any]
     handover: Handover

@@ -1,4 +1,4 @@
-"""`measure`: any iterable of batches against one emulated GPU, in the caller's own process."""
+"""Times any iterable of batches against one emulated GPU, in the caller's own process."""
 
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
@@ -17,14 +17,17 @@ from feedbench.units import plural
 
 @dataclass(frozen=True)
 class Measurement(metrics.Measurement):
-    """One run against an emulated GPU whose step takes `step_ms`. Fractions are of `wall_s`."""
+    """A Measurement describes one run against an emulated GPU whose step takes `step_ms`.
+
+    Fractions are of `wall_s`.
+    """
 
     step_ms: float
     idle_method: str = "emulated"
 
 
 def measure(batches: Iterable[Any], step_ms: float = 15, epochs: int = 1) -> Measurement:
-    """How long a GPU whose step takes `step_ms` would wait for these batches.
+    """Measures how long a GPU whose step takes `step_ms` would wait for these batches.
 
     `batches` is iterated `epochs` times. The first step is the warm-up; everything after it
     counts, the pauses between epochs included. `step_ms=0` measures the batches flat out.
@@ -47,10 +50,10 @@ def measure(batches: Iterable[Any], step_ms: float = 15, epochs: int = 1) -> Mea
 
 def _steps(batches: Iterable[Any], epochs: int, step_ms: float) -> Generator[loop.Step, None, None]:
     if isinstance(batches, GraphInput):
-        from feedbench.devices import session, with_tensorflow
+        from feedbench.devices import with_tensorflow
 
         with closing(with_tensorflow.new_session(batches.graph)) as opened:
-            steps = session.SessionSteps(opened, [batches])
+            steps = with_tensorflow.SessionSteps(opened, [batches])
             for _ in range(epochs):
                 yield from steps
         return

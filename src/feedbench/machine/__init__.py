@@ -1,4 +1,4 @@
-"""Facts about the machine: its cores, its GPUs and what is installed."""
+"""Reports facts about the machine: its cores, memory and GPUs, and what is installed."""
 
 import importlib.metadata
 import platform
@@ -7,7 +7,7 @@ from typing import Any
 
 import psutil
 
-from feedbench.machine import cores, gpus, memory, page_cache, reads
+from feedbench.machine import cores, disk, gpus, memory
 
 PACKAGES = (
     *("feedbench", "numpy", "pillow", "simplejpeg", "cykooz.resizer"),
@@ -16,6 +16,7 @@ PACKAGES = (
 
 
 def describe() -> dict[str, Any]:
+    """Returns the facts about this machine that a result keeps."""
     return {
         "platform": platform.platform(),
         "cpu": _cpu_model(),
@@ -30,11 +31,11 @@ def describe() -> dict[str, Any]:
 
 
 def _lacks() -> list[str]:
-    """The measures that only Linux has."""
+    """Returns the names of the measures that this system cannot give. Only Linux has them all."""
     has = {
         "pss": memory.has_pss(),
-        "disk_reads": page_cache.DiskReads().total() is not None,
-        "file_reads": reads.can_count(),
+        "disk_reads": disk.DiskReads().total() is not None,
+        "file_reads": disk.can_count_file_reads(),
     }
     return [name for name, is_there in has.items() if not is_there]
 

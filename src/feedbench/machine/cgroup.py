@@ -1,4 +1,4 @@
-"""The control groups that limit this process, in either version of the interface."""
+"""Finds the control groups that limit this process, in either version of the interface."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -6,13 +6,13 @@ from pathlib import Path
 MEMBERSHIP, MOUNT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
-def groups(controller: str, membership: Path, mount: Path) -> Iterator[Path]:
-    """This process's own, and every one above it."""
-    for line in read(membership).splitlines():
+def groups(controller: str) -> Iterator[Path]:
+    """Yields the folder of this process's own group, and of every one above it."""
+    for line in read(MEMBERSHIP).splitlines():
         _, controllers, group = line.split(":", 2)
         if not controllers or controller in controllers.split(","):
             relative = Path(group.lstrip("/"))
-            yield from (mount / controllers / level for level in (relative, *relative.parents))
+            yield from (MOUNT / controllers / level for level in (relative, *relative.parents))
 
 
 def read(path: Path) -> str:

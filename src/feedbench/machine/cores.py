@@ -1,4 +1,4 @@
-"""How many cores this process may use. Containers often see more than they are allowed."""
+"""Counts the cores that this process may use. Containers often see more than they are allowed."""
 
 import math
 import os
@@ -15,7 +15,7 @@ def usable_cores() -> int:
 
 
 def cores_per_replica(world: int) -> int:
-    """Rounded up, so that the replicas together leave no core unused."""
+    """Returns one replica's share of the cores, rounded up so that none is left unused."""
     if (place := _launched_as(world)) and place.cores:
         return min(usable_cores(), place.cores)
     return math.ceil(usable_cores() / replicas_on_this_host(world))
@@ -29,8 +29,8 @@ def replicas_on_this_host(world: int) -> int:
     return (place and place.on_this_host) or world
 
 
-def _launched_as(world: int) -> launcher.Place | None:
-    """Only if these replicas are the launcher's ranks, and not, say, one process's towers."""
+def _launched_as(world: int) -> launcher.LaunchedRank | None:
+    """Returns this process's rank if the replicas are a launcher's, and not one process's towers."""
     with suppress(FeedbenchError):  # which is no obstacle to one who gives `rank` and `world`
         if (place := launcher.in_environment()) and place.world == world:
             return place
@@ -43,9 +43,9 @@ def affinity_cores() -> int:
     return os.cpu_count() or 1
 
 
-def cgroup_cores(membership: Path = cgroup.MEMBERSHIP, mount: Path = cgroup.MOUNT) -> float | None:
-    """The tightest CPU quota on this process's cgroup or any above it, in cores."""
-    return min(filter(None, map(_quota, cgroup.groups("cpu", membership, mount))), default=None)
+def cgroup_cores() -> float | None:
+    """Returns the tightest CPU quota on this process's cgroup or any above it, in cores."""
+    return min(filter(None, map(_quota, cgroup.groups("cpu"))), default=None)
 
 
 def _quota(group: Path) -> float | None:

@@ -1,4 +1,4 @@
-"""What NVML says of some GPUs while steps are timed. It describes a run and decides no figure."""
+"""Samples NVML while steps are timed. The samples describe a run and decide no figure."""
 
 import statistics
 import threading
@@ -24,7 +24,7 @@ _THROTTLES = {
 
 @dataclass
 class GpuSamples:
-    """Of one GPU. A list stays empty if the driver does not answer its query."""
+    """GpuSamples are one GPU's readings. A list stays empty if the driver does not answer."""
 
     utilisation: list[float] = field(default_factory=list)
     sm_clock_mhz: list[int] = field(default_factory=list)
@@ -47,6 +47,8 @@ class GpuSamples:
 
 
 def summary(repeats: Sequence[GpuSamples]) -> dict[str, Any]:
+    """Returns the means and extremes of one GPU's samples over all repeats."""
+
     def over_all(name: str, reduce: Callable[[list[Any]], Any]) -> Any:
         values = [value for samples in repeats for value in getattr(samples, name)]
         return reduce(values) if values else None
@@ -63,7 +65,10 @@ def summary(repeats: Sequence[GpuSamples]) -> dict[str, Any]:
 
 @contextmanager
 def watching(gpus: Sequence[int], is_timed: Callable[[], bool]) -> Iterator[list[GpuSamples]]:
-    """`gpus` are numbered as CUDA numbers them. The samples are whole once this has ended."""
+    """Samples these GPUs, numbered as in CUDA, in a thread.
+
+    The samples are whole after the block.
+    """
     if not gpus:
         yield []
         return

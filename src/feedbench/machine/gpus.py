@@ -1,4 +1,4 @@
-"""NVIDIA GPUs as NVML reports them. Asking NVML starts no CUDA context."""
+"""Describes NVIDIA GPUs as NVML reports them. Asking NVML starts no CUDA context."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -17,7 +17,7 @@ def visible_gpus() -> list[dict[str, Any]]:
 
 @contextmanager
 def visible_handles() -> Iterator[list[Any]]:
-    """The GPUs that CUDA_VISIBLE_DEVICES leaves, in its order; none without a driver."""
+    """Gives the GPUs that CUDA_VISIBLE_DEVICES leaves, in its order, or none without a driver."""
     try:
         pynvml.nvmlInit()
     except pynvml.NVMLError:
@@ -34,7 +34,7 @@ def visible_handles() -> Iterator[list[Any]]:
 
 
 def hide_all_but(gpu: int) -> None:
-    """For this process, in which CUDA must not have started."""
+    """Hides every other GPU from this process, in which CUDA must not have started."""
     listed = os.environ.get("CUDA_VISIBLE_DEVICES")
     os.environ["CUDA_VISIBLE_DEVICES"] = listed.split(",")[gpu] if listed else str(gpu)
 
@@ -93,7 +93,7 @@ def _uuid(handle: Any) -> str:
 
 
 def ask(query: Callable[..., Any], *arguments: Any) -> Any:
-    """None where this GPU or driver does not answer the query."""
+    """Returns NVML's answer to a query, or None if this GPU or driver does not support it."""
     try:
         return query(*arguments)
     except pynvml.NVMLError:

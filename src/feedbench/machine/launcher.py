@@ -1,4 +1,4 @@
-"""This process's place among the ranks that a launcher started."""
+"""Finds this process's place among the ranks that a launcher started."""
 
 import json
 import os
@@ -12,7 +12,7 @@ from feedbench.errors import FeedbenchError
 _WAY_ON = "Give the builder `rank` and `world`."
 
 
-class Place(NamedTuple):
+class LaunchedRank(NamedTuple):
     launcher: str
     rank: int
     world: int
@@ -20,12 +20,16 @@ class Place(NamedTuple):
     cores: int | None = None  # that are set aside for each rank
 
 
-def place() -> Place | None:
+def place() -> LaunchedRank | None:
+    """Returns this process's rank in its process group or else its launch, or None if it is alone."""
     return in_process_group() or in_environment()
 
 
-def in_environment() -> Place | None:
-    """The innermost launcher counts, since srun or mpirun may start torchrun, and so on."""
+def in_environment() -> LaunchedRank | None:
+    """Returns the rank that a launcher's environment variables give this process, or None.
+
+    The innermost launcher counts, since srun or mpirun may start torchrun, and so on.
+    """
     return (
         _from_variables("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE")
         or _from_tf_config()
@@ -36,15 +40,20 @@ def in_environment() -> Place | None:
     )
 
 
-def in_process_group() -> Place | None:
+def in_process_group() -> LaunchedRank | None:
     distributed = sys.modules.get("torch.distributed")
     if distributed and distributed.is_available() and distributed.is_initialized():
-        return Place("torch.distributed", distributed.get_rank(), distributed.get_world_size())
+        return LaunchedRank(
+            "torch.distributed", distributed.get_rank(), distributed.get_world_size()
+        )
     return None
 
 
-def _from_variables(rank: str, world: str, on_this_host: str = "") -> Place | None:
-    """One of the two is no launch: scripts export a WORLD_SIZE before they start any rank."""
+def _from_variables(rank: str, world: str, on_this_host: str = "") -> LaunchedRank | None:
+    """Reads a rank from variables of these names.
+
+    One alone is no launch, since scripts export a WORLD_SIZE before they start any rank.
+    """
     own, total, local = (os.environ.get(name, "") for name in (rank, world, on_this_host))
     if not own or not total or own == "-1":  # which scripts use for "not distributed"
         return None
@@ -52,23 +61,23 @@ def _from_variables(rank: str, world: str, on_this_host: str = "") -> Place | No
         raise FeedbenchError(
             f"{rank}={own} and {world}={total} do not name one of a launcher's ranks. {_WAY_ON}"
         )
-    return Place(world, int(own), int(total), int(local) if local.isdecimal() else None)
+    return LaunchedRank(world, int(own), int(total), int(local) if local.isdecimal() else None)
 
 
-def _from_hydra() -> Place | None:
-    """The mpirun of MPICH and Intel MPI. Slurm sets the first two variables as well."""
+def _from_hydra() -> LaunchedRank | None:
+    """Reads the rank from MPICH's or Intel MPI's mpirun. Slurm sets the first two variables too."""
     found = _from_variables("PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS")
     return found if found and found.on_this_host else None
 
 
-def _from_tf_config() -> Place | None:
+def _from_tf_config() -> LaunchedRank | None:
     try:
         config = json.loads(os.environ.get("TF_CONFIG") or "{}")
         if not (cluster := config.get("cluster")):
             return None
         own = config["task"]["type"], int(config["task"].get("index", 0))
         if own[0] == "evaluator":  # which works alone
-            return Place("TF_CONFIG", 0, 1)
+            return LaunchedRank("TF_CONFIG", 0, 1)
         if cluster.get("ps"):
             raise FeedbenchError(
                 f"TF_CONFIG has parameter servers, so it does not say who reads data. {_WAY_ON}"
@@ -83,11 +92,14 @@ def _from_tf_config() -> Place | None:
         raise FeedbenchError(
             f"TF_CONFIG is not JSON that names this task among the workers. {_WAY_ON}"
         ) from error
-    return Place("TF_CONFIG", list(hosts).index(own), len(hosts), here)
+    return LaunchedRank("TF_CONFIG", list(hosts).index(own), len(hosts), here)
 
 
-def _from_srun() -> Place | None:
-    """Not by SLURM_NTASKS, which the one process of a batch script or of salloc has too."""
+def _from_srun() -> LaunchedRank | None:
+    """Reads the rank from srun.
+
+    SLURM_NTASKS will not do: a lone process of sbatch or salloc has it too.
+    """
     found = _from_variables("SLURM_PROCID", "SLURM_STEP_NUM_TASKS")
     if not found or found.world == 1 or _is_in_sruns_terminal():
         return None
@@ -99,7 +111,7 @@ def _from_srun() -> Place | None:
 
 
 def _is_in_sruns_terminal() -> bool:
-    """What is typed into `srun --ntasks 4 --pty bash` runs once, though the step has four tasks."""
+    """Returns whether this was typed into `srun --pty bash`, and so runs once for all its tasks."""
     if "SLURM_PTY_PORT" not in os.environ:
         return False
     # A step that is started from such a shell inherits the variable, but has no terminal.

@@ -24,11 +24,12 @@ _IP_FREEBIND, _SO_BINDTODEVICE = 15, 25
 
 
 def hold_collectives() -> None:
-    """Gloo and NCCL would each listen on an outward interface."""
+    """Keeps Gloo and NCCL on the loopback interface. Each would listen on an outward one."""
     os.environ.update(GLOO_SOCKET_IFNAME=_INTERFACE, NCCL_SOCKET_IFNAME=_INTERFACE)
 
 
 def require_confinement(way_on: str) -> None:
+    """Raises an error that ends in `way_on` if servers cannot be confined on this system."""
     problem = "TensorFlow's servers ask for no password, and cannot be kept from other hosts here"
     if sys.platform != "linux":
         raise FeedbenchError(f"{problem}: that needs Linux. {way_on}")
@@ -88,7 +89,7 @@ def _guard(guard: socket.socket, address: tuple[str | int, ...]) -> None:
 
 
 def _tie_listeners(port: int) -> int:
-    """Says how many of this process's sockets listen on `port` at every address."""
+    """Ties to loopback this process's sockets that listen on `port` everywhere, and counts them."""
     found = [
         each
         for each in psutil.Process().net_connections("tcp")

@@ -1,9 +1,8 @@
-"""How much memory processes use, and how much more they may."""
+"""Measures how much memory processes use, and how much more they may."""
 
 import functools
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 import psutil
 
@@ -17,11 +16,11 @@ class Room:
     limited_by: str  # "container" or "machine"
 
 
-def room(membership: Path = cgroup.MEMBERSHIP, mount: Path = cgroup.MOUNT) -> Room:
-    """Under the tightest limit. The page cache counts as free, since it gives way."""
+def room() -> Room:
+    """Returns the free memory under the tightest limit. The page cache gives way, so it is free."""
     machine = psutil.virtual_memory()
     rooms = [Room(machine.available, machine.total, "machine")]
-    for group in cgroup.groups("memory", membership, mount):
+    for group in cgroup.groups("memory"):
         limit = cgroup.read(group / "memory.max") or cgroup.read(group / "memory.limit_in_bytes")
         used = cgroup.read(group / "memory.current") or cgroup.read(group / "memory.usage_in_bytes")
         if limit.strip().isdigit() and used and int(limit) < machine.total:
@@ -41,7 +40,10 @@ def has_pss() -> bool:
 
 
 def tree_bytes(pid: int) -> int:
-    """Of a process and all its descendants: PSS, which counts a shared page once, or else RSS."""
+    """Returns the memory of a process and its descendants.
+
+    It is PSS, which counts a shared page once, or RSS where the system has no PSS.
+    """
     total = 0
     with suppress(psutil.Error):
         root = psutil.Process(pid)

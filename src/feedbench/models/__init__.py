@@ -1,1 +1,1 @@
-"""One description a model, built in TensorFlow or PyTorch from the same initial weights."""
+"""Describes each model once, and builds it in TensorFlow or PyTorch from the same weights."""

@@ -1,4 +1,4 @@
-"""The layers that models are described in. Images are laid out height, width, channels."""
+"""Defines the layers that models are described in. Images are height by width by channels."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -6,12 +6,12 @@ from typing import Any, Literal
 
 from feedbench.frameworks import FOR_MODELS
 
-Window = int | tuple[int, int]
+KernelSize = int | tuple[int, int]
 
 
 @dataclass(frozen=True)
 class Normalize:
-    """Bytes to floats, on the device: a quarter of the data crosses the bus."""
+    """Turns bytes into floats on the device, so that a quarter of the data crosses the bus."""
 
     mean: tuple[float, ...]
     deviation: tuple[float, ...]
@@ -24,7 +24,7 @@ class Rescale:
 
 @dataclass(frozen=True)
 class Embedding:
-    """Gives an image of one channel, length by width; or a row for each token, in order of time."""
+    """Embeds tokens, as an image of one channel or as a row for each token in order of time."""
 
     vocabulary: int
     width: int
@@ -34,7 +34,7 @@ class Embedding:
 @dataclass(frozen=True)
 class Conv:
     filters: int
-    size: Window
+    size: KernelSize
     padding: int
     stride: int = 1
     bias: bool = True
@@ -42,7 +42,7 @@ class Conv:
 
 @dataclass(frozen=True)
 class BatchNorm:
-    """On the batch's own statistics. Nothing is evaluated, so no moving averages are kept."""
+    """Normalises by the batch's own statistics. Nothing is evaluated, so no averages are kept."""
 
     initial_scale: float = 1.0
     epsilon: float = 1e-4
@@ -50,19 +50,19 @@ class BatchNorm:
 
 @dataclass(frozen=True)
 class MaxPool:
-    size: Window
+    size: KernelSize
     stride: int
     same: bool = False  # pads as TensorFlow's SAME does
 
 
 @dataclass(frozen=True)
 class GlobalAverage:
-    pass
+    """Averages each channel over height and width."""
 
 
 @dataclass(frozen=True)
 class Dense:
-    """Flattens its input first."""
+    """Connects every value of its flattened input to each unit."""
 
     units: int
 
@@ -91,14 +91,17 @@ class Context:
 
 @dataclass(frozen=True)
 class Lstm:
-    """One kernel for input and state, with gates in the order input, cell, forget, output."""
+    """Runs an LSTM with one kernel for input and state.
+
+    Its gates are input, cell, forget, output.
+    """
 
     units: int
 
 
 @dataclass(frozen=True)
 class Branches:
-    """Paths from one input, which are added or joined along the channels."""
+    """Runs several paths on one input, and adds them or joins them along the channels."""
 
     paths: tuple[tuple["Layer", ...], ...]
     join: Literal["add", "concatenate"]
@@ -111,7 +114,7 @@ Layer = _Spatial | _Pointwise | Embedding | Dense | Context | Lstm | Branches
 
 @dataclass(frozen=True)
 class Model:
-    """Layers, or a user's own `builders`, and how they are trained.
+    """A Model is a list of layers, or a user's own `builders`, and how they are trained.
 
     Each clip's CTC loss is divided by its frames, and the blank is the last output.
     """

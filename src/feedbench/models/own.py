@@ -1,4 +1,4 @@
-"""What users' own models need in both frameworks."""
+"""Builds and checks users' own models, alike in both frameworks."""
 
 import random
 from collections.abc import Callable, Sequence
@@ -23,7 +23,10 @@ def builder(model: Model, framework: str) -> Callable[[], Any]:
 
 
 def built(build: Callable[[], Any], kind: type, kind_name: str) -> Any:
-    """The caller seeds the framework."""
+    """Calls a user's builder with Python's and NumPy's generators seeded, and checks its result.
+
+    The caller seeds the framework.
+    """
     # The user's pipeline shares these generators, and must not be frozen by the seed.
     python_state, numpy_state = random.getstate(), np.random.get_state()
     random.seed(SEED)
@@ -47,7 +50,7 @@ def require_weights(count: int) -> None:
 
 
 def require_fit(model: Model, outputs: Any, y: Sequence[int]) -> None:
-    """Broadcasting would otherwise give a loss for shapes that do not belong together."""
+    """Refuses outputs that do not fit `y`, for which broadcasting might still give a loss."""
     if not hasattr(outputs, "shape"):
         raise FeedbenchError(f"The model must return one tensor, not a {type(outputs).__name__}.")
     shape, wanted = tuple(outputs.shape), tuple(y)

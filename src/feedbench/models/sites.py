@@ -8,14 +8,14 @@ import numpy as np
 
 from feedbench.data.source import Array
 from feedbench.models import layers
-from feedbench.models.layers import Layer, Model, Window
+from feedbench.models.layers import KernelSize, Layer, Model
 
 Shape = tuple[int, ...]
 
 
 @dataclass(frozen=True)
 class Weight:
-    """Uniform with this variance, or else constant. Outputs are on the last axis."""
+    """A Weight starts uniform with this variance, or else constant. Outputs are its last axis."""
 
     shape: Shape
     variance: float = 0.0
@@ -35,7 +35,7 @@ def sites(model: Model) -> tuple[Site, ...]:
 
 
 def leaves(path: Sequence[Site]) -> Iterator[Site]:
-    """In the order that they run, which is also that of the weights."""
+    """Yields the sites that are not branches, in the order of running, which is the weights' too."""
     for site in path:
         if not site.paths:
             yield site
@@ -57,7 +57,7 @@ def initial_weights(model: Model) -> list[Array]:
 
 
 def title(site: Site) -> str:
-    """Such as "Conv 64, 11x11 stride 4, on 224x224x3"."""
+    """Returns a site's name for a table, such as "Conv 64, 11x11 stride 4, on 224x224x3"."""
     match layer := site.layer:
         case layers.Conv(filters, size, _, stride):
             name = f"Conv {filters}, {_window_text(size, stride)},"
@@ -78,11 +78,11 @@ def shape_text(shape: Sequence[int | None]) -> str:
     return "x".join(str(side or "any") for side in shape) or "a number"
 
 
-def _window_text(size: Window, stride: int) -> str:
+def _window_text(size: KernelSize, stride: int) -> str:
     return shape_text(pair(size)) + (f" stride {stride}" if stride > 1 else "")
 
 
-def pair(size: Window) -> tuple[int, int]:
+def pair(size: KernelSize) -> tuple[int, int]:
     return (size, size) if isinstance(size, int) else size
 
 
@@ -119,7 +119,7 @@ def _weights(layer: Layer, shape: Shape, gain: float) -> tuple[Weight, ...]:
 
 
 def _shape_after(layer: Layer, shape: Shape) -> Shape:
-    def slid(size: Window, padding: int, stride: int) -> Iterator[int]:
+    def slid(size: KernelSize, padding: int, stride: int) -> Iterator[int]:
         for side, window in zip(shape, pair(size), strict=False):
             yield (side + 2 * padding - window) // stride + 1
 

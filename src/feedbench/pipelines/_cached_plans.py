@@ -13,13 +13,13 @@ from feedbench.errors import FeedbenchError
 from feedbench.pipelines._buffers import Buffers
 from feedbench.pipelines._schedule import Schedule, Step
 from feedbench.pipelines._thread_pool import Plan, Task
-from feedbench.workloads import on_host, own_functions
-from feedbench.workloads.lowering import Lowering, Part, absent_in, completed
-from feedbench.workloads.workload import left_over
+from feedbench.workloads import on_host
+from feedbench.workloads.on_host.base import BatchPart, Lowering, absent_in, completed
+from feedbench.workloads.workload import for_a_cache, left_over
 
 
 def plans(schedule: Schedule, cache: MappedCache, buffers: Buffers) -> Iterator[Plan]:
-    work = own_functions.for_a_cache(schedule.work)
+    work = for_a_cache(schedule.work)
     how, unchecked = on_host.lowering(work), on_host.lowering(schedule.work)
 
     def plan(number: int, step: Step) -> Plan:
@@ -37,7 +37,7 @@ def plans(schedule: Schedule, cache: MappedCache, buffers: Buffers) -> Iterator[
     return map(plan, count(1), schedule)
 
 
-def _fill(how: Lowering, cache: MappedCache, found: Found, run: slice, part: Part) -> None:
+def _fill(how: Lowering, cache: MappedCache, found: Found, run: slice, part: BatchPart) -> None:
     if isinstance(how.work.source, ArraySource) and (rows := found.stacked()) is not None:
         how.finish(part, rows)
         return

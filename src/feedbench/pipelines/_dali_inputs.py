@@ -13,7 +13,8 @@ from nvidia.dali import fn
 from feedbench.data import audio
 from feedbench.data.pixels import PixelSource
 from feedbench.data.source import Array, ArraySource, ClipSource, EncodedSource, RecordSource
-from feedbench.workloads import clips_on_host, on_dali, on_host, recipe, words
+from feedbench.workloads import on_dali, on_host, recipe, words
+from feedbench.workloads.on_host import clips
 from feedbench.workloads.workload import Workload
 
 
@@ -154,7 +155,7 @@ class _Clips:
 
         if not self._odd[row]:
             return np.fromfile(self._paths[row], np.uint8)
-        wave, wav = clips_on_host.resampled(self._paths[row]), io.BytesIO()
+        wave, wav = clips.resampled(self._paths[row]), io.BytesIO()
         short_by = max(0, recipe.mfcc_of(self._work.recipe.operations).window - len(wave))
         soundfile.write(wav, np.pad(wave, (0, short_by)), audio.RATE, "FLOAT", format="WAV")
         return np.frombuffer(wav.getbuffer(), np.uint8)

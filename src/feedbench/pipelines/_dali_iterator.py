@@ -14,7 +14,7 @@ from feedbench.errors import FeedbenchError
 from feedbench.pipelines import _callbacks, _dali_inputs
 from feedbench.pipelines._schedule import Schedule, Step
 from feedbench.workloads import layout
-from feedbench.workloads.workload import Workload
+from feedbench.workloads.workload import Workload, targets
 
 
 class DaliIterator(DALIGenericIterator):
@@ -111,7 +111,7 @@ class _Feed:
         return min(position, self._given)
 
     def _made(self, epoch: int, ids: Array) -> list[Any]:
-        parts = [*self._inputs.of(ids, epoch), ids, *layout.targets(self._work, ids).values()]
+        parts = [*self._inputs.of(ids, epoch), ids, *targets(self._work, ids).values()]
         return [part[None] for part in parts] if self._packed else parts
 
 

@@ -8,7 +8,8 @@ import tensorflow as tf
 from feedbench.data.source import Array, ClipSource
 from feedbench.pipelines import _tf_common as common
 from feedbench.pipelines._schedule import Schedule
-from feedbench.workloads import buckets, clips_on_tensorflow, on_tensorflow
+from feedbench.workloads import buckets, on_tensorflow
+from feedbench.workloads.on_tensorflow import clips as tf_clips
 from feedbench.workloads.workload import Workload
 
 Dataset = tf.data.Dataset
@@ -75,7 +76,7 @@ def cached(
 
 def decoder(work: Workload) -> Callable[[Any], Any]:
     assert isinstance(work.source, ClipSource)
-    load = clips_on_tensorflow.loader(work.source, work.recipe.before_cache)
+    load = tf_clips.loader(work.source, work.recipe.before_cache)
 
     def decoded(row: Any) -> Any:
         features = load(row)
@@ -87,7 +88,7 @@ def decoder(work: Workload) -> Callable[[Any], Any]:
 def augmented(work: Workload, sample: Any, epoch: Any) -> Any:
     """For one clip or a batch."""
     ids, x, frames = sample
-    return ids, clips_on_tensorflow.masked(x, frames, on_tensorflow.draws(work, ids, epoch)), frames
+    return ids, tf_clips.masked(x, frames, on_tensorflow.draws(work, ids, epoch)), frames
 
 
 def batched(schedule: Schedule, samples: Any) -> Any:

@@ -12,7 +12,8 @@ from feedbench.data.source import ArraySource
 from feedbench.pipelines import _tf_common as common
 from feedbench.pipelines import _tf_rows
 from feedbench.pipelines._schedule import Schedule
-from feedbench.workloads import evaluation, on_tensorflow, own_functions
+from feedbench.workloads import evaluation, on_tensorflow
+from feedbench.workloads.workload import for_a_cache
 
 Dataset = tf.data.Dataset
 
@@ -39,7 +40,7 @@ class Graphs:
         step_of = np.zeros(len(work), np.int64)
         step_of[self._share] = np.repeat(np.arange(steps), np.diff(self._edges))
         table = tf.constant(step_of)
-        decode = self._parts.decoder(own_functions.for_a_cache(work) if cache else work)
+        decode = self._parts.decoder(for_a_cache(work) if cache else work)
         stored = keep(Dataset.from_tensor_slices(self._share).map(decode, threads), None)
         samples = stored.repeat(self._schedule.epochs).map(
             lambda *sample: (tf.gather(table, sample[0]), self._finished(sample)), threads

@@ -9,9 +9,9 @@ from feedbench.data.own import OwnSource
 from feedbench.data.source import Array
 from feedbench.pipelines import _tf_common as common
 from feedbench.pipelines._schedule import Schedule
-from feedbench.workloads import images_on_tensorflow, own_functions, own_on_tensorflow
 from feedbench.workloads import on_tensorflow as lowered
-from feedbench.workloads.workload import Workload
+from feedbench.workloads.on_tensorflow import images, own
+from feedbench.workloads.workload import Workload, for_a_cache
 
 Dataset = tf.data.Dataset
 batch_ids, batched = common.batch_ids, common.batched
@@ -43,7 +43,7 @@ def cached(
     schedule: Schedule, shard: Array, cache: common.Cache, threads: int, mixed_batches: int
 ) -> Any:
     work, size = schedule.work, schedule.work.batch_size
-    decode = decoder(own_functions.for_a_cache(work))
+    decode = decoder(for_a_cache(work))
     images = cache(Dataset.from_tensor_slices(shard).map(decode, threads), None)
     used = schedule.steps_per_epoch * size
 
@@ -78,4 +78,4 @@ def _loader(work: Workload, operations: Any) -> Callable[[Any, Any], Any]:
 
 
 def _lowering(work: Workload) -> Any:
-    return own_on_tensorflow if isinstance(work.source, OwnSource) else images_on_tensorflow
+    return own if isinstance(work.source, OwnSource) else images

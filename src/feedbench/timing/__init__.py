@@ -1,1 +1,1 @@
-"""From timelines and batches to metrics and verdicts. Pure functions, on NumPy alone."""
+"""Turns timelines into rates, idle time and verdicts, in pure functions on NumPy alone."""

@@ -1,16 +1,19 @@
-"""Rates and idle time from a Timeline. All are totals over wall time, so no stall can hide."""
+"""Works out rates and idle time from a Timeline, as totals over wall time so no stall can hide."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from feedbench.timing.intervals import Array
-from feedbench.timing.timeline import Timeline
+from feedbench.timing.timeline import Array, Timeline
+
+INPUT_BOUND_FROM = 0.10  # the share of its time that an input-bound run waits for input
+_MOST_STRETCHES = 100
 
 
 @dataclass(frozen=True)
 class Measurement:
-    """One run, from the end of its warm-up to the end of its last step.
+    """A Measurement describes one run, from the end of its warm-up to the end of its last step.
 
     Fractions are of that wall time. Input wait, replica wait and other idle time are means over
     the replicas and add up to `idle_fraction`.
@@ -31,13 +34,13 @@ class Measurement:
 
 
 def waits(timeline: Timeline, warmup_steps: int) -> tuple[Array, Array]:
-    """Seconds that each replica waited in each timed step: for its own loader, and for others."""
+    """Returns each replica's seconds of waiting in each step: for its loader, and for others."""
     asked, turn, ready, started = _while_free(timeline, warmup_steps)
     return ready - turn, turn - asked + started.max(axis=0) - started
 
 
-def idle_s(timeline: Timeline, warmup_steps: int) -> Array:
-    """Before each timed step."""
+def _idle_s(timeline: Timeline, warmup_steps: int) -> Array:
+    """Returns the seconds for which the devices were idle before each timed step."""
     previous_end = timeline.finished.max(axis=0)[warmup_steps - 1 : -1]
     # In lock step nothing finishes sooner for an early start, so busy runs from the last one.
     idle: Array = (timeline.started.max(axis=0)[warmup_steps:] - previous_end).clip(0)
@@ -45,19 +48,20 @@ def idle_s(timeline: Timeline, warmup_steps: int) -> Array:
 
 
 def _while_free(timeline: Timeline, warmup_steps: int) -> list[Array]:
-    """What happens while the previous step still runs costs the device nothing."""
+    # What happens while the previous step still runs costs the device nothing.
     previous_end = timeline.finished.max(axis=0)[warmup_steps - 1 : -1]
     stamps = timeline.asked, timeline.turn, timeline.ready, timeline.started
     return [np.maximum(each[:, warmup_steps:], previous_end) for each in stamps]
 
 
 def measurement(timeline: Timeline, warmup_steps: int) -> Measurement:
+    """Returns the rates and idle time of the steps after the warm-up."""
     ends = timeline.finished.max(axis=0)
     timed = slice(warmup_steps, None)
     previous_end, end = ends[warmup_steps - 1 : -1], ends[timed]
     wall = float(end[-1] - previous_end[0])
     asked, _, ready, _ = _while_free(timeline, warmup_steps)
-    idle = float(idle_s(timeline, warmup_steps).sum() / wall)
+    idle = float(_idle_s(timeline, warmup_steps).sum() / wall)
     input_wait, replica_wait = (
         float(each.mean(axis=0).sum() / wall) for each in waits(timeline, warmup_steps)
     )
@@ -80,13 +84,16 @@ def measurement(timeline: Timeline, warmup_steps: int) -> Measurement:
 
 
 def step_ms(timeline: Timeline, warmup_steps: int) -> Array:
-    """From the end of one step to the end of the next."""
+    """Returns the milliseconds from the end of each step to the end of the next."""
     ends: Array = timeline.finished.max(axis=0)[warmup_steps - 1 :]
     return 1000 * np.diff(ends)
 
 
 def by_epoch(timeline: Timeline, steps_per_epoch: int) -> tuple[Array, Array]:
-    """Each epoch's seconds and idle fraction. The first runs from the first request for a batch."""
+    """Returns each epoch's seconds and idle fraction.
+
+    The first starts when a batch is first asked for.
+    """
     ends = timeline.finished.max(axis=0)
     previous_ends = np.append(timeline.asked[:, 0].min(), ends[:-1])
     idle = (timeline.started.max(axis=0) - previous_ends).clip(0)
@@ -94,4 +101,33 @@ def by_epoch(timeline: Timeline, steps_per_epoch: int) -> tuple[Array, Array]:
     return seconds, idle.reshape(-1, steps_per_epoch).sum(axis=1) / seconds
 
 
-INPUT_BOUND_FROM = 0.10
+def stretches(timeline: Timeline, warmup_steps: int) -> dict[str, Any]:
+    """Returns a run's times summed over stretches of steps, few enough for a result to keep.
+
+    A short run keeps every step. Each list has a figure for each stretch.
+    """
+    each_ms = step_ms(timeline, warmup_steps)
+    starts = np.arange(0, len(each_ms), -(-len(each_ms) // _MOST_STRETCHES))
+    idle = _idle_s(timeline, warmup_steps)
+
+    def total_ms(seconds: Array) -> list[float]:
+        return rounded(1000 * np.add.reduceat(seconds, starts))
+
+    return {
+        "steps": np.diff(starts, append=len(each_ms)).tolist(),
+        "ms": total_ms(each_ms / 1000),
+        "longest_step_ms": rounded(np.maximum.reduceat(each_ms, starts)),
+        "devices": [
+            {
+                "input_wait_ms": total_ms(for_input),
+                "replica_wait_ms": total_ms(for_replicas),
+                "other_idle_ms": total_ms((idle - for_input - for_replicas).clip(0)),
+            }
+            for for_input, for_replicas in zip(*waits(timeline, warmup_steps), strict=True)
+        ],
+    }
+
+
+def rounded(milliseconds: Array) -> list[float]:
+    """Rounds times to a tenth of a microsecond, which keeps a file short."""
+    return list(np.round(milliseconds, 4).tolist())

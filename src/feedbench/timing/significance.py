@@ -1,4 +1,4 @@
-"""Whether two sets of repeats differ by more than their noise."""
+"""Decides whether two sets of repeats differ by more than their noise."""
 
 import math
 import statistics
@@ -12,6 +12,7 @@ _FALSE_ALARMS = 0.05
 
 
 def is_tie(first: Sequence[float], second: Sequence[float]) -> bool:
+    """Returns whether the two means are too close to call either one larger."""
     means = statistics.fmean(first), statistics.fmean(second)
     gap = abs(means[0] - means[1])
     if min(len(first), len(second)) < 2:
@@ -20,7 +21,7 @@ def is_tie(first: Sequence[float], second: Sequence[float]) -> bool:
 
 
 def noise(first: Sequence[float], second: Sequence[float], comparisons: int = 1) -> float:
-    """The gap between their means that chance passes once in 20, in any of so many comparisons."""
+    """Returns the gap between the means that chance passes once in 20, over all `comparisons`."""
     sides, freedom = (first, second), len(first) + len(second) - 2
     variance = sum(len(each) * statistics.pvariance(each) for each in sides) / freedom
     error = math.sqrt(sum(variance / len(each) for each in sides))
@@ -28,6 +29,7 @@ def noise(first: Sequence[float], second: Sequence[float], comparisons: int = 1)
 
 
 def students_t(freedom: int, in_both_tails: float) -> float:
+    """Returns the value of Student's t that leaves this probability in the two tails together."""
     # With t = sqrt(freedom) * tan(angle), the density is a power of the angle's cosine.
     angles = np.linspace(0, math.pi / 2, 4001)
     within = np.cumsum(np.cos((angles[1:] + angles[:-1]) / 2) ** (freedom - 1))

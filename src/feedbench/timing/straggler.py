@@ -1,4 +1,4 @@
-"""Whether some replicas' loaders hold up the rest.
+"""Finds the replicas whose loaders hold up the rest.
 
 Waiting alone does not show it. When all loaders are equally slow, the one that is a little behind
 takes the whole wait, and speeding it up would gain nothing. So a straggler must also be slow when
@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from feedbench.timing.intervals import Array
+from feedbench.timing.timeline import Array
 
 _TIMES_SLOWER = 1.25
 _TIMES_SLOWER_IF_CROWDED = 2.25  # the scheduler alone may give one loader twice another's CPU
@@ -26,7 +26,7 @@ class Stragglers:
 def stragglers(
     batch_s: Array, own_waits: Array, wall_s: float, *, crowded: bool
 ) -> Stragglers | None:
-    """Both arrays have a row a replica.
+    """Returns the slow replicas, or None if none costs enough. Both arrays have a row a replica.
 
     `batch_s` is its loader's time for a batch in each window flat out, and `own_waits` its wait in
     each timed step. `crowded` replicas have less than a core each.

@@ -1,19 +1,21 @@
 """A Timeline is what happened in one run, as raw stamps in seconds on one monotonic clock."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from feedbench.timing.activity import Activity
-from feedbench.timing.intervals import Array
+Array = NDArray[Any]  # that of `data` would load Pillow, which reading a trace can do without
+
 
 STAMPS = ("asked", "turn", "ready", "started", "finished")
 
 
 @dataclass(frozen=True, eq=False)
 class Timeline:
-    """Each array has a row a replica and a column a step."""
+    """A Timeline holds a run's stamps. Each array has a row a replica and a column a step."""
 
     asked: Array  # the loop asked for the batch
     turn: Array  # its own loader was asked: later, where one loop serves several replicas
@@ -21,7 +23,6 @@ class Timeline:
     started: Array  # the device began on it
     finished: Array  # the step was over
     samples: Array
-    activity: tuple[Activity, ...] = ()  # from a profiler: one a GPU, by rank and then device
 
     @property
     def steps(self) -> int:
@@ -29,7 +30,29 @@ class Timeline:
 
 
 def side_by_side(timelines: Sequence[Timeline]) -> Timeline:
-    """One timeline from those of processes that stepped together."""
+    """Joins the timelines of processes that stepped together into one."""
     names = (*STAMPS, "samples")
-    arrays = {name: np.vstack([vars(t)[name] for t in timelines]) for name in names}
-    return Timeline(**arrays, activity=tuple(gpu for t in timelines for gpu in t.activity))
+    return Timeline(**{name: np.vstack([vars(t)[name] for t in timelines]) for name in names})
+
+
+def on_one_clock(timelines: Sequence[Timeline]) -> list[Timeline]:
+    """Returns the timelines of different hosts on the first one's clock.
+
+    In lock step all end each step together, which gives each clock's offset and rate.
+    """
+    return [_on_clock_of(timelines[0], each) for each in timelines]
+
+
+def _on_clock_of(first: Timeline, timeline: Timeline) -> Timeline:
+    ends = timeline.finished[0]
+    offsets = first.finished[0] - ends
+    # A line through two medians, since a process may be slow to notice that a step has ended.
+    halves = np.array_split(np.arange(len(ends)), 2)
+    (early, early_offset), (late, late_offset) = (
+        (np.median(ends[half]), np.median(offsets[half])) for half in halves
+    )
+    drift = (late_offset - early_offset) / (late - early)
+
+    stamps = {name: getattr(timeline, name) for name in STAMPS}
+    moved = {name: at + early_offset + drift * (at - early) for name, at in stamps.items()}
+    return replace(timeline, **moved)

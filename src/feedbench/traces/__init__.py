@@ -1,1 +1,5 @@
-"""What ran outside feedbench: profiler traces, and the probe in a user's script."""
+"""Reads profilers' traces, and works out where each GPU's time went.
+
+A format's reader turns a file into a Recording. `linking` turns that into an Activity for each GPU,
+which `kernels` and `collectives` analyse. `load` does the first two for a file or folder.
+"""

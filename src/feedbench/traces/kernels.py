@@ -1,17 +1,49 @@
-"""Where a GPU's time went: by step, in its longest gaps, and by kernel."""
+"""Works out where a GPU's time went: by step, in its longest gaps, and by kernel."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
 
 import numpy as np
 
-from feedbench.timing.activity import Activity, Kind
-from feedbench.timing.intervals import Array, Intervals
+from feedbench.timing.timeline import Array
+from feedbench.traces.activity import Activity, Intervals, WorkKind
+
+# Patterns are in lower case and begin with a literal, which is many times faster on long names.
+_COMMUNICATION = tuple(re.compile(f"{word}(?<![a-z]{word})") for word in ("nccl", "rccl", "msccl"))
+_DECODING = ("dali::", "n4dali", "nvjpeg", "nvimgcodec", "nvtiff", "rocjpeg")
+
+# The first that matches. cuFFT's and cuBLAS's kernels serve more than convolutions, so a bare
+# "fft" or "gemm" names nothing.
+_ALGORITHMS = {
+    "Winograd": ("winograd", "miopensp3asmconv", "miopengcnasmwino"),
+    "FFT": (
+        *("fft[12]d_(r2c|c2r)", r"dse::\w*fft", "pointwise_mult_and_sum_complex"),
+        "miopenconvfft",
+    ),
+    "implicit GEMM": (
+        *("implicit_?gemm", "implicit_convolve", "igemm_(fwd|bwd|wrw)", r"conv_(fwd|bwd)\w*_xdl"),
+        *(r"xmma\w*(fprop|[dw]grad)", r"cutlass\w*(fprop|[dw]grad)", r"_[sh]\d*cudnn_\w*\dx\d"),
+    ),
+    "explicit GEMM": ("explicit_convolve", "im([23]d)?2col", "col2im"),
+    "depthwise": ("depthwise",),
+    "direct": (
+        r"conv\w*_direct",
+        "direct_?conv",
+        "naive_conv",
+        "miopenconv(uni|1x1)",
+        "gcnasmconv",
+    ),
+}
+_PATTERNS = [(name, re.compile(form)) for name, forms in _ALGORITHMS.items() for form in forms]
 
 
 @dataclass(frozen=True)
 class Breakdown:
-    """The five after `span_us` are disjoint and add up to it. The last four add up to `idle_us`."""
+    """A Breakdown splits a span of a GPU's time by what it did, and its idle time by cause.
+
+    The five after `span_us` are disjoint and add up to it. The last four add up to `idle_us`.
+    """
 
     span_us: float
     compute_us: float
@@ -27,7 +59,7 @@ class Breakdown:
 
 @dataclass(frozen=True)
 class Gap:
-    """A time in which nothing ran on the GPU."""
+    """A Gap is a time in which nothing ran on the GPU."""
 
     at_us: float  # from the GPU's first work
     step: int | None
@@ -37,20 +69,20 @@ class Gap:
 
 
 @dataclass(frozen=True)
-class Cost:
+class KernelTime:
     name: str
-    kind: Kind
+    kind: WorkKind
     calls: int
     total_us: float
 
 
 def by_step(activity: Activity) -> list[Breakdown]:
-    """Each from the end of the previous step's GPU work to the end of its own, so they tile."""
+    """Breaks down each step, from the end of the last one's GPU work to the end of its own."""
     return _between(activity, activity.edges())
 
 
 def by_slice(activity: Activity, count: int) -> list[Breakdown]:
-    """Of the span, in equal parts."""
+    """Breaks down each of `count` equal parts of the GPU's span."""
     first, last = activity.edges()[[0, -1]]
     return _between(activity, first + np.linspace(0, last - first, count + 1).astype(np.int64))
 
@@ -64,9 +96,9 @@ def total(breakdowns: Iterable[Breakdown]) -> Breakdown:
 
 def _between(activity: Activity, edges: Array) -> list[Breakdown]:
     # Each layer gets only the time that those before it left, so nothing is counted twice.
-    covered, left, shares = Intervals.none(), np.diff(edges), []
-    for layer in (*Kind, activity.host.loader, activity.host.sync, activity.host.launch):
-        covered |= activity.running(layer) if isinstance(layer, Kind) else layer
+    covered, left, shares = Intervals.of(), np.diff(edges), []
+    for layer in (*WorkKind, activity.host.loader, activity.host.sync, activity.host.launch):
+        covered |= activity.running(layer) if isinstance(layer, WorkKind) else layer
         still_left = np.diff(edges) - covered.between(edges)
         shares.append(left - still_left)
         left = still_left
@@ -77,14 +109,14 @@ def _between(activity: Activity, edges: Array) -> list[Breakdown]:
 
 
 def input_wait_us(activity: Activity) -> float:
-    """The loader's share of the idle time, and of the time that went to decoding and copies."""
-    span, model = activity.edges()[[0, -1]], activity.running(Kind.COMPUTE)
-    model |= activity.running(Kind.COMMUNICATION)
+    """Returns the time in the loader while the GPU was idle, decoding or copying."""
+    span, model = activity.edges()[[0, -1]], activity.running(WorkKind.COMPUTE)
+    model |= activity.running(WorkKind.COMMUNICATION)
     return float(((model | activity.host.loader).between(span) - model.between(span))[0] / 1000)
 
 
 def first_wait_us(activity: Activity) -> float:
-    """Time in the loader before the GPU's first work, which is outside every step's span."""
+    """Returns the time in the loader before the GPU's first work, which is in no step's span."""
     loader, first = activity.host.loader, activity.start.min()
     return float((loader.end.clip(max=first) - loader.start).clip(0).sum() / 1000)
 
@@ -116,14 +148,30 @@ def _edges_of_longest_gaps(activity: Activity, count: int) -> Array:
     return np.column_stack([busy.end[chosen], busy.start[chosen + 1]]).ravel()
 
 
-def costs(activity: Activity) -> list[Cost]:
-    """Every kernel's own time, the costliest first. Kernels that overlap each count in full."""
+def costs(activity: Activity) -> list[KernelTime]:
+    """Returns each kernel's total time, the longest first. Kernels that overlap count in full."""
     calls = np.bincount(activity.name)
     times = np.bincount(activity.name, activity.end - activity.start) / 1000
-    kinds = np.full(len(calls), Kind.COPY)
+    kinds = np.full(len(calls), WorkKind.COPY)
     kinds[activity.name] = activity.kind
     return [
-        Cost(activity.names[place], Kind(kinds[place]), int(calls[place]), float(times[place]))
+        KernelTime(
+            activity.names[place], WorkKind(kinds[place]), int(calls[place]), float(times[place])
+        )
         for place in np.argsort(-times, kind="stable")
-        if kinds[place] != Kind.COPY
+        if kinds[place] != WorkKind.COPY
     ]
+
+
+def kind_of(kernel: str) -> WorkKind:
+    """Returns the kind of work that a kernel does, going by its name."""
+    kernel = kernel.lower()
+    if any(form.search(kernel) for form in _COMMUNICATION):
+        return WorkKind.COMMUNICATION
+    return WorkKind.DECODING if any(word in kernel for word in _DECODING) else WorkKind.COMPUTE
+
+
+def convolution_algorithm(kernel: str) -> str | None:
+    """Returns the algorithm in a kernel's name, as cuDNN, CUTLASS and MIOpen write it, or None."""
+    kernel = kernel.lower()
+    return next((name for name, form in _PATTERNS if form.search(kernel)), None)

@@ -2,12 +2,10 @@
 
 import re
 from functools import lru_cache, partial
-from pathlib import Path
 from typing import IO, Any
 
 from feedbench.traces import trace_json
-from feedbench.traces.problems import damaged
-from feedbench.traces.recording import LOADER_MARK, UNLINKED, Recording
+from feedbench.traces.recording import LOADER_MARK, UNLINKED, DamagedTrace, Recording
 
 # Kineto's names, then its older ones, all in lower case. Its other GPU-side categories, such as
 # gpu_user_annotation and cuda_sync, are labels over time in which the GPU may do nothing.
@@ -34,12 +32,12 @@ _CALLS = {
 _LOST_EVENTS = re.compile(r"exceeded max gpu buffer|dropped|stopped early", re.I)
 
 
-def read(file: IO[bytes], path: Path) -> Recording:
+def read(file: IO[bytes]) -> Recording:
     recording = Recording()
     try:
-        document = trace_json.stream(file, path, partial(_record, recording))
+        document = trace_json.stream(file, partial(_record, recording))
     except (ValueError, TypeError, ArithmeticError) as error:
-        raise damaged(path, "an event's time or id is not a number in range") from error
+        raise DamagedTrace("an event's time or id is not a number in range") from error
     for key, thread in recording.threads.items():
         thread.is_main = isinstance(key, tuple) and str(key[0]) == str(key[1])
     recording.origin = int(document.base_time_nanoseconds or 0)

@@ -4,11 +4,13 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from feedbench.timing.activity import Activity, Host, Kind
-from feedbench.timing.intervals import Array, Intervals
-from feedbench.traces import losses
-from feedbench.traces.recording import UNLINKED, Recording, Rows, Thread, columns
+from feedbench.timing.timeline import Array
+from feedbench.traces.activity import Activity, HostTime, Intervals, WorkKind
+from feedbench.traces.recording import UNLINKED, Recording, Rows, ThreadEvents, columns
 from feedbench.units import plural
+
+_TOLERATED_SHARE = 0.01  # a launch that fails also runs nothing
+
 
 _HOUR_NS = 3600 * 10**9
 # With no step marks, the main thread trains, and so does any that launches this share of what the
@@ -17,7 +19,7 @@ _TRAINING_SHARE = 0.2
 
 
 def activities(recording: Recording, file: str, rank: int) -> list[Activity]:
-    """One for each GPU that did any work. It empties the recording as it goes, to save memory."""
+    """Returns an Activity for each GPU that did work, and empties the recording to save memory."""
     threads = list(recording.threads.values())
     recording.threads.clear()
     kinds = np.array(recording.kinds, np.int8)
@@ -28,14 +30,14 @@ def activities(recording: Recording, file: str, rank: int) -> list[Activity]:
     }
     if not work:
         return []
-    recording.lost_events |= losses.lacks_kernels(recording, work.values())
+    recording.lost_events |= _lacks_kernels(recording, work.values())
     numbers, marks = _steps(threads)
     step, computing, launching = _link(work, kinds, threads, marks)
     host = _host(threads, computing, launching, recording)
     found = []
     for device, (start, end, _, name) in work.items():
         used = np.bincount(step[device], minlength=1) > 0
-        step_start = marks[: len(used)][used] if len(marks) else start.min(keepdims=True)
+        steps = tuple(numbers[place] for place in np.flatnonzero(used)) if numbers else (None,)
         found.append(
             Activity(
                 file=file,
@@ -49,17 +51,17 @@ def activities(recording: Recording, file: str, rank: int) -> list[Activity]:
                 name=name.astype(np.int32),
                 step=(used.cumsum(dtype=np.int32) - 1)[step[device]],
                 names=tuple(recording.names),
-                steps=tuple(numbers[place] for place in np.flatnonzero(used))
-                if numbers
-                else (None,),
-                step_start=step_start + recording.origin,
+                steps=steps,
             )
         )
     return found
 
 
 def _timed(rows: Rows, warnings: list[str]) -> Array:
-    """CUPTI leaves a time at 0 where it lost it, and one such event would stretch the span."""
+    """Returns a GPU's work in columns, without the events whose time was lost.
+
+    CUPTI leaves a time at 0 where it lost it, and one such event would stretch the span.
+    """
     work = columns(rows, 4)
     start, end = work[:2]
     lost = end < start
@@ -71,7 +73,8 @@ def _timed(rows: Rows, warnings: list[str]) -> Array:
     return work[:, ~lost]
 
 
-def _steps(threads: list[Thread]) -> tuple[list[int], Array]:
+def _steps(threads: list[ThreadEvents]) -> tuple[list[int], Array]:
+    """Returns the number and the start of each marked step, in order of time."""
     numbers: list[int] = []
     starts, until = [], 0
     for start, end, number in sorted(
@@ -85,9 +88,9 @@ def _steps(threads: list[Thread]) -> tuple[list[int], Array]:
 
 
 def _link(
-    work: dict[int, Array], kinds: Array, threads: list[Thread], marks: Array
+    work: dict[int, Array], kinds: Array, threads: list[ThreadEvents], marks: Array
 ) -> tuple[dict[int, Array], list[int], list[Array]]:
-    """Each GPU event's step; and for each thread, its count of kernels and which calls launched."""
+    """Returns each GPU event's step, and each thread's count of kernels and its launching calls."""
 
     def step_at(times: Array) -> Array:
         return np.searchsorted(marks[1:], times, "right").astype(np.int32)
@@ -100,21 +103,27 @@ def _link(
             called, _, ids = columns(thread.calls, 3)
             if not len(ids):
                 continue
-            order = np.argsort(ids, kind="stable")
-            call = order.take(np.searchsorted(ids, correlation, sorter=order), mode="clip")
-            ours = (ids[call] == correlation) & (correlation != UNLINKED)
+            call, ours = _looked_up(correlation, ids)
+            ours &= correlation != UNLINKED
             call = call[ours]
             step[ours] = step_at(called[call])
             launching[number][call] = True
-            computing[number] += int((ours & (kinds[name] == Kind.COMPUTE)).sum())
+            computing[number] += int((ours & (kinds[name] == WorkKind.COMPUTE)).sum())
     return steps, computing, launching
 
 
+def _looked_up(ids: Array, among: Array) -> tuple[Array, Array]:
+    """Returns each id's place in `among`, and whether it is there at all."""
+    order = np.argsort(among, kind="stable")
+    places = order.take(np.searchsorted(among, ids, sorter=order), mode="clip")
+    return places, among[places] == ids
+
+
 def _host(
-    threads: list[Thread], computing: list[int], launching: list[Array], recording: Recording
-) -> Host:
+    threads: list[ThreadEvents], computing: list[int], launching: list[Array], recording: Recording
+) -> HostTime:
     def joined(parts: Iterable[Array]) -> Intervals:
-        whole = Intervals.none()
+        whole = Intervals.of()
         for start, end in parts:
             whole |= Intervals.of(
                 start + recording.origin, np.maximum(start, end) + recording.origin
@@ -131,16 +140,38 @@ def _host(
         for thread, count, launched in zip(threads, computing, launching, strict=True)
         if count or thread.steps
     ]
-    return Host(
+    return HostTime(
         loader=joined(columns(rows, 2) for rows in (recording.waits, *(t.loads for t in training))),
         sync=joined(columns(thread.syncs, 2) for thread, _ in driving),
         launch=joined(part for each in driving for part in _launches(*each)),
     )
 
 
-def _launches(thread: Thread, launched: Array) -> tuple[Array, Array]:
-    """The calls that queued GPU work, and the framework's operators that made those calls."""
+def _launches(thread: ThreadEvents, launched: Array) -> tuple[Array, Array]:
+    """Returns the calls that queued GPU work, and the framework's operators that made them."""
     calls, operators = columns(thread.calls, 3)[:2, launched], columns(thread.operators, 2)
     times = np.sort(calls[0])
     calls_inside = np.searchsorted(times, operators[1]) > np.searchsorted(times, operators[0])
     return calls, operators[:, calls_inside]
+
+
+def _lacks_kernels(recording: Recording, work: Iterable[Array]) -> bool:
+    """Returns whether the profiler silently lost kernels, going by launches that ran nothing.
+
+    `work` is each GPU's, in the columns of `Recording.work`.
+    """
+    called, ids = columns(recording.kernel_launches, 2)
+    has_run, last_end, longest_delay = np.zeros(len(ids), bool), 0, 0
+    for _, end, links, _ in work:
+        event, found = _looked_up(ids, links)
+        has_run |= found
+        last_end = max(last_end, end.max())
+        longest_delay = max(longest_delay, (end[event] - called)[found].max(initial=0))
+    if not has_run.any():
+        return False
+    # A kernel that ran outside the recording is left out of it, and one stream may lag the others.
+    until = min(called[has_run].max(), last_end - longest_delay)
+    expected = (called >= called[has_run].min()) & (called <= until)
+    if captures := recording.graph_captures:  # in which a launch only adds to the graph
+        expected &= (called < min(captures)) | (called > max(captures))
+    return bool((expected & ~has_run).sum() > _TOLERATED_SHARE * expected.sum())

@@ -1,142 +1,171 @@
-"""Reads a profiler trace, or a folder of them, into a Timeline."""
+"""Reads a profiler's trace, or a folder of them, into each GPU's Activity.
 
+A format is a module of this package with `read(file) -> Recording`, and an entry in `FORMATS`.
+"""
+
+import importlib
 import re
-from collections.abc import Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 from isal import igzip, isal_zlib
 
 from feedbench.errors import FeedbenchError, first_few
-from feedbench.timing.activity import Activity
-from feedbench.timing.timeline import Timeline
-from feedbench.traces import kineto, linking, stamps
-from feedbench.traces.problems import WHAT_IS_READ, NoGpuEvents, NotATrace, damaged
-from feedbench.traces.recording import Recording
+from feedbench.traces import linking
+from feedbench.traces.activity import Activity
+from feedbench.traces.recording import DamagedTrace, NotATrace, Recording
 from feedbench.units import plural
 
-__all__ = ["NoGpuEvents", "Reading", "load", "read"]
 
-_XPLANE, _JSON = (".xplane.pb", ".xplane.pb.gz"), (".json", ".json.gz")
+class TraceFormat(NamedTuple):
+    module: str  # imported only when needed, so that JSON need not wait for protobuf
+    suffix: str  # before any .gz
+    description: str
+
+
+# The first reads any file whose name fits no other. Of a folder's files, only those in the last
+# format that it holds are read: the JSON beside an .xplane.pb is only a view of the same events.
+FORMATS = (
+    TraceFormat(
+        "kineto", ".json", "the .json or .json.gz file from torch.profiler's export_chrome_trace"
+    ),
+    TraceFormat("xplane", ".xplane.pb", "the .xplane.pb file from TensorFlow's profiler"),
+)
+
+_WHAT_IS_READ = f"Name {', '.join(f.description for f in FORMATS)}, or a folder that holds them."
 _RANK_IN_NAME = re.compile(r"rank[-_=]?(\d+)", re.I)
 _GZIP_MAGIC = b"\x1f\x8b"
 
 
+class NoGpuEvents(FeedbenchError):
+    """The trace is sound, but nothing in it ran on a GPU."""
+
+
 @dataclass
-class Reading:
+class Trace:
+    """A Trace is what the GPUs did, with what a user should know of how that was read."""
+
     gpus: list[Activity] = field(default_factory=list)  # by rank and then device
-    files: list[str] = field(default_factory=list)  # the traces, with or without GPU events
+    files: list[str] = field(default_factory=list)  # with or without GPU events
     numbered: dict[str, int] = field(default_factory=dict)  # ranks given to files that state none
     world_size: int | None = None
     warnings: list[str] = field(default_factory=list)
     lost_events: bool = False  # some GPU work is missing from a file, so idle time is overstated
 
 
-def read(path: Path) -> Timeline:
-    return stamps.timeline(load(path).gpus)
-
-
-def load(path: Path) -> Reading:
-    """What `read` finds, with what a user should know of how it was read."""
-    reading = Reading()
+def load(path: Path) -> Trace:
+    """Reads the trace or the folder of traces at `path`. It raises NoGpuEvents if no GPU worked."""
+    trace = Trace()
     try:
         if path.is_dir():
-            _add_folder(reading, path)
+            _add_folder(trace, path)
         else:
-            _add(reading, path, path.name)
+            _add(trace, path, path.name)
+    except NotATrace as error:
+        raise FeedbenchError(f"{path} is not a profiler trace: {error}. {_WHAT_IS_READ}") from error
     except OSError as error:
         cause = f"Cannot read {error.filename or path}: {error.strerror}."
         raise FeedbenchError(f"{cause} Check the path.") from error
-    if not reading.gpus:
+    if not trace.gpus:
         raise NoGpuEvents(
             f"{path} has no GPU events: no kernel, copy or memset was recorded. Record it on a "
             "machine with a GPU; in PyTorch, with ProfilerActivity.CUDA among the activities; in "
             "TensorFlow, with CUPTI installed, and name the .xplane.pb file."
         )
-    reading.gpus.sort(key=lambda gpu: (gpu.rank, gpu.device))
-    without = [name for name in reading.files if all(gpu.file != name for gpu in reading.gpus)]
-    reading.warnings += [f"{name}: left out, since it has no GPU events." for name in without]
-    if reading.numbered and len(reading.files) > 1:
-        ranks = first_few([f"{rank} is {name}" for name, rank in reading.numbered.items()], 5)
-        reading.warnings.append(f"Ranks that no file states follow the order of names: {ranks}.")
-    return reading
+    trace.gpus.sort(key=lambda gpu: (gpu.rank, gpu.device))
+    without = [name for name in trace.files if all(gpu.file != name for gpu in trace.gpus)]
+    trace.warnings += [f"{name}: left out, since it has no GPU events." for name in without]
+    if trace.numbered and len(trace.files) > 1:
+        ranks = first_few([f"{rank} is {name}" for name, rank in trace.numbered.items()], 5)
+        trace.warnings.append(f"Ranks that no file states follow the order of names: {ranks}.")
+    return trace
 
 
-def _add_folder(reading: Reading, folder: Path) -> None:
-    """Its own traces or, if it has none, those in the folders under it."""
+def _add_folder(trace: Trace, folder: Path) -> None:
+    """Adds the folder's own traces or, if it has none, those in the folders under it."""
     strays: list[str] = []
     for pattern in ("*", "*/**/*"):
-        for file in _candidates(folder, folder.glob(pattern), reading.warnings):
+        for file in _without_earlier_runs(_candidates(folder, pattern), trace.warnings):
             try:
-                _add(reading, file, str(file.relative_to(folder)))
+                _add(trace, file, str(file.relative_to(folder)))
             except NotATrace:
                 strays.append(str(file.relative_to(folder)))
-        if reading.files:
+        if trace.files:
             break
     else:
-        raise FeedbenchError(f"There is no profiler trace in {folder}. {WHAT_IS_READ}")
+        raise FeedbenchError(f"There is no profiler trace in {folder}. {_WHAT_IS_READ}")
     if strays:
-        reading.warnings.append(f"Not traces, so left out: {first_few(strays, 5)}.")
+        trace.warnings.append(f"Not traces, so left out: {first_few(strays, 5)}.")
 
 
-def _candidates(folder: Path, found: Iterable[Path], warnings: list[str]) -> list[Path]:
+def _candidates(folder: Path, pattern: str) -> list[Path]:
     files = [
         file
-        for file in sorted(found, key=_in_counting_order)
-        if file.name.lower().endswith(_XPLANE + _JSON)
-        and not any(part.startswith(".") for part in file.relative_to(folder).parts)
-        and not file.is_dir()
+        for file in sorted(folder.glob(pattern), key=_in_counting_order)
+        if not any(part.startswith(".") for part in file.relative_to(folder).parts)
     ]
-    # The JSON that TensorFlow writes beside them is only a view of the same events.
-    xplanes = [file for file in files if file.name.lower().endswith(_XPLANE)]
-    # Each recording is plugins/profile/DATE, and a worker may have a logdir of its own.
-    latest = {file.parent.parent: file.parent for file in xplanes}
-    earlier = {
-        run
-        for run in (file.parent for file in xplanes)
-        if run.resolve().parent.name == "profile" and run != latest[run.parent]
-    }
+    by_format = [
+        [file for file in files if _plain_name(file).endswith(each.suffix) and not file.is_dir()]
+        for each in FORMATS
+    ]
+    return next(filter(None, reversed(by_format)), [])
+
+
+def _without_earlier_runs(files: list[Path], warnings: list[str]) -> list[Path]:
+    """Keeps the latest recording of each TensorFlow logdir, which has them as profile/DATE."""
+    runs = [file.parent for file in files if _plain_name(file).endswith(".pb")]
+    latest = {run.parent: run for run in runs}  # a worker may have a logdir of its own
+    earlier = {run for run in runs if run.resolve().parent.name == "profile"} - {*latest.values()}
     if earlier:
         warnings.append(
             f"Left out {plural(len(earlier), 'earlier recording')}; name one's folder to read it."
         )
-    return [file for file in xplanes if file.parent not in earlier] or files
+    return [file for file in files if file.parent not in earlier]
+
+
+def _plain_name(file: Path) -> str:
+    return file.name.lower().removesuffix(".gz")
 
 
 def _in_counting_order(file: Path) -> list[str]:
     return [re.sub(r"\d+", lambda digits: digits[0].zfill(20), part) for part in file.parts]
 
 
-def _add(reading: Reading, path: Path, name: str) -> None:
+def _add(trace: Trace, path: Path, name: str) -> None:
     recording = _recording(path)
     if (rank := recording.rank) is None and (in_name := _RANK_IN_NAME.findall(name)):
         rank = int(in_name[-1])
     if rank is None:
-        rank = reading.numbered[name] = len(reading.files)
-    reading.gpus += linking.activities(recording, name, rank)
-    reading.files.append(name)
-    reading.world_size = recording.world_size or reading.world_size
-    reading.warnings += [f"{name}: {warning}." for warning in recording.warnings]
+        rank = trace.numbered[name] = len(trace.files)
+    trace.gpus += linking.activities(recording, name, rank)
+    trace.files.append(name)
+    trace.world_size = recording.world_size or trace.world_size
+    trace.warnings += [f"{name}: {warning}." for warning in recording.warnings]
     if recording.lost_events:
-        reading.lost_events = True
-        reading.warnings.append(
-            f"{name}: the profiler lost GPU events, so idle time is overstated."
-        )
+        trace.lost_events = True
+        trace.warnings.append(f"{name}: the profiler lost GPU events, so idle time is overstated.")
 
 
 def _recording(path: Path) -> Recording:
-    with path.open("rb") as raw:
-        file: IO[bytes] = raw
-        if raw.peek(2).startswith(_GZIP_MAGIC):
-            file = igzip.open(raw)
+    extension = Path(_plain_name(path)).suffix or "."
+    chosen = next((each for each in FORMATS if each.suffix.endswith(extension)), FORMATS[0])
+    read: Callable[[IO[bytes]], Recording]
+    read = importlib.import_module(f"feedbench.traces.{chosen.module}").read
+    with path.open("rb") as file:
         try:
-            if path.name.lower().removesuffix(".gz").endswith(".pb"):
-                from feedbench.traces import xplane  # so that JSON need not wait for protobuf
-
-                return xplane.read(file, path)
-            return kineto.read(file, path)
+            return read(igzip.open(file) if file.peek(2).startswith(_GZIP_MAGIC) else file)
+        except DamagedTrace as error:
+            raise _damaged(path, str(error)) from error
         except EOFError as error:
-            raise damaged(path, "its gzip stream stops before the end") from error
+            raise _damaged(path, "its gzip stream stops before the end") from error
         except (igzip.BadGzipFile, isal_zlib.error) as error:  # type: ignore[misc]
-            raise damaged(path, "it does not decompress") from error
+            raise _damaged(path, "it does not decompress") from error
+
+
+def _damaged(path: Path, cause: str) -> FeedbenchError:
+    return FeedbenchError(
+        f"{path} is truncated or damaged: {cause}. Copy it again, or record it again and let the "
+        "profiler finish writing before the job ends."
+    )

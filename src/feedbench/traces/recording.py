@@ -11,14 +11,22 @@ from typing import TypeAlias
 
 import numpy as np
 
-from feedbench.timing.activity import Kind
-from feedbench.timing.intervals import Array
-from feedbench.traces import kernel_names
+from feedbench.timing.timeline import Array
+from feedbench.traces import kernels
+from feedbench.traces.activity import WorkKind
 
 LOADER_MARK = "feedbench.loader"
 UNLINKED = -1  # in place of a correlation id
 
 Rows: TypeAlias = "array[int]"
+
+
+class NotATrace(Exception):
+    """A reader was given some other kind of file. The message is a clause that says why."""
+
+
+class DamagedTrace(Exception):
+    """A reader's file is cut short or corrupt. The message is a clause that says how."""
 
 
 def _rows() -> Rows:
@@ -30,7 +38,7 @@ def columns(rows: Rows, width: int) -> Array:
 
 
 @dataclass
-class Thread:
+class ThreadEvents:
     steps: Rows = field(default_factory=_rows)  # start, end, number
     calls: Rows = field(default_factory=_rows)  # of the GPU's driver: start, end, correlation id
     syncs: Rows = field(default_factory=_rows)  # start, end, as are the rest
@@ -47,7 +55,9 @@ class Recording:
     device_names: dict[int, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     lost_events: bool = False
-    threads: defaultdict[Hashable, Thread] = field(default_factory=lambda: defaultdict(Thread))
+    threads: defaultdict[Hashable, ThreadEvents] = field(
+        default_factory=lambda: defaultdict(ThreadEvents)
+    )
     # Waits for input that hold the step up whichever thread they are on: start, end.
     waits: Rows = field(default_factory=_rows)
     kernel_launches: Rows = field(default_factory=_rows)  # start, correlation id
@@ -55,10 +65,11 @@ class Recording:
     # For each device: start, end, correlation id, place in `names`.
     work: defaultdict[int, Rows] = field(default_factory=lambda: defaultdict(_rows))
     names: dict[str, int] = field(default_factory=dict)
-    kinds: list[Kind] = field(default_factory=list)  # of each name
+    kinds: list[WorkKind] = field(default_factory=list)  # of each name
 
     def place(self, name: str, is_copy: bool) -> int:
+        """Returns the place in `names` of a kernel or a copy, and adds it if it is new."""
         if (place := self.names.get(name)) is None:
             place = self.names[name] = len(self.names)
-            self.kinds.append(Kind.COPY if is_copy else kernel_names.kind(name))
+            self.kinds.append(WorkKind.COPY if is_copy else kernels.kind_of(name))
         return place

@@ -1,4 +1,4 @@
-"""Length buckets, so that a batch is little padded and the replicas' steps are equally long."""
+"""Groups samples by length, so that batches are little padded and replicas' steps are alike."""
 
 import numpy as np
 
@@ -9,7 +9,10 @@ _FEWEST_BATCHES_IN_A_BUCKET = 4  # or batch-mates could hardly be parted between
 
 
 def bucket_of_each(lengths: Array, global_batch: int) -> Array:
-    """Each bucket is whole global batches. What is left over joins the shortest one."""
+    """Returns each sample's bucket.
+
+    A bucket is whole global batches, and what is left over joins the shortest.
+    """
     steps, left_over = divmod(len(lengths), global_batch)
     count = min(_MOST_BUCKETS, max(1, steps // _FEWEST_BATCHES_IN_A_BUCKET))
     buckets = np.empty(len(lengths), np.int64)
@@ -23,7 +26,7 @@ def by_length(lengths: Array) -> Array:
 
 
 def global_batches(lengths: Array, global_batch: int, random: np.random.Generator | None) -> Array:
-    """Ids, a row a step: shortest first, or else mixed within buckets and then as whole steps."""
+    """Returns ids, a row a step: shortest first, or else mixed within buckets and then by step."""
     order = by_length(lengths)
     if random:
         order = random.permutation(len(lengths))

@@ -1,21 +1,40 @@
-"""From a name and a path to a Workload."""
+"""Makes a Workload from a name and a path.
 
+A named workload has a *task*, which sets the kinds of data that it takes and its recipe.
+"""
+
+import math
 import os
 from dataclasses import replace
-from functools import partial
+from typing import Any
 
-from feedbench.data import formats, screening
+from feedbench.data import builtin, formats, screening, windows
 from feedbench.data.found import NO_HINTS, Hints
-from feedbench.data.pixels import holds_images
-from feedbench.data.source import ArraySource, Corpus, Source
+from feedbench.data.pixels import PixelSource, holds_images
+from feedbench.data.source import ArraySource, ClipSource, Corpus, Source, TextSource
 from feedbench.errors import FeedbenchError, require_count, unknown_name
-from feedbench.workloads import defining, named
-from feedbench.workloads.named import WORKLOADS
+from feedbench.models.layers import Model
+from feedbench.workloads import recipe, users_file, words
+from feedbench.workloads.named import WORKLOADS, NamedWorkload
+from feedbench.workloads.recipe import Recipe
 from feedbench.workloads.workload import Workload
 
 Data = str | os.PathLike[str] | None
 _LONGEST_SEQUENCE = 1_000_000
-_MOST_VALUES_FOR_FCN5 = 64 * 64 * 3
+_MOST_VALUES_FOR_FCN5 = 64 * 64 * 3  # larger images suit a convolutional network better
+_MOST_INPUTS_OF_FCN5 = 200_000  # each brings 2,048 weights
+
+_ROWS, _IMAGES, _TEXTS = "an array", "encoded images", "labelled texts"
+_CORPUS, _CLIPS = "a corpus", "audio clips"
+# For each task: its built-in data, and the kinds of data that it takes, the best suited first.
+_TASKS = {
+    "rows": (builtin.DIGITS, [_ROWS]),
+    "crops": (builtin.PHOTOS, [_IMAGES, _ROWS]),
+    "resized crops": (builtin.PHOTOS, [_IMAGES, _ROWS]),
+    "words": (builtin.SENTENCES, [_TEXTS]),
+    "characters": (builtin.CORPUS, [_CORPUS]),
+    "speech": (builtin.CLIPS, [_CLIPS]),
+}
 
 
 def workload(
@@ -32,7 +51,7 @@ def workload(
     encoding: str | None = None,
     image_shape: tuple[int, ...] | None = None,
 ) -> Workload:
-    """The workload `name`, or the one that fits, on the files at `data` or on built-in data.
+    """Returns the workload `name`, or the one that fits, on the files at `data` or built-in data.
 
     `batch_size` is for each GPU; the default is the one the workload was published with. The
     other keywords are the command's flags. `skip_bad` decodes every sample first.
@@ -52,20 +71,20 @@ def unscreened(
     seed: int = 0,
     skip_bad: bool = False,
 ) -> Workload:
-    """Without the samples that the reader found bad. No other has been decoded yet."""
+    """Returns a workload without decoding its samples, so only the reader's bad ones are left out."""
     for what, count in {"The batch size": batch_size, "The sequence length": length}.items():
         if count is not None:
             require_count(what, count)
     require_count("The seed", seed, minimum=0)
-    if hints != NO_HINTS and (data is None or defining.names_a_file(name)):
+    if hints != NO_HINTS and (data is None or users_file.names_a_file(name)):
         flag = next(key for key, value in vars(hints).items() if value is not None)
         raise FeedbenchError(
             f"--{flag.replace('_', '-')} is for data that feedbench reads. Give --data and a "
             "named workload, or leave it out."
         )
-    if name is not None and defining.names_a_file(name):
+    if name is not None and users_file.names_a_file(name):
         _require_length(name, None, length)
-        work = defining.from_file(name, data)
+        work = users_file.from_file(name, data)
         work = replace(work, seed=int(seed or work.seed))
     else:
         work = _named(name, data, length, hints, int(seed))
@@ -75,32 +94,28 @@ def unscreened(
 
 
 def screened(work: Workload) -> Workload:
+    """Returns the workload without the samples that fail to decode, if it is to skip bad ones."""
     if work.skips_bad and screening.needs_screening(work.source):
         return replace(work, source=screening.without_bad(work.source))
     return work
 
 
 def fitting(data: Source | Corpus) -> str:
-    """The name of the workload that suits this data."""
-    kind = named.kind_of(data)
-    if kind == named.ROWS and isinstance(data, ArraySource) and holds_images(data):
+    """Returns the name of the workload that suits this data."""
+    kind = _kind_of(data)
+    if kind == _ROWS and isinstance(data, ArraySource) and holds_images(data):
         is_large = data.array.nbytes / data.array.dtype.itemsize > _MOST_VALUES_FOR_FCN5 * len(data)
-        kind = named.IMAGES if is_large else kind
-    return next(name for name, each in WORKLOADS.items() if each.takes[0] == kind)
+        kind = _IMAGES if is_large else kind
+    return next(name for name, each in WORKLOADS.items() if _takes(each)[0] == kind)
 
 
-def default_step_ms(work: Workload) -> tuple[float, str]:
-    """The step time to emulate, and where that figure comes from."""
-    pace = work.pace
-    step_ms = pace.step_ms * work.batch_size / pace.batch_size
-    if pace.known_from is None:
-        return step_ms, "assumed: none is published, so give your own with --step-ms"
-    if work.batch_size == pace.batch_size:
-        return step_ms, pace.known_from
-    return (
-        step_ms,
-        f"assumed: scaled from {pace.step_ms:g} ms at batch {pace.batch_size:,}, {pace.known_from}",
-    )
+def _kind_of(data: Source | Corpus) -> str:
+    kinds = {Corpus: _CORPUS, TextSource: _TEXTS, ArraySource: _ROWS, ClipSource: _CLIPS}
+    return next((kind for each, kind in kinds.items() if isinstance(data, each)), _IMAGES)
+
+
+def _takes(entry: NamedWorkload) -> list[str]:
+    return _TASKS[entry.task][1]
 
 
 def _named(name: str | None, path: Data, length: int | None, hints: Hints, seed: int) -> Workload:
@@ -109,23 +124,62 @@ def _named(name: str | None, path: Data, length: int | None, hints: Hints, seed:
     if name is not None:  # before the data is read, which can be slow
         _require_length(name, WORKLOADS[name].length, length)
     if path is None:
-        data, training = WORKLOADS[name or "fcn5"].builtin.load(), None
+        built_in, _ = _TASKS[WORKLOADS[name or "fcn5"].task]
+        data, training = built_in.load(), None
     else:
         data, training = formats.with_training(path, hints)
-    definition = WORKLOADS[name := name or fitting(data)]
-    _require_length(name, definition.length, length)
-    if (kind := named.kind_of(data)) not in definition.takes:
+    entry = WORKLOADS[name := name or fitting(data)]
+    _require_length(name, entry.length, length)
+    if (kind := _kind_of(data)) not in _takes(entry):
         raise FeedbenchError(
-            f"{name} takes {' or '.join(definition.takes)}, and {data.origin} was read as {kind} "
+            f"{name} takes {' or '.join(_takes(entry))}, and {data.origin} was read as {kind} "
             f"({data.found.format}). Use --workload {fitting(data)}, or another --format."
         )
-    length = length or definition.length
-    parts = (
-        partial(definition.parts, training=training) if kind == named.TEXTS else definition.parts
-    )
-    source, recipe, model = parts(data, int(length)) if length else parts(data)
-    pace = definition.pace_at(length)
-    return Workload(name, pace.batch_size, seed, source, recipe, model, pace)
+    length = length or entry.length
+    source, steps, model = _parts(entry, data, training, int(length or 0))
+    step_time = entry.step_time_at(length)
+    return Workload(name, step_time.batch_size, seed, source, steps, model, step_time)
+
+
+def _parts(
+    entry: NamedWorkload, data: Any, training: Any, length: int
+) -> tuple[Source, Recipe, Model]:
+    """Returns the source, recipe and model for a task. `training` is the data's training split."""
+    classes, stored = data.classes or 1, ()
+    match entry.task:
+        case "rows":
+            if (values := math.prod(stored := data.array.shape[1:])) > _MOST_INPUTS_OF_FCN5:
+                raise FeedbenchError(
+                    f"fcn5 takes up to {_MOST_INPUTS_OF_FCN5:,} values a sample, and "
+                    f"{data.origin} has {values:,}. Use --workload alexnet, with --image-shape if "
+                    "its rows are flat."
+                )
+            steps = Recipe((), (recipe.Flatten(), recipe.ToFloat(data.full_scale)))
+        case "crops":
+            steps = Recipe(
+                before_cache=(recipe.DecodeImage(), recipe.ResizeAndCenterCrop(256)),
+                after_cache=(recipe.RandomCrop(entry.crop), recipe.RandomFlip()),
+            )
+        case "resized crops":
+            steps = Recipe(
+                before_cache=(recipe.DecodeImage(),),
+                after_cache=(recipe.RandomResizedCrop(entry.crop), recipe.RandomFlip()),
+            )
+        case "speech":
+            steps = Recipe(
+                before_cache=(recipe.DecodeAudio(), recipe.Mfcc(26, window=512, step=320)),
+                after_cache=(recipe.RandomTimeMask(),),
+            )
+        case "words":
+            rule = recipe.Tokenize(words.vocabulary(training or data), length)
+            tokens = recipe.FIRST_WORD + len(rule.vocabulary)
+            return data, Recipe((rule,), ()), entry.model((length,), classes, tokens)
+        case "characters":
+            steps = Recipe((), (recipe.NextTokens(data.first),))
+            return windows.cut(data, length), steps, entry.model((length,), data.classes)
+    if isinstance(data, ArraySource) and recipe.find(recipe.DecodeImage, steps.operations):
+        data = PixelSource.of(data)
+    return data, steps, entry.model(recipe.shape_after(steps.operations, stored), classes)
 
 
 def _require_length(name: str, default: int | None, length: int | None) -> None:

@@ -1,18 +1,12 @@
-"""Users' own workloads: their samples, per-sample functions and model."""
+"""Makes a Workload from a user's own samples, per-sample functions and model."""
 
-import os
-import re
-import sys
-import traceback
 import uuid
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
-import cloudpickle
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -26,12 +20,12 @@ from feedbench.data.stored import MappedRows
 from feedbench.errors import FeedbenchError, require_count, require_duration
 from feedbench.models import catalog as models
 from feedbench.units import plural
-from feedbench.workloads import recipe, reference, users_file
-from feedbench.workloads.workload import Pace, Workload
+from feedbench.workloads import recipe, reference
+from feedbench.workloads.named import StepTime
+from feedbench.workloads.workload import Workload
 
-_IN_A_FILE = re.compile(r"(.+\.py)(?::(.*))?")
 _ASSUMED_STEP_MS = 20
-_ORIGIN = "its own data"
+OWN_DATA = "its own data"  # the origin of a user's samples, unless --data names them
 _TRIALS = 8  # enough that a stray coin toss shows
 _MOST_CLASSES = 10_000_000
 
@@ -50,7 +44,7 @@ def define_workload(
     seed: int = 0,
     version: str | None = None,
 ) -> Workload:
-    """A workload whose x is `augment(load(samples[id]), random)`, and whose y is `labels[id]`.
+    """Returns a workload whose x is `augment(load(samples[id]), random)` and y is `labels[id]`.
 
     `load` must give the same array each time, since it is cached. Each model is a function that
     builds one. `step_ms` is the step time to emulate. With a `version`, other runs can use its
@@ -66,7 +60,7 @@ def define_workload(
         samples = samples.to_numpy()
     y = _labels(labels, samples)
     regression = y.dtype.kind == "f"
-    facts = {"labels": y, "classes": None if regression else int(y.max()) + 1, "origin": _ORIGIN}
+    facts = {"labels": y, "classes": None if regression else int(y.max()) + 1, "origin": OWN_DATA}
     if load is None and augment is None and _is_ready(samples):
         source, steps = _of_rows(samples, facts)
         _warn_of_bad_rows(source)
@@ -74,67 +68,23 @@ def define_workload(
         functions = _portable(load, "load"), _portable(augment, "augment")
         definition = f"{recipe.VERSIONED}{name} {version}" if version else uuid.uuid4().hex
         source, steps = _of_samples(samples, *functions, definition, facts)
-    shape, given = (
-        recipe.shape_after(steps.operations),
-        {"torch": torch_model, "tensorflow": tensorflow_model},
-    )
+    shape = recipe.shape_after(steps.operations)
+    given = {"torch": torch_model, "tensorflow": tensorflow_model}
     builders = {key: made for key in given if (made := _portable(given[key], f"{key}_model"))}
     if builders:
         model = models.own(shape, builders, regression=regression)
     else:
         model = models.probe(shape, source.classes or y[0].size, regression=regression)
     known_from = None if step_ms is None else "set by the workload"
-    pace = Pace(step_ms or _ASSUMED_STEP_MS, int(batch_size), known_from)
+    step = StepTime(step_ms or _ASSUMED_STEP_MS, int(batch_size), known_from)
     return Workload(
-        str(name), int(batch_size), int(seed), source, steps, model, pace, has_model=bool(builders)
+        str(name), int(batch_size), int(seed), source, steps, model, step, has_model=bool(builders)
     )
 
 
-def names_a_file(name: object) -> bool:
-    return isinstance(name, str) and bool(_IN_A_FILE.fullmatch(name))
-
-
-def from_file(text: str, data: str | os.PathLike[str] | None) -> Workload:
-    """`text` is `file.py:function`. The function is given `data`, if there is any."""
-    file, _, name = text.partition(".py:")
-    path = users_file.checked_path(f"{file}.py" if name else text.rstrip(":"), name, "function")
-    try:
-        make = users_file.function_in(path, name)
-        _send_by_value(path)
-        work = make() if data is None else make(os.fspath(data))
-    except FeedbenchError:
-        raise
-    except (Exception, SystemExit) as error:
-        own = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)]
-        where = f" at line {own[-1].lineno}" if own else ""
-        advice = (
-            "Correct it" if own else "It is called with --data if that is given, else with nothing"
-        )
-        raise FeedbenchError(
-            f"{text} raised {type(error).__name__}{where}: {str(error).rstrip('.')}. {advice}."
-        ) from error
-    if not isinstance(work, Workload):
-        raise FeedbenchError(
-            f"{text} returned {type(work).__name__}. Return what feedbench.define_workload gives."
-        )
-    if data is None or work.source.origin != _ORIGIN:
-        return work
-    return replace(work, source=replace(work.source, origin=os.fspath(data)))
-
-
-def _send_by_value(file: Path) -> None:
-    """Or each job would have to run the file again."""
-    for module in list(sys.modules.values()):
-        if getattr(module, "__dict__", {}).get("__file__") == str(file):
-            cloudpickle.register_pickle_by_value(module)
-
-
 def _labels(labels: ArrayLike, samples: Any) -> Array:
-    if (
-        not hasattr(samples, "__len__")
-        or not hasattr(samples, "__getitem__")
-        or isinstance(samples, str)
-    ):
+    is_indexed = hasattr(samples, "__len__") and hasattr(samples, "__getitem__")
+    if not is_indexed or isinstance(samples, str):
         raise FeedbenchError(
             f"`samples` must be a list, or have a length and take an index; not {samples!r:.60}."
         )
@@ -172,7 +122,7 @@ def _portable(function: Any, role: str) -> Portable | None:
 
 
 def _is_ready(samples: Any) -> bool:
-    """Whether its rows can be gathered a batch at a time, as they are."""
+    """Returns whether the samples are rows that can be gathered a batch at a time, as they are."""
     if not isinstance(samples, np.ndarray) or samples.ndim < 2 or samples.dtype.kind not in "buif":
         return False
     is_scattered = place_in_file(samples) and not samples.flags.c_contiguous
@@ -187,7 +137,10 @@ def _of_rows(array: Array, facts: dict[str, Any]) -> tuple[Source, recipe.Recipe
 
 
 def _warn_of_bad_rows(source: Source) -> None:
-    """Builders gather rows unchecked. An error here would leave --skip-bad nothing to skip."""
+    """Warns of rows that hold NaN or infinity, which builders gather unchecked.
+
+    An error here would leave --skip-bad nothing to skip.
+    """
     assert isinstance(source, ArraySource)
     is_large_file = isinstance(source.array, MappedRows) and source.array.nbytes > limits.HELD_BYTES
     if is_large_file or source.array.dtype.kind != "f":
@@ -208,7 +161,10 @@ def _of_samples(
     definition: str,
     facts: dict[str, Any],
 ) -> tuple[Source, recipe.Recipe]:
-    """The first sample that loads sets the shapes and dtypes."""
+    """Returns the source and recipe of samples that load one by one.
+
+    The first that loads sets the shapes and dtypes.
+    """
     rows, is_plain = np.arange(len(samples)), isinstance(samples, list | tuple | np.ndarray)
     every = Portable(samples, "samples")
     loading = [_skimmed(each) for each in (None if is_plain else every, load) if each]
@@ -228,13 +184,14 @@ def _of_samples(
 
 
 def _skimmed(code: Portable) -> Reach:
-    """Code that seeds a global generator is refused, even if it does so for only some samples."""
+    """Returns what the code reaches, and refuses it if it may seed a global generator."""
     reach = Reach(code.unused(), skim=True)
     randomness.refuse_named_seeding(code.role, reach)
     return reach
 
 
 def _tried(augment: Portable, sample: Array, name: str) -> recipe.Augment:
+    """Tries `augment` on one sample, and returns its operation if it is repeatable."""
     trial = [recipe.Augment(augment.array, (), sample.dtype)]
 
     def augmented(seed: int) -> Array:

@@ -1,4 +1,4 @@
-"""Evaluation: every sample exactly once over all ranks, in a fixed order, with nothing random."""
+"""Plans evaluation: every sample once over all ranks, in a fixed order, with nothing random."""
 
 from dataclasses import replace
 
@@ -15,7 +15,7 @@ _RESIZED_OVER_CROPPED = 256 / 224  # as is usual on ImageNet
 
 
 def of(work: Workload) -> Workload:
-    """The same samples, by a recipe that draws nothing.
+    """Returns a workload of the same samples, whose recipe draws nothing.
 
     Crops and flips stay in the recipe, and `Workload.draws` holds them at the centre, unflipped.
     A cache is keyed by `before_cache`, so it is shared with training only where that is the same.
@@ -35,13 +35,13 @@ def of(work: Workload) -> Workload:
 
 
 def share(work: Workload, rank: int, world: int) -> Array:
-    """One rank's ids. Clips go shortest first, so that a batch is little padded."""
+    """Returns one rank's ids. Clips go shortest first, so that a batch is little padded."""
     order = np.arange(len(work)) if work.lengths is None else buckets.by_length(work.lengths)
     return order[rank::world]
 
 
 def edges(work: Workload, rank: int, world: int) -> Array:
-    """Where each batch starts in a rank's share, and where the last one ends.
+    """Returns where each batch starts in a rank's share, and where the last one ends.
 
     Shares differ by one sample at most. A rank that would then have a batch fewer than the others
     splits its last one, so that a collective in every step does not hang.
@@ -58,7 +58,7 @@ def edges(work: Workload, rank: int, world: int) -> Array:
 
 
 def _unaugmented(work: Workload, augment: recipe.Augment) -> Workload:
-    """What `load` gives goes to the model, so each sample is held to the form that it trains on."""
+    """Leaves out `augment`, and holds what `load` gives to the form that the model trains on."""
     source, (loaded,) = work.source, work.recipe.before_cache
     assert isinstance(source, OwnSource) and isinstance(loaded, recipe.Loaded)
     form, first = Form(augment.shape, augment.dtype), source.sample(0)

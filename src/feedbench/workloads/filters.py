@@ -1,4 +1,4 @@
-"""The fixed filters of the speech recipe, which every lowering applies in its own way."""
+"""Makes the fixed filters of the speech recipe, which every lowering applies in its own way."""
 
 import math
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ def sinc_reach(rate: int) -> int:
 
 
 def sinc_weights(offsets: Array, rate: int) -> Array:
-    """For input samples at these distances from an output sample."""
+    """Returns the weights of input samples at these distances from an output sample."""
     cutoff = min(1, RATE / rate)
     lobes = (offsets * cutoff).clip(-_LOBES, _LOBES)
     weights: Array = cutoff * np.sinc(lobes) * np.cos(np.pi / 2 * lobes / _LOBES) ** 2
@@ -32,7 +32,7 @@ def sinc_weights(offsets: Array, rate: int) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class ResamplingBank:
-    """Each `hop` input samples, with `reach` more on both sides, times `matrix` are the outputs."""
+    """Resamples by blocks: `hop` inputs, with `reach` more on both sides, times `matrix`."""
 
     hop: int
     reach: int
@@ -59,7 +59,7 @@ def hann(mfcc: Mfcc) -> Array:
 
 @cache
 def mel_matrix(mfcc: Mfcc) -> Array:
-    """Frequencies by filters: spaced evenly on HTK's scale, and triangular in Hz."""
+    """Returns frequencies by mel filters, which are even on HTK's scale and triangular in Hz."""
     edges = 700 * (np.geomspace(1, 1 + RATE / 2 / 700, mfcc.filters + 2) - 1)
     hertz = np.fft.rfftfreq(mfcc.window, 1 / RATE)
     triangles = [np.interp(hertz, edges[n : n + 3], [0, 1, 0]) for n in range(mfcc.filters)]
@@ -68,7 +68,7 @@ def mel_matrix(mfcc: Mfcc) -> Array:
 
 @cache
 def dct_matrix(mfcc: Mfcc) -> Array:
-    """Filters by coefficients: the orthonormal DCT-II."""
+    """Returns the orthonormal DCT-II, as filters by coefficients."""
     angles = np.outer(np.arange(mfcc.filters) + 0.5, np.arange(mfcc.coefficients))
     matrix: Array = np.cos(np.pi * angles / mfcc.filters)
     matrix /= np.linalg.norm(matrix, axis=0)

@@ -1,4 +1,4 @@
-"""Which part of an image a recipe keeps, in NumPy's whole numbers or any framework's."""
+"""Works out which part of an image a recipe keeps, in NumPy's integers or any framework's."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -21,8 +21,8 @@ PYTHON = Arithmetic(min, max, math.isqrt)
 
 
 @dataclass(frozen=True)
-class Window:
-    """The square that is left of an image, in pixels of the whole image once resized.
+class KeptSquare:
+    """A KeptSquare is what is left of an image, in pixels of the whole image once resized.
 
     Resampling just this square gives the same pixels as resizing and then cropping, for less work.
     """
@@ -35,7 +35,7 @@ class Window:
 
 
 class Patch(NamedTuple):
-    """What a random resized crop cuts out, before it resamples."""
+    """A Patch is what a random resized crop cuts out, before it resamples."""
 
     top: Any
     left: Any
@@ -49,7 +49,7 @@ def window(
     width: Any,
     draws: Mapping[str, Any],
     minimum: Callable[[Any, Any], Any] = min,
-) -> Window:
+) -> KeptSquare:
     top, left, side = 0, 0, 0
     for operation in operations:
         match operation:
@@ -59,11 +59,11 @@ def window(
                 top, left = (height - side) // 2, (width - side) // 2
             case recipe.RandomCrop(side):
                 top, left = top + draws["crop_top"], left + draws["crop_left"]
-    return Window(height, width, top, left, side)
+    return KeptSquare(height, width, top, left, side)
 
 
 def patch(height: Any, width: Any, draws: Mapping[str, Any], using: Arithmetic = NUMPY) -> Patch:
-    """A framework's integers must have 64 bits."""
+    """Returns the patch that these draws cut from an image. A framework's integers need 64 bits."""
     area = height * width * (80 + draws["crop_area"]) // 1000
     wide, tall = 6000 + draws["crop_aspect"], 8000 - draws["crop_aspect"]  # from 3:4 to 4:3
     kept_height = using.minimum(height, using.maximum(using.whole_root(area * tall // wide), 1))

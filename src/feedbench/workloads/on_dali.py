@@ -1,4 +1,4 @@
-"""Recipes lowered to DALI operators."""
+"""Lowers recipes to DALI operators."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,7 +12,7 @@ from feedbench.workloads import filters, geometry, recipe
 
 
 def on_rows(operations: Sequence[recipe.Operation], rows: Any, shape: tuple[int, ...]) -> Any:
-    """For a batch of an array's rows of this shape, held in one DALI sample."""
+    """Applies the operations to a batch of rows of this shape, held in one DALI sample."""
     for operation in operations:
         match operation:
             case recipe.Flatten():
@@ -27,7 +27,7 @@ def on_rows(operations: Sequence[recipe.Operation], rows: Any, shape: tuple[int,
 def regions(
     operations: Sequence[recipe.Operation], sizes: Array, drawn: Mapping[str, Array]
 ) -> list[Array]:
-    """For images of these heights and widths: the corners to decode, and those to resample.
+    """Returns the corners to decode and those to resample, for images of these sizes.
 
     NumPy works this out for a batch in less time than one DALI operator takes to be scheduled.
     """
@@ -57,7 +57,7 @@ def read(paths: Any) -> Any:
 def on_encoded(
     operations: Sequence[recipe.Operation], encoded: Any, corners: Sequence[Any], *, on_gpu: bool
 ) -> Any:
-    """`corners` are what `regions` gives."""
+    """Decodes, crops and resizes images. `corners` are what `regions` returns."""
     like_pillow = {
         "output_type": types.RGB,
         "adjust_orientation": False,
@@ -93,7 +93,7 @@ def _resampled(operations: Sequence[recipe.Operation], image: Any, corners: Sequ
 def on_clips(
     operations: Sequence[recipe.Operation], encoded: Any, mask: Sequence[Any], *, on_gpu: bool
 ) -> Any:
-    """`mask` is the first frame to zero, and how many."""
+    """Turns audio files into padded MFCCs. `mask` is the first frame to zero, and how many."""
     mfcc = recipe.mfcc_of(operations)
     # The default quality is the sinc of 16 lobes.
     wave, _ = fn.decoders.audio(encoded, dtype=types.FLOAT, downmix=True, sample_rate=audio.RATE)

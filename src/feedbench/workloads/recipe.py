@@ -1,4 +1,7 @@
-"""A Recipe says what happens to a sample, in operations that every framework can lower."""
+"""A Recipe says what happens to a sample, in operations that every framework can lower.
+
+The operations' reprs go into cache keys, so changing a name or a field drops users' caches.
+"""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -11,19 +14,19 @@ import numpy as np
 
 @dataclass(frozen=True)
 class DecodeImage:
-    """A file, a record or an array's row to 8-bit RGB."""
+    """Turns a file, a record or an array's row into 8-bit RGB."""
 
 
 @dataclass(frozen=True)
 class ResizeAndCenterCrop:
-    """Antialiased bilinear resize of the shorter side to `size`, then the central square."""
+    """Resizes the shorter side to `size`, bilinear and antialiased, and keeps the central square."""
 
     size: int
 
 
 @dataclass(frozen=True)
 class RandomCrop:
-    """A square at the draws `crop_top` and `crop_left`."""
+    """Keeps the square at the draws `crop_top` and `crop_left`."""
 
     size: int
 
@@ -37,29 +40,29 @@ class RandomResizedCrop:
 
 @dataclass(frozen=True)
 class RandomFlip:
-    """Left to right, where the draw `flip` is 1."""
+    """Flips an image from left to right, where the draw `flip` is 1."""
 
 
 @dataclass(frozen=True)
 class Flatten:
-    pass
+    """Lays a sample's values out along one axis."""
 
 
 @dataclass(frozen=True)
 class ToFloat:
-    """To float32 from 0 to 1."""
+    """Scales values to float32 from 0 to 1."""
 
     full_scale: float = 255
 
 
 @dataclass(frozen=True)
 class DecodeAudio:
-    """A file to one channel at 16 kHz, resampled by a Hann-windowed sinc of 16 lobes."""
+    """Decodes a file to one channel at 16 kHz, resampled by a Hann-windowed sinc of 16 lobes."""
 
 
 @dataclass(frozen=True)
 class Mfcc:
-    """A periodic Hann window with no centring, power, mel filters, a floored log, and the DCT."""
+    """Takes a periodic Hann window with no centring, power, mel filters, a floored log and a DCT."""
 
     coefficients: int
     window: int  # in samples, as is `step`
@@ -103,7 +106,7 @@ VERSIONED = "version of "  # begins a definition that other runs can repeat
 
 @dataclass(frozen=True)
 class Loaded:
-    """A user's sample as the source gives it, after any `load`."""
+    """Stands for a user's sample as the source gives it, after any `load`."""
 
     shape: tuple[int | None, ...]
     dtype: np.dtype[Any]
@@ -112,7 +115,7 @@ class Loaded:
 
 @dataclass(frozen=True)
 class Augment:
-    """A user's function of a sample and a generator, which the draws `seed` and `stream` start."""
+    """Calls a user's function with a sample and a generator seeded by `seed` and `stream`."""
 
     function: Callable[..., Any]
     shape: tuple[int, ...]
@@ -122,7 +125,7 @@ class Augment:
 ImageOperation = DecodeImage | ResizeAndCenterCrop | RandomCrop | RandomResizedCrop | RandomFlip
 RowOperation = Flatten | ToFloat | Tokenize | NextTokens
 Operation = ImageOperation | RowOperation | DecodeAudio | Mfcc | RandomTimeMask | Loaded | Augment
-Kind = TypeVar("Kind")
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -140,12 +143,12 @@ class Recipe:
 
     @cached_property
     def predicts_next(self) -> bool:
-        """Whether y comes out of the recipe with x, and not from the source's labels."""
+        """Returns whether y comes out of the recipe with x, and not from the source's labels."""
         return find(NextTokens, self.operations) is not None
 
     @property
     def draw_bounds(self) -> dict[str, int]:
-        """The name of each random draw, and how many values it can take."""
+        """Returns the name of each random draw, and how many values it can take."""
         bounds, side = {}, 0
         for operation in self.operations:
             match operation:
@@ -165,6 +168,11 @@ class Recipe:
                     bounds |= {"mask_start": 850, "mask_length": 150}
         return bounds
 
+    @property
+    def middle_draws(self) -> dict[str, int]:
+        """Returns what evaluation takes for each draw: a crop at the centre, and no flip."""
+        return {name: (bound - 1) // 2 for name, bound in self.draw_bounds.items()}
+
 
 def dtype_after(operations: Sequence[Operation]) -> np.dtype[Any]:
     dtype: np.dtype[Any] = np.dtype(np.uint8)
@@ -180,7 +188,7 @@ def dtype_after(operations: Sequence[Operation]) -> np.dtype[Any]:
 
 
 def shape_after(operations: Sequence[Operation], shape: tuple[Any, ...] = ()) -> tuple[Any, ...]:
-    """None is a length that differs between samples."""
+    """Returns a sample's shape after the operations. None is a length that differs by sample."""
     for operation in operations:
         match operation:
             case DecodeImage():
@@ -200,7 +208,7 @@ def shape_after(operations: Sequence[Operation], shape: tuple[Any, ...] = ()) ->
     return shape
 
 
-def find(kind: type[Kind], operations: Sequence[Operation]) -> Kind | None:
+def find(kind: type[T], operations: Sequence[Operation]) -> T | None:
     return next((operation for operation in operations if isinstance(operation, kind)), None)
 
 
@@ -209,6 +217,6 @@ def mfcc_of(operations: Sequence[Operation]) -> Mfcc:
 
 
 def masked_frames(frames: Any, draws: Mapping[str, Any]) -> tuple[Any, Any]:
-    """The start and the end, in Python's integers or any framework's."""
+    """Returns the first frame to zero and the end, in Python's integers or any framework's."""
     start = frames * draws["mask_start"] // 1000
     return start, start + 1 + frames * draws["mask_length"] // 1000

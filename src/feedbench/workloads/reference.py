@@ -1,4 +1,4 @@
-"""The plain lowering that all others are checked against: one sample, one operation at a time."""
+"""Applies a recipe plainly, an operation at a time. Every other lowering is checked against it."""
 
 import math
 import string

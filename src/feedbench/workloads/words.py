@@ -1,4 +1,4 @@
-"""Texts to tokens, in Python. The rules are about ASCII bytes, so libraries agree on them."""
+"""Turns texts into tokens in Python. The rules are about ASCII bytes, so libraries agree."""
 
 import re
 from collections import Counter
@@ -15,7 +15,7 @@ _MOST_WORDS, _MOST_TEXTS, _MOST_BYTES, _AT_ONCE = 50_000, 100_000, 50_000_000, 1
 
 
 def vocabulary(source: TextSource) -> tuple[bytes, ...]:
-    """The commonest tokens first, in an evenly spread part of the texts."""
+    """Returns the commonest tokens in an evenly spread part of the texts, the commonest first."""
     count, counts = min(len(source), _MOST_TEXTS), Counter[bytes]()
     rows, read = np.arange(count) * len(source) // count, 0
     rounds = -(-count // _AT_ONCE)

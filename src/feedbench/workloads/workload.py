@@ -1,33 +1,34 @@
-"""A Workload is a source of samples, the recipe applied to each, a model and a batch size."""
+"""Defines the Workload, the order of its samples and their random draws."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from feedbench.data.own import OwnSource
 from feedbench.data.source import Array, ArraySource, ClipSource, Source
 from feedbench.errors import FeedbenchError, require_count
 from feedbench.models.layers import Model
 from feedbench.units import plural
-from feedbench.workloads import buckets, draws, filters, layout, reference
+from feedbench.workloads import buckets, filters, reference
+from feedbench.workloads.named import StepTime
 from feedbench.workloads.recipe import Recipe, Tokenize, find, mfcc_of
 
-
-@dataclass(frozen=True)
-class Pace:
-    """How long a step takes on a GPU."""
-
-    step_ms: float
-    batch_size: int
-    known_from: str | None  # "published for ...", or None if it is assumed
+# SplitMix64's increment and finaliser (Steele, Lea and Flood, 2014).
+_GAMMA = 0x9E3779B97F4A7C15
+_ROUNDS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))
+_LAST_SHIFT = 31
 
 
 @dataclass(frozen=True, eq=False)
 class Workload:
-    """Made only by `feedbench.workload` and `feedbench.define_workload`.
+    """A Workload is a source of samples, the recipe applied to each, a model and a batch size.
 
-    A sample's id is its position in `source`. The fields after that one are internal.
+    Only `feedbench.workload` and `feedbench.define_workload` make one. A sample's id is its
+    position in `source`. The fields after that one are internal.
     """
 
     name: str
@@ -36,7 +37,7 @@ class Workload:
     source: Source
     recipe: Recipe = field(repr=False)
     model: Model = field(repr=False)
-    pace: Pace = field(repr=False)
+    step_time: StepTime = field(repr=False)
     has_model: bool = field(default=True, repr=False)  # or only a stand-in, for the loss check
     skips_bad: bool = field(default=False, repr=False)
     is_evaluation: bool = field(default=False, repr=False)  # as `evaluation.of` makes it
@@ -50,13 +51,13 @@ class Workload:
 
     @property
     def vocabulary(self) -> dict[bytes, int] | None:
-        """Each word's token, where texts are tokenised."""
+        """Returns each word's token, or None if the workload does not tokenise texts."""
         rule = find(Tokenize, self.recipe.operations)
         return dict(rule.numbers) if rule else None
 
     @cached_property
     def lengths(self) -> Array | None:
-        """Each sample's `x_len`, from its file's header. None where all samples have one shape."""
+        """Returns each sample's `x_len`, from its header, or None if all have one shape."""
         if not isinstance(self.source, ClipSource):
             return None
         samples = [filters.resampled_length(h.samples, h.rate) for h in self.source.headers()]
@@ -64,7 +65,7 @@ class Workload:
         return frames
 
     def steps_per_epoch(self, world: int = 1) -> int:
-        """Batches for each of `world` replicas; what does not fill a global batch is dropped."""
+        """Returns the batches that each replica gets. What fills no global batch is dropped."""
         require_count("world", world)
         steps = len(self) // (self.batch_size * world)
         if not steps:
@@ -75,30 +76,33 @@ class Workload:
         return steps
 
     def batch_ids(self, epoch: int, rank: int = 0, world: int = 1, shuffle: bool = True) -> Array:
-        """One replica's ids for one epoch, a row a batch. No two replicas share an id."""
+        """Returns one replica's ids for one epoch, a row a batch. No two replicas share an id."""
         require_count("epoch", epoch, minimum=0)
         order = _order(self, epoch, world, shuffle)
         require_rank(rank, world)
         return order[:, rank]
 
     def draws(self, ids: ArrayLike, epoch: int) -> dict[str, Array]:
-        """The recipe's random numbers for these samples in this epoch, by name."""
+        """Returns the recipe's random numbers for these samples in this epoch, by name.
+
+        They depend only on the seed, the epoch and the id, so all pipelines agree on them.
+        """
         require_count("epoch", epoch, minimum=0)
         bounds, samples = self.recipe.draw_bounds, np.asarray(ids).astype(np.uint64)
         if not bounds:
             return {}
         if self.is_evaluation:
-            middles = draws.middles(bounds).items()
+            middles = self.recipe.middle_draws.items()
             return {name: np.full(samples.shape, middle, np.int32) for name, middle in middles}
-        keys = draws.stream_keys(self.seed, len(bounds))
-        bits = draws.random_bits(keys, np.array([epoch], np.uint64), samples[..., None])
+        keys = stream_keys(self.seed, len(bounds))
+        bits = random_bits(keys, np.array([epoch], np.uint64), samples[..., None])
         return {
             name: (bits[..., stream] % np.uint64(bound)).astype(np.int32)
             for stream, (name, bound) in enumerate(bounds.items())
         }
 
     def reference(self, ids: ArrayLike, epoch: int) -> dict[str, Array]:
-        """The batch that any pipeline must deliver for these ids in this epoch. It is slow."""
+        """Returns the batch that any pipeline must deliver for these ids and epoch. It is slow."""
         rows, source = np.asarray(ids, dtype=np.int64), self.source
         drawn = self.draws(rows, epoch)
         samples = [
@@ -109,14 +113,14 @@ class Workload:
             )
             for position, row in enumerate(rows)
         ]
-        x = layout.padded(samples)
+        x = _padded(samples)
         if self.recipe.predicts_next:
             return {"id": rows, "x": x[:, :-1].copy(), "y": x[:, 1:].astype(np.int64)}
-        return {"id": rows, "x": x, **layout.targets(self, rows)}
+        return {"id": rows, "x": x, **targets(self, rows)}
 
 
 def _order(work: Workload, epoch: int, world: int, shuffle: bool) -> Array:
-    """Ids by step and replica."""
+    """Returns an epoch's ids, by step and replica."""
     steps, global_batch = work.steps_per_epoch(world), world * work.batch_size
     random = np.random.default_rng([work.seed, epoch]) if shuffle else None
     if work.lengths is not None:
@@ -128,7 +132,7 @@ def _order(work: Workload, epoch: int, world: int, shuffle: bool) -> Array:
 
 
 def left_over(work: Workload, epoch: int, world: int, shuffle: bool) -> Array:
-    """The ids that no replica gets in this epoch."""
+    """Returns the ids that no replica gets in this epoch."""
     if work.is_evaluation:
         return np.arange(0)
     is_left = np.ones(len(work), bool)
@@ -137,11 +141,12 @@ def left_over(work: Workload, epoch: int, world: int, shuffle: bool) -> Array:
 
 
 def resized(work: Workload, samples: int) -> Workload:
+    """Returns the workload with its source tiled or thinned to this many samples."""
     return work if samples == len(work) else taken(work, rows_for(samples, len(work)))
 
 
 def rows_for(samples: int, stored: int) -> Array:
-    """The source tiled, or an evenly spread part of it, so that every class keeps its share."""
+    """Returns rows that tile the source or thin it evenly, so every class keeps its share."""
     copies, rest = divmod(samples, stored)
     spread = np.arange(rest) * stored // max(rest, 1)
     return np.concatenate([np.arange(copies * stored) % stored, spread])
@@ -152,7 +157,7 @@ def taken(work: Workload, rows: Array) -> Workload:
 
 
 def only_gathers(work: Workload) -> bool:
-    """Whether a batch is just rows of numbers that are in memory already."""
+    """Returns whether a batch is just rows of numbers that are in memory already."""
     array = work.source.array if isinstance(work.source, ArraySource) else None
     return isinstance(array, np.ndarray) and array.dtype != object
 
@@ -161,3 +166,52 @@ def require_rank(rank: int, world: int) -> None:
     require_count("rank", rank, minimum=0)
     if rank >= world:
         raise FeedbenchError(f"rank must be below world ({world}), not {rank}.")
+
+
+def targets(work: "Workload", ids: Array) -> dict[str, Array]:
+    """Returns the keys of a batch that need no decoding: its labels and any lengths."""
+    if work.recipe.predicts_next:
+        return {}
+    labels = work.source.labels[ids]
+    if work.lengths is None:
+        return {"y": labels}
+    lengths = labels.lengths
+    places = np.arange(lengths.max())
+    is_filled = places < lengths[:, None]
+    y = np.zeros(is_filled.shape, np.int64)
+    y[is_filled] = labels.values[(labels.starts[:, None].astype(np.int64) + places)[is_filled]]
+    return {"y": y, "x_len": work.lengths[ids], "y_len": lengths}
+
+
+def for_a_cache(work: Workload) -> Workload:
+    """Returns the workload to fill a cache from, which refuses a user's sample that is random."""
+    source = work.source
+    return replace(work, source=source.for_a_cache()) if isinstance(source, OwnSource) else work
+
+
+def stream_keys(seed: int, count: int) -> Array:
+    """Returns one key for each of a recipe's draws."""
+    return np.random.SeedSequence(seed).generate_state(count, np.uint64)
+
+
+def random_bits(
+    keys: Any,
+    epoch: Any,
+    ids: Any,
+    shift_right: Callable[[Any, Any], Any] = np.right_shift,
+    xor: Callable[[Any, Any], Any] = np.bitwise_xor,
+) -> Any:
+    """Returns 64 random bits for each key and id, in NumPy or with a framework's bit operations."""
+    bits = keys + (epoch * np.uint64(1 << 40) + ids) * np.uint64(_GAMMA)
+    for shift, multiplier in _ROUNDS:
+        bits = xor(bits, shift_right(bits, np.uint64(shift))) * np.uint64(multiplier)
+    return xor(bits, shift_right(bits, np.uint64(_LAST_SHIFT)))
+
+
+def _padded(samples: list[Array]) -> Array:
+    """Stacks samples, with zeros after each up to the longest."""
+    first = samples[0]
+    stacked = np.zeros((len(samples), max(map(len, samples)), *first.shape[1:]), first.dtype)
+    for row, sample in zip(stacked, samples, strict=True):
+        row[: len(sample)] = sample
+    return stacked

@@ -20,9 +20,9 @@ from feedbench.commands.compare.candidate import Runs
 from feedbench.commands.compare.jobs.side import Profiled, profiled
 from feedbench.commands.compare.result import Row
 from feedbench.commands.compare.rows import kernels, rows
-from feedbench.devices import loop, profilers
+from feedbench.devices import loop
 from feedbench.devices.ahead import placed_ahead
-from feedbench.devices.host_timed import HostTimed
+from feedbench.devices.loop import HostTimed
 from feedbench.machine import gpu_watch, gpus
 from feedbench.results import gates
 from feedbench.timing.metrics import Measurement
@@ -40,7 +40,7 @@ def record_window(profiler, mark, folder):
 
     late = (time.sleep(0.005) or {} for _ in range(9))
     with profiler.recording(folder):
-        marked = profilers.marked(loop.eager_steps([late]), 3, profiler)
+        marked = loop.marked(loop.eager_steps([late]), 3, profiler)
         loop.record(marked, HostTimed(train), lambda batches: 4)
 
 
@@ -56,7 +56,9 @@ def assert_two_steps_count(folder, digits):
 def test_pytorchs_window_is_read_step_by_step(tmp_path, digits):
     import torch
 
-    record_window(profilers.OfTorch(), torch.profiler.record_function, tmp_path)
+    from feedbench.devices import with_torch
+
+    record_window(with_torch.TorchProfiler(), torch.profiler.record_function, tmp_path)
     with pytest.raises(fb.FeedbenchError, match="no kernel was recorded"):
         profiled(tmp_path, IDS, fb.workload("fcn5", digits))
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
@@ -73,7 +75,9 @@ def test_pytorchs_window_is_read_step_by_step(tmp_path, digits):
 def test_tensorflows_window_is_read_step_by_step(xplane, tmp_path, digits):
     import tensorflow as tf
 
-    profiler = profilers.OfTensorFlow(uses_session=False)
+    from feedbench.devices import with_tensorflow
+
+    profiler = with_tensorflow.TensorFlowProfiler(uses_session=False)
     record_window(profiler, tf.profiler.experimental.Trace, tmp_path)
     add_kernels_at_marks(xplane, tmp_path)
     assert_two_steps_count(tmp_path, digits)
@@ -157,7 +161,7 @@ def test_a_run_shorter_than_the_period_is_still_sampled(three_gpus, monkeypatch)
 def test_the_thread_that_pins_batches_leaves_the_cores_to_the_loader(monkeypatch):
     import torch
 
-    from feedbench.devices.torch_cuda import SideStream
+    from feedbench.devices.with_torch import SideStream
 
     chosen = []
     for name in ("Stream", "default_stream", "set_device"):

@@ -80,7 +80,7 @@ def test_a_batch_in_use_is_not_overwritten_by_torchs_next_copy():
     import torch
 
     from feedbench.devices.ahead import placed_ahead
-    from feedbench.devices.torch_cuda import SideStream
+    from feedbench.devices.with_torch import SideStream
 
     made = ({"id": n, "x": torch.full([1 << 20], n), "y": torch.zeros(1)} for n in range(50))
     seen = []

@@ -13,7 +13,7 @@ import feedbench as fb
 from feedbench.commands.compare.jobs.side import exchange_s
 from feedbench.commands.compare.result import Row
 from feedbench.commands.compare.rows import scaling
-from feedbench.timing import clocks
+from feedbench.timing import timeline
 from feedbench.timing.straggler import stragglers
 from feedbench.timing.timeline import STAMPS, Timeline
 
@@ -103,5 +103,5 @@ def test_a_clock_is_recovered_whatever_its_offset_and_rate(offset, drift, notice
     stamps = {name: ends - 0.1 * n for n, name in enumerate(reversed(STAMPS))}
     theirs = {name: offset + values * (1 + drift) for name, values in stamps.items()}
     theirs["finished"][0, noticed_late] += 0.3
-    moved = clocks.aligned([Timeline(**each, samples=ends) for each in (stamps, theirs)])[1]
+    moved = timeline.on_one_clock([Timeline(**each, samples=ends) for each in (stamps, theirs)])[1]
     assert moved.ready == pytest.approx(stamps["ready"], abs=0.005, rel=0)

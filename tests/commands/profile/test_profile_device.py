@@ -36,7 +36,7 @@ def seen(monkeypatch):
         seen.update(run=run, window=window, names=[event.get("name", "") for event in events])
         for file in Path(window["folder"]).rglob("*.xplane.pb") if "folder" in window else ():
             with file.open("rb") as opened:
-                threads = xplane.read(opened, file).threads.values()
+                threads = xplane.read(opened).threads.values()
             seen["marks"] = {number for thread in threads for number in thread.steps[2::3]}
         seen["figures"] = device.figures(run.ranks[0])
         return ()

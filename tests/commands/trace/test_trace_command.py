@@ -123,7 +123,7 @@ def test_the_pieces_can_fall_anywhere(tmp_path, monkeypatch, block, indent):
     path.write_text(text, "utf-8-sig")
     monkeypatch.setattr(trace_json, "_BLOCK", block)
     assert steps_of(path) == expected
-    assert traces.read(path).activity[0].device_name == "é0"
+    assert traces.load(path).gpus[0].device_name == "é0"
 
 
 def test_nanoseconds_survive_a_timestamp_since_1970(tmp_path):

@@ -21,7 +21,7 @@ from feedbench.jobs.runner import Finished
 from feedbench.jobs.server_handle import Imports
 from feedbench.machine.gpu_watch import GpuSamples
 from feedbench.pipelines._registry import PipelineSpec
-from feedbench.timing import clocks, metrics, stretches, timeline
+from feedbench.timing import metrics, timeline
 from feedbench.workloads import buckets, layout
 from feedbench.workloads.workload import Workload
 
@@ -102,7 +102,9 @@ class Runs:
             )
             self.problems = [problem] if problem else []
         timelines = [process.timeline for process in processes]
-        whole = timeline.side_by_side(clocks.aligned(timelines) if finished.apart else timelines)
+        whole = timeline.side_by_side(
+            timeline.on_one_clock(timelines) if finished.apart else timelines
+        )
         timed = (batch for each in processes for step in each.ids[warm_up:] for batch in step)
         reads = [process.disk_read_bytes for process in processes]
         self.repeats.append(
@@ -122,7 +124,7 @@ class Runs:
                 [gpu for process in processes for gpu in process.gpu_samples],
                 None if None in reads else sum(filter(None, reads)),
                 epoch.timed_epochs,
-                stretches.of_timeline(whole, warmup_steps=warm_up),
+                metrics.stretches(whole, warmup_steps=warm_up),
             )
         )
 

@@ -15,7 +15,7 @@ from feedbench.data.own import OwnSource
 from feedbench.devices import choice, cuda_access
 from feedbench.errors import FeedbenchError, require_count, require_duration, unknown_name
 from feedbench.jobs import pythons
-from feedbench.machine import page_cache
+from feedbench.machine import disk
 from feedbench.pipelines import _registry
 from feedbench.units import plural
 from feedbench.workloads.workload import Workload
@@ -120,7 +120,7 @@ def checked_request(
         )
     if global_batch is not None:
         work = replace(work, batch_size=_shared_evenly(global_batch, counts))
-    if cold and not page_cache.CAN_EVICT:
+    if cold and not disk.CAN_EVICT:
         raise FeedbenchError("This system cannot evict files from its page cache. Drop --cold.")
     if cold and isinstance(work.source, OwnSource) and not work.source.span_of(0):
         raise FeedbenchError(
@@ -130,7 +130,7 @@ def checked_request(
     facts, framework = machine.describe(), _one_framework(framework, launch)
     here = min(counts[-1], launch.local_world) if launch else counts[-1]
     step = model_choice.step(work, step_ms, step_from, framework, xla=xla)
-    spec, access = choice.preferred(work, device, step, in_flight), cuda_access.Access()
+    spec, access = choice.preferred(work, device, step, in_flight), cuda_access.CudaAccess()
     chosen = pythons.chosen({"tensorflow": tensorflow_python, "torch": torch_python})
     if spec.kind == "cuda":
         only = model_choice.framework(work, spec, framework)

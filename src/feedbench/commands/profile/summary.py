@@ -13,7 +13,7 @@ from feedbench.commands.profile.result import Figures, ProfileResult
 from feedbench.commands.profile.rules import blind_spots, device, registry
 from feedbench.commands.profile.rules.outcomes import Finding, NotChecked, Note, site_keys
 from feedbench.report import masking
-from feedbench.timing import stretches
+from feedbench.timing import metrics
 
 
 def result(
@@ -96,7 +96,7 @@ def _course(loader: Loader) -> dict[str, Any]:
     steps, waiting, stepping, others = np.diff(np.array(totals), axis=0).T
     return {
         "steps": steps.astype(int).tolist(),
-        "ms": stretches.rounded(1000 * (waiting + stepping + others)),
-        "input_wait_ms": stretches.rounded(1000 * waiting),
-        "other_ms": stretches.rounded(1000 * others),
+        "ms": metrics.rounded(1000 * (waiting + stepping + others)),
+        "input_wait_ms": metrics.rounded(1000 * waiting),
+        "other_ms": metrics.rounded(1000 * others),
     }

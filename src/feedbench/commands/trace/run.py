@@ -7,15 +7,15 @@ from pathlib import Path
 
 from feedbench.commands.trace import rules
 from feedbench.commands.trace.result import Figures, TraceResult, share
-from feedbench.timing.activity import Activity, Kind
 from feedbench.traces import collectives, kernels
-from feedbench.traces.kernel_names import convolution_algorithm
-from feedbench.traces.load import Reading
+from feedbench.traces.activity import Activity, WorkKind
+from feedbench.traces.kernels import convolution_algorithm
+from feedbench.traces.load import Trace
 
 _GAPS_KEPT, _KERNELS_KEPT, _SLICES = 10, 20, 100
 
 
-def result(path: Path, reading: Reading) -> TraceResult:
+def result(path: Path, reading: Trace) -> TraceResult:
     costs = [kernels.costs(gpu) for gpu in reading.gpus]
     gpus = [_gpu(gpu, own) for gpu, own in zip(reading.gpus, costs, strict=True)]
     every_kernel = _kernels(cost for own in costs for cost in own)
@@ -36,7 +36,7 @@ def result(path: Path, reading: Reading) -> TraceResult:
     )
 
 
-def _gpu(gpu: Activity, costs: list[kernels.Cost]) -> Figures:
+def _gpu(gpu: Activity, costs: list[kernels.KernelTime]) -> Figures:
     steps = kernels.by_step(gpu)
     whole, has_loader = kernels.total(steps), bool(len(gpu.host.loader))
     return {
@@ -82,11 +82,11 @@ def _gap(gap: kernels.Gap) -> Figures:
     }
 
 
-def _kernels(costs: Iterable[kernels.Cost]) -> list[Figures]:
+def _kernels(costs: Iterable[kernels.KernelTime]) -> list[Figures]:
     by_name: dict[str, Figures] = {}
     for cost in costs:
         if cost.name not in by_name:
-            computes = cost.kind == Kind.COMPUTE
+            computes = cost.kind == WorkKind.COMPUTE
             by_name[cost.name] = {
                 "name": cost.name,
                 "kind": cost.kind.name.lower(),

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from feedbench.cache import size
 from feedbench.cache.store import Store
-from feedbench.machine import page_cache
+from feedbench.machine.disk import CAN_EVICT
 from feedbench.pipelines._registry import PipelineSpec
 from feedbench.units import size_text
 from feedbench.workloads.workload import Workload, only_gathers
@@ -57,7 +57,7 @@ def _variant(
     elif name == "datasets_disk":
         needed, free, where = whole.disk_bytes, disk, "disk"
         if needed <= free:
-            return Variant(name, needed, cold=needed > spare and page_cache.CAN_EVICT)
+            return Variant(name, needed, cold=needed > spare and CAN_EVICT)
     else:
         needed, free = whole.memory_bytes, min(room)
         where = "memory" if spare < disk else "disk"

@@ -12,7 +12,7 @@ import numpy as np
 from feedbench.commands.ceiling.model_step import Subject, Switches, resident
 from feedbench.commands.ceiling.result import CeilingRow
 from feedbench.data.source import Array
-from feedbench.devices import synthetic
+from feedbench.devices.batches import synthetic_batches
 from feedbench.jobs import job
 from feedbench.machine.gpus import hide_all_but
 from feedbench.workloads.workload import Workload, resized
@@ -46,7 +46,7 @@ class Rig:
 
     def batch(self, batch_size: int) -> dict[str, Array]:
         """Where lengths vary, the batch whose padded length is nearest an epoch's mean."""
-        batches = synthetic.batches(self.work(batch_size), 0, 1)
+        batches = synthetic_batches(self.work(batch_size), 0, 1)
         sizes = np.array([batch["x"].size for batch in batches])
         return batches[int(np.argmin(abs(sizes - sizes.mean())))]
 

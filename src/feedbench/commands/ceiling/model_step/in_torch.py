@@ -17,9 +17,8 @@ from feedbench.commands.ceiling.model_step import Piece, Switches, Unsupported, 
 from feedbench.data.source import Array
 from feedbench.devices import with_torch
 from feedbench.models import sites
-from feedbench.models.in_torch import Replica
+from feedbench.models.in_torch import Leaf, Replica
 from feedbench.models.layers import Model
-from feedbench.models.torch_layers import Leaf
 from feedbench.workloads.workload import Workload
 
 

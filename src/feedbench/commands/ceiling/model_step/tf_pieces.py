@@ -9,8 +9,7 @@ import tensorflow as tf
 from feedbench.commands.ceiling.model_step import Piece, tensors_in
 from feedbench.models import sites
 from feedbench.models.in_tensorflow import Towers
-from feedbench.models.tf_keras import KerasNetwork
-from feedbench.models.tf_layers import Network
+from feedbench.models.in_tensorflow.networks import KerasNetwork, Network
 
 
 def of(towers: Towers, x: Any, device: str) -> list[Piece]:

@@ -8,7 +8,7 @@ from feedbench.commands.compare.checks.ids import range_problem
 from feedbench.commands.compare.checks.problem import Problem
 from feedbench.data.source import Array
 from feedbench.workloads import layout, recipe
-from feedbench.workloads.workload import Workload
+from feedbench.workloads.workload import Workload, targets
 
 IMAGE_TOLERANCE = 1.0  # mean absolute error of each image, in 255ths of full scale
 MFCC_TOLERANCE = 0.01  # mean absolute error of each clip
@@ -25,9 +25,7 @@ def layout_problem(work: Workload, batch: Batch) -> Problem | None:
             return Problem(f"a batch has no '{key}'; it must be a dict of {', '.join(columns)}")
         if None in shape:  # the ids, which come first, say how far it is padded
             ids = batch["id"]
-            shape = (
-                layout.x_shape(work, ids) if key == "x" else layout.targets(work, ids)[key].shape
-            )
+            shape = layout.x_shape(work, ids) if key == "x" else targets(work, ids)[key].shape
         if batch[key].shape != shape:
             return Problem(f"{key} has shape {batch[key].shape}, not {shape}")
         if batch[key].dtype != dtype:

@@ -9,7 +9,7 @@ import psutil
 
 from feedbench.cache.growth import Reading
 from feedbench.cache.meter import Meter
-from feedbench.machine.reads import FileReads
+from feedbench.machine.disk import FileReads
 
 _EVERY_S = 0.05
 _MOST_KEPT = 2000

@@ -33,7 +33,7 @@ def sample_of(
     batch_size, steps = _FOR_FILES if isinstance(work.source, SampleSource) else _FOR_ARRAYS
     steps = -(-steps // world) * world
     # At the full batch's learning rate a small batch diverges, and rounding would decide the loss.
-    rate = work.model.learning_rate * batch_size / work.pace.batch_size
+    rate = work.model.learning_rate * batch_size / work.step_time.batch_size
     model = replace(work.model, learning_rate=rate)
     return replace(sized(work, batch_size * steps), batch_size=batch_size, model=model)
 

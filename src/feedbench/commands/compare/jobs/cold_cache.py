@@ -8,7 +8,7 @@ from feedbench.cache.isolation import Isolation
 from feedbench.data.source import Source
 from feedbench.data.stored import StoredRows
 from feedbench.devices.batches import to_array
-from feedbench.machine.page_cache import evict
+from feedbench.machine.disk import evict
 
 
 class Evictor:

@@ -10,7 +10,7 @@ from feedbench.commands.compare.jobs.cold_cache import Evictor
 from feedbench.data.source import Array
 from feedbench.devices.batches import to_array
 from feedbench.jobs import job
-from feedbench.machine.page_cache import DiskReads
+from feedbench.machine.disk import DiskReads
 
 _FILL_POLL_S = 0.5
 

@@ -13,7 +13,7 @@ from feedbench.commands.compare.jobs.observer import Observer
 from feedbench.commands.compare.jobs.rigs import rig_for
 from feedbench.commands.compare.jobs.rigs.base import Setup, Steps
 from feedbench.data.source import Array
-from feedbench.devices import loop, profilers
+from feedbench.devices import loop
 from feedbench.errors import FeedbenchError
 from feedbench.jobs import job
 from feedbench.traces import kernels
@@ -120,7 +120,7 @@ class ProfiledJob:
         def warm_then_profiled() -> Steps:
             yield from islice(steps, rig.steps_per_epoch)
             with profiler.recording(folder):
-                yield from profilers.marked(steps, window, profiler)
+                yield from loop.marked(steps, window, profiler)
 
         with closing(steps):
             rig.barrier()

@@ -9,13 +9,14 @@ from time import monotonic
 from typing import Any
 
 from feedbench.cache import isolation
-from feedbench.devices import loop, synthetic
+from feedbench.devices import loop
 from feedbench.devices.ahead import is_read_ahead, placed_ahead
+from feedbench.devices.batches import synthetic_batches
 from feedbench.devices.choice import DeviceSpec
 from feedbench.devices.emulated import Emulated, Others
 from feedbench.devices.handover import HandedOver, Handover
+from feedbench.devices.loop import Profiler
 from feedbench.devices.peers import Peers
-from feedbench.devices.profilers import Profiler
 from feedbench.jobs import job
 from feedbench.pipelines._registry import PipelineSpec
 from feedbench.workloads.workload import Workload
@@ -111,7 +112,7 @@ class Rig:
     def _pipeline(self, rank: int, epochs: int) -> Any:
         setup = self.setup
         if setup.spec is None:
-            made = synthetic.batches(self.work, rank, setup.world)
+            made = synthetic_batches(self.work, rank, setup.world)
             return cycle([self._in_place(batch, rank) for batch in made])
         self.caches.rank = rank
         keywords = {"rank": rank, "world": setup.world, "shuffle": True, "first_epoch": 0}

@@ -7,11 +7,10 @@ from typing import Any
 import tensorflow as tf
 
 from feedbench.commands.compare.jobs.rigs.base import Rig, Setup, Steps
-from feedbench.devices import loop, profilers, with_tensorflow
+from feedbench.devices import loop, with_tensorflow
 from feedbench.devices.emulated import DistantLockStep
-from feedbench.devices.host_timed import HostTimed
-from feedbench.devices.session import SessionSteps
-from feedbench.devices.tf_workers import Workers
+from feedbench.devices.loop import HostTimed
+from feedbench.devices.with_tensorflow import SessionSteps, Workers
 from feedbench.jobs import job
 from feedbench.machine.cores import replicas_on_this_host
 from feedbench.machine.gpus import hide_all_but
@@ -56,8 +55,8 @@ class TensorFlowRig(Rig):
     def trainer(self) -> Callable[..., float]:
         return with_tensorflow.eager_trainer(self.work, list(self._names.values()), self._workers)
 
-    def profiler(self) -> profilers.Profiler:
-        return profilers.OfTensorFlow(uses_session=self.setup.uses_session)
+    def profiler(self) -> loop.Profiler:
+        return with_tensorflow.TensorFlowProfiler(uses_session=self.setup.uses_session)
 
     def barrier(self) -> None:
         if self._workers:

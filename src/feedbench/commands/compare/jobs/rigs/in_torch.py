@@ -5,10 +5,10 @@ from functools import cached_property
 from typing import Any
 
 from feedbench.commands.compare.jobs.rigs.base import Rig, Setup, Steps
-from feedbench.devices import loop, profilers, with_torch
+from feedbench.devices import loop, with_torch
 from feedbench.devices.emulated import DistantLockStep, LockStep, Others
-from feedbench.devices.host_timed import HostTimed
-from feedbench.devices.torch_cuda import CudaEvents, SideStream
+from feedbench.devices.loop import HostTimed
+from feedbench.devices.with_torch import CudaEvents, SideStream
 from feedbench.jobs import job
 from feedbench.models.in_torch import Replica
 
@@ -37,8 +37,8 @@ class TorchRig(Rig):
     def trainer(self) -> Callable[..., float]:
         return with_torch.trainer(self.work.model, self._name)
 
-    def profiler(self) -> profilers.Profiler:
-        return profilers.OfTorch()
+    def profiler(self) -> loop.Profiler:
+        return with_torch.TorchProfiler()
 
     def barrier(self) -> None:
         with_torch.barrier()

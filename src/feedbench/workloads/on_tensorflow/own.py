@@ -1,29 +1,32 @@
-"""A user's per-sample functions inside tf.data, which has to call back into Python for them."""
+"""Runs a user's per-sample functions inside tf.data, which has to call back into Python."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
 
-from feedbench.workloads import own_functions, recipe
+from feedbench.workloads import on_host, recipe
 from feedbench.workloads.workload import Workload
 
 
 def loader(
     work: Workload, operations: Sequence[recipe.Operation]
 ) -> Callable[[Any, Mapping[str, Any]], Any]:
-    """From a sample's id and draws. Both functions share one call, where both are due."""
+    """Returns a function from an id and its draws to a sample.
+
+    `load` and `augment` share one call.
+    """
 
     def load(draws: dict[str, int], row: Any) -> Any:
         sample = work.source.sample(int(row))
-        return own_functions.augmented(work, int(row), sample, draws) if draws else sample
+        return on_host.augmented(work, int(row), sample, draws) if draws else sample
 
     return lambda row, drawn: _in_python(load, drawn, [row], operations)
 
 
 def augmented(work: Workload, row: Any, sample: Any, drawn: Mapping[str, Any]) -> Any:
     def augment(draws: dict[str, int], row: Any, sample: Any) -> Any:
-        return own_functions.augmented(work, int(row), sample, draws)
+        return on_host.augmented(work, int(row), sample, draws)
 
     return _in_python(augment, drawn, [row, sample], work.recipe.operations) if drawn else sample
 

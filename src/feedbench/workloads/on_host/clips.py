@@ -1,4 +1,4 @@
-"""The speech recipe in NumPy.
+"""Lowers the speech recipe to NumPy.
 
 Several clips go through each call. For one, passing the GIL around would cost more than the work.
 """
@@ -15,7 +15,7 @@ from feedbench.data import audio
 from feedbench.data.source import Array, ClipSource
 from feedbench.errors import FeedbenchError
 from feedbench.workloads import filters, recipe, reference
-from feedbench.workloads.lowering import Lowering, Part, Samples
+from feedbench.workloads.on_host.base import BatchPart, Lowering, Samples
 
 # Above this many multiplications OpenBLAS starts threads, which would fight the loader's own.
 _ONE_THREAD_PRODUCT = 1 << 18
@@ -43,7 +43,7 @@ class Clips(Lowering):
                 )
         return [features[place] for place in range(len(paths))]
 
-    def finish(self, part: Part, samples: Samples) -> None:
+    def finish(self, part: BatchPart, samples: Samples) -> None:
         # Copied as bytes, which keeps the GIL: letting it go costs more than so small a copy.
         out, frame = part.x.data.cast("B"), part.x.strides[1]
         out[:] = bytes(len(out))
@@ -56,7 +56,7 @@ class Clips(Lowering):
 
 
 class _Joined(NamedTuple):
-    """Clips at 16 kHz, in one array."""
+    """Holds clips at 16 kHz, end to end in one array."""
 
     wave: Array
     starts: list[int]
@@ -70,7 +70,7 @@ def resampled(path: str) -> Array:
 
 
 def _by_kind(clips: Sequence[tuple[Array, int]]) -> dict[tuple[int, str], dict[int, Array]]:
-    """By rate and dtype, and then by place."""
+    """Groups clips by rate and dtype, and keeps each under its place in the list."""
     kinds = defaultdict[tuple[int, str], dict[int, Array]](dict)
     for place, (wave, rate) in enumerate(clips):
         if not audio.has_short_period(rate):
@@ -81,7 +81,7 @@ def _by_kind(clips: Sequence[tuple[Array, int]]) -> dict[tuple[int, str], dict[i
 
 
 def _end_to_end(waves: list[Array], rate: int, shortest: int) -> _Joined:
-    """Each starts a block of the resampler, and is followed by silence up to `shortest`."""
+    """Joins and resamples clips. Each starts a block, and has silence after it up to `shortest`."""
     bank, size = filters.resampling_bank(rate), waves[0].itemsize
     hop, reach, made = (1, 0, 1) if rate == audio.RATE else (bank.hop, bank.reach, bank.outputs)
     fewest = -(-shortest // made)
@@ -121,7 +121,7 @@ def _windows(wave: Array, length: int, step: int) -> Array:
 
 
 def _product(rows: Array, matrix: Array) -> Array:
-    """As a stack of small products in one call, so that the GIL is released once."""
+    """Multiplies as a stack of small products in one call, so that the GIL is released once."""
     count, at_once = len(rows), max(1, _ONE_THREAD_PRODUCT // matrix.size)
     stack = np.empty((-(-count // at_once), at_once, len(matrix)), np.float32)
     flat = stack.reshape(-1, len(matrix))

@@ -1,4 +1,4 @@
-"""The speech recipe in TensorFlow operators, for use inside tf.data."""
+"""Lowers the speech recipe to TensorFlow operators."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -10,13 +10,14 @@ import tensorflow as tf
 
 from feedbench.data import audio
 from feedbench.data.source import ClipSource
-from feedbench.workloads import clips_on_host, filters, recipe
+from feedbench.workloads import filters, recipe
+from feedbench.workloads.on_host.clips import resampled
 
 _THROUGH_PYTHON = 0  # in place of a rate
 
 
 def loader(source: ClipSource, operations: Sequence[recipe.Operation]) -> Callable[[Any], Any]:
-    """From a sample's id to its MFCCs."""
+    """Returns a function from a sample's id to its MFCCs."""
     paths = tf.constant([os.fsencode(path) for path in source.paths])
     odd = source.needs_reference_decoder("tf.data")
     rates = np.where(odd, _THROUGH_PYTHON, [header.rate for header in source.headers()])
@@ -32,7 +33,7 @@ def loader(source: ClipSource, operations: Sequence[recipe.Operation]) -> Callab
 
 
 def masked(x: Any, frames: Any, drawn: Mapping[str, Any]) -> Any:
-    """For one clip, or for a padded batch of them."""
+    """Zeroes the drawn frames of one clip, or of a padded batch of them."""
     start, end = recipe.masked_frames(tf.cast(frames, tf.int32), drawn)
     frame = tf.range(tf.shape(x)[-2])
     kept = (frame < start[..., None]) | (frame >= end[..., None])
@@ -41,9 +42,7 @@ def masked(x: Any, frames: Any, drawn: Mapping[str, Any]) -> Any:
 
 def _wave(path: Any, rate: int) -> Any:
     if rate == _THROUGH_PYTHON:
-        wave = tf.numpy_function(
-            lambda name: clips_on_host.resampled(os.fsdecode(name)), [path], tf.float32
-        )
+        wave = tf.numpy_function(lambda name: resampled(os.fsdecode(name)), [path], tf.float32)
         return tf.ensure_shape(wave, [None])
     wave = tf.reduce_mean(tf.audio.decode_wav(tf.io.read_file(path)).audio, axis=1)
     if rate == audio.RATE:

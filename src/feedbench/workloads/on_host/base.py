@@ -1,4 +1,4 @@
-"""A recipe on the host, in two halves: what a cache can keep, and what follows in each epoch."""
+"""Defines what every lowering on the host provides."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -10,8 +10,8 @@ from feedbench.workloads.workload import Workload
 Samples = Sequence[Array] | Array
 
 
-class Part(NamedTuple):
-    """Some of a batch's samples, and where they go."""
+class BatchPart(NamedTuple):
+    """A BatchPart is some of a batch's samples, and where they are to be written."""
 
     ids: Array
     x: Array
@@ -20,28 +20,31 @@ class Part(NamedTuple):
 
 
 class Lowering(ABC):
-    """It does its work in calls that release the GIL, so threads can share a batch."""
+    """A Lowering carries out a recipe in two halves: what a cache can keep, and what follows.
+
+    It does its work in calls that release the GIL, so threads can share a batch.
+    """
 
     def __init__(self, work: Workload) -> None:
         self.work = work
 
     @abstractmethod
     def at_once(self, ids: Array, *, prepared: bool) -> int:
-        """How many of a batch's samples make a task, by whether they are prepared already."""
+        """Returns how many of a batch's samples make a task, by whether they are prepared yet."""
 
     @abstractmethod
     def prepared(self, ids: Array) -> Samples:
-        """The samples as they are cached."""
+        """Returns the samples as a cache keeps them."""
 
     @abstractmethod
-    def finish(self, part: Part, samples: Samples) -> None:
+    def finish(self, part: BatchPart, samples: Samples) -> None:
         """Writes prepared samples into the batch, and leaves them as they are."""
 
-    def load(self, part: Part) -> None:
+    def load(self, part: BatchPart) -> None:
         self.finish(part, self.prepared(part.ids))
 
-    def load_the_rest(self, part: Part, samples: Sequence[Array | None]) -> None:
-        """Those that are None are not prepared."""
+    def load_the_rest(self, part: BatchPart, samples: Sequence[Array | None]) -> None:
+        """Writes samples into the batch, and first prepares those that are None."""
         self.finish(part, completed(samples, self.prepared(part.ids[absent_in(samples)])))
 
 

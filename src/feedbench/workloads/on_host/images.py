@@ -1,15 +1,33 @@
-"""The image recipes on the host. Only the part of an image that a recipe keeps is resampled."""
+"""Lowers the image recipes to SIMD calls. Only the part that a recipe keeps is resampled."""
 
+import math
+import threading
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from typing import Any
 
 import numpy as np
+from cykooz_resizer import (
+    CropBox,
+    FilterType,
+    ImageData,
+    PixelType,
+    ResizeAlg,
+    ResizeOptions,
+    Resizer,
+)
 
 from feedbench.data.jpeg import Jpeg
 from feedbench.data.source import Array, EncodedSource, SampleSource
 from feedbench.data.span import bytes_of
-from feedbench.workloads import geometry, pixel_moves, recipe
-from feedbench.workloads.lowering import Lowering, Part, Samples
+from feedbench.workloads import geometry, recipe
+from feedbench.workloads.on_host.base import BatchPart, Lowering, Samples
 from feedbench.workloads.workload import Workload
+
+Extent = tuple[float, float]  # where a box starts along one side of an image, and its length
+_BILINEAR = ResizeAlg.convolution(FilterType.bilinear)
+_own = threading.local()  # a Resizer has buffers
+
 
 Draws = Mapping[str, int]
 Opened = tuple[int, int, Callable[[int], Array]]  # the height, the width, and so many top rows
@@ -20,7 +38,7 @@ class Images(Lowering):
     def __init__(self, work: Workload) -> None:
         super().__init__(work)
         self._cuts_patches = bool(recipe.find(recipe.RandomResizedCrop, work.recipe.operations))
-        self._flip = pixel_moves.flipper()
+        self._flip = flipper()
 
     def at_once(self, ids: Array, *, prepared: bool) -> int:
         if not prepared:
@@ -33,13 +51,13 @@ class Images(Lowering):
             return [top_rows(height) for height, _, top_rows in images]
         return [_window(image, self.work.recipe.before_cache, {}) for image in images]
 
-    def finish(self, part: Part, samples: Samples) -> None:
+    def finish(self, part: BatchPart, samples: Samples) -> None:
         self.load_the_rest(part, list(samples))
 
-    def load(self, part: Part) -> None:
+    def load(self, part: BatchPart) -> None:
         self.load_the_rest(part, [None] * len(part.ids))
 
-    def load_the_rest(self, part: Part, samples: Sequence[Array | None]) -> None:
+    def load_the_rest(self, part: BatchPart, samples: Sequence[Array | None]) -> None:
         size, operations = part.x.shape[1], self.work.recipe.operations
         for out, row, draws, sample in zip(
             part.x, part.ids.tolist(), part.draws, samples, strict=True
@@ -78,7 +96,7 @@ def _whole(pixels: Array) -> Opened:
 def _patch(image: Opened, size: int, draws: Draws) -> Array:
     top, left, height, width = geometry.patch(image[0], image[1], draws, geometry.PYTHON)
     patch = image[2](top + height)[top : top + height, left : left + width]
-    return pixel_moves.resized(patch, size, (0, height), (0, width))
+    return resized(patch, size, (0, height), (0, width))
 
 
 def _window(image: Opened, operations: Sequence[recipe.Operation], draws: Draws) -> Array:
@@ -86,5 +104,54 @@ def _window(image: Opened, operations: Sequence[recipe.Operation], draws: Draws)
     kept = geometry.window(operations, height, width, draws)
     tall, wide = height / kept.resized_height, width / kept.resized_width
     down, across = (kept.top * tall, kept.size * tall), (kept.left * wide, kept.size * wide)
-    pixels = top_rows(pixel_moves.reach(down, kept.size, height).stop)
-    return pixel_moves.resized(pixels, kept.size, down, across)
+    pixels = top_rows(_reach(down, kept.size, height).stop)
+    return resized(pixels, kept.size, down, across)
+
+
+def _reach(extent: Extent, size: int, side: int) -> slice:
+    """Returns the pixels along a `side` that go into resampling this extent to `size`."""
+    start, length = extent
+    support = max(1, length / size)
+    return slice(max(0, int(start - support)), min(side, math.ceil(start + length + support)))
+
+
+def resized(pixels: Array, size: int, down: Extent, across: Extent) -> Array:
+    """Resamples a box of the image to a square, as Pillow's antialiased bilinear filter does."""
+    rows, columns = _reach(down, size, len(pixels)), _reach(across, size, pixels.shape[1])
+    near = pixels[rows, columns]
+    (top, height), (left, width) = _within(down, rows), _within(across, columns)
+    if not hasattr(_own, "resizer"):
+        _own.resizer = Resizer()
+    square = ImageData(size, size, PixelType.U8x3)
+    _own.resizer.resize(
+        ImageData(near.shape[1], len(near), PixelType.U8x3, near.tobytes()),
+        square,
+        ResizeOptions(_BILINEAR, crop_box=CropBox(left, top, width, height)),
+    )
+    return np.ndarray((size, size, 3), np.uint8, square.get_buffer())
+
+
+def _within(extent: Extent, pixels: slice) -> Extent:
+    """Returns an extent from the start of `pixels`, kept inside them.
+
+    Rounding may carry a box just past the last pixel, which the resizer would refuse.
+    """
+    start, room = extent[0] - pixels.start, pixels.stop - pixels.start
+    return start, extent[1] if start + extent[1] <= room else (room - start) * (1 - 1e-12)
+
+
+@cache
+def flipper() -> Callable[[Array, Array], Any]:
+    """Returns a function that writes its second array into its first, from right to left."""
+    try:
+        import cv2
+
+        flip = cv2.flip
+    except (ImportError, AttributeError):  # not required, since its several packages clash
+        return flip_with_numpy
+    return lambda out, pixels: flip(pixels, 1, out)
+
+
+def flip_with_numpy(out: Array, pixels: Array) -> None:
+    for channel in range(3):  # twice as fast as all at once, where the inner loop is 3 long
+        out[..., channel] = pixels[:, ::-1, channel]

@@ -1,4 +1,4 @@
-"""A Model in TensorFlow, as towers. It works in a Session's graph and inside tf.function."""
+"""Trains a Model in TensorFlow, as towers. It works in a Session's graph and in tf.function."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
@@ -7,17 +7,16 @@ from typing import Any
 import tensorflow as tf
 
 from feedbench.errors import FeedbenchError
+from feedbench.models import own
+from feedbench.models.in_tensorflow.networks import KerasNetwork, Network
+from feedbench.models.in_tensorflow.optimizer import Optimizer
 from feedbench.models.layers import Model
-from feedbench.models.tf_keras import KerasNetwork
-from feedbench.models.tf_layers import Network
-from feedbench.models.tf_losses import mean_loss
-from feedbench.models.tf_optimizer import Optimizer
 
 Batch = Mapping[str, Any]
 
 
 class Towers:
-    """One copy of the weights on each device, kept equal by averaging the gradients.
+    """Keeps one copy of the weights on each device, and keeps them equal by averaging gradients.
 
     A Keras model is built eagerly, on an input of `x_dtype`. So for a Session, give its `graph`.
     """
@@ -88,7 +87,10 @@ class Towers:
 
 
 class Tower:
-    """XLA compiles each of its methods alone, which leaves input and exchange outside."""
+    """A Tower is one device's weights and optimiser.
+
+    XLA compiles each of its methods alone, which leaves input and exchange outside.
+    """
 
     def __init__(
         self, model: Model, network: Any, device: str, weights: list[Any], state: list[Any]
@@ -114,7 +116,7 @@ class Tower:
 
     def _loss(self, batch: Batch) -> Any:
         outputs, penalty = self._network.outputs(batch["x"], self.weights, self._state)
-        loss = mean_loss(self._model, outputs, batch)
+        loss = _mean_loss(self._model, outputs, batch)
         return loss if penalty is None else loss + penalty
 
     def _gradients(self, batch: Batch) -> tuple[Any, list[Any]]:
@@ -130,3 +132,31 @@ class Tower:
 
     def _step(self, batch: Batch) -> Any:
         return self._update(*self._gradients(batch))
+
+
+def _mean_loss(model: Model, outputs: Any, batch: Mapping[str, Any]) -> Any:
+    y = batch["y"]
+    if model.builders:
+        own.require_fit(model, outputs, y.shape)
+    outputs = tf.cast(outputs, tf.float32)
+    match model.loss:
+        case "ctc":
+            return tf.reduce_mean(_ctc(outputs, batch))
+        case "squares":
+            return tf.reduce_mean(tf.square(tf.reshape(outputs, tf.shape(y)) - y))
+        case "classes-by-time":
+            y = tf.reshape(tf.transpose(y), [-1])
+    return tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(y, outputs))
+
+
+def _ctc(logits: Any, batch: Mapping[str, Any]) -> Any:
+    y, frames = tf.cast(batch["y"], tf.int32), tf.cast(batch["x_len"], tf.int32)
+    spoken = tf.sequence_mask(batch["y_len"], tf.shape(y, tf.int64)[1])
+    # A doubled letter needs a blank between. A clip too short for its text counts as no loss.
+    doubled = tf.math.count_nonzero(spoken[:, 1:] & tf.equal(y[:, 1:], y[:, :-1]), axis=1)
+    fits = batch["y_len"] + doubled <= batch["x_len"]
+    places = tf.where(spoken & (fits[:, None] | (tf.range(tf.shape(y)[1]) < 1)))
+    text = tf.SparseTensor(places, tf.gather_nd(y, places), tf.shape(y, tf.int64))
+    by_time = tf.reshape(logits, [-1, y.shape[0], logits.shape[-1]])
+    losses = tf.compat.v1.nn.ctc_loss(text, by_time, frames)
+    return tf.where(fits, losses / tf.cast(frames, tf.float32), 0.0)

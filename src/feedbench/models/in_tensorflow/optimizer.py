@@ -1,4 +1,4 @@
-"""One tower's optimiser, in TensorFlow's fused operators, with PyTorch's arithmetic."""
+"""Updates one tower's weights in TensorFlow's fused operators, with PyTorch's arithmetic."""
 
 from collections.abc import Sequence
 from typing import Any

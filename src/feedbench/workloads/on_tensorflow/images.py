@@ -1,5 +1,6 @@
-"""The image recipes in TensorFlow operators, for use inside tf.data."""
+"""Lowers the image recipes to TensorFlow operators."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -7,8 +8,8 @@ import numpy as np
 import tensorflow as tf
 
 from feedbench.data.pixels import PixelSource
-from feedbench.data.source import EncodedSource
-from feedbench.workloads import encoded_on_tensorflow, geometry, on_tensorflow, recipe
+from feedbench.data.source import EncodedSource, FileSource, RecordSource
+from feedbench.workloads import geometry, on_tensorflow, recipe
 from feedbench.workloads.workload import Workload
 
 _ARITHMETIC = geometry.Arithmetic(
@@ -22,7 +23,7 @@ _AS_PILLOW = {"channels": 3, "dct_method": "INTEGER_ACCURATE"}
 def loader(
     work: Workload, operations: Sequence[recipe.Operation]
 ) -> Callable[[Any, Mapping[str, Any]], Any]:
-    """From a sample's id and draws to its image after these operations."""
+    """Returns a function from a sample's id and draws to its image after these operations."""
     source = work.source
     assert isinstance(source, EncodedSource | PixelSource)
     images = _Encoded(source) if isinstance(source, EncodedSource) else _Pixels(source)
@@ -40,7 +41,7 @@ def loader(
 
 
 def augmented(work: Workload, row: Any, image: Any, drawn: Mapping[str, Any]) -> Any:
-    """For an image out of the cache."""
+    """Applies the operations that follow the cache to an image that came out of it."""
     for operation in work.recipe.after_cache:
         match operation:
             case recipe.RandomCrop(size):
@@ -54,7 +55,7 @@ def augmented(work: Workload, row: Any, image: Any, drawn: Mapping[str, Any]) ->
 
 class _Encoded:
     def __init__(self, source: EncodedSource) -> None:
-        self._source, self._read = source, encoded_on_tensorflow.reader(source)
+        self._source, self._read = source, _reader(source)
         headers, is_native = source.headers(), ~source.needs_reference_decoder("tf.data")
         self._sizes = tf.constant([(each.height, each.width) for each in headers], tf.int64)
         self._if_native = _chooser(is_native)
@@ -96,7 +97,7 @@ class _Pixels:
 
 
 def _chooser(flags: Any) -> Callable[[Any, Callable[[], Any], Callable[[], Any]], Any]:
-    """Like `tf.cond` on a sample's flag, but a branch that no sample takes is not in the graph."""
+    """Returns a `tf.cond` on a sample's flag, whose graph lacks a branch that no sample takes."""
     if flags.all() or not flags.any():
         return lambda _, if_so, if_not: if_so() if flags[0] else if_not()
     table = tf.constant(flags)
@@ -150,3 +151,38 @@ def _resampled(image: Any, size: int, resized: list[Any], corner: list[Any]) -> 
 def _flip(image: Any, flip: Any) -> Any:
     # Reversing no axis at all hands the image on without a copy.
     return tf.reverse(image, tf.ones([flip], tf.int32))
+
+
+def _reader(source: EncodedSource) -> Callable[[Any], Any]:
+    """Returns a function from a sample's id to its encoded bytes."""
+    if isinstance(source, FileSource):
+        paths = _paths(source)
+        return lambda row: tf.io.read_file(tf.gather(paths, row))
+    if isinstance(source, RecordSource) and source.feature:
+        return _from_examples(source, source.feature)
+    return lambda row: tf.ensure_shape(
+        tf.numpy_function(lambda number: source.sample(number).read(), [row], tf.string), []
+    )
+
+
+def _from_examples(source: RecordSource, feature: str) -> Callable[[Any], Any]:
+    shards, places = _paths(source), tf.constant(source.spans[:, [0, 4]])
+
+    def read(row: Any) -> Any:
+        shard, start = tf.unstack(tf.gather(places, row))
+        # Only the raw operator takes an offset. A buffer would read far past the one record.
+        opened = tf.raw_ops.TFRecordDatasetV2(
+            filenames=tf.gather(shards, shard),
+            compression_type="",
+            buffer_size=0,
+            byte_offsets=start,
+        )
+        records = tf.data.experimental.from_variant(opened, tf.TensorSpec([], tf.string))
+        wanted = {feature: tf.io.FixedLenFeature([], tf.string)}
+        return tf.io.parse_single_example(records.take(1).get_single_element(), wanted)[feature]
+
+    return read
+
+
+def _paths(source: EncodedSource) -> Any:
+    return tf.constant([os.fsencode(path) for path in source.files()])

@@ -1,4 +1,4 @@
-"""Draws, and the recipes for rows, in TensorFlow operators for use inside tf.data."""
+"""Lowers recipes to TensorFlow operators, for use inside tf.data. Draws and rows are here."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -10,23 +10,22 @@ import tensorflow as tf
 
 from feedbench.data.pixels import PixelSource
 from feedbench.data.source import Array, ArraySource, Source
-from feedbench.workloads import draws as random_draws
 from feedbench.workloads import recipe, words
-from feedbench.workloads.workload import Workload
+from feedbench.workloads.workload import Workload, random_bits, stream_keys
 
 _tensors: WeakKeyDictionary[Source, Any] = WeakKeyDictionary()
 
 
 def draws(work: Workload, ids: Any, epoch: Any) -> dict[str, Any]:
-    """The same numbers as `Workload.draws`."""
+    """Returns the same numbers as `Workload.draws`, as tensors."""
     bounds = work.recipe.draw_bounds
     if not bounds:
         return {}
     if work.is_evaluation:
-        middles = random_draws.middles(bounds)
+        middles = work.recipe.middle_draws
         return {name: tf.fill(tf.shape(ids), middle) for name, middle in middles.items()}
-    bits = random_draws.random_bits(
-        tf.constant(random_draws.stream_keys(work.seed, len(bounds))),
+    bits = random_bits(
+        tf.constant(stream_keys(work.seed, len(bounds))),
         tf.cast(epoch, tf.uint64),
         tf.cast(ids, tf.uint64)[..., None],
         tf.bitwise.right_shift,
@@ -37,7 +36,10 @@ def draws(work: Workload, ids: Any, epoch: Any) -> dict[str, Any]:
 
 
 def gatherer(source: ArraySource | PixelSource) -> Callable[[Any], Any]:
-    """From ids to their rows. TensorFlow has no operator that reads rows of a file at random."""
+    """Returns a function from ids to their rows.
+
+    It calls Python for rows in a file, which no operator of TensorFlow's reads at random.
+    """
     array = source.array
     if isinstance(array, np.ndarray):
         tensor = _as_tensor(source, array)
@@ -50,7 +52,7 @@ def gatherer(source: ArraySource | PixelSource) -> Callable[[Any], Any]:
 
 
 def on_rows(operations: Sequence[recipe.Operation]) -> Callable[[Any], Any]:
-    """For a whole batch of an array's rows."""
+    """Returns a function that applies the operations to a whole batch of an array's rows."""
     rule = recipe.find(recipe.Tokenize, operations)
     table = rule and (_lasting_table if tf.executing_eagerly() else _word_table)(rule)
 
@@ -91,7 +93,7 @@ def _tokens(texts: Any, table: Any, length: int) -> Any:
 
 
 def _as_tensor(source: Source, array: Array) -> Any:
-    """One copy for all the towers' datasets, while the array is not edited."""
+    """Returns one copy of the array for all the towers' datasets, as long as it is not edited."""
     if not tf.executing_eagerly() or array.dtype == object:
         return tf.constant(array)
     if source not in _tensors or not np.array_equal(_tensors[source], array):
