@@ -36,7 +36,7 @@ class LockStep:
         self._stamps[step:, self._rank] = _LONG_AGO
 
     def latest(self, step: int, poll_s: float) -> float:
-        """Waits until every process has posted this step, and returns the latest of their stamps."""
+        """Waits until every process has posted this step, and returns the latest stamp."""
         while 0 in (stamps := self._stamps[step].tolist()):
             sleep(poll_s)
         return float(max(stamps))

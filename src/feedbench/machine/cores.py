@@ -30,7 +30,7 @@ def replicas_on_this_host(world: int) -> int:
 
 
 def _launched_as(world: int) -> launcher.LaunchedRank | None:
-    """Returns this process's rank if the replicas are a launcher's, and not one process's towers."""
+    """Returns this process's rank if the replicas are a launcher's, and not, say, towers."""
     with suppress(FeedbenchError):  # which is no obstacle to one who gives `rank` and `world`
         if (place := launcher.in_environment()) and place.world == world:
             return place

@@ -21,7 +21,7 @@ class LaunchedRank(NamedTuple):
 
 
 def place() -> LaunchedRank | None:
-    """Returns this process's rank in its process group or else its launch, or None if it is alone."""
+    """Returns this process's rank in its process group or its launch, or None if it is alone."""
     return in_process_group() or in_environment()
 
 
@@ -50,11 +50,9 @@ def in_process_group() -> LaunchedRank | None:
 
 
 def _from_variables(rank: str, world: str, on_this_host: str = "") -> LaunchedRank | None:
-    """Reads a rank from variables of these names.
-
-    One alone is no launch, since scripts export a WORLD_SIZE before they start any rank.
-    """
+    """Returns the rank in the environment variables of these names, or None."""
     own, total, local = (os.environ.get(name, "") for name in (rank, world, on_this_host))
+    # One of the two is no launch: scripts export a WORLD_SIZE before they start any rank.
     if not own or not total or own == "-1":  # which scripts use for "not distributed"
         return None
     if not (own.isdecimal() and total.isdecimal() and int(own) < int(total)):
@@ -96,10 +94,7 @@ def _from_tf_config() -> LaunchedRank | None:
 
 
 def _from_srun() -> LaunchedRank | None:
-    """Reads the rank from srun.
-
-    SLURM_NTASKS will not do: a lone process of sbatch or salloc has it too.
-    """
+    # Not by SLURM_NTASKS, which the one process of a batch script or of salloc has too.
     found = _from_variables("SLURM_PROCID", "SLURM_STEP_NUM_TASKS")
     if not found or found.world == 1 or _is_in_sruns_terminal():
         return None

@@ -35,7 +35,7 @@ def sites(model: Model) -> tuple[Site, ...]:
 
 
 def leaves(path: Sequence[Site]) -> Iterator[Site]:
-    """Yields the sites that are not branches, in the order of running, which is the weights' too."""
+    """Yields the sites that are not branches, in the order of running and of the weights."""
     for site in path:
         if not site.paths:
             yield site

@@ -99,7 +99,7 @@ class Activity:
         return Intervals.of(self.start[chosen], self.end[chosen])
 
     def edges(self) -> Array:
-        """Returns the start of the first work, then the time by which each step's work had ended."""
+        """Returns when the first work began, and then when each step's work had all ended."""
         edges = np.full(len(self.steps) + 1, self.start.min())
         np.maximum.at(edges[1:], self.step, self.end)
         return np.maximum.accumulate(edges)

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import Any, NamedTuple
 
 from isal import igzip, isal_zlib
 
@@ -151,8 +151,8 @@ def _add(trace: Trace, path: Path, name: str) -> None:
 def _recording(path: Path) -> Recording:
     extension = Path(_plain_name(path)).suffix or "."
     chosen = next((each for each in FORMATS if each.suffix.endswith(extension)), FORMATS[0])
-    read: Callable[[IO[bytes]], Recording]
-    read = importlib.import_module(f"feedbench.traces.{chosen.module}").read
+    reader = importlib.import_module(f"feedbench.traces.{chosen.module}")
+    read: Callable[[Any], Recording] = reader.read
     with path.open("rb") as file:
         try:
             return read(igzip.open(file) if file.peek(2).startswith(_GZIP_MAGIC) else file)

@@ -116,10 +116,7 @@ class _InputWaits:
             self._waits.append(seen("id"))
 
     def of_training(self, stepping: Set[Hashable]) -> Iterator[tuple[int, int]]:
-        """Yields the start and end of each such wait.
-
-        `stepping` are the threads that mark steps.
-        """
+        """Yields each such wait's start and end. `stepping` are the threads that mark steps."""
         paired = [
             begun._replace(end=self._done[key])
             for key, begun in self._begun.items()

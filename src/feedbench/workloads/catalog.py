@@ -71,7 +71,7 @@ def unscreened(
     seed: int = 0,
     skip_bad: bool = False,
 ) -> Workload:
-    """Returns a workload without decoding its samples, so only the reader's bad ones are left out."""
+    """Returns a workload without decoding it, so only the reader's bad samples are left out."""
     for what, count in {"The batch size": batch_size, "The sequence length": length}.items():
         if count is not None:
             require_count(what, count)
@@ -177,7 +177,7 @@ def _parts(
         case "characters":
             steps = Recipe((), (recipe.NextTokens(data.first),))
             return windows.cut(data, length), steps, entry.model((length,), data.classes)
-    if isinstance(data, ArraySource) and recipe.find(recipe.DecodeImage, steps.operations):
+    if isinstance(data, ArraySource) and recipe.DecodeImage() in steps.operations:
         data = PixelSource.of(data)
     return data, steps, entry.model(recipe.shape_after(steps.operations, stored), classes)
 

@@ -1,4 +1,4 @@
-"""The named workloads, one entry each. The help lists them, so nothing here may import NumPy."""
+"""Lists the named workloads, one entry each. The help reads it, so it must import no NumPy."""
 
 from collections.abc import Callable
 from typing import Literal, NamedTuple

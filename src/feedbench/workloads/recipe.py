@@ -19,7 +19,7 @@ class DecodeImage:
 
 @dataclass(frozen=True)
 class ResizeAndCenterCrop:
-    """Resizes the shorter side to `size`, bilinear and antialiased, and keeps the central square."""
+    """Resizes the shorter side to `size`, antialiased bilinear, and keeps the central square."""
 
     size: int
 
@@ -62,7 +62,7 @@ class DecodeAudio:
 
 @dataclass(frozen=True)
 class Mfcc:
-    """Takes a periodic Hann window with no centring, power, mel filters, a floored log and a DCT."""
+    """Applies a periodic Hann window, uncentred, then power, mel filters, a floored log and DCT."""
 
     coefficients: int
     window: int  # in samples, as is `step`

@@ -27,8 +27,6 @@ from feedbench.workloads.workload import Workload
 Extent = tuple[float, float]  # where a box starts along one side of an image, and its length
 _BILINEAR = ResizeAlg.convolution(FilterType.bilinear)
 _own = threading.local()  # a Resizer has buffers
-
-
 Draws = Mapping[str, int]
 Opened = tuple[int, int, Callable[[int], Array]]  # the height, the width, and so many top rows
 _CROPS_AT_ONCE, _RESIZES_AT_ONCE = 32, 4
