@@ -33,7 +33,7 @@ class Handover:
 
 @dataclass(frozen=True)
 class HandedOver:
-    """A pipeline is HandedOver when its batches go through a Handover.
+    """Iterates a pipeline's batches through a Handover.
 
     It is no generator, so that the pipeline starts its workers in the thread that calls `iter`.
     """

@@ -65,10 +65,7 @@ def summary(repeats: Sequence[GpuSamples]) -> dict[str, Any]:
 
 @contextmanager
 def watching(gpus: Sequence[int], is_timed: Callable[[], bool]) -> Iterator[list[GpuSamples]]:
-    """Samples these GPUs, numbered as in CUDA, in a thread.
-
-    The samples are whole after the block.
-    """
+    """Samples these GPUs, numbered as in CUDA, until the block ends and the samples are whole."""
     if not gpus:
         yield []
         return

@@ -106,10 +106,7 @@ def speech(input_shape: tuple[int | None, ...], classes: int) -> Model:
 
 
 def textcnn(input_shape: tuple[int, ...], classes: int, vocabulary: int) -> Model:
-    """Returns cnn-text-classification-tf's model.
-
-    Every token, padding too, is below `vocabulary`.
-    """
+    """Returns cnn-text-classification-tf's model, for tokens and padding below `vocabulary`."""
     (length,), width, spans = input_shape, 128, (3, 4, 5)
     if length < max(spans):
         raise FeedbenchError(
@@ -127,10 +124,7 @@ def textcnn(input_shape: tuple[int, ...], classes: int, vocabulary: int) -> Mode
 
 
 def char_rnn(input_shape: tuple[int, ...], classes: int) -> Model:
-    """Returns torch-rnn's model, which starts each batch at rest.
-
-    Every token is below `classes`.
-    """
+    """Returns torch-rnn's model for tokens below `classes`. Each batch starts at a zero state."""
     layers = (Embedding(classes, 64, "rows"), Lstm(128), Lstm(128), Dense(classes))
     return Model(input_shape, layers, 2e-3, optimizer="adam", clip=5.0, loss="classes-by-time")
 

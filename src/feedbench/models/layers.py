@@ -91,10 +91,7 @@ class Context:
 
 @dataclass(frozen=True)
 class Lstm:
-    """Runs an LSTM with one kernel for input and state.
-
-    Its gates are input, cell, forget, output.
-    """
+    """Runs an LSTM whose one kernel, for input and state, has gates input, cell, forget, output."""
 
     units: int
 

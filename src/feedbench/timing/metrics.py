@@ -90,10 +90,7 @@ def step_ms(timeline: Timeline, warmup_steps: int) -> Array:
 
 
 def by_epoch(timeline: Timeline, steps_per_epoch: int) -> tuple[Array, Array]:
-    """Returns each epoch's seconds and idle fraction.
-
-    The first starts when a batch is first asked for.
-    """
+    """Returns each epoch's seconds and idle fraction, from the first request for a batch."""
     ends = timeline.finished.max(axis=0)
     previous_ends = np.append(timeline.asked[:, 0].min(), ends[:-1])
     idle = (timeline.started.max(axis=0) - previous_ends).clip(0)

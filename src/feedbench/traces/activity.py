@@ -64,10 +64,7 @@ class WorkKind(IntEnum):
 
 @dataclass(frozen=True, eq=False)
 class HostTime:
-    """HostTime is when the training threads loaded, synchronised and launched.
-
-    These may overlap.
-    """
+    """HostTime is when the training threads loaded, synchronised or launched, which may overlap."""
 
     loader: Intervals
     sync: Intervals

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, NamedTuple
 
 from isal import igzip, isal_zlib
 
@@ -152,10 +152,11 @@ def _recording(path: Path) -> Recording:
     extension = Path(_plain_name(path)).suffix or "."
     chosen = next((each for each in FORMATS if each.suffix.endswith(extension)), FORMATS[0])
     reader = importlib.import_module(f"feedbench.traces.{chosen.module}")
-    read: Callable[[Any], Recording] = reader.read
-    with path.open("rb") as file:
+    read: Callable[[IO[bytes]], Recording] = reader.read
+    with path.open("rb") as raw:
         try:
-            return read(igzip.open(file) if file.peek(2).startswith(_GZIP_MAGIC) else file)
+            file: IO[bytes] = igzip.open(raw) if raw.peek(2).startswith(_GZIP_MAGIC) else raw
+            return read(file)
         except DamagedTrace as error:
             raise _damaged(path, str(error)) from error
         except EOFError as error:

@@ -12,10 +12,7 @@ from feedbench.workloads.workload import Workload
 def loader(
     work: Workload, operations: Sequence[recipe.Operation]
 ) -> Callable[[Any, Mapping[str, Any]], Any]:
-    """Returns a function from an id and its draws to a sample.
-
-    `load` and `augment` share one call.
-    """
+    """Returns a function from an id and its draws to a sample, which calls Python only once."""
 
     def load(draws: dict[str, int], row: Any) -> Any:
         sample = work.source.sample(int(row))
