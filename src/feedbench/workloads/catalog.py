@@ -13,6 +13,7 @@ from feedbench.data.found import NO_HINTS, Hints
 from feedbench.data.pixels import PixelSource, holds_images
 from feedbench.data.source import ArraySource, ClipSource, Corpus, Source, TextSource
 from feedbench.errors import FeedbenchError, require_count, unknown_name
+from feedbench.models import catalog as models
 from feedbench.models.layers import Model
 from feedbench.workloads import recipe, users_file, words
 from feedbench.workloads.named import WORKLOADS, NamedWorkload
@@ -145,7 +146,7 @@ def _parts(
     entry: NamedWorkload, data: Any, training: Any, length: int
 ) -> tuple[Source, Recipe, Model]:
     """Returns the source, recipe and model for a task. `training` is the data's training split."""
-    classes, stored = data.classes or 1, ()
+    describe, classes, stored = getattr(models, entry.model), data.classes or 1, ()
     match entry.task:
         case "rows":
             if (values := math.prod(stored := data.array.shape[1:])) > _MOST_INPUTS_OF_FCN5:
@@ -173,13 +174,13 @@ def _parts(
         case "words":
             rule = recipe.Tokenize(words.vocabulary(training or data), length)
             tokens = recipe.FIRST_WORD + len(rule.vocabulary)
-            return data, Recipe((rule,), ()), entry.model((length,), classes, tokens)
+            return data, Recipe((rule,), ()), describe((length,), classes, tokens)
         case "characters":
             steps = Recipe((), (recipe.NextTokens(data.first),))
-            return windows.cut(data, length), steps, entry.model((length,), data.classes)
+            return windows.cut(data, length), steps, describe((length,), data.classes)
     if isinstance(data, ArraySource) and recipe.DecodeImage() in steps.operations:
         data = PixelSource.of(data)
-    return data, steps, entry.model(recipe.shape_after(steps.operations, stored), classes)
+    return data, steps, describe(recipe.shape_after(steps.operations, stored), classes)
 
 
 def _require_length(name: str, default: int | None, length: int | None) -> None:

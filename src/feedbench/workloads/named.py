@@ -1,10 +1,6 @@
-"""Lists the named workloads, one entry each. The help reads it, so it must import no NumPy."""
+"""Lists the named workloads, one entry each. The help reads it, so it imports nothing slow."""
 
-from collections.abc import Callable
 from typing import Literal, NamedTuple
-
-from feedbench.models import catalog as models
-from feedbench.models.layers import Model
 
 
 class StepTime(NamedTuple):
@@ -29,7 +25,7 @@ class NamedWorkload(NamedTuple):
     """A NamedWorkload is a model, its published step time, and the task that `catalog` sets it."""
 
     task: Literal["rows", "crops", "resized crops", "words", "characters", "speech"]
-    model: Callable[..., Model]
+    model: str  # the function in `models.catalog` that describes it
     step_time: StepTime
     crop: int = 224  # the side of the images that the model takes
     length: int | None = None  # the default sequence length
@@ -48,17 +44,17 @@ _TEXTCNN = "reported for a TITAN X by a user of cnn-text-classification-tf"
 
 # Where no workload is named, the first that suits the data is chosen.
 WORKLOADS = {
-    "fcn5": NamedWorkload("rows", models.fcn5, StepTime(15.3, 1024, _DLBENCH)),
-    "alexnet": NamedWorkload("crops", models.alexnet, StepTime(81, 128, _CONVNETS)),
-    "overfeat": NamedWorkload("crops", models.overfeat, StepTime(268, 128, _CONVNETS), crop=231),
-    "vgg-a": NamedWorkload("crops", models.vgg_a, StepTime(529, 64, _CONVNETS)),
-    "googlenet": NamedWorkload("crops", models.googlenet, StepTime(470, 128, _CONVNETS)),
-    "resnet50": NamedWorkload("resized crops", models.resnet50, StepTime(224, 400, _MLPERF)),
+    "fcn5": NamedWorkload("rows", "fcn5", StepTime(15.3, 1024, _DLBENCH)),
+    "alexnet": NamedWorkload("crops", "alexnet", StepTime(81, 128, _CONVNETS)),
+    "overfeat": NamedWorkload("crops", "overfeat", StepTime(268, 128, _CONVNETS), crop=231),
+    "vgg-a": NamedWorkload("crops", "vgg_a", StepTime(529, 64, _CONVNETS)),
+    "googlenet": NamedWorkload("crops", "googlenet", StepTime(470, 128, _CONVNETS)),
+    "resnet50": NamedWorkload("resized crops", "resnet50", StepTime(224, 400, _MLPERF)),
     "textcnn": NamedWorkload(
-        "words", models.textcnn, StepTime(500, 64, _TEXTCNN), length=56, timed_length=5600
+        "words", "textcnn", StepTime(500, 64, _TEXTCNN), length=56, timed_length=5600
     ),
     "char-rnn": NamedWorkload(
-        "characters", models.char_rnn, StepTime(10, 50), length=50, timed_length=50
+        "characters", "char_rnn", StepTime(10, 50), length=50, timed_length=50
     ),
-    "speech": NamedWorkload("speech", models.speech, StepTime(20, 32)),
+    "speech": NamedWorkload("speech", "speech", StepTime(20, 32)),
 }
