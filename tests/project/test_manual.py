@@ -37,11 +37,11 @@ LONG_WORK = [
     "runner.profile.command.profiled",
     "data.downloads.download.get",
 ]
-# What a page says that its Python example prints.
+# What a Python example prints if it makes one of these calls.
 PRINTED = {
-    "method.md": "% idle",
-    "tune.md": "DataLoader(",
-    "workloads.md": "checked on a linear one",
+    "fb.measure(": "% idle",
+    "fb.tune(": "DataLoader(",
+    "fb.define_workload(": "checked on a linear one",
 }
 
 
@@ -185,7 +185,8 @@ def test_a_python_example_runs(page, code, capsys):
         if isinstance(made, fb.Tuning):
             assert not [trial.failure for trial in made.trials if trial.failure], made
     defined.clear()  # so that its loaders' workers end
-    assert PRINTED.get(page.name, "") in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert [text for call, text in PRINTED.items() if call in code and text not in printed] == []
 
 
 @pytest.mark.parametrize("command", shell_examples())
@@ -230,6 +231,7 @@ def test_commands_are_found_in_a_script(script, expected):
 def test_examples_and_broken_links_are_found():
     assert {"compare", "profile"} <= {command.split()[0] for command in shell_examples()}
     assert "library.md" in {example.values[0].name for example in python_examples()}
+    assert all(any(call in example.values[1] for example in python_examples()) for call in PRINTED)
     assert "docs/findings.md" in links(README)
     assert is_broken(README, "docs/none.md") and is_broken(README, "docs/findings.md#none")
 
