@@ -13,7 +13,7 @@ from urllib.parse import unquote, urlsplit
 import pytest
 import trace_files
 from markdown_it import MarkdownIt
-from paths import ROOT
+from paths import CACHES, RESULTS, ROOT
 from typer.testing import CliRunner
 
 import feedbench as fb
@@ -21,7 +21,6 @@ from feedbench.cli import app
 
 README = ROOT / "README.md"
 PAGES = [README, *sorted((ROOT / "docs").glob("*.md"))]
-KEPT = ROOT / "tests"
 
 # Where a shell would take it as the program, or Python as the module, and not as a folder's name.
 AS_PROGRAM = r"(?:^|&&|[|;]|\bexec |run: )[\s$]*(?:\w+=\S+ )*(?:\S*/)?"
@@ -31,11 +30,11 @@ MAKE_RUN = re.compile(r'make run ARGS="(.*?)"')
 # A command reaches one of these once it has checked its options and read its data. What follows
 # takes minutes, or needs a network or a training script, and has tests of its own.
 LONG_WORK = [
-    "runner.comparison.Comparison.__init__",
-    "runner.ceiling.run.Ceiling.__init__",
-    "runner.tune.tuning.Tuner.__init__",
-    "runner.profile.command.profiled",
-    "data.downloads.download.get",
+    "commands.compare.run.Comparison.__init__",
+    "commands.ceiling.run.Ceiling.__init__",
+    "commands.tune.run.Tuner.__init__",
+    "commands.profile.launch.command.profiled",
+    "commands.data.get.download.get",
 ]
 # What a Python example prints if it makes one of these calls.
 PRINTED = {
@@ -126,11 +125,11 @@ def stand_ins(tmp_path_factory, photos, digits, clips):
     trace_files.ranks_in_lock_step(folder / "traces-of-all-ranks", [[5, 5, 5], [50, 50, 50]])
     shutil.copytree(folder / "traces-of-all-ranks", folder / "tensorflow-logdir")
     (folder / "cache").mkdir()
-    for file in (KEPT / "caches" / "format-1").glob("*/*/cache.*"):
+    for file in (CACHES / "format-1").glob("*/*/cache.*"):
         shutil.copy(file, folder / "cache" / file.name.replace("cache", "train"))
 
-    shutil.copy(KEPT / "results" / "schema-1.json", folder / "result.json")
-    ceiling = json.loads((KEPT / "results" / "schema-1-ceiling.json").read_text())
+    shutil.copy(RESULTS / "schema-1.json", folder / "result.json")
+    ceiling = json.loads((RESULTS / "schema-1-ceiling.json").read_text())
     ceiling["rows"][0] |= {"workload": "resnet50", "input_shape": [224, 224, 3]}
     (folder / "step.json").write_text(json.dumps(ceiling))
     return folder
