@@ -1,33 +1,25 @@
 """`feedbench ceiling`."""
 
-from pathlib import Path
 from time import monotonic
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Exit, Option
 
 from feedbench import names
-from feedbench.cli import common, options, system
+from feedbench.cli import common, options
 from feedbench.errors import FeedbenchError, require_duration
 
-if TYPE_CHECKING:
-    from feedbench.commands.ceiling.run import Ceiling
-
-EXAMPLES = """Examples:
-
+EXAMPLES = """
 feedbench ceiling --workload alexnet,googlenet --layout nhwc,nchw
-
 feedbench ceiling --workload char-rnn --device cpu,cuda --batch-size 1,10,50
-
 feedbench ceiling --workload textcnn --sequence-length 5600
-
 feedbench ceiling --workload resnet50 --device cuda --json step.json
 """
 _TIMEOUT_S = 600  # autotuning can be silent for minutes
 
 
-def _listed(text: str, default: str, panel: str | None = None) -> Any:
-    return Option(metavar="LIST", help=text, show_default=default, rich_help_panel=panel)
+def _listed(text: str, default: str) -> Any:
+    return Option(metavar="LIST", help=text, show_default=default)
 
 
 def _python(title: str) -> Any:
@@ -43,18 +35,14 @@ def ceiling(
         str | None, _listed("Such as 1,8,64.", "the workload's, or less on a slow CPU")
     ] = None,
     sequence_length: options.SequenceLength = None,
-    layout: Annotated[str | None, _listed("nhwc, nchw.", "as compare has it", "Switches")] = None,
+    layout: Annotated[str | None, _listed("nhwc, nchw.", "as compare has it")] = None,
     precision: Annotated[
         str | None,
-        _listed("float32, tf32, bfloat16, float16.", "tf32 on cuda, else float32", "Switches"),
+        _listed("float32, tf32, bfloat16, float16.", "tf32 on cuda, else float32"),
     ] = None,
-    compile: Annotated[
-        str | None, _listed("on, off: XLA, or torch.compile.", "off", "Switches")
-    ] = None,
-    xla: Annotated[
-        bool, Option("--xla", help="Compile TensorFlow's rows only.", rich_help_panel="Switches")
-    ] = False,
-    autotune: Annotated[str | None, _listed("on, off: cuDNN's search.", "on", "Switches")] = None,
+    compile: Annotated[str | None, _listed("on, off: XLA, or torch.compile.", "off")] = None,
+    xla: Annotated[bool, Option("--xla", help="Compile TensorFlow's rows only.")] = False,
+    autotune: Annotated[str | None, _listed("on, off: cuDNN's search.", "on")] = None,
     budget: Annotated[
         float | None,
         Option(
@@ -79,8 +67,8 @@ def ceiling(
     """Time the model alone, on data already in place: the rate that a pipeline has to reach."""
     began = monotonic()
     with common.plain_errors(), common.one_interrupt():
-        system.require_fork("ceiling")
-        from feedbench.cli import reading
+        common.require_fork("ceiling")
+        from feedbench.cli import reading, running
         from feedbench.commands.ceiling import request
         from feedbench.commands.ceiling.run import Ceiling
         from feedbench.frameworks import FOR_MODELS
@@ -110,13 +98,6 @@ def ceiling(
             reading.workload(name, "fcn5", data, None, sequence_length, hints, skip_bad)
             for name in named or [None]
         ]
-        raise Exit(_run_and_report(Ceiling(works, choices, chosen, budget, timeout, began), json))
-
-
-def _run_and_report(run: "Ceiling", json: Path | None) -> int:
-    from feedbench.cli.running import reported
-    from feedbench.commands.ceiling import tables
-
-    result = reported(run, "The model alone.", tables.show, json)
-    statuses = {row.status for row in result.rows}
-    return common.ROW_FAILED if "failed" in statuses or "ok" not in statuses else 0
+        run = Ceiling(works, choices, chosen, budget, timeout, began)
+        statuses = {row.status for row in running.reported(run, "The model alone.", json).rows}
+        raise Exit(common.ROW_FAILED if "failed" in statuses or "ok" not in statuses else 0)

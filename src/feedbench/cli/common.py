@@ -2,10 +2,13 @@
 
 import errno
 import io
+import os
 import signal
 import sys
-from collections.abc import Iterator
+import textwrap
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import typer
 
@@ -13,6 +16,15 @@ from feedbench.errors import FeedbenchError, RankLost
 from feedbench.jobs import interrupts
 from feedbench.report import invocation, masking
 from feedbench.report.printable import plain_lines
+
+
+def require_fork(command: str) -> None:
+    """Refuses a system with no fork, where importing what runs jobs would fail less clearly."""
+    if not hasattr(os, "fork"):
+        raise FeedbenchError(
+            f"`feedbench {command}` needs fork, which this system lacks. On Windows, run it in WSL."
+        )
+
 
 ROW_FAILED, BAD_USAGE, INTERRUPTED = 1, 2, 130
 _WAYS_ON = {
@@ -23,7 +35,7 @@ _WAYS_ON = {
 
 
 def say(message: str) -> None:
-    """On stderr, unwrapped, so that paths can be copied and stdout holds only the result."""
+    """Prints on stderr, unwrapped, so that paths can be copied and stdout is only the result."""
     message = masking.of_text(message, typed_secrets())
     try:
         print(plain_lines(message), file=sys.stderr)
@@ -36,7 +48,7 @@ def typed_secrets() -> set[str]:
 
 
 def emit(contents: bytes) -> None:
-    """On stdout, as it is. A reader that has had enough is no reason to change the exit status."""
+    """Writes bytes to stdout. A reader that has had enough does not change the exit status."""
     try:
         sys.stdout.buffer.write(contents)
         sys.stdout.buffer.flush()
@@ -46,6 +58,7 @@ def emit(contents: bytes) -> None:
 
 @contextmanager
 def plain_errors() -> Iterator[None]:
+    """Turns the errors that users can mend into a message and an exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a "±" or a path must not cost the whole report
     try:
@@ -73,7 +86,7 @@ def plain_errors() -> Iterator[None]:
 
 @contextmanager
 def one_interrupt() -> Iterator[None]:
-    """A long run heeds Ctrl-C even as a script's background job, which starts by ignoring it."""
+    """Heeds Ctrl-C even in a script's background job, which starts by ignoring it."""
     earlier = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
     interrupts.heed(number for number in earlier if earlier[number] == signal.SIG_IGN)
     try:
@@ -84,10 +97,21 @@ def one_interrupt() -> Iterator[None]:
 
 
 def _flush_output() -> None:
-    """Now, since at exit Python would report a full disk as an ignored exception."""
+    """Flushes stdout now, since at exit Python would only call a full disk an ignored error."""
     try:
         if sys.stdout:
             sys.stdout.flush()
     except OSError as error:
         interrupts.drop_output(1)
         raise OSError(error.errno, error.strerror, "standard output") from error
+
+
+def add(app: typer.Typer, command: Callable[..., None], examples: str, **settings: Any) -> None:
+    """Adds a command. Its summary is given outright, or the list of commands would cut it short."""
+    summary = (command.__doc__ or "").partition("\n")[0]
+    app.command(short_help=summary, epilog=epilog(examples), **settings)(command)
+
+
+def epilog(examples: str) -> str:
+    """Returns the end of a help, with the mark that keeps Typer from wrapping the examples."""
+    return "\b\nExamples:\n" + textwrap.indent(examples.strip(), "  ")

@@ -2,35 +2,32 @@
 
 from pathlib import Path
 from time import monotonic
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Exit, Option
 
 from feedbench import names
-from feedbench.cli import common, options, system
-from feedbench.commands.tune.result import DEFAULT_MAX_IDLE
+from feedbench.cli import common, options
+from feedbench.names import DEFAULT_MAX_IDLE
 
-if TYPE_CHECKING:
-    from feedbench.commands.tune.run import Tuner
-
-EXAMPLES = """Examples:
-
+EXAMPLES = """
 feedbench tune --workload alexnet --data photos/ --step-ms 40
-
 feedbench tune --pipeline dataloader --data photos/ --gpus 4 --step-from ceiling.json
-
 feedbench tune --pipeline datasets:prefetch=2 --memory-mb 8000 --budget 60 --json tuned.json
 """
 _PIPELINE = "Any of compare's but datasets_service. Settings after colons stay fixed."
 
 
 def tune(
-    pipeline: Annotated[str, Option("--pipeline", "--pipelines", help=_PIPELINE)] = "fast",
+    pipeline: Annotated[
+        str, Option("--pipeline", "--pipelines", metavar="NAME", help=_PIPELINE)
+    ] = "fast",
     workload: Annotated[
-        str | None, Option(help=options.WORKLOAD, show_default="what fits --data, or fcn5")
+        str | None,
+        Option(metavar="NAME", help=options.WORKLOAD, show_default="what fits --data, or fcn5"),
     ] = None,
     data: options.Data = None,
-    gpus: Annotated[int, Option(help="Emulated GPUs for this host to feed.")] = 1,
+    gpus: Annotated[int, Option(metavar="N", help="Emulated GPUs for this host to feed.")] = 1,
     step_ms: options.StepMs = None,
     step_from: Annotated[
         Path | None,
@@ -42,7 +39,11 @@ def tune(
     ] = names.DEFAULT_BUDGET_S,
     memory_mb: Annotated[
         float | None,
-        Option(help="For all the replicas and any cache.", show_default="80% of what is free"),
+        Option(
+            metavar="MB",
+            help="For all the replicas and any cache.",
+            show_default="80% of what is free",
+        ),
     ] = None,
     max_idle: Annotated[
         str, Option(metavar="SHARE", help="The idle time over the floor that still counts as fed.")
@@ -61,8 +62,9 @@ def tune(
     """Find a pipeline's cheapest setting that keeps emulated GPUs fed, as code to paste."""
     began = monotonic()
     with common.plain_errors(), common.one_interrupt():
-        system.require_fork("tune")
-        from feedbench.cli import reading
+        common.require_fork("tune")
+        from feedbench.cli import reading, running
+        from feedbench.commands.compare.views.setting import banner
         from feedbench.commands.tune import request
         from feedbench.commands.tune.run import Tuner
         from feedbench.report import files
@@ -85,15 +87,7 @@ def tune(
         }
         step = step_ms, step_from
         subject = request.of_pipeline(work, pipeline, gpus, step, cache=cache, made_by=made_by)
-        raise Exit(_run_and_report(Tuner(subject, limits, began), json))
-
-
-def _run_and_report(tuner: "Tuner", json: Path | None) -> int:
-    from feedbench.cli.running import reported
-    from feedbench.commands.compare.views import text
-    from feedbench.commands.tune import text as tune_terminal
-
-    asked = tuner.result()
-    tuning = reported(tuner, text.banner(asked.device, asked.machine), tune_terminal.show, json)
-    has_failed = not tuning.choice or any(trial.failure for trial in tuning.trials)
-    return common.ROW_FAILED if has_failed else 0
+        asked = (tuner := Tuner(subject, limits, began)).result()
+        tuning = running.reported(tuner, banner(asked.device, asked.machine), json)
+        has_failed = not tuning.choice or any(trial.failure for trial in tuning.trials)
+        raise Exit(common.ROW_FAILED if has_failed else 0)
