@@ -45,10 +45,8 @@ def memory(key):
     return 1024 * int(re.search(key + r":\s*(\d+)", open("/proc/self/status").read())[1])
 """
 READ = f"""{STATUS}
-from importlib import import_module
-from feedbench.data import formats
-for module in {{*formats.READERS.values(), "delimited.table_kinds"}}:
-    import_module("feedbench.data." + module)
+from feedbench.data import formats, registry
+registry.load_all()
 before, began = memory("VmRSS"), time.perf_counter()
 source = formats.read(sys.argv[1])
 took = time.perf_counter() - began

@@ -48,11 +48,11 @@ def judge(targets, way, result):
 
 
 def main():
-    from feedbench.data.generated import generated_digits
+    from feedbench.data import generated
 
     targets = Targets()
     with tempfile.TemporaryDirectory() as folder:
-        generated_digits.write(data := Path(folder), count=400)
+        generated.write_digits(data := Path(folder), count=400)
         judge(targets, "processes", on_one_host("torch", data))
         judge(targets, "towers", on_one_host("tensorflow", data))
         for engine in ("torchrun", "multi-worker"):

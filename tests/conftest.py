@@ -11,7 +11,7 @@ from PIL import Image
 from small import textured
 
 from feedbench import frameworks
-from feedbench.data.generated import generated_clips, generated_digits
+from feedbench.data import generated
 from feedbench.devices import cuda_access
 from feedbench.jobs import pythons
 from feedbench.machine.gpus import visible_gpus
@@ -142,14 +142,14 @@ def isolated():
 @pytest.fixture(scope="session")
 def digits(tmp_path_factory):
     folder = tmp_path_factory.mktemp("digits")
-    generated_digits.write(folder, count=203)
+    generated.write_digits(folder, count=203)
     return folder
 
 
 @pytest.fixture(scope="session")
 def clips(tmp_path_factory):
     folder = tmp_path_factory.mktemp("clïps with spaces")
-    generated_clips.write(folder, count=51, seconds=(0.3, 1.5))
+    generated.write_clips(folder, count=51, seconds=(0.3, 1.5))
     return folder
 
 

@@ -1,4 +1,4 @@
-"""Where feedbench stores things: `$FEEDBENCH_HOME`, or the user's cache folder."""
+"""Finds the folder where feedbench stores things, and makes scratch folders that are cleaned up."""
 
 import atexit
 import errno
@@ -24,8 +24,11 @@ _scratch_owners: dict[Path, int] = {}
 
 
 def root() -> Path:
+    """Returns `$FEEDBENCH_HOME`, or else the folder in the user's cache, or else a stand-in."""
     if named := os.environ.get("FEEDBENCH_HOME"):
         return Path(named).expanduser().absolute()
+    # platformdirs would move users' files: it has other places on macOS and Windows, and its Unix
+    # class ignores an XDG_CACHE_HOME such as "~/big" or "D:\cache".
     caches = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
     # Path.expanduser would raise for a user who has no home, as in some containers.
     usual = Path(os.path.expanduser(caches), "feedbench")  # noqa: PTH111
@@ -40,7 +43,7 @@ def root() -> Path:
 
 
 def folder(name: str, *, private: bool = False) -> Path:
-    """The writable folder `name` under feedbench's home. No one else can enter a `private` one."""
+    """Returns the writable folder `name` in the home. No one else can enter a `private` one."""
     path = root() / name
     try:
         _require_writable(path)
@@ -53,12 +56,13 @@ def folder(name: str, *, private: bool = False) -> Path:
 
 
 def unwritable(path: Path, error: OSError, choose: str) -> FeedbenchError:
+    """Returns the error for a folder that cannot be written. `choose` begins its advice."""
     wanted = "a folder with room" if error.errno in NO_ROOM else "a writable folder"
     return FeedbenchError(f"Cannot write to {path}: {error.strerror}. {choose} {wanted}.")
 
 
 def new_temporary(prefix: str = "feedbench-") -> Path:
-    """A private folder with a short path, outside the home. The caller removes it."""
+    """Makes a private folder with a short path, outside the home. The caller removes it."""
     try:
         return Path(tempfile.mkdtemp(prefix=prefix)).absolute()
     except OSError as error:
@@ -69,7 +73,10 @@ def new_temporary(prefix: str = "feedbench-") -> Path:
 
 
 def new_scratch(parent: Path | None = None, suffix: str = "") -> Path:
-    """A new private folder. Its name holds its owner, so one left by a killed process is found."""
+    """Makes a private folder that is removed at exit.
+
+    Its name holds its owner's process id, so that one left by a killed process is found.
+    """
     choose = "Choose" if parent else "Set FEEDBENCH_HOME to"
     parent = parent or folder("scratch")
     remove_orphaned_scratch(parent)
@@ -82,7 +89,7 @@ def new_scratch(parent: Path | None = None, suffix: str = "") -> Path:
 
 
 def shared_scratch(name: str, parent: Path | None = None) -> Path:
-    """One folder for all the processes that give this name. The first of them owns it."""
+    """Returns one folder to all the processes that give this name. The first of them owns it."""
     import fcntl  # Windows has none, and reading data needs this module there too
 
     parent = parent or folder("scratch")
@@ -99,6 +106,7 @@ def shared_scratch(name: str, parent: Path | None = None) -> Path:
 
 
 def living_scratch(parent: Path, suffix: str) -> list[Path]:
+    """Returns the scratch folders with this suffix whose owners still run."""
     return [
         path for path, owner in _owned(parent) if path.name.endswith(suffix) and is_alive(owner)
     ]
@@ -123,7 +131,7 @@ def remove(path: Path) -> None:
 
 
 def is_alive(pid: int) -> bool:
-    """A container's first process may never reap the dead, and they count as dead all the same."""
+    """Returns whether a process runs. A zombie does not, though a container may never reap it."""
     try:
         process = psutil.Process(pid)
         return process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
@@ -138,7 +146,10 @@ def _require_writable(path: Path) -> None:
 
 @functools.cache
 def _stand_in(usual: Path, cause: str) -> Path:
-    """The same for each of this user's runs. Jobs unpickle what is there, so it must be private."""
+    """Returns a temporary home for a user who cannot write to the usual one.
+
+    It is the same for each of the user's runs. Jobs unpickle what is there, so it must be private.
+    """
     problem = f"Cannot write to {usual}: {cause}."
     with suppress(OSError):
         path = Path(tempfile.gettempdir(), f"feedbench-home-{os.getuid()}").absolute()
@@ -152,6 +163,7 @@ def _stand_in(usual: Path, cause: str) -> Path:
 
 
 def _owned(parent: Path) -> Iterator[tuple[Path, int]]:
+    """Yields each scratch folder of this host with its owner's process id."""
     prefix = _scratch_prefix()
     for path in parent.glob(f"{prefix}*"):
         if (owner := path.name.removeprefix(prefix).partition("-")[0]).isdigit():

@@ -16,11 +16,24 @@ WORKLOADS = (
     *("fcn5", "alexnet", "overfeat", "vgg-a", "googlenet", "resnet50"),
     *("textcnn", "char-rnn", "speech"),
 )
-FORMATS = (
-    *("class-folders", "image-folder", "idx", "pixel-csv", "npy", "hdf5", "tfrecord", "webdataset"),
-    *("class-files", "text-table", "corpus", "torch-rnn"),
-    *("deepspeech", "common-voice", "librispeech"),
-)
+# Each format's module. A later format is asked first whether a file is its own.
+FORMATS = {
+    "class-folders": "feedbench.data.readers.image_folder",
+    "image-folder": "feedbench.data.readers.image_folder",
+    "idx": "feedbench.data.readers.idx",
+    "pixel-csv": "feedbench.data.readers.pixel_csv",
+    "npy": "feedbench.data.readers.npy",
+    "hdf5": "feedbench.data.readers.hdf5",
+    "tfrecord": "feedbench.data.readers.tfrecord",
+    "webdataset": "feedbench.data.readers.webdataset",
+    "class-files": "feedbench.data.readers.class_files",
+    "text-table": "feedbench.data.readers.text_table",
+    "corpus": "feedbench.data.readers.corpus",
+    "torch-rnn": "feedbench.data.readers.torch_rnn",
+    "deepspeech": "feedbench.data.readers.deepspeech",
+    "common-voice": "feedbench.data.readers.common_voice",
+    "librispeech": "feedbench.data.readers.librispeech",
+}
 DEVICES = ("cuda", "cpu", "emulated")
 SCENARIOS = (
     "healthy",

@@ -1,4 +1,4 @@
-"""Protocol buffers from a table of their fields, so that reading them needs no TensorFlow."""
+"""Builds protocol buffer classes from a table of their fields, so that none needs TensorFlow."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -11,6 +11,7 @@ Messages = Mapping[str, Mapping[str, tuple[int, str | list[str]]]]
 
 
 def message_class(messages: Messages, top: str) -> Any:
+    """Returns the class that parses and writes the message named `top`."""
     kinds = descriptor_pb2.FieldDescriptorProto
     scalars = {"bytes": kinds.TYPE_BYTES, "float": kinds.TYPE_FLOAT, "int64": kinds.TYPE_INT64}
     file = descriptor_pb2.FileDescriptorProto(name=f"{top}.proto", syntax="proto3")

@@ -18,7 +18,7 @@ import feedbench as fb
 from feedbench.cache import keys, states
 from feedbench.data import limits
 from feedbench.data.stored import MappedRows
-from feedbench.data.text.text_rows import TextRows
+from feedbench.data.text.parsed import TextRows
 
 PIXELS = (np.arange(40 * 28 * 28) % 251).astype(np.uint8).reshape(40, 28, 28)
 LABELS = np.arange(40) % 10

@@ -19,7 +19,7 @@ from feedbench.cache import size
 from feedbench.cache.entry import Entry
 from feedbench.cache.store import Store
 from feedbench.cli import app
-from feedbench.data.arrays import idx
+from feedbench.data.readers import idx
 from feedbench.machine import memory
 from feedbench.workloads import recipe
 from feedbench.workloads.workload import resized

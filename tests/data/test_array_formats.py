@@ -18,10 +18,12 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from feedbench.data import limits
-from feedbench.data.arrays import hdf5, hdf5_rows, idx, npy, torch_rnn
+from feedbench.data.arrays import hdf5_rows
 from feedbench.data.arrays.hdf5_rows import Hdf5Rows
 from feedbench.data.files import streams
 from feedbench.data.found import BadSample, Hints
+from feedbench.data.readers import hdf5, idx, npy, torch_rnn
+from feedbench.data.recognition import sniffing
 from feedbench.data.stored import MappedRows
 from feedbench.errors import FeedbenchError
 
@@ -71,7 +73,7 @@ def assert_holds(source, x=X, y=Y):
 @pytest.mark.parametrize("pack", [bytes, gzip.compress, bz2.compress, lzma.compress])
 def test_a_stream_is_unpacked_by_its_contents_and_can_seek(pack, tmp_path):
     (file := tmp_path / "file").write_bytes(pack(b"one\ntwo\n" * 20_000))
-    assert streams.is_packed(file) == (pack is not bytes)
+    assert bool(streams.unpacker_of(file)) == (pack is not bytes)
     with streams.opened(file) as stream:
         assert len(stream.read()) == 160_000
         assert (stream.seek(4), stream.readline()) == (4, b"two\n")
@@ -417,7 +419,8 @@ def rnn_files(folder, train, tokens="abc"):
 
 def test_torch_rnn_is_read_from_either_file_or_their_folder(tmp_path):
     file = rnn_files(tmp_path, Y + 1)
-    assert hdf5.is_torch_rnn(file) and not hdf5.is_torch_rnn(chunked(tmp_path / "images.h5"))
+    kinds = [sniffing.kind_of(each, Hints()) for each in (file, chunked(tmp_path / "images.h5"))]
+    assert kinds == ["torch-rnn", "hdf5"]
     assert not hdf5.is_torch_rnn(tmp_path / "play.json")
     for path in (file, tmp_path / "play.json", tmp_path):
         corpus = torch_rnn.read(path)

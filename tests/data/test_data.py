@@ -5,9 +5,8 @@ import pytest
 from PIL import Image
 
 import feedbench as fb
-from feedbench.data import builtin, images
-from feedbench.data.arrays import idx
-from feedbench.data.generated import generated_digits, generated_photos
+from feedbench.data import builtin, generated, images
+from feedbench.data.readers import idx
 
 
 def test_the_wrong_kind_of_data_points_to_the_right_workload(photos):
@@ -38,7 +37,7 @@ def test_sixteen_bit_grey_is_scaled_not_clipped(odd_photos):
 
 
 @pytest.mark.parametrize(
-    ("write", "size"), [(generated_digits.write, 100), (generated_photos.write, 1)]
+    ("write", "size"), [(generated.write_digits, 100), (generated.write_photos, 1)]
 )
 def test_generated_data_is_the_same_each_time(write, size, tmp_path):
     def contents(folder):

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from untidy import SENTENCES, STYLES
 
 from feedbench.data import audio
-from feedbench.data.clips import common_voice, librispeech, manifest
 from feedbench.data.delimited import table_kinds
 from feedbench.data.found import NO_HINTS, BadSample, Hints
+from feedbench.data.readers import common_voice, deepspeech, librispeech
 from feedbench.errors import FeedbenchError
 
 HEADER = "wav_filename,wav_filesize,transcript"
@@ -43,9 +43,9 @@ def test_any_deepspeech_manifest_reads_back(tmp_path_factory, texts, style, orde
     folder = tmp_path_factory.mktemp("deepspeech")
     expected = [(f"my clips/é, {number}.wav", text) for number, text in enumerate(texts)]
     rows = [(name.replace("/", "\\") if from_windows else name, 9, text) for name, text in expected]
-    header, *rows = ([row[at] for at in order] for row in [manifest.COLUMNS, *rows])
+    header, *rows = ([row[at] for at in order] for row in [deepspeech.COLUMNS, *rows])
     file = style.save(folder / "Train.CSV", header, rows)
-    source = manifest.read(folder)
+    source = deepspeech.read(folder)
     assert (listed(source, folder), source.found.bad) == (expected, ())
     assert table_kinds.kind_of(file, NO_HINTS) == source.found.format == "deepspeech"
 
@@ -74,7 +74,7 @@ def test_bad_rows_are_listed_and_the_rest_are_kept(tmp_path):
         *("a.wav,1,a", "b.wav,1,yes, no", "c.wav,1,", ",1,d", 'e.wav,1,"open', 'f.wav,1,"f" '),
         *(HEADER, 'g.wav,1,"g\ng"', 'h.wav,1,"h', 'i.wav,1,i"', 'j.wav,1,"j', "k.wav,1,k"),
     ]
-    source = manifest.read(files(tmp_path, {"a.csv": "\n".join([HEADER, *rows])}))
+    source = deepspeech.read(files(tmp_path, {"a.csv": "\n".join([HEADER, *rows])}))
     kept = [("a.wav", "a"), ("f.wav", "f"), ("g.wav", "g g"), ("k.wav", "k")]
     assert listed(source, tmp_path) == kept
     causes = {
@@ -102,7 +102,7 @@ def test_bad_rows_are_listed_and_the_rest_are_kept(tmp_path):
 )
 def test_a_manifest_that_cannot_be_used_says_why(contents, message, tmp_path):
     with pytest.raises(FeedbenchError, match=message):
-        manifest.read(files(tmp_path, contents))
+        deepspeech.read(files(tmp_path, contents))
 
 
 @pytest.mark.parametrize(
@@ -111,7 +111,7 @@ def test_a_manifest_that_cannot_be_used_says_why(contents, message, tmp_path):
 )
 def test_other_columns_can_be_named(text, keys, tmp_path):
     file = files(tmp_path, {"a.csv": text}) / "a.csv"
-    source = manifest.read(file, Hints(sample_key=keys[0], label_key=keys[1]))
+    source = deepspeech.read(file, Hints(sample_key=keys[0], label_key=keys[1]))
     assert listed(source, tmp_path) == [("a.wav", "hi")]
 
 
@@ -121,12 +121,12 @@ def test_clips_are_found_wherever_the_manifest_was_written(root, written, stored
     names = [unicodedata.normalize(stored, name) for name in ("é/à.wav", "b/à.wav")]
     rows = [f"{root.format(tmp_path)}{unicodedata.normalize(written, n)},1,a" for n in names]
     files(tmp_path, {"a.csv": "\n".join([HEADER, *rows]), "à.wav": ""} | dict.fromkeys(names, ""))
-    assert manifest.read(tmp_path).paths == [f"{tmp_path}/{name}" for name in names]
+    assert deepspeech.read(tmp_path).paths == [f"{tmp_path}/{name}" for name in names]
 
 
 def test_absent_clips_are_not_mistaken_for_one_of_the_same_name(tmp_path):
     files(tmp_path, {"a.csv": f"{HEADER}\n/old/x/a.wav,1,a\n/old/y/a.wav,1,b", "a.wav": ""})
-    source = manifest.read(tmp_path)
+    source = deepspeech.read(tmp_path)
     assert source.paths == [f"{tmp_path}/a.wav", "/old/y/a.wav"]
     assert "listed under /old/x/" in source.found.notes[0]
 
@@ -136,14 +136,14 @@ def test_a_linked_manifest_finds_the_clips_beside_its_target(tmp_path):
         tmp_path, {"set/a.csv": f"{HEADER}\na.wav,1,a", "set/a.wav": "", "speakers.csv": "id,age"}
     )
     (tmp_path / "link.csv").symlink_to(tmp_path / "set/a.csv")
-    source = manifest.read(tmp_path, Hints(format="deepspeech"))
+    source = deepspeech.read(tmp_path, Hints(format="deepspeech"))
     assert listed(source, tmp_path) == [("set/a.wav", "a")]
 
 
 def test_an_alphabet_may_outgrow_a_byte_late(tmp_path):
     texts = ["zyx" * 50_000, "cba" * 50_000, "".join(map(chr, range(0x4F00, 0x4E00, -1)))]
     files(tmp_path, {"a.csv": "\n".join([HEADER, *(f"a.wav,1,{text}" for text in texts)])})
-    assert [text for _, text in listed(manifest.read(tmp_path), tmp_path)] == texts
+    assert [text for _, text in listed(deepspeech.read(tmp_path), tmp_path)] == texts
 
 
 def test_common_voice_prefers_train_and_then_validated(tmp_path):

@@ -3,6 +3,7 @@
 import gzip
 import os
 import pickle
+import sys
 import zipfile
 from pathlib import Path
 
@@ -25,7 +26,7 @@ from data_files import (
 )
 
 from feedbench import FeedbenchError, names
-from feedbench.data import formats
+from feedbench.data import formats, registry
 from feedbench.data.files import listing
 from feedbench.data.found import Hints
 from feedbench.data.recognition import sniffing
@@ -47,7 +48,7 @@ STRAYS = {
 
 
 def test_every_format_has_a_reader_and_a_case():
-    assert list(formats.READERS) == list(TWELVE_SAMPLES) == list(names.FORMATS)
+    assert list(registry.load_all()) == list(TWELVE_SAMPLES) == list(names.FORMATS)
 
 
 @pytest.mark.parametrize("name", names.FORMATS)
@@ -156,6 +157,51 @@ def test_a_folder_of_datasets_is_not_one(first, tmp_path):
 def test_what_cannot_be_read_is_explained(files, path, message, tmp_path):
     with pytest.raises(FeedbenchError, match=message):
         formats.read(made(tmp_path, files) / path)
+
+
+TOY_READER = """
+import numpy as np
+
+from feedbench.data.files import choosing
+from feedbench.data.registry import Format, Rank
+from feedbench.data.source import ArraySource
+
+
+def read(path, hints):
+    files, _ = choosing.shards(path, lambda file: file.suffix == ".toy", "toy files")
+    rows = np.concatenate([np.fromfile(file, np.uint8, offset=4) for file in files]).reshape(-1, 65)
+    return ArraySource(array=rows[:, 1:], labels=np.int64(rows[:, 0]), classes=3, origin=str(path))
+
+
+FORMAT = Format(
+    read=read,
+    rank=Rank.CONTAINER,
+    matches_bytes=lambda file: file.start.startswith(b"TOY1"),
+    usual_name="[.]toy$",
+)
+"""
+
+
+@pytest.mark.parametrize("path", ["train/a.toy", "train", "."])
+def test_a_new_format_takes_one_file_and_one_registration(path, tmp_path, monkeypatch, request):
+    rows = [bytes([number % 3]) + image.tobytes() for number, image in enumerate(PIXELS)]
+    files = {"train/a.toy": b"TOY1" + b"".join(rows), "words.txt": "a\n" * 9000}
+    data = made(tmp_path / "data", files | STRAYS)
+    with pytest.raises(FeedbenchError, match="no known format"):
+        formats.read(data / "train/a.toy")
+
+    monkeypatch.syspath_prepend(made(tmp_path / "code", {"toy_reader.py": TOY_READER}))
+    request.addfinalizer(lambda: sys.modules.pop("toy_reader"))
+    monkeypatch.setitem(names.FORMATS, "toy", "toy_reader")
+    source = formats.read(data / path)
+    assert (source.found.format, source.labels.tolist()) == ("toy", [0, 1, 2] * 4)
+    assert source.array.tobytes() == PIXELS.tobytes()
+    assert len(formats.read(data, Hints("toy"))) == 12
+
+
+def test_an_archive_that_starts_with_an_hdf5_file_is_an_archive(tmp_path):
+    with pytest.raises(FeedbenchError, match="archive of folders"):
+        read(tmp_path, {"a.tgz": tar({"set/a.h5": h5(train=PIXELS[0, 0])})})
 
 
 def test_an_unknown_format_is_refused_with_a_guess(tmp_path):

@@ -7,7 +7,7 @@ import pytest
 import feedbench as fb
 from feedbench.commands.compare.checks.values import content_problem
 from feedbench.data import screening, windows
-from feedbench.data.arrays import hdf5
+from feedbench.data.readers import hdf5
 from feedbench.data.source import ArraySource, Corpus
 
 
@@ -17,7 +17,7 @@ def damaged_file(path, values, chunk, starts):
         stored = file.create_dataset("x", data=values, chunks=chunks, compression="gzip")
         for start in starts:
             stored.id.write_direct_chunk((start, *[0] * (values.ndim - 1)), b"not gzip")
-    (listed,) = hdf5.listed(path)
+    (listed,) = hdf5.list_arrays(path)
     return listed.joined([listed], values.shape[1:])
 
 

@@ -13,12 +13,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from untidy import SENTENCES, STYLES
 
-from feedbench.data import limits
-from feedbench.data.delimited import pixel_csv, table_kinds
+from feedbench.data import generated, limits
+from feedbench.data.delimited import table_kinds
 from feedbench.data.found import NO_HINTS, Hints
-from feedbench.data.generated import generated_corpus, generated_sentences
+from feedbench.data.readers import class_files, corpus, pixel_csv, text_table
 from feedbench.data.stored import StoredRows
-from feedbench.data.text import class_files, corpus, text_table
 from feedbench.errors import FeedbenchError
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (12, 16))
@@ -277,7 +276,7 @@ def test_a_corpus_is_numbered_by_first_appearance(tmp_path):
 
 
 def test_the_built_in_sentences_are_like_real_ones_and_can_be_learned(tmp_path):
-    generated_sentences.write(tmp_path)
+    generated.write_sentences(tmp_path)
     source = class_files.read(tmp_path)
     sentences = [text.split() for text in source.array]
     lengths = [*map(len, sentences)]
@@ -296,7 +295,7 @@ def test_the_built_in_sentences_are_like_real_ones_and_can_be_learned(tmp_path):
 
 
 def test_the_built_in_corpus_is_laid_out_as_torch_rnns(tmp_path):
-    generated_corpus.write(tmp_path)
+    generated.write_corpus(tmp_path)
     with h5py.File(tmp_path / "corpus.h5") as file:
         splits = [file[name][:] for name in ("train", "val", "test")]
     ids = json.loads((tmp_path / "corpus.json").read_text())

@@ -42,9 +42,9 @@ def corpus(folder):
 
 
 def torch_rnn(folder):
-    from feedbench.data.generated import generated_corpus
+    from feedbench.data import generated
 
-    generated_corpus.write(folder, characters=2000)
+    generated.write_corpus(folder, characters=2000)
     return fb.workload("char-rnn", folder, 4)
 
 

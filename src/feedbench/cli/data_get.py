@@ -1,4 +1,4 @@
-"""`feedbench data get`."""
+"""Defines the flags and output of `feedbench data get`."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -54,7 +54,7 @@ def get(
 
 @contextmanager
 def _progress() -> Iterator[Callable[[str, int, int | None], None]]:
-    """A bar for each file on a terminal, and otherwise a line."""
+    """Gives a callback that shows each file's progress: as a bar on a terminal, else as a line."""
     from rich import progress
     from rich.console import Console
 

@@ -1,1 +1,1 @@
-"""File formats, each read into a Source. Users' data is only ever read."""
+"""Reads files of any format into a Source. Users' data is only ever read."""

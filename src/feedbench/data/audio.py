@@ -1,4 +1,4 @@
-"""The reference audio decoder: float32 from -1 to 1, with the channels averaged."""
+"""Decodes audio as the reference does: to float32 from -1 to 1, with the channels averaged."""
 
 import io
 from collections.abc import Iterator, Sequence
@@ -8,8 +8,7 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from feedbench.data import limits
-from feedbench.data.clips import clip_containers
+from feedbench.data import audio_containers, limits
 from feedbench.data.found import Bad, BadSample
 from feedbench.data.span import Span, opened
 from feedbench.data.stored import Array
@@ -34,7 +33,7 @@ class Header(NamedTuple):
 
 
 def decode(path: str) -> tuple[NDArray[np.float32], int]:
-    """The samples and their rate."""
+    """Returns a clip's samples and their rate, or raises BadSample."""
     with _opened(path) as (clip, _):
         wave = clip.read(dtype="float32")
         if len(wave) != clip.frames:
@@ -45,7 +44,7 @@ def decode(path: str) -> tuple[NDArray[np.float32], int]:
 
 
 def decode_several(paths: Sequence[str], headers: Sequence[Header]) -> list[tuple[Array, int]]:
-    """As `decode`, but a WAV of 16-bit samples in one channel is given as it is stored.
+    """Decodes clips as `decode` does, but returns a 16-bit mono WAV's samples as they are stored.
 
     All the files are read first, which leaves the GIL free for other threads meanwhile.
     """
@@ -55,7 +54,7 @@ def decode_several(paths: Sequence[str], headers: Sequence[Header]) -> list[tupl
     ]
     return [
         (np.frombuffer(wav, "<i2", found[1], found[0]), known.rate)
-        if (found := clip_containers.plain_mono(wav)) and found[1:] == known[:2]
+        if (found := audio_containers.plain_mono(wav)) and found[1:] == known[:2]
         else decode(path)
         for path, known, wav in zip(paths, headers, files, strict=True)
     ]
@@ -73,6 +72,7 @@ def _start_of(path: str, size: int) -> bytes:
 
 
 def header(path: str) -> Header:
+    """Returns a clip's length and rate, and the frameworks that decode it as the reference does."""
     with _opened(path) as (clip, file):
         samples, rate, readers = clip.frames, clip.samplerate, []
         if file is None:
@@ -80,7 +80,7 @@ def header(path: str) -> Header:
         if (
             clip.subtype == "PCM_16"
             and has_short_period(rate)
-            and clip_containers.is_plain_wav(file)
+            and audio_containers.is_plain_wav(file)
         ):
             readers.append("tf.data")
         # DALI's resampler has no low-pass filter, so a higher rate would alias.
@@ -91,24 +91,24 @@ def header(path: str) -> Header:
 
 
 def has_short_period(rate: int) -> bool:
-    """Whether this rate and RATE line up often enough for one small bank of resampling filters."""
+    """Returns whether this rate and RATE line up often enough for a small bank of filters."""
     return rate % 25 == 0
 
 
 @contextmanager
 def _opened(path: str) -> Iterator[tuple[Any, BinaryIO | None]]:
-    """The clip, and its file if that could be decoded as it is."""
+    """Gives the open clip, and also its file unless that had to be repaired."""
     import soundfile  # it loads a C library, which the other workloads can do without
 
     try:
         # Opened here, since libsndfile would report a missing file as "System error".
         with opened(path, buffering=0) as file:
-            mended = clip_containers.mended(file)
+            repaired = audio_containers.repaired(file)
             file.seek(0)
-            stored = file.fileno() if mended is None else io.BytesIO(mended)
+            stored = file.fileno() if repaired is None else io.BytesIO(repaired)
             with soundfile.SoundFile(stored, closefd=False) as clip:
                 _check(clip)
-                yield clip, file if mended is None else None
+                yield clip, file if repaired is None else None
     except (OSError, ValueError, soundfile.SoundFileError) as error:
         cause = getattr(error, "strerror", None) or getattr(error, "error_string", None) or error
         raise BadSample.of(Bad(path, str(cause).removeprefix("Error : ")), "the clip") from error

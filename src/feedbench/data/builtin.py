@@ -1,4 +1,4 @@
-"""Built-in data: generated on first use, then read like any user's files."""
+"""Generates the built-in data on first use, and then reads it like any user's files."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -7,19 +7,10 @@ from pathlib import Path
 from filelock import FileLock
 
 from feedbench import home
-from feedbench.data.arrays import idx, torch_rnn
-from feedbench.data.clips import manifest
+from feedbench.data import generated
 from feedbench.data.files import unpacked
-from feedbench.data.folders import image_folder
-from feedbench.data.generated import (
-    generated_clips,
-    generated_corpus,
-    generated_digits,
-    generated_photos,
-    generated_sentences,
-)
+from feedbench.data.readers import class_files, deepspeech, idx, image_folder, torch_rnn
 from feedbench.data.source import Corpus, Source
-from feedbench.data.text import class_files
 from feedbench.errors import FeedbenchError
 
 
@@ -48,8 +39,8 @@ class Builtin:
         )
 
 
-DIGITS = Builtin("digits", generated_digits.write, idx.read)
-PHOTOS = Builtin("photos", generated_photos.write, image_folder.read)
-SENTENCES = Builtin("sentences", generated_sentences.write, class_files.read)
-CORPUS = Builtin("corpus", generated_corpus.write, torch_rnn.read)
-CLIPS = Builtin("clips", generated_clips.write, manifest.read)
+DIGITS = Builtin("digits", generated.write_digits, idx.read)
+PHOTOS = Builtin("photos", generated.write_photos, image_folder.read)
+SENTENCES = Builtin("sentences", generated.write_sentences, class_files.read)
+CORPUS = Builtin("corpus", generated.write_corpus, torch_rnn.read)
+CLIPS = Builtin("clips", generated.write_clips, deepspeech.read)

@@ -1,4 +1,4 @@
-"""Sequences of a million paths or transcripts, in a tenth of the memory that lists would take."""
+"""Holds a million paths or transcripts in a tenth of the memory that lists would take."""
 
 import os
 from array import array
@@ -20,7 +20,7 @@ class Paths(Sequence[str]):
         self._folder_of, self._names, self._edges = array("I"), bytearray(), array("Q", [0])
 
     def add(self, prefix: str, name: str) -> None:
-        """The path is the two joined as they are, so a folder's `prefix` ends in a slash."""
+        """Adds the path that the two give when joined, so a folder's `prefix` ends in a slash."""
         if (number := self._folders.get(prefix)) is None:
             number = self._folders[prefix] = len(self._prefixes)
             self._prefixes.append(prefix)
@@ -29,7 +29,7 @@ class Paths(Sequence[str]):
         self._edges.append(len(self._names))
 
     def settled(self) -> Sequence[str]:
-        """A plain list, if that is small."""
+        """Returns the paths as a plain list if they are few, and otherwise as they are."""
         return self if len(self) > _MOST_IN_A_LIST else list(self)
 
     def __len__(self) -> int:
@@ -48,6 +48,7 @@ class Paths(Sequence[str]):
 
 
 def some_paths(paths: Sequence[str], rows: Iterable[int]) -> Sequence[str]:
+    """Returns the paths in these rows, held compactly if they are many."""
     chosen = (paths[row] for row in rows)
     if len(first := list(islice(chosen, _MOST_IN_A_LIST + 1))) <= _MOST_IN_A_LIST:
         return first
@@ -60,7 +61,7 @@ def some_paths(paths: Sequence[str], rows: Iterable[int]) -> Sequence[str]:
 
 
 class Ragged:
-    """Rows of whole numbers that differ in length. Row `n` is `values[starts[n]:ends[n]]`."""
+    """Holds rows of whole numbers that differ in length. Row `n` is `values[starts[n]:ends[n]]`."""
 
     def __init__(self, values: Array, starts: Array, ends: Array) -> None:
         self.values, self.starts, self.ends = values, starts, ends
@@ -69,7 +70,7 @@ class Ragged:
         return len(self.starts)
 
     def __getitem__(self, index: Any) -> Any:
-        """An int64 array for one row, and otherwise a Ragged."""
+        """Returns an int64 array for one row, and otherwise a Ragged."""
         start, end = self.starts[index], self.ends[index]
         if np.ndim(start):
             return Ragged(self.values, start, end)
@@ -88,7 +89,7 @@ class Ragged:
         return lengths
 
     def packed(self) -> "Ragged":
-        """With only its own rows' values, in order."""
+        """Returns a Ragged that holds only the values of these rows, in order."""
         ends = np.cumsum(self.lengths)
         starts = ends - self.lengths
         if len(ends) and ends[-1] == len(self.values) and np.array_equal(starts, self.starts):

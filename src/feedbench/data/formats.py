@@ -1,74 +1,51 @@
-"""Reads a path in whichever format it is. A new format is a module with a line in READERS."""
+"""Reads a path in whichever format it is. Each format has a module in `readers`."""
 
 import os
 import stat
 from dataclasses import replace
-from importlib import import_module
 from pathlib import Path
 
-from feedbench.data.files import listing
-from feedbench.data.folders import image_folder
+from feedbench import names
+from feedbench.data import numbering, registry
+from feedbench.data.files import listing, training_split
 from feedbench.data.found import NO_HINTS, Hints, nothing_readable
+from feedbench.data.readers import image_folder
 from feedbench.data.recognition import by_folder, doubtful_labels, sniffing
-from feedbench.data.recognition.evidence import Choice
-from feedbench.data.source import Corpus, Source
-from feedbench.data.splits import numbering, training_split
+from feedbench.data.recognition.contents import FormatChoice
+from feedbench.data.source import Data
 from feedbench.errors import FeedbenchError, unknown_name
-
-# Each module has `read(path, hints)`, and is imported only when its format is met.
-READERS = {
-    "class-folders": "folders.image_folder",
-    "image-folder": "folders.image_folder",
-    "idx": "arrays.idx",
-    "pixel-csv": "delimited.pixel_csv",
-    "npy": "arrays.npy",
-    "hdf5": "arrays.hdf5",
-    "tfrecord": "records.tfrecord",
-    "webdataset": "records.webdataset",
-    "class-files": "text.class_files",
-    "text-table": "text.text_table",
-    "corpus": "text.corpus",
-    "torch-rnn": "arrays.torch_rnn",
-    "deepspeech": "clips.manifest",
-    "common-voice": "clips.common_voice",
-    "librispeech": "clips.librispeech",
-}
-
-
-Data = Source | Corpus
 
 
 def read(path: str | os.PathLike[str], hints: Hints = NO_HINTS) -> Data:
-    """The samples at `path`, a file or a folder. `hints` settles what the files leave open."""
+    """Returns the samples in a file or a folder. `hints` settles what the files leave open."""
     return with_training(path, hints)[0]
 
 
 def with_training(path: str | os.PathLike[str], hints: Hints) -> tuple[Data, Data | None]:
-    """Also the training split, if the samples are another split and took their numbers from it."""
-    if hints.format is not None and hints.format not in READERS:
-        raise unknown_name("format", str(hints.format), READERS)
+    """Returns the samples, and the training split if they are numbered as that one is."""
+    if hints.format is not None and hints.format not in names.FORMATS:
+        raise unknown_name("format", str(hints.format), names.FORMATS)
     given = existing(path)
     if hints.format is not None:
-        choice = Choice(hints.format, given)
+        choice = FormatChoice(hints.format, given)
     elif given.is_dir():
-        choice = by_folder.of_folder(listing.of(given), hints)
+        choice = by_folder.choose(listing.of(given), hints)
     else:
-        choice = Choice(sniffing.format_of(given, hints), given)
+        choice = FormatChoice(sniffing.format_of(given, hints), given)
     source = _as_chosen(choice, hints)
     if not hints.label_key:
-        doubtful_labels.require_none(source, choice.path)
+        doubtful_labels.require_plausible(source, choice.path)
     if training := _training(source, choice.path, hints):
-        source = numbering.like(training, source, choice.path, hints)
-    found = replace(source.found, notes=(*choice.notes, *source.found.notes))
-    return replace(source, origin=str(given), found=found), training
+        source = numbering.renumber(training, source, choice.path, hints)
+    return replace(source, origin=str(given), found=source.found.noting(choice.notes)), training
 
 
-def _as_chosen(choice: Choice, hints: Hints) -> Data:
+def _as_chosen(choice: FormatChoice, hints: Hints) -> Data:
     source: Data
     if choice.images is not None:
         source = image_folder.read_listed(choice.images, hints)
     else:
-        source = import_module(f"feedbench.data.{READERS[choice.format]}").read(choice.path, hints)
+        source = registry.load(choice.format).read(choice.path, hints)
     if not len(source):
         raise nothing_readable(source.origin, source.found.bad)
     return replace(source, found=replace(source.found, format=source.found.format or choice.format))
@@ -76,10 +53,13 @@ def _as_chosen(choice: Choice, hints: Hints) -> Data:
 
 def _training(source: Data, path: Path, hints: Hints) -> Data | None:
     format = source.found.format
-    if not numbering.is_its_own(source) or not (split := training_split.of(path, format, hints)):
+    if not numbering.depends_on_contents(source):
+        return None
+    keys_name_splits = registry.load(format).keys_name_splits
+    if not (split := training_split.find(path, replace(hints, format=format), keys_name_splits)):
         return None
     try:
-        return _as_chosen(Choice(format, split.path), split.hints)
+        return _as_chosen(FormatChoice(format, split.path), split.hints)
     except FeedbenchError as error:
         raise FeedbenchError(
             f"{path} is numbered as its training split is, which cannot be read. {error} "
@@ -88,6 +68,7 @@ def _training(source: Data, path: Path, hints: Hints) -> Data | None:
 
 
 def existing(path: str | os.PathLike[str]) -> Path:
+    """Returns the path with "~" expanded, once it is known to be a file or a folder."""
     if not os.fspath(path):
         raise FeedbenchError("The data's path is empty. Name a file or a folder.")
     given = Path(os.path.expanduser(path))  # noqa: PTH111 - Path's would fail on "~typo"

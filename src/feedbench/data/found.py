@@ -1,7 +1,7 @@
-"""What a reader is told of the data, and what it reports beside the samples."""
+"""Defines what a reader is told of the data, and what it reports beside the samples."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 from feedbench.errors import FeedbenchError, require_count
@@ -9,7 +9,7 @@ from feedbench.errors import FeedbenchError, require_count
 
 @dataclass(frozen=True)
 class Hints:
-    """The user's answers to what the files leave open. Each is the flag of that name."""
+    """Holds the user's answers to what the files leave open. Each is the flag of that name."""
 
     format: str | None = None
     sample_key: str | None = None  # the column, array, feature or suffix that holds the samples
@@ -30,14 +30,17 @@ NO_HINTS = Hints()
 
 
 class Bad(NamedTuple):
-    """A sample that cannot be read."""
+    """Names a sample that cannot be read, and the cause."""
 
     where: str  # "a/b.jpg", or "line 7 of a.csv"
     cause: str  # "it has no label"
 
 
 class BadSample(FeedbenchError):
-    """Its one argument is the message, since a DataLoader makes it again from that."""
+    """Is raised for a sample that cannot be read.
+
+    Its one argument is the message, since a DataLoader makes it again from that.
+    """
 
     bad: Bad
 
@@ -62,9 +65,15 @@ def nothing_readable(origin: object, bad: Sequence[Bad]) -> FeedbenchError:
 
 
 @dataclass(frozen=True)
-class Found:
+class Metadata:
+    """Holds what a reader found out about the data, apart from the samples themselves."""
+
     format: str = ""
     class_names: tuple[str, ...] = ()
     bad: tuple[Bad, ...] = ()  # none of these is among the source's samples
     notes: tuple[str, ...] = ()  # sentences on what was chosen or passed over
     details: Mapping[str, Any] = field(default_factory=dict)  # for `data info`; JSON values
+
+    def noting(self, notes: Sequence[str]) -> Self:
+        """Returns a copy whose notes begin with these."""
+        return replace(self, notes=(*notes, *self.notes))

@@ -1,4 +1,4 @@
-"""The reference image decoder: 8-bit RGB, first frame, alpha dropped, EXIF rotation ignored."""
+"""Decodes images as the reference does: 8-bit RGB, first frame, no alpha, no EXIF rotation."""
 
 import importlib
 import io
@@ -50,6 +50,7 @@ def decode(sample: str | Span) -> Image.Image:
 
 
 def header(sample: str | Span) -> Header:
+    """Returns an image's size and format, and the frameworks that decode it as `decode` does."""
     with _opened(sample) as (image, file):
         end_mark = _END_MARKS.get(kind := image.format or "")
         plain = image.mode in ("RGB", "L") and "transparency" not in image.info
@@ -66,13 +67,13 @@ def header(sample: str | Span) -> Header:
 
 
 def verify(sample: str | Span) -> None:
-    """Pillow decodes a PNG without its checksums, which the other decoders insist on."""
+    """Checks a PNG's checksums, which Pillow's decoder ignores and the others insist on."""
     with _opened(sample) as (image, _):
         image.verify()
 
 
 def _is_regular_jpeg(file: BinaryIO, is_ended: bool) -> bool:
-    """Pillow passes over stray bytes between segments and a missing end, and others do not."""
+    """Returns whether a JPEG has its end and no stray bytes. Only Pillow does without that."""
     file.seek(2)
     while (marker := file.read(4))[:2] != _SCAN_START:
         if len(marker) < 4 or marker[0] != 0xFF or marker[1] in (0, 0xFF):

@@ -1,4 +1,4 @@
-"""Ordinary JPEGs through libjpeg-turbo, as far down as they are needed, without the GIL."""
+"""Decodes ordinary JPEGs with libjpeg-turbo, only as far down as needed and without the GIL."""
 
 import struct
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ class Jpeg:
 
     @classmethod
     def of(cls, encoded: bytearray) -> Self | None:
-        """None for anything else, which is for the reference decoder to read or to refuse."""
+        """Parses an ordinary JPEG, or returns None to leave the file to the reference decoder."""
         at, frame_at = len(_START), None
         if not encoded.startswith(_START):
             return None
@@ -42,7 +42,7 @@ class Jpeg:
         return cls(height, width, encoded, frame_at + 1) if is_usual else None
 
     def top_rows(self, count: int) -> Array | None:
-        """At least so many, in RGB. None if libjpeg-turbo refuses the file.
+        """Returns at least the first `count` rows in RGB, or None if libjpeg-turbo refuses.
 
         The decoder stops where the header says that the image ends, so it is told a lesser height.
         """

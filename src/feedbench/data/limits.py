@@ -1,4 +1,4 @@
-"""The sizes past which data is refused, since a damaged or hostile file could ask for anything."""
+"""Sets the sizes past which data is refused, since a damaged file could ask for anything."""
 
 IMAGE_PIXELS = 80_000_000  # under Pillow's own limit, at which it only warns
 RECORD_BYTES = 64_000_000  # of a record, a shard's member, an array's row or a line

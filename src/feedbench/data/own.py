@@ -1,4 +1,4 @@
-"""A user's own samples, and the function that loads one."""
+"""Makes a Source of a user's own samples and the function that loads one."""
 
 import os
 import time
@@ -42,7 +42,7 @@ class OwnSource(SampleSource):
         return replace(self, samples=samples, places=places, **chosen)
 
     def for_a_cache(self, suspect: bool = False) -> Self:
-        """It refuses a sample that is random. One that is `suspect` loads each at least twice."""
+        """Returns a copy that refuses random samples. A `suspect` one loads each at least twice."""
         return replace(self, is_cached=True, may_draw=self.may_draw or suspect)
 
     def rehearse(self) -> None:
@@ -109,10 +109,13 @@ class OwnSource(SampleSource):
 
 @dataclass(frozen=True)
 class Form:
+    """Holds the shape and dtype that every sample must have."""
+
     shape: tuple[int | None, ...]  # None for any length
     dtype: np.dtype[Any]
 
     def misfit(self, sample: Array) -> str | None:
+        """Returns how a sample differs from this form, or None if it fits."""
         sides = zip(self.shape, sample.shape, strict=False)
         fits = sample.ndim == len(self.shape) and all(due in (None, side) for due, side in sides)
         if fits and sample.dtype == self.dtype:
@@ -124,7 +127,7 @@ class Form:
 
 
 def as_sample(value: Any) -> Array:
-    """In a shape and dtype that every framework takes."""
+    """Returns a value as an array of a shape and dtype that every framework takes."""
     array = np.atleast_1d(np.asarray(value))
     if array.dtype.kind not in "buif":
         return array

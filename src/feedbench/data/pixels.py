@@ -1,4 +1,4 @@
-"""An array of images as a source for the recipes that decode, resize and crop."""
+"""Makes an array of images into a source for the recipes that decode, resize and crop."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -49,7 +49,7 @@ class PixelSource(SampleSource):
 
     @property
     def is_plain(self) -> bool:
-        """Whether it is in memory as grey or RGB bytes, with the channels last."""
+        """Returns whether the array is in memory as grey or RGB bytes, with the channels last."""
         in_memory = isinstance(self.array, np.ndarray)
         return (
             in_memory and self.array.dtype == np.uint8 and self.array.shape[3:] in ((), (1,), (3,))
@@ -59,7 +59,7 @@ class PixelSource(SampleSource):
         return replace(self, array=selected(self.array, rows), labels=self.labels[rows])
 
     def sample(self, row: int) -> Array:
-        """As 8-bit RGB, with any alpha dropped."""
+        """Returns an image as 8-bit RGB, with any alpha dropped."""
         pixels = np.atleast_3d(self.array[row])
         if _has_channels_first(self.array.shape[1:]):
             pixels = pixels.transpose(1, 2, 0)

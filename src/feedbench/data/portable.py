@@ -1,4 +1,4 @@
-"""A user's function or object, on its way to the processes and threads that run the pipelines."""
+"""Carries a user's function or object to the processes and threads that run the pipelines."""
 
 import io
 import os
@@ -15,9 +15,10 @@ from feedbench.errors import FeedbenchError
 
 
 class Portable:
-    """It is packed before its first use, so a file that it opens when called stays behind.
+    """Holds a user's function or object in pickled form, and gives out copies of it.
 
-    Copies share their arrays' memory, and are unpacked only where they are used.
+    It is packed before its first use, so a file that it opens when called stays behind. Copies
+    share their arrays' memory, and are unpacked only where they are used.
     """
 
     def __init__(self, value: Any, role: str) -> None:
@@ -34,12 +35,12 @@ class Portable:
 
     @cached_property
     def shared(self) -> Any:
-        """One copy for every thread."""
+        """Returns the one copy that all threads share."""
         return self.unused()
 
     @contextmanager
     def borrowed(self) -> Iterator[Any]:
-        """A copy that no other thread or process is using, as each DataLoader worker would have."""
+        """Lends a copy that no other thread or process is using, as a DataLoader worker has."""
         idle = self._idle.setdefault(os.getpid(), [])
         try:
             copy = idle.pop()
@@ -55,12 +56,12 @@ class Portable:
             return function(*arguments)
 
     def array(self, *arguments: Any) -> Any:
-        """Its result, copied before another call can write to a buffer that it may have given."""
+        """Calls the function and copies its result, which may be a buffer that it reuses."""
         with self.borrowed() as function:
             return np.asarray(function(*arguments)).copy()
 
     def unused(self) -> Any:
-        """A copy as it was packed, with its arrays as they are now."""
+        """Returns a new copy as it was packed, with its arrays as they are now."""
         return pickle.loads(self._packed, buffers=self._buffers)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -69,7 +70,7 @@ class Portable:
 
 
 def place_in_file(array: Any) -> tuple[str, int] | None:
-    """The file and offset of a memory-mapped array's first value."""
+    """Returns the file and offset of a memory-mapped array's first value, or else None."""
     root = array
     while isinstance(getattr(root, "base", None), np.ndarray):
         root = root.base
@@ -79,7 +80,7 @@ def place_in_file(array: Any) -> tuple[str, int] | None:
 
 
 class Packer(cloudpickle.Pickler):
-    """It sends a function's code, so a lambda will do, and a mapped array's name."""
+    """Pickles a function by its code, so a lambda will do, and a mapped array by its path."""
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, np.ndarray) and value.size and (place := place_in_file(value)):

@@ -1,4 +1,4 @@
-"""Signs that a user's code draws random numbers, or seeds a generator that all threads share."""
+"""Detects a user's code that draws random numbers, or seeds a generator that threads share."""
 
 import pickle
 import random
@@ -27,12 +27,15 @@ _MOST_CLEARED = 64  # samples that are repeated so often in vain; once will do f
 
 
 def may_draw(reach: Reach) -> bool:
-    """Only a reason to look closer: code may draw from a seed that its sample decides."""
+    """Returns whether the code names anything random.
+
+    That is only a reason to look closer: code may draw from a seed that its sample decides.
+    """
     return any(map(_DRAWS.search, reach.names))
 
 
 def if_repeatable(make: Callable[[], Array], suspect: bool, cleared: list[None]) -> Array | None:
-    """What `make` gives, or None if it is seen to give something else another time.
+    """Returns what `make` gives, or None if it is seen to give something else another time.
 
     It is made again only if it is `suspect`, or while the global generators move. Another thread
     may have moved them, so only a different array is proof. `cleared` grows with each false alarm.
@@ -56,12 +59,16 @@ def global_states() -> list[object]:
 
 
 def refuse_named_seeding(role: str, reach: Reach) -> None:
+    """Raises an error if the code names a function that seeds a global generator."""
     if names := sorted(filter(_SEEDS.fullmatch, reach.names)):
         raise _seeding_error(role, f" with {names[0]}")
 
 
 def refuse_seeding(role: str, call: Callable[[int], object]) -> None:
-    """For code that seeds inside a library. Nothing else takes a generator back to a past state."""
+    """Raises an error if calling the code seeds a global generator, even inside a library.
+
+    Nothing but seeding takes a generator back to a past state.
+    """
     states = []
     for argument in (0, 1, 0):
         call(argument)

@@ -1,4 +1,4 @@
-"""All that a user's objects and functions lead to, as far as can be seen without running them.
+"""Finds all that a user's objects and functions lead to, without running them.
 
 The user's own code is followed into its constants, closures, globals and classes, each of which is
 a variable. An installed library's code counts by its name. A pickle will not do for this: it holds
@@ -32,7 +32,7 @@ _LONGEST_PATH, _MOST_LOOKUP_STEPS = 4096, 8
 
 class Reach:
     def __init__(self, *roots: object, skim: bool = False) -> None:
-        """To `skim` is to read no array's numbers, and no method that a call would not run."""
+        """Follows `roots`. With `skim` it reads no array's numbers, and no uncalled method."""
         self.texts: set[str] = set()  # any of which may be a path
         self.mapped: set[str] = set()  # the files of memory-mapped arrays
         self.names: set[str] = set()  # that the code uses, such as "np.random.seed"
@@ -49,8 +49,10 @@ class Reach:
             self.texts |= {value for name, value in os.environ.items() if name in self.texts}
 
     def digest(self) -> str:
-        """Of what was seen at first. Ask after running the code: a variable that it changes, such
-        as a counter or a memo, says nothing of the data and is left out.
+        """Returns a hash of all that was reached, as it was at first.
+
+        Ask after running the code: a variable that it changes, such as a counter or a memo, says
+        nothing of the data and is left out.
         """
         whole = hashlib.sha256()
         for number, first in enumerate(self._digests):
@@ -74,7 +76,7 @@ class Reach:
         return due
 
     def label(self, value: Any, describe: Callable[[Any], str]) -> str:
-        """Each thing is described once. The number tells apart two that are described alike."""
+        """Returns a value's description, made once. Its number tells apart two that read alike."""
         if id(value) not in self._labels:
             self._labels[id(value)] = value, f"{len(self._labels)} {describe(value)}"
         return self._labels[id(value)][1]
@@ -103,7 +105,7 @@ class Reach:
         return repr([(code.co_code, code.co_names) for code in codes])
 
     def _follow(self, holder: Any, key: object, keys: Iterator[tuple[bool, Any]]) -> None:
-        """Of settings, only what the code looks up counts: `cfg.size`, and not the rest."""
+        """Adds a variable, or only the part of it that the code looks up, such as `cfg.size`."""
         read = partial(_in_cell, holder) if key is None else partial(holder.get, key)
         which: tuple[object, ...] = id(holder), key
         for is_attribute, inner in keys:
@@ -115,7 +117,7 @@ class Reach:
             self._variables += _parts_of(read)
 
     def of_arguments(self, arguments: Namespace) -> str:
-        """A script hands all of them around, though few have to do with its data."""
+        """Adds only the arguments that the code names, since few have to do with the data."""
         space = vars(arguments)
         self._if_named += [(name, partial(space.get, name)) for name in sorted(space)]
         self._if_named += [(way, space.copy) for way in ("vars", "getattr", "__dict__")]
@@ -156,14 +158,14 @@ class Reach:
 
 
 class _Pickler(cloudpickle.Pickler):
-    """What it writes is only hashed, so `str` stands in for whatever would make an object again."""
+    """Pickles a value only to hash it, so `str` stands in for whatever would make an object."""
 
     def __init__(self, reach: Reach, write: Callable[[bytes], None]) -> None:
         super().__init__(SimpleNamespace(write=write), 4)
         self._reach = reach
 
     def persistent_id(self, value: Any) -> Any:
-        """Equal texts and sets must be written alike, whichever objects they are."""
+        """Writes equal texts and sets alike, whichever objects they are."""
         if isinstance(value, str | bytes | PurePath):
             raw = value if isinstance(value, bytes) else str(value).encode(errors="surrogatepass")
             if len(raw) < _LONGEST_PATH:
@@ -231,7 +233,7 @@ def _dotted_names(steps: list[dis.Instruction]) -> Iterator[str]:
 
 
 def _keys_in(steps: list[dis.Instruction]) -> Iterator[tuple[bool, Any]]:
-    """Those of the lookups that the steps begin with, each with whether it is an attribute."""
+    """Yields the keys of the lookups that the steps begin with, and if each is an attribute."""
     last = ""
     for step, following in pairwise(steps):
         if step.opname in ("LOAD_ATTR", "LOAD_METHOD"):
@@ -244,7 +246,7 @@ def _keys_in(steps: list[dis.Instruction]) -> Iterator[tuple[bool, Any]]:
 
 
 def _stored_in(value: Any, is_attribute: bool, key: Any) -> Mapping[Any, Any]:
-    """Where a lookup finds its value, if it runs no code to do so."""
+    """Returns the mapping in which a lookup finds its value, if it runs no code to do so."""
     if not is_attribute:
         return value if type(value) is dict else {}
     in_class = getattr_static(value if isinstance(value, type) else type(value), key, None)
@@ -254,7 +256,7 @@ def _stored_in(value: Any, is_attribute: bool, key: Any) -> Mapping[Any, Any]:
 
 
 def _parts_of(read: Callable[[], Any]) -> list[Callable[[], object]]:
-    """Each attribute of a user's object is a variable, or one counter would hide all the others."""
+    """Splits a user's object into its attributes, or one counter would hide all the others."""
     kind = type(value := read())
     is_plain = all(getattr(kind, name) is getattr(object, name) for name in _MAKERS)
     if not is_plain or _is_library(kind.__module__) or type(value.__getstate__()) is not dict:
@@ -264,7 +266,10 @@ def _parts_of(read: Callable[[], Any]) -> list[Callable[[], object]]:
 
 
 def _reader(space: Mapping[str, Any], name: str) -> Callable[[], object]:
-    """A method is taken now, since each unpickling of its class puts a copy in its place."""
+    """Returns a function that reads a name from a class or a module.
+
+    A method is taken now, since each unpickling of its class puts a copy in its place.
+    """
     value = space[name]
     return partial(_itself, value) if hasattr(type(value), "__get__") else partial(space.get, name)
 

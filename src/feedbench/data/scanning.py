@@ -12,7 +12,7 @@ NOT_FINITE = "it holds NaN or infinity"
 
 
 class BadRows(BadSample):
-    """A damaged part of a file. It is the only BadSample that reading an array raises."""
+    """Is raised for a damaged part of a file. Reading an array raises no other BadSample."""
 
     places: range  # in the file, so not the rows of a selection
 
@@ -24,7 +24,7 @@ class Block(NamedTuple):
 
 
 def blocks(array: Rows, rows: range | Array, damaged: dict[int, BadSample]) -> Iterator[Block]:
-    """Those of the rows that can be read, in no order. The rest join `damaged`."""
+    """Yields those of the rows that can be read, in no order. The rest join `damaged`."""
     waiting = [rows]
     while waiting:
         if not len(some := waiting.pop()):

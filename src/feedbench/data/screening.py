@@ -19,14 +19,14 @@ Verdicts = Iterator[tuple[int, BadSample | None]]
 
 
 def needs_screening(source: Source) -> bool:
-    """Nothing can be wrong with whole numbers or texts that are in memory."""
+    """Returns whether a sample could be bad. No whole number or text in memory can."""
     if isinstance(source, ArraySource):
         return isinstance(source.array, StoredRows) or source.array.dtype.kind == "f"
     return True
 
 
 def verdicts(source: Source, rows: Iterable[int]) -> Verdicts:
-    """In order, and not far ahead of the caller, who may stop at any time."""
+    """Yields each row with its error or None. It reads little ahead, so the caller may stop."""
     if isinstance(source, SampleSource):
         return _of_samples(source, iter(rows))
     assert isinstance(source, ArraySource)
@@ -62,7 +62,7 @@ def not_finite(source: Source, row: int) -> BadSample:
 
 
 def without_bad(source: Source) -> Source:
-    """Those that it leaves out are added to its `found.bad`."""
+    """Returns the source without its bad samples, which are added to its `found.bad`."""
     errors = {row: error.bad for row, error in verdicts(source, range(len(source))) if error}
     if not errors:
         return source
@@ -73,6 +73,7 @@ def without_bad(source: Source) -> Source:
 
 
 def first_good(source: SampleSource) -> int:
+    """Returns the first row that can be read."""
     errors = []
     for row in range(min(len(source), _AT_ONCE)):
         try:
@@ -85,6 +86,7 @@ def first_good(source: SampleSource) -> int:
 
 
 def refusal(bad: Sequence[Bad]) -> FeedbenchError:
+    """Returns the error that names the first of these bad samples."""
     more = f" `feedbench data info` lists all {len(bad):,} such samples." if bad[1:] else ""
     return FeedbenchError(f"{BadSample.of(bad[0])}{more}")
 

@@ -1,4 +1,4 @@
-"""A Source is labelled samples in the form that native loaders read: rows, files or records."""
+"""Defines the Source: labelled samples as native loaders read them, in rows, files or records."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
@@ -8,7 +8,7 @@ import numpy as np
 
 from feedbench.data import audio, images
 from feedbench.data.compact import some_paths
-from feedbench.data.found import Found
+from feedbench.data.found import Metadata
 from feedbench.data.span import Span
 from feedbench.data.stored import Array as Array
 from feedbench.data.stored import Rows, StoredRows
@@ -22,7 +22,7 @@ class Source:
     classes: int | None  # None where the data has no labels, which are then all 0
     origin: str
     generated: bool = False
-    found: Found = field(default_factory=Found, repr=False)
+    found: Metadata = field(default_factory=Metadata, repr=False)
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -31,27 +31,28 @@ class Source:
         return [name for name in super().__dir__() if name in _PUBLIC or name.startswith("__")]
 
     def take(self, rows: Array) -> Self:
+        """Returns a source of only these rows, in this order."""
         raise NotImplementedError
 
     def sample(self, row: int) -> Any:
-        """What a recipe's first operation takes."""
+        """Returns a sample in the form that a recipe's first operation takes."""
         raise NotImplementedError
 
     def files(self) -> Sequence[str]:
-        """Those that the pipelines read. One may be listed several times."""
+        """Returns the files that the pipelines read. One may be listed several times."""
         raise NotImplementedError
 
     def name_of(self, row: int) -> str:
         return f"sample {row}"
 
     def span_of(self, row: int) -> Span | None:
-        """Where on disk the sample is, if it has bytes of its own. A size of 0 is a whole file."""
+        """Returns where on disk a sample is, if it has its own bytes. Size 0 is a whole file."""
         return None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ArraySource(Source):
-    """Its samples are gathered a batch at a time."""
+    """Holds samples as the rows of an array, which are gathered a batch at a time."""
 
     array: Rows = field(repr=False)
     full_scale: float = 255  # the value of white
@@ -68,19 +69,19 @@ class ArraySource(Source):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class TextSource(ArraySource):
-    """Each row is a text, as UTF-8 bytes in an array of objects."""
+    """Holds a text in each row, as UTF-8 bytes in an array of objects."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Corpus:
-    """One long run of tokens. A workload cuts it into samples."""
+    """Holds one long run of tokens, which a workload cuts into samples."""
 
     tokens: Rows = field(repr=False)
     classes: int  # the tokens are the whole numbers from `first` to `first + classes - 1`
     first: int = 0
     origin: str
     generated: bool = False
-    found: Found = field(default_factory=Found, repr=False)
+    found: Metadata = field(default_factory=Metadata, repr=False)
 
     def __len__(self) -> int:
         return len(self.tokens)
@@ -88,10 +89,10 @@ class Corpus:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class SampleSource(Source):
-    """Its samples are loaded one at a time, in parallel."""
+    """Holds samples that are loaded one at a time, in parallel."""
 
     def decode(self, row: int) -> Any:
-        """As the reference does. It raises BadSample."""
+        """Decodes a sample as the reference does, or raises BadSample."""
         return self.sample(row)
 
     def check(self, row: int) -> None:
@@ -100,7 +101,7 @@ class SampleSource(Source):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class EncodedSource(SampleSource):
-    """Its samples have headers, and are decoded by whichever library a pipeline uses."""
+    """Holds samples that have headers, and that each pipeline decodes with its own library."""
 
     # Shared by every subset and tiling of a source, so that each header is read once.
     _headers: dict[Hashable, Any] = field(default_factory=dict, repr=False)
@@ -109,7 +110,7 @@ class EncodedSource(SampleSource):
         return str(self.sample(row))
 
     def needs_reference_decoder(self, reader: str) -> Array:
-        """For each sample, whether tf.data or dali might refuse it or decode it differently."""
+        """Returns a mask of the samples that tf.data or dali may refuse or decode differently."""
         return np.array([reader not in each.native_readers for each in self.headers()], dtype=bool)
 
     def headers(self) -> list[Any]:
@@ -154,7 +155,7 @@ class ImageSource(FileSource):
 
 
 class ClipSource(FileSource):
-    """`labels` is a Ragged of transcripts, whose characters are numbered below `classes`."""
+    """Holds clips. `labels` is a Ragged of transcripts, with characters below `classes`."""
 
     def decode(self, row: int) -> Any:
         return audio.decode(self.paths[row])
@@ -165,7 +166,7 @@ class ClipSource(FileSource):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class RecordSource(EncodedSource):
-    """Encoded images inside larger files."""
+    """Holds encoded images that lie inside larger files."""
 
     shards: Sequence[str] = field(repr=False)  # uncompressed, so perhaps unpacked copies
     shard_names: Sequence[str] = field(repr=False)  # as the user knows them
@@ -186,6 +187,9 @@ class RecordSource(EncodedSource):
 
     def files(self) -> Sequence[str]:
         return self.shards
+
+
+Data = Source | Corpus
 
 
 def selected(array: Rows, rows: Array) -> Rows:

@@ -1,4 +1,4 @@
-"""A run of bytes inside a file."""
+"""Reads a run of bytes inside a file, without ever waiting on a pipe."""
 
 import os
 import stat
@@ -27,7 +27,7 @@ class Span(NamedTuple):
 
 
 def opened(path: str, buffering: int = -1) -> BinaryIO:
-    """It raises OSError at once for a pipe or a device."""
+    """Opens an ordinary file, and raises OSError at once for a pipe or a device."""
     file = open(path, "rb", buffering, opener=lambda name, _: os.open(name, READ_AT_ONCE))  # noqa: SIM115
     if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
         file.close()
@@ -36,7 +36,7 @@ def opened(path: str, buffering: int = -1) -> BinaryIO:
 
 
 def bytes_of(sample: str | Span) -> bytearray:
-    """A whole file, or a span. Empty if it cannot be read; the reference decoder then says why."""
+    """Returns a file's or a span's bytes, or none if that fails. The decoder then says why."""
     path, offset, size, _ = sample if isinstance(sample, Span) else Span(sample)
     try:
         file = os.open(path, READ_AT_ONCE)

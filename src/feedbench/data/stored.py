@@ -1,4 +1,4 @@
-"""Arrays that stay on disk. They index like NumPy's along the first axis, and pickle as names."""
+"""Defines arrays that stay on disk, index like NumPy's by rows, and pickle as their names."""
 
 import copy
 import math
@@ -31,11 +31,11 @@ class StoredRows(ABC):
 
     @abstractmethod
     def _open(self) -> Any:
-        """What `_read` needs. Each process opens its own."""
+        """Returns the handle that `_read` needs. Each process opens its own."""
 
     @abstractmethod
     def _read(self, handle: Any, places: Array) -> Array:
-        """A new array of these rows of the file, which come in any order and may repeat."""
+        """Returns a new array of these rows of the file, which come in any order and may repeat."""
 
     def _read_run(self, handle: Any, start: int, stop: int) -> Array:
         return self._read(handle, np.arange(start, stop))
@@ -71,7 +71,7 @@ class StoredRows(ABC):
         return taken
 
     def select(self, rows: Array) -> Self:
-        """These rows, without reading them."""
+        """Returns a view of these rows, without reading them."""
         selected = copy.copy(self)
         selected.places = self._places_of(rows)
         return selected
@@ -80,7 +80,7 @@ class StoredRows(ABC):
         self._handle = None
 
     def stay_unmapped(self) -> None:
-        """Between reads, here and in workers, since a mapped page cannot leave the page cache."""
+        """Unmaps the file after each read, since a mapped page cannot leave the page cache."""
         self._stays_unmapped = True
         self.release()
 
@@ -107,7 +107,7 @@ class StoredRows(ABC):
 
 
 class MappedRows(StoredRows):
-    """A C-ordered array that starts `offset` bytes into a file."""
+    """Maps a C-ordered array that starts `offset` bytes into a file."""
 
     def __init__(self, path: str, shape: tuple[int, ...], dtype: Any, offset: int = 0) -> None:
         super().__init__(path, shape, np.dtype(dtype))
@@ -133,7 +133,7 @@ class MappedRows(StoredRows):
         return rows
 
     def _read_run(self, handle: Array, start: int, stop: int) -> Array:
-        """Through the file, which the kernel reads ahead in."""
+        """Reads consecutive rows through the file, where the kernel reads ahead."""
         run, offset = handle[start:stop], self._offset + start * handle.strides[0]
         rows = np.fromfile(self.path, run.dtype, run.size, offset=offset).reshape(run.shape)
         return rows.astype(self.dtype, copy=False)
@@ -142,8 +142,8 @@ class MappedRows(StoredRows):
 Rows = Array | StoredRows
 
 
-def held(rows: StoredRows) -> Rows:
-    """In memory if they are few, as any training script would hold them."""
+def loaded_if_small(rows: StoredRows) -> Rows:
+    """Returns the rows in memory if they are few, as any training script would hold them."""
     if rows.nbytes > limits.HELD_BYTES:
         return rows
     parts = blocks(rows)
@@ -156,7 +156,7 @@ def held(rows: StoredRows) -> Rows:
 
 
 def blocks(rows: Rows) -> Iterator[Array]:
-    """All of them in order, in bounded memory."""
+    """Yields all the rows in order, a bounded block at a time."""
     step = max(1, _BLOCK_BYTES * len(rows) // max(1, rows.nbytes))
     for start in range(0, max(1, len(rows)), step):
         yield rows[start : start + step]

@@ -1,4 +1,4 @@
-"""A corpus cut into samples: runs of tokens, each with the one token that follows it."""
+"""Cuts a corpus into samples: runs of tokens, each with the one token that follows it."""
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -11,7 +11,7 @@ from feedbench.units import plural
 
 
 def cut(corpus: Corpus, length: int) -> ArraySource:
-    """Row `n` is the `length + 1` tokens from `n * length` on, so the labels are unused."""
+    """Returns a source whose row `n` is the `length + 1` tokens from `n * length` on."""
     if len(corpus) <= length:
         raise FeedbenchError(
             f"{corpus.origin} has {plural(len(corpus), 'token')}, too few for a sequence of "

@@ -6,6 +6,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
+import rich.progress
 import typer
 from paths import ROOT
 from typer.testing import CliRunner
@@ -31,6 +32,8 @@ class Mirrors(BaseHTTPRequestHandler):
         body = {"altered": body[::-1], "oversized": body + b"more"}.get(fault, body)
         self.send_response(200)
         self.send_header("Content-Length", str(len(body)))
+        if fault == "labelled-gzip":
+            self.send_header("Content-Encoding", "gzip")
         self.end_headers()
         self.wfile.write(body[:1000] if fault == "cut" else body)
 
@@ -66,6 +69,10 @@ def contents(folder):
     return {file.name: file.read_bytes() for file in folder.iterdir()}
 
 
+def get(card, *arguments):
+    return download.get(cards.load(card), *arguments)
+
+
 def run(*arguments):
     (app := typer.Typer()).command()(data_get.get)
     return CliRunner().invoke(app, list(map(str, arguments)))
@@ -73,28 +80,28 @@ def run(*arguments):
 
 def test_files_appear_together_and_are_not_fetched_again(card, server, tmp_path):
     folder, seen = tmp_path / "new" / "set", []
-    download.get(card("good"), folder, lambda *state: seen.append((*state, folder.exists())))
+    get(card("good"), folder, lambda *state: seen.append((*state, folder.exists())))
     assert contents(folder) == FILES and not any(exists for *_, exists in seen)
     assert (seen[0], seen[-1]) == (("a.bin", 0, 500, False), ("b c.bin", 153_600, 153_600, False))
-    assert download.get(card("good"), folder) == folder and len(server.asked) == 2
+    assert get(card("good"), folder) == folder and len(server.asked) == 2
 
 
 def test_only_a_damaged_file_in_the_home_is_fetched_again(card, server, home):
-    folder = download.get(card("good"))
+    folder = get(card("good"))
     (folder / "a.bin").write_bytes(bytes(500))
-    assert contents(download.get(card("good"))) == FILES and folder.is_relative_to(home)
+    assert contents(get(card("good"))) == FILES and folder.is_relative_to(home)
     assert server.asked[2:] == ["/good/a.bin"]
 
 
 def test_a_users_file_is_never_replaced(card, server, tmp_path):
     (tmp_path / "a.bin").write_text("mine")
     with pytest.raises(FeedbenchError, match=r"a\.bin exists"):
-        download.get(card("good"), tmp_path)
+        get(card("good"), tmp_path)
     assert ((tmp_path / "a.bin").read_text(), server.asked) == ("mine", [])
 
 
 def test_the_next_mirror_is_tried_and_then_preferred(card, server):
-    assert contents(download.get(card("absent", "cut", "good"))) == FILES
+    assert contents(get(card("absent", "cut", "good"))) == FILES
     assert [path.split("/")[1] for path in server.asked[:3]] == ["absent", "cut", "cut"]
 
 
@@ -116,19 +123,27 @@ def test_a_failed_download_says_why_and_keeps_nothing(fault, message, card, tmp_
     assert list(tmp_path.iterdir()) == [path]
 
 
+def test_files_are_stored_as_they_were_sent_and_with_the_usual_mode(card):
+    folder = get(path := card("labelled-gzip"))
+    assert contents(folder) == FILES
+    assert (folder / "a.bin").stat().st_mode == path.stat().st_mode
+
+
 def test_a_mirror_that_cannot_be_reached_is_named(card):
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
-        with pytest.raises(FeedbenchError, match=r"/good/a\.bin: it cannot be reached"):
-            download.get(card("good", port=unheard.getsockname()[1]))
+        with pytest.raises(
+            FeedbenchError, match=r"/good/a\.bin: it cannot be reached \(Connection"
+        ):
+            get(card("good", port=unheard.getsockname()[1]))
 
 
 def test_an_interrupt_keeps_nothing(card, tmp_path, monkeypatch):
-    def interrupted(address, size):
-        yield b"some"
-        raise KeyboardInterrupt
+    def interrupted(bars, task, completed):
+        if completed > len(FILES["a.bin"]):  # part of the second file has come
+            raise KeyboardInterrupt
 
-    monkeypatch.setattr(download, "_blocks", interrupted)
+    monkeypatch.setattr(rich.progress.Progress, "update", interrupted)
     ran = run(path := card("good"), "--directory", tmp_path)
     assert ran.exit_code == 130 and "Interrupted" in ran.output
     assert list(tmp_path.iterdir()) == [path]
@@ -136,7 +151,7 @@ def test_an_interrupt_keeps_nothing(card, tmp_path, monkeypatch):
 
 def test_a_folder_that_cannot_be_made_is_named(card):
     with pytest.raises(FeedbenchError, match=r"Cannot write .* --directory"):
-        download.get(path := card("good"), path / "set")
+        get(path := card("good"), path / "set")
 
 
 def test_the_command_says_what_to_run_next(card, tmp_path):

@@ -1,1 +1,1 @@
-"""IDX, NumPy and HDF5 files."""
+"""Holds what the IDX, NumPy and HDF5 readers share."""

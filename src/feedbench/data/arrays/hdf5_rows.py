@@ -1,4 +1,4 @@
-"""Rows of an HDF5 array, read in place through h5py."""
+"""Reads the rows of an HDF5 array in place, through h5py."""
 
 import functools
 import os
@@ -42,7 +42,7 @@ class Hdf5Rows(StoredRows):
         return [part.path for part in self.parts]
 
     def stay_unmapped(self) -> None:
-        """h5py maps nothing."""
+        """Does nothing, since h5py maps nothing."""
 
     def _open(self) -> dict[int, Any]:
         return {}  # each part's dataset, once it is needed
@@ -68,7 +68,7 @@ class Hdf5Rows(StoredRows):
         return self._read(handle, np.arange(start, stop))
 
     def _fill(self, rows: Array, handle: dict[int, Any], number: int, wanted: Array) -> None:
-        """One call for each chunk or run. One selection of them all would take quadratic time."""
+        """Reads rows with one call for each chunk or run. One for all would take quadratic time."""
         dataset, band = self._dataset(handle, number), self.parts[number].packed_rows
         apart = np.diff(wanted // band) > (0 if band > 1 else 1)
         edges, places = [0, *(np.flatnonzero(apart) + 1).tolist(), len(wanted)], wanted.tolist()
@@ -109,7 +109,7 @@ class Hdf5Rows(StoredRows):
 
 
 def open_file(path: str, cache_bytes: int | None = None) -> Any:
-    """It closes when nothing refers to it or to its arrays any more."""
+    """Opens an HDF5 file, which closes when nothing refers to it or to its arrays any more."""
     h5py = _h5py()
     try:
         return h5py.File(path, "r", locking=False, rdcc_nbytes=cache_bytes)
@@ -134,6 +134,7 @@ def _h5py() -> Any:
 
 @contextmanager
 def explained(path: object) -> Iterator[None]:
+    """Holds h5py's lock, and turns its errors into one that names the file."""
     try:
         with _LOCK:
             yield

@@ -1,22 +1,24 @@
-"""A file of labels that --label-key names: an array, or text with one label a line."""
+"""Reads a file of labels that --label-key names: an array, or text with one label a line."""
 
 import os
 from pathlib import Path
 
 import numpy as np
 
+from feedbench.data import registry
+from feedbench.data.arrays.listed import ArrayFormat
 from feedbench.data.files import labels
 from feedbench.data.files.choosing import LABEL_WORDS, words
 from feedbench.data.found import Hints
 from feedbench.data.stored import Array
-from feedbench.data.text import text_files
-from feedbench.data.text.text_files import Text
+from feedbench.data.text import decoding
+from feedbench.data.text.decoding import TextFile
 
 _LONGEST, _ALL = 200, slice(None)
 
 
 def named(hints: Hints, *folders: Path) -> Path | None:
-    """Its path may also start from the data's folder."""
+    """Returns the file that --label-key names, if any. Its path may start from one of `folders`."""
     if not hints.label_key or labels.unwanted(hints):
         return None
     given = os.path.expanduser(hints.label_key)  # noqa: PTH111 - Path's would fail on "~typo"
@@ -24,16 +26,15 @@ def named(hints: Hints, *folders: Path) -> Path | None:
 
 
 def read(file: Path, count: int, hints: Hints, rows: Array | slice = _ALL) -> labels.Labels:
-    """The file has `count` labels, of which those in `rows` are used."""
-    from feedbench.data.arrays import hdf5, idx, npy
-
+    """Returns the labels in `rows` of a file that must hold `count` of them."""
     notes: tuple[str, ...] = ()
-    reader = next((each for each in (npy, hdf5, idx) if each.is_named_so(file)), None)
+    readers = (each for each in registry.load_all().values() if isinstance(each, ArrayFormat))
+    reader = next((each for each in readers if each.is_named_so(file)), None)
     if reader is None:
-        values = _lines(text := text_files.text_of(file, hints), count)
+        values = _lines(text := decoding.text_of(file, hints), count)
         notes = (f"Read the labels in {file.name} as {text.encoding}.",)
     else:
-        arrays = reader.listed(file)
+        arrays = reader.list_arrays(file)
         likely = [each for each in arrays if LABEL_WORDS & set(words(each.key))] or arrays
         fitting = [each for each in likely if each.shape[:1] == (count,)] or likely
         if len(fitting) != 1:
@@ -45,7 +46,7 @@ def read(file: Path, count: int, hints: Hints, rows: Array | slice = _ALL) -> la
     return numbered._replace(notes=(*notes, *numbered.notes))
 
 
-def _lines(text: Text, count: int) -> Array:
+def _lines(text: TextFile, count: int) -> Array:
     lines: list[str] = []
     for number, line in text.lines():
         if len(line) > _LONGEST or set(line.strip()) & set(",;\t\0"):

@@ -1,1 +1,1 @@
-"""CSV and TSV as people save them, and tables of pixels."""
+"""Parses CSV and TSV as people save them."""

@@ -1,4 +1,4 @@
-"""What a table's columns are called, and what the first rows show them to hold."""
+"""Tells what a table's columns are called, and what the first rows show them to hold."""
 
 import re
 from collections.abc import Sequence
@@ -24,7 +24,7 @@ _WORDS = re.compile(r"[^\W\d_]\S{0,40}\s+\S{0,40}[^\W\d_]|[\u0e00-\u0e7f\u3040-\
 
 
 def keyed(table: Table, key: str, flag: str) -> int:
-    """The column that the user named, or numbered from 1."""
+    """Returns the column that the user named, or numbered from 1."""
     if key.isdecimal() and 1 <= int(key) <= table.width:
         return int(key) - 1
     if (name := simplified(key)) and not key.isdecimal() and name in table.names:
@@ -39,6 +39,7 @@ def keyed(table: Table, key: str, flag: str) -> int:
 
 
 def only(table: Table, candidates: Sequence[int], what: str, flag: str) -> int:
+    """Returns the one candidate, or raises an error that asks the user to choose."""
     if len(candidates) == 1:
         return candidates[0]
     titles = listing.some([table.title_of(at) for at in candidates])

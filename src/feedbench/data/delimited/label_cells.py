@@ -1,4 +1,4 @@
-"""A column of labels, kept as small codes until all its spellings are known."""
+"""Keeps a column of labels as small codes until all its spellings are known."""
 
 import unicodedata
 
@@ -26,7 +26,7 @@ class LabelCells:
         self._codes: dict[str, int] = {}
 
     def code(self, cell: str) -> int:
-        """For `numbered` to replace. It is negative where the label is missing."""
+        """Returns a cell's code, for `numbered` to replace. A missing label's is negative."""
         if (cell := cell.strip()).lower() in self._missing:
             return -1
         return self._codes.setdefault(cell, len(self._codes))
@@ -39,8 +39,8 @@ class LabelCells:
         spellings = np.array(list(self._codes), object)[used.astype(np.int64)]
         usual: dict[str, str] = {}
         for spelling in spellings[np.argsort(-counts, kind="stable")]:
-            usual.setdefault(labels.meaning(spelling), unicodedata.normalize("NFC", spelling))
-        names = np.array([usual[labels.meaning(spelling)] for spelling in spellings], object)
+            usual.setdefault(labels.normalised(spelling), unicodedata.normalize("NFC", spelling))
+        names = np.array([usual[labels.normalised(spelling)] for spelling in spellings], object)
         each = labels.numbered(names, f"column {self._title} of {self._file}")
         notes = [f"Took the labels from column {self._title}.", *each.notes]
         if merged := [f"'{a}' as '{b}'" for a, b in zip(spellings, names, strict=True) if a != b]:
@@ -60,5 +60,5 @@ class LabelCells:
 
 
 def is_missing(cell: str) -> bool:
-    """Among numbers."""
+    """Returns whether a cell in a column of numbers marks a missing one."""
     return cell.lower() in (*_NO_NUMBER, *_NO_VALUE)

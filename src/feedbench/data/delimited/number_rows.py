@@ -1,13 +1,13 @@
-"""A table's rows as numbers, parsed a block at a time by NumPy."""
+"""Parses a table's rows as numbers, a block at a time, into a scratch file."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from pathlib import Path
+from typing import IO, Any
 
 import numpy as np
 
-from feedbench.data.delimited.cells import Line
-from feedbench.data.delimited.tables import Table
+from feedbench.data.delimited.tables import Line, Table
 from feedbench.data.found import Bad
 from feedbench.data.stored import Array
 
@@ -18,8 +18,8 @@ _LARGEST = float(np.finfo(np.float32).max)
 _DECIMAL_COMMA = re.compile(r"[-+]?(0,\d+|\d+,(\d{1,2}|\d{4,}))([eE][-+]?\d+)?")  # not 1,234
 
 
-def blocks(table: Table, converters: Converters, bad: list[Bad]) -> Iterator[Array]:
-    """The rows that cannot be read join `bad`."""
+def _number_blocks(table: Table, converters: Converters, bad: list[Bad]) -> Iterator[Array]:
+    """Yields the table's numbers in blocks of rows. The rows that cannot be read join `bad`."""
     point = "," if _has_decimal_commas(table) else "."
     for lines in _batches(table):
         block = _all_at_once(table, lines, converters, point)
@@ -48,7 +48,7 @@ def _batches(table: Table) -> Iterator[list[Line]]:
 def _all_at_once(
     table: Table, lines: list[Line], converters: Converters, point: str
 ) -> Array | None:
-    """None if any of the rows is bad."""
+    """Parses the lines with one call to NumPy, or returns None if any of them is bad."""
     texts = [text.replace(point, ".") for _, text in lines]
     whole = not any("." in text or "e" in text or "E" in text for text in texts)
     try:
@@ -88,3 +88,38 @@ def _number(cell: str) -> float:
         return float(cell)
     except ValueError:
         return np.nan
+
+
+class StagedNumbers:
+    """Holds a table's numbers on disk, since only its end shows the pixels and their type."""
+
+    def __init__(
+        self, table: Table, converters: Converters, kept: list[int], scratch: IO[bytes]
+    ) -> None:
+        self.bad: list[Bad] = []
+        self._scratch, self._blocks = scratch, 0
+        self._peaks, self._are_bytes = np.full(table.width, -np.inf), np.ones(table.width, bool)
+        parts = []
+        for block in _number_blocks(table, converters, self.bad):
+            narrow = block.clip(0, 255).astype(np.uint8)
+            are_bytes = (narrow == block).all(axis=0)
+            np.save(scratch, narrow if are_bytes.all() else block.astype(np.float32))
+            self._blocks += 1
+            self._are_bytes &= are_bytes
+            self._peaks = np.maximum(self._peaks, block.max(axis=0))
+            parts.append(block[:, kept])
+        if not parts:
+            raise table.no_rows(self.bad, "images")
+        self.columns: dict[int, Array] = dict(zip(kept, np.concatenate(parts).T, strict=True))
+        self.rows = sum(map(len, parts))
+
+    def write(self, pixels: list[int], file: Path) -> str:
+        """Writes the columns in `pixels` as a plain array, and returns its dtype."""
+        # Bytes would have 255 for white, which black-and-white images do not.
+        are_bytes = self._are_bytes[pixels].all() and self._peaks[pixels].max() > 1
+        dtype = "uint8" if are_bytes else "float32"
+        self._scratch.seek(0)
+        with file.open("wb") as written:
+            for _ in range(self._blocks):
+                written.write(np.load(self._scratch).take(pixels, axis=1).astype(dtype).tobytes())
+        return dtype

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from feedbench.data.delimited import columns, table_layout, tables
+from feedbench.data.delimited import columns, layout, tables
 from feedbench.data.delimited.tables import Table
 from feedbench.data.files import choosing, labels, listing
 from feedbench.data.found import Hints
-from feedbench.data.text import text_files, text_folders
+from feedbench.data.text import decoding
 from feedbench.errors import FeedbenchError
 
 # The names of a manifest's columns of clips and of transcripts.
@@ -15,19 +15,20 @@ FEWEST_PIXELS, _MANY_PIXELS = 3, 16
 
 
 def kind_of(file: Path, hints: Hints) -> str | None:
+    """Returns the name of a table's format, "wide" for one past the limits, or else None."""
     try:
         table = table_in(file, hints, start_only=True)
-    except table_layout.TooWide:
+    except layout.TooWide:
         return "wide"
-    except text_files.LongLine:
+    except decoding.LongLine:
         return "wide" if is_named_as_a_table(file) else None
     except FeedbenchError:
         return None
     return _kind_of(table, hints) if table else None
 
 
-def chosen(path: Path, kind: str, hints: Hints, *preferred: str) -> tuple[Path, list[str]]:
-    """`path`, or the table of this kind in that folder; and notes on the choice."""
+def choose_file(path: Path, kind: str, hints: Hints, *stems: str) -> tuple[Path, list[str]]:
+    """Returns `path`, or the table of this kind in that folder, with notes on the choice."""
 
     def fits(file: Path) -> bool:
         found = kind_of(file, hints)
@@ -36,10 +37,10 @@ def chosen(path: Path, kind: str, hints: Hints, *preferred: str) -> tuple[Path, 
         return found == kind or (found in (None, "wide") and is_training)
 
     tests = [fits, is_named_as_a_table] if hints.format == kind else [fits]
-    return text_folders.one_file(path, f"{kind} file", tests, preferred)
+    return choosing.one_file(path, f"{kind} file", tests, stems)
 
 
-def required(file: Path, hints: Hints) -> Table:
+def read_table(file: Path, hints: Hints) -> Table:
     if (table := table_in(file, hints)) is None:
         raise FeedbenchError(
             f"{file} is not a table: no line has cells between commas, semicolons or tabs. "
@@ -58,7 +59,7 @@ def table_in(file: Path, hints: Hints, *, start_only: bool = False) -> Table | N
             or (len(hinted) == 2 and hinted <= names)
         )
 
-    table = table_layout.table_in(text_files.text_of(file, hints, start_only=start_only), is_header)
+    table = layout.table_in(decoding.text_of(file, hints, start_only=start_only), is_header)
     if table and not table.header and hinted & set(map(tables.simplified, table.sample[0].cells)):
         return table.headed()
     return table
@@ -89,10 +90,10 @@ def _kind_of(table: Table, hints: Hints) -> str | None:
     first_names = set(map(tables.simplified, (table.header or table.sample[0]).cells))
     has_text = first_names & columns.TEXT_NAMES or any(map(columns.holds_words, others))
     # Prose can have a comma on every line, but not the same few words on one side of it.
-    if has_text and (is_table or numeric or any(map(labels.repeat, filled))):
+    if has_text and (is_table or numeric or any(map(labels.often_repeat, filled))):
         return "text-table"
     return "pixel-csv" if numeric >= FEWEST_PIXELS and len(others) <= 1 else None
 
 
 def is_named_as_a_table(file: Path) -> bool:
-    return text_folders.unpacked_name(file).lower().endswith((".csv", ".tsv"))
+    return choosing.unpacked_name(file).lower().endswith((".csv", ".tsv"))

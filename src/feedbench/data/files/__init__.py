@@ -1,1 +1,1 @@
-"""What all readers do alike: listing, choosing, unpacking and numbering labels."""
+"""Holds what all readers do alike: listing, choosing and unpacking files, and numbering labels."""

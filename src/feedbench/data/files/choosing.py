@@ -1,4 +1,4 @@
-"""Which files of a folder make up the training set, and what names say of their contents."""
+"""Chooses the files of a folder that make up the training set, by what their names say."""
 
 import os
 import re
@@ -7,7 +7,11 @@ from pathlib import Path
 from typing import TypeVar
 
 from feedbench.data.files import listing
+from feedbench.data.files.listing import Listing
 from feedbench.errors import FeedbenchError, first_few
+
+_NOT_TEXT = re.compile(r"(?i)notes(\.txt)?|.*\.jsonl?")
+
 
 T = TypeVar("T")
 PAPERWORK = re.compile(
@@ -35,7 +39,7 @@ _JOINED = re.compile(r"([xy]?)(train|test|valid|val)(x|y|data|images|labels)?")
 
 
 def words(name: str) -> list[str]:
-    """`Xtrain_07` gives x, train and 07."""
+    """Splits a name into words in lower case, so that `Xtrain_07` gives x, train and 07."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower().replace("t10k", "test")
     found: list[str] = []
     for word in re.findall(r"\d+|[^\W\d_]+", spaced):
@@ -44,7 +48,7 @@ def words(name: str) -> list[str]:
 
 
 def split_of(name: str) -> str | None:
-    """The last one named, so that train_test.h5/test/x is a test set."""
+    """Returns the last split that a name mentions, so train_test.h5/test/x is a test set."""
     return next((word for word in reversed(words(name)) if word in _SPLITS.values()), None)
 
 
@@ -53,7 +57,7 @@ def is_named_as_labels(name: str) -> bool:
 
 
 def preferred(items: Sequence[T], name: Callable[[T], str]) -> list[T]:
-    """The training set, or else what is in no named split, or else everything."""
+    """Returns the training set, or else what is in no named split, or else everything."""
     splits = [split_of(name(item)) for item in items]
     for wanted in ("train", None):
         if wanted in splits:
@@ -62,7 +66,7 @@ def preferred(items: Sequence[T], name: Callable[[T], str]) -> list[T]:
 
 
 def candidates(path: Path, accept: Callable[[Path], bool], kind: str) -> list[Path]:
-    """The file itself, or the accepted files of the folder or of its train/."""
+    """Returns the file itself, or the accepted files of the folder or of its train/."""
     if not os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises where permission is lacking)
         return [path]
     inner = [each for each in _entries(path) if words(each.name) == ["train"] and each.is_dir()]
@@ -73,18 +77,13 @@ def candidates(path: Path, accept: Callable[[Path], bool], kind: str) -> list[Pa
 
 
 def files_in(folder: Path, accept: Callable[[Path], bool]) -> list[Path]:
-    """In natural order, without the compressed twin of a file that was unpacked beside it."""
+    """Returns a folder's accepted files in natural order, without compressed twins."""
     files = [each for each in _entries(folder) if not os.path.isdir(each) and accept(each)]  # noqa: PTH112
-    plain = {_spelling(file.name) for file in files if _unpacked_name(file) == file.name}
-    return [
-        file
-        for file in files
-        if (name := _unpacked_name(file)) == file.name or _spelling(name) not in plain
-    ]
+    return without_twins(files, _spelling)
 
 
 def shards(path: Path, accept: Callable[[Path], bool], kind: str) -> tuple[list[Path], list[str]]:
-    """Every file of the training set, and notes on the choice."""
+    """Returns every file of the training set, and notes on the choice."""
     files = candidates(path, accept, kind)
     chosen = preferred(files, lambda file: file.name)
     if len({split_of(file.name) for file in chosen}) > 1:
@@ -117,9 +116,61 @@ def _entries(folder: Path) -> list[Path]:
     return sorted(visible, key=lambda each: re.sub(r"\d+", lambda n: n[0].zfill(20), each.name))
 
 
-def _unpacked_name(file: Path) -> str:
+def _spelling(name: str) -> str:
+    return re.sub(r"[-._]", "-", name.lower())
+
+
+def texts_in(folder: Listing) -> list[Path]:
+    """Returns a folder's files in order, without hidden ones, images, clips and paperwork."""
+    names = (name for name in folder.others if not PAPERWORK.fullmatch(name))
+    names = (name for name in names if not _NOT_TEXT.fullmatch(name))
+    # A link that leads nowhere is kept, so that reading it says so. A pipe would wait for ever.
+    return [file for name in names if (file := folder.path / name).is_file() or not file.exists()]
+
+
+def unpacked_name(file: Path) -> str:
+    """Returns a file's name without the suffix of its compression."""
     return re.sub(f"(?i){PACKED}$", "", re.sub(r"(?i)\.tgz$", ".tar", file.name))
 
 
-def _spelling(name: str) -> str:
-    return re.sub(r"[-._]", "-", name.lower())
+def without_twins(files: list[Path], spelling: Callable[[str], str] = str) -> list[Path]:
+    """Returns the files, less each compressed one that is also among them unpacked."""
+    plain = {spelling(file.name) for file in files if unpacked_name(file) == file.name}
+    return [
+        file
+        for file in files
+        if (name := unpacked_name(file)) == file.name or spelling(name) not in plain
+    ]
+
+
+def one_file(
+    path: Path, what: str, tests: Sequence[Callable[[Path], bool]], stems: Sequence[str] = ()
+) -> tuple[Path, list[str]]:
+    """Returns `path`, or the file in it that passes the first test that any does, with notes.
+
+    A training set wins, and after it a file with one of `stems`.
+    """
+    if not path.is_dir():
+        return path, []
+    listed = listing.of(path)
+    passing = (list(filter(test, texts_in(listed))) for test in tests)
+    files = without_twins(next(filter(None, passing), []))
+    training = [name for name in listed.folders if listing.is_training(name)]
+    if not files and len(training) == 1:
+        file, notes = one_file(path / training[0], what, tests, stems)
+        return file, [f"Read {training[0]}/.", *notes]
+    if not files:
+        raise FeedbenchError(f"{path} holds no {what}. Give --data the file, or check --format.")
+    by_stem = (
+        [file for file in files if Path(unpacked_name(file)).stem.lower() == stem]
+        for stem in ("train", *stems)
+    )
+    best = next(filter(None, by_stem), None) or preferred(files, lambda file: file.name)
+    if len(best) > 1:
+        raise FeedbenchError(
+            f"{path} holds more than one {what}: {listing.some([file.name for file in best])}. "
+            "Give --data the one to read."
+        )
+    others = [file.name for file in files if file != best[0]]
+    note = f"Read {best[0].name}, and passed over {listing.some(others)}."
+    return best[0], [note] if others else []

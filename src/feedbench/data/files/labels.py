@@ -1,4 +1,4 @@
-"""Labels as people store them, turned into class numbers from 0."""
+"""Turns labels as people store them into class numbers from 0."""
 
 import unicodedata
 from collections.abc import Sequence
@@ -26,10 +26,12 @@ class Labels(NamedTuple):
 
 
 def unwanted(hints: Hints) -> bool:
+    """Returns whether the user asked to go without labels."""
     return (hints.label_key or "").lower() == "none"
 
 
 def absent(count: int, hints: Hints) -> Labels:
+    """Returns the labels of data that has none, which are all 0."""
     return Labels(np.zeros(count, np.int64), None, notes=() if unwanted(hints) else (NO_LABELS,))
 
 
@@ -41,7 +43,7 @@ def unusable(where: str, cause: str) -> FeedbenchError:
 
 
 def column(rows: Rows, where: str) -> Array:
-    """One value a sample, from an array shaped (N,) or (N, 1), or from one-hot rows."""
+    """Returns one value a sample, from an array shaped (N,) or (N, 1), or from one-hot rows."""
     sides = [side for side in rows.shape[1:] if side != 1]
     if len(sides) > 1 or (sides and rows.dtype.kind not in "biuf"):
         raise unusable(where, f"each has the shape {rows.shape[1:]}, and is not one class")
@@ -51,7 +53,7 @@ def column(rows: Rows, where: str) -> Array:
 
 
 def numbered(values: Array, where: str) -> Labels:
-    """`values` are numbers or text. NaN and empty text mark a sample without a label."""
+    """Numbers labels that are numbers or text. NaN and empty text mark a sample with none."""
     if values.dtype.kind not in "biufSUO":
         raise unusable(where, f"their type is {values.dtype}")
     distinct, codes = np.unique(values, return_inverse=True)
@@ -77,13 +79,13 @@ def is_on_numbering(note: str) -> bool:
     return note.endswith((_WITH_GAPS, _IN_ORDER))
 
 
-def repeat(values: Sequence[str]) -> bool:
-    """As labels do."""
+def often_repeat(values: Sequence[str]) -> bool:
+    """Returns whether at most half of the values are distinct, as with labels."""
     return 2 * len(set(values)) <= len(values)
 
 
-def meaning(spelling: str) -> str:
-    """POS and pos. are one class, but A and a are two."""
+def normalised(spelling: str) -> str:
+    """Returns a label's plain spelling, in which POS and pos. are alike but A and a differ."""
     plain = " ".join(unicodedata.normalize("NFKC", spelling).split())
     return plain.casefold().rstrip(".") if len(plain) > 1 and plain.strip(".") else plain
 
@@ -94,7 +96,7 @@ def require_few(distinct: int, where: str) -> None:
 
 
 def _hot(block: Array, where: str) -> Array:
-    """Smoothed rows count as their likeliest class, and a row of zeros has none."""
+    """Returns each one-hot row's class: the likeliest if it is smoothed, and NaN if it is empty."""
     with np.errstate(all="ignore"):
         sums = block.sum(axis=1, dtype=np.float64)
     empty = np.isnan(sums) | ~block.any(axis=1)

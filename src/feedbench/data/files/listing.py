@@ -1,4 +1,4 @@
-"""What a folder holds, by name alone: no file is opened, and the order is the same everywhere."""
+"""Lists what a folder holds by name alone, in an order that is the same everywhere."""
 
 import heapq
 import os
@@ -17,7 +17,6 @@ IMAGE_SUFFIXES = (
 )
 AUDIO_SUFFIXES = (".wav", ".flac", ".mp3", ".ogg", ".opus")
 TRANSCRIPTS_SUFFIX = ".trans.txt"
-CONTAINER_NAME = re.compile(r"ubyte|tfrec|\d-of-\d|\.(np[yz]|h5|hdf5|tar|tgz)\b")
 FEW_IMAGES = 8  # so many may be previews of the data, and not the data
 _LITTER = frozenset(("__macosx", "__pycache__", "@eadir", "lost+found", "thumbs.db", "desktop.ini"))
 _TRAINING = re.compile(r"(.*[-_. ])?train(ing)?([-_. ]?(set|data|images|\d+))?", re.IGNORECASE)
@@ -29,8 +28,8 @@ _RUN = 100_000
 _PEEK_IN_A_FOLDER, _PEEK_FOLDERS = 200, 40
 
 
-class Names:
-    """Given back in order. Sorted runs are kept as one string each, to save memory."""
+class SortedNames:
+    """Gives back names in order. Sorted runs are kept as one string each, to save memory."""
 
     def __init__(self) -> None:
         self._runs: list[str] = []
@@ -54,13 +53,14 @@ class Names:
 class Listing:
     path: Path
     folders: list[str] = field(default_factory=list)
-    images: Names = field(default_factory=Names)
-    others: Names = field(default_factory=Names)
+    images: SortedNames = field(default_factory=SortedNames)
+    others: SortedNames = field(default_factory=SortedNames)
     clips: int = 0
     pipes: list[str] = field(default_factory=list)  # and devices, if they are named as images
 
 
 def of(folder: Path) -> Listing:
+    """Lists a folder, without its hidden files and what operating systems leave in it."""
     listed = Listing(folder)
     try:
         for name, is_folder, entry in _entries(folder):
@@ -84,8 +84,8 @@ def unlistable(folder: Path, error: OSError) -> FeedbenchError:
     return FeedbenchError(f"Cannot list {folder}: {error.strerror}. Check its permissions.")
 
 
-def peek(top: Path) -> Counter[str]:
-    """Counts some of the files in or under it by what their names suggest, for a bounded effort."""
+def peek(top: Path, containers: re.Pattern[str] | None = None) -> Counter[str]:
+    """Counts some of the files in or under a folder by what their names suggest."""
     seen: Counter[str] = Counter()
     waiting, visited = [top], {os.path.realpath(top.parent)}
     while waiting and len(visited) < _PEEK_FOLDERS and seen["images"] <= FEW_IMAGES:
@@ -102,8 +102,12 @@ def peek(top: Path) -> Counter[str]:
             seen["loose images"] += folder is top and name.endswith(IMAGE_SUFFIXES)
             seen["clips"] += name.endswith(AUDIO_SUFFIXES)
             seen["transcripts"] += name.endswith(TRANSCRIPTS_SUFFIX)
-            seen["containers"] += bool(CONTAINER_NAME.search(name))
+            seen["containers"] += bool(containers and containers.search(name))
     return seen
+
+
+def names_an_image(text: bytes) -> bool:
+    return any(suffix.encode() in text.lower() for suffix in IMAGE_SUFFIXES)
 
 
 def is_training(name: str) -> bool:

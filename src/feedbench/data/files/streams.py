@@ -1,6 +1,5 @@
-"""A file's bytes, unpacked if they are compressed. Only its contents say whether they are."""
+"""Reads a file's bytes, unpacked if its contents show that they are compressed."""
 
-import bz2
 import io
 import lzma
 import re
@@ -8,10 +7,12 @@ import stat
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from isal import igzip, isal_zlib
+from isal import isal_zlib
+from xopen import xopen
 
 from feedbench.data import limits
 from feedbench.errors import FeedbenchError
@@ -19,35 +20,47 @@ from feedbench.errors import FeedbenchError
 Unpacker = Callable[[BinaryIO], Any]  # from a file to a stream with `readinto`
 _BUFFER_BYTES = 1 << 16
 _DAMAGE: tuple[Any, ...] = (OSError, EOFError, zlib.error, isal_zlib.error, lzma.LZMAError)
-_UNPACKERS: dict[bytes, Unpacker] = {
-    rb"\x1f\x8b\x08": lambda file: igzip.IGzipFile(fileobj=file, mode="rb"),
-    rb"BZh[1-9](1AY&SY|\x17rE8P\x90)": bz2.BZ2File,
-    rb"\xfd7zXZ\x00": lzma.LZMAFile,
-}
+_HEAD_BYTES = 8192
+# xopen would go by a file's suffix first, and take any text that starts with "BZh" for bzip2.
+_MARKS = {"gz": rb"\x1f\x8b\x08", "bz2": rb"BZh[1-9](1AY&SY|\x17rE8P\x90)", "xz": rb"\xfd7zXZ\x00"}
 
 
 class Damaged(FeedbenchError):
-    """The file was opened, but its bytes cannot be had past some point."""
+    """Is raised for a file that was opened, but whose bytes cannot be had past some point."""
 
 
-def is_packed(path: Path) -> bool:
-    return unpacker_of(head(path, 10)) is not None
-
-
-def unpacker_of(start: bytes) -> Unpacker | None:
-    return next((each for magic, each in _UNPACKERS.items() if re.match(magic, start)), None)
+def unpacker_of(path: Path) -> Unpacker | None:
+    """Returns what unpacks a file, or None if it is not compressed."""
+    start = head(path, 10)
+    format = next((name for name, mark in _MARKS.items() if re.match(mark, start)), None)
+    # With threads it would read ahead of the limit, or start another program.
+    return partial(xopen, mode="rb", threads=0, format=format) if format else None
 
 
 def head(path: Path, count: int) -> bytes:
-    """Its first bytes, as they are stored."""
+    """Returns a file's first bytes, as they are stored."""
     with opened_with(path, None) as file:
         return file.read(count)
 
 
+def unpacked_head(path: Path) -> bytes:
+    """Returns a file's first 8 kB, unpacked. Damage further on is left for its reader to name."""
+    stored = head(path, 8 * _HEAD_BYTES)
+    if re.match(_MARKS["gz"], stored):  # a stream would read ahead, into the damage
+        return zlib.decompressobj(wbits=31).decompress(stored, _HEAD_BYTES)
+    if not unpacker_of(path):
+        return stored[:_HEAD_BYTES]
+    with opened(path) as stream:
+        return stream.read(_HEAD_BYTES)
+
+
 @contextmanager
 def opened(path: Path) -> Iterator[BinaryIO]:
-    """Opening and reading raise only FeedbenchError. Seeking backwards unpacks it again."""
-    with opened_with(path, unpacker_of(head(path, 10))) as stream:
+    """Gives a file's unpacked bytes as a stream that raises only FeedbenchError.
+
+    Seeking backwards unpacks it again.
+    """
+    with opened_with(path, unpacker_of(path)) as stream:
         yield stream
 
 
@@ -64,7 +77,7 @@ def opened_with(path: Path, unpacker: Unpacker | None) -> Iterator[BinaryIO]:
             ) from error
         if unpacker:
             file = stack.enter_context(unpacker(file))
-        guarded = _Guarded(file, path, status.st_size if unpacker else None)
+        guarded = _GuardedStream(file, path, status.st_size if unpacker else None)
         yield stack.enter_context(io.BufferedReader(guarded, _BUFFER_BYTES))
 
 
@@ -76,7 +89,9 @@ def require_within_limit(name: object, size: int, packed_size: int) -> None:
         )
 
 
-class _Guarded(io.RawIOBase):
+class _GuardedStream(io.RawIOBase):
+    """Stops a stream at the limit on unpacked bytes, and names the file in its errors."""
+
     def __init__(self, file: Any, path: Path, packed_size: int | None) -> None:
         self._file, self._path, self._packed_size, self._place = file, path, packed_size, 0
 

@@ -1,4 +1,4 @@
-"""Users' data in a form that can be read at random, made once and kept in feedbench's home.
+"""Keeps users' data in feedbench's home, converted once to a form that can be read at random.
 
 A process holds each Copy that it has asked for until it ends, by a shared lock on one byte of one
 file. A lock on a file in each would take a descriptor for each of a thousand shards.
@@ -34,7 +34,7 @@ class Copy:
 
     @property
     def originals(self) -> list[str]:
-        """None are known of one that is unfinished, or that an earlier release made."""
+        """Returns the files that it was made from, or none if it is unfinished or has no label."""
         return list(self._label().get("originals", []))
 
     @property
@@ -47,7 +47,7 @@ class Copy:
 
     @property
     def is_outdated(self) -> bool:
-        """Whether nothing can ask for it again, since an original has changed or gone."""
+        """Returns whether nothing can ask for it again, since an original has changed or gone."""
         if self.folder.suffix:  # its writer or remover was killed, unless that still holds it
             return True
         try:
@@ -60,14 +60,14 @@ class Copy:
         _held.add(self.folder)
 
     def is_held(self) -> bool:
-        """By another process."""
+        """Returns whether another process holds it."""
         if not self._lock("LOCK_EX", "LOCK_NB"):
             return True
         self._lock("LOCK_SH" if self.folder in _held else "LOCK_UN")
         return False
 
     def discard(self) -> bool:
-        """Removes it unless another process holds it."""
+        """Removes the copy unless another process holds it, and returns whether it is gone."""
         if not self._lock("LOCK_EX", "LOCK_NB"):
             return False
         doomed = self.folder.with_suffix(".removed")  # so that half of it never passes for all
@@ -85,7 +85,7 @@ class Copy:
             return {}
 
     def _lock(self, *how: str) -> bool:
-        """False only if another process is in the way."""
+        """Locks or unlocks its byte, and returns False only if another process is in the way."""
         # Windows has no such locks, nor have some network disks.
         with suppress(ImportError, OSError):
             import fcntl
@@ -104,9 +104,10 @@ def copies(folder: Path | None = None) -> list[Copy]:
 
 
 def once(files: Sequence[Path], how: str, write: Callable[[Path], None]) -> Path:
-    """The folder that `write` filled from `files`. Copies that are outdated and unused are removed.
+    """Returns the folder that `write` filled from `files`, now or in an earlier run.
 
-    `how` names everything else that decides its contents, with a version.
+    `how` names everything else that decides its contents, with a version. Copies that are outdated
+    and unused are removed.
     """
     originals = [os.path.realpath(file) for file in files]
     try:
@@ -134,7 +135,7 @@ def once(files: Sequence[Path], how: str, write: Callable[[Path], None]) -> Path
 
 
 def write_folder(path: Path, write: Callable[[Path], None], what: str, mode: int = 0o777) -> None:
-    """Whole or not at all. The caller holds a lock, and `write` names its own read errors."""
+    """Writes a whole folder or nothing. The caller holds a lock; `write` names its read errors."""
     partial = path.with_suffix(".partial")
     shutil.rmtree(partial, ignore_errors=True)
     try:
@@ -152,7 +153,7 @@ def write_folder(path: Path, write: Callable[[Path], None], what: str, mode: int
 
 @functools.cache
 def _sweep(folder: Path) -> None:
-    """Once for each process, and not for each of its shards."""
+    """Removes outdated copies, once for each process and not for each of its shards."""
     for copy in copies(folder):
         if copy.is_outdated:
             copy.discard()
@@ -160,7 +161,7 @@ def _sweep(folder: Path) -> None:
 
 @functools.cache
 def _opened(holds: Path) -> int:
-    """It stays open, since closing any descriptor of a file drops the process's locks on it."""
+    """Opens the file of locks for good, since closing any descriptor of it would drop them all."""
     return os.open(holds, os.O_RDWR | os.O_CREAT, 0o600)
 
 

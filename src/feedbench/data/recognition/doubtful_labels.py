@@ -11,13 +11,12 @@ from feedbench.errors import FeedbenchError
 
 _FEWEST_SAMPLES, _FEWEST_NAMES, _NAMES_SEEN = 20, 10, 1000
 _SENTENCE_WORDS, _MOST_WITH_A_CAPTION = 5, 10
-_TABLES = ("pixel-csv", "text-table")
 
 
-def require_none(source: Source | Corpus, path: Path) -> None:
+def require_plausible(source: Source | Corpus, path: Path) -> None:
     if isinstance(source, Corpus | ClipSource | ImageSource):
         return
-    names, is_a_table = source.found.class_names, source.found.format in _TABLES
+    names, is_a_table = source.found.class_names, "delimiter" in source.found.details
     if len(names) >= _FEWEST_NAMES and (others := _other_things(names, len(source), is_a_table)):
         raise FeedbenchError(
             f"The {len(source):,} samples of {path} have {len(names):,} labels, such as "
@@ -37,7 +36,7 @@ def require_none(source: Source | Corpus, path: Path) -> None:
 
 
 def _other_things(names: Sequence[str], samples: int, is_a_table: bool) -> str | None:
-    """What the labels look like, if not classes."""
+    """Returns what the labels look like, if not like classes."""
     if columns.holds_numbers(names):
         # A few records of a set with many classes have scattered numbers too.
         numbers = [int(name) for name in names if name.removeprefix("-").isdecimal()]

@@ -1,4 +1,4 @@
-"""What is said of a path that holds no data, or that could be read in several ways."""
+"""Words the errors for a path that holds no data, or that could be read in several ways."""
 
 from collections.abc import Mapping, Sequence
 from itertools import islice
@@ -45,16 +45,12 @@ _OF_A_FOLDER = {
 }
 
 
-class Nothing(FeedbenchError):
-    """No data is here, though some may be in a folder beside this one."""
+class NoData(FeedbenchError):
+    """Is raised for a path with no data, though a folder beside it may have some."""
 
 
-def of_file(file: Path, kind: str) -> Nothing:
-    return Nothing(f"{file} {OF_A_FILE[kind]}")
-
-
-def no_manifest(folder: Listing) -> Nothing:
-    return Nothing(f"{folder.path} {_OF_A_FOLDER['clip']}")
+def of_file(file: Path, kind: str) -> NoData:
+    return NoData(f"{file} {OF_A_FILE[kind]}")
 
 
 def folders_of_text(folder: Listing, inner: Sequence[str]) -> FeedbenchError:
@@ -64,24 +60,24 @@ def folders_of_text(folder: Listing, inner: Sequence[str]) -> FeedbenchError:
     )
 
 
-def of_folder(folder: Listing, kinds: Mapping[str, Sequence[str]]) -> Nothing:
-    """`kinds` has the names of its files of each kind."""
+def of_folder(folder: Listing, kinds: Mapping[str, Sequence[str]]) -> NoData:
+    """Returns the error for a folder with no data. `kinds` has its files of each kind."""
     for kind, text in _OF_A_FOLDER.items():
         if kind in kinds:
-            return Nothing(f"{folder.path} {text}")
+            return NoData(f"{folder.path} {text}")
     for kind in OF_A_FILE:
         if kind in kinds and kind != "unknown":
             return of_file(folder.path / kinds[kind][0], kind)
     held = [*(f"{name}/" for name in folder.folders), *islice(folder.others, 3)]
     if not held:
-        return Nothing(f"{folder.path} is empty, but for any hidden files. Check the path.")
+        return NoData(f"{folder.path} is empty, but for any hidden files. Check the path.")
     shown = some(held, len(folder.folders) + len(folder.others))
     way = f"{_BINARY} {_KNOWN}" if "unknown" in kinds else _KNOWN
-    return Nothing(f"{folder.path} holds nothing in a known format: {shown}. {way}")
+    return NoData(f"{folder.path} holds nothing in a known format: {shown}. {way}")
 
 
-def several(folder: Listing, rivals: Mapping[str, Sequence[str]]) -> FeedbenchError:
-    """`rivals` has the names of the files or folders in each format."""
+def ambiguous(folder: Listing, rivals: Mapping[str, Sequence[str]]) -> FeedbenchError:
+    """Returns the error for rival formats. `rivals` has the files or folders in each."""
     held = ", ".join(f"{kind} ({some(where)})" for kind, where in rivals.items())
     way = "Name one of them" + (", or give its format with --format" if len(rivals) > 1 else "")
     return FeedbenchError(f"{folder.path} could be read in several ways: {held}. {way}.")

@@ -1,23 +1,23 @@
 """Tells one file's format from its first bytes, since names may lie."""
 
 import re
-import zipfile
 import zlib
+from collections.abc import Callable
 from pathlib import Path
 
-from feedbench.data.files import listing, streams
+from feedbench import names
+from feedbench.data import registry
+from feedbench.data.files import streams
 from feedbench.data.found import Hints
-from feedbench.data.recognition import archives, refusals
-from feedbench.data.text import text_files, text_folders
+from feedbench.data.recognition import refusals
+from feedbench.data.records import tfrecord_file
+from feedbench.data.registry import Format, SniffedFile
+from feedbench.data.text import decoding
 
-_HEAD_BYTES = 8192
-_HDF5 = b"\x89HDF\r\n\x1a\n"
-_IDX = re.compile(rb"\x00\x00[\x08\x09\x0b-\x0e][\x01-\x04]")
 _TRACE = re.compile(rb'"(traceEvents|schemaVersion|deviceProperties)"\s*:|"ph"\s*:\s*"[XMBE]"')
 _NUMBERS = re.compile(rb"\s*[-+.]?\d[-+.,:;\deE\s]*")
 _UNMARKED = ("-le", "-be")  # as in utf-16-le
-_MAGIC = {
-    "npy": rb"\x93NUMPY",
+_NOT_DATA = {
     "zip": rb"PK\x03\x04|PK\x05\x06",
     "pickle": rb"\x80[\x02-\x05]",
     "archive": rb"7z\xbc\xaf|Rar!\x1a|\x28\xb5\x2f\xfd",
@@ -26,98 +26,63 @@ _MAGIC = {
     "stand-in": rb"(?i)\s*<(!doctype html|html)|version https://git-lfs",
     "clip": rb"RIFF....WAVE|fLaC|OggS\x00|ID3[\x02-\x04]|\xff[\xe2\xe3\xf2\xf3\xfa\xfb]",
 }
-# For a file whose start is damaged: its reader then says how.
-_NAMES = {
-    "idx": r"idx\d[-._]ubyte",
-    "tfrecord": r"\.tfrec|\d-of-\d+$",
-    "hdf5": r"\.(h5|hdf5)$",
-    "npy": r"\.np[yz]$",
-    "webdataset": r"\.(tar(\.gz)?|tgz)$",
-    "trace": r"\.xplane\.pb$",
-}
 
 
 def format_of(file: Path, hints: Hints) -> str:
-    if (kind := kind_of(file, hints)) in refusals.OF_A_FILE:
+    """Returns the name of a file's format, or raises an error that says what the file is."""
+    if (kind := kind_of(file, hints)) not in names.FORMATS:
         raise refusals.of_file(file, kind)
     return kind
 
 
-def kind_of(file: Path, hints: Hints) -> str:
-    """A format's name, or a key of refusals.OF_A_FILE."""
-    from feedbench.data.records import tfrecord
-
+def kind_of(path: Path, hints: Hints) -> str:
+    """Returns the name of a file's format, or else a key of `refusals.OF_A_FILE`."""
     try:
-        start = head(file)
+        file = SniffedFile(path, streams.unpacked_head(path), hints)
     except (zlib.error, streams.Damaged):
         return "damaged"
-    if not start:
+    if not file.start:
         return "empty"
-    if start[257:262] == b"ustar":
-        return "tar" if archives.holds_a_folder(file) else "webdataset"
-    if any(start.startswith(_HDF5, offset) for offset in (0, 512, 1024, 2048, 4096)):
-        from feedbench.data.arrays import hdf5
-
-        return "torch-rnn" if hdf5.is_torch_rnn(file) else "hdf5"
-    # Before the other marks, since a record starts with its length, which can be any bytes.
-    if tfrecord.looks_like(file):
-        return "log" if "tfevents" in file.name else "tfrecord"
-    if _IDX.match(start):
-        return "idx"
-    for kind, magic in _MAGIC.items():
-        if re.match(magic, start, re.DOTALL):
-            return "npy" if kind == "zip" and _holds_arrays(file) else kind
-    named = next(
-        (kind for kind, name in _NAMES.items() if re.search(name, file.name.lower())), None
-    )
-    if not text_files.is_text(file, hints):
-        return named or "unknown"
-    kind = _kind_of_text(file, start, hints)
-    return named if named and kind == "corpus" and "-of-" not in file.name else kind
-
-
-def head(file: Path) -> bytes:
-    """Unpacked. Damage further on is left for the reader, which can say what is lost."""
-    stored = streams.head(file, 8 * _HEAD_BYTES)
-    if stored.startswith(b"\x1f\x8b\x08"):
-        return zlib.decompressobj(wbits=31).decompress(stored, _HEAD_BYTES)
-    if not streams.unpacker_of(stored):
-        return stored[:_HEAD_BYTES]
-    with streams.opened(file) as stream:
-        return stream.read(_HEAD_BYTES)
-
-
-def _suffix_of(file: Path) -> str:
-    return Path(text_folders.unpacked_name(file).lower()).suffix
-
-
-def _holds_arrays(file: Path) -> bool:
-    try:
-        with zipfile.ZipFile(file) as archive:
-            members = archive.namelist()
-    except (OSError, ValueError, NotImplementedError, zipfile.BadZipFile):
-        return _suffix_of(file) == ".npz"  # its reader names the damage
-    return bool(members) and all(name.endswith(".npy") for name in members)
-
-
-def _kind_of_text(file: Path, start: bytes, hints: Hints) -> str:
-    from feedbench.data.delimited import table_kinds
-
-    suffix = _suffix_of(file)
-    if file.name.lower().endswith(listing.TRANSCRIPTS_SUFFIX):
-        return "librispeech"
-    if re.match(rb'(\xef\xbb\xbf)?\s*(\{\s*"|\[\s*\{)', start) or suffix in (".json", ".jsonl"):
-        if re.search(rb'"(token_to_idx|idx_to_token)"', start):
-            return "torch-rnn"
-        return "trace" if _TRACE.search(start) else "json"
-    if suffix in (".pkl", ".pickle"):  # the oldest kind is written as text
-        return "pickle"
-    if kind := table_kinds.kind_of(file, hints):
+    # The formats come first, since a record starts with its length, which can be any bytes.
+    claimed = _first(lambda each: each.matches_bytes and each.matches_bytes(file))
+    if kind := claimed or _binary_kind(file):
         return kind
-    if suffix in (".csv", ".tsv"):
+    name = path.name.lower()
+    named = _first(lambda each: each.sure_name and re.search(each.sure_name, name))
+    named = named or ("trace" if name.endswith(".xplane.pb") else None)
+    if not decoding.is_text(path, hints):
+        return named or "unknown"
+    kind = _first(lambda each: each.matches_text and each.matches_text(file)) or _text_kind(file)
+    return named if named and kind == "corpus" and "-of-" not in path.name else kind
+
+
+def _first(claims: Callable[[Format], object]) -> str | None:
+    """Returns the last-listed format that claims a file, so a new one can refine an older one."""
+    return next((name for name in reversed(names.FORMATS) if claims(registry.load(name))), None)
+
+
+def _binary_kind(file: SniffedFile) -> str | None:
+    """Returns what a file is that no format claims, if its first bytes tell."""
+    if file.is_tar:
+        return "tar"
+    if tfrecord_file.is_named_as_a_log(file.path) and tfrecord_file.starts_with_a_record(file.path):
+        return "log"
+    return next((k for k, mark in _NOT_DATA.items() if re.match(mark, file.start, re.DOTALL)), None)
+
+
+def _text_kind(file: SniffedFile) -> str:
+    """Returns what a text is that no format claims. It is a corpus if it is nothing else."""
+    if file.is_json:
+        return "trace" if _TRACE.search(file.start) else "json"
+    if file.is_text_pickle:
+        return "pickle"
+    if file.table_kind == "wide":
+        return "wide"
+    if file.suffix in (".csv", ".tsv"):
         return "table"
     # Small tokens are also the codes of characters, so wide text needs its mark or its name.
-    is_told = suffix == ".txt" or hints.encoding
-    if not is_told and text_files.text_of(file, hints, start_only=True).encoding[-3:] in _UNMARKED:
-        return "unknown"
-    return "numbers" if _NUMBERS.fullmatch(start) else "corpus"
+    if file.suffix != ".txt" and not file.hints.encoding:
+        text = decoding.text_of(file.path, file.hints, start_only=True)
+        if text.encoding.endswith(_UNMARKED):
+            return "unknown"
+    return "numbers" if _NUMBERS.fullmatch(file.start) else "corpus"

@@ -1,1 +1,1 @@
-"""TFRecord and WebDataset shards."""
+"""Holds what the TFRecord and WebDataset readers need to find records in shards."""

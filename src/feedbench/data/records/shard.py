@@ -1,4 +1,4 @@
-"""A file of records in a form that can be read at random."""
+"""Gives a file of records in a form that can be read at random."""
 
 import gzip
 from pathlib import Path
@@ -16,7 +16,7 @@ class Shard(NamedTuple):
 
     @classmethod
     def of(cls, file: Path, unpacker: streams.Unpacker | None) -> Self:
-        """A compressed one is unpacked once, as far as it can be trusted."""
+        """Returns a file as a shard. A compressed one is unpacked once, as far as it is sound."""
         if unpacker is None:
             return cls(file, file)
 
@@ -32,6 +32,7 @@ class Shard(NamedTuple):
 
 
 def _unpack(file: Path, unpacker: streams.Unpacker, target: Path) -> str:
+    """Unpacks a file into `target`, and returns why that ends early, if it does."""
     with streams.opened_with(file, unpacker) as stream, target.open("wb") as copy:
         try:
             while block := stream.read1():  # type: ignore[attr-defined]

@@ -1,5 +1,6 @@
-"""A tar file's members grouped by name, and its damage, at which tarfile would silently stop."""
+"""Groups a tar file's members into samples, and names damage at which tarfile silently stops."""
 
+import os
 import tarfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -7,23 +8,28 @@ from typing import BinaryIO, NamedTuple
 
 from feedbench.data import limits
 from feedbench.data.files import streams
+from feedbench.data.files.listing import IMAGE_SUFFIXES
 from feedbench.data.records.shard import CUT, Shard
 from feedbench.data.span import Span
+from feedbench.errors import FeedbenchError
+
+_MEMBERS = 16
+
 
 _BLOCK = tarfile.BLOCKSIZE
 _MAGIC, _MAGIC_OFFSET = b"ustar", 257
 _DAMAGE = (tarfile.TarError, ValueError, IndexError, OverflowError, MemoryError, RecursionError)
 
 
-class Sample(NamedTuple):
+class TarSample(NamedTuple):
     fields: dict[str, Span]  # by suffix, in lower case
     causes: dict[str, str]  # why some of them cannot be read
 
 
-def samples(shard: Shard) -> list[Sample | str]:
-    """Each sample, or why some are lost. Members need not be in order, as `tar cf` leaves them."""
-    found: list[Sample | str] = []
-    by_name: dict[str, Sample] = {}
+def samples(shard: Shard) -> list[TarSample | str]:
+    """Returns each sample, or why some are lost. Members may be in any order."""
+    found: list[TarSample | str] = []
+    by_name: dict[str, TarSample] = {}
     path = str(shard.plain)
     with streams.opened_with(shard.plain, None) as stream:
         for member in _members(shard.plain, stream):
@@ -35,7 +41,7 @@ def samples(shard: Shard) -> list[Sample | str]:
             if member.isdir() or not stem or not (suffix := suffix.lower()):
                 continue
             if (name := f"{folder}/{stem}") not in by_name or suffix in by_name[name].fields:
-                by_name[name] = Sample({}, {})
+                by_name[name] = TarSample({}, {})
                 found.append(by_name[name])
             fields, causes = by_name[name]
             fields[suffix] = Span(path, member.offset_data, member.size, member.name)
@@ -49,7 +55,7 @@ def samples(shard: Shard) -> list[Sample | str]:
 
 
 def _members(file: Path, stream: BinaryIO) -> Iterator[tarfile.TarInfo | str]:
-    """Each member, or why some are lost. It reads on past damage, and past archives' ends."""
+    """Yields each member, or why some are lost. It reads on past damage and archives' ends."""
     offset, end = 0, file.stat().st_size
     while True:
         stream.seek(offset)
@@ -75,3 +81,39 @@ def _members(file: Path, stream: BinaryIO) -> Iterator[tarfile.TarInfo | str]:
             yield f"the {offset - start:,} bytes from byte {start:,} have no valid tar header"
         if not block:
             return
+
+
+def is_labelled_shard(archive: Path) -> bool:
+    """Returns whether an archive starts with labelled images, and is not unpacked beside itself."""
+    members = _first_members(archive)
+    images = [member for member in members if member.lower().endswith(IMAGE_SUFFIXES)]
+    others = {_key(member) for member in members if member not in images}
+    if not any(_key(image) in others for image in images):
+        return False
+    places = (archive.parent, archive.parent / archive.name.partition(".")[0])
+    return not any(os.path.lexists(place / images[0]) for place in places)
+
+
+def holds_a_folder(archive: Path) -> bool:
+    """Returns whether its files stand alone in folders, where a shard's come in pairs or loose."""
+    keys = [_key(member) for member in _first_members(archive)]
+    return len(set(keys)) == len(keys) and any(folder not in ("", ".") for folder, _ in keys)
+
+
+def _key(member: str) -> tuple[str, str]:
+    folder, _, name = member.rpartition("/")
+    return folder, name.partition(".")[0]
+
+
+def _first_members(archive: Path) -> list[str]:
+    names: list[str] = []
+    try:
+        with streams.opened(archive) as stream, tarfile.open(fileobj=stream, mode="r:") as tar:
+            for number, member in enumerate(tar):
+                if member.isfile() and not Path(member.name).name.startswith("."):
+                    names.append(member.name.lstrip("/"))
+                if number >= _MEMBERS or member.offset_data + member.size > limits.RECORD_BYTES:
+                    break
+    except (FeedbenchError, tarfile.TarError):
+        pass  # if it is the data, its reader names the damage
+    return names

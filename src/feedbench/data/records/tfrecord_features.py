@@ -1,4 +1,4 @@
-"""Which features of a tf.Example hold the image and its label, judged from the first records."""
+"""Tells from the first records which features of a tf.Example hold the image and its label."""
 
 import math
 from collections import Counter
@@ -19,7 +19,7 @@ _ABOUT = {"format", "filename", "name", "path", "id", "shape", "mask", "segmenta
 
 
 def sample_key(first: Sequence[Features], encoded: set[str], hints: Hints, name: str) -> str:
-    keys = _keys(first)
+    keys = all_keys(first)
     if hints.sample_key:
         return _given(hints.sample_key, keys, "--sample-key", name)
     likely = sorted(encoded) or [
@@ -35,7 +35,7 @@ def sample_key(first: Sequence[Features], encoded: set[str], hints: Hints, name:
 
 
 def label_key(first: Sequence[Features], sample: str, hints: Hints, name: str) -> str | None:
-    keys = [key for key in _keys(first) if key != sample]
+    keys = [key for key in all_keys(first) if key != sample]
     if hints.label_key:
         return (
             None if labels.unwanted(hints) else _given(hints.label_key, keys, "--label-key", name)
@@ -56,7 +56,7 @@ def label_key(first: Sequence[Features], sample: str, hints: Hints, name: str) -
 
 
 def label(values: Sequence[Any]) -> str | None:
-    """Empty where there is none, and None where it is not one class."""
+    """Returns a feature as a label: empty if there is none, and None if there are several."""
     if len(values) > 1:
         is_one_hot = set(values) == {0, 1} and sum(values) == 1
         return str(list(values).index(1)) if is_one_hot else None
@@ -82,7 +82,7 @@ def stated_shape(features: Features) -> tuple[int, ...] | None:
 def pixel_layout(
     first: Sequence[Features], key: str, hints: Hints, name: str
 ) -> tuple[tuple[int, ...], str]:
-    """The shape and type of raw pixels. Most of the first records must agree on them."""
+    """Returns the shape and type of raw pixels. Most of the first records must agree on them."""
     having = [each for each in first if each.get(key)] or [{key: [b""]}]
     sizes = Counter((stated_shape(each), _count(each[key])) for each in having)
     (stated, count), agreeing = sizes.most_common(1)[0]
@@ -128,7 +128,7 @@ def is_bytes(values: Sequence[Any]) -> bool:
     return len(values) == 1 and isinstance(values[0], bytes)
 
 
-def _keys(first: Sequence[Features]) -> list[str]:
+def all_keys(first: Sequence[Features]) -> list[str]:
     return sorted({key for each in first for key in each})
 
 

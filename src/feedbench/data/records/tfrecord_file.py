@@ -1,17 +1,19 @@
-"""The framing of TFRecord files and the tf.Example inside, so that reading needs no TensorFlow."""
+"""Parses the framing of TFRecord files and the tf.Example inside, without TensorFlow."""
 
 import io
 import struct
 import zlib
 from collections.abc import Iterator, Sequence
-from functools import cache, lru_cache
+from functools import cache
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
+import google_crc32c
+
 from feedbench.data import limits
 from feedbench.data.files import streams
-from feedbench.data.records import crc32c
 from feedbench.data.records.shard import CUT, Shard
+from feedbench.errors import FeedbenchError
 
 HEADER = struct.Struct("<QI")  # a record's size, and that number's checksum
 Features = dict[str, Sequence[Any]]  # each is a list of bytes, of floats or of whole numbers
@@ -39,7 +41,7 @@ def records(shard: Shard) -> Iterator[Record]:
             if size > limits.RECORD_BYTES:
                 stream.seek(offset)
                 yield Record(number, cause=f"it is over the limit of {limits.RECORD_BYTES:,} bytes")
-            elif crc32c.masked(data := stream.read(size)).to_bytes(4, "little") != stream.read(4):
+            elif masked_crc(data := stream.read(size)).to_bytes(4, "little") != stream.read(4):
                 yield Record(number, cause="its checksum is wrong")
             else:
                 yield Record(number, start, data)
@@ -48,9 +50,27 @@ def records(shard: Shard) -> Iterator[Record]:
         yield Record(number, cause=shard.damage)
 
 
-@lru_cache(maxsize=1 << 14)
 def is_header(header: bytes) -> bool:
-    return len(header) == HEADER.size and crc32c.masked(header[:8]) == HEADER.unpack(header)[1]
+    return len(header) == HEADER.size and masked_crc(header[:8]) == HEADER.unpack(header)[1]
+
+
+def starts_with_a_record(file: Path) -> bool:
+    try:
+        with streams.opened_with(file, unpacker_of(file)) as stream:
+            return is_header(stream.read(HEADER.size))
+    except FeedbenchError:
+        return False
+
+
+def is_named_as_a_log(file: Path) -> bool:
+    """Returns whether it is named as TensorBoard's logs are, which are framed like shards."""
+    return "tfevents" in file.name
+
+
+def masked_crc(data: bytes) -> int:
+    """Returns the checksum of `data` as TFRecord stores it."""
+    crc: int = google_crc32c.value(data)
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 
 def unpacker_of(file: Path) -> streams.Unpacker | None:
@@ -58,11 +78,11 @@ def unpacker_of(file: Path) -> streams.Unpacker | None:
     if is_header(start := streams.head(file, HEADER.size)):
         return None
     is_zlib = len(start) > 1 and start[0] & 0x8F == 8 and int.from_bytes(start[:2]) % 31 == 0
-    return _Inflated if is_zlib else streams.unpacker_of(start)
+    return _ZlibStream if is_zlib else streams.unpacker_of(file)
 
 
 def features(data: bytes) -> Features | None:
-    """None if it is no tf.Example."""
+    """Returns a record's features, or None if it is no tf.Example."""
     from google.protobuf.message import DecodeError
 
     try:
@@ -96,8 +116,8 @@ def _example_class() -> Any:
     return protos.message_class(messages, "Example")
 
 
-class _Inflated(io.RawIOBase):
-    """A zlib stream, for which the standard library has no file class."""
+class _ZlibStream(io.RawIOBase):
+    """Unpacks a zlib stream, which neither xopen nor the standard library opens as a file."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file, self._inflater = file, zlib.decompressobj()

@@ -1,1 +1,1 @@
-"""Text files, labelled texts and corpora."""
+"""Decodes text files, and keeps what was parsed from them."""

@@ -15,7 +15,7 @@ class Alphabet:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        """The smallest that holds every code so far."""
+        """Returns the smallest type that holds every code so far."""
         return np.min_scalar_type(max(0, len(self.characters) - 1))
 
     def encode(self, text: str) -> Array:

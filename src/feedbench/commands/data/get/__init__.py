@@ -1,1 +1,1 @@
-"""Named datasets, by their cards."""
+"""Downloads named datasets, each of which is described by a card."""

@@ -1,4 +1,4 @@
-"""A card says where a named dataset's files are, what they must hold and whose they are."""
+"""Reads cards, which say where a dataset's files are, what they must hold and whose they are."""
 
 import os
 import tomllib
@@ -16,7 +16,7 @@ _PlainName = Annotated[str, Meta(pattern=r"\A[^./\\\x00-\x1f][^/\\\x00-\x1f]*\Z"
 _Address = Annotated[str, Meta(pattern=r"\Ahttps?://\S+\Z")]
 
 
-class File(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class CardFile(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     name: _PlainName
     bytes: Annotated[int, Meta(ge=0)]
     sha256: Annotated[str, Meta(pattern=r"\A[0-9a-fA-F]{64}\Z")]
@@ -25,7 +25,7 @@ class File(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 class Card(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     name: _PlainName
     mirrors: Annotated[tuple[_Address, ...], Meta(min_length=1)]  # each is a folder of the files
-    files: Annotated[tuple[File, ...], Meta(min_length=1)]
+    files: Annotated[tuple[CardFile, ...], Meta(min_length=1)]
     description: str = ""
     credit: str = ""
     licence: str = ""
@@ -37,6 +37,7 @@ class Card(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 def load(name_or_path: str | os.PathLike[str]) -> Card:
+    """Returns the card of a named dataset, or the one in a user's .toml file."""
     given = os.fspath(name_or_path)
     known = {file.stem: file for file in sorted(FOLDER.glob("*.toml"))}
     if given.lower().endswith(".toml") or os.sep in given:

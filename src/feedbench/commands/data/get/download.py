@@ -3,18 +3,17 @@
 import hashlib
 import os
 import shutil
-from collections.abc import Callable, Iterator, Sequence
-from http.client import HTTPException
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from urllib.error import HTTPError
+from typing import BinaryIO
 from urllib.parse import quote
-from urllib.request import urlopen
 
+import pooch
+import requests
 from filelock import FileLock
 
 from feedbench import home
-from feedbench.commands.data.get import cards
-from feedbench.commands.data.get.cards import Card, File
+from feedbench.commands.data.get.cards import Card, CardFile
 from feedbench.errors import FeedbenchError
 
 Progress = Callable[[str, int, int | None], None]  # a file's name, its bytes so far, and its size
@@ -22,17 +21,16 @@ TIMEOUT_S = 30  # of silence
 _BLOCK_BYTES = 1 << 16
 
 
-class _Failed(Exception):
-    """Why one mirror did not deliver."""
+class _MirrorFailed(Exception):
+    """Says why one mirror did not deliver a file."""
 
 
 def get(
-    name_or_card: str | os.PathLike[str] | Card,
+    card: Card,
     directory: Path | None = None,
     progress: Progress = lambda name, done, size: None,
 ) -> Path:
-    """The folder that holds its files, by default one in feedbench's home."""
-    card = name_or_card if isinstance(name_or_card, Card) else cards.load(name_or_card)
+    """Downloads the files that are missing, and returns their folder, by default in the home."""
     own_folder = home.folder("datasets")
     folder = Path(os.path.realpath(directory)) if directory else own_folder / card.name
     lock = hashlib.sha256(os.fsencode(os.path.realpath(folder))).hexdigest()[:16]
@@ -55,14 +53,12 @@ def get(
     return folder
 
 
-def _is_whole(path: Path, file: File) -> bool:
-    if not path.is_file() or path.stat().st_size != file.bytes:
-        return False
-    with path.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest() == file.sha256.lower()
+def _is_whole(path: Path, file: CardFile) -> bool:
+    has_its_size = path.is_file() and path.stat().st_size == file.bytes
+    return has_its_size and pooch.file_hash(str(path)) == file.sha256.lower()
 
 
-def _fill(folder: Path, card: Card, files: Sequence[File], progress: Progress) -> None:
+def _fill(folder: Path, card: Card, files: Sequence[CardFile], progress: Progress) -> None:
     is_new = not folder.exists()
     partial = (folder.parent if is_new else folder) / f".{folder.name}.partial"
     shutil.rmtree(partial, ignore_errors=True)  # what a killed download left
@@ -83,24 +79,22 @@ def _fill(folder: Path, card: Card, files: Sequence[File], progress: Progress) -
         shutil.rmtree(partial, ignore_errors=True)
 
 
-def _fetch(file: File, mirrors: list[str], partial: Path, folder: Path, progress: Progress) -> str:
-    """The mirror that delivered it."""
+def _fetch(
+    file: CardFile, mirrors: list[str], partial: Path, folder: Path, progress: Progress
+) -> str:
+    """Downloads one file into `partial`, and returns the mirror that delivered it."""
     failures = []
     for mirror in mirrors:
-        address, digest = f"{mirror.rstrip('/')}/{quote(file.name)}", hashlib.sha256()
+        address = f"{mirror.rstrip('/')}/{quote(file.name)}"
         progress(file.name, 0, file.bytes)
         try:
             with (partial / file.name).open("wb") as copy:
-                for block in _blocks(address, file.bytes):
-                    copy.write(block)
-                    digest.update(block)
-                    progress(file.name, copy.tell(), file.bytes)
-                copy.flush()
+                _Transfer(file, copy, progress).run(address)
                 os.fsync(copy.fileno())
-            if digest.hexdigest() == file.sha256.lower():
+            if (digest := pooch.file_hash(str(partial / file.name))) == file.sha256.lower():
                 return mirror
-            raise _Failed(f"its checksum is {digest.hexdigest()}, not the card's {file.sha256}")
-        except _Failed as failure:
+            raise _MirrorFailed(f"its checksum is {digest}, not the card's {file.sha256}")
+        except _MirrorFailed as failure:
             failures.append(f"\n  {address}: {failure}")
     raise FeedbenchError(
         f"Cannot download {file.name}, so nothing was kept.{''.join(failures)}\n"
@@ -108,22 +102,53 @@ def _fetch(file: File, mirrors: list[str], partial: Path, folder: Path, progress
     )
 
 
-def _blocks(address: str, size: int) -> Iterator[bytes]:
-    done, reply = 0, None
-    try:
-        with urlopen(address, timeout=TIMEOUT_S) as reply:
-            while block := reply.read1(_BLOCK_BYTES):
-                if (done := done + len(block)) > size:
-                    raise _Failed(f"it sent more than the card's {size:,} bytes")
-                yield block
-    except HTTPError as error:
-        error.close()
-        raise _Failed(f"the server answered {error.code} {error.reason}") from error
-    except (OSError, HTTPException, ValueError) as error:
-        reason = getattr(error, "reason", error)
-        stage = (
-            f"it broke off after {done:,} of {size:,} bytes" if reply else "it cannot be reached"
+class _Transfer:
+    """Takes what pooch downloads, reports its progress, and stops it at the card's size.
+
+    `pooch.retrieve` would store any amount, in a file that only its owner can read.
+    """
+
+    def __init__(self, file: CardFile, copy: BinaryIO, progress: Progress) -> None:
+        self._file, self._copy, self._progress, self.flush = file, copy, progress, copy.flush
+        self._reply: requests.Response | None = None
+
+    def run(self, address: str) -> None:
+        download = pooch.HTTPDownloader(
+            chunk_size=_BLOCK_BYTES,
+            timeout=TIMEOUT_S,
+            headers={"Accept-Encoding": "identity"},
+            hooks={"response": self._on_reply},
         )
-        raise _Failed(f"{stage} ({getattr(reason, 'strerror', None) or reason})") from error
-    if done < size:
-        raise _Failed(f"it broke off after {done:,} of {size:,} bytes")
+        try:
+            download(address, self, None)
+        except (requests.RequestException, ValueError) as error:
+            raise _MirrorFailed(self._cause(error)) from error
+        finally:
+            if self._reply is not None:
+                self._reply.close()
+        if self._copy.tell() < self._file.bytes:
+            raise _MirrorFailed(self._broke_off(self._copy.tell()))
+
+    def write(self, block: bytes) -> None:
+        if self._copy.tell() + len(block) > self._file.bytes:
+            raise _MirrorFailed(f"it sent more than the card's {self._file.bytes:,} bytes")
+        self._copy.write(block)
+        self._progress(self._file.name, self._copy.tell(), self._file.bytes)
+
+    def _on_reply(self, reply: requests.Response, **_: object) -> None:
+        # Some servers label a .gz file so, and the card's checksum is of the bytes as stored.
+        reply.raw.headers.discard("Content-Encoding")
+        self._reply = None if reply.is_redirect else reply
+
+    def _cause(self, error: BaseException) -> str:
+        while error.__context__:  # each layer of the client wraps it in more words
+            error = error.__context__
+        reason = getattr(error, "strerror", None) or error
+        if self._reply is None:
+            return f"it cannot be reached ({reason})"
+        if not self._reply.ok:
+            return f"the server answered {self._reply.status_code} {self._reply.reason}"
+        return f"{self._broke_off(self._reply.raw.tell())} ({reason})"
+
+    def _broke_off(self, done: int) -> str:
+        return f"it broke off after {done:,} of {self._file.bytes:,} bytes"

@@ -1,1 +1,0 @@
-"""Manifests of audio clips, and the clips' containers."""

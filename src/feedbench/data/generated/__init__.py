@@ -1,1 +1,0 @@
-"""Writers of the built-in data."""

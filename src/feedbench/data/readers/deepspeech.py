@@ -1,0 +1,19 @@
+"""Reads a DeepSpeech manifest: a CSV of clips and transcripts."""
+
+from pathlib import Path
+
+from feedbench.data import clip_lists
+from feedbench.data.found import NO_HINTS, Hints
+from feedbench.data.registry import Format, Rank
+from feedbench.data.source import ClipSource
+
+COLUMNS = ("wav_filename", "wav_filesize", "transcript")
+
+
+def read(path: Path, hints: Hints = NO_HINTS) -> ClipSource:
+    return clip_lists.read_manifest(path, "deepspeech", hints)
+
+
+FORMAT = Format(
+    read=read, rank=Rank.MANIFEST, matches_text=lambda file: file.table_kind == "deepspeech"
+)

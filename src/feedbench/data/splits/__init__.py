@@ -1,1 +1,0 @@
-"""Gives a validation or test split the numbers of its training split."""
