@@ -421,7 +421,7 @@ def test_torch_rnn_is_read_from_either_file_or_their_folder(tmp_path):
     file = rnn_files(tmp_path, Y + 1)
     kinds = [sniffing.kind_of(each, Hints()) for each in (file, chunked(tmp_path / "images.h5"))]
     assert kinds == ["torch-rnn", "hdf5"]
-    assert not hdf5.is_torch_rnn(tmp_path / "play.json")
+    assert not torch_rnn._has_runs_of_tokens(tmp_path / "play.json")
     for path in (file, tmp_path / "play.json", tmp_path):
         corpus = torch_rnn.read(path)
         assert (corpus.first, corpus.classes, corpus.tokens.reader) == (1, 3, "h5py")

@@ -182,15 +182,19 @@ FORMAT = Format(
 """
 
 
+@pytest.mark.parametrize("rank", ["CONTAINER", "TEXT"])
 @pytest.mark.parametrize("path", ["train/a.toy", "train", "."])
-def test_a_new_format_takes_one_file_and_one_registration(path, tmp_path, monkeypatch, request):
+def test_a_new_format_takes_one_file_and_one_registration(
+    path, rank, tmp_path, monkeypatch, request
+):
     rows = [bytes([number % 3]) + image.tobytes() for number, image in enumerate(PIXELS)]
     files = {"train/a.toy": b"TOY1" + b"".join(rows), "words.txt": "a\n" * 9000}
     data = made(tmp_path / "data", files | STRAYS)
     with pytest.raises(FeedbenchError, match="no known format"):
         formats.read(data / "train/a.toy")
 
-    monkeypatch.syspath_prepend(made(tmp_path / "code", {"toy_reader.py": TOY_READER}))
+    reader = TOY_READER.replace("CONTAINER", rank)
+    monkeypatch.syspath_prepend(made(tmp_path / "code", {"toy_reader.py": reader}))
     request.addfinalizer(lambda: sys.modules.pop("toy_reader"))
     monkeypatch.setitem(names.FORMATS, "toy", "toy_reader")
     source = formats.read(data / path)

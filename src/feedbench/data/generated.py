@@ -16,6 +16,7 @@ from feedbench.data.stored import Array
 from feedbench.data.text.characters import Alphabet
 from feedbench.machine.cores import usable_cores
 
+# Digits
 _SIDE = 28
 _OVERSAMPLING = 3
 _MAX_SHIFT = 2
@@ -34,6 +35,7 @@ _STROKES = (
     "73 45 23 21 50 71 73 59",
 )
 
+# Photos
 _PHOTO_CLASSES = 20
 # Sizes, quality and subsampling follow what is common in ImageNet: they set the decoder's work.
 _SIZES = ((500, 375), (500, 375), (500, 333), (500, 333), (375, 500), (333, 500), (640, 480))
@@ -42,11 +44,13 @@ _SUBSAMPLED_SHARE = 0.12
 _PROGRESSIVE_SHARE = 0.04
 _GRAIN_LEVELS = (2.0, 15.0)
 
+# Clips
 _RATE = 8_000  # telephone speech, so that the recipe has resampling to do
 _ALPHABET = f" '{string.ascii_lowercase}"
 _LETTER_SAMPLES = 800
 _LOUDNESS, _NOISE = (600, 2400), 60
 
+# Sentences, the play and their words
 _POLARITIES = ("negative", "positive")
 _SENTENCE_WORDS, _LONGEST = 22_500, 56  # about 19,000 of the words come up
 _CUES_PER_CLASS, _CUE_SHARE = 60, 0.12

@@ -22,8 +22,8 @@ class Rank(Enum):
 
     MANIFEST = auto()  # it lists samples that are in other files
     CONTAINER = auto()  # it holds many samples, and leaves no doubt that they are data
-    IMAGES = auto()
-    TEXT = auto()
+    IMAGES = auto()  # loose image files, which are found by their suffixes
+    TEXT = auto()  # it holds text, which may also be only a note on other data
 
 
 @dataclass(frozen=True)

@@ -19,14 +19,12 @@ def read(path: Path, hints: Hints = NO_HINTS, known: str = "") -> Corpus:
     """Reads a corpus. The `known` characters get the first numbers, even if the text lacks them."""
     is_text = partial(decoding.is_text, hints=hints)
     file, notes = choosing.one_file(path, "text file", [is_text], ["input"])
-    folder, found = parsed.parse_once(
-        [file], "corpus", hints, partial(_write, file, hints, known), known
-    )
+    write = partial(_write, file, hints, known)
+    folder, found = parsed.parse_once([file], "corpus", hints, write, known)
     tokens, dtype = folder / "tokens", np.dtype(found.details["dtype"])
+    count = tokens.stat().st_size // dtype.itemsize
     return Corpus(
-        tokens=loaded_if_small(
-            MappedRows(str(tokens), (tokens.stat().st_size // dtype.itemsize,), dtype)
-        ),
+        tokens=loaded_if_small(MappedRows(str(tokens), (count,), dtype)),
         classes=len(found.class_names),
         origin=str(path),
         found=found.noting(notes),

@@ -24,17 +24,20 @@ _AS_CLASSES = "Took each file as a class. For one run of text, name a file or gi
 
 def choose(seen: FolderContents, hints: Hints) -> FormatChoice | None:
     """Returns whether the texts are a table, a corpus or classes, or None if there are none."""
-    folder, tables, texts = seen.folder, seen.files("text-table"), seen.files("corpus")
-    texts = [file.name for file in choosing.without_twins([*map(Path, texts)])]
+    folder, tables = seen.folder, seen.files("text-table")
+    texts = [file.name for file in choosing.without_twins([*map(Path, seen.files("corpus"))])]
+    structured = {format: names for format, names in seen.texts.items() if format != "corpus"}
     if len(tables + texts) > 1 and all(_may_be_prose(folder.path / name) for name in tables):
-        tables, texts = [], sorted(tables + texts)
+        texts = sorted(structured.pop("text-table", []) + texts)
     bound = min(SIDECAR_BYTES, max(map(seen.size, seen.text_files), default=0) / 100)
     large = [name for name in texts if seen.size(name) >= bound]
-    if any(seen.size(name) >= bound for name in tables):
+    rivals = {f: names for f, names in structured.items() if max(map(seen.size, names)) >= bound}
+    if rivals:
         if large:
-            plain = "class-files" if len(large) > 1 else "corpus"
-            raise refusals.ambiguous(folder, {"text-table": tables, plain: large})
-        return FormatChoice("text-table", folder.path)
+            rivals["class-files" if len(large) > 1 else "corpus"] = large
+        if len(rivals) > 1:
+            raise refusals.ambiguous(folder, rivals)
+        return FormatChoice(next(iter(rivals)), folder.path)
     if texts:
         _require_no_labels(seen, texts, hints)
     if len(texts) == 1 and class_files.is_a_class_in_training(folder.path / texts[0], hints):

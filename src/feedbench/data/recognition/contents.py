@@ -92,7 +92,7 @@ def sniff(folder: Listing, hints: Hints) -> FolderContents:
     containers = registry.container_names()
     peeks = {name: listing.peek(folder.path / name, containers) for name in first[:_FOLDERS_PEEKED]}
     seen = FolderContents(folder, peeks)
-    for name in _chosen(folder):
+    for name in _to_sniff(folder, containers):
         file = folder.path / name
         try:
             if not file.is_fifo() and not file.is_socket() and not file.is_char_device():
@@ -105,14 +105,18 @@ def sniff(folder: Listing, hints: Hints) -> FolderContents:
     return seen
 
 
-def _chosen(folder: Listing) -> list[str]:
+def _to_sniff(folder: Listing, containers: re.Pattern[str]) -> list[str]:
     """Returns the files to sniff: the first few with each suffix, with training files first."""
     first: dict[tuple[str, bool], list[str]] = defaultdict(list)
     for name in folder.others:
         _, dot, suffix = (lower := name.lower().removesuffix(".gz")).rpartition(".")
         suffix = dot and dot + re.sub(r"[-\d]+(of[-\d]+)?$", "", suffix)  # less a shard's number
         group = first[suffix, "train" in lower]
-        if len(group) < _EACH_SUFFIX and (suffix in (".csv", ".tsv") or not _is_paperwork(lower)):
+        if len(group) < _EACH_SUFFIX and (
+            suffix in (".csv", ".tsv")
+            or not choosing.PAPERWORK.fullmatch(lower)
+            or containers.search(lower)
+        ):
             group.append(name)
         if len(first) > 100 * _MOST_SUFFIXES:
             break
@@ -123,7 +127,3 @@ def _chosen(folder: Listing) -> list[str]:
         for suffix in likeliest[:_MOST_SUFFIXES]
         for name in (first[suffix, True] + first[suffix, False])[:_EACH_SUFFIX]
     ]
-
-
-def _is_paperwork(name: str) -> bool:
-    return bool(choosing.PAPERWORK.fullmatch(name)) and not registry.container_names().search(name)
