@@ -10,7 +10,7 @@ from feedbench import home
 from feedbench.data import generated
 from feedbench.data.files import unpacked
 from feedbench.data.readers import class_files, deepspeech, idx, image_folder, torch_rnn
-from feedbench.data.source import Corpus, Source
+from feedbench.data.source import Data
 from feedbench.errors import FeedbenchError
 
 
@@ -18,10 +18,10 @@ from feedbench.errors import FeedbenchError
 class Builtin:
     name: str
     write: Callable[[Path], None]
-    read: Callable[[Path], Source | Corpus]
+    read: Callable[[Path], Data]
     version: int = 1  # raise it when `write` changes, so that old files are never served as new
 
-    def load(self) -> Source | Corpus:
+    def load(self) -> Data:
         path = home.folder("data") / f"{self.name}-v{self.version}"
         if not path.exists():
             with FileLock(f"{path}.lock"):

@@ -177,10 +177,8 @@ class _ClipFinder:
         return prefix if os.path.isdir(prefix) else None
 
     def _moved(self, folder: str, name: str) -> str | None:
-        """Returns where a listed folder is now, if the set was moved.
-
-        One old root stands for the manifest's folder, so two clips never become the same.
-        """
+        """Returns where a listed folder is now, if the set was moved."""
+        # One old root stands for the manifest's folder, so two clips never become the same.
         if self._moved_from is None and self._searches < _MOST_SEARCHES:
             self._searches += 1
             for end in (at + 1 for at, character in enumerate(folder) if character == "/"):
@@ -194,9 +192,7 @@ class _ClipFinder:
 
 
 def _as_stored(prefix: str, name: str) -> str:
-    """Returns the Unicode form in which a name is on the disk.
-
-    macOS stores an accent apart from its letter, and most programs write the two as one.
-    """
+    """Returns the Unicode form in which a name is on the disk."""
+    # macOS stores an accent apart from its letter, and most programs write the two as one.
     forms = (name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name))
     return next((form for form in forms if os.path.lexists(prefix + form)), name)

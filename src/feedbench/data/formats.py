@@ -41,9 +41,8 @@ def with_training(path: str | os.PathLike[str], hints: Hints) -> tuple[Data, Dat
 
 
 def _as_chosen(choice: FormatChoice, hints: Hints) -> Data:
-    source: Data
     if choice.images is not None:
-        source = image_folder.read_listed(choice.images, hints)
+        source: Data = image_folder.read_listed(choice.images, hints)
     else:
         source = registry.load(choice.format).read(choice.path, hints)
     if not len(source):
@@ -52,10 +51,9 @@ def _as_chosen(choice: FormatChoice, hints: Hints) -> Data:
 
 
 def _training(source: Data, path: Path, hints: Hints) -> Data | None:
-    format = source.found.format
     if not numbering.depends_on_contents(source):
         return None
-    keys_name_splits = registry.load(format).keys_name_splits
+    keys_name_splits = registry.load(format := source.found.format).keys_name_splits
     if not (split := training_split.find(path, replace(hints, format=format), keys_name_splits)):
         return None
     try:

@@ -95,10 +95,8 @@ def _why_not_classes(
 
 
 def _masks_among(images: Sequence[str], folder: str) -> list[str]:
-    """Returns the images that seem to be masks of the others.
-
-    One photo of a mask is no mask: masks are many, and have the numbers of their images.
-    """
+    """Returns the images that seem to be masks of the others."""
+    # One photo of a mask is no mask: masks are many, and have the numbers of their images.
     roles = _TARGETS - {*words(folder)}
     masks = [path for path in images if roles.intersection(words(path))]
     if 4 * len(masks) < len(images):

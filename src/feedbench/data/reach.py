@@ -266,10 +266,8 @@ def _parts_of(read: Callable[[], Any]) -> list[Callable[[], object]]:
 
 
 def _reader(space: Mapping[str, Any], name: str) -> Callable[[], object]:
-    """Returns a function that reads a name from a class or a module.
-
-    A method is taken now, since each unpickling of its class puts a copy in its place.
-    """
+    """Returns a function that reads a name from a class or a module."""
+    # A method is taken now, since each unpickling of its class puts a copy in its place.
     value = space[name]
     return partial(_itself, value) if hasattr(type(value), "__get__") else partial(space.get, name)
 

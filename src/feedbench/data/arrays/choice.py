@@ -7,14 +7,8 @@ from pathlib import Path
 
 from feedbench.data.arrays.listed import ListedArray, stem
 from feedbench.data.files import choosing
-from feedbench.data.files.choosing import (
-    CLASS_WORDS,
-    LABEL_WORDS,
-    SAMPLE_WORDS,
-    some,
-    split_of,
-    words,
-)
+from feedbench.data.files.choosing import CLASS_WORDS, LABEL_WORDS, SAMPLE_WORDS, some, words
+from feedbench.data.files.labels import ambiguous
 from feedbench.errors import FeedbenchError
 
 _ROLES = SAMPLE_WORDS | LABEL_WORDS | CLASS_WORDS
@@ -73,10 +67,7 @@ def labels(
         for group in (by_set[_set_words(part)], by_file[part.file], looser):
             if fitting := _fitting(group, part, named=bool(key)):
                 if len(fitting) > 1:
-                    raise FeedbenchError(
-                        f"Several arrays could be the labels of {part} ({names(fitting)}). "
-                        "Choose one with --label-key, or give --label-key none."
-                    )
+                    raise ambiguous("Several arrays", names(fitting), f" of {part}")
                 chosen += fitting
                 break
     if chosen and len(chosen) < len(parts):
@@ -116,8 +107,8 @@ def _could_be_labels(array: ListedArray) -> bool:
 
 def _fitting(group: list[ListedArray], part: ListedArray, named: bool) -> list[ListedArray]:
     """Returns the arrays of a group that could best be the labels of `part`."""
-    split = split_of(part.full_name)
-    own_split = [each for each in group if split_of(each.full_name) in (split, None)]
+    split = choosing.split_of(part.full_name)
+    own_split = [each for each in group if choosing.split_of(each.full_name) in (split, None)]
     group = own_split or (group if named else [])
     sure = [each for each in group if named or LABEL_WORDS & each.own_words]
     if len(sure) == 1:

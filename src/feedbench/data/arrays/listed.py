@@ -17,7 +17,7 @@ from feedbench.data import limits
 from feedbench.data.files import labels, streams, unpacked
 from feedbench.data.files.choosing import PACKED, words
 from feedbench.data.found import BadSample
-from feedbench.data.registry import Format
+from feedbench.data.registry import Format, Rank
 from feedbench.data.stored import Array, MappedRows, Rows
 from feedbench.errors import FeedbenchError
 
@@ -95,6 +95,8 @@ class ArrayFormat(Format):
     description: str  # what messages call its files
     file_name: str  # the files of a folder that are read have this pattern in their names
     list_arrays: Callable[[Path], Sequence[ListedArray]]
+    rank: Rank = Rank.CONTAINER
+    keys_name_splits: bool = True
 
     def is_named_so(self, file: Path) -> bool:
         return bool(re.search(self.file_name, file.name, re.IGNORECASE))

@@ -42,6 +42,13 @@ def unusable(where: str, cause: str) -> FeedbenchError:
     )
 
 
+def ambiguous(subject: str, candidates: str, of: str = "") -> FeedbenchError:
+    return FeedbenchError(
+        f"{subject} could be the labels{of} ({candidates}). "
+        "Choose one with --label-key, or give --label-key none."
+    )
+
+
 def column(rows: Rows, where: str) -> Array:
     """Returns one value a sample, from an array shaped (N,) or (N, 1), or from one-hot rows."""
     sides = [side for side in rows.shape[1:] if side != 1]

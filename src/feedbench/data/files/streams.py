@@ -28,6 +28,10 @@ _MARKS = {"gz": rb"\x1f\x8b\x08", "bz2": rb"BZh[1-9](1AY&SY|\x17rE8P\x90)", "xz"
 class Damaged(FeedbenchError):
     """Is raised for a file that was opened, but whose bytes cannot be had past some point."""
 
+    @classmethod
+    def of(cls, file: Path, cause: str) -> "Damaged":
+        return cls(f"Cannot read {file}: {cause}. Download or export it again.")
+
 
 def unpacker_of(path: Path) -> Unpacker | None:
     """Returns what unpacks a file, or None if it is not compressed."""
@@ -132,6 +136,4 @@ class _GuardedStream(io.RawIOBase):
             return action(*arguments)
         except _DAMAGE as error:
             cause = getattr(error, "strerror", None) or f"it is damaged ({error})"
-            raise Damaged(
-                f"Cannot read {self._path}: {cause}. Download or export it again."
-            ) from error
+            raise Damaged.of(self._path, cause) from error

@@ -43,10 +43,8 @@ def _train(split: re.Match[str]) -> str:
 
 
 def _counterparts(folder: Path, name: str) -> list[Path]:
-    """Returns the training files or folders that are named like `name`.
-
-    They have the same words, or else the same but for their numbers or for a suffix.
-    """
+    """Returns the training files or folders that are named like `name`."""
+    # They have the same words, or else the same but for their numbers or for a suffix.
     try:
         others = sorted(each for each in folder.iterdir() if not each.name.startswith("."))
     except OSError:

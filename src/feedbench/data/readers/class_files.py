@@ -65,10 +65,8 @@ def _is_about_the_others(file: Path) -> bool:
 
 
 def _without_other_splits(files: list[Path]) -> list[Path]:
-    """Returns the training files, if several names mention a split.
-
-    One "train" or "test" among the names is a class, as beside "bus" and "plane".
-    """
+    """Returns the training files, if several names mention a split."""
+    # One "train" or "test" among the names is a class, as beside "bus" and "plane".
     is_split = sum(choosing.split_of(file.name) is not None for file in files) > 1
     return choosing.preferred(files, lambda file: file.name) if is_split else files
 

@@ -14,7 +14,7 @@ from feedbench.data.arrays.hdf5_rows import Hdf5Rows, Part, explained, open_file
 from feedbench.data.arrays.listed import ArrayFormat, ListedArray, is_named_as_a_stray
 from feedbench.data.files import streams
 from feedbench.data.found import NO_HINTS, Hints
-from feedbench.data.registry import Rank, SniffedFile
+from feedbench.data.registry import SniffedFile
 from feedbench.data.source import ArraySource
 
 _MARK = b"\x89HDF\r\n\x1a\n"
@@ -148,11 +148,9 @@ FORMAT = ArrayFormat(
     description="HDF5 files",
     file_name=r"\.(h5|hdf5|hdf|he5|h5py)$",
     list_arrays=list_arrays,
-    rank=Rank.CONTAINER,
     matches_bytes=has_signature,
     usual_name=r"\.(h5|hdf5)\b",
     sure_name=r"\.(h5|hdf5)$",
     may_be_stray=is_named_as_a_stray,
     chooses_by_name=True,
-    keys_name_splits=True,
 )

@@ -8,15 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from feedbench.data.arrays import reading
-from feedbench.data.arrays.listed import (
-    ArrayFormat,
-    RawArray,
-    with_size_checked,
-)
+from feedbench.data.arrays.listed import ArrayFormat, RawArray, with_size_checked
 from feedbench.data.files import labels, streams
 from feedbench.data.files.choosing import PACKED
 from feedbench.data.found import NO_HINTS, Hints
-from feedbench.data.registry import Rank
 from feedbench.data.source import Array, ArraySource
 from feedbench.errors import FeedbenchError
 
@@ -50,9 +45,7 @@ def list_arrays(file: Path) -> list[RawArray]:
         except struct.error:
             zeros = None
     if zeros != 0 or kind not in _TYPES:
-        raise FeedbenchError(
-            f"Cannot read {file}: it is not an IDX file. Download or export it again."
-        )
+        raise streams.Damaged.of(file, "it is not an IDX file")
     array = RawArray(
         file=file,
         shape=shape,
@@ -69,9 +62,7 @@ FORMAT = ArrayFormat(
     description="IDX files (train-images-idx3-ubyte)",
     file_name=rf"(idx\d[-._](u?byte|short|int|float|double)|ubyte|\.idx\d?){PACKED}$",
     list_arrays=list_arrays,
-    rank=Rank.CONTAINER,
     matches_bytes=lambda file: bool(_MARK.match(file.start)),
     usual_name="ubyte",
     sure_name=r"idx\d[-._]ubyte",
-    keys_name_splits=True,
 )

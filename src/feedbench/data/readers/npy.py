@@ -26,7 +26,7 @@ from feedbench.data.arrays.listed import (
 from feedbench.data.files import streams
 from feedbench.data.files.choosing import PACKED
 from feedbench.data.found import NO_HINTS, Hints
-from feedbench.data.registry import Rank, SniffedFile
+from feedbench.data.registry import SniffedFile
 from feedbench.data.source import ArraySource
 from feedbench.errors import FeedbenchError
 
@@ -112,9 +112,7 @@ def _archive(file: Path) -> Iterator[zipfile.ZipFile]:
         with zipfile.ZipFile(file) as archive:
             yield archive
     except _ZIP_DAMAGE as error:
-        raise FeedbenchError(
-            f"Cannot read {file}: it is damaged ({error}). Download or export it again."
-        ) from error
+        raise streams.Damaged.of(file, f"it is damaged ({error})") from error
 
 
 def _matches_bytes(file: SniffedFile) -> bool:
@@ -134,11 +132,9 @@ FORMAT = ArrayFormat(
     description=".npy or .npz files",
     file_name=rf"\.(npy{PACKED}|npz)$",
     list_arrays=list_arrays,
-    rank=Rank.CONTAINER,
     matches_bytes=_matches_bytes,
     usual_name=r"\.np[yz]\b",
     sure_name=r"\.np[yz]$",
     may_be_stray=is_named_as_a_stray,
     chooses_by_name=True,
-    keys_name_splits=True,
 )

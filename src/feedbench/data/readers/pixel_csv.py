@@ -200,10 +200,8 @@ def _inferred_label(
 
 
 def _are_pixels(column: Array, beside: Array) -> bool:
-    """Returns whether both columns hold bytes, or both fractions of white.
-
-    Classes fill a range that is their own.
-    """
+    """Returns whether both columns hold bytes, or both fractions of white."""
+    # Classes fill a range that is their own.
     both, distinct = np.concatenate([column, beside]), np.unique(column)
     if np.abs(both).max() <= 1:
         return True

@@ -103,10 +103,8 @@ def _columns(table: Table, hints: Hints) -> tuple[int, int | None]:
 
 
 def _require_repeats(table: Table, label: int, codes: Array) -> None:
-    """Refuses an unnamed column of labels that seldom repeats.
-
-    All the rows count, since with many classes the first few do not repeat.
-    """
+    """Refuses an unnamed column of labels that seldom repeats."""
+    # All the rows count, since with many classes the first few do not repeat.
     if label in columns.named_labels(table) or len(codes) < _FEWEST_ROWS_TO_REPEAT:
         return
     if not labels.often_repeat(codes.tolist()):
@@ -132,10 +130,8 @@ def _texts(table: Table, label: int | None) -> list[int]:
 
 
 def _starts_with_header(table: Table) -> bool:
-    """Returns whether the first row is evidently a header, since none is dropped on a guess.
-
-    It must have a usual name of a column, or a name above numbers, and no cell that comes again.
-    """
+    """Returns whether the first row is evidently a header, since none is dropped on a guess."""
+    # It must have a usual name of a column, or a name above numbers, and no cell that comes again.
     first, below = table.sample[0].cells[: table.width], table.headed()
     if [cell for cell in first if cell] == [str(at) for at in range(sum(map(bool, first)))]:
         return True  # as pandas names columns that have no names

@@ -39,13 +39,8 @@ def _is_named_so(file: Path) -> bool:
 
 def _index(index: RecordIndex, shards: Sequence[Shard], hints: Hints) -> None:
     name, wanted = str(shards[0].file), (hints.sample_key or "").lower().lstrip(".")
-    every = (
-        sample
-        for shard in shards
-        for sample in tar_file.samples(shard)
-        if isinstance(sample, TarSample)
-    )
-    first = list(islice(every, _FIRST_SAMPLES))
+    every = (sample for shard in shards for sample in tar_file.samples(shard))
+    first = list(islice((each for each in every if isinstance(each, TarSample)), _FIRST_SAMPLES))
     suffixes = sorted({suffix for sample in first for suffix in sample.fields})
     counts = [len(_images(sample, wanted)) for sample in first]
     if first and (not any(counts) or 2 * sum(count > 1 for count in counts) > len(counts)):
@@ -119,10 +114,7 @@ def _label_key(first: Sequence[TarSample], hints: Hints, name: str) -> str | Non
     ]
     if likely := sure or named + repeated:
         parts = "Several parts" if likely[1:] else "A part"
-        raise FeedbenchError(
-            f"{parts} of the samples in {name} could be the labels ({some(likely)}). "
-            "Choose one with --label-key, or give --label-key none."
-        )
+        raise labels.ambiguous(f"{parts} of the samples in {name}", some(likely))
     return None
 
 

@@ -12,10 +12,7 @@ from feedbench.data.files.choosing import SIDECAR_BYTES
 from feedbench.data.files.listing import FEW_IMAGES, Listing, some
 from feedbench.data.found import Hints
 from feedbench.data.recognition import by_texts, contents, refusals
-from feedbench.data.recognition.contents import (
-    FolderContents,
-    FormatChoice,
-)
+from feedbench.data.recognition.contents import FolderContents, FormatChoice
 from feedbench.data.registry import Rank
 from feedbench.errors import FeedbenchError
 

@@ -6,14 +6,14 @@ from pathlib import Path
 
 from feedbench.data.delimited import columns
 from feedbench.data.files import choosing, listing
-from feedbench.data.source import ClipSource, Corpus, ImageSource, Source
+from feedbench.data.source import ClipSource, Corpus, Data, ImageSource
 from feedbench.errors import FeedbenchError
 
 _FEWEST_SAMPLES, _FEWEST_NAMES, _NAMES_SEEN = 20, 10, 1000
 _SENTENCE_WORDS, _MOST_WITH_A_CAPTION = 5, 10
 
 
-def require_plausible(source: Source | Corpus, path: Path) -> None:
+def require_plausible(source: Data, path: Path) -> None:
     if isinstance(source, Corpus | ClipSource | ImageSource):
         return
     names, is_a_table = source.found.class_names, "delimiter" in source.found.details

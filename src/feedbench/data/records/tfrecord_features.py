@@ -35,11 +35,11 @@ def sample_key(first: Sequence[Features], encoded: set[str], hints: Hints, name:
 
 
 def label_key(first: Sequence[Features], sample: str, hints: Hints, name: str) -> str | None:
+    if labels.unwanted(hints):
+        return None
     keys = [key for key in all_keys(first) if key != sample]
     if hints.label_key:
-        return (
-            None if labels.unwanted(hints) else _given(hints.label_key, keys, "--label-key", name)
-        )
+        return _given(hints.label_key, keys, "--label-key", name)
     # Objects in an image have labels too, which are not the image's.
     keys = [key for key in keys if not {"object", "objects", "bbox"} & set(words(key))]
     likely = (
@@ -48,10 +48,7 @@ def label_key(first: Sequence[Features], sample: str, hints: Hints, name: str) -
         or [key for key in keys if CLASS_WORDS & set(words(key))]
     )
     if len(likely) > 1:
-        raise FeedbenchError(
-            f"Several features of {name} could be the labels ({some(likely)}). "
-            "Choose one with --label-key, or give --label-key none."
-        )
+        raise labels.ambiguous(f"Several features of {name}", some(likely))
     return likely[0] if likely else None
 
 
