@@ -13,7 +13,7 @@ from urllib.parse import unquote, urlsplit
 import pytest
 import trace_files
 from markdown_it import MarkdownIt
-from paths import ROOT
+from paths import CACHES, RESULTS, ROOT
 from typer.testing import CliRunner
 
 import feedbench as fb
@@ -21,7 +21,6 @@ from feedbench.cli import app
 
 README = ROOT / "README.md"
 PAGES = [README, *sorted((ROOT / "docs").glob("*.md"))]
-KEPT = ROOT / "tests" / "samples"
 
 # Where a shell would take it as the program, or Python as the module, and not as a folder's name.
 AS_PROGRAM = r"(?:^|&&|[|;]|\bexec |run: )[\s$]*(?:\w+=\S+ )*(?:\S*/)?"
@@ -31,17 +30,17 @@ MAKE_RUN = re.compile(r'make run ARGS="(.*?)"')
 # A command reaches one of these once it has checked its options and read its data. What follows
 # takes minutes, or needs a network or a training script, and has tests of its own.
 LONG_WORK = [
-    "runner.comparison.Comparison.__init__",
-    "runner.ceiling.run.Ceiling.__init__",
-    "runner.tune.tuning.Tuner.__init__",
-    "runner.profile.command.profiled",
-    "data.downloads.download.get",
+    "commands.compare.run.Comparison.__init__",
+    "commands.ceiling.run.Ceiling.__init__",
+    "commands.tune.run.Tuner.__init__",
+    "commands.profile.launch.command.profiled",
+    "commands.data.get.download.get",
 ]
-# What a page says that its Python example prints.
+# What a Python example prints if it makes one of these calls.
 PRINTED = {
-    "method.md": "% idle",
-    "tune.md": "DataLoader(",
-    "workloads.md": "checked on a linear one",
+    "fb.measure(": "% idle",
+    "fb.tune(": "DataLoader(",
+    "fb.define_workload(": "checked on a linear one",
 }
 
 
@@ -126,11 +125,11 @@ def stand_ins(tmp_path_factory, photos, digits, clips):
     trace_files.ranks_in_lock_step(folder / "traces-of-all-ranks", [[5, 5, 5], [50, 50, 50]])
     shutil.copytree(folder / "traces-of-all-ranks", folder / "tensorflow-logdir")
     (folder / "cache").mkdir()
-    for file in (KEPT / "caches" / "format-1").glob("*/*/cache.*"):
+    for file in (CACHES / "format-1").glob("*/*/cache.*"):
         shutil.copy(file, folder / "cache" / file.name.replace("cache", "train"))
 
-    shutil.copy(KEPT / "results" / "schema-1.json", folder / "result.json")
-    ceiling = json.loads((KEPT / "results" / "schema-1-ceiling.json").read_text())
+    shutil.copy(RESULTS / "schema-1.json", folder / "result.json")
+    ceiling = json.loads((RESULTS / "schema-1-ceiling.json").read_text())
     ceiling["rows"][0] |= {"workload": "resnet50", "input_shape": [224, 224, 3]}
     (folder / "step.json").write_text(json.dumps(ceiling))
     return folder
@@ -185,7 +184,8 @@ def test_a_python_example_runs(page, code, capsys):
         if isinstance(made, fb.Tuning):
             assert not [trial.failure for trial in made.trials if trial.failure], made
     defined.clear()  # so that its loaders' workers end
-    assert PRINTED.get(page.name, "") in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert [text for call, text in PRINTED.items() if call in code and text not in printed] == []
 
 
 @pytest.mark.parametrize("command", shell_examples())
@@ -230,6 +230,7 @@ def test_commands_are_found_in_a_script(script, expected):
 def test_examples_and_broken_links_are_found():
     assert {"compare", "profile"} <= {command.split()[0] for command in shell_examples()}
     assert "library.md" in {example.values[0].name for example in python_examples()}
+    assert all(any(call in example.values[1] for example in python_examples()) for call in PRINTED)
     assert "docs/findings.md" in links(README)
     assert is_broken(README, "docs/none.md") and is_broken(README, "docs/findings.md#none")
 
