@@ -25,10 +25,10 @@ TURNS, TIMES_AS_FAST, GB = 7, 3, 10**9
 # HTA prints no report, so that time leaves ours out too. The whole process is the real command.
 OURS = """
 import pathlib, sys, time
-from feedbench.capture import traces
-from feedbench.report import trace_figures
+from feedbench.commands.trace import run
+from feedbench.traces import load
 began, path = time.perf_counter(), pathlib.Path(sys.argv[1])
-trace_figures.result(path, traces.load(path)).save(pathlib.Path(sys.argv[2]))
+run.result(path, load.load(path)).save(pathlib.Path(sys.argv[2]))
 print(time.perf_counter() - began)
 """
 HTA = """
