@@ -27,8 +27,8 @@ from feedbench.errors import FeedbenchError
 from feedbench.frameworks import FOR_MODELS
 from feedbench.jobs.runner import Runner
 from feedbench.jobs.server_handle import ServerSpec
-from feedbench.machine import page_cache
 from feedbench.machine.cores import cores_per_replica
+from feedbench.machine.disk import CAN_EVICT
 from feedbench.pipelines._registry import STOCK, PipelineSpec
 from feedbench.units import size_text
 from feedbench.workloads import layout
@@ -230,7 +230,7 @@ def _variant(
     elif name == "datasets_disk":
         needed, free, where = whole.disk_bytes, disk, "disk"
         if needed <= free:
-            return Variant(name, needed, cold=needed > spare and page_cache.CAN_EVICT)
+            return Variant(name, needed, cold=needed > spare and CAN_EVICT)
     else:
         needed, free = whole.memory_bytes, min(room)
         where = "memory" if spare < disk else "disk"

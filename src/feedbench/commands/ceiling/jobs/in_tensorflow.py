@@ -14,9 +14,8 @@ from feedbench.data.source import Array
 from feedbench.devices import with_tensorflow
 from feedbench.models import sites
 from feedbench.models.in_tensorflow import Towers
+from feedbench.models.in_tensorflow.networks import KerasNetwork, Network
 from feedbench.models.layers import Model
-from feedbench.models.tf_keras import KerasNetwork
-from feedbench.models.tf_layers import Network
 from feedbench.workloads.workload import Workload
 
 

@@ -15,7 +15,7 @@ import numpy as np
 from feedbench.commands.ceiling.jobs.model_step import ModelStep, Switches
 from feedbench.commands.ceiling.rows import CeilingRow
 from feedbench.data.source import Array
-from feedbench.devices import synthetic
+from feedbench.devices.batches import synthetic_batches
 from feedbench.jobs import job
 from feedbench.machine.gpus import hide_all_but
 from feedbench.workloads.workload import Workload, resized
@@ -51,7 +51,7 @@ class StepTimer:
 
     def batch(self, batch_size: int) -> dict[str, Array]:
         """Where lengths vary, the batch whose padded length is nearest an epoch's mean."""
-        batches = synthetic.batches(self.work(batch_size), 0, 1)
+        batches = synthetic_batches(self.work(batch_size), 0, 1)
         sizes = np.array([batch["x"].size for batch in batches])
         return batches[int(np.argmin(abs(sizes - sizes.mean())))]
 

@@ -12,7 +12,7 @@ from feedbench.data.source import Array, Source
 from feedbench.data.stored import StoredRows
 from feedbench.devices.batches import to_array
 from feedbench.jobs import job
-from feedbench.machine.page_cache import DiskReads, evict
+from feedbench.machine.disk import DiskReads, evict
 
 
 class Evictor:
