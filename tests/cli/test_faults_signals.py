@@ -9,7 +9,7 @@ import sys
 
 import pytest
 import trace_files
-from faults import FEEDBENCH, comparing, new_site, wait_until
+from faults import FEEDBENCH, PATIENCE_S, comparing, new_site, wait_until
 from paths import SUPPORT
 
 WORKLOADS = SUPPORT / "faulty_workloads.py"
@@ -127,7 +127,7 @@ def test_killing_the_command_and_its_fork_servers_leaves_nothing(site, digits):
 
 
 def test_a_killed_tuning_keeps_its_trials(site, digits):
-    running = site.start(["tune", "--data", digits, "--step-ms", 20, "--batch-size", 4])
+    running = site.start(["tune", "--data", digits, "--step-ms", 200, "--batch-size", 4])
     site.wait_for("Trying fast")
     running.kill()
     assert site.finish(running) == -signal.SIGKILL
@@ -153,7 +153,7 @@ def test_ending_profile_ends_all_that_its_script_started(number, status, site):
 def test_two_runs_generate_the_same_data_once(site):
     words = ["tune", "--memory-mb", 1, "--step-ms", 1]  # which ends as soon as it has the data
     runs = [site.start(words, output=name) for name in "ab"]
-    assert [running.wait(240) for running in runs] == [2, 2]
+    assert [running.wait(PATIENCE_S) for running in runs] == [2, 2]
     for running, name in zip(runs, "ab", strict=True):
         assert site.finish(running, name) == 2 and "The memory budget is" in site.said(name)
     assert len([path for path in site.home.glob("data/*") if path.is_dir()]) == 1
@@ -161,8 +161,8 @@ def test_two_runs_generate_the_same_data_once(site):
 
 def test_two_runs_share_a_home_a_cache_and_a_result_file(site, clips):
     words = comparing(clips, ":waits_for_another_run", "fast_cached", command="cache")
-    runs = [site.start([*words, "--keep", "--timeout", 240], output=name) for name in "ab"]
-    assert [running.wait(300) for running in runs] == [0, 0]
+    runs = [site.start([*words, "--keep", "--timeout", PATIENCE_S], output=name) for name in "ab"]
+    assert [running.wait(PATIENCE_S) for running in runs] == [0, 0]
     assert (site.finish(runs[0], "a"), site.statuses()) == (0, ["ok", "ok"])
     assert "another feedbench run" in site.said("a") + site.said("b")
     assert len(list(site.home.glob("runs/*/result.json"))) == 2

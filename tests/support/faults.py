@@ -18,6 +18,7 @@ _WITHOUT_FRAMEWORKS = (
     "from feedbench.__main__ import main; main()"
 )
 BARE = [sys.executable, "-c", _WITHOUT_FRAMEWORKS]
+PATIENCE_S = 900  # only what hangs takes this long, however busy the host
 _MARK = "FAULT_TEST"
 
 
@@ -28,7 +29,7 @@ def is_alive(process):
         return False
 
 
-def wait_until(condition, seconds=120):
+def wait_until(condition, seconds=PATIENCE_S):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline
@@ -65,7 +66,7 @@ class Site:
 
     def finish(self, running, output="output.txt"):
         """Gives its exit status, having found no traceback, process or folder of its."""
-        status = running.wait(240)
+        status = running.wait(PATIENCE_S)
         if status < 0:
             wait_until(lambda: not self.processes())
         assert "Traceback" not in self.said(output) and "Exception ignored" not in self.said(output)

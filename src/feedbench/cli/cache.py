@@ -1,4 +1,4 @@
-"""`feedbench cache`, and its subcommands for caches on disk."""
+"""Defines the flags of `feedbench cache`, and of its subcommands for caches on disk."""
 
 from collections.abc import Iterable
 from pathlib import Path

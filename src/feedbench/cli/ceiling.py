@@ -1,4 +1,4 @@
-"""`feedbench ceiling`."""
+"""Defines the flags of `feedbench ceiling`."""
 
 from time import monotonic
 from typing import Annotated, Any

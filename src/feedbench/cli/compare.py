@@ -1,4 +1,4 @@
-"""`feedbench compare`."""
+"""Defines the flags of `feedbench compare`."""
 
 import os
 from contextlib import nullcontext

@@ -1,4 +1,4 @@
-"""What the commands that measure share: reading the workload, showing progress, and reporting."""
+"""Reads the workload, shows the progress and prints the report, for each command that measures."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -42,7 +42,7 @@ def reported(
     plot: Path | None = None,
     verbose: bool = False,
 ) -> ResultT:
-    """Runs it, and shows and saves its result, even if it is cut short by an error."""
+    """Runs a Run, and shows and saves its result, even if it is cut short by an error."""
     for notice in run.notices:
         say(notice)
     cut_short: BaseException | None = None

@@ -1,4 +1,4 @@
-"""`feedbench tune`."""
+"""Defines the flags of `feedbench tune`."""
 
 from pathlib import Path
 from time import monotonic

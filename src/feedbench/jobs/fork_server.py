@@ -1,4 +1,4 @@
-"""A process that imports a framework once, never starts it, and forks each job's processes.
+"""A fork server imports a framework once, never starts it, and forks each job's processes.
 
 It reaps whatever a job leaves behind, and ends the job if the parent goes away.
 """
@@ -32,7 +32,10 @@ _NOT_THE_USERS = (*sysconfig.get_paths().values(), str(Path(__file__).parents[1]
 
 
 def serve(descriptor: int, modules: list[str]) -> NoReturn:
-    """Replies None once ready. Then, for each (folder, processes), replies with the exit codes."""
+    """Imports the modules, and then runs jobs until the parent closes the connection.
+
+    It replies None once it is ready. For each (folder, processes) it replies with the exit codes.
+    """
     parent = Connection(descriptor)
     try:
         processes.adopt_orphans()
@@ -59,7 +62,10 @@ def serve(descriptor: int, modules: list[str]) -> NoReturn:
 
 
 def _run(parent: Connection, folder: Path, count: int) -> list[int | None]:
-    """Stops at the first failure, or when the parent says anything. None: still running then."""
+    """Forks a job's processes and returns their exit codes, with None for any that was stopped.
+
+    It stops them all at the first failure, or when the parent says anything.
+    """
     pids, codes = [], dict[int, int]()
     try:
         for process in range(count):
@@ -102,7 +108,10 @@ def _be_job(folder: Path, process: int) -> NoReturn:
 
 
 def _leave(outcome: object, context: job.Context) -> None:
-    """On a full disk the job's own caches make way. Failing that, the heartbeat says why."""
+    """Stores a process's outcome. On a full disk the job's own caches make way for it.
+
+    Failing that, the heartbeat says why there is none.
+    """
     for _ in range(2):
         try:
             job.store(outcome, job.outcome_file(context.folder, context.process))
@@ -119,13 +128,14 @@ def _log_traceback() -> None:
 
 
 def _reseed() -> None:
-    """Separate processes would not share a random state, and a builder must not rely on one."""
+    # Separate processes would not share a random state, and a builder must not rely on one.
     np.random.seed()
     if torch := sys.modules.get("torch"):
         torch.default_generator.seed()
 
 
 def _cause(error: BaseException) -> str:
+    """Returns one line that names an error, and the line of the user's code that raised it."""
     if isinstance(error, SystemExit):
         lines = [f"exit({error.code!r}) was called"]
     else:

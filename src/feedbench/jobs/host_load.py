@@ -1,4 +1,4 @@
-"""Whether other programs took cores from a run, which makes every pipeline look slower."""
+"""Tells whether other programs took cores from a run, which makes every pipeline look slower."""
 
 import os
 from time import monotonic
@@ -11,11 +11,16 @@ _NOTABLE_SHARE, _SHORTEST_S = 0.25, 2
 
 
 class HostLoad:
+    """Counts the CPU time that other programs use from the moment that it is made."""
+
     def __init__(self) -> None:
         self._began, self._others_s = monotonic(), _others_cpu_s()
 
     def warnings(self) -> list[str]:
-        """Only once the jobs have ended, since a process's CPU time counts as ours from then."""
+        """Returns a warning if they used much. Call it only once the jobs have ended.
+
+        A process's CPU time counts as the run's own only from its end.
+        """
         if (seconds := monotonic() - self._began) < _SHORTEST_S:
             return []
         usable, busy = cores.usable_cores(), (_others_cpu_s() - self._others_s) / seconds

@@ -23,7 +23,10 @@ _raised_at = 0.0
 
 
 def heed(numbers: Iterable[int]) -> None:
-    """For a command's own process. A library call leaves its caller's handlers alone."""
+    """Makes these signals raise KeyboardInterrupt. It is for a command's own process.
+
+    A library call leaves its caller's handlers alone.
+    """
     for number in numbers:
         signal.signal(number, _interrupt)
 
@@ -33,7 +36,7 @@ def has_come() -> bool:
 
 
 def is_being_handled() -> bool:
-    """Whether the exception in hand is an interrupt, or followed from one."""
+    """Returns whether the exception in hand is an interrupt, or followed from one."""
     error = sys.exception()
     while error and not isinstance(error, KeyboardInterrupt):
         error = error.__context__
@@ -42,7 +45,7 @@ def is_being_handled() -> bool:
 
 @contextmanager
 def put_off() -> Iterator[None]:
-    """For a run's clearing up. A signal that comes in here takes effect at the end."""
+    """Holds back any signal until the end of the block, as a run's clearing up needs."""
     global _is_heard
     came: list[int] = []
     earlier = {}
@@ -63,7 +66,7 @@ def put_off() -> Iterator[None]:
 
 
 def leave() -> None:
-    """Only Python's own exit is left. After an interrupt, a stuck thread may not hold that up."""
+    """Ignores signals during Python's exit, and cuts it short if an interrupt left it stuck."""
     for number in SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     if _has_come:
@@ -74,6 +77,7 @@ def leave() -> None:
 
 
 def drop_output(descriptor: int) -> None:
+    """Sends whatever is written to the descriptor from now on to the null device."""
     with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
         os.dup2(nowhere.fileno(), descriptor)
 

@@ -1,4 +1,4 @@
-"""What a parent and its job's processes share: a folder, and a heartbeat in it."""
+"""Defines a job, and what its processes share with the parent: a folder with a heartbeat in it."""
 
 import pickle
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ Outcome_co = TypeVar("Outcome_co", covariant=True)
 
 
 class Heartbeat:
-    """When the job last made progress, and whether it is being timed and must be left alone."""
+    """Shares when a job last made progress, and whether it is timed and must be left alone."""
 
     def __init__(self, folder: Path) -> None:
         path = folder / "heartbeat"
@@ -42,7 +42,7 @@ class Heartbeat:
 
     @property
     def unsaved_errno(self) -> int:
-        """Why a process could not store its outcome. Saying so here takes no room on the disk."""
+        """The error number of a failure to store an outcome. Setting it takes no room on disk."""
         return int(self._shared[3])
 
     @unsaved_errno.setter
@@ -50,7 +50,10 @@ class Heartbeat:
         self._shared[3] = value
 
     def marking_waits(self, steps: Iterator[Any]) -> Iterator[Any]:
-        """When all the ranks hang, this tells the one that they wait for."""
+        """Yields the steps, and sets `is_in_loader` during the wait for each.
+
+        When all the ranks hang, that tells which one they wait for.
+        """
         self._shared[2] = True
         for step in steps:
             self._shared[2] = False
@@ -60,18 +63,22 @@ class Heartbeat:
 
 @dataclass(frozen=True)
 class Context:
+    """What the Runner gives each of a job's processes."""
+
     folder: Path
     process: int  # which of the job's processes this is
     heartbeat: Heartbeat
 
 
 class Job(Protocol[Outcome_co]):
+    """Work for child processes. It is pickled, and so is what `run` returns in each of them."""
+
     def run(self, context: Context) -> Outcome_co: ...
 
 
 @dataclass(frozen=True)
 class Raised:
-    """What a job's process leaves in place of its outcome."""
+    """The error that a job's process leaves in place of its outcome."""
 
     cause: str
     is_bad_usage: bool
@@ -87,7 +94,7 @@ def outcome_file(folder: Path, process: int) -> Path:
 
 
 def store(value: object, path: Path) -> Path:
-    """Only for the run's private folder, which holds nothing that feedbench did not write."""
+    """Pickles a value into a run's private folder, which holds only what feedbench wrote."""
     with atomic.replacing(path) as file:
         pickle.dump(value, file, pickle.HIGHEST_PROTOCOL)
     return path

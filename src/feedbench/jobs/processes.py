@@ -33,18 +33,19 @@ _prctl = getattr(ctypes.CDLL(None), "prctl", None) if sys.platform == "linux" el
 
 
 def adopt_orphans() -> None:
-    """So that they stay this process's descendants. Only Linux can."""
+    """Keeps orphans as this process's descendants. Only Linux can do that."""
     if _prctl:
         _prctl(_ADOPT_ORPHANS, 1, 0, 0, 0)
 
 
 def die_with_parent() -> None:
+    """Has this process killed when its parent ends. Only Linux can do that."""
     if _prctl:
         _prctl(_SIGNAL_AT_PARENTS_DEATH, int(signal.SIGKILL), 0, 0, 0)
 
 
 def marked(mark: Mark) -> list[psutil.Process]:
-    """With their descendants, who may have been given another environment."""
+    """Returns the processes with the mark, and their descendants, which may have dropped it."""
     (name, start), found = mark, set[psutil.Process]()
     for process in psutil.process_iter():
         with suppress(psutil.Error, OSError):
@@ -91,7 +92,7 @@ class Watchdog:
     def __init__(
         self, mark: Mark, folders: Sequence[Path], scratch_parents: Sequence[Path] = ()
     ) -> None:
-        """`scratch_parents` are where the marked processes may have scratch folders."""
+        # `scratch_parents` are where the marked processes may have scratch folders.
         self._folders, self._scratch_parents = folders, scratch_parents
         orders = {
             "WATCHDOG_PYTHON": sys.executable,

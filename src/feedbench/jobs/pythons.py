@@ -1,4 +1,4 @@
-"""The Python in which each framework's jobs run, since their CUDA wheels often conflict."""
+"""Chooses the Python in which each framework's jobs run, since their CUDA wheels often conflict."""
 
 import json
 import os
@@ -52,12 +52,14 @@ print(json.dumps([found, versions]))
 
 @dataclass(frozen=True)
 class Python:
+    """An interpreter for jobs, with the modules and versions that it was found to have."""
+
     executable: str | None = None  # None for the one that runs feedbench
     modules: frozenset[str] = frozenset()
     versions: Mapping[str, str | None] = field(default_factory=dict, compare=False)
 
     def lack(self, needed: Requirement) -> str | None:
-        """How to install it, if it is not there."""
+        """Returns how to install a requirement, or None if this Python has it."""
         if self.executable is None:
             return None if needed.installed else needed.advice
         if self.modules.issuperset(needed.modules):
@@ -77,7 +79,7 @@ OWN = Python()
 
 
 def chosen(given: Mapping[str, str | os.PathLike[str] | None]) -> dict[str | None, Python]:
-    """For each framework, and under None for work that needs neither."""
+    """Returns the Python for each framework, and under None that for work that needs neither."""
     pythons: dict[str | None, Python] = {None: OWN}
     for name, needed in frameworks.FOR_MODELS.items():
         path = given.get(name) or os.environ.get(f"FEEDBENCH_{name.upper()}_PYTHON")

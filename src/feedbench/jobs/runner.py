@@ -233,6 +233,7 @@ def job_environment(*, hide_gpus: bool) -> dict[str, str]:
 
 
 def _outcomes(folder: Path, codes: list[int | None]) -> list[Outcome]:
+    """Returns what each process left, or raises the cause of the first fault."""
     files = [job.outcome_file(folder, process) for process in range(len(codes))]
     # The first fault is the cause: the other replicas fail only because it left them.
     for code, file in zip(codes, files, strict=True):

@@ -1,4 +1,4 @@
-"""The parent's handle on one fork server."""
+"""Starts and stops one fork server, from the parent's side."""
 
 import os
 import signal
@@ -32,8 +32,10 @@ class ServerSpec:
 
 
 class Server:
+    """The parent's handle on a fork server's process."""
+
     def __init__(self, spec: ServerSpec, log: Path, environment: dict[str, str]) -> None:
-        """`environment` has the run's MARK and TMPDIR."""
+        # `environment` has the run's MARK and TMPDIR.
         self.import_failure: str | None = None
         self._has_answered = False
         self._mark = MARK, f"{environment[MARK]}/{uuid.uuid4().hex}"
@@ -103,6 +105,7 @@ class Server:
 
 
 def ending(code: int) -> str:
+    """Returns how a process with this exit code ended, as in "was killed by SIGSEGV"."""
     if code >= 0:
         return f"exited early with status {code}"
     if code == -signal.SIGKILL:

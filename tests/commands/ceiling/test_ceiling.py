@@ -9,7 +9,9 @@ from dataclasses import replace
 
 import pytest
 import warm
+from faults import PATIENCE_S
 from paths import RESULTS, SUPPORT
+from small import AMPLE_S
 from typer.testing import CliRunner
 
 import feedbench as fb
@@ -32,7 +34,7 @@ def ran(folder, options, start=COLD, **environment):
         command(folder, options, start),
         capture_output=True,
         text=True,
-        timeout=900,
+        timeout=PATIENCE_S,
         env=os.environ | environment,
     )
     return done, step_from.load(folder / "ceiling.json")
@@ -40,7 +42,9 @@ def ran(folder, options, start=COLD, **environment):
 
 @pytest.fixture(scope="module")
 def both(tmp_path_factory, warm_python):
-    options = f"--workload textcnn,{OWN}:tiny --device cpu,cuda:99 --batch-size 2"
+    options = (
+        f"--workload textcnn,{OWN}:tiny --device cpu,cuda:99 --batch-size 2 --budget {AMPLE_S}"
+    )
     return ran(
         tmp_path_factory.mktemp("ceiling"), options, warm.FEEDBENCH, PYTHONPROFILEIMPORTTIME="1"
     )
@@ -82,7 +86,7 @@ def test_an_interrupt_keeps_finished_and_failed_rows(tmp_path):
     with subprocess.Popen(command(tmp_path, options, COLD), **pipes) as process:
         assert any("batch 4" in line for line in process.stderr)
         process.send_signal(signal.SIGINT)
-        table = process.communicate(timeout=60)[0]
+        table = process.communicate(timeout=PATIENCE_S)[0]
     result = step_from.load(tmp_path / "ceiling.json")
     assert (process.returncode, result.run["finished"]) == (130, False)
     assert [row.status for row in result.rows] == ["failed", "ok", "skipped"]

@@ -24,7 +24,7 @@ WRONG_ON_TWO = {
     "shards_an_unseeded_order": "repeats",
     "runs_dry_on_rank_1": "it ended after",
 }
-SLOW = "correct:delay_ms=4"
+SLOW = "correct:delay_ms=20"  # which no noise makes look as fast as the ceiling, or as a straggler
 
 
 def compared(work, names, **options):

@@ -20,7 +20,7 @@ from feedbench.pipelines._registry import DEFAULT
 
 pytestmark = pytest.mark.usefixtures("warm_servers")
 
-QUICK = ["--repeats", "1", "--epochs", "1"]
+QUICK = ["--repeats", "1", "--epochs", "1", "--budget", str(AMPLE_S)]
 
 
 def compare(*arguments):
@@ -105,7 +105,8 @@ def test_a_repeat_times_a_second_even_if_the_pipeline_was_slower_at_first(digits
 
 def test_a_cache_that_checks_its_samples_once_is_not_timed_doing_so(clips):
     work = slim(fb.workload("speech", clips, 2))
-    rows = fb.compare(work, ["fast_cached", "fast"], step_ms=0, repeats=1, epochs=1).rows
+    options = {"step_ms": 0, "repeats": 1, "epochs": 1, "budget_s": AMPLE_S}
+    rows = fb.compare(work, ["fast_cached", "fast"], **options).rows
     assert [(len(r.cache_bytes_by_epoch), r.repeats[0]["steps"]) for r in rows] == [
         (3, 25),
         (2, 25),

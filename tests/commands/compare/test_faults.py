@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from faults import is_alive, wait_until
+from faults import PATIENCE_S, comparing, is_alive, new_site, wait_until
 from outputs import row_of
 from small import BUILDERS
 
@@ -20,7 +20,6 @@ CAUSES = {
     "segfaults": "killed by SIGSEGV",
     "exits": "exited early with status 0",
     "kills_its_fork_server": "killed by SIGKILL",
-    "hangs": "it hung, with no progress for 10 s",
     "is_killed_on_rank_1": "killed by SIGKILL",
 }
 
@@ -29,7 +28,7 @@ CAUSES = {
 def faulted(digits):
     names = [f"{BUILDERS}:{name}" for name in (*CAUSES, "correct")]
     work = fb.workload("fcn5", digits, 8)
-    return fb.compare(work, names, gpus=2, step_ms=1, repeats=1, timeout_s=10)
+    return fb.compare(work, names, gpus=2, step_ms=1, repeats=1, timeout_s=PATIENCE_S)
 
 
 @pytest.mark.parametrize(("name", "cause"), CAUSES.items())
@@ -45,8 +44,15 @@ def test_the_other_rows_are_kept(faulted):
     assert "the shard [0] is gone" in str(faulted)
 
 
-def test_the_log_shows_where_a_pipeline_hung(faulted):
-    assert "in hangs" in Path(faulted.run["log"]).read_text()
+def test_a_hang_fails_its_row_and_the_log_shows_where(digits, tmp_path_factory):
+    # With no framework, whose start on a busy host could outlast so short a timeout.
+    with new_site(tmp_path_factory) as site:
+        assert site.run([*comparing(digits, ":hangs", ":correct"), "--timeout", 10]) == 1
+        result = fb.Result.load(site.folder / "out.json")
+    assert [row.status for row in result.rows] == ["failed", "ok", "ok"]
+    assert result.rows[0].samples_per_s is None
+    assert "it hung, with no progress for 10 s" in result.rows[0].reasons[0]
+    assert "in hangs" in Path(result.run["log"]).read_text()
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL], ids=lambda n: n.name)
@@ -76,7 +82,7 @@ def test_a_signal_keeps_finished_rows_and_leaves_nothing_behind(number, digits, 
         assert shared
     finally:
         os.killpg(command.pid, number)  # as a terminal does
-        output = command.communicate(timeout=60)[0]
+        output = command.communicate(timeout=PATIENCE_S)[0]
 
     # The replicas were joined by torch.distributed, on loopback alone.
     assert addresses and addresses <= {"127.0.0.1", "::1"}
@@ -86,7 +92,7 @@ def test_a_signal_keeps_finished_rows_and_leaves_nothing_behind(number, digits, 
         assert not list((tmp_path / "scratch").iterdir())
         saved = tmp_path / "out.json"
     else:
-        wait_until(lambda: not any(map(is_alive, family)), seconds=30)
+        wait_until(lambda: not any(map(is_alive, family)))
         (saved,) = tmp_path.glob("runs/*/result.json")
     assert not any(map(is_alive, family))
     of_workers = [file for each in family for file in Path("/dev/shm").glob(f"torch_{each.pid}_*")]

@@ -10,7 +10,7 @@ from contextlib import nullcontext
 import psutil
 import pytest
 import warm
-from faults import is_alive, wait_until
+from faults import PATIENCE_S, is_alive, wait_until
 from network import listeners
 from nodes import SECRET, command, send_to_all, two_nodes
 from outputs import row_of
@@ -22,6 +22,7 @@ from feedbench.jobs.job import Heartbeat
 
 STOCK = {"torchrun": "dataloader", "multi-worker": "datasets"}
 WARM = {"program": [warm.__file__]}
+SLOW = "is_slow_on_rank_1:delay_ms=40"  # far longer than a busy host keeps a rank waiting
 TORCHRUNS_STORE = 29500
 
 
@@ -36,11 +37,11 @@ def small(digits):
 @pytest.fixture(scope="module", params=STOCK)
 def finished(request, digits, tmp_path_factory, warm_python):
     folder, engine = tmp_path_factory.mktemp("nodes"), request.param
-    own = ("is_slow_on_rank_1", "repeats_a_shard", "shifts_labels_where_told", "raises_on_rank_1")
+    own = (SLOW, "repeats_a_shard", "shifts_labels_where_told", "raises_on_rank_1")
     names = ",".join([STOCK[engine], *(f"{BUILDERS}:{name}" for name in own)])
     options = [*small(digits), "--step-ms", 2, "--pipelines", names]
     with two_nodes(engine, folder, *options, **WARM, apart=True) as nodes:
-        statuses = [node.wait(timeout=300) for node in nodes]
+        statuses = [node.wait(timeout=PATIENCE_S) for node in nodes]
     assert statuses[0] == 1, said(folder, 0)
     return engine, folder, fb.Result.load(folder / "0.json")
 
@@ -67,7 +68,7 @@ def test_no_file_of_the_run_holds_the_secret(finished):
 
 def test_the_slow_rank_is_named_and_the_other_waits_for_replicas(finished):
     *_, result = finished
-    row = row_of(result, "is_slow_on_rank_1", 2)
+    row = row_of(result, SLOW, 2)
     quick, slow = row.replicas
     assert row.straggler["ranks"] == [1]
     assert quick["replica_wait_fraction"] > quick["input_wait_fraction"]
@@ -102,14 +103,15 @@ def test_a_lost_rank_ends_the_run_and_is_named(engine, lost, number, digits, tmp
     marker, left = tmp_path / "stepping", 1 - lost
     builder = f"{BUILDERS}:marks_a_step_of_rank_1:marker={marker}"
     options = [*small(digits), "--step-ms", 1, "--pipelines", builder]
-    options += ["--timeout", 15] if number == signal.SIGSTOP else []
+    # The timeout must also outlast the start of TensorFlow's jobs on a busy host.
+    options += ["--timeout", 45] if number == signal.SIGSTOP else []
     with two_nodes(engine, tmp_path, *options) as nodes:
         wait_until(lambda: marker.exists() or nodes[0].poll() is not None)
         family = psutil.Process(nodes[left].pid).children(recursive=True)
         inward, outward = listeners(nodes[0].pid)
         send_to_all(nodes[lost], number)
-        assert nodes[left].wait(timeout=120) == 1
-        wait_until(lambda: not any(map(is_alive, family)), seconds=30)
+        assert nodes[left].wait(timeout=PATIENCE_S) == 1
+        wait_until(lambda: not any(map(is_alive, family)))
     assert f"Error: rank {lost} (" in said(tmp_path, left)
     assert ") was lost" in said(tmp_path, left)
     # These ranks are on one host, so all that feedbench started was on loopback.
@@ -131,7 +133,7 @@ def test_a_lost_rank_ends_the_run_and_is_named(engine, lost, number, digits, tmp
 )
 def test_bad_usage_on_one_node_is_told_on_both(on_node_1, message, digits, tmp_path, warm_python):
     with two_nodes("multi-worker", tmp_path, *small(digits), on_node_1=on_node_1, **WARM) as nodes:
-        assert [node.wait(timeout=120) for node in nodes] == [2, 2]
+        assert [node.wait(timeout=PATIENCE_S) for node in nodes] == [2, 2]
     assert message in said(tmp_path, 0) and message in said(tmp_path, 1)
 
 

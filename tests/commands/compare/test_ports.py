@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 import pytest
+from faults import PATIENCE_S
 from network import two_hosts
 from paths import SUPPORT
 
@@ -42,7 +43,7 @@ def test_servers_and_links_as_a_second_host_finds_them(tmp_path):
             pass_fds=sockets,
             capture_output=True,
             text=True,
-            timeout=300,
+            timeout=PATIENCE_S,
         )
         for each in sockets:
             os.close(each)

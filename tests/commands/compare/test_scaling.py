@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from outputs import row_of, shown
-from small import BUILDERS, slim
+from small import AMPLE_S, BUILDERS, slim
 
 import feedbench as fb
 from feedbench.commands.compare.jobs.side import exchange_s
@@ -23,15 +23,20 @@ pytestmark = pytest.mark.usefixtures("warm_servers")
 @pytest.fixture(scope="module", params=["torch", "tensorflow"], ids=["processes", "towers"])
 def strong(request, digits):
     """Rank 1 of 3 is slow, so one tower is asked before it and one after."""
-    names = [f"{BUILDERS}:is_slow_on_rank_1:delay_ms=20", f"{BUILDERS}:correct"]
+    names = [f"{BUILDERS}:is_slow_on_rank_1:delay_ms=50", f"{BUILDERS}:correct"]
     options = {"global_batch": 9, "step_ms": 6, "repeats": 1, "epochs": 1, "tile": False}
     return fb.compare(
-        slim(fb.workload("fcn5", digits)), names, gpus=3, framework=request.param, **options
+        slim(fb.workload("fcn5", digits)),
+        names,
+        gpus=3,
+        framework=request.param,
+        budget_s=AMPLE_S,
+        **options,
     )
 
 
 def test_the_slow_rank_is_named_and_the_others_wait_for_replicas(strong):
-    row = row_of(strong, "delay_ms=20", 3)
+    row = row_of(strong, "delay_ms=50", 3)
     waits_for_input = [r["input_wait_fraction"] > r["replica_wait_fraction"] for r in row.replicas]
     assert (row.straggler["ranks"], waits_for_input) == ([1], [False, True, False])
     assert max(["input", "straggler", "other"], key=row.scaling_loss.get) == "straggler"
@@ -52,11 +57,11 @@ def test_strong_scaling_shares_the_batch_and_the_step(strong):
 
 
 def test_a_row_that_falls_short_feeds_only_what_its_rate_is_enough_for(strong):
-    row, ceiling = row_of(strong, "delay_ms=20", 3), strong.rows[-1]
+    row, ceiling = row_of(strong, "delay_ms=50", 3), strong.rows[-1]
     slowest_ms = row.replicas[1]["flat_out_batch_ms"]
-    assert slowest_ms >= 20
+    assert slowest_ms >= 50
     assert row.flat_out_samples_per_s == pytest.approx(9 / (slowest_ms / 1000))
-    fed_alone = 0 if row_of(strong, "delay_ms=20", 1).input_bound else 1
+    fed_alone = 0 if row_of(strong, "delay_ms=50", 1).input_bound else 1
     enough_for = row.samples_per_s / (ceiling.samples_per_s / 3)
     assert row.input_bound and row.most_gpus_fed == pytest.approx(max(fed_alone, enough_for))
 

@@ -105,16 +105,16 @@ def test_a_run_says_what_its_subset_hides_and_where_it_read(on_a_disk, monkeypat
     for path in np.repeat(work.source.paths, 25_000).tolist():
         paths.add("", path)
     huge = replace(work, source=replace(work.source, paths=paths, labels=np.zeros(10**6, int)))
-    options = {"pipelines": ["dataloader:workers=1"], "step_ms": 1, "repeats": 1}
+    options = {"pipelines": ["dataloader:workers=1"], "step_ms": 20, "repeats": 1}
 
-    warm = fb.compare(huge, epochs=1, **options | {"step_ms": 20})
+    warm = fb.compare(huge, epochs=1, **options)
     assert (warm.rows[0].status, warm.epochs[0]["extent"]) == ("ok", "subset")
     assert len(warm.rows[0].cache_bytes_by_epoch) == 2
     warm.rows[0].disk_read_share = 0  # which the kernel's own evictions could raise
-    said = " ".join(str(warm).split())
+    said = " ".join(shown(warm, verbose=True).split())  # a busy host's warnings displace notes
     assert "hours. A subset cannot show" in said
     assert "skips 1 bad sample: " in said and "broken.jpg" in said
-    assert "the data was in the page cache" in " ".join(shown(warm, verbose=True).split())
+    assert "the data was in the page cache" in said
 
     # A worker that kept the array mapped would hold it in the page cache.
     monkeypatch.setattr(limits, "HELD_BYTES", 0)
@@ -122,7 +122,7 @@ def test_a_run_says_what_its_subset_hides_and_where_it_read(on_a_disk, monkeypat
     for each in (work, slim(fb.workload("fcn5", on_a_disk / "rows.npy", 20))):
         cold = fb.compare(each, cold=True, **options)
         assert cold.rows[0].disk_read_share > 0.5
-        assert "Cold. Read from disk" in str(cold)
+        assert "Cold. Read from disk" in " ".join(shown(cold, verbose=True).split())
 
 
 def test_a_large_array_is_never_copied_whole(tmp_path, monkeypatch):

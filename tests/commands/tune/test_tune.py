@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import psutil
 import pytest
-from small import slim
+from small import AMPLE_S, slim
 from typer.testing import CliRunner
 
 import feedbench as fb
@@ -31,7 +31,7 @@ def short_runs(monkeypatch):
 
 
 def command(*arguments):
-    return CliRunner().invoke(app, ["tune", *map(str, arguments)])
+    return CliRunner().invoke(app, ["tune", "--budget", str(AMPLE_S), *map(str, arguments)])
 
 
 def test_the_command_confirms_a_setting_whose_code_runs(digits, tmp_path, monkeypatch):
@@ -58,7 +58,14 @@ def test_the_command_confirms_a_setting_whose_code_runs(digits, tmp_path, monkey
 
 def test_when_nothing_keeps_up_it_gives_the_stages_and_the_cores(photos):
     work = slim(fb.workload("alexnet", photos, 1))
-    tuning = fb.tune(work, "fast:threads=1:prefetch=1", step_ms=1e-4, max_idle=1e-9, cache=False)
+    tuning = fb.tune(
+        work,
+        "fast:threads=1:prefetch=1",
+        step_ms=1e-4,
+        max_idle=1e-9,
+        cache=False,
+        budget_s=AMPLE_S,
+    )
     assert (tuning.choice.fed, tuning.choice.confirmed) == (False, False)
     assert list(tuning.stages.ms_per_sample) == ["read", "decode", "augment", "collate"]
     assert tuning.cores_needed > tuning.machine["usable_cores"]
@@ -70,7 +77,7 @@ def test_when_nothing_keeps_up_it_gives_the_stages_and_the_cores(photos):
 def test_a_cache_is_judged_at_the_size_of_the_whole_source(photos):
     work = resized(slim(fb.workload("alexnet", photos, 1)), 20_000)
     pipeline = "fast_cached:threads=1:prefetch=1"
-    tuning = fb.tune(work, pipeline, step_ms=1, max_idle=0.99, memory_mb=2000)
+    tuning = fb.tune(work, pipeline, step_ms=1, max_idle=0.99, memory_mb=2000, budget_s=AMPLE_S)
     choice = tuning.choice
     assert choice.cache_bytes == 1e6 * choice.settings["budget_mb"] < 20_000 * CACHED_PHOTO
     assert 1.5e9 < choice.cache_bytes < choice.peak_memory_bytes <= 2e9
@@ -100,7 +107,7 @@ def test_out_of_time_it_says_what_was_not_tried(digits):
     work = fb.workload("fcn5", digits, 4)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(trials.plan, "window_for", lambda depth: 10**9)
-        tuning = fb.tune(work, step_ms=1, max_idle=0.99)
+        tuning = fb.tune(work, step_ms=1, max_idle=0.99, budget_s=AMPLE_S)
     assert tuning.run["stopped_by"] == "budget"
     assert tuning.not_tried[0] == "fast:threads=1:prefetch=1"
     assert (tuning.choice.fed, tuning.choice.idle_fraction) == (False, None)
@@ -139,7 +146,7 @@ def test_bad_usage_is_named(digits, arguments, said):
 
 def test_ctrl_c_saves_what_is_known_and_leaves_no_process(digits, tmp_path):
     saved = tmp_path / "tuned.json"
-    arguments = ["tune", "--data", digits, "--step-ms", "20", "--batch-size", "4", "--json", saved]
+    arguments = ["tune", "--data", digits, "--step-ms", "200", "--batch-size", "4", "--json", saved]
     with subprocess.Popen(
         [sys.executable, "-m", "feedbench", *arguments], stderr=subprocess.PIPE, text=True
     ) as running:

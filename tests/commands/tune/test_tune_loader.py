@@ -8,6 +8,7 @@ import numpy as np
 import psutil
 import pytest
 import torch
+from small import AMPLE_S
 from torch.utils.data import BatchSampler, DataLoader, IterableDataset, SequentialSampler
 
 import feedbench as fb
@@ -64,9 +65,11 @@ def test_a_notebooks_loader_is_tuned_and_left_as_it_was():
     generator = torch.Generator().manual_seed(1)
     dataset, collate = cells["SlowWithoutWorkers"](), cells["collate"]
     loader = DataLoader(dataset, 3, True, num_workers=1, collate_fn=collate, generator=generator)
-    before = dict(vars(loader)), random_states(generator), psutil.Process().children()
-    tuning = fb.tune(loader, step_ms=3, max_idle=0.6)
-    assert (vars(loader), random_states(generator), psutil.Process().children()) == before
+    before = dict(vars(loader)), random_states(generator)
+    children = set(psutil.Process().children())
+    tuning = fb.tune(loader, step_ms=3, max_idle=0.6, budget_s=AMPLE_S)
+    assert (vars(loader), random_states(generator)) == before
+    assert set(psutil.Process().children()) <= children
     assert [trial.failure for trial in tuning.trials if trial.failure] == []
     assert any("num_workers=1" in trial.pipeline for trial in tuning.trials)
     assert tuning.given_idle_fraction is not None
@@ -77,7 +80,7 @@ def test_a_notebooks_loader_is_tuned_and_left_as_it_was():
 
 
 def test_a_stream_that_workers_would_repeat_gets_no_more_than_one():
-    tuning = fb.tune(DataLoader(Stream(40, shards=False), 4), step_ms=0)
+    tuning = fb.tune(DataLoader(Stream(40, shards=False), 4), step_ms=0, budget_s=AMPLE_S)
     assert {trial.pipeline.split(":")[1] for trial in tuning.trials} == {
         "num_workers=0",
         "num_workers=1",

@@ -31,6 +31,7 @@ _MOST_DRAWN = 16
 
 
 def of_rows(result: Result) -> Chart:
+    """Returns the chart with a band for each row, or for the worst if there are many."""
     where = " on emulated GPUs" if result.device["kind"] == "emulated" else ""
     times = "Epochs ran flat out." if _is_flat_out(result) else "The dark part of an epoch is idle."
     several = any(row.gpus > 1 for row in result.rows)

@@ -1,4 +1,4 @@
-"""What each cache came to, and what the whole source's would need."""
+"""Says what each cache came to, and what a cache of the whole source would need."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,13 +12,14 @@ _SUBSET_FROM = 1.05
 
 
 def conclude(rows: Sequence[Row]) -> str:
-    """A line for each pipeline that has a cache, on the most GPUs that it ran on."""
+    """Returns a line for each pipeline that has a cache, on the most GPUs that it ran on."""
     cached = {row.pipeline: row for row in rows if row.cache}
     lines = [f"{label_with_count(row, rows)}: {_verdict(row)}" for row in cached.values()]
     return "\n".join(lines) or "No cache was measured."
 
 
 def prediction(predicted: Mapping[str, Any]) -> str:
+    """Says whether feedbench's cache of the whole source would fit on disk and in memory."""
     sizes = {key: size_text(value) for key, value in predicted.items() if key.endswith("_bytes")}
 
     def against(needed: str, free: str) -> str:
@@ -40,7 +41,7 @@ def written_bytes(row: Row) -> int:
 
 
 def kept_bytes(row: Row) -> int:
-    """At the end of the run. A growing cache's files lag behind what it keeps."""
+    """Returns what a cache keeps at the end of the run. A growing one's files lag behind that."""
     if not row.cache or row.cache["verdict"] == growth.NEVER_COMPLETED:
         return 0
     is_growing = row.cache["verdict"] == growth.GROWING

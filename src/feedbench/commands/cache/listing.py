@@ -1,4 +1,4 @@
-"""`cache list` and `cache clear`, for the disk caches and unpacked copies that feedbench wrote."""
+"""Lists and removes the disk caches and the unpacked copies that feedbench wrote."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path

@@ -26,6 +26,7 @@ _SUBSET_NOTE = "it started with no cache, since the one at its path is not of th
 
 
 def named_caches(ranks_by_prefix: Mapping[Path, set[int]]) -> NamedCaches:
+    """Inspects the paths that a row's ranks gave to `Dataset.cache`."""
     caches = []
     for prefix in ranks_by_prefix:
         with suppress(FeedbenchError):
@@ -90,7 +91,7 @@ class CacheRows:
 
 
 def add_paybacks(rows: Sequence[Row], candidates: Mapping[str, Candidate]) -> None:
-    """Against the first row of the same framework that has no cache."""
+    """Adds what each stable cache saves against its framework's first row with no cache."""
 
     def seconds(row: Row) -> list[list[float]]:
         repeats = candidates[row.pipeline].runs[row.gpus].repeats
@@ -106,7 +107,7 @@ def add_paybacks(rows: Sequence[Row], candidates: Mapping[str, Candidate]) -> No
 
 
 def _add_readings(row: Row, repeats: Sequence[Repeat], *, counts_reads: bool) -> None:
-    """Times are means over the repeats; sizes are the first repeat's."""
+    """Adds a row's epochs and curve. Times are the repeats' means, and sizes the first one's."""
     first, ends = repeats[0], _epoch_ends(repeats[0])
     seconds = np.mean([repeat.epoch_seconds for repeat in repeats], axis=0)
     idle = np.mean([repeat.epoch_idle_fractions for repeat in repeats], axis=0)
@@ -142,7 +143,7 @@ def _add_readings(row: Row, repeats: Sequence[Repeat], *, counts_reads: bool) ->
 
 
 def _epoch_ends(repeat: Repeat) -> list[Reading]:
-    """Summed over the job's processes, at the first one's moments."""
+    """Returns each epoch's last reading, summed over the processes, at the first one's time."""
     ends = np.array([each.epoch_ends for each in repeat.cache_samples])
     return [Reading(own[0], *total[1:]) for own, total in zip(ends[0], ends.sum(0), strict=True)]
 

@@ -1,4 +1,4 @@
-"""A run of several epochs that watches each pipeline's cache."""
+"""Runs several epochs of each pipeline, and watches its cache."""
 
 import shutil
 from collections.abc import Iterable
@@ -82,7 +82,7 @@ def growth_request(
 
 @dataclass(frozen=True)
 class _HistoryJob:
-    """Not isolated: what it leaves on disk is its purpose."""
+    """Runs what came before a scenario. It is not isolated, since it is meant to leave files."""
 
     spec: PipelineSpec
     workload: Path
@@ -129,7 +129,7 @@ class CacheRun(Comparison):
         return candidate_for(spec, self.request, native)
 
     def _add_synthetic_rows(self, dispatcher: Dispatcher) -> None:
-        """The row with no cache is the yardstick here."""
+        """Adds none, since the row with no cache is the yardstick here."""
 
     def _prepared(self, dispatcher: Dispatcher, epoch: EpochPlan) -> EpochPlan:
         if epoch.extent == "whole":  # with the last part batch, as a user's own cache has it
@@ -159,7 +159,7 @@ class CacheRun(Comparison):
         super()._after_repeat()
 
     def _weigh_caches(self) -> None:
-        """The prediction says more."""
+        """Does nothing, since the prediction says more."""
 
 
 def _prediction(request: Request) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""What `ceiling` was asked for, checked before any work starts, as a list of rows to measure."""
+"""Checks what `ceiling` is asked to do before any work starts, and lists the rows to measure."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -18,7 +18,7 @@ _LARGEST_BATCH = 10_000_000
 
 @dataclass(frozen=True)
 class Choices:
-    """An empty list leaves the choice to feedbench."""
+    """The values whose every combination is a row. An empty list leaves it to feedbench."""
 
     frameworks: Sequence[str]
     devices: Sequence[str]
@@ -54,6 +54,7 @@ def checked_choices(*, xla: bool, **flags: str | None) -> Choices:
 
 
 def items(text: str | None, flag: str) -> list[str]:
+    """Splits a flag's list at its commas, and drops any repeats."""
     parts = [] if text is None else [part.strip() for part in text.split(",")]
     if not all(parts):
         raise FeedbenchError(f"{flag} takes a list with commas between, not '{text}'.")
@@ -108,7 +109,7 @@ def _has_layout(work: Workload) -> bool:
 
 
 def unused(works: Sequence[Workload], choices: Choices, rows: Sequence[CeilingRow]) -> list[str]:
-    """A warning for each switch that changes nothing."""
+    """Returns a warning for each switch that changes nothing."""
     warnings = [
         f"--layout does not apply to {work.name}: it is for the named models' convolutions."
         for work in works
@@ -122,7 +123,7 @@ def unused(works: Sequence[Workload], choices: Choices, rows: Sequence[CeilingRo
 
 
 def obstacle(row: CeilingRow, work: Workload, python: Python, gpus: int) -> str | None:
-    """Why the row cannot run, as far as is known without starting it."""
+    """Returns why the row cannot run, as far as is known without starting it."""
     if row.framework not in work.model.frameworks:
         return f"{work.name} has no {row.framework}_model"
     if advice := python.lack(FOR_MODELS[row.framework]):

@@ -70,7 +70,7 @@ class CeilingRow:
 
     @property
     def switches(self) -> list[str]:
-        """Those that differ from how `compare` runs the model."""
+        """The names of the switches that differ from how `compare` runs the model."""
         usual_precision = "tf32" if self.on_gpu else "float32"
         chosen = (
             self.layout and self.layout.upper(),

@@ -20,6 +20,7 @@ def is_slow(first: FirstStep) -> bool:
 
 
 def findings(rows: Sequence[CeilingRow]) -> list[Finding]:
+    """Returns a finding for each row whose first step is far slower than its later ones."""
     return [
         Finding("slow-first-step", _evidence(row, first), _fix(row, first, rows), row=number)
         for number, row in enumerate(rows)
@@ -28,6 +29,7 @@ def findings(rows: Sequence[CeilingRow]) -> list[Finding]:
 
 
 def verdict(row: CeilingRow) -> str:
+    """Says how long a row's first step takes, and whether its input is to blame."""
     first = row.first_step
     assert first is not None
     part, seconds = _largest(first)
@@ -84,6 +86,7 @@ def _fix(row: CeilingRow, first: FirstStep, rows: Sequence[CeilingRow]) -> str:
 
 
 def conclude(rows: Sequence[CeilingRow]) -> str:
+    """Says what rate a pipeline must deliver for each model, and why a first step is slow."""
     if not (measured := [row for row in rows if row.status == "ok"]):
         return "Nothing was measured."
     lines, verdicts = [], []
@@ -110,7 +113,10 @@ def _first_step_s(row: CeilingRow) -> float:
 
 
 def against_cpu(rows: Sequence[CeilingRow]) -> list[dict[str, Any]]:
-    """For each model, framework and GPU. At each batch size, each side has its fastest row."""
+    """Sets each GPU against the CPU, for each model and framework.
+
+    At each batch size, each side has its fastest row.
+    """
     fastest: dict[tuple[str, str, str], dict[int, CeilingRow]] = {}
     for row in (row for row in rows if row.status == "ok"):
         sizes = fastest.setdefault((row.workload, row.framework, row.device), {})
@@ -123,6 +129,7 @@ def against_cpu(rows: Sequence[CeilingRow]) -> list[dict[str, Any]]:
 
 
 def crossover_sentence(compared: dict[str, Any]) -> str:
+    """Says from what batch size a GPU beats the CPU, given an entry of `against_cpu`."""
     sizes, start = compared["by_batch_size"], compared["beats_cpu_from"]
     subject = (
         f"For {compared['workload']} in {FOR_MODELS[compared['framework']].title}, "

@@ -1,4 +1,4 @@
-"""One run of `ceiling` from start to end, with its result saved as it grows."""
+"""Runs `ceiling` from start to end, and makes its result."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -106,7 +106,7 @@ class CeilingRun(Run[CeilingResult]):
         return max(0, self.began + self._budget_s - monotonic())
 
     def _share_s(self) -> float:
-        """With no budget given, every row is kept, however long the earlier ones took."""
+        """Returns the next row's time. With no budget given, earlier rows take none of it."""
         return self._seconds_left() / len(self._waiting()) if self._is_strict else self._budget_s
 
     def _measure(self, progress: Progress) -> None:

@@ -22,7 +22,7 @@ RunJob = Callable[[str, CeilingRow, SizingJob], CostLine]  # the string is a tit
 
 
 class Sizer:
-    """For one workload's rows on the CPU. Each should take at most `share_s`."""
+    """Fits one workload's rows on the CPU to its memory, and to `share_s` seconds each."""
 
     def __init__(
         self, rows: Sequence[CeilingRow], stored: Path, run_job: RunJob, share_s: float
@@ -32,7 +32,7 @@ class Sizer:
         self._trials: dict[tuple[object, ...], CostLine | Exception] = {}
 
     def shrunk(self, row: CeilingRow) -> CeilingRow:
-        """All the rows get one batch size, so that they can be compared."""
+        """Returns the row at a batch size that fits. All get one size, so that they compare."""
         if (usual := row.batch_size) <= _NEEDS_NO_TRIAL or self._fitting_size == usual:
             return row
         cost, free = self._trial(row).at(usual), memory.room().free
@@ -44,6 +44,7 @@ class Sizer:
         return replace(row, batch_size=self._fitting_size, notes=[note])
 
     def require_room(self, row: CeilingRow, seconds: float) -> None:
+        """Raises Unsupported if the row would outrun the memory or these seconds."""
         if row.batch_size > _NEEDS_NO_TRIAL:
             cost = self._trial(row).at(row.batch_size)
             if cause := refusal(cost, seconds, memory.room().free):
@@ -73,6 +74,7 @@ class Sizer:
 
 
 def refusal(cost: StepCost, seconds: float, free_bytes: int) -> str | None:
+    """Returns why a row with such steps cannot be run, or None if it can."""
     if _is_too_large(cost, free_bytes):
         return f"{_memory_need(cost, free_bytes)}. Use a smaller --batch-size"
     if cost.step_s * _FEWEST_STEPS > seconds:
@@ -84,7 +86,7 @@ def refusal(cost: StepCost, seconds: float, free_bytes: int) -> str | None:
 
 
 def fitted(trials: Sequence[CostLine], size: int, seconds: float, free_bytes: int) -> int:
-    """`size`, or the largest power of two below it at which a whole row fits."""
+    """Returns `size`, or else the largest power of two below it at which a whole row fits."""
     while size > _NEEDS_NO_TRIAL and any(
         _is_too_large(cost, free_bytes) or cost.step_s * _ALL_STEPS > seconds
         for cost in (trial.at(size) for trial in trials)

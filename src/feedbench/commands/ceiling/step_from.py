@@ -14,6 +14,7 @@ from feedbench.report import stored
 
 
 def load(path: str | os.PathLike[str]) -> CeilingResult:
+    """Opens a result of `ceiling`, and refuses one with an impossible row."""
     result = CeilingResult.load(path, "Use one of `feedbench ceiling --json FILE`")
     with stored.damage_named(path):
         for number, row in enumerate(result.rows):
@@ -31,7 +32,7 @@ def step_for(
     framework: str | None,
     xla: bool,
 ) -> tuple[float, str]:
-    """The step time in ms, and where it comes from.
+    """Returns the step time in ms that best fits a run, and where it comes from.
 
     It prefers a GPU, then the nearest batch size, then the fewest switches, then the shortest step.
     """

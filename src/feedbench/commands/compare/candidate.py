@@ -29,6 +29,8 @@ _JOBS = (Checked.__module__, Timed.__module__)
 
 @dataclass(frozen=True)
 class Repeat:
+    """The figures of one timed run of a row."""
+
     measurement: metrics.Measurement
     step_ms: Array
     idle_method: str
@@ -51,7 +53,7 @@ class Repeat:
 
 @dataclass
 class Runs:
-    """Of one candidate on one number of GPUs."""
+    """All that has been measured of one candidate on one number of GPUs."""
 
     repeats: list[Repeat] = field(default_factory=list)
     epoch: EpochPlan | None = None  # its own, once it has run
@@ -77,7 +79,10 @@ class Runs:
         *,
         check: bool,
     ) -> None:
-        """The first `settling` of the plan's timed epochs count as warm-up too."""
+        """Adds a finished repeat, or the problem with what it delivered.
+
+        The first `settling` of the plan's timed epochs count as warm-up too.
+        """
         warm_up = epoch.steps * (1 + settling)
         self.last_s, processes = finished.seconds, finished.outcomes
         due = epoch.steps * (1 + epoch.timed_epochs)
@@ -177,6 +182,7 @@ class Candidate:
 def candidate_for(
     spec: PipelineSpec | None, request: Request, native: str | None = None
 ) -> Candidate:
+    """Returns the candidate for a pipeline, or with no `spec` for a synthetic row."""
     missing = None
     if spec and spec.stock:
         native, missing = spec.stock.requirement.framework, request.lack(spec.stock)

@@ -1,4 +1,4 @@
-"""The few sentences that a comparison comes down to."""
+"""Writes the few sentences that a comparison comes down to."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import takewhile
@@ -17,7 +17,10 @@ _UNFED_FROM = 0.25  # of idle time, whatever its cause
 def conclude(
     rows: Sequence[Row], devices: Mapping[int, Mapping[str, Any]], *, trusts_idle: bool = True
 ) -> str:
-    """`devices` are by the number of GPUs, since a shared batch makes a shorter step."""
+    """Says whether the host can feed the GPUs, and which pipeline is the fastest.
+
+    `devices` are by the number of GPUs, since a shared batch makes a shorter step.
+    """
     eligible = [row for row in rows if standing.can_win(row)]
     too_large = list(dict.fromkeys(r.pipeline for r in rows if r.cache_fits_whole_source is False))
     unfit = f" The whole source is too large for {_listed(too_large)}." if too_large else ""
@@ -80,7 +83,7 @@ class _Ranking:
         self._rows, self._shows_idle = rows, shows_idle
 
     def of_race(self, ranked: Sequence[Row]) -> Iterator[str]:
-        """A cache spares work that the others do in every epoch, so those rows rank apart."""
+        """Yields who won. A cache spares work that others do in each epoch, so it ranks apart."""
         cached = [row for row in ranked if standing.is_cached(row)]
         uncached = [row for row in ranked if not standing.is_cached(row)]
         if cached and uncached:

@@ -22,7 +22,7 @@ from feedbench.workloads.workload import Workload
 
 
 class Dispatcher:
-    """What each stage is given: the request, its candidates, and the way to run their jobs."""
+    """Gives each stage the request and its candidates, and runs their jobs."""
 
     def __init__(
         self,
@@ -48,7 +48,7 @@ class Dispatcher:
         return self._end - monotonic()
 
     def sized(self, epoch: EpochPlan) -> tuple[Workload, Path]:
-        """The workload for such epochs, and where it is stored."""
+        """Returns the workload for such epochs, and where it is stored for the jobs."""
         if (key := (epoch.gpus, epoch.samples)) not in self._sized:
             work = self.request.screen.sized(self.request.work_on(epoch.gpus), epoch.samples)
             self._sized[key] = work, self.runner.store(work, f"sized-{len(self._sized)}")
@@ -80,7 +80,7 @@ class Dispatcher:
         device: DeviceSpec | None = None,
         watch: CacheWatch | None = None,
     ) -> Finished[Any]:
-        """On all the row's replicas, wherever they are."""
+        """Runs one of JOBS on all the row's replicas, wherever they are."""
         device = device or self.request.device_on(epoch.gpus)
         order = Order(job_name, candidate.label, epoch, device, next(self._numbers))
         own_share = self.share_of(title, order, candidate, watch)
@@ -91,7 +91,7 @@ class Dispatcher:
     def share_of(
         self, title: str, order: Order, candidate: Candidate, watch: CacheWatch | None = None
     ) -> leading.Share:
-        """Does whatever is slow before this launch's part of a job can start."""
+        """Does whatever is slow first, and returns a function that runs this launch's part."""
         world, launch = order.epoch.gpus, self.request.launch
         setup = Setup(
             candidate.spec,
@@ -114,7 +114,7 @@ class Dispatcher:
 
 @contextmanager
 def failing(*candidates: Candidate) -> Iterator[None]:
-    """A job that fails in here takes these candidates out of the run, and nothing else."""
+    """Takes these candidates out of the run, and nothing else, if a job fails in the block."""
     try:
         yield
     except JobFailed as failure:

@@ -13,6 +13,7 @@ _SHORT_FRAMEWORKS = {"tensorflow": "tf", "torch": "torch"}
 
 
 def label(row: Row, rows: Sequence[Row]) -> str:
+    """Returns a row's shortest name that tells it from the other rows."""
     if row.pipeline == SYNTHETIC and row.framework:
         return f"{SYNTHETIC} {_SHORT_FRAMEWORKS[row.framework]}"
     # A builder's folder would fold over several lines, so it is left out where that is clear.
@@ -45,6 +46,7 @@ def counted(gpus: int, result: Result) -> str:
 
 
 def straggling_ranks(row: Row) -> str:
+    """Returns the name of a row's stragglers, as in "rank 1 (host)"."""
     assert row.straggler is not None
     slow = [row.replicas[rank] for rank in row.straggler["ranks"]]
     names = [f"{each['rank']} ({each['host']})" if each["host"] else each["rank"] for each in slow]

@@ -1,4 +1,4 @@
-"""How long each epoch is and how many are timed, so that the run fits its time budget."""
+"""Plans how long each epoch is and how many are timed, so that the run fits its time budget."""
 
 import math
 from collections.abc import Sequence
@@ -16,6 +16,8 @@ _LOOP_S, _QUICKEST_S = 0.0005, 0.00005  # the host's own time in each step: usua
 
 @dataclass(frozen=True)
 class EpochPlan:
+    """The length of an epoch on one number of GPUs, and how many are timed."""
+
     gpus: int
     steps: int
     samples: int
@@ -25,7 +27,7 @@ class EpochPlan:
 
 @dataclass(frozen=True)
 class RepeatCost:
-    """Seconds that one pipeline is expected to take, from a short run on one replica."""
+    """The seconds that one pipeline is expected to take, from a short run on one replica."""
 
     fixed_s: float  # to start and end a repeat
     filling_batch_s: float  # in the first epoch
@@ -41,7 +43,7 @@ class RepeatCost:
     settling_epochs: int = 0  # that are run after the warm-up, and are not timed either
 
     def own(self, epoch: EpochPlan) -> EpochPlan:
-        """The plan for this pipeline, which times more epochs if it is quick."""
+        """Returns the plan for this pipeline, which times more epochs if it is quick."""
         if not self.least_s:
             return epoch
         steps = epoch.steps if self.warms_up else min(epoch.steps, SHORT_EPOCH_STEPS)
@@ -81,7 +83,7 @@ class Planner:
     is_strict: bool = False  # whether the run ends at its budget, with rows that did not run
 
     def fit(self, costs: Sequence[RepeatCost], repeats: float, seconds: float) -> list[EpochPlan]:
-        """The longest epochs that fit; failing that, the shortest that still mean something."""
+        """Returns the longest epochs that fit, or else the shortest that still mean something."""
         window = wanted_window(costs)
 
         def fits(share: float, rounds: float = repeats) -> bool:
@@ -116,10 +118,10 @@ def wanted_window(costs: Sequence[RepeatCost]) -> int:
 
 
 def window_for(depth: int) -> int:
-    """Timed steps enough that what was prefetched before them hardly counts."""
+    """Returns enough timed steps that the batches prefetched before them hardly count."""
     return max(_FEWEST_TIMED_STEPS, _WINDOW_IN_PREFETCH_DEPTHS * depth)
 
 
 def round_s(costs: Sequence[RepeatCost], epochs: Sequence[EpochPlan]) -> float:
-    """For one repeat of every row."""
+    """Returns the seconds that one repeat of every row is expected to take."""
     return sum(cost.repeat_s(epoch) for cost in costs for epoch in epochs)

@@ -1,4 +1,4 @@
-"""What a comparison is asked to do, checked in full before any work starts."""
+"""A Request is what a comparison is asked to do, checked in full before any work starts."""
 
 import math
 import os
@@ -62,18 +62,18 @@ class Request:
         return self.device
 
     def replicas_here(self, hosts: Sequence[str]) -> int:
-        """On rank 0's host, in the largest row. `hosts` are the ranks', if there are several."""
+        """Returns the largest row's replicas on rank 0's host. `hosts` are the ranks', if any."""
         return hosts[: self.gpus[-1]].count(hosts[0]) if hosts else self.gpus[-1]
 
     def is_crowded(self, hosts: Sequence[str]) -> bool:
         return bool(self.replicas_here(hosts) > self.machine["usable_cores"])
 
     def lack_for_model(self, framework: str) -> str | None:
-        """How to install a framework, if it is not in its Python."""
+        """Returns how to install a framework, or None if its Python has it."""
         return self.pythons[framework].lack(frameworks.FOR_MODELS[framework])
 
     def lack(self, stock: _registry.Stock) -> str | None:
-        """How to install what a pipeline needs, if that is not where it would run."""
+        """Returns how to install what a pipeline needs, or None if that is where it would run."""
         needed = stock.requirement
         return self.pythons[self.framework or needed.framework].lack(needed)
 
@@ -175,7 +175,7 @@ def checked_request(
 
 
 def pipeline_specs(pipelines: Iterable[str] | None) -> list[_registry.PipelineSpec]:
-    """None is the default set, installed or not."""
+    """Parses the names of pipelines. None gives the default set, installed or not."""
     if pipelines is None:
         return [_registry.parse(name) for name in _registry.DEFAULT]
     specs = list({spec.label: spec for spec in map(_registry.parse, names_in(pipelines))}.values())
@@ -185,7 +185,7 @@ def pipeline_specs(pipelines: Iterable[str] | None) -> list[_registry.PipelineSp
 
 
 def names_in(names: Iterable[str]) -> list[str]:
-    """A string is a comma-separated list."""
+    """Returns names as a list, and splits a single string at its commas."""
     if isinstance(names, str):
         return [name.strip() for name in names.split(",") if name.strip()]
     return list(names)
@@ -198,7 +198,7 @@ def _frameworks(
     *,
     are_named: bool,
 ) -> tuple[set[str], set[str]]:
-    """Those whose model the run could train, and those without which a named pipeline could not."""
+    """Returns the frameworks whose model the run could train, and those that it must."""
     if only:
         return {only}, {only}
     every = set(frameworks.FOR_MODELS)
@@ -269,7 +269,7 @@ def _emulated_step(
     *,
     xla: bool,
 ) -> tuple[float, str] | None:
-    """The step time that the user asked for, and where it comes from."""
+    """Returns the step time that the user asked for, and where it comes from."""
     if ceiling is not None and step_ms is not None:
         raise FeedbenchError("Give --step-ms or --step-from, not both.")
     if ceiling is not None:
@@ -281,7 +281,7 @@ def _emulated_step(
 
 
 def _model_framework(work: Workload, device: DeviceSpec, named: str | None) -> str | None:
-    """The one whose model every pipeline must feed, if there is one."""
+    """Returns the framework whose model every pipeline must feed, if there is one."""
     built_in = work.model.frameworks
     if named and named not in built_in:
         raise FeedbenchError(

@@ -102,7 +102,7 @@ def findings(context: RowContext) -> list[Finding]:
 
 
 def _input_fix(row: Row, rows: Sequence[Row], work: Work) -> str:
-    """A pipeline that kept up, or else a remedy that this run has not seen fail."""
+    """Names a pipeline that kept up, or else a remedy that this run has not seen fail."""
     tried = [each for each in standing.rivals(row, rows) if standing.can_win(each)]
     if fed := [each for each in tried if not each.input_bound]:
         # The smallest change: no new cache, and the same framework.
@@ -126,7 +126,7 @@ def _input_fix(row: Row, rows: Sequence[Row], work: Work) -> str:
 
 
 def notices(request: Request) -> list[str]:
-    """What a user must know before the run starts."""
+    """Returns what a user must know before the run starts."""
     launch = request.launch
     if launch and launch.framework == "tensorflow" and not launch.is_on_one_host(launch.world):
         return [

@@ -13,7 +13,7 @@ from feedbench.workloads.workload import Workload, resized, rows_for, taken
 
 
 class Screen:
-    """For one source, of which a run may use a small part."""
+    """Remembers which samples of one source were read and which are bad. A run may use few."""
 
     def __init__(self) -> None:
         self._seen: Array = np.empty(0, np.int64)
@@ -24,7 +24,10 @@ class Screen:
         return len(self._seen)
 
     def sized(self, work: Workload, samples: int) -> Workload:
-        """Where bad samples are skipped, others that are drawn at random take their places."""
+        """Returns the workload with this many samples, all of them readable.
+
+        Where bad samples are skipped, others that are drawn at random take their places.
+        """
         if not screening.needs_screening(work.source):
             return resized(work, samples)
         rows = rows_for(samples, len(work))

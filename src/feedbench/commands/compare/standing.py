@@ -1,4 +1,4 @@
-"""Where a row stands: whether it is input-bound, and which rows it may be ranked against.
+"""Decides whether a row is input-bound, and which rows it may be ranked against.
 
 One figure decides: the row's rate as a share of the ceiling's. The table's verdict, the findings,
 the GPUs that a host can feed and the conclusion all follow from it, so they cannot disagree.
@@ -14,17 +14,20 @@ from feedbench.timing.significance import SMALLEST_REAL
 
 
 def kept_share(row: Row) -> float:
-    """Of the ceiling's rate. With no synthetic row, it is a loop that never waits for input."""
+    """Returns a row's share of the ceiling's rate.
+
+    With no synthetic row, the ceiling is a loop that never waits for input.
+    """
     return row.ceiling_share or 1 - (row.slowest_input_wait_fraction or 0)
 
 
 def falls_short(share: float) -> bool:
-    """In whole percent, as it is printed."""
+    """Returns whether a share of the ceiling is too low, in whole percent as it is printed."""
     return round(100 * share) < round(100 * (1 - INPUT_BOUND_FROM))
 
 
 def add_verdicts(rows: Sequence[Row]) -> None:
-    """A row that is as good as equal to one that keeps up is not called input-bound."""
+    """Sets `input_bound`. A row that is as good as equal to one that keeps up is not so called."""
     timed = [row for row in rows if row.samples_per_s and row.pipeline != SYNTHETIC]
     for row in timed:
         equals = (
@@ -36,13 +39,13 @@ def add_verdicts(rows: Sequence[Row]) -> None:
 
 
 def rivals(row: Row, rows: Sequence[Row]) -> list[Row]:
-    """The rows whose rates compare with this one's, itself included, the fastest first."""
+    """Returns the rows whose rates compare with this one's, itself included, the fastest first."""
     alike = [each for each in rows if (each.gpus, race(each)) == (row.gpus, race(row))]
     return sorted(alike, key=lambda each: -(each.samples_per_s or 0))
 
 
 def race(row: Row) -> str | None:
-    """On a real device each framework trains its own build of the model, and so races apart."""
+    """Returns a row's group. On a real device each framework has its own model, and races apart."""
     return None if row.idle_method == "emulated" else row.framework
 
 

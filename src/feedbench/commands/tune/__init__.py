@@ -1,1 +1,1 @@
-"""`tune`: the cheapest setting that keeps emulated GPUs fed. `search` decides what is tried."""
+"""`feedbench tune` finds the cheapest setting that keeps emulated GPUs fed."""

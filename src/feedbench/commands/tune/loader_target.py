@@ -1,4 +1,4 @@
-"""A user's own DataLoader."""
+"""Tunes a user's own DataLoader."""
 
 import math
 import sys
@@ -125,7 +125,10 @@ class LoaderTarget(Target):
 
 
 def mean_over_an_epoch(seconds: Array, restart: int, whole: int) -> float:
-    """The last `restart` steps begin an epoch, and so come only once in its `whole` steps."""
+    """Returns the mean step of an epoch of `whole` steps, from the seconds of fewer.
+
+    The last `restart` of them begin an epoch, and so come only once in it.
+    """
     return float(seconds.sum() + (whole - len(seconds)) * seconds[:-restart].mean()) / whole
 
 

@@ -45,6 +45,8 @@ _HOST_CODE = ("fast", "fast_cached", "dataloader", "feed_dict", "queue")
 
 @dataclass(frozen=True)
 class Variant:
+    """A builder that the search may turn to, with its cache's size for the whole source."""
+
     builder: str
     cache_bytes: int = 0
     memory_bytes: int = 0  # that the cache takes
@@ -54,7 +56,7 @@ class Variant:
 
 class PipelineTarget(Target):
     def __init__(self, request: Request, cache: bool, made_by: Mapping[str, Any] | None) -> None:
-        """`made_by` are the arguments of `feedbench.workload`, if the code must make it too."""
+        # `made_by` are the arguments of `feedbench.workload`, if the code must make it too.
         self._request, self._work, self._spec = request, request.work, request.specs[0]
         self._may_cache, self._made_by = cache, made_by
         self.device, self.gpus, self.notes = request.device, request.gpus[-1], []
@@ -150,7 +152,10 @@ class PipelineTarget(Target):
         step_s: float,
         weigh: Callable[[Array], float],
     ) -> Performance:
-        """`lengths` are the steps of an epoch, the epochs of warm-up and those that are timed."""
+        """Runs a setting on a part of the source, and scales its memory to the whole.
+
+        `lengths` are the steps of an epoch, the epochs of warm-up and those that are timed.
+        """
         steps, warm_epochs, timed_epochs = lengths
         part, stored = self._sized_for(runner, steps)
         share = len(part) / len(self._work)
@@ -183,7 +188,7 @@ class PipelineTarget(Target):
 
 
 def _spec_on_a_share(setting: Setting, share: float) -> PipelineSpec:
-    """A cache with a budget holds the same part of a trial's samples as it would of them all."""
+    """Returns a setting whose cache holds the same part of a trial's samples as of them all."""
     keywords = dict(setting.keywords)
     if "budget_mb" in keywords:
         keywords["budget_mb"] *= share
@@ -202,7 +207,7 @@ def _mean(seconds: Array) -> float:
 def cache_variants(
     work: Workload, spec: PipelineSpec, may_add: bool, spare: float, note: Callable[[str], None]
 ) -> list[Variant]:
-    """`spare` is the memory that a cache may take."""
+    """Returns the builders to search, cheapest first. A cache may take `spare` bytes of memory."""
     is_cached = any(spec.name in names for names in _CACHED.values())
     added = _CACHED.get(spec.name, ()) if may_add and not only_gathers(work) else ()
     names = (spec.name,) if is_cached else added

@@ -39,7 +39,7 @@ def checked_limits(
 
 
 def checked_pipeline(pipeline: str | None) -> str:
-    """It reads no data."""
+    """Returns the label of the one stock pipeline to tune. It reads no data."""
     if isinstance(pipeline, str) and len(request.names_in(pipeline)) > 1:
         raise FeedbenchError(
             f"tune takes one pipeline, not '{pipeline}'. Use compare to choose among several."
@@ -67,7 +67,7 @@ def checked_target(
     cache: bool,
     made_by: Mapping[str, Any] | None = None,
 ) -> PipelineTarget:
-    """`step` is a time in ms, or a ceiling's file."""
+    """Returns a stock pipeline to tune. `step` is a time in ms, or a ceiling's file."""
     require_count("The number of GPUs", gpus)
     checked = request.checked_request(
         work,

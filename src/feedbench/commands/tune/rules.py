@@ -1,4 +1,4 @@
-"""What a Tuning comes to, in sentences."""
+"""Writes the notes and the conclusion of a Tuning."""
 
 import math
 from collections.abc import Iterator

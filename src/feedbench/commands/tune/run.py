@@ -1,4 +1,4 @@
-"""One tuning from start to end."""
+"""Runs `tune` from start to end, and makes its result."""
 
 import os
 from contextlib import suppress
@@ -41,7 +41,7 @@ def tune(
     cache: bool = True,
     timeout_s: float = DEFAULT_TIMEOUT_S,
 ) -> Tuning:
-    """The cheapest setting that keeps emulated GPUs fed, or else the fastest.
+    """Finds the cheapest setting that keeps emulated GPUs fed, or else the fastest.
 
     `work` is a workload, for which `pipeline` is tuned (`fast` by default), or your own PyTorch
     DataLoader, which needs `step_ms` and is left as it is. The other arguments are the options of
@@ -204,7 +204,7 @@ class Tuner(Run[Tuning]):
         )
 
     def _cores_needed(self, choice: Choice | None) -> float | None:
-        """If each batch went on taking the CPU time that it took in the choice's trial."""
+        """Returns the cores that would keep up, if each batch took the CPU time of the choice's."""
         if not choice or choice.fed or choice.idle_fraction is None:
             return None
         return choice.cores_busy / (1 - choice.idle_fraction)

@@ -1,4 +1,4 @@
-"""Which settings to try, and which to choose. It measures nothing itself.
+"""Decides which settings to try, and which to choose. It measures nothing itself.
 
 It goes from the cheapest setting to the dearest, and passes over those that what it has measured
 rules out. So the first that is fed twice is the answer.
@@ -21,6 +21,8 @@ _TIE = 0.98
 
 @dataclass(frozen=True, order=True)
 class Setting:
+    """One way to run a pipeline or a loader. Settings sort from the cheapest to the dearest."""
+
     cache: int  # 0 for the builder that was named, then each cached one
     parallel: int  # workers or threads, for each replica
     lasting: bool  # a DataLoader's persistent_workers
@@ -31,7 +33,7 @@ class Setting:
 
     @property
     def lane(self) -> tuple[int, int]:
-        """Settings in one lane make batches equally fast, and differ in the pauses they hide."""
+        """The key of settings that make batches equally fast, but hide different pauses."""
         return self.cache, self.parallel
 
     @property
@@ -42,7 +44,7 @@ class Setting:
 
 
 def parallel_counts(least: int, cores: int, usual: int) -> list[int]:
-    """1, 2, 3, 4, 6, 8, 12 and so on, to twice a replica's cores, since a reader may wait."""
+    """Returns 1, 2, 3, 4, 6, 8, 12 and so on, to twice the cores, since a reader may wait."""
     most = max(4, 2 * cores, usual)
     rungs = {base << shift for base in (1, 3) for shift in range(most.bit_length())}
     return sorted(count for count in {least, cores, usual, most, *rungs} if least <= count <= most)
@@ -50,6 +52,8 @@ def parallel_counts(least: int, cores: int, usual: int) -> list[int]:
 
 @dataclass(frozen=True)
 class Performance:
+    """The figures of one run of one setting."""
+
     steps_per_s: float = 0
     samples_per_s: float = 0
     idle_fraction: float = 1
@@ -61,6 +65,8 @@ class Performance:
 
 @dataclass(frozen=True)
 class Goal:
+    """The most idle time and memory that a setting may have, and the host that it runs on."""
+
     step_s: float
     most_idle: float  # with the floor in it
     memory_bytes: int
@@ -78,7 +84,7 @@ class Goal:
 
 
 class Search:
-    """`measure` may end it by raising, and what is known until then can still be read."""
+    """Searches a space of settings. If `measure` raises, what is known so far can be read."""
 
     def __init__(
         self, space: Sequence[Setting], goal: Goal, measure: Callable[[Setting, Kind], Performance]
@@ -100,12 +106,12 @@ class Search:
 
     @property
     def untried(self) -> list[Setting]:
-        """Those that were neither run nor ruled out."""
+        """The settings that were neither run nor ruled out."""
         left = [] if self.confirmed else self._lanes[self._passed :]
         return [each for lane in left for each in lane if each not in self.trials]
 
     def best(self) -> tuple[Setting, Performance] | None:
-        """The cheapest that was always fed, or else the cheapest that ties with the fastest."""
+        """Returns the cheapest setting that was always fed, or else that ties with the fastest."""
         fitting = {s: runs for s, runs in self.trials.items() if all(map(self.goal.fits, runs))}
         if fed := [each for each, runs in fitting.items() if all(map(self.goal.is_met, runs))]:
             return min(fed), fitting[min(fed)][-1]
@@ -116,7 +122,7 @@ class Search:
         return chosen, fitting[chosen][-1]
 
     def probed_by_promise(self) -> list[Setting]:
-        """The fastest first, except that a dearer one must be clearly faster to come earlier."""
+        """Returns the probed settings, fastest first. A dearer one must be clearly faster."""
         rates = {s: self._promise(s) for s, probe in self.probes.items() if not probe.failure}
         top = max(rates.values(), default=0)
         return sorted(rates, key=lambda each: (-min(top, _REAL_GAIN * rates[each]), each))
@@ -143,7 +149,7 @@ class Search:
         return _best_case(idle, deepest.prefetch) > self.goal.most_idle
 
     def _is_stuck(self, lane: list[Setting]) -> bool:
-        """Whether more workers have stopped cutting the idle time, however fast they are."""
+        """Returns whether more workers have stopped cutting the idle time, however fast."""
         cache, idle = lane[0].cache, dict[int, float]()
         for each in sorted(self.trials):
             if each.cache == cache and each.parallel and not self.trials[each][0].failure:
@@ -178,7 +184,7 @@ class Search:
                     return
 
     def _deepen_fastest(self) -> None:
-        """Prefetch that could not end the wait may still shorten it."""
+        """Tries the fastest with more prefetch, which may shorten a wait that it cannot end."""
         if self.confirmed or not (best := self.best()):
             return
         alike = [s for s in self._space if (s.lane, s.lasting) == (best[0].lane, best[0].lasting)]
@@ -201,7 +207,7 @@ class Search:
         return [(each, self.probes[each]) for each in probed]
 
     def _most_steps_per_s(self, lane: list[Setting]) -> float:
-        """Speed grows at best in proportion to the workers, and only until the cores are busy."""
+        """Returns a bound on a lane's speed, which grows with workers until the cores are busy."""
         if not (probed := self._probed_up_to(lane)):
             return math.inf
         setting, probe = probed[-1]
@@ -213,7 +219,7 @@ class Search:
         return probe.steps_per_s * growth
 
     def _is_closed(self, lane: list[Setting]) -> bool:
-        """Whether fewer workers failed, were too large, or outnumbered the cores to no gain."""
+        """Returns whether fewer workers failed, were too large, or crowded the cores to no gain."""
         probed = self._probed_up_to(lane)
         if self._is_too_large(lane[0]) or any(probe.failure for _, probe in probed):
             return True
@@ -235,7 +241,7 @@ class Search:
         )
 
     def _promise(self, probed: Setting) -> float:
-        """The steps a second to expect against the device."""
+        """Returns the steps a second to expect of a probed setting against the device."""
         flat_out = self.probes[probed].steps_per_s
         if not probed.depth:  # it makes each batch between two steps
             return 1 / (self.goal.step_s + 1 / flat_out)
@@ -247,7 +253,7 @@ class Search:
 
 
 def _best_case(idle: dict[int, float], most: int) -> float:
-    """The idle fraction at `most`, if each unit cuts a step's wait as much as the last one did."""
+    """Returns the idle share at `most`, if each unit cuts a step's wait as much as the last did."""
     if len(idle) < 2:
         return 0
     (fewer, earlier), (more, later) = [(n, each / (1 - each)) for n, each in idle.items()][-2:]

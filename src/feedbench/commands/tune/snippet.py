@@ -1,4 +1,4 @@
-"""The code that a user pastes."""
+"""Writes the code that a user pastes to get a setting."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -22,7 +22,7 @@ def for_pipeline(setting: Setting, gpus: int, made_by: Mapping[str, Any] | None)
 
 
 def for_loader(setting: Setting, kept: Iterable[str]) -> str:
-    """`kept` are the arguments to take from the loader as it is."""
+    """Returns the code for a new DataLoader, which takes the `kept` arguments from the old one."""
     same = [f"{name}=loader.{name}" for name in kept]
     call = _call("loader = DataLoader", ["loader.dataset", *same, *_keywords(setting.keywords)])
     return f"from torch.utils.data import DataLoader\n\n{call}"

@@ -20,6 +20,8 @@ _TITLES = {"probe": "Probing", "confirmation": "Confirming"}
 
 
 class Target(ABC):
+    """What is being tuned: a stock pipeline on a workload, or a user's DataLoader."""
+
     device: DeviceSpec
     gpus: int
     notes: list[str]
@@ -28,23 +30,23 @@ class Target(ABC):
 
     @abstractmethod
     def described(self) -> dict[str, Any]:
-        """For the result's `workload`."""
+        """Returns the result's `workload`."""
 
     @abstractmethod
     def floor(self, runner: Runner, steps: int) -> Performance:
-        """With batches that are already in place."""
+        """Measures the loop on batches that are already in place."""
 
     @abstractmethod
     def space(self, runner: Runner, spare_bytes: int) -> list[Setting]:
-        """`spare_bytes` is the memory budget, less what the floor took."""
+        """Returns every setting to search. `spare_bytes` is the memory budget less the floor's."""
 
     @abstractmethod
     def probe(self, runner: Runner, title: str, setting: Setting, least_steps: int) -> Performance:
-        """A few steps flat out. It should err on the fast side, since it only rules out."""
+        """Runs a few steps flat out. It should err on the fast side, since it only rules out."""
 
     @abstractmethod
     def trial(self, runner: Runner, title: str, setting: Setting, least_steps: int) -> Performance:
-        """Against the device, over an epoch's end."""
+        """Runs a setting against the device, over an epoch's end."""
 
     @abstractmethod
     def stages(self, runner: Runner) -> Stages: ...
@@ -53,7 +55,7 @@ class Target(ABC):
     def code(self, setting: Setting) -> str: ...
 
     def cache_bytes(self, setting: Setting) -> int:
-        """For the whole source."""
+        """Returns the bytes that the setting's cache of the whole source would take."""
         return 0
 
     @property
@@ -70,6 +72,8 @@ class Attempt:
 
 
 class Measurer:
+    """Is the Search's `measure`, and keeps a record of each attempt."""
+
     def __init__(self, target: Target, runner: Runner) -> None:
         self._target, self._runner = target, runner
         self._batch_s: dict[tuple[int, int], float] = {}  # flat out, by lane

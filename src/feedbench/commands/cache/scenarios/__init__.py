@@ -1,4 +1,4 @@
-"""Real tf.data mistakes. Each runs as a user's own builder would, so nothing knows what to find."""
+"""A scenario is a real tf.data mistake. It runs as a user's builder, so no rule knows of it."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,6 +31,7 @@ SCENARIOS = {
 
 
 def spec_of(name: str, work: Workload) -> PipelineSpec:
+    """Returns a scenario as a pipeline, or refuses one that cannot happen to the workload."""
     if name not in SCENARIOS:
         raise unknown_name("scenario", str(name), SCENARIOS)
     scenario = SCENARIOS[name]
@@ -52,5 +53,6 @@ def is_scenario(spec: PipelineSpec) -> bool:
 
 
 def history_of(spec: PipelineSpec) -> PipelineSpec | None:
+    """Returns the function that must run before a scenario, if it has one."""
     history = SCENARIOS[spec.label].history if is_scenario(spec) else None
     return PipelineSpec(spec.label, history, {}, _BUILDERS) if history else None

@@ -20,6 +20,8 @@ Dataset = tf.data.Dataset
 
 
 class Parts:
+    """The sound parts that a scenario puts together, in the right order or a wrong one."""
+
     def __init__(self, schedule: Schedule) -> None:
         self._schedule, self._work = schedule, schedule.work
         self._graphs = _tf_data.graphs_for(self._work)
@@ -36,7 +38,7 @@ class Parts:
         )
 
     def path(self, name: str) -> str:
-        """The runner's temporary folder lasts from one job to the next, and no longer."""
+        """Returns a cache's path in the run's temporary folder, which lasts from job to job."""
         return f"{tempfile.gettempdir()}/{name}-{self._schedule.rank}-of-{self._schedule.world}"
 
     def decoded(self, ids: Any) -> Any:
@@ -122,7 +124,7 @@ def after_a_kill(work: Workload, **keywords: Any) -> Any:
 
 
 def run_before_the_edit(work: Workload, world: int) -> None:
-    """A whole epoch, from when the source's last sample was listed first."""
+    """Fills the cache as it was when the source's last sample was listed first."""
     earlier = replace(work, source=work.source.take(np.roll(np.arange(len(work)), 1)))
     for rank in range(world):
         for _ in after_an_edit(earlier, rank=rank, world=world, epochs=2):
@@ -130,6 +132,7 @@ def run_before_the_edit(work: Workload, world: int) -> None:
 
 
 def run_until_killed(work: Workload, world: int) -> None:
+    """Starts to fill the cache on every rank, and dies with the locks held."""
     writers = []
     for rank in range(world):
         writers.append(iter(after_a_kill(work, rank=rank, world=world, shuffle=False)))

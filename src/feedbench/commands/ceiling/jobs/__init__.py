@@ -1,1 +1,1 @@
-"""What runs in the child processes of `ceiling`."""
+"""The jobs of `ceiling`, which run in child processes, and each framework's ModelStep."""

@@ -1,4 +1,4 @@
-"""TensorFlow's ModelStep."""
+"""Runs a model's step, and each of its layers alone, in TensorFlow."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -125,7 +125,7 @@ def _calls_of_layers(
 
 
 def _calls_of_keras(network: KerasNetwork, x: Any, device: str) -> list[LayerCall]:
-    """Its top-level layers."""
+    """Returns the calls of a Keras model's top-level layers."""
     calls = []
 
     def noted(layer: Any, call: Any, x: Any, *arguments: Any, **keywords: Any) -> Any:
@@ -155,7 +155,10 @@ def _calls_of_keras(network: KerasNetwork, x: Any, device: str) -> list[LayerCal
 def _alone(
     apply: Callable[[Any, Any], Any], x: Any, weights: Any, wants_input: bool, device: str
 ) -> Callable[[], None]:
-    """A step takes no gradient for an input that comes before every weight."""
+    """Returns a function that runs one layer forward and backward.
+
+    A step takes no gradient for an input that comes before every weight, hence `wants_input`.
+    """
 
     @tf.function(autograph=False)
     def both_ways(x: Any, weights: Any, seeds: Any) -> Any:

@@ -1,4 +1,4 @@
-"""PyTorch's ModelStep."""
+"""Runs a model's step, and each of its layers alone, in PyTorch."""
 
 import importlib.util
 import os

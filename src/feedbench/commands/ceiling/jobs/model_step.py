@@ -15,6 +15,8 @@ class Unsupported(Exception):
 
 @dataclass(frozen=True)
 class Switches:
+    """The choices of layout, precision and compiler that a row's model runs with."""
+
     layout: str | None  # None where it is left to the framework
     precision: str
     compiled: bool
@@ -23,7 +25,7 @@ class Switches:
 
 @dataclass(frozen=True)
 class LayerCall:
-    """One use of a layer. Pieces with the same key cost the same."""
+    """One use of a layer in a step. Calls with the same key cost the same."""
 
     title: str
     key: Hashable
@@ -31,35 +33,35 @@ class LayerCall:
 
 
 class ModelStep(Protocol):
-    """Every call that runs something returns when the device has finished it."""
+    """Builds and runs the model in one framework. Each call waits until the device is done."""
 
     input_pipeline: str
 
     def build(self, model: Model) -> None: ...
 
     def place(self, batch: dict[str, Array]) -> None:
-        """Later calls run on this batch."""
+        """Puts the batch that later calls run on onto the device."""
 
     def trace(self) -> None:
-        """The part of building that needs the batch's shape."""
+        """Does the part of building that needs the batch's shape."""
 
     def step(self) -> float: ...
 
     def forward(self) -> float: ...
 
     def ran_on(self) -> tuple[str, str | None]:
-        """The kind of device that holds the weights and the last loss, and a GPU's name."""
+        """Returns the kind of device that holds the weights and the last loss, and a GPU's name."""
 
     def gpu_bytes(self) -> tuple[int, int]:
-        """In use now, and the most since the last call."""
+        """Returns the bytes in use on the GPU now, and the most since the last call."""
 
     def late_state_bytes(self) -> int:
-        """The optimiser's state, if that is allocated only by the first step."""
+        """Returns the size of the optimiser's state, if only the first step allocates that."""
 
     def layer_calls(self) -> Iterator[LayerCall]: ...
 
     def first_input_s(self, work: Workload) -> float:
-        """From asking a real pipeline for its first batch until that is on the device."""
+        """Returns the time from asking a real pipeline for a batch until it is on the device."""
 
 
 def tensors_in(value: Any, is_tensor: Callable[[Any], bool]) -> list[Any]:

@@ -110,14 +110,14 @@ def _layers(timer: StepTimer, end: float) -> list[LayerTime]:
 
 
 def _least_s(timer: StepTimer, call: Callable[[], object]) -> float:
-    """So few runs are taken that one disturbance would decide a mean, and the ranking."""
+    """Returns a call's shortest time. With so few runs, one disturbance would decide a mean."""
     least_s = min(timer.repeated(call, 2, 0))
     return min(least_s, *timer.repeated(call, 3, _LAYER_S)) if least_s < _SHORT_LAYER_S else least_s
 
 
 @contextmanager
 def _optional(row: CeilingRow, part: str) -> Iterator[None]:
-    """The step's own figures are worth having without this part."""
+    """Turns a failure in the block into a note, since the step's figures are worth having."""
     try:
         yield
     except Exception as error:

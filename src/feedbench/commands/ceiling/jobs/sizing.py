@@ -1,4 +1,4 @@
-"""A trial at small batches, which tells what a larger one would cost a CPU."""
+"""Times a model at small batches, to tell what a larger one would cost a CPU."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,11 +22,13 @@ class StepCost:
 
 @dataclass(frozen=True)
 class CostLine:
+    """The costs of a step at two batch sizes."""
+
     small: StepCost
     larger: StepCost
 
     def at(self, batch_size: int) -> StepCost:
-        """Along the line through both, within bounds that keep noise from deciding it."""
+        """Extrapolates the cost to a batch size, within bounds that keep noise from deciding it."""
         small, known = self.small, self.larger
         apart, further = known.batch_size - small.batch_size, batch_size - known.batch_size
         mean_s = known.step_s / known.batch_size

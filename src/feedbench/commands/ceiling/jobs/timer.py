@@ -1,4 +1,4 @@
-"""What the jobs of `ceiling` share: a row's ModelStep, its batch, and its clock."""
+"""Sets up a row's model in a job, and measures the time and the memory of calls to it."""
 
 import ctypes
 import gc
@@ -24,6 +24,8 @@ _SELF = Path("/proc/self")
 
 
 class StepTimer:
+    """Holds a row's ModelStep, makes its batches, and times calls."""
+
     def __init__(self, row: CeilingRow, stored: Path, context: job.Context) -> None:
         _volunteer_for_oom_killer()
         self.kind, _, index = row.device.partition(":")
@@ -46,17 +48,17 @@ class StepTimer:
             self.model_step = TensorFlowStep(self.kind, switches, self._work.recipe.dtype)
 
     def work(self, batch_size: int) -> Workload:
-        """Tiled, if the source is smaller than a batch."""
+        """Returns the workload at this batch size, tiled if the source is smaller than a batch."""
         return replace(resized(self._work, max(len(self._work), batch_size)), batch_size=batch_size)
 
     def batch(self, batch_size: int) -> dict[str, Array]:
-        """Where lengths vary, the batch whose padded length is nearest an epoch's mean."""
+        """Returns a batch. Where lengths vary, its padded length is nearest an epoch's mean."""
         batches = synthetic_batches(self.work(batch_size), 0, 1)
         sizes = np.array([batch["x"].size for batch in batches])
         return batches[int(np.argmin(abs(sizes - sizes.mean())))]
 
     def memory(self) -> tuple[int, int] | None:
-        """Bytes in use now, and the most since the last call."""
+        """Returns the bytes in use now and the most since the last call, if they can be known."""
         gc.collect()  # now, and not in a timed step
         return self.model_step.gpu_bytes() if self.kind == "cuda" else _resident_bytes()
 
@@ -67,7 +69,7 @@ class StepTimer:
         return monotonic() - began
 
     def repeated(self, call: Callable[[], object], least: int, span_s: float) -> list[float]:
-        """At least `least` times, and until `span_s` is filled."""
+        """Times a call at least `least` times, and until `span_s` is filled."""
         times, end = list[float](), monotonic() + span_s
         while len(times) < least or monotonic() < end:
             times.append(self.seconds(call))
@@ -75,7 +77,10 @@ class StepTimer:
 
 
 def _resident_bytes() -> tuple[int, int] | None:
-    """The most is since the last call. None where the kernel does not keep it."""
+    """Returns resident memory now and at its most since the last call, if the kernel has it.
+
+    On a CPU it stands in for an allocator's figures.
+    """
     try:
         most = _status("VmHWM")
         with suppress(AttributeError):  # only glibc keeps freed pages, and can give them back
@@ -87,7 +92,7 @@ def _resident_bytes() -> tuple[int, int] | None:
 
 
 def _volunteer_for_oom_killer() -> None:
-    """If memory runs out before the parent notices, this process goes and not the user's others."""
+    # If memory runs out before the parent notices, this process goes and not the user's others.
     with suppress(OSError):
         (_SELF / "oom_score_adj").write_text("1000")
 

@@ -1,4 +1,4 @@
-"""Checks on the ids that were delivered: each sample once an epoch, in a well-mixed order."""
+"""Checks the ids that were delivered: each sample once an epoch, in a well-mixed order."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -22,6 +22,7 @@ def range_problem(ids: Array, samples: int) -> Problem | None:
 
 
 def coverage_problems(epochs: Sequence[Epoch], samples: int, global_batch: int) -> list[Problem]:
+    """Returns how the first faulty epoch repeats samples, or drops a batch's worth."""
     for number, epoch in enumerate(epochs):
         ids, counts = np.unique(np.concatenate(epoch), return_counts=True)
         if unknown := range_problem(ids, samples):
@@ -39,6 +40,7 @@ def coverage_problems(epochs: Sequence[Epoch], samples: int, global_batch: int) 
 
 
 def order_problems(epochs: Sequence[Epoch]) -> list[Problem]:
+    """Returns a problem if an epoch has the order of the one before."""
     for earlier, later in pairwise(map(np.concatenate, epochs)):
         if len(earlier) >= _FEWEST_TO_CALL_FROZEN and np.array_equal(earlier, later):
             text = "an epoch has the same order as the one before, with shuffling on"
@@ -47,9 +49,9 @@ def order_problems(epochs: Sequence[Epoch]) -> list[Problem]:
 
 
 def mixing(epochs: Sequence[Epoch]) -> float:
-    """From 0 to 1, where a true shuffle scores about 1. It is the worst of three scores.
+    """Scores a shuffle from 0 to 1, where a true one has about 1. It is the worst of three.
 
-    They ask whether batch-mates part between epochs, whether load in the source part, and
+    They ask whether batch-mates part between epochs, whether neighbours in the source part, and
     whether position is unrelated to id, which matters for data that is sorted by class.
     """
     in_source_order = np.array_split(np.sort(np.concatenate(epochs[0])), len(epochs[0]))
@@ -62,7 +64,7 @@ def mixing(epochs: Sequence[Epoch]) -> float:
 
 
 def mixing_within(epochs: Sequence[Epoch], bucket_of_each: Array) -> float:
-    """For samples that are batched by length: the mean of each bucket's own score."""
+    """Scores a shuffle of samples that are batched by length, as the mean of its buckets'."""
 
     def own_steps(epoch: Epoch, bucket: int) -> list[Array]:
         steps = (ids[bucket_of_each.take(ids, mode="clip") == bucket] for ids in epoch)
@@ -73,7 +75,7 @@ def mixing_within(epochs: Sequence[Epoch], bucket_of_each: Array) -> float:
 
 
 def _parted(earlier: Epoch, later: Epoch) -> float:
-    """The share of pairs in a batch that are apart later, over the share that chance would part."""
+    """Returns the share of a batch's pairs that are apart later, over what chance would part."""
     shared, in_earlier, in_later = np.intersect1d(
         np.concatenate(earlier), np.concatenate(later), return_indices=True
     )

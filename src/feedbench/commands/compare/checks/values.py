@@ -1,4 +1,4 @@
-"""Checks on what is in a batch, against the workload's reference."""
+"""Checks what is in a batch against the workload's reference."""
 
 from collections.abc import Mapping
 
@@ -18,7 +18,7 @@ Batch = Mapping[str, Array]
 
 
 def layout_problem(work: Workload, batch: Batch) -> Problem | None:
-    """Whatever would stop the batch from being compared at all."""
+    """Returns a wrong key, shape, type or id that stops the batch from being compared at all."""
     columns = layout.columns(work)
     for key, (shape, dtype) in columns.items():
         if key not in batch:
@@ -36,7 +36,7 @@ def layout_problem(work: Workload, batch: Batch) -> Problem | None:
 
 
 def content_problem(work: Workload, batch: Batch, epoch: int) -> tuple[Problem | None, float]:
-    """Also gives the worst sample's error."""
+    """Returns how the batch's values differ, if they do, and the worst sample's error."""
     expected = work.reference(batch["id"], epoch)
     tolerance, unit = _tolerance(work)
     errors = _errors(batch["x"], expected)
@@ -90,6 +90,6 @@ def _errors(x: Array, expected: Batch) -> Array:
 
 
 def _full_scale(x: Array) -> float:
-    """Near the usual values, or one huge feature would hide errors in all the others."""
+    """Returns a scale near the usual values, so that one huge feature hides no other's error."""
     sizes = np.abs(x[np.isfinite(x) & (x != 0)]).astype(np.float64)
     return float(min(sizes.max(), 4 * np.median(sizes))) if sizes.size else 1

@@ -1,4 +1,4 @@
-"""How rank 0 and a caller each prove that they have the secret, before any message is read.
+"""Rank 0 and a caller each prove that they have the secret, before any message is read.
 
 Rank 0 sends a random challenge. The caller answers with its own, and a proof over both. Only if
 that is right does rank 0 send its proof, so a stranger learns nothing by calling. Both then have
@@ -39,7 +39,7 @@ class _Caller:
 
 
 class Acceptor:
-    """Rank 0's side. It waits for no caller, so none can hold up another."""
+    """Does rank 0's side of each handshake. It waits for no caller, so none holds up another."""
 
     def __init__(self, listener: socket.socket, secret: Secret) -> None:
         self.last_refused: str | None = None  # the host that last gave a wrong proof
@@ -50,7 +50,7 @@ class Acceptor:
         self._selector.register(listener, selectors.EVENT_READ)
 
     def admitted(self, timeout_s: float) -> Iterator[tuple[socket.socket, Keys]]:
-        """Those who complete their proof now."""
+        """Yields the connection and the keys of each caller that completes its proof now."""
         ready = {key.fileobj for key, _ in self._selector.select(timeout_s)}
         for connected in [each for each in self._waiting if each in ready]:
             try:
@@ -82,7 +82,10 @@ class Acceptor:
         connected.sendall(_GREETING + caller.challenge)
 
     def _hear(self, connected: socket.socket) -> Keys | None:
-        """None while the answer is not whole. Raises OSError for a caller that is to be dropped."""
+        """Reads more of a caller's answer, and returns the keys once it is whole and right.
+
+        It raises OSError for a caller that is to be dropped.
+        """
         caller = self._waiting[connected]
         caller.answer += _some(connected, 2 * _SIZE - len(caller.answer))
         if len(caller.answer) < 2 * _SIZE:
@@ -103,7 +106,7 @@ class Acceptor:
 
 
 def call(address: tuple[str, int], secret: Secret, timeout_s: float) -> tuple[socket.socket, Keys]:
-    """Any other rank's side. Raises OSError if rank 0 is not there, or not yet."""
+    """Connects to rank 0 and does the handshake. It raises OSError if rank 0 is not there yet."""
     connected = socket.create_connection(address, timeout_s)
     try:
         if _whole(connected, len(_GREETING)) != _GREETING:

@@ -1,4 +1,4 @@
-"""How the ranks find rank 0 at the start, and take their leave at the end."""
+"""Connects the ranks to rank 0 at the start, and tells them at the end how the run ended."""
 
 import os
 import socket
@@ -25,7 +25,7 @@ _RETRY_S = 0.1
 
 @contextmanager
 def joined(launch: Launch, timeout_s: float) -> Iterator[Team]:
-    """However this ends, the other ranks learn why."""
+    """Gives the Team once all have joined. However the block ends, the other ranks learn why."""
     os.environ["LOCAL_WORLD_SIZE"] = str(launch.local_world)  # by which builders share the cores
     if launch.framework == "tensorflow" and launch.is_on_one_host(launch.world):
         loopback.require_confinement(WITHOUT_WORKERS)
@@ -75,6 +75,7 @@ def _port_key(launch: Launch) -> str:
 
 
 def _gather(launch: Launch, shared: Secret, store: Any, timeout_s: float) -> Team:
+    """Waits, on rank 0, for every other rank to connect."""
     arrival, deadline = threading.Event(), monotonic() + timeout_s
     hosts, links, unnamed = {0: socket.gethostname()}, dict[int, Link](), list[Link]()
     # It listens only until all have joined. Then a worker's port is free for TensorFlow's server.
@@ -119,6 +120,7 @@ def _listener(launch: Launch, port: int) -> socket.socket:
 
 
 def _report(launch: Launch, shared: Secret, store: Any, timeout_s: float) -> Team:
+    """Connects to rank 0, from any other rank."""
     (host, port), deadline = host_and_port(launch.addresses[0]), monotonic() + timeout_s
     at = loopback.ADDRESS if launch.is_on_one_host(launch.world) else host
     while True:

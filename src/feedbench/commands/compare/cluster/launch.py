@@ -1,4 +1,4 @@
-"""This process's place among the ranks, as its launcher describes it."""
+"""A Launch is this process's place among the ranks, as its launcher describes it."""
 
 import json
 import os
@@ -27,7 +27,7 @@ class Launch:
         return "torchrun" if self.framework == "torch" else "MultiWorkerMirroredStrategy"
 
     def is_on_one_host(self, world: int) -> bool:
-        """Of the first `world` ranks, each of which gives the same answer."""
+        """Returns whether the first `world` ranks share a host. They all give the same answer."""
         hosts = {host_and_port(address)[0] for address in self.addresses[:world]}
         if all(map(is_loopback, hosts)):
             return True
@@ -36,12 +36,13 @@ class Launch:
         return self.rank == self.local_rank and world <= self.local_world
 
     def peers(self, world: int, job: int) -> Peers:
-        """For a job on the first `world` ranks."""
+        """Returns what this rank's part of a job on the first `world` ranks needs to meet them."""
         name, together = f"feedbench/{self.attempt}/{job}", self.is_on_one_host(world)
         return Peers(self.rank, self.local_rank, self.addresses[:world], name, together)
 
 
 def from_environment(*, multi_worker: bool) -> Launch | None:
+    """Returns the launch that torchrun or TF_CONFIG describes, or None for a run by itself."""
     env, under_torchrun = os.environ, "TORCHELASTIC_RUN_ID" in os.environ
     if multi_worker and under_torchrun:
         raise FeedbenchError(

@@ -1,4 +1,4 @@
-"""Rank 0's side of a job that spans ranks."""
+"""Runs a job that spans ranks, from rank 0's side."""
 
 import re
 from collections.abc import Callable
@@ -20,11 +20,11 @@ _ECHO = re.compile(
 
 
 class PeerFailed(Exception):
-    """Another rank has failed."""
+    """Another rank's part of the job has failed."""
 
 
 def attempt(share: Share, stop_if: StopIf) -> Finished[Any] | str | None:
-    """A rank's reply: what it finished, the cause of its failure, or None if it was stopped."""
+    """Runs a rank's part, and returns what it finished, why it failed, or None if stopped."""
     try:
         return share(stop_if)
     except JobFailed as failure:
@@ -34,6 +34,7 @@ def attempt(share: Share, stop_if: StopIf) -> Finished[Any] | str | None:
 
 
 def run_on_ranks(team: Team, world: int, order: object, own_share: Share) -> Finished[Any]:
+    """Starts a job on `world` ranks at once, and returns all their outcomes or the first cause."""
     others, all_well_at = range(1, world), monotonic()
 
     def stop_if_another_failed() -> None:

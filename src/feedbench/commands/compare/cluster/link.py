@@ -26,7 +26,7 @@ class Link:
     def __init__(
         self, connected: socket.socket, keys: Keys, timeout_s: float, arrival: threading.Event
     ) -> None:
-        """`arrival` is set whenever there is news."""
+        # `arrival` is set whenever there is news.
         self.name = "an unknown rank"
         self.inbox: deque[Any] = deque()
         self._closing: Closing | None = None
@@ -41,7 +41,7 @@ class Link:
 
     @property
     def closing(self) -> Closing | None:
-        """Why the other end is gone, if it is."""
+        """The reason why the other end is gone, or None while it is there."""
         if not self._closing and monotonic() - self._heard > max(self._timeout_s, 3 * _PING_S):
             return self._loss(f"it was silent for {self._timeout_s:g} s")
         return self._closing

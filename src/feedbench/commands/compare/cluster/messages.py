@@ -1,4 +1,4 @@
-"""What ranks tell each other, as MessagePack: plain values, arrays, and the records listed here.
+"""Encodes what ranks tell each other as MessagePack: plain values, arrays and listed records.
 
 Any value but a number, a truth value or None travels as a list that starts with its kind.
 """
@@ -32,6 +32,8 @@ JOBS: dict[str, Callable[[Setup], job.Job[Any]]] = {
 
 @dataclass(frozen=True)
 class Order:
+    """Names a job for a row in words that mean the same on every rank."""
+
     job: str
     pipeline: str  # its label
     epoch: EpochPlan
@@ -41,7 +43,7 @@ class Order:
 
 @dataclass(frozen=True)
 class Closing:
-    """The last message. With no cause, the run is over and all is well."""
+    """The last message on a link. With no cause, the run is over and all is well."""
 
     cause: str | None = None
     is_bad_usage: bool = False

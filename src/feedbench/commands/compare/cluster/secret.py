@@ -1,4 +1,4 @@
-"""The secret by which the ranks of a run know each other. It is never sent, shown or logged."""
+"""Finds the secret by which the ranks know each other. It is never sent, shown or logged."""
 
 import os
 import secrets
@@ -27,7 +27,10 @@ class Secret:
 
 
 def take() -> Secret:
-    """From the environment, which then no longer has it for a job to log, or the user's file."""
+    """Returns the secret from the environment, or else from the user's file.
+
+    It leaves the environment, so that no job can log it.
+    """
     if (given := os.environ.pop(VARIABLE, None)) is not None:
         secret = Secret(os.fsencode(given).strip(), VARIABLE)
     else:
@@ -61,7 +64,7 @@ def _from_file() -> Secret:
 
 
 def _create(path: Path) -> None:
-    """Ranks start together. The first link wins, and the file is whole by then."""
+    """Makes the file. Ranks start together, so the first link wins, and is whole by then."""
     path.parent.mkdir(0o700, parents=True, exist_ok=True)
     with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft:
         print(secrets.token_hex(32), file=draft, flush=True)

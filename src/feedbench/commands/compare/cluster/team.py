@@ -13,7 +13,7 @@ _POLL_S = 0.25
 
 
 class RunFinished(Exception):
-    """Rank 0 has its result."""
+    """Rank 0 has its result, so the other ranks may end."""
 
 
 class Team:
@@ -35,7 +35,7 @@ class Team:
             self._links[rank].send(message)
 
     def hear(self, ranks: Iterable[int]) -> list[Any]:
-        """The next message from each."""
+        """Waits for the next message from each of these ranks, and returns them."""
         inboxes = [self._links[rank].inbox for rank in ranks]
         while not all(inboxes):
             self.check()
@@ -44,7 +44,7 @@ class Team:
         return [inbox.popleft() for inbox in inboxes]
 
     def unheard(self, ranks: Iterable[int]) -> list[Any]:
-        """What has arrived from them, which stays for `hear`."""
+        """Returns the next message of each rank that has sent one, and leaves it for `hear`."""
         return [inbox[0] for rank in ranks if (inbox := self._links[rank].inbox)]
 
     def check(self) -> None:
@@ -57,6 +57,7 @@ class Team:
             raise (FeedbenchError if closing.is_bad_usage else RankLost)(closing.cause)
 
     def lost(self) -> str | None:
+        """Returns how any ranks went without a word, or None if none did."""
         causes = [each.cause for each in self._closings() if each.cause and each.is_loss]
         return "; ".join(causes) or None
 

@@ -1,1 +1,1 @@
-"""What runs in the child processes of a comparison."""
+"""The jobs of a comparison, which run in child processes."""

@@ -1,4 +1,4 @@
-"""Readings of a job's caches, memory and source, taken as it runs."""
+"""Samples the size of a job's caches, its memory and its reads of the source as it runs."""
 
 import threading
 from contextlib import suppress
@@ -17,6 +17,8 @@ _MOST_KEPT = 2000
 
 @dataclass(frozen=True)
 class CacheSamples:
+    """All that one process's CacheSampler read."""
+
     curve: list[Reading]
     epoch_ends: list[Reading]
     kinds: list[str]  # "disk", "memory", both or neither
@@ -25,7 +27,7 @@ class CacheSamples:
 
 
 class CacheSampler:
-    """By the clock and not by the step, since a cache may fill before the first step."""
+    """Takes readings by the clock and not by the step, since a cache may fill before any step."""
 
     def __init__(self, meters: list[Meter], source_paths: list[str]) -> None:
         self._meters, self._reads = meters, FileReads(source_paths)
@@ -90,7 +92,7 @@ class CacheSampler:
             )
 
     def _resident_bytes(self) -> int:
-        """Not PSS, which takes long enough to read that it would disturb the steps."""
+        # Not PSS, which takes long enough to read that it would disturb the steps.
         total = 0
         for process in self._processes:
             with suppress(psutil.Error):

@@ -32,7 +32,10 @@ _FOR_FILES, _FOR_ARRAYS = (4, 16), (32, 48)
 def sample_of(
     work: Workload, world: int, sized: Callable[[Workload, int], Workload] = resized
 ) -> Workload:
-    """Whole global batches, so that even one dropped sample breaks the rule on drops."""
+    """Returns the small workload on which pipelines are checked.
+
+    It is whole global batches, so that even one dropped sample breaks the rule on drops.
+    """
     batch_size, steps = _FOR_FILES if isinstance(work.source, SampleSource) else _FOR_ARRAYS
     steps = -(-steps // world) * world
     # At the full batch's learning rate a small batch diverges, and rounding would decide the loss.
@@ -43,7 +46,7 @@ def sample_of(
 
 @dataclass(frozen=True)
 class CheckTimes:
-    """How quick the pipeline was in the check. It serves only to plan the run."""
+    """The pipeline's speed in the check, which serves only to plan the run."""
 
     build_s: float
     sample_s_by_epoch: tuple[float, float]
@@ -51,6 +54,8 @@ class CheckTimes:
 
 @dataclass
 class Checked:
+    """What the check found of one pipeline."""
+
     problems: list[Problem] = field(default_factory=list)
     worst_error: float = 0
     loss_batches: list[dict[str, Array]] = field(default_factory=list)
@@ -63,6 +68,8 @@ class Checked:
 
 @dataclass(frozen=True)
 class CheckJob:
+    """Reads a few epochs of a pipeline, and compares them with the reference."""
+
     spec: PipelineSpec
     sample: Path
     world: int
@@ -86,7 +93,7 @@ class CheckJob:
 
 
 class _Differs(Exception):
-    """Its arguments are the Problems."""
+    """The pipeline's data differs from the reference's. The arguments are the Problems."""
 
 
 class _Check:
@@ -167,12 +174,14 @@ def _wrong_length(found: int, due: int, batch_size: int) -> Problem:
 
 @dataclass(frozen=True)
 class LossJob:
+    """Trains for a few real steps on the CPU, from the same weights, with dropout off."""
+
     framework: str
     sample: Path
     delivered: Sequence[Batches]  # by each pipeline
 
     def run(self, context: job.Context) -> list[tuple[list[float], list[float]]]:
-        """For each pipeline, the losses on its batches and on the reference's for the same ids."""
+        """Returns each pipeline's losses on its batches, and on the reference's for those ids."""
         work, new_trainer = job.fetch(self.sample), self._start(context.folder)
         known: dict[bytes, list[float]] = {}
 

@@ -1,4 +1,4 @@
-"""What a timed job does after each step: it keeps the ids, and keeps a cold run cold."""
+"""After each timed step, keeps its ids and evicts what a cold run has read."""
 
 import threading
 from collections.abc import Iterable, Mapping
@@ -14,9 +14,14 @@ from feedbench.devices.batches import to_array
 from feedbench.jobs import job
 from feedbench.machine.disk import DiskReads, evict
 
+_FILL_POLL_S = 0.5
+
 
 class Evictor:
-    """It works in a thread of its own, so the loop does not wait for it."""
+    """Keeps a job cold, as data that is far larger than memory would be in every epoch.
+
+    It works in a thread of its own, so the loop does not wait for it.
+    """
 
     def __init__(self, source: Source, caches: Isolation) -> None:
         self._source, self._caches = source, caches
@@ -40,7 +45,7 @@ class Evictor:
         self._thread.shutdown(cancel_futures=True)
 
     def _evict_samples(self, ids: Iterable[Any]) -> None:
-        """At once, so that how far a pipeline reads ahead does not decide what it finds cached."""
+        # At once, so that how far a pipeline reads ahead does not decide what it finds cached.
         for row in (n for each in ids for n in to_array(each).tolist()):
             if span := self._source.span_of(row):
                 evict(span.path, span.offset, span.size)
@@ -48,9 +53,6 @@ class Evictor:
     def _evict_what_samples_share(self) -> None:
         for file in (*self._shared, *map(str, self._caches.files())):
             evict(file, flush=True)
-
-
-_FILL_POLL_S = 0.5
 
 
 class Observer:
@@ -97,7 +99,7 @@ class Observer:
         return len(self._ids[-1][0])
 
     def finish(self) -> int | None:
-        """Gives the bytes that were read from disk since the warm-up."""
+        """Stops evicting, and returns the bytes that were read from disk since the warm-up."""
         total = self._reads.total() if self._reads else None
         if self._evictor:
             self._evictor.close()
@@ -120,7 +122,7 @@ class Observer:
             self.first_batch = {key: to_array(batch[key]) for key in batch}
 
     def _beat_while_filling(self) -> None:
-        """A shuffle buffer may take in the whole cache before it gives a batch. That is no hang."""
+        # A shuffle buffer may take in the whole cache before it gives a batch. That is no hang.
         seen = 0
         while not self._has_stepped.wait(_FILL_POLL_S):
             if (held := self._cache_bytes()) > seen:
@@ -132,5 +134,5 @@ class Observer:
 
 
 def _kept(ids: Any) -> Any:
-    """TensorFlow's tensors never change, so they can be copied once the timing is over."""
+    # TensorFlow's tensors never change, so they can be copied once the timing is over.
     return ids if type(ids).__name__ == "EagerTensor" else to_array(ids)

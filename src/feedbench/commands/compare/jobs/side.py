@@ -1,4 +1,4 @@
-"""Short jobs that explain a row. They are kept apart, so they cannot disturb its timed steps."""
+"""Side jobs are short and explain a row. They run apart, so they cannot disturb its timed steps."""
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -29,12 +29,12 @@ _PROFILED_STEPS = 12
 
 @dataclass(frozen=True)
 class FlatOutJob:
-    """All the loaders at once, with no model and no lock step."""
+    """Runs all the loaders at once, with no model and no lock step."""
 
     setup: Setup
 
     def run(self, context: job.Context) -> list[list[float]]:
-        """For each of this process's loaders, its seconds for a batch in each of a few windows."""
+        """Returns the seconds for a batch in each of a few windows, for each loader here."""
         flat_out = replace(self.setup.device, step_ms=0)
         rig, spec = rig_for(replace(self.setup, device=flat_out), context), self.setup.spec
         loaders = rig.loaders(_FLAT_OUT_EPOCHS)
@@ -68,12 +68,12 @@ class FlatOutJob:
 
 @dataclass(frozen=True)
 class ExchangeJob:
-    """The same step with and without the exchange of gradients, in turns."""
+    """Times the same step with and without the exchange of gradients, in turns."""
 
     setup: Setup
 
     def run(self, context: job.Context) -> tuple[list[float], list[float]]:
-        """The seconds of each step with it, and of each without."""
+        """Returns the seconds of each step with the exchange, and of each without."""
         rig = rig_for(self.setup, context)
         train, batches = rig.trainer(), [next(each) for each in rig.pipelines()]
         seconds: dict[bool, list[float]] = {False: [], True: []}
@@ -88,14 +88,14 @@ class ExchangeJob:
 
 
 def exchange_s(processes: list[tuple[list[float], list[float]]]) -> float:
-    """What the exchange adds to a step, which lasts until the slowest process has ended it."""
+    """Returns what the exchange adds to a step, which lasts until its slowest process ends."""
     joined, alone = np.max(processes, axis=0)
     return max(0.0, float(np.median(joined - alone)))
 
 
 @dataclass(frozen=True)
 class Profiled:
-    """The window on one process's GPUs."""
+    """The profiled steps on one process's GPUs."""
 
     gpus: list[kernels.Breakdown]
     steps: int
@@ -104,7 +104,7 @@ class Profiled:
 
 @dataclass(frozen=True)
 class ProfiledJob:
-    """An epoch of warm-up, then a few steps under the framework's profiler."""
+    """Runs an epoch of warm-up, then a few steps under the framework's profiler."""
 
     setup: Setup
 
@@ -130,7 +130,7 @@ class ProfiledJob:
 
 
 def profiled(trace: Path, ids: list[list[Array]], work: Workload) -> Profiled:
-    """`ids` are those of each marked step, for each replica."""
+    """Reads the kernels' times from a trace. `ids` are each marked step's, for each replica."""
     try:
         reading = traces.load(trace)
     except traces.NoGpuEvents as error:

@@ -1,4 +1,4 @@
-"""One timed repeat: an epoch of warm-up, then the timed epochs, on every replica."""
+"""Runs one timed repeat: an epoch of warm-up, then the timed epochs, on every replica."""
 
 import os
 import statistics
@@ -21,7 +21,7 @@ from feedbench.timing.timeline import Timeline
 
 @dataclass(frozen=True)
 class Timed:
-    """What one process saw."""
+    """All that one process recorded of a repeat."""
 
     timeline: Timeline
     ids: list[list[Array]]  # for each step, for each of the process's replicas

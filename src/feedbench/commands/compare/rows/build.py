@@ -41,6 +41,8 @@ _AVERAGED = (
 
 
 class Tabulated(NamedTuple):
+    """The rows of a comparison, and what is wrong with them."""
+
     rows: list[Row]
     findings: list[Finding]
     kernel_problems: list[str] | None  # None where no kernels were to be timed
@@ -56,6 +58,7 @@ def tabulate(
     *,
     is_profiled: bool,
 ) -> Tabulated:
+    """Returns a row for each candidate on each number of GPUs, with its verdict and findings."""
     rows = {
         (candidate, gpus): _row(candidate, gpus, request.work_on(gpus).batch_size, why_unrun)
         for gpus in request.gpus
@@ -157,7 +160,10 @@ def _add_gpus(row: Row, runs: Runs) -> None:
 
 
 def _add_kernels(timed: Sequence[tuple[Row, Runs]]) -> list[str]:
-    """Idle time is by kernels for every ranked row or for none, so that they are measured alike."""
+    """Gives every ranked row its idle time by kernels, or returns why it gives none that.
+
+    All are then measured alike.
+    """
     timed = [(row, runs) for row, runs in timed if row.status == "ok"]
     if problems := _kernel_problems([row for row, _ in timed]):
         return problems
@@ -169,7 +175,12 @@ def _add_kernels(timed: Sequence[tuple[Row, Runs]]) -> list[str]:
 
 
 def _idle_by_kernels(timed: Measurement, load: float, windows: Sequence[Profiled]) -> float:
-    """`load` is that of one replica's timed batches."""
+    """Returns a cuda row's share of idle time. `load` is that of one replica's timed batches.
+
+    The windows give the time in compute kernels for a unit of load. The wall time is the timed
+    run's, which has the epoch boundaries in it, and neither the profiler's overhead nor queues that
+    filled while the profiler started.
+    """
     compute_s = sum(gpu.compute_us for window in windows for gpu in window.gpus) / 1e6
     return 1 - load * compute_s / sum(window.load for window in windows) / timed.wall_s
 
@@ -182,7 +193,7 @@ def by_kernels(timed: Measurement, load: float, windows: Sequence[Profiled]) -> 
 
 
 def _kernel_problems(rows: Sequence[Row]) -> list[str]:
-    """Why the kernel times of these timed rows cannot be trusted, if they cannot."""
+    """Returns any reasons why the kernel times of these timed rows cannot be trusted."""
     ceilings = {(row.framework, row.gpus): row for row in rows if row.pipeline == SYNTHETIC}
     return [
         f"{label_with_count(row, rows)} {problem}"

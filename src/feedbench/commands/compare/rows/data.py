@@ -33,12 +33,14 @@ _stored_bytes: WeakKeyDictionary[Source, int] = WeakKeyDictionary()
 
 
 class Capacity(NamedTuple):
+    """Whether a cache that held a subset could hold the whole source."""
+
     fits: bool
     note: str | None = None
 
 
 def cache_capacities(request: Request, hosts: Sequence[str]) -> dict[str, Capacity]:
-    """By the label of each stock pipeline that has a cache."""
+    """Returns the capacity of each stock pipeline that has a cache, by its label."""
     names = ["datasets_memory", "datasets_disk"]
     names += [] if only_gathers(request.work) else ["fast_cached"]
     if not (cached := [spec for spec in request.specs if spec.stock and spec.name in names]):
@@ -77,7 +79,7 @@ def _capacity(spec: PipelineSpec, whole: size.Prediction, share: float, cold: bo
 
 
 def described(work: Workload, screen: Screen, sized: Iterable[Workload]) -> dict[str, Any]:
-    """`sized` are the parts or tilings of it that were run."""
+    """Returns a Result's `workload`. `sized` are the parts or tilings of it that were run."""
     source, skipped = work.source, [*work.source.found.bad, *screen.bad.values()]
     facts = {
         "name": work.name,
@@ -110,6 +112,7 @@ def kind_of_work(work: Workload) -> Work:
 def describe_pipeline(
     row: Row, candidate: Candidate, request: Request, work: Workload | None
 ) -> None:
+    """Adds a pipeline's settings, its reads and any notes on how it ran to its row."""
     spec, checked = candidate.spec, candidate.checked
     assert spec is not None
     resolved = spec.resolved_settings(request.work_on(row.gpus), row.gpus)

@@ -1,4 +1,4 @@
-"""What a row on several GPUs gained over one GPU, where the rest went, and who held it up."""
+"""Adds what a row on several GPUs gained over one GPU, where the rest went, and who held it up."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
@@ -14,7 +14,7 @@ from feedbench.timing.straggler import stragglers
 def add_scaling(
     rows: Mapping[tuple[Candidate, int], Row], request: Request, hosts: Sequence[str]
 ) -> None:
-    """`hosts` are those of the ranks, and empty for a single launch."""
+    """Adds each row's speed-up, losses and replicas. `hosts` are the ranks', if there are any."""
     timed = {key: row for key, row in rows.items() if row.samples_per_s}
     synthetics = {each.framework: each for each, _ in rows if each.spec is None}
     for (candidate, gpus), row in timed.items():
@@ -35,7 +35,10 @@ def add_scaling(
 
 
 def add_gpus_fed(rows: Sequence[Row], hosts: Sequence[str]) -> None:
-    """For rows of one pipeline that have their verdicts, which this bound never contradicts."""
+    """Adds the most GPUs that a host could feed, to one pipeline's rows.
+
+    They must have their verdicts, which this bound never contradicts.
+    """
 
     def on_a_host(row: Row) -> float:
         return row.gpus / max(1, len(set(hosts[: row.gpus])))
@@ -73,7 +76,10 @@ def _add_replicas(row: Row, candidate: Candidate, hosts: Sequence[str], *, crowd
 
 
 def _loss(row: Row, single: Row, exchange_s: float | None) -> dict[str, float | None]:
-    """Shares of wall time that add up to 1 - efficiency. What one GPU lost already is not in it."""
+    """Returns the shares of wall time that were lost to each cause. They sum to 1 - efficiency.
+
+    What one GPU lost already is not in them.
+    """
     assert row.scaling_efficiency and row.samples_per_s and row.batch_size
     waited, waited_alone = (each.slowest_input_wait_fraction or 0 for each in (row, single))
     more_waiting = waited - row.scaling_efficiency * waited_alone

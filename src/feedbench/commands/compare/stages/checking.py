@@ -1,4 +1,4 @@
-"""The stage before any timing: are the pipelines' values and losses the reference's?"""
+"""Checks, before any timing, that the pipelines' values and losses are the reference's."""
 
 import re
 from pathlib import Path
@@ -39,7 +39,7 @@ def check_candidates(dispatcher: Dispatcher) -> None:
 
 
 def _checked(dispatcher: Dispatcher, candidate: Candidate, sample: Path) -> Checked:
-    """A user's builder that cannot import what it needs is tried in each framework's Python."""
+    """Runs the check. A user's builder whose imports fail is tried in each framework's Python."""
     assert candidate.spec is not None
     request = dispatcher.request
     check = CheckJob(candidate.spec, sample, request.gpus[-1], request.framework)
@@ -54,7 +54,7 @@ def _checked(dispatcher: Dispatcher, candidate: Candidate, sample: Path) -> Chec
 
 
 def _any_framework(request: Request) -> str | None:
-    """PyTorch first: a process for each replica suits plain Python better than towers do."""
+    """Returns a usable framework. PyTorch is first, since processes suit plain Python best."""
     usable = (name for name in ("torch", "tensorflow") if name not in request.without_cuda)
     return next((name for name in usable if not request.lack_for_model(name)), None)
 

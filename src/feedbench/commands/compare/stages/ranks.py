@@ -62,7 +62,7 @@ def require_same_terms(team: Team, request: Request) -> None:
 
 
 def _verdicts(candidates: list[Candidate]) -> list[tuple[Any, ...]]:
-    """What this rank's own checks found."""
+    """Returns what this rank's own checks found."""
     checks = [each.checked or Checked() for each in candidates]
     return [
         (each.missing, each.failure, check.problems, check.worst_error)
@@ -71,7 +71,7 @@ def _verdicts(candidates: list[Candidate]) -> list[tuple[Any, ...]]:
 
 
 def add_verdicts_of_others(team: Team, candidates: list[Candidate], world: int) -> None:
-    """Another host has its own copy of the files and libraries, so it may deliver other data."""
+    """Adds what the other ranks' checks found. Their files and libraries may give other data."""
     for rank, theirs in zip(team.others, team.hear(team.others), strict=True):
         if rank >= world:  # which runs no row
             break
@@ -123,7 +123,7 @@ def _follow(request: Request, team: Team, log: Path) -> None:
 
 
 def _digest(source: Source) -> str:
-    """Of what decides a sample's id. The folder that holds the data may differ between hosts."""
+    """Hashes what decides each sample's id, but not its folder, which may differ between hosts."""
     labels = source.labels.packed().values if isinstance(source, ClipSource) else source.labels
     digest = hashlib.sha256(labels.tobytes())
     if isinstance(source, FileSource):

@@ -1,4 +1,4 @@
-"""The timed stages: trials of what each pipeline will cost, the repeats, and the side jobs."""
+"""Times the rows: trials of what each pipeline will cost, then the repeats and the side jobs."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -36,7 +36,10 @@ def planned_epochs(
     *,
     shows_every_epoch: bool,
 ) -> list[plan.EpochPlan]:
-    """`other_rounds` is the time to leave for other work, in repeats of every row."""
+    """Tries each pipeline, and returns epochs that fit the budget.
+
+    `other_rounds` is the time to leave for other work, in repeats of every row.
+    """
     request, work = dispatcher.request, dispatcher.request.work
     _add_costs(dispatcher, shows_every_epoch=shows_every_epoch)
     costs = [each.cost for each in dispatcher.running if each.cost]
@@ -69,7 +72,7 @@ def time_in_turns(
     warn: Callable[[str], None],
     after_each: Callable[[], None],
 ) -> Iterator[int]:
-    """Gives the number of each round that it has finished."""
+    """Runs one repeat of every row in each round, and yields each finished round's number."""
     request = dispatcher.request
     repeats = request.repeats or DEFAULT_REPEATS
     may_cut = request.repeats is None or request.budget_s is not None
@@ -100,7 +103,7 @@ def time_in_turns(
 
 
 def _is_settled(candidate: Candidate, epoch: plan.EpochPlan) -> bool:
-    """An emulated ceiling cannot idle less than nothing, so one quiet repeat has found it."""
+    # An emulated ceiling cannot idle less than nothing, so one quiet repeat has found it.
     first = next(iter(candidate.runs[epoch.gpus].repeats), None)
     if candidate.spec or not first or first.idle_method != "emulated":
         return False
@@ -114,7 +117,7 @@ def _repeat(
     epoch: plan.EpochPlan,
     watch: CacheWatch | None,
 ) -> None:
-    """One that ends too soon gives way to a longer one, and the row keeps that length."""
+    """Runs one repeat. If it ends too soon a longer one replaces it, and sets the row's length."""
     assert candidate.cost is not None
     runs, least_s = candidate.runs[epoch.gpus], candidate.cost.least_s
     settling = candidate.cost.settling_epochs
@@ -169,7 +172,7 @@ def _add_costs(dispatcher: Dispatcher, *, shows_every_epoch: bool) -> None:
 
 
 def _settling_epochs(candidate: Candidate) -> int:
-    """`fast_cached` checks each sample the first time that it serves it, and never again."""
+    # `fast_cached` checks each sample the first time that it serves it, and never again.
     spec, checked = candidate.spec, candidate.checked
     return int(bool(spec and spec.name == "fast_cached" and checked and checked.has_cache))
 
@@ -177,7 +180,7 @@ def _settling_epochs(candidate: Candidate) -> int:
 def _seconds_of_input(
     dispatcher: Dispatcher, candidate: Candidate, depth: int
 ) -> tuple[float, float, float]:
-    """To start and end a repeat, for a batch of the first epoch, and for a later one."""
+    """Returns the seconds to start and end a repeat, for an early batch, and for a later one."""
     work, times = dispatcher.request.work, candidate.checked and candidate.checked.times
     # Decoding costs the same in the check's small batches. Gathering rows does not, nor a disk.
     decodes = isinstance(work.source, SampleSource)
@@ -198,7 +201,7 @@ def _seconds_of_input(
 def _trial(
     dispatcher: Dispatcher, candidate: Candidate, device: DeviceSpec, steps: int
 ) -> tuple[Measurement | None, float]:
-    """None if the data ran out early. Also gives the seconds spent outside the steps."""
+    """Returns a short run's figures, or None if its data ran out, and the time outside steps."""
     work = dispatcher.request.work
     epoch = plan.EpochPlan(1, steps, steps * work.batch_size, timed_epochs=1, extent="subset")
     finished = dispatcher.run_row(f"Trying {candidate.label}", "timed", candidate, epoch, device)
@@ -210,11 +213,12 @@ def _trial(
 
 
 def side_rounds(request: Request) -> float:
-    """About how long it takes, in repeats of every row."""
+    """Returns about how long the side jobs take, in repeats of every row."""
     return 0.4 * (request.gpus[-1] > 1) + 0.7 * (request.device.kind == "cuda")
 
 
 def run_side_jobs(dispatcher: Dispatcher, epochs: Sequence[EpochPlan]) -> None:
+    """Runs each side job once for each row that it can say something about."""
     device = dispatcher.request.device
     for candidate in dispatcher.running:
         timed = [each for each in epochs if candidate.runs[each.gpus].is_timed]
@@ -241,7 +245,7 @@ def run_side_jobs(dispatcher: Dispatcher, epochs: Sequence[EpochPlan]) -> None:
 def _side_outcomes(
     dispatcher: Dispatcher, job: str, candidate: Candidate, epoch: EpochPlan, doing: str
 ) -> list[Any]:
-    """Empty if the job fails, which costs the row only this explanation."""
+    """Returns a side job's outcomes, or none if it fails, which costs the row nothing else."""
     title = f"{doing}: {candidate.label} on {epoch.gpus}"
     try:
         return dispatcher.run_row(title, job, candidate, epoch).outcomes

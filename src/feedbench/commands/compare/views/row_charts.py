@@ -109,7 +109,7 @@ def _timed(result: Result) -> list[Row]:
 
 
 def _by_count(result: Result) -> Iterator[tuple[int, list[tuple[Row, dict[str, Any]]], str]]:
-    """For the fewest GPUs and the most: the rows to draw, and what the caption says of the rest."""
+    """Yields the rows to draw for the fewest GPUs and the most, and a caption on those left out."""
     rows = [(row, row.timeline) for row in result.rows if row.timeline]
     counts = sorted({row.gpus for row, _ in rows})
     drawn = counts[:1] + counts[1:][1 - _MOST_COUNTS :]
@@ -163,7 +163,7 @@ def _strips(course: Mapping[str, Any]) -> list[charts.Strip]:
 
 
 def _style(row: Row, result: Result) -> dict[str, Any]:
-    """The same for a pipeline in every chart."""
+    """Returns a pipeline's colour and dashes, which are the same in every chart."""
     if row.pipeline == SYNTHETIC:
         dashes = {"tensorflow": "-", "torch": "--"}.get(row.framework or "", ":")
         return {"color": charts.GREY, "linestyle": dashes}

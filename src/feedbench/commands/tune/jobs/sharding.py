@@ -1,4 +1,4 @@
-"""Whether an IterableDataset shares its samples out among workers, or gives each of them all."""
+"""Finds whether an IterableDataset shares its samples out among workers, or gives each one all."""
 
 import hashlib
 import pickle
@@ -61,7 +61,7 @@ class ShardingJob:
 
 
 def _seeded_alike(users_own: Callable[[int], None] | None, worker: int) -> None:
-    """Or random augmentation would disguise a sample that two workers both give."""
+    # Or random augmentation would disguise a sample that two workers both give.
     import torch
 
     if users_own:

@@ -1,4 +1,4 @@
-"""Jobs that time each stage by itself, on one thread. They give milliseconds a sample."""
+"""These jobs time each stage by itself, on one thread, in milliseconds a sample."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -33,7 +33,10 @@ class _Clocks:
         return run
 
     def ms_a_sample(self, step: Callable[[], int], context: job.Context) -> dict[str, float]:
-        """`step` gives its samples, or 0 at the end. The first only warms up, if there are more."""
+        """Calls `step` for a while, and returns each stage's cost.
+
+        `step` gives its samples, or 0 at the end. The first only warms up, if there are more.
+        """
         began, first = perf_counter(), step()
         warm_up, samples = dict(self.seconds), 0
         self.seconds.clear()

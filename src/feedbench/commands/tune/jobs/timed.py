@@ -33,6 +33,8 @@ from feedbench.timing.timeline import Timeline, side_by_side
 
 @dataclass(frozen=True)
 class TimedSteps:
+    """All that one process recorded of a setting's run."""
+
     timeline: Timeline
     cores_busy: float  # by this process and its workers, after the warm-up
     memory_bytes: int  # of the whole job, at its end
@@ -44,7 +46,7 @@ def timed_steps(
     observe: Callable[[list[Any]], int],
     counts: tuple[int, int],
 ) -> TimedSteps:
-    """`counts` are the steps of warm-up, and those in all."""
+    """Runs and records the steps. `counts` are those of warm-up, and those in all."""
     warm_up, due = counts
     since: list[float] = []
 
@@ -64,7 +66,7 @@ def timed_steps(
 def performance(
     finished: Finished[TimedSteps], warm_up: int, weigh: Callable[[Array], float], step_s: float
 ) -> Performance:
-    """`weigh` turns the timed steps' seconds into those of a mean step."""
+    """Sums up a job's processes. `weigh` turns the timed steps' seconds into a mean step's."""
     processes: Sequence[TimedSteps] = finished.outcomes
     timeline = side_by_side([each.timeline for each in processes])
     seconds = metrics.step_ms(timeline, warm_up) / 1000
@@ -90,6 +92,8 @@ def _cpu_s() -> float:
 
 @dataclass(frozen=True)
 class PipelineJob:
+    """Runs a stock pipeline against the emulated device."""
+
     setup: Setup  # whose timed epochs take in any warm-up after the first epoch
     warm_up: int
 
@@ -113,7 +117,7 @@ class PipelineJob:
 
 
 class _OneReplica(Rig):
-    """With no framework, each replica still has a process, and so a GIL, as it would in a job."""
+    """Gives each replica a process, and so a GIL, as a job would, even with no framework."""
 
     @cached_property
     def ranks(self) -> Sequence[int]:
@@ -132,6 +136,8 @@ def _lock_step(context: job.Context, world: int, steps: int) -> LockStep | None:
 
 @dataclass(frozen=True)
 class LoaderJob:
+    """Runs a copy of a user's DataLoader against the emulated device."""
+
     loader: Path
     keywords: Mapping[str, Any] | None  # None for batches that are already in place
     step_ms: float

@@ -1,4 +1,4 @@
-"""A user's DataLoader as its arguments, copied to a job so that the original is never touched."""
+"""Copies a user's DataLoader to a job as its arguments, so that the original is never touched."""
 
 import pickle
 import sys
@@ -34,7 +34,7 @@ def is_stream(dataset: object) -> bool:
 
 
 def kept(loader: Any, *, with_workers: bool) -> list[str]:
-    """The arguments, besides the dataset, that make another loader give the same batches."""
+    """Names the arguments, besides the dataset, that make another loader give the same batches."""
     order = ["batch_size", "sampler"]
     if is_stream(loader.dataset):
         order = ["batch_size"]
@@ -63,7 +63,7 @@ def pack(loader: Any, path: Path) -> Path:
 
 
 def unpacked(path: Path, *, with_workers: bool = False) -> dict[str, Any]:
-    """Only in a job, whose own `__main__` it adds to."""
+    """Returns a packed loader's arguments. It adds to `__main__`, so only a job may call it."""
     with path.open("rb") as file:
         arguments, from_main = pickle.load(file)
     _add_to_main(from_main)
@@ -86,7 +86,7 @@ class _NotingPacker(Packer):
 
 
 def _add_to_main(definitions: list[Any]) -> None:
-    """So that a worker can send back a batch of the user's own class."""
+    # So that a worker can send back a batch of the user's own class.
     for each in definitions:
         setattr(sys.modules["__main__"], each.__name__, each)
 
@@ -106,5 +106,5 @@ def _starts_afresh(context: Any) -> bool:
 
 
 def _by_value(_: Any, value: Any) -> Any:
-    """A spawned worker has no script from which to import the user's classes."""
+    # A spawned worker has no script from which to import the user's classes.
     return (pickle.loads, (cloudpickle.dumps(value),)) if _is_from_main(value) else NotImplemented

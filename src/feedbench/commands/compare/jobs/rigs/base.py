@@ -1,4 +1,4 @@
-"""What a row runs, and the rig for it when no framework is installed."""
+"""Defines what a row's job runs, and the Rig for a row that uses no framework."""
 
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
@@ -35,6 +35,8 @@ class CacheWatch:
 
 @dataclass(frozen=True)
 class Setup:
+    """All that a job needs to know to build a row's pipelines and devices."""
+
     spec: PipelineSpec | None  # None for batches that are already in place
     framework: str | None  # of the model
     hands_over: bool  # whether the batches are the other framework's
@@ -50,11 +52,13 @@ class Setup:
 
     @property
     def processes(self) -> int:
-        """That this launch starts."""
+        """The number of processes that this launch starts for the row."""
         return self.world if self.framework == "torch" and not self.peers else 1
 
 
 class Rig:
+    """Builds one process's pipelines, and runs them against an emulated device."""
+
     def __init__(self, setup: Setup, context: job.Context) -> None:
         self.setup, self.context = setup, context
         self.work: Workload = job.fetch(setup.workload)
@@ -86,11 +90,11 @@ class Rig:
         return loop.eager_steps(self.pipelines()), self._emulated()
 
     def loaders(self, epochs: int) -> list[Steps]:
-        """Each replica's pipeline by itself, with no model."""
+        """Returns the steps of each replica's pipeline by itself, with no model."""
         return [loop.eager_steps([each]) for each in self.pipelines(epochs)]
 
     def trainer(self) -> Callable[..., float]:
-        """Takes this process's batches and `alone`, and returns when the step is over."""
+        """Returns a function of this process's batches and `alone`, which runs a whole step."""
         raise NotImplementedError
 
     def profiler(self) -> Profiler:
@@ -100,7 +104,7 @@ class Rig:
         """Waits for the row's other processes."""
 
     def part(self) -> None:
-        """The last barrier, after which this process may end."""
+        """Waits at the last barrier, after which this process may end."""
         self.barrier()
 
     def pipelines(self, epochs: int | None = None) -> list[Any]:
@@ -131,7 +135,7 @@ class Rig:
         return batch
 
     def _placing(self, rank: int) -> Callable[[Any], Any]:
-        """What puts a batch on the replica's device, beside a running step."""
+        """Returns the function that puts a batch on the replica's device, beside a running step."""
         if self.setup.device.kind == "emulated":
             return lambda batch: batch
         return lambda batch: self._in_place(batch, rank)

@@ -1,4 +1,4 @@
-"""TensorFlow's model: a tower for each replica, or one worker among several."""
+"""The Rig for TensorFlow's model has a tower for each replica, or is one worker among several."""
 
 from collections.abc import Callable
 from dataclasses import replace

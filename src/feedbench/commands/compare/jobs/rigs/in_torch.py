@@ -1,4 +1,4 @@
-"""One replica of PyTorch's model."""
+"""The Rig for PyTorch's model runs one replica."""
 
 from collections.abc import Callable
 from functools import cached_property
