@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from feedbench import pipelines
+    from feedbench.cache.cached import cached
     from feedbench.cache.inspection import Inspection, inspect_cache
-    from feedbench.cache.protect import cached
     from feedbench.commands.cache.run import cache_growth
     from feedbench.commands.compare.library import compare
     from feedbench.commands.compare.result import Result

@@ -1,17 +1,17 @@
-"""The choices and defaults that the command's help lists, in a module that imports nothing."""
+"""The choices and defaults that the command's help lists, without importing what they name."""
 
-PIPELINES = (
-    "feed_dict",
-    "queue",
-    "datasets",
-    "datasets_memory",
-    "datasets_disk",
-    "dataloader",
-    "dali",
-    "datasets_service",
-    "fast",
-    "fast_cached",
-)
+import ast
+from pathlib import Path
+
+
+def _registered_pipelines() -> tuple[str, ...]:
+    """Returns the builders that feedbench.pipelines exports. Importing it would load NumPy."""
+    module = ast.parse((Path(__file__).with_name("pipelines") / "__init__.py").read_bytes())
+    exported = (node.asname for node in ast.walk(module) if isinstance(node, ast.alias))
+    return tuple(name for name in exported if name and name.islower())
+
+
+PIPELINES = _registered_pipelines()
 WORKLOADS = (
     *("fcn5", "alexnet", "overfeat", "vgg-a", "googlenet", "resnet50"),
     *("textcnn", "char-rnn", "speech"),

@@ -364,6 +364,7 @@ def test_random_python_code_before_cached_is_refused(keywords, monkeypatch):
     def sometimes():
         yield from (random.random() if n == ODD_ONE else n for n in range(COUNT))
 
+    monkeypatch.setattr(randomness, "REHEARSAL_S", 3600)  # so that it sees all, on any host
     once = iter(range(COUNT))
     for generate in (sometimes, lambda: once):
         with pytest.raises(fb.FeedbenchError, match="Python code is random"):

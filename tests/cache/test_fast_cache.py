@@ -12,6 +12,7 @@ import sys
 import time
 from dataclasses import replace
 from pathlib import Path
+from queue import SimpleQueue
 
 import numpy as np
 import pytest
@@ -23,11 +24,13 @@ from small import slim, textured
 from typer.testing import CliRunner
 
 import feedbench as fb
+from feedbench import atomic
 from feedbench.cache import mapped, size
 from feedbench.cache.store import Store
 from feedbench.cli import app
 from feedbench.data import limits
 from feedbench.machine import memory
+from feedbench.pipelines import _thread_pool
 from feedbench.workloads import clips_on_host, on_host
 
 pytestmark = pytest.mark.usefixtures("warm_servers")
@@ -146,12 +149,17 @@ def test_damage_is_never_served_and_is_mended(
     assert not decoded
 
 
-def test_a_cache_that_is_cut_in_mid_pass_is_not_read_past_its_end(work, tmp_path):
+def test_a_cache_that_is_cut_in_mid_pass_is_not_read_past_its_end(work, tmp_path, monkeypatch):
     loader = filled(work, tmp_path, prefetch=1, threads=1)
     read(loader)
+    begun, pending = SimpleQueue(), _thread_pool._PendingBatch
+    monkeypatch.setattr(
+        _thread_pool, "_PendingBatch", lambda *given: begun.put(new := pending(*given)) or new
+    )
     first = read(batches := iter(loader), most=1)
-    time.sleep(0.2)  # while the batch ahead is finished
-    os.truncate(the_entry(tmp_path).samples, 100)
+    begun.get()
+    with begun.get()._filled:  # the batch ahead, once it is finished
+        os.truncate(the_entry(tmp_path).samples, 100)
     checked_pass(work, [*first, *batches], 2)
 
 
@@ -362,6 +370,16 @@ def test_a_suspended_writer_holds_no_one_up(work, tmp_path, monkeypatch):
     assert the_entry(tmp_path).bytes == 0
     read(loader)
     assert the_entry(tmp_path).state == "complete"
+
+
+def test_what_a_kill_leaves_of_a_seal_goes_with_the_cache(work, tmp_path):
+    filled(work, tmp_path)
+    entry = the_entry(tmp_path)
+    with atomic.replacing(tmp_path / "seal") as unfinished:
+        shutil.copy(unfinished.name, entry.folder)
+    assert entry.state == "complete"
+    assert Store.at(tmp_path).clear([entry]) == []
+    assert not entry.folder.exists()
 
 
 def test_a_pickled_loader_opens_the_same_cache(work, tmp_path, decoded):

@@ -12,6 +12,7 @@ from dataclasses import asdict
 from pathlib import Path
 from types import SimpleNamespace
 
+import google_crc32c
 import pytest
 import tensorflow as tf
 
@@ -211,6 +212,30 @@ def test_a_corrupt_index_is_damaged_or_still_says_the_same(tmp_path):
         changed[size] ^= draws.randrange(1, 256)
         found = inspected(changed)  # some bytes are padding
         assert found.state == "damaged" or found.components == sound.components
+
+
+@pytest.mark.parametrize(
+    ("start", "problem"),
+    [
+        (b"\xff" * 11, "a number in it has no end"),
+        (b"\0\0\x01\x07", "a record does not describe a tensor"),
+        (b"\0\x01\0a", "it has no header"),
+    ],
+)
+def test_an_index_that_passes_its_checksum_can_still_be_damaged(start, problem, tmp_path):
+    served(tmp_path / "c", tf.data.Dataset.range(1))
+    index = bytearray((tmp_path / "c.index").read_bytes())
+
+    def checksum(size):
+        crc = google_crc32c.value(bytes(index[:size]))
+        return (((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32).to_bytes(4, "little")
+
+    (size,) = (n for n in range(1, len(index)) if index[n : n + 4] == checksum(n))
+    index[: len(start)] = start
+    index[size : size + 4] = checksum(size)
+    (tmp_path / "c.index").write_bytes(index)
+    found = inspect_cache(tmp_path / "c")
+    assert (found.state, found.problem) == ("damaged", f"Cannot read c.index: {problem}.")
 
 
 def test_a_pipe_in_place_of_a_file_does_not_hang(tmp_path):

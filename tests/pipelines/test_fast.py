@@ -139,7 +139,7 @@ def test_memory_is_used_again_only_once_nothing_refers_to_it(keep, digits):
 def test_batches_that_are_let_go_share_a_few_buffers(digits, monkeypatch):
     sizes, allocate = [], on_host.aligned_bytes
     monkeypatch.setattr(
-        "feedbench.pipelines._buffers.aligned_bytes", lambda n: sizes.append(n) or allocate(n)
+        "feedbench.pipelines._host_batches.aligned_bytes", lambda n: sizes.append(n) or allocate(n)
     )
     loader = fb.pipelines.fast(fb.workload("fcn5", digits, 8), prefetch=1)
     assert sum(1 for _ in range(4) for _ in loader) == 100

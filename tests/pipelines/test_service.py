@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from paths import SUPPORT
+from paths import ROOT
 
 import feedbench as fb
 from feedbench.commands.compare.request import pipeline_specs
@@ -15,13 +15,14 @@ from feedbench.pipelines._registry import DEFAULT, STOCK, parse
 
 
 def test_it_conforms_and_its_servers_behave(isolated, tmp_path):
-    files = ["service_checks.py", "test_conformance.py", "test_speech.py", "test_every_source.py"]
+    files = ["support/service_checks.py", "workloads/test_speech.py"]
+    files += ["pipelines/test_conformance.py", "pipelines/test_every_source.py"]
     alike = "large or floats or grey or webdataset or resized or jpegs or rows"
     kinds = f"datasets_service and not ({alike})"
     options = ["-k", f"({kinds}) or service_checks", "-p", "no:cacheprovider", "-v"]
     ran = subprocess.run(
         [*isolated, sys.executable, "-m", "pytest", *files, *options, f"--basetemp={tmp_path}"],
-        cwd=SUPPORT,
+        cwd=ROOT / "tests",
         env=os.environ | {"IN_OWN_NETWORK": "1"},
         capture_output=True,
         text=True,
@@ -54,7 +55,7 @@ def test_a_bad_address_is_named(address):
 def test_what_cannot_reach_a_worker_is_refused_before_any_connection(
     odd_photos, digits, monkeypatch
 ):
-    monkeypatch.setattr("feedbench.pipelines._tf_service.served", None)
+    monkeypatch.setattr("feedbench.pipelines._service.client.served", None)
     with pytest.raises(
         fb.FeedbenchError, match=r"Only Python can decode 7 files, such as .*16.png"
     ):
@@ -68,7 +69,7 @@ def test_what_cannot_reach_a_worker_is_refused_before_any_connection(
 def reordered(numbers, most_held):
     import tensorflow as tf
 
-    from feedbench.pipelines._tf_reorder import in_order
+    from feedbench.pipelines._service.client import in_order
 
     arriving = tf.data.Dataset.from_tensor_slices(np.array(numbers))
     return in_order(arriving.map(lambda n: (n, (tf.range(n),))), 5, most_held).as_numpy_iterator()

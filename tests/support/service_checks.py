@@ -14,7 +14,7 @@ from reference_checks import assert_reference, read
 
 import feedbench as fb
 from feedbench.machine import loopback
-from feedbench.pipelines import _service_probe, _tf_service
+from feedbench.pipelines._service import client, servers
 
 assert os.environ.get("IN_OWN_NETWORK"), "the service at DISPATCHER listens on every interface"
 service = tf.data.experimental.service
@@ -74,9 +74,9 @@ def test_every_worker_at_an_address_helps_and_the_order_is_kept(
     photos, remote_workers, monkeypatch
 ):
     work, starts = fb.workload("alexnet", photos, 2), []
-    start_job = _tf_service._Client._start_job
+    start_job = client._Client._start_job
     monkeypatch.setattr(
-        _tf_service._Client, "_start_job", lambda *given: starts.append(1) or start_job(*given)
+        client._Client, "_start_job", lambda *given: starts.append(1) or start_job(*given)
     )
     before = [worker.io_counters().read_chars for worker in remote_workers]
     dataset = fb.pipelines.datasets_service(work, address=f"grpc://{DISPATCHER}")
@@ -96,7 +96,7 @@ def test_a_service_that_cannot_work_is_an_error(digits, monkeypatch):
         with pytest.raises(fb.FeedbenchError, match=message):
             fb.pipelines.datasets_service(fb.workload("fcn5", digits, 8), **settings)
 
-    monkeypatch.setattr(_service_probe, "PATIENCE_S", 0)
+    monkeypatch.setattr(servers, "PATIENCE_S", 0)
     refuses("has 2 workers after 0 s, and needs 3", address=DISPATCHER, workers=3)
     dispatcher = service.DispatchServer()
     refuses("has 0 workers", address=dispatcher.target)

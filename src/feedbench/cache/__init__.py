@@ -1,1 +1,1 @@
-"""Caches: their keys, the store that keeps them whole, and ways to measure and explain them."""
+"""Keys, stores, measures and inspects caches, both tf.data's and fast_cached's."""

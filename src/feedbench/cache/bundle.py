@@ -1,15 +1,20 @@
-"""Streams the entries of a TensorBundle's index, without TensorFlow.
+"""Reads the index of a TensorBundle, the format of tf.data's caches, without TensorFlow.
 
 The index is an uncompressed LevelDB table: checksummed blocks of sorted keys, then a block that
 locates those blocks, then a footer that locates that one. Its values are protocol buffers.
 """
 
-import functools
 import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
+
+import google_crc32c
+from google.protobuf.internal.decoder import _DecodeVarint
+from google.protobuf.message import DecodeError
+
+from feedbench import protos
 
 _FOOTER_BYTES = 48
 _MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
@@ -17,10 +22,20 @@ _TRAILER_BYTES = 5  # after each block: its compression and its checksum
 _LARGEST_BLOCK_BYTES = 1 << 24  # TensorFlow closes a block at 256 KiB
 _CACHE_KEY = re.compile(rb"(?=[ \d]{7}_) *(\d+)_ *(\d{1,9})")  # element and component, padded
 
-# Field numbers of BundleHeaderProto, BundleEntryProto and TensorShapeProto.
-_SHARD_COUNT = 1
-_DTYPE, _SHAPE, _SHARD, _OFFSET, _SIZE = 1, 2, 3, 4, 5
-_DIMENSION, _DIMENSION_SIZE = 2, 1
+# What is read of TensorFlow's BundleHeaderProto, BundleEntryProto and TensorShapeProto.
+_MESSAGES: protos.Messages = {
+    "Header": {"shards": (1, "int64")},
+    "Tensor": {
+        "dtype": (1, "int64"),
+        "shape": (2, "Shape"),
+        "shard": (3, "int64"),
+        "offset": (4, "int64"),
+        "size": (5, "int64"),
+    },
+    "Shape": {"dimensions": (2, ["Dimension"])},
+    "Dimension": {"size": (1, "int64")},
+}
+_HEADER, _TENSOR = (protos.message_class(_MESSAGES, name) for name in ("Header", "Tensor"))
 
 _DTYPES = (
     *("invalid", "float32", "float64", "int32", "uint8", "int16", "int8", "string", "complex64"),
@@ -32,15 +47,15 @@ _DTYPES = (
 
 
 class DamagedIndexError(Exception):
-    """The message is a clause about the index, such as "it is empty"."""
+    """The index cannot be read. The message is a clause about it, such as "it is empty"."""
 
 
 class NotACacheError(Exception):
-    """A sound bundle whose tensors have names, as a model's do. The message is one of them."""
+    """The bundle has named tensors, as a model's checkpoint has. The message is one name."""
 
 
-class Entry(NamedTuple):
-    """One tensor of one element, and where its bytes lie."""
+class StoredTensor(NamedTuple):
+    """One tensor of one cached element, and where its bytes lie."""
 
     element: int
     component: int
@@ -55,25 +70,25 @@ def shard_count(index: Path) -> int:
     key, header = next(_records(index), (None, b""))
     if key != b"":
         raise DamagedIndexError("it has no header")
-    return _numbers(header).get(_SHARD_COUNT, 0)
+    return int(_parsed(_HEADER, header).shards)
 
 
-def entries(index: Path) -> Iterator[Entry]:
+def tensors(index: Path) -> Iterator[StoredTensor]:
+    """Yields each tensor that the index lists, in the order of the elements."""
     for key, value in _records(index):
         if not key:
             continue
         if not (position := _CACHE_KEY.fullmatch(key)):
             raise NotACacheError(key[:40].decode(errors="replace"))
-        numbers, messages = _fields(value)
-        dtype = numbers.get(_DTYPE, 0)
-        yield Entry(
+        tensor = _parsed(_TENSOR, value)
+        yield StoredTensor(
             int(position[1]),
             int(position[2]),
-            _DTYPES[dtype] if dtype < len(_DTYPES) else f"dtype {dtype}",
-            _shape(b"".join(body for field, body in messages if field == _SHAPE)),
-            numbers.get(_SHARD, 0),
-            numbers.get(_OFFSET, 0),
-            numbers.get(_SIZE, 0),
+            _DTYPES[tensor.dtype] if 0 <= tensor.dtype < len(_DTYPES) else f"dtype {tensor.dtype}",
+            tuple(dimension.size for dimension in tensor.shape.dimensions),
+            tensor.shard,
+            tensor.offset,
+            tensor.size,
         )
 
 
@@ -124,59 +139,21 @@ def _block_records(block: bytes) -> Iterator[tuple[bytes, bytes]]:
         raise DamagedIndexError("a record overruns its block")
 
 
-@functools.lru_cache(maxsize=4096)
-def _shape(message: bytes) -> tuple[int, ...]:
-    dimensions = (body for field, body in _fields(message)[1] if field == _DIMENSION)
-    return tuple(_numbers(dimension).get(_DIMENSION_SIZE, 0) for dimension in dimensions)
-
-
-def _numbers(message: bytes) -> dict[int, int]:
-    return _fields(message)[0]
-
-
-def _fields(message: bytes) -> tuple[dict[int, int], list[tuple[int, bytes]]]:
-    """A protocol buffer's integers and its nested messages, by field number."""
-    numbers, messages, at = {}, [], 0
-    while at < len(message):
-        tag, at = _varint(message, at)
-        match tag & 7:
-            case 0:
-                numbers[tag >> 3], at = _varint(message, at)
-            case 2:
-                size, at = _varint(message, at)
-                messages.append((tag >> 3, message[at : at + size]))
-                at += size
-            case 5:  # the tensor's checksum
-                at += 4
-            case _:
-                raise DamagedIndexError("a record does not describe a tensor")
-    return numbers, messages
+def _parsed(message_class: Any, record: bytes) -> Any:
+    try:
+        return message_class.FromString(record)
+    except DecodeError as error:
+        raise DamagedIndexError("a record does not describe a tensor") from error
 
 
 def _varint(data: bytes, at: int) -> tuple[int, int]:
-    """The number that starts at `at`, and where the next thing starts."""
-    value = shift = 0
-    while at < len(data) and shift < 64:
-        byte = data[at]
-        at += 1
-        if byte < 0x80:
-            return value | byte << shift, at
-        value |= (byte & 0x7F) << shift
-        shift += 7
-    raise DamagedIndexError("a number in it has no end")
+    """Returns the number that starts at `at`, and the offset just after it."""
+    try:
+        return _DecodeVarint(data, at)  # type: ignore[no-any-return]
+    except (DecodeError, IndexError) as error:
+        raise DamagedIndexError("a number in it has no end") from error
 
 
 def _masked_crc32c(data: bytes) -> int:
-    table, crc = _crc32c_table(), 0xFFFFFFFF
-    for byte in data:
-        crc = table[(crc & 0xFF) ^ byte] ^ (crc >> 8)
-    crc ^= 0xFFFFFFFF
+    crc = int(google_crc32c.value(data))
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
-
-
-@functools.cache
-def _crc32c_table() -> list[int]:
-    table = list(range(256))
-    for _ in range(8):
-        table = [crc >> 1 ^ (0x82F63B78 if crc & 1 else 0) for crc in table]
-    return table

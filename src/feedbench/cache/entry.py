@@ -14,9 +14,12 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import IO, Any, ClassVar, Self
 
+from feedbench import atomic
+
 FORMAT = 1
 _LABEL, _SEAL, _LOCK, _PREFIX = "feedbench-cache.json", "complete.json", "lock", "cache"
 SOURCES = "sources-"  # begins the name of each record of the files that it was made from
+_HALF_WRITTEN = ".feedbench-*.partial"  # what a process leaves if it is killed in an atomic write
 _NAME_DIGITS = 12
 
 
@@ -45,7 +48,7 @@ class Entry:
 
     @staticmethod
     def found_at(folder: Path) -> "Entry | None":
-        """None for anything that feedbench did not write."""
+        """Returns the entry in a folder, or None if feedbench did not write one there."""
         label = None if folder.is_symlink() else _json(folder / _LABEL)
         if not isinstance(label, dict) or label.get("format") != FORMAT:
             return None
@@ -59,7 +62,7 @@ class Entry:
 
     @property
     def state(self) -> str:
-        """complete, damaged, unfinished or partial."""
+        """Returns "complete" or "damaged" if it is sealed, or else "unfinished" or "partial"."""
         if not (self.folder / _SEAL).exists():
             return self._UNSEALED
         seal, sizes = _json(self.folder / _SEAL), self._finished_files("st_size")
@@ -75,16 +78,18 @@ class Entry:
         return bytes_at(self.prefix)
 
     def seal(self) -> None:
-        """Does nothing unless the writer has finished."""
+        """Marks the entry complete by listing its files, unless its writer has yet to finish."""
         sizes = self._finished_files("st_size")
         if f"{_PREFIX}{self._FINISHED[0]}" in sizes:
-            partial = self.folder / f"{_SEAL}.partial"
             times = self._finished_files("st_mtime_ns")
-            partial.write_text(json.dumps({"sizes": sizes, "times": times}))
-            partial.replace(self.folder / _SEAL)
+            with atomic.replacing(self.folder / _SEAL) as file:
+                file.write(json.dumps({"sizes": sizes, "times": times}).encode())
 
     def is_sound(self, passes_checksums: Callable[[Path], bool]) -> bool:
-        """Files that were copied or written to since they were sealed are read in full."""
+        """Returns whether the entry is complete and intact.
+
+        Files that were copied or written to since they were sealed are read in full.
+        """
         if self.state != "complete":
             return False
         if _json(self.folder / _SEAL).get("times") != self._finished_files("st_mtime_ns"):
@@ -95,7 +100,7 @@ class Entry:
         return True
 
     def hold(self) -> IO[Any]:
-        """Keeps the entry from being removed until the file that this gives is closed."""
+        """Keeps the entry from being removed until the returned file is closed."""
         import fcntl  # Windows has none, and opening a result needs this module there too
 
         lock = (self.folder / _LOCK).open("r" if self.is_read_only else "a+")
@@ -115,9 +120,9 @@ class Entry:
         return False
 
     def remove(self) -> None:
-        """The seal goes first and the label last, so that a removal cut short can be resumed."""
+        """Deletes the entry, seal first and label last, so that a later call can finish the job."""
         contents = (_PREFIX + end for end in (*self._FINISHED, "_[0-9]*"))
-        for pattern in (f"{_SEAL}*", *contents, f"{SOURCES}*"):
+        for pattern in (f"{_SEAL}*", *contents, f"{SOURCES}*", _HALF_WRITTEN):
             for file in self.folder.glob(pattern):
                 file.unlink(missing_ok=True)
         for name in (_LOCK, _LABEL):
@@ -132,7 +137,7 @@ class Entry:
 
 @dataclass(frozen=True)
 class MappedEntry(Entry):
-    """Any number of processes fill it together, and whatever it holds can be used."""
+    """An entry of fast_cached, which processes fill together and can use while it is partial."""
 
     kind = "mapped"
     _FINISHED = (".places", ".samples")
@@ -148,7 +153,7 @@ class MappedEntry(Entry):
 
 
 def bytes_at(prefix: Path) -> int:
-    """Of a cache, finished or not, that shares its folder with no other."""
+    """Returns the bytes of a cache, finished or not, that shares its folder with no other."""
     total = 0
     for file in prefix.parent.glob(f"{prefix.name}[._]*"):
         with suppress(FileNotFoundError):  # the writer renames its files as it finishes

@@ -1,4 +1,4 @@
-"""What a cache did over the epochs, from readings alone."""
+"""Judges from readings whether a cache stopped growing, and when it paid for itself."""
 
 import math
 from collections.abc import Sequence
@@ -12,8 +12,8 @@ STABLE, GROWING, NEVER_COMPLETED = "stable", "growing", "never-completed"
 _LATE_SHARE_OF_A_FILL = 0.25
 
 
-class Reading(NamedTuple):
-    """Of all a job's caches at one moment. The last three count up from the job's start."""
+class CacheReading(NamedTuple):
+    """The state of all a job's caches at one moment. The last three count up from its start."""
 
     moment: float
     cache_bytes: float  # in its files, or held in memory
@@ -25,7 +25,8 @@ class Reading(NamedTuple):
     source_bytes_read: float
 
 
-def verdict(epoch_ends: Sequence[Reading], elements_per_sample: float = 1) -> str:
+def verdict(epoch_ends: Sequence[CacheReading], elements_per_sample: float = 1) -> str:
+    """Returns STABLE, GROWING or NEVER_COMPLETED, from a reading at the end of each epoch."""
     first, before, last = epoch_ends[0], epoch_ends[-2], epoch_ends[-1]
     written = last.written_bytes - before.written_bytes
     # With only two epochs, the very end of a healthy fill may fall in the second.
@@ -41,8 +42,10 @@ def verdict(epoch_ends: Sequence[Reading], elements_per_sample: float = 1) -> st
 def payback(
     cached: Sequence[Sequence[float]], uncached: Sequence[Sequence[float]]
 ) -> tuple[int | None, float]:
-    """From each repeat's seconds by epoch: the epochs after which the cache has saved what filling
-    it cost, or None if it saves nothing beyond the noise; and the seconds saved in an epoch.
+    """Returns the epochs until a cache has repaid its filling, and the seconds it saves in each.
+
+    The arguments are each repeat's seconds by epoch. The epochs are None if the saving is within
+    the noise.
     """
     runs = np.array(cached), np.array(uncached)
     ahead = np.cumsum(runs[1].mean(axis=0) - runs[0].mean(axis=0))

@@ -11,7 +11,7 @@ from typing import Literal
 
 from feedbench.cache import bundle
 from feedbench.cache.entry import Entry, MappedEntry
-from feedbench.cache.ownership import Folder, OwnedFile, locate
+from feedbench.cache.ownership import FolderListing, OwnedFile, locate
 from feedbench.cache.writers import Liveness, find_writer
 from feedbench.errors import FeedbenchError
 
@@ -86,12 +86,12 @@ def inspect_cache(prefix: str | os.PathLike[str]) -> Inspection:
                 f"{folder} is fast_cached's cache, not tf.data's. `feedbench cache list` shows it."
             )
         for _ in range(_ATTEMPTS):
-            files = Folder(folder).files_of(name)
+            files = FolderListing(folder).files_of(name)
             with contextlib.suppress(FileNotFoundError):
                 found = _inspect(folder, name, files)
                 # A writer that finishes while we look can seem dead, and its cache damaged.
                 condemned = found.state == "damaged" or any(k.writer == "dead" for k in found.locks)
-                if not condemned or files == Folder(folder).files_of(name):
+                if not condemned or files == FolderListing(folder).files_of(name):
                     return found
     except OSError as error:
         raise FeedbenchError(
@@ -203,7 +203,7 @@ def _tally(index: Path) -> tuple[int, list[Component], dict[int, int]]:
     largest: dict[int, tuple[int, tuple[int, ...]]] = {}
     sizes: defaultdict[int, int] = defaultdict(int)
     shard_sizes: defaultdict[int, int] = defaultdict(int)
-    for _, component, dtype, shape, shard, offset, size in bundle.entries(index):
+    for _, component, dtype, shape, shard, offset, size in bundle.tensors(index):
         elements += component == 0
         ranked = math.prod(shape), shape
         dtypes[component] = dtype

@@ -1,27 +1,30 @@
-"""A key is a digest of everything that decides what a cache holds."""
+"""Makes a cache's key, which is a digest of everything that decides what the cache holds."""
 
 import io
 import pickle
-from collections.abc import Callable
+import uuid
+import warnings
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedbench.cache import states, users_code
-from feedbench.cache.lineage import Lineage
+from feedbench.cache import states
 from feedbench.cache.states import digest
-from feedbench.cache.states import stat as stat
+from feedbench.cache.store import Lineage
 from feedbench.data.found import BadSample
 from feedbench.data.own import OwnSource
 from feedbench.data.pixels import PixelSource
 from feedbench.data.reach import Reach
 from feedbench.data.source import Array, ArraySource, FileSource, RecordSource, Source
 from feedbench.data.stored import Rows, StoredRows
+from feedbench.errors import FeedbenchError
 from feedbench.workloads import recipe
 from feedbench.workloads.workload import Workload
 
+TRIED = 8  # samples that are made afresh for each key
 # Raise it when a lowering or the cached elements change, so that old samples are not served.
 _CONTENTS_VERSION = 1
 _AMOUNTS = ("shape", "files", "shards")  # the details that change as data is added
@@ -35,42 +38,79 @@ _CLASS_LABELS = {
 }
 
 
-class _RowsPickler(pickle._Pickler):
-    """Writes feedbench's classes without their modules, so that moving one changes no key."""
-
-    def save_global(self: Any, obj: Any, name: str | None = None) -> None:
-        if not obj.__module__.startswith("feedbench."):
-            return super().save_global(obj, name)  # type: ignore[misc, no-any-return]
-        self.save(_CLASS_LABELS.get(obj.__name__, "feedbench"))
-        self.save(obj.__name__)
-        self.write(pickle.STACK_GLOBAL)
-
-
-class Identity(NamedTuple):
+class CacheIdentity(NamedTuple):
     key: str
     lineage: Lineage | None  # None for a cache that no other run could tell to be its own
-    require_unchanged: Callable[[], None] = users_code.no_check  # before a pass that fills it
+    require_unchanged: Callable[[], None]  # called before a pass that fills the cache
 
 
-def identity(work: Workload, shard: Array, layout: object, part: object) -> Identity:
-    """`layout` is whatever else decides how the shard is cut into elements. `part` tells this
-    cache from the workload's others, whatever the data holds.
+def identity(work: Workload, shard: Array, layout: object, part: object) -> CacheIdentity:
+    """Returns the key and the lineage of a cache of the samples in `shard`.
+
+    `layout` is whatever else decides how the shard is cut into elements. `part` tells this cache
+    from the workload's others, whatever the data holds.
     """
     source, operations = work.source, work.recipe.before_cache
     fixed = [repr((_CONTENTS_VERSION, operations, layout)), shard.astype("<i8").tobytes()]
     if not isinstance(source, OwnSource):
-        return Identity(digest([*fixed, *_of_data(source, shard)]), _lineage(work, part))
+        key = digest([*fixed, *_of_data(source, shard)])
+        return CacheIdentity(key, _lineage(work, part), require_unchanged=lambda: None)
     reach = Reach(source.samples.unused(), source.load and source.load.unused())
-    evidence = users_code.gathered(reach, [], partial(_fresh, source.for_a_cache(suspect=True)))
-    check = partial(_require_unchanged, source, evidence.samples)
-    key = digest([*fixed, source.places[shard].astype("<i8").tobytes(), evidence.digest])
+    code = code_state(reach, [], partial(_fresh, source.for_a_cache(suspect=True)))
+    check = partial(_require_unchanged, source, code.samples)
+    key = digest([*fixed, source.places[shard].astype("<i8").tobytes(), code.digest])
     loaded = recipe.find(recipe.Loaded, operations)
     if not (loaded and loaded.definition.startswith(recipe.VERSIONED)):
-        return Identity(key, None, check)
-    if evidence.gap:
-        users_code.warn_not_kept(evidence.gap)
-        return Identity(key, None, check)
-    return Identity(key, Lineage(digest([work.name, part]), evidence.paths, grows=True), check)
+        return CacheIdentity(key, None, check)
+    if code.unseen:
+        warn_not_kept(code.unseen)
+        return CacheIdentity(key, None, check)
+    return CacheIdentity(key, Lineage(digest([work.name, part]), code.paths, grows=True), check)
+
+
+class CodeState(NamedTuple):
+    """What decides the samples that a user's own code makes, and so belongs in their key."""
+
+    digest: str
+    samples: str  # what `fresh_samples` gave, which is in it
+    paths: list[str]  # the files and folders whose states are in it
+    unseen: str | None  # what could not be seen; the digest is then like no other
+
+
+def code_state(reach: Reach, paths: Iterable[str], fresh_samples: Callable[[], str]) -> CodeState:
+    """Returns the state of a user's code: what it refers to, the files it reads, and its output.
+
+    `paths` are known to be read. `fresh_samples` runs the code and returns a digest, so that a
+    change that cannot be seen still gets a cache of its own.
+    """
+    states.flush(reach.mapped)
+    known = {*paths, *reach.mapped}
+    read, doubtful = states.of_paths(known), states.named_by(reach.texts) - known
+    while True:
+        before, samples = states.of_paths(doubtful), fresh_samples()
+        # What the code has just written to is its log. The rest of that folder may be its data.
+        written = {path for path, state in states.of_paths(before).items() if state != before[path]}
+        read |= {path: state for path, state in before.items() if path not in written}
+        if not (doubtful := states.inside(written)):
+            break
+    unseen = reach.hidden
+    seen = uuid.uuid4().hex if unseen else reach.digest()
+    return CodeState(digest([samples, seen, *read.values()]), samples, list(read), unseen)
+
+
+def changed_since_built(what: str) -> FeedbenchError:
+    return FeedbenchError(
+        f"{what} since this pipeline was built, so its cache would pass for one of other data. "
+        "Build it again after the change."
+    )
+
+
+def warn_not_kept(unseen: str) -> None:
+    warnings.warn(
+        f"This cache is not kept for later runs, since a change could go unseen: {unseen}.",
+        RuntimeWarning,
+        stacklevel=1,
+    )
 
 
 def _lineage(work: Workload, part: object) -> Lineage:
@@ -90,12 +130,12 @@ def _lineage(work: Workload, part: object) -> Lineage:
 
 def _require_unchanged(source: OwnSource, samples: str) -> None:
     if _fresh(source) != samples:
-        raise users_code.changed_since_built("The samples load differently")
+        raise changed_since_built("The samples load differently")
 
 
 def _fresh(source: OwnSource) -> str:
-    """A digest of a few samples from all through it, as they load now."""
-    rows = np.unique(np.linspace(0, len(source) - 1, users_code.TRIED).astype(int)).tolist()
+    """Returns a digest of a few samples from all through the source, as they load now."""
+    rows = np.unique(np.linspace(0, len(source) - 1, TRIED).astype(int)).tolist()
 
     def loaded(row: int) -> str:
         try:
@@ -130,3 +170,14 @@ def _of_rows(rows: Rows) -> list[object]:
     # The same bytes would be other numbers in another dtype.
     kind = [] if rows.dtype == np.uint8 else [rows.dtype]
     return [repr(rows.shape), np.ascontiguousarray(rows).data, *kind]
+
+
+class _RowsPickler(pickle._Pickler):
+    """Writes feedbench's classes without their modules, so that moving one changes no key."""
+
+    def save_global(self: Any, obj: Any, name: str | None = None) -> None:
+        if not obj.__module__.startswith("feedbench."):
+            return super().save_global(obj, name)  # type: ignore[misc, no-any-return]
+        self.save(_CLASS_LABELS.get(obj.__name__, "feedbench"))
+        self.save(obj.__name__)
+        self.write(pickle.STACK_GLOBAL)

@@ -1,4 +1,4 @@
-"""A cache of samples by id, in one file that every process on a host maps and adds to.
+"""Keeps fast_cached's samples by id, in a file that every process on a host maps and adds to.
 
 Both of its files only grow: `samples` by each sample's bytes, and then `places` by a record of
 where they are, with a checksum. A process checks a sample before it first serves it, and again
@@ -27,17 +27,14 @@ ABSENT = -1
 _PATIENCE_S, _RETRY_S = 2.0, 0.0002
 
 
-def record_type(sides: int) -> np.dtype[Any]:
+def _record_type(sides: int) -> np.dtype[Any]:
     return np.dtype([("id", "<i8"), ("offset", "<i8"), ("shape", "<u4", (sides,)), ("sum", "<u4")])
 
 
-def checksum(row: int, sample: Array) -> int:
-    """With the id and the shape in it, a damaged record cannot pass for another sample's."""
-    return int(crc32(sample.data.cast("B") if sample.size else b"", _seed(row, sample.shape)))
-
-
-def _seed(row: int, shape: Sequence[int]) -> int:
-    return int(crc32(" ".join(map(str, (row, *shape))).encode()))
+def _checksum(row: int, sample: Array) -> int:
+    """Returns a CRC of a sample with its id and shape, so no record can pass for another's."""
+    seed = crc32(" ".join(map(str, (row, *sample.shape))).encode())
+    return int(crc32(sample.data.cast("B") if sample.size else b"", seed))
 
 
 class MappedCache:
@@ -49,8 +46,10 @@ class MappedCache:
         most_mapped: float,
         meter: Meter,
     ) -> None:
-        """`form` is the number of samples, of each one's sides, and their dtype. A file of more
-        than `most_mapped` bytes is read and not mapped, since a fault would read far around it.
+        """Opens an entry's files.
+
+        `form` is the number of samples, of each one's sides, and their dtype. A file of more than
+        `most_mapped` bytes is read and not mapped, since a fault would read far around it.
         """
         count, sides, self.dtype = form
         self._entry, self._budget, self._most_mapped = entry, budget, most_mapped
@@ -60,7 +59,7 @@ class MappedCache:
             os.open(path, access, 0o600) for path in (entry.samples, entry.places)
         )
         weakref.finalize(self, _close, entry.hold(), self._samples, self._places).atexit = False
-        self._records = np.zeros(count, record_type(sides))
+        self._records = np.zeros(count, _record_type(sides))
         self._records["offset"], self._absent, self._read_up_to = ABSENT, count, 0
         self._checked_in = np.zeros(count, np.uint32)  # the edition, which rises with each change
         self._edition, self._state = 0, (0, 0)
@@ -70,7 +69,7 @@ class MappedCache:
 
     @property
     def is_usable(self) -> bool:
-        """A forked child would share its parent's lock, and so needs its own files."""
+        """Returns False if the files were deleted, or in a fork, which shares its parent's lock."""
         files = (self._samples, self._places)
         return self._pid == os.getpid() and all(os.fstat(file).st_nlink for file in files)
 
@@ -78,7 +77,7 @@ class MappedCache:
     def wants_more(self) -> bool:
         return bool(self._absent) and not self.is_full
 
-    def found(self, ids: Array) -> "Found":
+    def look_up(self, ids: Array) -> "Lookup":
         with self._noting:
             self._note_new_records()  # first, or a newer one would seem to lie past the file's end
             state = os.fstat(self._samples)
@@ -89,16 +88,16 @@ class MappedCache:
                 self._mapping = None
             elif len(self._mapping or b"") < size and records["offset"].max() != ABSENT:
                 self._mapping = mmap.mmap(self._samples, size, access=mmap.ACCESS_READ)
-            return Found(self, ids, records, size, self._edition, self._mapping)
+            return Lookup(self, ids, records, size, self._edition, self._mapping)
 
     def add(self, ids: Array, samples: Sequence[Array], offsets_found: Array) -> None:
-        """Leaves out those that another thread or process has added since they were found."""
+        """Stores samples, except those that others have added since `offsets_found` was read."""
         if self.is_full:
             return
         samples = [np.ascontiguousarray(sample, self.dtype) for sample in samples]
         records: Array = np.zeros(len(ids), self._records.dtype)
         records["id"], records["shape"] = ids, [sample.shape for sample in samples]
-        records["sum"] = list(map(checksum, ids.tolist(), samples))
+        records["sum"] = list(map(_checksum, ids.tolist(), samples))
         try:
             with self._adding:  # the file's lock does not tell one thread from another
                 if self._locked():
@@ -143,7 +142,7 @@ class MappedCache:
         )
 
     def _locked(self) -> bool:
-        """A run that was suspended as it wrote is waited for once, and then passed over."""
+        """Takes the file's lock, if it can. A suspended writer is waited for only once."""
         deadline = time.monotonic() + self._patience_s
         while True:
             with suppress(BlockingIOError):
@@ -156,7 +155,7 @@ class MappedCache:
             time.sleep(_RETRY_S)
 
     def _whole_records(self) -> int:
-        """In bytes. A writer that was killed may have left a part of one."""
+        """Returns the bytes of whole records. A killed writer may have left a part of one."""
         size = os.fstat(self._places).st_size
         return size - size % self._records.itemsize
 
@@ -173,7 +172,7 @@ class MappedCache:
         self._read_up_to = end
 
 
-class Found:
+class Lookup:
     """What the cache held of some ids at one moment."""
 
     def __init__(
@@ -194,7 +193,7 @@ class Found:
         self.is_whole = bool(self._are_there.all())
 
     def samples(self, part: slice) -> list[Array | None]:
-        """Read-only. None for one that is absent or damaged."""
+        """Returns the samples as read-only arrays, with None for one that is absent or damaged."""
         shapes, offsets = self._records["shape"][part].tolist(), self.offsets[part].tolist()
         if self._mapping and self._are_checked[part].all():
             dtype, mapping = self._cache.dtype, self._mapping
@@ -203,7 +202,7 @@ class Found:
         return list(map(self._checked, places, shapes, offsets))
 
     def stacked(self) -> Array | None:
-        """In one gather, where all have one shape and none needs checking."""
+        """Returns samples of one shape in one gather, or None if any of them needs checking."""
         if not (self._mapping and self._are_checked.all() and (size := int(self._sizes[0]))):
             return None
         places = len(self._mapping) - size + 1
@@ -222,7 +221,7 @@ class Found:
         else:
             return None
         if not self._are_checked[place]:
-            if checksum(row, sample) != self._records["sum"][place]:
+            if _checksum(row, sample) != self._records["sum"][place]:
                 return None
             cache._checked_in[row] = self._edition
         return sample

@@ -10,7 +10,7 @@ _RISING_FROM, _BEYOND_CHANCE = 1.25, 5
 
 
 class Counts(NamedTuple):
-    """The first four are sums over the latest fill."""
+    """What has entered a cache. The first four fields are sums over its latest fill."""
 
     elements: float = 0
     bytes: float = 0
@@ -35,7 +35,7 @@ class Meter:
         return self.files()[0] if self.files else int(self.counts.bytes)
 
     def rise(self) -> tuple[float, float] | None:
-        """The mean bytes of an element in each half of the fill, if the later ones were larger."""
+        """Returns the mean bytes of an element in each half of the fill, if the size rose."""
         counts = self.counts
         if (n := counts.elements) < 2:
             return None

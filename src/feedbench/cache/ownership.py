@@ -1,4 +1,4 @@
-"""Which files in a folder belong to which tf.data cache.
+"""Finds which files in a folder belong to which tf.data cache.
 
 A writer of PREFIX locks PREFIX_0.lockfile and fills a temporary PREFIX_0.data-*.tempstate*. Each
 checkpoint of its iterator finishes that shard as PREFIX_N.index and PREFIX_N.data-*, keeps the
@@ -45,8 +45,8 @@ class _Listed(NamedTuple):
         return self.kind != "lockfile" and not self.temporary
 
 
-class Folder:
-    """One listing. A cache's name is the last part of its prefix, and may be empty."""
+class FolderListing:
+    """A folder's files, by cache. A cache's name is the end of its prefix, and may be empty."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -72,14 +72,14 @@ class Folder:
         return sorted(files, key=lambda file: -1 if file.shard is None else file.shard)
 
     def cache_meant_by(self, name: str) -> str:
-        """`name` is that of a cache, of one of its files, or of one of its shards."""
+        """Returns a cache's name, given that, or the name of one of its files or shards."""
         if self.files_of(name):
             return name
         file = _parse(name) or next(iter(self._with_stem(name)), None)
         return self._owner(file) if file else name
 
     def caches(self) -> list[str]:
-        """Where there is none, the other bundles: saying what they are beats finding nothing."""
+        """Returns the caches' names, or else a checkpoint's, for an error to say what it is."""
         names = {self._owner(file) for files in self._by_stem.values() for file in files}
         kinds = {name: self._bundle_kind(name) for name in sorted(names)}
         caches = [name for name, kind in kinds.items() if kind == "cache"]
@@ -105,10 +105,13 @@ class Folder:
         return "cache"
 
     def _first_element(self, stem: str) -> int | None:
-        return next((entry.element for entry in bundle.entries(self.path / f"{stem}.index")), None)
+        return next((each.element for each in bundle.tensors(self.path / f"{stem}.index")), None)
 
     def _is_finished_shard(self, base: str, shard: int) -> bool:
-        """In doubt, no: a cache's shards are offered for deletion, and its neighbours are not."""
+        """Returns whether BASE_N is a finished shard of BASE, and not a cache of its own.
+
+        In doubt it is not: a cache's shards are offered for deletion, and other caches are not.
+        """
         files = self._with_stem(stem := f"{base}_{shard}")
         locked = any(file.kind == "lockfile" for file in files)
         finished = [file for file in files if file.finished]
@@ -133,17 +136,19 @@ class Folder:
 
 
 def locate(given: str) -> tuple[Path, str]:
-    """The folder and name of the cache meant by a prefix, one of its files, or its folder."""
+    """Returns the folder and name of the cache meant by a prefix, a file of it, or its folder."""
     text = _local_path(given)
     path = Path(text).absolute()
     names_a_folder = text.rpartition("/")[2] in ("", ".", "..")
     if not names_a_folder and not path.is_dir():
-        return path.parent, Folder(path.parent).cache_meant_by(path.name)
+        return path.parent, FolderListing(path.parent).cache_meant_by(path.name)
 
-    is_prefix = os.access(path.parent, os.R_OK) and bool(Folder(path.parent).files_of(path.name))
+    is_prefix = os.access(path.parent, os.R_OK) and bool(
+        FolderListing(path.parent).files_of(path.name)
+    )
     if is_prefix and not names_a_folder:
         return path.parent, path.name
-    names = Folder(path).caches()
+    names = FolderListing(path).caches()
     if names_a_folder and "" in names:  # what dataset.cache("folder/") writes
         return path, ""
     if len(names) > 1:

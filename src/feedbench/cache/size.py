@@ -1,4 +1,4 @@
-"""How large a workload's cache will be, and whether there is room for it."""
+"""Predicts how large a workload's cache will be, and checks that there is room for it."""
 
 import math
 import shutil
@@ -45,7 +45,7 @@ class Prediction:
 
 
 def predict(work: Workload) -> Prediction:
-    """For the whole source, from the headers of at most SAMPLED files."""
+    """Returns the sizes of a cache of the whole source, from at most SAMPLED headers."""
     rows = spread_rows(len(work), _LOADED if isinstance(work.source, OwnSource) else SAMPLED)
     few = taken(work, rows)
     if work.skips_bad and isinstance(few.source, SampleSource):
@@ -83,7 +83,7 @@ def memory_needed(payload: Any, tensors: Any) -> Any:
 
 
 def spread_rows(count: int, most: int) -> Array:
-    """One at random from each equal stretch, so that neither sorting nor a cycle can mislead."""
+    """Returns a random row from each equal stretch, so that no sorting or cycle can mislead."""
     edges = np.arange(min(count, most) + 1) * count // min(count, most)
     return np.random.default_rng(0).integers(edges[:-1], edges[1:])
 

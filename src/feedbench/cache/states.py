@@ -1,4 +1,4 @@
-"""The state of a file or a folder: a text that is different after any change to it."""
+"""Describes a file or a folder by its state: a text that is different after any change to it."""
 
 import hashlib
 import os
@@ -30,7 +30,7 @@ def of_files(paths: Iterable[str]) -> Iterator[str]:
 
 
 def of_paths(paths: Iterable[str]) -> dict[str, str]:
-    """Of files, or of all in folders but what feedbench keeps there. Absence is a state too."""
+    """Returns the state of each file or folder, less what feedbench keeps there. Absence is one."""
     passed = frozenset[tuple[int, int]]()
     with suppress(OSError, FeedbenchError):
         state = home.root().stat()
@@ -39,7 +39,7 @@ def of_paths(paths: Iterable[str]) -> dict[str, str]:
 
 
 def named_by(texts: Iterable[str]) -> set[str]:
-    """The files and folders that any of these names, or would if it were joined to another.
+    """Returns the files and folders that any of the texts names, alone or joined to another.
 
     A folder that holds the working directory is the project, in which every run changes something.
     Of that, only what the texts lead to counts: "/clips/" names a folder, and ".wav" some files.
@@ -62,14 +62,14 @@ def named_by(texts: Iterable[str]) -> set[str]:
 
 
 def inside(paths: Iterable[str]) -> set[str]:
-    """What those that are folders hold, but for feedbench's own and for links to folders."""
+    """Returns what the folders among the paths hold, but for feedbench's and links to folders."""
     found = (each for path in paths for each in Path(path).glob("*"))
     kept = (each for each in found if not (each.is_symlink() and each.is_dir()))
     return {str(each) for each in kept if not _OUR_FOLDER.fullmatch(each.name)}
 
 
 def flush(paths: Iterable[str]) -> None:
-    """A write through a mapping changes a file's times only if that page was on disk already."""
+    """Syncs files, since a write through a mapping changes a file's times only on a clean page."""
     for path in paths:
         with suppress(OSError), Path(path).open("rb") as file:
             os.fsync(file)
@@ -83,7 +83,7 @@ def stat(path: str) -> os.stat_result:
 
 
 def _of_file(path: str, state: os.stat_result) -> str:
-    """The change time gives away an edit that kept the size and the modification time."""
+    # The change time gives away an edit that kept the size and the modification time.
     return f"{path} {state.st_size} {state.st_mtime_ns} {state.st_ctime_ns}"
 
 

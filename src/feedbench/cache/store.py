@@ -1,20 +1,74 @@
 """A Store is a folder of entries. One lock guards every choice, creation and removal in it."""
 
+import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from filelock import FileLock
 
-from feedbench import home
-from feedbench.cache.entry import Entry
-from feedbench.cache.lineage import Lineage
+from feedbench import atomic, home
+from feedbench.cache import states
+from feedbench.cache.entry import SOURCES, Entry
 from feedbench.errors import FeedbenchError
 
 Directory = str | os.PathLike[str] | None
 _SUBFOLDER = "feedbench-caches"
+_NAME_DIGITS = 16
+
+
+@dataclass(frozen=True)
+class Lineage:
+    """The files that a cache is made from, by which a store finds the entries that are outdated.
+
+    An entry is superseded once its own files have changed. One of another split, shard, recipe or
+    subset is not, however alike the two look.
+    """
+
+    role: str  # a digest; only entries with the same one are looked at
+    paths: Sequence[str] = field(default=(), repr=False)  # absolute; of files or folders
+    grows: bool = False  # whether the paths are a listing, to which new files would be added
+
+    @classmethod
+    def all_of(cls, entry: Entry) -> list["Lineage"]:
+        """Returns the lineages that an entry records, with only their roles."""
+        records = entry.folder.glob(f"{SOURCES}*.json")
+        return [cls(record.stem.removeprefix(SOURCES)) for record in records]
+
+    def record_in(self, entry: Entry) -> None:
+        """Writes the files' present state into an entry, which must be held.
+
+        Without its record an entry is still served, but never superseded.
+        """
+        record = self._record_of(entry)
+        if self.paths and not entry.is_read_only and not record.exists():
+            found = states.of_paths(self.paths)
+            facts = {"paths": list(found), "state": states.digest(found.values())}
+            with suppress(OSError), atomic.replacing(record) as file:
+                file.write(json.dumps(facts).encode())
+
+    def supersedes(self, entry: Entry) -> bool:
+        """Returns whether an entry of this lineage was made from files that have since changed."""
+        record = self._record_of(entry)
+        try:
+            facts, made = json.loads(record.read_bytes()), record.stat().st_mtime_ns
+            paths, state = set(facts["paths"]), facts["state"]
+            if self.grows and paths < (now := set(self.paths)):
+                # A subset left out files that were there, and an outgrown listing did not.
+                is_newer = (os.stat(path).st_ctime_ns >= made for path in now - paths)  # noqa: PTH116
+                if all(is_newer):
+                    return True
+            return bool(states.digest(states.of_paths(paths).values()) != state)
+        except (OSError, ValueError, KeyError, TypeError):
+            return False
+
+    def _record_of(self, entry: Entry) -> Path:
+        return entry.folder / f"{SOURCES}{self.role[:_NAME_DIGITS]}.json"
+
+
+NO_FILES = Lineage("")
 
 
 @dataclass(frozen=True)
@@ -23,7 +77,7 @@ class Store:
 
     @classmethod
     def at(cls, directory: Directory) -> "Store":
-        """In `directory`, or under feedbench's home. Nothing is created in `directory` yet."""
+        """Returns the store in `directory`, without creating it, or else the one in the home."""
         require_directory(directory)
         if directory is None:
             return cls(home.folder("caches"))
@@ -31,7 +85,7 @@ class Store:
 
     @property
     def is_read_only(self) -> bool:
-        """Its caches can then be used, but none begun, mended or removed."""
+        """Returns whether its caches can only be used, and none begun, mended or removed."""
         return self.root.is_dir() and not os.access(self.root, os.W_OK)
 
     @contextmanager
@@ -56,12 +110,12 @@ class Store:
             raise self._unwritable("It is read-only, and holds no finished cache of this data")
 
     def entries(self) -> list[Entry]:
-        """Oldest first."""
+        """Returns the entries, oldest first."""
         found = filter(None, map(Entry.found_at, self.root.glob("*-*")))
         return sorted(found, key=lambda entry: (entry.created, entry.folder))
 
     def listing(self) -> list[tuple[Entry, bool]]:
-        """Each entry, and whether it is in use."""
+        """Returns each entry, and whether it is in use."""
         if not self.root.exists():
             return []
         with self.locked():
@@ -75,7 +129,7 @@ class Store:
         return True
 
     def clear(self, entries: Iterable[Entry]) -> list[Entry]:
-        """Gives those that are in use, and so were kept."""
+        """Removes the given entries, and returns those that were kept because they are in use."""
         if not self.root.exists():
             return []
         if self.is_read_only:
@@ -84,7 +138,7 @@ class Store:
             return [entry for entry in entries if not self.discard(entry)]
 
     def remove_superseded(self, lineage: Lineage, key: str) -> None:
-        """Those that are in use stay, for a later run to remove."""
+        """Removes a lineage's outdated entries. Those in use stay, for a later run to remove."""
         others = [] if self.is_read_only else [e for e in self.entries() if e.key != key]
         if superseded := list(filter(lineage.supersedes, others)):
             self.clear(superseded)

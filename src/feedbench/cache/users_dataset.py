@@ -1,12 +1,14 @@
-"""What can be learned of a user's tf.data.Dataset without running it to its end."""
+"""Checks, hashes and sizes a user's tf.data.Dataset, without running it to its end."""
 
 import re
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 import tensorflow as tf
 
-from feedbench.cache import counting, graph_digest, size
+from feedbench.cache import size, tf_stages
+from feedbench.cache.states import digest
 from feedbench.errors import FeedbenchError
 from feedbench.machine import memory
 from feedbench.units import size_text
@@ -18,11 +20,14 @@ _RANDOM = re.compile(
 _WRITES_STATE = re.compile(r"Assign.*VariableOp|ResourceScatter.*")
 _PYTHON = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 _IGNORE_EXTERNAL_STATE = 1
+_NAMING_ATTRIBUTES = ("metadata", "shared_name", "container", "config_proto", "token")
+_DT_RESOURCE = 20
 _SAMPLED = 128  # each is really decoded
 _WAY_ON = "Cache it on disk instead, or cache less."
 
 
 def checked_graph(dataset: Any) -> Any:
+    """Returns the dataset's GraphDef, and refuses a dataset that is endless or random."""
     if not isinstance(dataset, tf.data.Dataset):
         raise FeedbenchError(f"cached takes a tf.data.Dataset, not {type(dataset).__name__}.")
     if not tf.executing_eagerly():
@@ -69,7 +74,7 @@ def graph_of(dataset: Any) -> Any:
 
 
 def require_repeatable(graph: Any) -> None:
-    """A cache on disk outlives the process, so another must be able to make the same one."""
+    """Refuses a graph from which another process could not make the same cache on disk."""
     for body in (graph.node, *(function.node_def for function in graph.library.function)):
         constants = {node.name: node.attr["value"].tensor for node in body if node.op == "Const"}
         for node in body:
@@ -86,13 +91,67 @@ def require_repeatable(graph: Any) -> None:
                 )
 
 
+def graph_digest(graph: Any) -> str:
+    """Returns a digest of what a GraphDef computes, whatever its nodes and functions are named.
+
+    `Dataset.fingerprint` leaves out the seeds that decide what a shuffle and a take keep.
+    """
+    functions = {function.signature.name: function for function in graph.library.function}
+
+    @cache
+    def of_function(name: str) -> str:
+        if name not in functions:
+            return name
+        function = functions[name]
+        arguments = {
+            arg.name: f"{n} {arg.type}" for n, arg in enumerate(function.signature.input_arg)
+        }
+        outputs = [function.ret[arg.name] for arg in function.signature.output_arg]
+        return of_nodes(function.node_def, arguments, outputs)
+
+    def of_attributes(node: Any) -> Iterator[object]:
+        for name, value in sorted(node.attr.items()):
+            called = [value.func] if value.HasField("func") else value.list.func
+            if called:
+                yield name, [of_function(function.name) for function in called]
+            elif (
+                not name.startswith("_") and name not in _NAMING_ATTRIBUTES and not _is_handle(node)
+            ):
+                yield from (name, value.SerializeToString(deterministic=True))
+
+    def of_nodes(nodes: Any, known: dict[str, str], outputs: list[str]) -> str:
+        def of_input(reference: str) -> str:
+            name, _, output = reference.lstrip("^").partition(":")
+            return f"{known.get(name)} {output}"
+
+        # In rounds, since a node may be listed before its inputs. A loop's nodes go in whole.
+        waiting = list(nodes)
+        while waiting:
+            before = len(waiting)
+            for node in waiting:
+                if all(name.lstrip("^").partition(":")[0] in known for name in node.input):
+                    inputs = map(of_input, node.input)
+                    known[node.name] = digest([node.op, *of_attributes(node), *inputs])
+            waiting = [node for node in waiting if node.name not in known]
+            if len(waiting) == before:
+                break
+        return digest([*map(of_input, outputs), *sorted(known.values()), *waiting])
+
+    return of_nodes(graph.node, {}, [])
+
+
+def _is_handle(node: Any) -> bool:
+    """Returns whether a node only points at some state, and says nothing of what is in it."""
+    return bool(node.op == "Const" and node.attr["dtype"].type == _DT_RESOURCE)
+
+
 def has_state(graph: Any) -> bool:
     return any(node.op == "VarHandleOp" or "Table" in node.op for node in graph.node)
 
 
 def is_opaque(graph: Any) -> bool:
-    """Whether it depends on Python code, or on state that the graph does not spell out."""
-    handles = {node.name for node in graph.node if graph_digest.is_handle(node)}
+    """Returns whether a graph depends on Python code, or on state that it does not spell out."""
+    handles = {node.name for node in graph.node if _is_handle(node)}
     users = [node.op for node in graph.node if handles & set(node.input)]
     hidden_state = any(not op.startswith("Shuffle") for op in users)
     return hidden_state or any(map(calls_python, nodes(graph)))
@@ -103,7 +162,7 @@ def calls_python(node: Any) -> bool:
 
 
 def predict(dataset: Any) -> float:
-    """The cache's bytes, or 0 for a dataset of unknown length or with no random access."""
+    """Returns the cache's bytes, or 0 for a dataset of unknown length or with no random access."""
     count, specs = int(dataset.cardinality()), tf.nest.flatten(dataset.element_spec)
     if count <= 0:
         return 0
@@ -112,22 +171,22 @@ def predict(dataset: Any) -> float:
     else:
         rows = size.spread_rows(count, _SAMPLED).tolist()
         try:
-            sizes = [counting.element_bytes(tf.data.experimental.at(dataset, n)) for n in rows]
+            sizes = [tf_stages.element_bytes(tf.data.experimental.at(dataset, n)) for n in rows]
         except tf.errors.OpError:
             return 0
     return count * float(sum(sizes)) / len(sizes)
 
 
-@tf.autograph.experimental.do_not_convert
+@tf_stages.without_autograph
 def within_memory(dataset: Any, predicted: float) -> Any:
-    """Refuses now what can be predicted; anything else is stopped before memory runs out."""
+    """Refuses a dataset that is predicted not to fit, and stops any other before memory is out."""
     tensors, count = len(tf.nest.flatten(dataset.element_spec)), max(0, int(dataset.cardinality()))
     size.require_memory(size.memory_needed(predicted, tensors * count), _WAY_ON)
     free = memory.room().free
     message = f"The memory cache has filled the {size_text(free)} that was free. {_WAY_ON}"
 
     def add(held: Any, element: Any) -> tuple[Any, Any]:
-        held += size.memory_needed(counting.element_bytes(element), tensors)
+        held += size.memory_needed(tf_stages.element_bytes(element), tensors)
         tf.debugging.Assert(held < free, [message])
         return held, element
 

@@ -1,9 +1,11 @@
-"""The parts of a user's dataset that its graph does not spell out: Python code, and files."""
+"""Examines what the graph of a user's dataset does not spell out: its Python code and its files."""
 
 import copy
+import os
 import re
 import time
-from collections.abc import Iterable, Iterator
+import uuid
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from itertools import islice
@@ -14,8 +16,9 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.ops import script_ops
 
-from feedbench.cache import isolation, states, users_dataset
-from feedbench.cache.users_code import TRIED
+from feedbench.cache import isolation, keys, states, users_dataset
+from feedbench.cache.keys import TRIED
+from feedbench.cache.tf_stages import without_autograph
 from feedbench.data import randomness
 from feedbench.data.reach import Reach
 from feedbench.errors import FeedbenchError
@@ -23,6 +26,9 @@ from feedbench.errors import FeedbenchError
 _WRAPPERS = re.compile(r"tensorflow\.python\.(ops\.script_ops|autograph\..*|data\.ops\..*)")
 _CELL = re.compile(r"""[^\r\n\t,;|"']+""")
 _HEAD_BYTES = 1 << 16
+_READER = re.compile(r"ReadFile|MatchingFiles.*|.*(TextLine|Record|CSV)Dataset.*")
+_MOST_MANIFESTS = 64  # more files than this are the samples themselves
+_UNSEEN_FILES = "the dataset reads files that are not among `files`. Name their folder there"
 _DIFFERS = (
     "This dataset gave different elements when it was read twice, so its Python code is random or "
     "keeps a state, and a cache would keep one pass for every epoch. Augment and shuffle after "
@@ -31,14 +37,14 @@ _DIFFERS = (
 
 
 def functions_in(graph: Any) -> list[object]:
-    """Those that it calls back into Python for, in the order in which they were given."""
+    """Returns the Python functions that a graph calls, in the order in which they were given."""
     nodes = filter(users_dataset.calls_python, users_dataset.nodes(graph))
     tokens = sorted({node.attr["token"].s.decode() for node in nodes}, key=lambda t: (len(t), t))
     return [each for token in tokens for each in _unwrapped(script_ops._py_funcs.get(token))]
 
 
 def _unwrapped(value: Any) -> Iterator[object]:
-    """Without TensorFlow's wrappers, which hold counters and the iterators that are under way."""
+    """Yields the functions inside TensorFlow's wrappers, which hold counters and live iterators."""
     owner = value.__self__ if isinstance(value, MethodType) else value
     if isinstance(owner, FunctionType) and _WRAPPERS.fullmatch(owner.__globals__["__name__"]):
         for cell in owner.__closure__ or ():
@@ -51,6 +57,7 @@ def _unwrapped(value: Any) -> Iterator[object]:
 
 
 def texts_in(graph: Any) -> set[str]:
+    """Returns the graph's string constants, any of which may be a path."""
     constants = (node for node in users_dataset.nodes(graph) if node.op == "Const")
     tensors = (n.attr["value"].tensor for n in constants if n.attr["dtype"].type == tf.string)
     # Not make_ndarray, which cannot read texts as DatasetToGraph packs them.
@@ -59,8 +66,24 @@ def texts_in(graph: Any) -> set[str]:
     return {text.decode(errors="surrogateescape") for text in texts}
 
 
-def listed_in(paths: Iterable[str]) -> set[str]:
-    """The files that any manifest among these names, from here or from beside itself."""
+def code_state(
+    graph: Any, reach: Reach, named: set[str], given: list[str], first_elements: Callable[[], str]
+) -> keys.CodeState:
+    """Returns the state of a dataset's code and files. `given` are the user's among the `named`."""
+    paths, has_python = set(given), any(map(users_dataset.calls_python, users_dataset.nodes(graph)))
+    readers = [node.op for node in users_dataset.nodes(graph) if _READER.fullmatch(node.op)]
+    if (has_python or readers[1:] or "ReadFile" in readers) and len(named) <= _MOST_MANIFESTS:
+        paths |= _listed_in(named)
+    code = keys.code_state(reach, paths, first_elements)
+    # One file among those that are read whole may be only the list of the rest.
+    too_few = len(code.paths) < (2 if "ReadFile" in readers else bool(readers))
+    if too_few and not any(map(os.path.isdir, code.paths)):
+        return code._replace(digest=uuid.uuid4().hex, unseen=_UNSEEN_FILES)
+    return code
+
+
+def _listed_in(paths: Iterable[str]) -> set[str]:
+    """Returns the files that any manifest among the paths names, from here or from its folder."""
     found: set[str] = set()
     for path in filter(Path.is_file, map(Path, paths)):
         with suppress(OSError), path.open(errors="surrogateescape") as file:
@@ -79,7 +102,7 @@ def _files_named(text: str, folder: Path) -> set[str]:
     return {path for path in found if Path(path).is_file()}
 
 
-class Trial:
+class RepeatCheck:
     """Reads a dataset more than once, and refuses it if its Python code gives other elements."""
 
     def __init__(self, dataset: Any, graph: Any, functions: list[object]) -> None:
@@ -87,7 +110,7 @@ class Trial:
         self._may_draw = randomness.may_draw(Reach(*functions, skim=True))
 
     def first_elements(self) -> str:
-        """A digest of a few."""
+        """Returns a digest of the first few elements."""
         before = randomness.global_states()
         first = list(islice(_digests(self._in_order), TRIED))
         if self._calls_python:
@@ -96,7 +119,7 @@ class Trial:
         return states.digest(first)
 
     def rehearse(self) -> None:
-        """Looks as far as a moment allows, since an error inside an epoch comes late."""
+        """Compares as many elements as a moment allows, since an error in an epoch comes late."""
         if not self._may_draw or isolation.current:  # a job is being timed
             return
         deadline, first = time.monotonic() + randomness.REHEARSAL_S / randomness.REHEARSALS, []
@@ -107,9 +130,9 @@ class Trial:
         for _ in range(randomness.REHEARSALS - 1):
             self._require_again(first)
 
-    @tf.autograph.experimental.do_not_convert
+    @without_autograph
     def elements(self) -> Any:
-        """To fill a cache from. If the code may draw, each is made twice and compared."""
+        """Returns the elements to cache. If the code may draw, each is made twice and compared."""
 
         def compared(element: Any, again: Any) -> Any:
             for one, other in zip(_serialized(element), _serialized(again), strict=True):
@@ -126,7 +149,7 @@ class Trial:
 
     @cached_property
     def _in_order(self) -> Any:
-        """The dataset, without leave to deliver whichever element is ready first."""
+        """Returns the dataset with every stage made to deliver its elements in order."""
         dataset, graph = self._dataset, copy.deepcopy(self._graph)
         attributes = (node.attr.get("deterministic") for node in users_dataset.nodes(graph))
         if loose := [each for each in attributes if each and each.s == b"false"]:

@@ -1,4 +1,4 @@
-"""Whether the writer of a cache is alive, dead or unknown.
+"""Finds whether the writer of a tf.data cache is alive or dead, where that can be known.
 
 TensorFlow's lockfile holds only a time. The evidence is the temporary data file, which a writer
 keeps open from a shard's first element to its last.
@@ -32,7 +32,7 @@ class Writer(NamedTuple):
 
 
 def find_writer(files: list[OwnedFile]) -> Writer:
-    """One verdict for a whole cache, since its writer keeps the lock of every shard it began."""
+    """Returns one verdict for a whole cache, since its writer keeps the lock of every shard."""
     import fcntl  # Windows has none, and opening a result needs this module there too
 
     if not hasattr(fcntl, "F_SETLEASE"):
@@ -75,7 +75,7 @@ def _process_writing(paths: list[Path]) -> int | None:
 
 
 def _is_open_for_writing(path: Path) -> bool:
-    """The kernel refuses a read lease on such a file, whoever has it open, in any container."""
+    """Returns whether any process, in any container, is writing a file, which bars a read lease."""
     import fcntl
 
     descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
@@ -92,6 +92,7 @@ def _is_open_for_writing(path: Path) -> bool:
 
 
 def _shared_with_other_machines(folder: Path) -> str | None:
+    """Returns why another machine could be writing in a folder, or None if none could."""
     folder = folder.resolve()
     # Reversed, because the later of two mounts on one point hides the earlier.
     mounts = [m for m in psutil.disk_partitions(all=True) if folder.is_relative_to(m.mountpoint)]

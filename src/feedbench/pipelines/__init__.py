@@ -1,4 +1,4 @@
-"""Builders from a workload to a framework's own input pipeline.
+"""Each builder here turns a workload into a framework's own input pipeline.
 
 Every builder takes the same keywords, then its own settings:
 
@@ -13,25 +13,23 @@ A batch is a dict of `id`, `x` and `y`, with `x_len` and `y_len` where those are
 framework is imported when its builder is first called.
 """
 
-from feedbench.pipelines._dali import dali
-from feedbench.pipelines._dataloader import dataloader
-from feedbench.pipelines._datasets import datasets, datasets_disk, datasets_memory
-from feedbench.pipelines._fast import fast, fast_cached
-from feedbench.pipelines._feed_dict import feed_dict
-from feedbench.pipelines._graph_input import GraphInput
-from feedbench.pipelines._queue import queue
-from feedbench.pipelines._service import datasets_service
+from typing import TYPE_CHECKING
 
-__all__ = [
-    "GraphInput",
-    "dali",
-    "dataloader",
-    "datasets",
-    "datasets_disk",
-    "datasets_memory",
-    "datasets_service",
-    "fast",
-    "fast_cached",
-    "feed_dict",
-    "queue",
-]
+from feedbench import names
+from feedbench.pipelines._graph_input import GraphInput as GraphInput
+
+# A line here registers a pipeline. The help and the tables list them in this order.
+# isort: off
+from feedbench.pipelines._feed_dict import feed_dict as feed_dict
+from feedbench.pipelines._queue import queue as queue
+from feedbench.pipelines._datasets import datasets as datasets
+from feedbench.pipelines._datasets import datasets_memory as datasets_memory
+from feedbench.pipelines._datasets import datasets_disk as datasets_disk
+from feedbench.pipelines._dataloader import dataloader as dataloader
+from feedbench.pipelines._dali import dali as dali
+from feedbench.pipelines._service import datasets_service as datasets_service
+from feedbench.pipelines._fast import fast as fast
+from feedbench.pipelines._fast import fast_cached as fast_cached
+
+if not TYPE_CHECKING:  # a type checker cannot read this list, and would hide the builders
+    __all__ = ["GraphInput", *names.PIPELINES]

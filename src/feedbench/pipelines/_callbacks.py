@@ -1,4 +1,4 @@
-"""What tf.data and DALI have no operator for, and so call back into Python to do."""
+"""Names the work that tf.data and DALI have no operator for, and so call Python to do."""
 
 from feedbench.data.own import OwnSource
 from feedbench.data.pixels import PixelSource
@@ -8,7 +8,7 @@ from feedbench.workloads.workload import Workload
 
 
 def in_python(work: Workload, reader: str) -> str | None:
-    """What follows "it calls back into Python to". Unusual files are counted apart."""
+    """Returns what a reader "calls back into Python to" do, apart from decoding unusual files."""
     source, tasks = work.source, []
     if isinstance(source, OwnSource):
         tasks.append("run the workload's own functions")
@@ -24,5 +24,5 @@ def in_python(work: Workload, reader: str) -> str | None:
 
 
 def follows_the_cache(work: Workload) -> bool:
-    """Whether a cache cannot end those calls."""
+    """Returns whether some of those calls come after the cache, and so go on once it is full."""
     return isinstance(work.source, OwnSource) and bool(work.recipe.after_cache)

@@ -1,4 +1,4 @@
-"""Placeholders, fed with NumPy arrays at each `Session.run`."""
+"""`feed_dict` feeds placeholders with NumPy arrays at each `Session.run`."""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -10,27 +10,8 @@ from feedbench.machine.cores import cores_per_replica, usable_cores
 from feedbench.pipelines._graph_input import Feeds, GraphInput
 from feedbench.pipelines._host_batches import host_batches
 from feedbench.pipelines._schedule import Schedule
-from feedbench.pipelines._settings import Settings, count
+from feedbench.pipelines._settings import Settings, Stock, count
 from feedbench.workloads.workload import Workload
-
-
-def feed_dict(
-    work: Workload,
-    *,
-    rank: int | None = None,
-    world: int | None = None,
-    shuffle: bool = True,
-    first_epoch: int = 0,
-    epochs: int = 1,
-    evaluate: bool = False,
-    threads: int | None = None,
-    prefetch: int | None = None,
-) -> GraphInput:
-    """Each batch is made between steps by `threads` threads, or `prefetch` batches ahead."""
-    schedule = Schedule(work, rank, world, shuffle, first_epoch, epochs, evaluate)
-    settings = FeedDictSettings(threads, prefetch).resolved(work, schedule.world)
-    frameworks.TENSORFLOW.require("feed_dict")
-    return _FeedDict(schedule, settings)
 
 
 @dataclass(frozen=True)
@@ -43,9 +24,25 @@ class FeedDictSettings(Settings):
         threads = cores_per_replica(world) if self.prefetch else usable_cores()
         return {"threads": threads, "prefetch": 0}
 
-    @property
-    def depth(self) -> int:
-        return int(self.prefetch)
+
+@Stock(FeedDictSettings, frameworks.TENSORFLOW, uses_session=True)
+def feed_dict(
+    work: Workload,
+    *,
+    rank: int | None = None,
+    world: int | None = None,
+    shuffle: bool = True,
+    first_epoch: int = 0,
+    epochs: int = 1,
+    evaluate: bool = False,
+    threads: int | None = None,
+    prefetch: int | None = None,
+) -> GraphInput:
+    """Returns placeholders fed by `threads` threads, between steps, or `prefetch` batches ahead."""
+    schedule = Schedule(work, rank, world, shuffle, first_epoch, epochs, evaluate)
+    settings = FeedDictSettings(threads, prefetch).resolved(work, schedule.world)
+    frameworks.TENSORFLOW.require("feed_dict")
+    return _FeedDict(schedule, settings)
 
 
 class _FeedDict(GraphInput):

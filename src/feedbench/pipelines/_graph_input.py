@@ -1,4 +1,4 @@
-"""What the graph-mode builders return."""
+"""The base of what `feed_dict` and `queue` return."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -35,7 +35,7 @@ class GraphInput(ABC):
         return len(self._schedule)
 
     def __iter__(self) -> Iterator[dict[str, Array]]:
-        """One pass as NumPy batches, through a session of its own."""
+        """Yields one pass as NumPy batches, through a session of its own."""
         import tensorflow as tf
 
         session = tf.compat.v1.Session(graph=self.graph)

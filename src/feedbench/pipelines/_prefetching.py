@@ -1,11 +1,11 @@
-"""Whether a pipeline makes batches while the loop is busy, judged alike for ours and a user's."""
+"""Judges whether a pipeline makes batches while the loop is busy, alike for ours and a user's."""
 
 import sys
 from typing import Any
 
 from feedbench.pipelines._dataloader import Batches
+from feedbench.pipelines._fast.loader import Loader
 from feedbench.pipelines._graph_input import GraphInput
-from feedbench.pipelines._loader import Loader
 
 # tf.data's stages that run in threads of their own, and those that only pass an element on.
 _ASYNCHRONOUS = ("_Prefetch", "_Parallel", "_MapAndBatch", "_DataService")
@@ -13,7 +13,7 @@ _PASSING = ("_Options", "_Repeat", "_Take", "_Skip", "_AssertCardinality", "Data
 
 
 def prefetches(pipeline: Any) -> bool:
-    """False for a generator or any other iterable whose workings cannot be seen."""
+    """Returns whether a pipeline works ahead, or False if its workings cannot be seen."""
     if isinstance(pipeline, GraphInput):
         return pipeline.prefetches
     if _is_a(pipeline, "torch.utils.data", "DataLoader"):
@@ -26,7 +26,7 @@ def prefetches(pipeline: Any) -> bool:
 
 
 def _is_a(value: object, module: str, name: str) -> bool:
-    """Without importing the framework."""
+    """Does what `isinstance` does, without importing the class's framework."""
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 

@@ -1,4 +1,4 @@
-"""A FIFOQueue of whole batches, filled by Python threads."""
+"""`queue` is a FIFOQueue of whole batches, filled by Python threads."""
 
 import threading
 from collections.abc import Iterator
@@ -12,27 +12,8 @@ from feedbench.machine.cores import cores_per_replica
 from feedbench.pipelines._graph_input import Feeds, GraphInput
 from feedbench.pipelines._host_batches import host_batches
 from feedbench.pipelines._schedule import Schedule
-from feedbench.pipelines._settings import Settings, count
+from feedbench.pipelines._settings import Settings, Stock, count
 from feedbench.workloads.workload import Workload
-
-
-def queue(
-    work: Workload,
-    *,
-    rank: int | None = None,
-    world: int | None = None,
-    shuffle: bool = True,
-    first_epoch: int = 0,
-    epochs: int = 1,
-    evaluate: bool = False,
-    threads: int | None = None,
-    prefetch: int | None = None,
-) -> GraphInput:
-    """`threads` threads make batches for a queue that holds `prefetch`. The feeds are empty."""
-    schedule = Schedule(work, rank, world, shuffle, first_epoch, epochs, evaluate)
-    settings = QueueSettings(threads, prefetch).resolved(work, schedule.world)
-    frameworks.TENSORFLOW.require("queue")
-    return _Queue(schedule, settings)
 
 
 @dataclass(frozen=True)
@@ -48,6 +29,26 @@ class QueueSettings(Settings):
     @property
     def depth(self) -> int:
         return int(self.prefetch) + (3 if self.threads > 1 else 1)
+
+
+@Stock(QueueSettings, frameworks.TENSORFLOW, uses_session=True)
+def queue(
+    work: Workload,
+    *,
+    rank: int | None = None,
+    world: int | None = None,
+    shuffle: bool = True,
+    first_epoch: int = 0,
+    epochs: int = 1,
+    evaluate: bool = False,
+    threads: int | None = None,
+    prefetch: int | None = None,
+) -> GraphInput:
+    """Returns a queue of `prefetch` batches that `threads` threads fill. Its feeds are empty."""
+    schedule = Schedule(work, rank, world, shuffle, first_epoch, epochs, evaluate)
+    settings = QueueSettings(threads, prefetch).resolved(work, schedule.world)
+    frameworks.TENSORFLOW.require("queue")
+    return _Queue(schedule, settings)
 
 
 class _Queue(GraphInput):

@@ -1,4 +1,4 @@
-"""Pipelines as users name them: `dataloader:workers=0`, or `my_file.py:my_builder`."""
+"""Parses pipelines as users name them: `dataloader:workers=0`, or `my_file.py:my_builder`."""
 
 import ast
 import inspect
@@ -8,45 +8,21 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
+from feedbench import names
 from feedbench.errors import BadFunction, FeedbenchError, unknown_name
-from feedbench.frameworks import DALI, NO_FRAMEWORK, TENSORFLOW, TORCH, Requirement
-from feedbench.pipelines import _dali, _dataloader, _datasets, _fast, _feed_dict, _queue, _service
-from feedbench.pipelines._settings import Settings
+from feedbench.pipelines._settings import DECLARED, Settings, Stock
 from feedbench.workloads import users_file
 from feedbench.workloads.workload import Workload
 
 _KEYWORDS = ("rank", "world", "shuffle", "first_epoch", "epochs")
-
-
-@dataclass(frozen=True)
-class Stock:
-    builder: Callable[..., Any]
-    settings: type[Settings]
-    requirement: Requirement
-    reader: str | None = None  # its own decoder, which hands unusual files to the reference's
-
-
-STOCK = {
-    stock.builder.__name__: stock
-    for stock in (
-        Stock(_feed_dict.feed_dict, _feed_dict.FeedDictSettings, TENSORFLOW),
-        Stock(_queue.queue, _queue.QueueSettings, TENSORFLOW),
-        Stock(_datasets.datasets, _datasets.DatasetsSettings, TENSORFLOW, reader="tf.data"),
-        Stock(_datasets.datasets_memory, _datasets.DatasetsSettings, TENSORFLOW, reader="tf.data"),
-        Stock(_datasets.datasets_disk, _datasets.DiskSettings, TENSORFLOW, reader="tf.data"),
-        Stock(_dataloader.dataloader, _dataloader.DataLoaderSettings, TORCH),
-        Stock(_dali.dali, _dali.DaliSettings, DALI, reader="dali"),
-        Stock(_service.datasets_service, _service.ServiceSettings, TENSORFLOW, reader="tf.data"),
-        Stock(_fast.fast, _fast.FastSettings, NO_FRAMEWORK),
-        Stock(_fast.fast_cached, _fast.FastCachedSettings, NO_FRAMEWORK),
-    )
-}
-# Servers are started only for someone who asks for them.
-DEFAULT = tuple(name for name in STOCK if name != "datasets_service")
+STOCK = {name: DECLARED[name] for name in names.PIPELINES}
+DEFAULT = tuple(name for name, stock in STOCK.items() if not stock.uses_servers)
 
 
 @dataclass(frozen=True, eq=False)
 class PipelineSpec:
+    """A stock pipeline or a user's builder, with the settings that were given for it."""
+
     label: str  # as typed
     name: str  # of the stock pipeline, or of the function in `file`
     settings: dict[str, Any]
@@ -60,7 +36,7 @@ class PipelineSpec:
         return self.stock.settings(**self.settings).resolved(work, world) if self.stock else None
 
     def load(self) -> Callable[..., Any]:
-        """The builder, with its settings bound. A user's file runs here, so call it in a child."""
+        """Returns the builder with its settings bound. It runs a user's file, so use a child."""
         builder = self.stock.builder if self.stock else self._users_builder()
         return lambda work, **keywords: builder(work, **keywords, **self.settings)
 
@@ -105,7 +81,7 @@ def parse(text: object) -> PipelineSpec:
 
 
 def _split(text: str) -> list[str]:
-    """At each colon, except that an address runs on to the next setting."""
+    """Splits at each colon, except that an address runs on to the next setting."""
     parts: list[str] = []
     for piece in text.split(":"):
         if parts and "=" not in piece and re.match(r"\s*address\s*=", parts[-1]):

@@ -1,4 +1,4 @@
-"""The keywords that every builder takes, and the batches of ids that follow from them."""
+"""Turns the keywords that every builder takes into batches of ids."""
 
 from collections.abc import Iterator
 from itertools import pairwise
@@ -13,7 +13,7 @@ Step = tuple[int, Array]  # an epoch, and the ids of one batch in it
 
 
 class Schedule:
-    """Each iteration is the next pass, whether or not the last one was read to its end.
+    """Yields one replica's steps, a pass for each iteration, even if the last was left early.
 
     With `evaluate`, its `work` is the evaluation of the workload that it was given.
     """
@@ -67,13 +67,13 @@ class Schedule:
         self.rank, self.world = rank, world
 
     def _join_process_group(self) -> None:
-        """Lightning, for one, starts its group only after the script has built its loaders."""
+        """Takes its rank from a group that began after it was built, as Lightning's does."""
         if self._follows_launcher and (group := launcher.in_process_group()):
             self._settle(group.rank, group.world)
 
 
 def _place(rank: int | None, world: int | None) -> tuple[int, int]:
-    """The launcher completes what is given, but only if it agrees with that."""
+    """Returns the rank and the world. The launcher completes what is given, if the two agree."""
     if world is not None:
         require_count("world", world)
     if world is not None and (rank is not None or world == 1):

@@ -1,19 +1,25 @@
-"""What every pipeline's settings have in common."""
+"""What a pipeline declares beside its builder: its settings and its traits."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields
-from typing import Any, Self
+from typing import Any, Literal, Self, TypeVar
 
 from feedbench.errors import require_count
+from feedbench.frameworks import Requirement
 from feedbench.workloads.workload import Workload
+
+Builder = TypeVar("Builder", bound=Callable[..., Any])
 
 
 def count(minimum: int) -> Any:
-    """A whole-number setting. None leaves the choice to `Settings.resolved`."""
+    """Returns a field for a whole-number setting. None leaves the choice to `Settings.defaults`."""
     return field(default=None, metadata={"minimum": minimum})
 
 
 @dataclass(frozen=True)
 class Settings:
+    """The base of each pipeline's own settings, which are the fields of a subclass."""
+
     def __post_init__(self) -> None:
         for setting in fields(self):
             value = getattr(self, setting.name)
@@ -24,10 +30,35 @@ class Settings:
         return {}
 
     def resolved(self, work: Workload, world: int) -> Self:
+        """Returns these settings, with a default for each one that was not given."""
         given = {name: value for name, value in vars(self).items() if value is not None}
         return type(self)(**self.defaults(work, world) | given)
 
     @property
     def depth(self) -> int:
-        """The most batches that the pipeline holds ready, once resolved."""
-        raise NotImplementedError
+        """Returns the most batches that the pipeline holds ready. The settings must be resolved."""
+        return int(vars(self)["prefetch"])
+
+
+@dataclass
+class Stock:
+    """The settings and traits of a pipeline that comes with feedbench. It decorates the builder."""
+
+    settings: type[Settings]
+    requirement: Requirement
+    reader: str | None = None  # its own decoder, which hands unusual files to the reference's
+    cache: Literal["memory", "disk", "mapped"] | None = None  # a mapped one is shared by a host
+    adds_cache_to: str | None = None  # the pipeline that it is without its cache
+    settling_epochs: int = 0  # how many epochs are slower after the one that fills its cache
+    uses_session: bool = False  # whether it returns a GraphInput
+    has_gpu_operators: bool = False
+    uses_servers: bool = False  # if so, it runs only when it is named, and cannot be tuned
+    builder: Callable[..., Any] = field(init=False)
+
+    def __call__(self, builder: Builder) -> Builder:
+        self.builder = builder
+        DECLARED[builder.__name__] = self
+        return builder
+
+
+DECLARED: dict[str, Stock] = {}

@@ -1,4 +1,4 @@
-"""Threads that make one pass's batches, all working on the oldest one that is unfinished."""
+"""A pool of threads that makes one pass's batches, all working on the oldest unfinished one."""
 
 import atexit
 import os
@@ -15,25 +15,27 @@ from feedbench.errors import FeedbenchError
 
 Batch = dict[str, Array]
 Task = Callable[[], None]
-Plan = tuple[Batch, Sequence[Task]]  # an empty batch, and the tasks that together fill it
+BatchPlan = tuple[Batch, Sequence[Task]]  # an empty batch, and the tasks that together fill it
 
 _NAME = "feedbench-loader"
 _LAST_TASK_S = 2  # after which a thread is left to end by itself
-_crews: weakref.WeakSet["_Crew"] = weakref.WeakSet()
+_pools: weakref.WeakSet["_ThreadPool"] = weakref.WeakSet()
 
 
-def in_threads(plans: Iterator[Plan], threads: int, ahead: int) -> Generator[Batch, None, None]:
-    """While the caller holds a batch, `ahead` more are made. The threads also draw the plans."""
-    crew = _Crew(plans, ahead)
+def in_threads(
+    plans: Iterator[BatchPlan], threads: int, ahead: int
+) -> Generator[Batch, None, None]:
+    """Yields each plan's batch, and makes `ahead` more meanwhile. The threads draw the plans."""
+    pool = _ThreadPool(plans, ahead)
     try:
-        crew.start(threads)
-        while order := crew.oldest():
-            yield order.batch
+        pool.start(threads)
+        while pending := pool.oldest():
+            yield pending.batch
     finally:
-        crew.stop()
+        pool.stop()
 
 
-class _Order:
+class _PendingBatch:
     def __init__(self, batch: Batch, tasks: int) -> None:
         self.batch, self.errors = batch, dict[int, BaseException]()
         self._left, self._filled = count(tasks - 1, -1), threading.Lock()
@@ -49,24 +51,24 @@ class _Order:
             self._filled.release()
 
     def wait(self) -> None:
-        """Raises what the first bad sample raised, however the threads were timed."""
+        """Waits for every task, and raises the error of the first that failed, in their order."""
         self._filled.acquire()
         if self.errors:
             raise self.errors[min(self.errors)]
 
 
-class _Crew:
-    def __init__(self, plans: Iterator[Plan], ahead: int) -> None:
+class _ThreadPool:
+    def __init__(self, plans: Iterator[BatchPlan], ahead: int) -> None:
         self._plans, self._ahead = plans, ahead
         self._pid = os.getpid()
         self._room: SimpleQueue[None] = SimpleQueue()  # an item for each batch that may begin
-        self._begun: SimpleQueue[_Order | BaseException | None] = SimpleQueue()
-        self._waiting: deque[tuple[_Order, int, Task]] = deque()
-        self._turn, self._is_over = threading.Lock(), False
+        self._begun: SimpleQueue[_PendingBatch | BaseException | None] = SimpleQueue()
+        self._waiting: deque[tuple[_PendingBatch, int, Task]] = deque()
+        self._lock, self._is_over = threading.Lock(), False
         self._threads: list[threading.Thread] = []
 
     def start(self, threads: int) -> None:
-        _crews.add(self)
+        _pools.add(self)
         for _ in range(self._ahead):
             self._room.put(None)
         for _ in range(threads):
@@ -74,18 +76,18 @@ class _Crew:
             thread.start()
             self._threads.append(thread)
 
-    def oldest(self) -> _Order | None:
+    def oldest(self) -> _PendingBatch | None:
         if os.getpid() != self._pid:
             raise FeedbenchError("A pass cannot go on in a forked process. Begin a new one there.")
         if not self._ahead:
             self._room.put(None)
-        if isinstance(order := self._begun.get(), BaseException):
-            raise order
-        if order:
-            order.wait()
+        if isinstance(pending := self._begun.get(), BaseException):
+            raise pending
+        if pending:
+            pending.wait()
             if self._ahead:
                 self._room.put(None)
-        return order
+        return pending
 
     def stop(self) -> None:
         self._is_over = True
@@ -101,14 +103,17 @@ class _Crew:
             pass
 
     def _do_a_task(self) -> bool:
-        """In a call of its own, so that a resting thread keeps no batch from being used again."""
-        with self._turn:
+        """Runs one task, and returns False if the pass is over.
+
+        It is a call of its own, so that a resting thread keeps no batch from being used again.
+        """
+        with self._lock:
             if not self._waiting and not self._is_over:
                 self._begin_batch()
             if self._is_over:
                 return False
-            order, number, task = self._waiting.popleft()
-        order.run(number, task)
+            pending, number, task = self._waiting.popleft()
+        pending.run(number, task)
         return True
 
     def _begin_batch(self) -> None:
@@ -122,13 +127,13 @@ class _Crew:
             self._is_over = True
             self._begun.put(None)
             return
-        order = _Order(plan[0], len(plan[1]))
-        self._waiting.extend((order, number, task) for number, task in enumerate(plan[1]))
-        self._begun.put(order)
+        pending = _PendingBatch(plan[0], len(plan[1]))
+        self._waiting.extend((pending, number, task) for number, task in enumerate(plan[1]))
+        self._begun.put(pending)
 
 
 @atexit.register
 def _stop_all() -> None:
-    """A thread that is still in native code when Python ends can abort the process."""
-    for crew in list(_crews):
-        crew.stop()
+    """Stops every pool, since a thread in native code can abort the process as Python ends."""
+    for pool in list(_pools):
+        pool.stop()

@@ -218,5 +218,7 @@ def test_payback_is_the_first_epoch_by_which_the_cache_is_ahead(cached, epochs):
     ],
 )
 def test_verdicts(written, fills, held, verdict):
-    ends = [growth.Reading(0, 0, held, 0, 0, *each, 0) for each in zip(fills, written, strict=True)]
+    ends = [
+        growth.CacheReading(0, 0, held, 0, 0, *each, 0) for each in zip(fills, written, strict=True)
+    ]
     assert growth.verdict(ends) == verdict

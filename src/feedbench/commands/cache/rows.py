@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from feedbench.cache import growth, keys, size
-from feedbench.cache.growth import Reading
+from feedbench.cache import growth, size, states
+from feedbench.cache.growth import CacheReading
 from feedbench.cache.inspection import Inspection, inspect_cache
 from feedbench.commands.cache import rules
 from feedbench.commands.compare.candidate import Candidate, Repeat
@@ -156,19 +156,21 @@ def _add_readings(row: Row, repeats: Sequence[Repeat], *, counts_reads: bool) ->
     }
 
 
-def _epoch_ends(repeat: Repeat) -> list[Reading]:
+def _epoch_ends(repeat: Repeat) -> list[CacheReading]:
     """Summed over the job's processes, at the first one's moments."""
     ends = np.array([each.epoch_ends for each in repeat.probed])
-    return [Reading(own[0], *total[1:]) for own, total in zip(ends[0], ends.sum(0), strict=True)]
+    return [
+        CacheReading(own[0], *total[1:]) for own, total in zip(ends[0], ends.sum(0), strict=True)
+    ]
 
 
-def _summed_curve(repeat: Repeat) -> list[Reading]:
+def _summed_curve(repeat: Repeat) -> list[CacheReading]:
     own, *others = (np.array(each.curve, float) for each in repeat.probed)
     for other in others:
         own[:, 1:] += other[np.searchsorted(other[:, 0], own[:, 0]).clip(0, len(other) - 1), 1:]
-    return [Reading(*point) for point in own.tolist()]
+    return [CacheReading(*point) for point in own.tolist()]
 
 
 def _changed_since(work: Workload, moment: float | None) -> list[str]:
     paths = dict.fromkeys(work.source.paths if isinstance(work.source, FileSource) else [])
-    return [path for path in paths if moment and keys.stat(path).st_mtime > moment]
+    return [path for path in paths if moment and states.stat(path).st_mtime > moment]

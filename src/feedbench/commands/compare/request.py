@@ -17,6 +17,7 @@ from feedbench.errors import FeedbenchError, require_count, require_duration, un
 from feedbench.jobs import pythons
 from feedbench.machine import page_cache
 from feedbench.pipelines import _registry
+from feedbench.pipelines._settings import Stock
 from feedbench.units import plural
 from feedbench.workloads.workload import Workload
 
@@ -70,7 +71,7 @@ class Request:
         """How to install a framework, if it is not in its Python."""
         return self.pythons[framework].lack(frameworks.FOR_MODELS[framework])
 
-    def lack(self, stock: _registry.Stock) -> str | None:
+    def lack(self, stock: Stock) -> str | None:
         """How to install what a pipeline needs, if that is not where it would run."""
         needed = stock.requirement
         return self.pythons[self.framework or needed.framework].lack(needed)

@@ -8,12 +8,10 @@ from dataclasses import dataclass, replace
 from feedbench.cache import size
 from feedbench.cache.store import Store
 from feedbench.machine import page_cache
-from feedbench.pipelines._registry import PipelineSpec
+from feedbench.pipelines._registry import STOCK, PipelineSpec
 from feedbench.units import size_text
 from feedbench.workloads.workload import Workload, only_gathers
 
-# The one that takes less memory is first.
-_CACHED = {"fast": ("fast_cached",), "datasets": ("datasets_disk", "datasets_memory")}
 _SMALLEST_USEFUL_SHARE = 0.05
 
 
@@ -30,10 +28,12 @@ def variants(
     work: Workload, spec: PipelineSpec, may_add: bool, spare: float, note: Callable[[str], None]
 ) -> list[Variant]:
     """`spare` is the memory that a cache may take."""
-    is_cached = any(spec.name in names for names in _CACHED.values())
-    added = _CACHED.get(spec.name, ()) if may_add and not only_gathers(work) else ()
+    is_cached = bool(STOCK[spec.name].cache)
+    forms = [name for name, stock in STOCK.items() if stock.adds_cache_to == spec.name]
+    forms.sort(key=lambda name: STOCK[name].cache == "memory")  # less memory is tried first
+    added = forms if may_add and not only_gathers(work) else ()
     names = (spec.name,) if is_cached else added
-    if not names or (spec.name == "fast_cached" and only_gathers(work)):
+    if not names or (STOCK[spec.name].cache == "mapped" and only_gathers(work)):
         return [Variant(spec.name)]
     whole = size.predict(replace(work, skips_bad=True))
     disk = shutil.disk_usage(Store.at(spec.settings.get("directory")).root).free
@@ -50,11 +50,11 @@ def _variant(
     note: Callable[[str], None],
 ) -> Variant | None:
     spare, disk = room
-    if name == "datasets_memory":
+    if STOCK[name].cache == "memory":
         needed, free, where = whole.memory_needed_bytes, spare, "memory"
         if needed <= free:
             return Variant(name, whole.memory_bytes, needed)
-    elif name == "datasets_disk":
+    elif STOCK[name].cache == "disk":
         needed, free, where = whole.disk_bytes, disk, "disk"
         if needed <= free:
             return Variant(name, needed, cold=needed > spare and page_cache.CAN_EVICT)

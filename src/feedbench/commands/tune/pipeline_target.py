@@ -33,7 +33,6 @@ from feedbench.workloads.workload import Workload
 # What a cache must leave for each replica: some batches, and room for decoders and threads.
 _SPARE_BATCHES, _SPARE_BYTES = 6, 50_000_000
 _SAMPLES_FOR_STAGES = 256
-_HOST_CODE = ("fast", "fast_cached", "dataloader", "feed_dict", "queue")
 
 
 class OfPipeline(Subject):
@@ -81,7 +80,7 @@ class OfPipeline(Subject):
         return self._run(lab, title, setting, (steps, 1, epochs), 0, best_epoch)
 
     def trial(self, lab: Lab, title: str, setting: Setting, least_steps: int) -> Reading:
-        warm_epochs = 2 if setting.builder == "fast_cached" else 1  # to fill it, and to check it
+        warm_epochs = 1 + STOCK[setting.builder].settling_epochs
         lengths = plan.FEWEST_STEPS, warm_epochs, math.ceil(least_steps / plan.FEWEST_STEPS)
         return self._run(lab, title, setting, lengths, self.step_s, _mean)
 
@@ -90,7 +89,7 @@ class OfPipeline(Subject):
         timing = WorkloadStages(self._sized_for(lab, steps)[1], self.gpus * steps)
         (costs,) = lab.run("Timing each stage", timing, self._imports).outcomes
         code = "feedbench's own code for the recipe, on one thread"
-        if self._spec.name not in _HOST_CODE:
+        if STOCK[self._spec.name].reader:
             code += f". {self._spec.name} has other operators, whose costs will differ"
         return Stages(costs, code)
 
@@ -112,7 +111,7 @@ class OfPipeline(Subject):
         usual = vars(kind(**fixed).resolved(self._work, self.gpus))
         knob, least = ("workers", 0) if "workers" in usual else ("threads", 1)
         counts = parallel_counts(least, cores_per_replica(self.gpus), usual[knob])
-        prefetches = (0, *PREFETCHES) if variant.builder == "feed_dict" else PREFETCHES
+        prefetches = PREFETCHES if usual["prefetch"] else (0, *PREFETCHES)
         if variant.budget_mb:
             fixed["budget_mb"] = variant.budget_mb
         if knob not in fixed and not usual[knob]:  # a DataLoader that the loop reads ahead
@@ -142,7 +141,7 @@ class OfPipeline(Subject):
             _spec_on_a_share(setting, share) if setting else None,
             self._framework,
             hands_over=False,
-            uses_session=variant.builder in ("feed_dict", "queue"),
+            uses_session=bool(setting and STOCK[variant.builder].uses_session),
             workload=stored,
             device=replace(self.device, step_ms=1000 * step_s),
             world=self.gpus,

@@ -90,7 +90,7 @@ def checked_pipeline(pipeline: str | None) -> str:
             f"tune does not know the settings of {spec.label}. List some for compare, as in "
             f"{spec.label}:threads=2, or give its DataLoader to feedbench.tune."
         )
-    if spec.name == "datasets_service":
+    if spec.stock.uses_servers:
         raise FeedbenchError(
             "tune sizes one host's input, and a service's workers may be anywhere. Tune datasets, "
             "or list settings of datasets_service for compare."

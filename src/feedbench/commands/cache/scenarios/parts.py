@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from feedbench.cache.safe import without_autograph
-from feedbench.pipelines import _datasets, _tf_common, _tf_data
+from feedbench.cache.tf_stages import without_autograph
+from feedbench.pipelines import _datasets
+from feedbench.pipelines._datasets import common, graphs
 from feedbench.pipelines._schedule import Schedule
 from feedbench.workloads import buckets
 from feedbench.workloads.workload import Workload
@@ -19,9 +20,9 @@ Dataset = tf.data.Dataset
 class Parts:
     def __init__(self, schedule: Schedule) -> None:
         self._schedule, self._work = schedule, schedule.work
-        self._graphs = _tf_data.graphs_for(self._work)
+        self._graphs = graphs.graphs_for(self._work)
         self._settings = _datasets.DiskSettings().resolved(self._work, schedule.world)
-        shard, lengths = _tf_common.shard(schedule), self._work.lengths
+        shard, lengths = common.shard(schedule), self._work.lengths
         by_length = shard if lengths is None else shard[buckets.by_length(lengths[shard])]
         # Whole batches, so that epochs can follow one another in one stream.
         left_over = by_length[: len(shard) % self._work.batch_size]
@@ -37,15 +38,13 @@ class Parts:
         return f"{tempfile.gettempdir()}/{name}-{self._schedule.rank}-of-{self._schedule.world}"
 
     def decoded(self, ids: Any) -> Any:
-        return ids.map(
-            self._graphs.decoder(self._work), _tf_common.parallel(self._settings.threads)
-        )
+        return ids.map(self._graphs.decoder(self._work), common.parallel(self._settings.threads))
 
     def shuffled(self, samples: Any, batches: int | None = None) -> Any:
         if not self._schedule.shuffle:
             return samples
         buffer = (batches or self._settings.shuffle_batches) * self._work.batch_size
-        return samples.shuffle(buffer, _tf_common.shuffle_seed(self._work, 0))
+        return samples.shuffle(buffer, common.shuffle_seed(self._work, 0))
 
     def augmented(self, samples: Any) -> Any:
         count = len(self.ids)
@@ -55,7 +54,7 @@ class Parts:
 
     def finished(self, samples: Any) -> Any:
         batches = self._graphs.batched(self._schedule, samples).take(len(self._schedule))
-        return _tf_common.finished(batches, self._schedule, self._settings.prefetch)
+        return common.finished(batches, self._schedule, self._settings.prefetch)
 
 
 def builder(samples: Callable[..., Any]) -> Callable[..., Any]:

@@ -7,7 +7,7 @@ from time import monotonic
 
 import psutil
 
-from feedbench.cache.growth import Reading
+from feedbench.cache.growth import CacheReading
 from feedbench.cache.meter import Meter
 from feedbench.machine.reads import FileReads
 
@@ -17,8 +17,8 @@ _MOST_KEPT = 2000
 
 @dataclass(frozen=True)
 class Probed:
-    curve: list[Reading]
-    epoch_ends: list[Reading]
+    curve: list[CacheReading]
+    epoch_ends: list[CacheReading]
     kinds: list[str]  # "disk", "memory", both or neither
     rise: tuple[float, float] | None  # see Meter.rise
     most_elements: int  # in any one cache
@@ -30,8 +30,8 @@ class Probe:
     def __init__(self, meters: list[Meter], source_paths: list[str]) -> None:
         self._meters, self._reads = meters, FileReads(source_paths)
         self._processes = [psutil.Process()]
-        self._curve: list[Reading] = []
-        self._epoch_ends: list[Reading] = []
+        self._curve: list[CacheReading] = []
+        self._epoch_ends: list[CacheReading] = []
         self._lock, self._stopped = threading.Lock(), threading.Event()
         self._thread = threading.Thread(target=self._sample, daemon=True)
 
@@ -42,7 +42,7 @@ class Probe:
     def find_workers(self) -> None:
         self._processes = [self._processes[0], *self._processes[0].children(recursive=True)]
 
-    def end_epoch(self) -> Reading:
+    def end_epoch(self) -> CacheReading:
         self._epoch_ends.append(self._read())
         return self._epoch_ends[-1]
 
@@ -65,7 +65,7 @@ class Probe:
             if len(self._curve) > _MOST_KEPT:
                 self._curve, kept_every = self._curve[::2], 2 * kept_every
 
-    def _read(self) -> Reading:
+    def _read(self) -> CacheReading:
         with self._lock:
             meters = list(self._meters)
             counts = [meter.counts for meter in meters]
@@ -73,7 +73,7 @@ class Probe:
                 meter.files() if meter.files else (count.bytes, True)
                 for meter, count in zip(meters, counts, strict=True)
             ]
-            return Reading(
+            return CacheReading(
                 monotonic(),
                 cache_bytes=sum(size for size, _ in states),
                 held_bytes=sum(count.bytes for count in counts),

@@ -11,7 +11,7 @@ from feedbench.cache.store import Store
 from feedbench.commands.compare.request import Request
 from feedbench.commands.compare.result import CANNOT_WIN
 from feedbench.machine import memory
-from feedbench.pipelines._registry import PipelineSpec
+from feedbench.pipelines._registry import STOCK, PipelineSpec
 from feedbench.units import size_text
 from feedbench.workloads.workload import only_gathers
 
@@ -23,9 +23,9 @@ class Capacity(NamedTuple):
 
 def of_caches(request: Request, hosts: Sequence[str]) -> dict[str, Capacity]:
     """By the label of each stock pipeline that has a cache."""
-    names = ["datasets_memory", "datasets_disk"]
-    names += [] if only_gathers(request.work) else ["fast_cached"]
-    if not (cached := [spec for spec in request.specs if spec.stock and spec.name in names]):
+    kinds = ["memory", "disk"]
+    kinds += [] if only_gathers(request.work) else ["mapped"]
+    if not (cached := [spec for spec in request.specs if spec.stock and spec.stock.cache in kinds]):
         return {}
     whole = size.predict(replace(request.work, skips_bad=True))
     share = request.replicas_here(hosts) / request.gpus[-1]
@@ -34,7 +34,7 @@ def of_caches(request: Request, hosts: Sequence[str]) -> dict[str, Capacity]:
 
 def _capacity(spec: PipelineSpec, whole: size.Prediction, share: float, cold: bool) -> Capacity:
     needed, free, where = share * whole.memory_needed_bytes, memory.room().free, "memory"
-    if spec.name == "fast_cached":
+    if STOCK[spec.name].cache == "mapped":
         share = 1  # every sample comes to every host in time
         if (held := 1e6 * (spec.settings.get("budget_mb") or math.inf) / whole.memory_bytes) < 1:
             return Capacity(
@@ -42,7 +42,7 @@ def _capacity(spec: PipelineSpec, whole: size.Prediction, share: float, cold: bo
                 f"{CANNOT_WIN}its budget holds only {held:.0%} of the whole source, and more of "
                 "the part that was timed",
             )
-    if spec.name != "datasets_memory":
+    if STOCK[spec.name].cache != "memory":
         needed, in_memory, where = share * whole.disk_bytes, free, "disk"
         free = shutil.disk_usage(Store.at(spec.settings.get("directory")).root).free
         if in_memory < needed <= free and not cold:

@@ -185,7 +185,7 @@ def _describe_pipeline(
         return
     if work:
         data.add_reads(row, candidate.runs[row.gpus].repeats, work)
-        if spec.stock and spec.name == "fast_cached":
+        if spec.stock and spec.stock.cache == "mapped":
             data.add_reach_of_fast_cache(row, work)
         if spec.stock and spec.stock.reader:
             data.add_work_in_python(row, spec.stock.reader, work)
@@ -194,7 +194,12 @@ def _describe_pipeline(
     if row.prefetches and row.settings.get("workers") == 0:
         row.notes.append("its rows are in memory, so the loop reads it ahead with no workers")
     has_operators = not isinstance(request.work.source, TextSource | OwnSource)
-    if spec.stock and spec.name == "dali" and request.device.kind != "cuda" and has_operators:
+    if (
+        spec.stock
+        and spec.stock.has_gpu_operators
+        and request.device.kind != "cuda"
+        and has_operators
+    ):
         row.notes.append("CPU operators; with a GPU, most of its work would run there")
     in_tensorflow_on_cuda = row.framework == "tensorflow" and request.device.kind == "cuda"
     if in_tensorflow_on_cuda and request.work.model.reads_sequences:

@@ -155,9 +155,10 @@ def _add_costs(bench: Bench, *, shows_every_epoch: bool) -> None:
 
 
 def _settling_epochs(candidate: Candidate) -> int:
-    """`fast_cached` checks each sample the first time that it serves it, and never again."""
     spec, checked = candidate.spec, candidate.checked
-    return int(bool(spec and spec.name == "fast_cached" and checked and checked.has_cache))
+    return (
+        spec.stock.settling_epochs if spec and spec.stock and checked and checked.has_cache else 0
+    )
 
 
 def _seconds_of_input(bench: Bench, candidate: Candidate, depth: int) -> tuple[float, float, float]:

@@ -1,4 +1,4 @@
-"""tf.data, run on the workers of a tf.data service."""
+"""`datasets_service` is tf.data, run on the workers of a tf.data service."""
 
 import re
 from dataclasses import dataclass
@@ -12,44 +12,15 @@ from feedbench.errors import FeedbenchError
 from feedbench.pipelines import _callbacks
 from feedbench.pipelines._datasets import DatasetsSettings
 from feedbench.pipelines._schedule import Schedule
-from feedbench.pipelines._settings import count
+from feedbench.pipelines._settings import Stock, count
 from feedbench.units import plural, size_text
 from feedbench.workloads.workload import Workload
 
-REQUESTS_A_WORKER = 2  # one in flight, and room for its answer while the last waits to be taken
+_REQUESTS_A_WORKER = 2  # one in flight, and room for its answer while the last waits to be taken
 _BATCHES_IN_A_WORKER = 3
 _ASSUMED_WORKERS = 2  # at an address
 _LARGEST_ARRAY = 2_000_000_000  # a graph travels as one protocol buffer, of at most 2 GiB
 _ADDRESS = re.compile(r"(?:grpc://)?(?:[\w.-]+|\[[0-9a-fA-F:.]+\]):([0-9]{1,5})")
-
-
-def datasets_service(
-    work: Workload,
-    *,
-    rank: int | None = None,
-    world: int | None = None,
-    shuffle: bool = True,
-    first_epoch: int = 0,
-    epochs: int = 1,
-    evaluate: bool = False,
-    threads: int | None = None,
-    prefetch: int | None = None,
-    address: str | None = None,
-    workers: int | None = None,
-) -> Any:
-    """The batches of `datasets`, made by a service's workers with `threads` parallel calls each.
-
-    With the `address` of a dispatcher, as `host:port`, it uses all of that service's workers, and
-    needs at least `workers`. Otherwise it starts a dispatcher and `workers` workers in this
-    process. No other host can reach those, and they stop with the last dataset that uses them.
-    """
-    schedule = Schedule(work, rank, world, shuffle, first_epoch, epochs, evaluate)
-    settings = ServiceSettings(threads, prefetch, address, workers).resolved(work, schedule.world)
-    frameworks.TENSORFLOW.require("datasets_service")
-    _require_portable(work, is_remote=address is not None)
-    from feedbench.pipelines import _tf_service
-
-    return _tf_service.served(schedule, settings)
 
 
 @dataclass(frozen=True)
@@ -76,7 +47,39 @@ class ServiceSettings(DatasetsSettings):
     @property
     def depth(self) -> int:
         workers = int(self.workers or _ASSUMED_WORKERS)
-        return super().depth + workers * (REQUESTS_A_WORKER + _BATCHES_IN_A_WORKER)
+        return super().depth + workers * (_REQUESTS_A_WORKER + _BATCHES_IN_A_WORKER)
+
+
+@Stock(ServiceSettings, frameworks.TENSORFLOW, reader="tf.data", uses_servers=True)
+def datasets_service(
+    work: Workload,
+    *,
+    rank: int | None = None,
+    world: int | None = None,
+    shuffle: bool = True,
+    first_epoch: int = 0,
+    epochs: int = 1,
+    evaluate: bool = False,
+    threads: int | None = None,
+    prefetch: int | None = None,
+    address: str | None = None,
+    workers: int | None = None,
+) -> Any:
+    """Returns the batches of `datasets`, made by a service's workers in `threads` calls each.
+
+    With the `address` of a dispatcher, as `host:port`, it uses all of that service's workers, and
+    needs at least `workers`. Otherwise it starts a dispatcher and `workers` workers in this
+    process. No other host can reach those, and they stop with the last dataset that uses them.
+    """
+    schedule = Schedule(work, rank, world, shuffle, first_epoch, epochs, evaluate)
+    settings = ServiceSettings(threads, prefetch, address, workers).resolved(work, schedule.world)
+    frameworks.TENSORFLOW.require("datasets_service")
+    _require_portable(work, is_remote=address is not None)
+    from feedbench.pipelines._service import client
+
+    return client.served(
+        schedule, client.ClientSettings(**vars(settings), requests_a_worker=_REQUESTS_A_WORKER)
+    )
 
 
 def _require_portable(work: Workload, is_remote: bool) -> None:

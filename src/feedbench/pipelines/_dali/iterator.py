@@ -11,7 +11,8 @@ from nvidia.dali.plugin.pytorch import DALIGenericIterator
 from feedbench.data.own import OwnSource
 from feedbench.data.source import Array, ArraySource, EncodedSource
 from feedbench.errors import FeedbenchError
-from feedbench.pipelines import _callbacks, _dali_inputs
+from feedbench.pipelines import _callbacks
+from feedbench.pipelines._dali.inputs import Inputs, for_source
 from feedbench.pipelines._schedule import Schedule, Step
 from feedbench.workloads import layout
 from feedbench.workloads.workload import Workload
@@ -26,7 +27,7 @@ class DaliIterator(DALIGenericIterator):
         # DALI's overhead for each sample is more than a small row costs, so a batch of rows
         # travels as one sample.
         self._packed = isinstance(work.source, ArraySource | OwnSource)
-        inputs, keys = _dali_inputs.for_source(work, threads), list(layout.columns(work))
+        inputs, keys = for_source(work, threads), list(layout.columns(work))
         self._feed, self._length = _Feed(schedule, inputs, packed=self._packed), len(schedule)
         self._schedule, self._place = schedule, (schedule.rank, schedule.world)
         pipeline = Pipeline(
@@ -85,9 +86,9 @@ class DaliIterator(DALIGenericIterator):
 
 
 class _Feed:
-    """What `external_source` reads, pass after pass."""
+    """Gives `external_source` its batches, pass after pass."""
 
-    def __init__(self, schedule: Schedule, inputs: _dali_inputs.Inputs, *, packed: bool) -> None:
+    def __init__(self, schedule: Schedule, inputs: Inputs, *, packed: bool) -> None:
         self._work, self._steps, self._given = schedule.work, _endless(schedule), 0
         self._inputs, self._packed = inputs, packed
         # DALI asks between steps, so real work in Python is done a batch ahead, in a thread.
@@ -103,7 +104,7 @@ class _Feed:
         return due.result()
 
     def skip_to(self, position: int) -> int:
-        """Drops the steps before `position` that DALI has not been given; says how many it has."""
+        """Drops the steps before `position` that DALI lacks, and returns how many it was given."""
         for _ in range(position - self._given):
             if self._next is None:
                 next(self._steps)

@@ -1,4 +1,4 @@
-"""tf.data for images and users' own samples, which are mapped in parallel."""
+"""The tf.data graphs for images and users' own samples, which are mapped in parallel."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from feedbench.data.own import OwnSource
 from feedbench.data.source import Array
-from feedbench.pipelines import _tf_common as common
+from feedbench.pipelines._datasets import common
 from feedbench.pipelines._schedule import Schedule
 from feedbench.workloads import images_on_tensorflow, own_functions, own_on_tensorflow
 from feedbench.workloads import on_tensorflow as lowered
@@ -44,7 +44,7 @@ def cached(
 ) -> Any:
     work, size = schedule.work, schedule.work.batch_size
     decode = decoder(own_functions.for_a_cache(work))
-    images = cache(Dataset.from_tensor_slices(shard).map(decode, threads), None)
+    images = cache(Dataset.from_tensor_slices(shard).map(decode, threads), shard, None)
     used = schedule.steps_per_epoch * size
 
     def one_pass(first: Any) -> Any:

@@ -1,4 +1,4 @@
-"""For each kind of source: what `external_source` gives DALI, and the graph from that to x."""
+"""Gives DALI's `external_source` its inputs for each kind of source, and builds the graph to x."""
 
 import io
 import os
@@ -18,6 +18,8 @@ from feedbench.workloads.workload import Workload
 
 
 class Inputs(Protocol):
+    """One kind of source: `of` returns `count` inputs, and `x` builds the graph on them."""
+
     count: int
 
     def of(self, ids: Array, epoch: int) -> list[Any]: ...
@@ -28,17 +30,17 @@ class Inputs(Protocol):
 def for_source(work: Workload, threads: int) -> Inputs:
     match source := work.source:
         case ArraySource():
-            return _Rows(work, source)
+            return _RowInputs(work, source)
         case ClipSource():
-            return _Clips(work, source, threads)
+            return _ClipInputs(work, source, threads)
         case EncodedSource():
-            return _Images(work, source, threads)
+            return _ImageInputs(work, source, threads)
         case PixelSource():
-            return _Pixels(work, source)
-    return _Own(work, threads)
+            return _PixelInputs(work, source)
+    return _OwnInputs(work, threads)
 
 
-class _Rows:
+class _RowInputs:
     count = 1
 
     def __init__(self, work: Workload, source: ArraySource) -> None:
@@ -57,8 +59,8 @@ class _Rows:
         return on_dali.on_rows(self._work.recipe.operations, rows, self._array.shape[1:])
 
 
-class _Images:
-    """Paths, or else contents: of records, or where any image needs the reference decoder."""
+class _ImageInputs:
+    """Gives paths, or contents if they are records or any image needs the reference decoder."""
 
     count = 5
 
@@ -87,12 +89,12 @@ class _Images:
         return Path(sample).read_bytes() if isinstance(sample, str) else bytes(sample.read())
 
     def _as_ppm(self, row: int) -> bytes:
-        """DALI has no branch to a Python decoder, but it reads this format without any work."""
+        """Returns an image that Python decoded as PPM, which DALI reads without any work."""
         image = self._source.decode(row)
         return b"P6\n%d %d\n255\n%b" % (*image.size, image.tobytes())
 
 
-class _Pixels:
+class _PixelInputs:
     count = 5
 
     def __init__(self, work: Workload, source: PixelSource) -> None:
@@ -108,8 +110,8 @@ class _Pixels:
         return on_dali.on_pixels(self._work.recipe.operations, image, inputs[1:])
 
 
-class _Own:
-    """A user's functions make the whole batch, and DALI only carries it."""
+class _OwnInputs:
+    """Gives whole batches that a user's functions make, which DALI only carries."""
 
     count = 1
 
@@ -125,8 +127,8 @@ class _Own:
         return inputs[0].gpu() if on_gpu else inputs[0]
 
 
-class _Clips:
-    """Paths, or where any clip needs the reference decoder, the contents of files."""
+class _ClipInputs:
+    """Gives paths, or else the contents of files if any clip needs the reference decoder."""
 
     count = 3
 

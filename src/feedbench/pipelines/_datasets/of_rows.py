@@ -1,4 +1,4 @@
-"""tf.data for an array, which is gathered a batch at a time."""
+"""The tf.data graphs for an array, which is gathered a batch at a time."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from feedbench.data.source import Array, ArraySource
-from feedbench.pipelines import _tf_common as common
+from feedbench.pipelines._datasets import common
 from feedbench.pipelines._schedule import Schedule
 from feedbench.workloads import on_tensorflow as lowered
 from feedbench.workloads.workload import Workload
@@ -32,7 +32,7 @@ def numbered(work: Workload, steps: Any, threads: int) -> Any:
 def cached(
     schedule: Schedule, shard: Array, cache: common.Cache, threads: int, mixed_batches: int
 ) -> Any:
-    """One element a row would cost more than the row, so the cache holds blocks of batches."""
+    """Returns batches from a cache of blocks, since an element would cost more than its row."""
     work, size = schedule.work, schedule.work.batch_size
     block_count = max(1, schedule.steps_per_epoch // mixed_batches)
     edges = np.arange(block_count + 1) * schedule.steps_per_epoch // block_count * size
@@ -48,7 +48,7 @@ def cached(
         )
 
     spans = Dataset.from_tensor_slices((edges[:-1], edges[1:]))
-    blocks = cache(spans.map(lambda start, end: load(shard_ids[start:end])), edges.tolist())
+    blocks = cache(spans.map(lambda start, end: load(shard_ids[start:end])), shard, edges.tolist())
     numbered = common.passes(schedule).flat_map(
         lambda first: blocks.repeat(schedule.epochs).enumerate(first * block_count)
     )

@@ -9,7 +9,7 @@ from feedbench.pipelines._schedule import Schedule, Step
 
 
 class ScheduleSampler(DistributedSampler):
-    """Lightning shares out any other kind of sampler again, which would lose most of the data."""
+    """A DistributedSampler, since Lightning would share out any other kind again and lose data."""
 
     def __init__(self, schedule: Schedule) -> None:
         self._schedule, self._first_epoch = schedule, schedule.next_epoch
@@ -29,6 +29,6 @@ class ScheduleSampler(DistributedSampler):
         return iter(self._schedule)
 
     def set_epoch(self, epoch: int) -> None:
-        """A trainer's epoch is one pass, counted from 0. Passes follow one another without it."""
+        """Makes the next pass a trainer's `epoch`, from 0. Passes follow one another without it."""
         require_count("epoch", epoch, minimum=0)
         self._schedule.next_epoch = self._first_epoch + epoch * self._schedule.epochs

@@ -8,10 +8,9 @@ import numpy as np
 
 from feedbench.cache import isolation, keys, size, states
 from feedbench.cache.entry import MappedEntry
-from feedbench.cache.lineage import NO_FILES
 from feedbench.cache.mapped import MappedCache
 from feedbench.cache.meter import Meter
-from feedbench.cache.store import Directory
+from feedbench.cache.store import NO_FILES, Directory
 from feedbench.machine import memory
 from feedbench.units import plural
 from feedbench.workloads import layout
@@ -21,7 +20,7 @@ _LAYOUT = "mapped 1"
 _MAPPED_SHARE_OF_MEMORY = 0.5
 
 
-class MappedClaim:
+class MappedCacheOpener:
     def __init__(self, work: Workload, directory: Directory, budget: float = math.inf) -> None:
         self._work, self._budget = work, budget
         # A clip may have changed since it was listed.
@@ -45,7 +44,7 @@ class MappedClaim:
         return vars(self) | {"_cache": None}
 
     def cache(self) -> MappedCache:
-        """For the next pass."""
+        """Returns the cache for the next pass, opened again after a fork or a deletion."""
         if not (self._cache and self._cache.is_usable):
             self._cache = self._opened()
         if self._cache.wants_more:
@@ -73,7 +72,7 @@ class MappedClaim:
         return cache
 
     def _found(self) -> MappedEntry | None:
-        """A damaged one that is in use mends itself, and otherwise makes way for a new one."""
+        """Returns the entry with this key. A damaged one is removed, or if in use mends itself."""
         for entry in self._store.entries():
             if isinstance(entry, MappedEntry) and entry.key == self._key:
                 has_files = entry.places.exists() and entry.samples.exists()
@@ -84,5 +83,5 @@ class MappedClaim:
 
 
 def _written(meter: Meter) -> tuple[int, bool]:
-    """By this replica, so that the sum over all is the cache that they share."""
+    """Returns the bytes that this replica wrote, so that the sum over all is the shared cache's."""
     return int(meter.counts.bytes), True

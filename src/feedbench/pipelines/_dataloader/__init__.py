@@ -1,4 +1,4 @@
-"""PyTorch's DataLoader, with whole batches made by each worker."""
+"""`dataloader` is PyTorch's DataLoader, with whole batches made by each worker."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,47 +7,11 @@ from feedbench import frameworks
 from feedbench.data.source import Array
 from feedbench.machine.cores import cores_per_replica
 from feedbench.pipelines._schedule import Schedule, Step
-from feedbench.pipelines._settings import Settings, count
+from feedbench.pipelines._settings import Settings, Stock, count
 from feedbench.workloads import layout, on_host
 from feedbench.workloads.workload import Workload, only_gathers
 
 _SHARED_FROM_BYTES = 500_000  # a smaller batch is quicker to pickle than to share
-
-
-def dataloader(
-    work: Workload,
-    *,
-    rank: int | None = None,
-    world: int | None = None,
-    shuffle: bool = True,
-    first_epoch: int = 0,
-    epochs: int = 1,
-    evaluate: bool = False,
-    workers: int | None = None,
-    prefetch: int | None = None,
-) -> Any:
-    """A `DataLoader` with `workers` lasting processes, each `prefetch` batches ahead.
-
-    For rows that are in memory it has no workers unless you ask for some, and the loop should take
-    each batch during the step before, as a CUDA prefetcher does.
-    """
-    schedule = Schedule(work, rank, world, shuffle, first_epoch, epochs, evaluate)
-    settings = DataLoaderSettings(workers, prefetch).resolved(work, schedule.world)
-    frameworks.TORCH.require("dataloader")
-    import torch
-
-    from feedbench.pipelines._torch_sampler import ScheduleSampler
-
-    return torch.utils.data.DataLoader(
-        Batches(schedule.work, is_read_ahead=workers is None),
-        batch_size=None,
-        sampler=ScheduleSampler(schedule),
-        num_workers=settings.workers,
-        prefetch_factor=settings.prefetch if settings.workers else None,
-        persistent_workers=settings.workers > 0,
-        # Without workers there is no pinning thread, and the loop would wait for the copy.
-        pin_memory=settings.workers > 0 and torch.cuda.is_available(),
-    )
 
 
 @dataclass(frozen=True)
@@ -62,6 +26,43 @@ class DataLoaderSettings(Settings):
     @property
     def depth(self) -> int:
         return int(self.workers * self.prefetch)
+
+
+@Stock(DataLoaderSettings, frameworks.TORCH)
+def dataloader(
+    work: Workload,
+    *,
+    rank: int | None = None,
+    world: int | None = None,
+    shuffle: bool = True,
+    first_epoch: int = 0,
+    epochs: int = 1,
+    evaluate: bool = False,
+    workers: int | None = None,
+    prefetch: int | None = None,
+) -> Any:
+    """Returns a `DataLoader` with `workers` lasting processes, each `prefetch` batches ahead.
+
+    For rows that are in memory it has no workers unless you ask for some, and the loop should take
+    each batch during the step before, as a CUDA prefetcher does.
+    """
+    schedule = Schedule(work, rank, world, shuffle, first_epoch, epochs, evaluate)
+    settings = DataLoaderSettings(workers, prefetch).resolved(work, schedule.world)
+    frameworks.TORCH.require("dataloader")
+    import torch
+
+    from feedbench.pipelines._dataloader.sampler import ScheduleSampler
+
+    return torch.utils.data.DataLoader(
+        Batches(schedule.work, is_read_ahead=workers is None),
+        batch_size=None,
+        sampler=ScheduleSampler(schedule),
+        num_workers=settings.workers,
+        prefetch_factor=settings.prefetch if settings.workers else None,
+        persistent_workers=settings.workers > 0,
+        # Without workers there is no pinning thread, and the loop would wait for the copy.
+        pin_memory=settings.workers > 0 and torch.cuda.is_available(),
+    )
 
 
 class Batches:
@@ -106,6 +107,8 @@ class Batches:
 
 @dataclass(frozen=True)
 class _ArrivesAsTensors:
+    """A worker's batch of arrays, which is unpickled as a dict of tensors."""
+
     arrays: dict[str, Array]
 
     def __reduce__(self) -> tuple[Any, ...]:

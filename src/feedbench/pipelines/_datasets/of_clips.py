@@ -1,4 +1,4 @@
-"""tf.data for clips, which are mapped in parallel, then padded and masked a batch at a time."""
+"""The tf.data graphs for clips, which are mapped in parallel, then padded and masked by batch."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from feedbench.data.source import Array, ClipSource
-from feedbench.pipelines import _tf_common as common
+from feedbench.pipelines._datasets import common
 from feedbench.pipelines._schedule import Schedule
 from feedbench.workloads import buckets, clips_on_tensorflow, on_tensorflow
 from feedbench.workloads.workload import Workload
@@ -16,7 +16,7 @@ _MIXED_BATCHES_IN_EPOCH_0 = 2
 
 
 def batch_ids(schedule: Schedule, epoch: Any) -> Any:
-    """This replica's ids, a row a batch."""
+    """Returns this replica's ids for an epoch, with a row for each batch."""
     work, size, steps = schedule.work, schedule.work.batch_size, schedule.steps_per_epoch
     assert work.lengths is not None
     if schedule.shuffle:
@@ -57,7 +57,7 @@ def cached(
     schedule: Schedule, shard: Array, cache: common.Cache, threads: int, mixed_batches: int
 ) -> Any:
     work = schedule.work
-    clips = cache(Dataset.from_tensor_slices(shard).map(decoder(work), threads), None)
+    clips = cache(Dataset.from_tensor_slices(shard).map(decoder(work), threads), shard, None)
     bucket_of = _bucket_of_each(schedule)
 
     def one_epoch(epoch: Any) -> Any:
@@ -85,7 +85,7 @@ def decoder(work: Workload) -> Callable[[Any], Any]:
 
 
 def augmented(work: Workload, sample: Any, epoch: Any) -> Any:
-    """For one clip or a batch."""
+    """Masks one clip or a batch of them."""
     ids, x, frames = sample
     return ids, clips_on_tensorflow.masked(x, frames, on_tensorflow.draws(work, ids, epoch)), frames
 

@@ -1,4 +1,4 @@
-"""What the tf.data graphs for rows, images and clips share."""
+"""The parts that the tf.data graphs for rows, samples and clips share."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,20 +6,19 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from feedbench.cache.clean_exit import stopped_at_exit
-from feedbench.cache.safe import with_length
+from feedbench.cache.tf_stages import stopped_at_exit, with_length
 from feedbench.data.source import Array
 from feedbench.pipelines._schedule import Schedule
 from feedbench.workloads import buckets, evaluation, layout
 from feedbench.workloads.workload import Workload
 
 Dataset = tf.data.Dataset
-# Takes one epoch's elements, and whatever decides how samples are grouped into them.
-Cache = Callable[[Any, object], Any]
+# Takes one epoch's elements, their ids, and whatever decides how samples are grouped into them.
+Cache = Callable[[Any, Array, object], Any]
 
 
 def passes(schedule: Schedule) -> Any:
-    """One element: the first epoch of this pass, which moves on with each new iterator."""
+    """Returns a dataset of one element: the first epoch of a pass, which each iterator moves on."""
     upcoming = tf.Variable(schedule.next_epoch, dtype=tf.int64, trainable=False)
     return Dataset.range(1).map(lambda _: upcoming.assign_add(schedule.epochs) - schedule.epochs)
 
@@ -36,7 +35,7 @@ def order(schedule: Schedule, count: Any, seed: list[Any]) -> Any:
 
 
 def batch_ids(schedule: Schedule, epoch: Any) -> Any:
-    """This replica's ids, a row a batch."""
+    """Returns this replica's ids for an epoch, with a row for each batch."""
     work = schedule.work
     ids = order(schedule, len(work), [work.seed, epoch])
     ids = ids[: schedule.steps_per_epoch * schedule.world * work.batch_size]
@@ -44,7 +43,7 @@ def batch_ids(schedule: Schedule, epoch: Any) -> Any:
 
 
 def shard(schedule: Schedule) -> Array:
-    """The ids that this replica caches, in the order in which they are stored."""
+    """Returns the ids that this replica caches, in the order in which they are stored."""
     work, world, random = schedule.work, schedule.world, np.random.default_rng(schedule.work.seed)
     if work.is_evaluation:
         return evaluation.share(work, schedule.rank, world)
@@ -61,7 +60,7 @@ def shuffle_seed(work: Workload, epoch: Any) -> Any:
 
 
 def parallel(threads: int) -> int | None:
-    """A plain map runs in the prefetch thread, which saves a hand-over for each batch."""
+    """Returns `num_parallel_calls`. None maps in the prefetch thread, which saves a hand-over."""
     return threads if threads > 1 else None
 
 
@@ -76,7 +75,7 @@ def batched(schedule: Schedule, samples: Any) -> Any:
 
 
 def finished(batches: Any, schedule: Schedule, prefetch: int) -> Any:
-    """From batches of ids, x and, for clips, x_len."""
+    """Adds labels, a length and a prefetch to batches of ids, x and, for clips, x_len."""
     work = schedule.work
     if work.lengths is not None:
         texts = work.source.labels.packed()

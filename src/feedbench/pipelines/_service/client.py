@@ -1,4 +1,4 @@
-"""The graphs on both sides of a tf.data service.
+"""Builds the graphs on both sides of a tf.data service.
 
 A replica's steps are numbered on through the epochs. The dispatcher deals the numbers out, and the
 worker that draws one makes that whole batch, so none is short and no worker waits for an epoch to
@@ -14,16 +14,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from feedbench.cache.safe import without_autograph
+from feedbench.cache.tf_stages import without_autograph
 from feedbench.errors import FeedbenchError
-from feedbench.pipelines import _service_probe, _service_servers, _tf_evaluation
-from feedbench.pipelines import _tf_common as common
+from feedbench.pipelines._datasets import common
+from feedbench.pipelines._datasets.graphs import EvaluationGraphs, graphs_for
 from feedbench.pipelines._schedule import Schedule
-from feedbench.pipelines._service import REQUESTS_A_WORKER, ServiceSettings
-from feedbench.pipelines._tf_data import graphs_for
-from feedbench.pipelines._tf_keepsake import keeping
-from feedbench.pipelines._tf_reorder import in_order
+from feedbench.pipelines._service.servers import Servers, count_workers, shared_servers
 from feedbench.workloads import layout
+from feedbench.workloads.on_host import aligned_bytes
 
 Dataset = tf.data.Dataset
 _service = tf.data.experimental.service
@@ -32,8 +30,16 @@ _NO_END = 2**62
 _MOST_HELD_BYTES, _MOST_HELD, _FEWEST_HELD_A_WORKER = 2**31, 4096, 16
 
 
+class ClientSettings(NamedTuple):
+    address: Any  # None for servers in this process
+    workers: Any
+    threads: int | None
+    prefetch: int
+    requests_a_worker: int
+
+
 @without_autograph
-def served(schedule: Schedule, settings: ServiceSettings) -> Any:
+def served(schedule: Schedule, settings: ClientSettings) -> Any:
     client = _Client(schedule, settings)
     # TensorFlow keeps every Python function that a graph has called, so this must not own it.
     weak = weakref.proxy(client)
@@ -69,9 +75,9 @@ class _Job(NamedTuple):
 
 @dataclass
 class _Held:
-    """Lets go of jobs first, since servers cannot stop while a worker is calling Python."""
+    """Keeps servers and jobs. Jobs go first, as a server cannot stop while it is calling Python."""
 
-    servers: _service_servers.Servers | None
+    servers: Servers | None
     jobs: dict[int, _Job] = field(default_factory=dict)  # by the epoch that each starts at
 
     def release(self) -> None:
@@ -82,11 +88,11 @@ class _Held:
 
 
 class _Client:
-    """One dataset's jobs: iterators, which Python touches only as a pass starts or ends."""
+    """Owns one dataset's jobs: iterators, which Python touches only as a pass starts or ends."""
 
-    def __init__(self, schedule: Schedule, settings: ServiceSettings) -> None:
+    def __init__(self, schedule: Schedule, settings: ClientSettings) -> None:
         self._schedule, self._settings, self._is_local = schedule, settings, not settings.address
-        servers = _service_servers.shared(settings.workers) if self._is_local else None
+        servers = shared_servers(settings.workers) if self._is_local else None
         self._address = servers.address if servers else settings.address
         self._count_workers()
         self._held = _Held(servers)  # with the job that the last pass left
@@ -95,7 +101,7 @@ class _Client:
         self._release = weakref.finalize(self, self._held.release)
 
     def lend(self, epoch: int) -> tuple[Any, Any]:
-        """A job's handle, and a tensor whose end is the job's too, unless it is taken back."""
+        """Returns a job's handle, and a tensor whose end ends the job unless it is taken back."""
         loan = self._loans[epoch] = _Held(self._held.servers)
         if not self._release.alive:
             raise FeedbenchError("The program is ending, so no pass can start.")
@@ -104,17 +110,19 @@ class _Client:
         except KeyError:
             job = self._start_job(epoch)
         loan.jobs[epoch] = job
-        return tf.raw_ops.IteratorToStringHandle(resource_handle=job.iterator), keeping(loan)
+        return tf.raw_ops.IteratorToStringHandle(resource_handle=job.iterator), _tensor_holding(
+            loan
+        )
 
     def take_back(self, epoch: int) -> None:
-        """For the pass from `epoch`, once it has been read to its end."""
+        """Keeps the job of the pass from `epoch`, which was read to its end, for the next pass."""
         if self._release.alive:
             self._held.jobs = {epoch + self._schedule.epochs: self._loans[epoch].jobs.pop(epoch)}
 
     def _count_workers(self) -> int:
         if self._is_local:
             return int(self._settings.workers)
-        return _service_probe.count_workers(self._address, self._settings.workers or 1)
+        return count_workers(self._address, self._settings.workers or 1)
 
     @without_autograph
     def _start_job(self, epoch: int) -> _Job:
@@ -122,7 +130,7 @@ class _Client:
         from_service = _service.distribute(
             _service.ShardingPolicy.DYNAMIC,
             self._address,
-            max_outstanding_requests=REQUESTS_A_WORKER * workers,
+            max_outstanding_requests=self._settings.requests_a_worker * workers,
             compression=None,
             # LOCAL hands tensors over with no copy, and frees the workers' buffers afterwards.
             target_workers="LOCAL" if self._is_local else "ANY",
@@ -150,7 +158,7 @@ class _Client:
         with tf.device("/CPU:0"):
             numbers, calls = Dataset.range(first, _NO_END), threads or tf.data.AUTOTUNE
             if schedule.work.is_evaluation:
-                batches = _tf_evaluation.Graphs(schedule, graphs).numbered(numbers, calls)
+                batches = EvaluationGraphs(schedule, graphs).numbered(numbers, calls)
             else:
                 no_ids = tf.zeros([steps, schedule.work.batch_size], tf.int64)
                 drawn = numbers.scan((tf.constant(-1, tf.int64), no_ids), look_up)
@@ -162,3 +170,51 @@ class _Client:
         widest = np.full(work.batch_size, 0 if work.lengths is None else work.lengths.argmax())
         size = int(np.prod(layout.x_shape(work, widest))) * work.recipe.dtype.itemsize
         return max(_FEWEST_HELD_A_WORKER * workers, min(_MOST_HELD, _MOST_HELD_BYTES // size))
+
+
+def in_order(numbered: Any, first: int, most_held: int) -> Any:
+    """Turns (number, batch) in the order that workers finish into the batches from `first` on."""
+    specs = numbered.element_spec[1]
+    lost = (
+        f"A batch is still missing after {most_held:,} later ones, so a worker of the tf.data "
+        "service has stopped or stalled. Check the workers, then iterate again."
+    )
+
+    def arrive(state: Any, element: Any) -> Any:
+        (due, numbers, held), (number, batch) = state, element
+        # Of the old state, so that it fails again for a loop that ignores errors.
+        with tf.control_dependencies([tf.Assert(tf.size(numbers) < most_held, [lost])]):
+            later = tf.cast(numbers > number, tf.int32)
+        places = [tf.range(tf.size(numbers)) + later, tf.reduce_sum(1 - later)]
+        numbers = tf.dynamic_stitch(places, [numbers, number])
+        held = tf.dynamic_stitch(places, [held, box(batch)])
+        ready = tf.math.count_nonzero(numbers == due + tf.range(tf.size(numbers, tf.int64)))
+        return (due + ready, numbers[ready:], held[ready:]), held[:ready]
+
+    def box(tensors: Any) -> Any:
+        # Boxes are moved about without a copy of what is in them.
+        return tf.raw_ops.OptionalFromValue(components=list(tensors))
+
+    def unbox(boxed: Any) -> Any:
+        types, shapes = [spec.dtype for spec in specs], [spec.shape for spec in specs]
+        return tuple(
+            tf.raw_ops.OptionalGetValue(optional=boxed, output_types=types, output_shapes=shapes)
+        )
+
+    nothing = (tf.constant(first, tf.int64), tf.zeros([0], tf.int64), box([0])[None][:0])
+    return numbered.scan(nothing, arrive).unbatch().map(unbox)
+
+
+class _HoldingArray(np.ndarray[Any, Any]):
+    kept: object
+
+
+def _tensor_holding(kept: object) -> Any:
+    """Returns a uint8 tensor that keeps `kept` alive until TensorFlow frees the tensor's memory.
+
+    `Dataset.from_generator` could do that, but under Python 3.11 it fixes malloc's mmap threshold
+    at 128 kB for the whole process, which halves the speed at which images are decoded.
+    """
+    array = aligned_bytes(1).view(_HoldingArray)
+    array.kept = kept
+    return tf.experimental.dlpack.from_dlpack(array.__dlpack__())
