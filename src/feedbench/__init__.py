@@ -55,7 +55,7 @@ _MODULES = {
     "Tuning": "commands.tune.result",
     "Workload": "workloads.workload",
     "cache_growth": "commands.cache.run",
-    "cached": "cache.protect",
+    "cached": "cache.cached",
     "compare": "commands.compare.library",
     "define_workload": "workloads.defining",
     "inspect_cache": "cache.inspection",

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from paths import ROOT
+from paths import SUPPORT
 
 import feedbench as fb
 from feedbench.commands.compare.request import pipeline_specs
@@ -22,7 +22,7 @@ def test_it_conforms_and_its_servers_behave(isolated, tmp_path):
     options = ["-k", f"({kinds}) or service_checks", "-p", "no:cacheprovider", "-v"]
     ran = subprocess.run(
         [*isolated, sys.executable, "-m", "pytest", *files, *options, f"--basetemp={tmp_path}"],
-        cwd=ROOT / "tests",
+        cwd=SUPPORT.parent,
         env=os.environ | {"IN_OWN_NETWORK": "1"},
         capture_output=True,
         text=True,
