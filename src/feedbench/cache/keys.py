@@ -38,10 +38,14 @@ _CLASS_LABELS = {
 }
 
 
+def _no_check() -> None:
+    """Does nothing, for data that cannot change between the making of a key and the fill."""
+
+
 class CacheIdentity(NamedTuple):
     key: str
     lineage: Lineage | None  # None for a cache that no other run could tell to be its own
-    require_unchanged: Callable[[], None]  # called before a pass that fills the cache
+    require_unchanged: Callable[[], None] = _no_check  # called before a pass that fills it
 
 
 def identity(work: Workload, shard: Array, layout: object, part: object) -> CacheIdentity:
@@ -53,8 +57,7 @@ def identity(work: Workload, shard: Array, layout: object, part: object) -> Cach
     source, operations = work.source, work.recipe.before_cache
     fixed = [repr((_CONTENTS_VERSION, operations, layout)), shard.astype("<i8").tobytes()]
     if not isinstance(source, OwnSource):
-        key = digest([*fixed, *_of_data(source, shard)])
-        return CacheIdentity(key, _lineage(work, part), require_unchanged=lambda: None)
+        return CacheIdentity(digest([*fixed, *_of_data(source, shard)]), _lineage(work, part))
     reach = Reach(source.samples.unused(), source.load and source.load.unused())
     code = code_state(reach, [], partial(_fresh, source.for_a_cache(suspect=True)))
     check = partial(_require_unchanged, source, code.samples)
