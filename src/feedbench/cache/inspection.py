@@ -1,4 +1,4 @@
-"""What is on disk at a tf.data cache's prefix, whoever wrote it. Nothing is changed."""
+"""Finds what is on disk at a tf.data cache's prefix, whoever wrote it. Nothing is changed."""
 
 import contextlib
 import math
@@ -75,7 +75,10 @@ class _Contents:
 
 
 def inspect_cache(prefix: str | os.PathLike[str]) -> Inspection:
-    """`prefix` is the path given to `dataset.cache`, one of the cache's files, or its folder."""
+    """Returns the state and contents of a tf.data cache, and who is writing it.
+
+    `prefix` is the path given to `dataset.cache`, one of the cache's files, or its folder.
+    """
     try:
         folder, name = locate(os.fspath(prefix))
         if isinstance(Entry.found_at(folder), MappedEntry):
@@ -142,7 +145,7 @@ def _inspect(folder: Path, name: str, files: list[OwnedFile]) -> Inspection:
 
 
 def _obstacle(folder: Path, name: str, files: list[OwnedFile]) -> str | None:
-    """What, other than a lock, is amiss at a prefix without an index."""
+    """Returns what, other than a lock, is amiss at a prefix without an index."""
     first_shard = folder / f"{name}_0.index"
     if not folder.is_dir():
         return f"There is no folder {folder}."
@@ -193,7 +196,7 @@ def _read_contents(prefix: str, index: OwnedFile, files: list[OwnedFile]) -> _Co
 
 
 def _tally(index: Path) -> tuple[int, list[Component], dict[int, int]]:
-    """The number of elements, their components, and the bytes that each shard must hold."""
+    """Returns the number of elements, their components, and the bytes that each shard needs."""
     elements = 0
     dtypes: dict[int, str] = {}
     smallest: dict[int, tuple[int, tuple[int, ...]]] = {}
