@@ -12,10 +12,6 @@ def _registered_pipelines() -> tuple[str, ...]:
 
 
 PIPELINES = _registered_pipelines()
-WORKLOADS = (
-    *("fcn5", "alexnet", "overfeat", "vgg-a", "googlenet", "resnet50"),
-    *("textcnn", "char-rnn", "speech"),
-)
 FORMATS = (
     *("class-folders", "image-folder", "idx", "pixel-csv", "npy", "hdf5", "tfrecord", "webdataset"),
     *("class-files", "text-table", "corpus", "torch-rnn"),

@@ -12,8 +12,8 @@ from feedbench.data.own import OwnSource
 from feedbench.data.source import Array, ArraySource, ClipSource
 from feedbench.pipelines._datasets import common, of_clips, of_rows, of_samples
 from feedbench.pipelines._schedule import Schedule
-from feedbench.workloads import evaluation, on_tensorflow, own_functions
-from feedbench.workloads.workload import Workload
+from feedbench.workloads import evaluation, on_tensorflow
+from feedbench.workloads.workload import Workload, for_a_cache
 
 Dataset = tf.data.Dataset
 
@@ -105,7 +105,7 @@ class EvaluationGraphs:
         step_of = np.zeros(len(work), np.int64)
         step_of[self._share] = np.repeat(np.arange(steps), np.diff(self._edges))
         table = tf.constant(step_of)
-        decode = self._parts.decoder(own_functions.for_a_cache(work) if cache else work)
+        decode = self._parts.decoder(for_a_cache(work) if cache else work)
         decoded = Dataset.from_tensor_slices(self._share).map(decode, threads)
         stored = keep(decoded, self._share, None)
         samples = stored.repeat(self._schedule.epochs).map(

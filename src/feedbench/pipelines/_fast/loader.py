@@ -17,10 +17,10 @@ from feedbench.pipelines import _host_batches
 from feedbench.pipelines._host_batches import Buffers
 from feedbench.pipelines._schedule import Schedule, Step
 from feedbench.pipelines._thread_pool import BatchPlan, Task, in_threads
-from feedbench.workloads import on_host, own_functions
-from feedbench.workloads.lowering import Lowering, Part, absent_in, completed
+from feedbench.workloads import on_host
 from feedbench.workloads.on_host import ALIGNMENT, aligned_bytes
-from feedbench.workloads.workload import left_over
+from feedbench.workloads.on_host.base import BatchPart, Lowering, absent_in, completed
+from feedbench.workloads.workload import for_a_cache, left_over
 
 
 class Loader:
@@ -59,7 +59,7 @@ class Loader:
 
 def _cached_plans(schedule: Schedule, cache: MappedCache, buffers: Buffers) -> Iterator[BatchPlan]:
     """Returns plans that fill batches from a cache, and add the samples that it lacks."""
-    work = own_functions.for_a_cache(schedule.work)
+    work = for_a_cache(schedule.work)
     how, unchecked = on_host.lowering(work), on_host.lowering(schedule.work)
 
     def plan(number: int, step: Step) -> BatchPlan:
@@ -77,7 +77,7 @@ def _cached_plans(schedule: Schedule, cache: MappedCache, buffers: Buffers) -> I
     return map(plan, count(1), schedule)
 
 
-def _fill(how: Lowering, cache: MappedCache, found: Lookup, run: slice, part: Part) -> None:
+def _fill(how: Lowering, cache: MappedCache, found: Lookup, run: slice, part: BatchPart) -> None:
     if isinstance(how.work.source, ArraySource) and (rows := found.stacked()) is not None:
         how.finish(part, rows)
         return
