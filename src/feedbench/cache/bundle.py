@@ -10,11 +10,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
-import google_crc32c
 from google.protobuf.internal.decoder import _DecodeVarint
 from google.protobuf.message import DecodeError
 
 from feedbench import protos
+from feedbench.data.records.tfrecord_file import masked_crc
 
 _FOOTER_BYTES = 48
 _MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
@@ -117,7 +117,7 @@ def _read_block(file: BinaryIO, file_size: int, location: bytes) -> bytes:
         raise DamagedIndexError("it points to a block that it does not hold")
     file.seek(offset)
     block, compression, checksum = file.read(size), file.read(1), file.read(4)
-    if _masked_crc32c(block + compression) != int.from_bytes(checksum, "little"):
+    if masked_crc(block + compression) != int.from_bytes(checksum, "little"):
         raise DamagedIndexError(f"the block at byte {offset:,} fails its checksum")
     if compression != b"\0":
         raise DamagedIndexError("it is compressed, which TensorFlow 2 never does to an index")
@@ -152,8 +152,3 @@ def _varint(data: bytes, at: int) -> tuple[int, int]:
         return _DecodeVarint(data, at)  # type: ignore[no-any-return]
     except (DecodeError, IndexError) as error:
         raise DamagedIndexError("a number in it has no end") from error
-
-
-def _masked_crc32c(data: bytes) -> int:
-    crc = int(google_crc32c.value(data))
-    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
