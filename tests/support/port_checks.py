@@ -40,7 +40,7 @@ def call_when_there(host, port=PORT):
             return found.append(socket.create_connection((host, port))) or True
 
     found = []
-    wait_until(connected, seconds=30)
+    wait_until(connected)
     return found[0]
 
 
@@ -128,7 +128,7 @@ def test_callers_without_the_secret_neither_end_nor_hold_up_the_run():
 
 def test_rank_0_names_a_wrong_secret_when_a_rank_is_missing():
     with ThreadPoolExecutor() as pool:
-        heard = pool.submit(lead, place(0), 2)
+        heard = pool.submit(lead, place(0), 10)
         with pytest.raises(FeedbenchError, match="another secret"):
             joining._report(place(1), ANOTHER, None, 60)
         with pytest.raises(RankLost, match=f"did not join .* from {HOSTS[0]} lacked the secret"):
@@ -173,5 +173,5 @@ def test_only_the_next_message_as_it_was_signed_is_taken(fault, linked):
     }
     end.send_bytes(signed(0, data))
     end.send_bytes(second[fault])
-    wait_until(lambda: leader.closing, seconds=30)
+    wait_until(lambda: leader.closing)
     assert list(leader.inbox) == ["first"] and "not feedbench's" in leader.closing.cause

@@ -1,4 +1,4 @@
-"""What is on disk at a tf.data cache's prefix, whoever wrote it. Nothing is changed."""
+"""Finds what is on disk at a tf.data cache's prefix, whoever wrote it. Nothing is changed."""
 
 import contextlib
 import math
@@ -11,7 +11,7 @@ from typing import Literal
 
 from feedbench.cache import bundle
 from feedbench.cache.entry import Entry, MappedEntry
-from feedbench.cache.ownership import Folder, OwnedFile, locate
+from feedbench.cache.ownership import FolderListing, OwnedFile, locate
 from feedbench.cache.writers import Liveness, find_writer
 from feedbench.errors import FeedbenchError
 from feedbench.report.result import BaseResult
@@ -75,7 +75,10 @@ class _Contents:
 
 
 def inspect_cache(prefix: str | os.PathLike[str]) -> Inspection:
-    """`prefix` is the path given to `dataset.cache`, one of the cache's files, or its folder."""
+    """Returns the state and contents of a tf.data cache, and who is writing it.
+
+    `prefix` is the path given to `dataset.cache`, one of the cache's files, or its folder.
+    """
     try:
         folder, name = locate(os.fspath(prefix))
         if isinstance(Entry.found_at(folder), MappedEntry):
@@ -83,12 +86,12 @@ def inspect_cache(prefix: str | os.PathLike[str]) -> Inspection:
                 f"{folder} is fast_cached's cache, not tf.data's. `feedbench cache list` shows it."
             )
         for _ in range(_ATTEMPTS):
-            files = Folder(folder).files_of(name)
+            files = FolderListing(folder).files_of(name)
             with contextlib.suppress(FileNotFoundError):
                 found = _inspect(folder, name, files)
                 # A writer that finishes while we look can seem dead, and its cache damaged.
                 condemned = found.state == "damaged" or any(k.writer == "dead" for k in found.locks)
-                if not condemned or files == Folder(folder).files_of(name):
+                if not condemned or files == FolderListing(folder).files_of(name):
                     return found
     except OSError as error:
         raise FeedbenchError(
@@ -142,7 +145,7 @@ def _inspect(folder: Path, name: str, files: list[OwnedFile]) -> Inspection:
 
 
 def _obstacle(folder: Path, name: str, files: list[OwnedFile]) -> str | None:
-    """What, other than a lock, is amiss at a prefix without an index."""
+    """Returns what, other than a lock, is amiss at a prefix without an index."""
     first_shard = folder / f"{name}_0.index"
     if not folder.is_dir():
         return f"There is no folder {folder}."
@@ -193,14 +196,14 @@ def _read_contents(prefix: str, index: OwnedFile, files: list[OwnedFile]) -> _Co
 
 
 def _tally(index: Path) -> tuple[int, list[Component], dict[int, int]]:
-    """The number of elements, their components, and the bytes that each shard must hold."""
+    """Returns the number of elements, their components, and the bytes that each shard needs."""
     elements = 0
     dtypes: dict[int, str] = {}
     smallest: dict[int, tuple[int, tuple[int, ...]]] = {}
     largest: dict[int, tuple[int, tuple[int, ...]]] = {}
     sizes: defaultdict[int, int] = defaultdict(int)
     shard_sizes: defaultdict[int, int] = defaultdict(int)
-    for _, component, dtype, shape, shard, offset, size in bundle.entries(index):
+    for _, component, dtype, shape, shard, offset, size in bundle.tensors(index):
         elements += component == 0
         ranked = math.prod(shape), shape
         dtypes[component] = dtype

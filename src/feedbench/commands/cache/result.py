@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from feedbench.cache import growth, keys, size
-from feedbench.cache.growth import Reading
+from feedbench.cache import growth, size, states
+from feedbench.cache.growth import CacheReading
 from feedbench.cache.inspection import inspect_cache
 from feedbench.commands.cache import rules
 from feedbench.commands.cache.rules import NamedCaches
@@ -142,19 +142,21 @@ def _add_readings(row: Row, repeats: Sequence[Repeat], *, counts_reads: bool) ->
     }
 
 
-def _epoch_ends(repeat: Repeat) -> list[Reading]:
+def _epoch_ends(repeat: Repeat) -> list[CacheReading]:
     """Returns each epoch's last reading, summed over the processes, at the first one's time."""
     ends = np.array([each.epoch_ends for each in repeat.cache_samples])
-    return [Reading(own[0], *total[1:]) for own, total in zip(ends[0], ends.sum(0), strict=True)]
+    return [
+        CacheReading(own[0], *total[1:]) for own, total in zip(ends[0], ends.sum(0), strict=True)
+    ]
 
 
-def _summed_curve(repeat: Repeat) -> list[Reading]:
+def _summed_curve(repeat: Repeat) -> list[CacheReading]:
     own, *others = (np.array(each.curve, float) for each in repeat.cache_samples)
     for other in others:
         own[:, 1:] += other[np.searchsorted(other[:, 0], own[:, 0]).clip(0, len(other) - 1), 1:]
-    return [Reading(*point) for point in own.tolist()]
+    return [CacheReading(*point) for point in own.tolist()]
 
 
 def _changed_since(work: Workload, moment: float | None) -> list[str]:
     paths = dict.fromkeys(work.source.paths if isinstance(work.source, FileSource) else [])
-    return [path for path in paths if moment and keys.stat(path).st_mtime > moment]
+    return [path for path in paths if moment and states.stat(path).st_mtime > moment]

@@ -19,6 +19,7 @@ from feedbench.jobs import pythons
 from feedbench.machine import disk
 from feedbench.names import DEFAULT_TIMEOUT_S
 from feedbench.pipelines import _registry
+from feedbench.pipelines._settings import Stock
 from feedbench.units import plural
 from feedbench.workloads.workload import Workload
 
@@ -72,7 +73,7 @@ class Request:
         """Returns how to install a framework, or None if its Python has it."""
         return self.pythons[framework].lack(frameworks.FOR_MODELS[framework])
 
-    def lack(self, stock: _registry.Stock) -> str | None:
+    def lack(self, stock: Stock) -> str | None:
         """Returns how to install what a pipeline needs, or None if that is where it would run."""
         needed = stock.requirement
         return self.pythons[self.framework or needed.framework].lack(needed)

@@ -34,13 +34,10 @@ from feedbench.units import size_text
 from feedbench.workloads import layout
 from feedbench.workloads.workload import Workload, only_gathers
 
-# The one that takes less memory is first.
-_CACHED = {"fast": ("fast_cached",), "datasets": ("datasets_disk", "datasets_memory")}
 _SMALLEST_USEFUL_SHARE = 0.05
 # What a cache must leave for each replica: some batches, and room for decoders and threads.
 _SPARE_BATCHES, _SPARE_BYTES = 6, 50_000_000
 _SAMPLES_FOR_STAGES = 256
-_HOST_CODE = ("fast", "fast_cached", "dataloader", "feed_dict", "queue")
 
 
 @dataclass(frozen=True)
@@ -100,7 +97,7 @@ class PipelineTarget(Target):
         return self._run(runner, title, setting, (steps, 1, epochs), 0, best_epoch)
 
     def trial(self, runner: Runner, title: str, setting: Setting, least_steps: int) -> Performance:
-        warm_epochs = 2 if setting.builder == "fast_cached" else 1  # to fill it, and to check it
+        warm_epochs = 1 + STOCK[setting.builder].settling_epochs
         lengths = plan.FEWEST_STEPS, warm_epochs, math.ceil(least_steps / plan.FEWEST_STEPS)
         return self._run(runner, title, setting, lengths, self.step_s, _mean)
 
@@ -109,7 +106,7 @@ class PipelineTarget(Target):
         timing = WorkloadStages(self._sized_for(runner, steps)[1], self.gpus * steps)
         (costs,) = runner.run("Timing each stage", timing, self._server).outcomes
         code = "feedbench's own code for the recipe, on one thread"
-        if self._spec.name not in _HOST_CODE:
+        if STOCK[self._spec.name].reader:
             code += f". {self._spec.name} has other operators, whose costs will differ"
         return Stages(costs, code)
 
@@ -131,7 +128,7 @@ class PipelineTarget(Target):
         usual = vars(kind(**fixed).resolved(self._work, self.gpus))
         knob, least = ("workers", 0) if "workers" in usual else ("threads", 1)
         counts = parallel_counts(least, cores_per_replica(self.gpus), usual[knob])
-        prefetches = (0, *PREFETCHES) if variant.builder == "feed_dict" else PREFETCHES
+        prefetches = PREFETCHES if usual["prefetch"] else (0, *PREFETCHES)
         if variant.budget_mb:
             fixed["budget_mb"] = variant.budget_mb
         if knob not in fixed and not usual[knob]:  # a DataLoader that the loop reads ahead
@@ -164,7 +161,7 @@ class PipelineTarget(Target):
             _spec_on_a_share(setting, share) if setting else None,
             self._framework,
             hands_over=False,
-            uses_session=variant.builder in ("feed_dict", "queue"),
+            uses_session=bool(setting and STOCK[variant.builder].uses_session),
             workload=stored,
             device=replace(self.device, step_ms=1000 * step_s),
             world=self.gpus,
@@ -208,10 +205,12 @@ def cache_variants(
     work: Workload, spec: PipelineSpec, may_add: bool, spare: float, note: Callable[[str], None]
 ) -> list[Variant]:
     """Returns the builders to search, cheapest first. A cache may take `spare` bytes of memory."""
-    is_cached = any(spec.name in names for names in _CACHED.values())
-    added = _CACHED.get(spec.name, ()) if may_add and not only_gathers(work) else ()
+    is_cached = bool(STOCK[spec.name].cache)
+    forms = [name for name, stock in STOCK.items() if stock.adds_cache_to == spec.name]
+    forms.sort(key=lambda name: STOCK[name].cache == "memory")  # less memory is tried first
+    added = forms if may_add and not only_gathers(work) else ()
     names = (spec.name,) if is_cached else added
-    if not names or (spec.name == "fast_cached" and only_gathers(work)):
+    if not names or (STOCK[spec.name].cache == "mapped" and only_gathers(work)):
         return [Variant(spec.name)]
     whole = size.predict(replace(work, skips_bad=True))
     disk = shutil.disk_usage(Store.at(spec.settings.get("directory")).root).free
@@ -228,11 +227,11 @@ def _variant(
     note: Callable[[str], None],
 ) -> Variant | None:
     spare, disk = room
-    if name == "datasets_memory":
+    if STOCK[name].cache == "memory":
         needed, free, where = whole.memory_needed_bytes, spare, "memory"
         if needed <= free:
             return Variant(name, whole.memory_bytes, needed)
-    elif name == "datasets_disk":
+    elif STOCK[name].cache == "disk":
         needed, free, where = whole.disk_bytes, disk, "disk"
         if needed <= free:
             return Variant(name, needed, cold=needed > spare and CAN_EVICT)

@@ -23,7 +23,7 @@ from feedbench.data.own import OwnSource
 from feedbench.data.source import EncodedSource, SampleSource, Source, TextSource
 from feedbench.machine import memory
 from feedbench.pipelines import _callbacks
-from feedbench.pipelines._registry import PipelineSpec
+from feedbench.pipelines._registry import STOCK, PipelineSpec
 from feedbench.units import plural, size_text
 from feedbench.workloads.workload import Workload, only_gathers
 
@@ -41,9 +41,9 @@ class Capacity(NamedTuple):
 
 def cache_capacities(request: Request, hosts: Sequence[str]) -> dict[str, Capacity]:
     """Returns the capacity of each stock pipeline that has a cache, by its label."""
-    names = ["datasets_memory", "datasets_disk"]
-    names += [] if only_gathers(request.work) else ["fast_cached"]
-    if not (cached := [spec for spec in request.specs if spec.stock and spec.name in names]):
+    kinds = ["memory", "disk"]
+    kinds += [] if only_gathers(request.work) else ["mapped"]
+    if not (cached := [spec for spec in request.specs if spec.stock and spec.stock.cache in kinds]):
         return {}
     whole = size.predict(replace(request.work, skips_bad=True))
     share = request.replicas_here(hosts) / request.gpus[-1]
@@ -52,7 +52,7 @@ def cache_capacities(request: Request, hosts: Sequence[str]) -> dict[str, Capaci
 
 def _capacity(spec: PipelineSpec, whole: size.Prediction, share: float, cold: bool) -> Capacity:
     needed, free, where = share * whole.memory_needed_bytes, memory.room().free, "memory"
-    if spec.name == "fast_cached":
+    if STOCK[spec.name].cache == "mapped":
         share = 1  # every sample comes to every host in time
         if (held := 1e6 * (spec.settings.get("budget_mb") or math.inf) / whole.memory_bytes) < 1:
             return Capacity(
@@ -60,7 +60,7 @@ def _capacity(spec: PipelineSpec, whole: size.Prediction, share: float, cold: bo
                 f"{CANNOT_WIN}its budget holds only {held:.0%} of the whole source, and more of "
                 "the part that was timed",
             )
-    if spec.name != "datasets_memory":
+    if STOCK[spec.name].cache != "memory":
         needed, in_memory, where = share * whole.disk_bytes, free, "disk"
         free = shutil.disk_usage(Store.at(spec.settings.get("directory")).root).free
         if in_memory < needed <= free and not cold:
@@ -127,7 +127,7 @@ def describe_pipeline(
         return
     if work:
         _add_reads(row, candidate.runs[row.gpus].repeats, work)
-        if spec.stock and spec.name == "fast_cached":
+        if spec.stock and spec.stock.cache == "mapped":
             _add_reach_of_fast_cache(row, work)
         if spec.stock and spec.stock.reader:
             _add_work_in_python(row, spec.stock.reader, work)
@@ -135,8 +135,9 @@ def describe_pipeline(
         row.notes.append("its workers run elsewhere, on cores and memory that are not counted")
     if row.prefetches and row.settings.get("workers") == 0:
         row.notes.append("its rows are in memory, so the loop reads it ahead with no workers")
-    has_operators = not isinstance(request.work.source, TextSource | OwnSource)
-    if spec.stock and spec.name == "dali" and request.device.kind != "cuda" and has_operators:
+    suits_operators = not isinstance(request.work.source, TextSource | OwnSource)
+    has_operators = spec.stock and spec.stock.has_gpu_operators and suits_operators
+    if has_operators and request.device.kind != "cuda":
         row.notes.append("CPU operators; with a GPU, most of its work would run there")
     in_tensorflow_on_cuda = row.framework == "tensorflow" and request.device.kind == "cuda"
     if in_tensorflow_on_cuda and request.work.model.reads_sequences:
