@@ -56,7 +56,7 @@ _MODULES = {
     "Workload": "workloads.workload",
     "cache_growth": "commands.cache.run",
     "cached": "cache.cached",
-    "compare": "commands.compare.library",
+    "compare": "commands.compare.run",
     "define_workload": "workloads.defining",
     "inspect_cache": "cache.inspection",
     "measure": "devices.measure",

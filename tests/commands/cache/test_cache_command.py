@@ -88,7 +88,7 @@ def test_reads_from_the_source_stop_once_a_cache_is_full(run, clips):
 
 def test_the_report_and_the_plot(run):
     ran, result, rows, folder = run
-    assert ran.stdout == str(result) and ran.stdout.startswith("EMULATED GPUs")
+    assert ran.stdout == f"{result}\n" and ran.stdout.startswith("EMULATED GPUs")
     assert max(len(line) for line in ran.stdout.splitlines() if "/" not in line) <= 100
     text = " ".join(ran.stdout.split())
     for words in ("filled once and stable", "growing by", "never completed", "the writer is dead"):

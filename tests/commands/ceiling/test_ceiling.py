@@ -213,13 +213,14 @@ def test_a_ceiling_of_something_else_is_refused(wanted, cause):
 
 def test_a_file_that_is_no_ceiling_is_refused(tmp_path):
     text, stored = STORED.read_text(), json.loads(STORED.read_text())
+    timeless = [stored["rows"][0] | {"total_ms": 0}, *stored["rows"][1:]]
     contents = {
         "cut short": text[: len(text) // 2],
         "not a feedbench result": "[1]",
         "feedbench trace": (RESULTS / "schema-1-trace.json").read_text(),
         "newer": json.dumps(stored | {"schema": 99}),
         "it is damaged": json.dumps(stored | {"rows": [{}]}),
-        "row 0 is impossible": json.dumps(stored | {"rows": [stored["rows"][0] | {"total_ms": 0}]}),
+        "row 0 is impossible": json.dumps(stored | {"rows": timeless}),
     }
     with pytest.raises(fb.FeedbenchError, match="Check the path"):
         step_from.load(path := tmp_path / "file.json")

@@ -115,7 +115,7 @@ def test_a_cuda_report_keeps_each_quantity_under_its_own_name():
     timed = [on_cuda("dali", 2.0, 4e4), on_cuda("synthetic", 1.4, 4.1e4)]
     assert build._add_kernels(timed) == []
     result = fb.Result.load(SCHEMA_1)
-    result.device = {"kind": "cuda", "step_ms": None, "in_flight": 1}
+    result.device |= {"kind": "cuda", "step_ms": None, "step_origin": None, "in_flight": 1}
     result.rows, result.findings = [row for row, _ in timed], []
     assert {row.idle_method for row in result.rows} == {"kernels"}
     assert result.rows[0].idle_fraction == pytest.approx(0.5)

@@ -72,7 +72,7 @@ def test_the_report_is_short_labelled_and_sorted_by_speed(every_pipeline):
     for line, row in zip(lines[rule + 3 :], rows, strict=False):
         assert line.split()[0] == row.pipeline
         assert line.endswith("keeps up") != bool(row.input_bound or row.straggler)
-    assert str(result) == ran.stdout
+    assert ran.stdout == f"{result}\n"
 
 
 def test_the_verbose_report_has_the_rest(every_pipeline):

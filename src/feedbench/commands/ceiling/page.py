@@ -41,15 +41,14 @@ def page(result: CeilingResult, brief: bool) -> Page:
     measured = [row for row in result.rows if row.status == "ok"]
     workloads = ",".join(dict.fromkeys(row.workload for row in result.rows))
     devices = dict.fromkeys(f"{row.device}: {row.device_name}." for row in measured)
+    firsts = _table([row for row in measured if row.first_step], _FIRST_STEP)
     rebuilt = ["ceiling", "--workload", workloads]
     return Page(
         f"feedbench ceiling: {workloads}",
         result.conclusion.splitlines(),
         [
             Section("Throughput", [*_charts(measured), _table(result.rows, _STEP)], is_key=True),
-            Section(
-                "The first step, in seconds", [_table(measured, _FIRST_STEP)], in_terminal="titled"
-            ),
+            Section("The first step, in seconds", [firsts], in_terminal="titled"),
             Section("Slowest layers", list(_layers(measured))),
         ],
         setting=["The model alone, on a batch that is already in place.", *devices],
