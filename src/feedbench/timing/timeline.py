@@ -8,8 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]  # that of `data` would load Pillow, which reading a trace can do without
-
-
 STAMPS = ("asked", "turn", "ready", "started", "finished")
 
 

@@ -19,13 +19,17 @@ _LEAST_STEADINESS = 0.5  # net wait over gross: at 0.5, three parts in four poin
 @dataclass(frozen=True)
 class Straggler:
     gpu: int  # its place in the list
-    own_us: float  # in collectives
-    others_us: float  # the median of the rest
-    span_us: float
+    rank: int
+    device: int
+    collectives_us: float
+    others_collectives_us: float  # the median of the rest
+    wait_fraction: float  # the difference, as a share of the time
 
 
 def straggler(gpus: Sequence[Activity]) -> Straggler | str:
     """Returns the GPU that the others wait for, or a clause that says why none is named."""
+    if len(gpus) == 1:
+        return "there is only one GPU"
     if len({(gpu.rank, gpu.device) for gpu in gpus}) < len(gpus):
         return "some ranks were recorded more than once. Put each recording in its own folder"
     if not all((gpu.kind == WorkKind.COMMUNICATION).any() for gpu in gpus):
@@ -44,19 +48,29 @@ def straggler(gpus: Sequence[Activity]) -> Straggler | str:
     repeats = np.count_nonzero(lead > _LEAST_SHARE * spans) > 1
     if not repeats or lead.sum() < _LEAST_STEADINESS * np.abs(lead).sum():
         return "ranks wait for each other, but not steadily for the same one. Record more steps"
-    return Straggler(least, *(float(each.sum() / 1000) for each in (own, others, spans)))
+    own_us, others_us, span_us = (float(each.sum() / 1000) for each in (own, others, spans))
+    waited = (others_us - own_us) / span_us if span_us else 0.0
+    return Straggler(least, gpus[least].rank, gpus[least].device, own_us, others_us, waited)
 
 
 def _by_step(gpus: Sequence[Activity]) -> tuple[Array, Array] | None:
     """Returns each GPU's time in collectives in each shared step, and each step's length."""
-    shared = list(zip(gpus, _shared_steps(gpus), strict=True))
-    if len(shared[0][1]) < 2:
+    each = [_steps(gpu) for gpu in gpus]
+    shared = [key for key in each[0] if all(key in steps for steps in each)]
+    if len(shared) < 2:
         return None
-    waits = [
-        gpu.running(WorkKind.COMMUNICATION).between(gpu.edges())[steps] for gpu, steps in shared
-    ]
-    spans = [np.diff(gpu.edges())[steps] for gpu, steps in shared]
-    return np.array(waits), np.median(spans, axis=0)
+    times = np.array([[steps[key] for key in shared] for steps in each])
+    return times[..., 0], np.median(times[..., 1], axis=0)
+
+
+def _steps(gpu: Activity) -> dict[tuple[int | None, int], tuple[int, int]]:
+    """Returns each step's time in collectives and its length, under a key that ranks share."""
+    seen: Counter[int | None] = Counter()  # a loop may number its steps afresh in each epoch
+    steps, waits = {}, gpu.running(WorkKind.COMMUNICATION).between(gpu.edges())
+    for number, wait, span in zip(gpu.steps, waits, np.diff(gpu.edges()), strict=True):
+        seen[number] += 1
+        steps[number, seen[number]] = wait, span
+    return steps
 
 
 def _by_collective(gpus: Sequence[Activity]) -> tuple[Array, Array] | None:
@@ -68,19 +82,3 @@ def _by_collective(gpus: Sequence[Activity]) -> tuple[Array, Array] | None:
         return None
     spans = [np.diff(c.end, prepend=gpu.start.min()) for gpu, c in zip(gpus, each, strict=True)]
     return np.array([c.end - c.start for c in each]), np.median(spans, axis=0)
-
-
-def _shared_steps(gpus: Sequence[Activity]) -> list[list[int]]:
-    """Returns, for each GPU, the places in its `steps` of those that every GPU has."""
-    places = [_places(gpu) for gpu in gpus]
-    shared = [step for step in places[0] if all(step in each for each in places)]
-    return [[each[step] for step in shared] for each in places]
-
-
-def _places(gpu: Activity) -> dict[tuple[int | None, int], int]:
-    seen: Counter[int | None] = Counter()  # a loop may number its steps afresh in each epoch
-    places = {}
-    for place, number in enumerate(gpu.steps):
-        places[number, seen[number]] = place
-        seen[number] += 1
-    return places

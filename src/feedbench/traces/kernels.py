@@ -1,4 +1,4 @@
-"""Works out where a GPU's time went: by step, in its longest gaps, and by kernel."""
+"""Works out where a GPU's time went, and what a kernel does, going by its name."""
 
 import re
 from collections.abc import Iterable
@@ -57,34 +57,9 @@ class Breakdown:
     other_us: float
 
 
-@dataclass(frozen=True)
-class Gap:
-    """A Gap is a time in which nothing ran on the GPU."""
-
-    at_us: float  # from the GPU's first work
-    step: int | None
-    time: Breakdown
-    after: str
-    before: str
-
-
-@dataclass(frozen=True)
-class KernelTime:
-    name: str
-    kind: WorkKind
-    calls: int
-    total_us: float
-
-
 def by_step(activity: Activity) -> list[Breakdown]:
     """Breaks down each step, from the end of the last one's GPU work to the end of its own."""
-    return _between(activity, activity.edges())
-
-
-def by_slice(activity: Activity, count: int) -> list[Breakdown]:
-    """Breaks down each of `count` equal parts of the GPU's span."""
-    first, last = activity.edges()[[0, -1]]
-    return _between(activity, first + np.linspace(0, last - first, count + 1).astype(np.int64))
+    return between(activity, activity.edges())
 
 
 def total(breakdowns: Iterable[Breakdown]) -> Breakdown:
@@ -94,7 +69,8 @@ def total(breakdowns: Iterable[Breakdown]) -> Breakdown:
     return Breakdown(*(round(each, 3) for each in sums))
 
 
-def _between(activity: Activity, edges: Array) -> list[Breakdown]:
+def between(activity: Activity, edges: Array) -> list[Breakdown]:
+    """Breaks down the time from each of the rising `edges` to the next."""
     # Each layer gets only the time that those before it left, so nothing is counted twice.
     covered, left, shares = Intervals.of(), np.diff(edges), []
     for layer in (*WorkKind, activity.host.loader, activity.host.sync, activity.host.launch):
@@ -119,48 +95,6 @@ def first_wait_us(activity: Activity) -> float:
     """Returns the time in the loader before the GPU's first work, which is in no step's span."""
     loader, first = activity.host.loader, activity.start.min()
     return float((loader.end.clip(max=first) - loader.start).clip(0).sum() / 1000)
-
-
-def longest_gaps(activity: Activity, count: int) -> list[Gap]:
-    edges = _edges_of_longest_gaps(activity, count)
-    if not len(edges):
-        return []
-    steps = activity.edges()
-    gaps = [
-        Gap(
-            at_us=float((start - steps[0]) / 1000),
-            step=activity.steps[np.searchsorted(steps, end) - 1],
-            time=time,
-            after=activity.names[activity.name[(activity.end == start).argmax()]],
-            before=activity.names[activity.name[(activity.start == end).argmax()]],
-        )
-        for (start, end), time in zip(
-            edges.reshape(-1, 2), _between(activity, edges)[::2], strict=True
-        )
-    ]
-    return sorted(gaps, key=lambda gap: -gap.time.span_us)
-
-
-def _edges_of_longest_gaps(activity: Activity, count: int) -> Array:
-    busy = Intervals.of(activity.start, activity.end)
-    shortness = busy.end[:-1] - busy.start[1:]
-    chosen = np.sort(np.argsort(shortness, kind="stable")[:count])
-    return np.column_stack([busy.end[chosen], busy.start[chosen + 1]]).ravel()
-
-
-def costs(activity: Activity) -> list[KernelTime]:
-    """Returns each kernel's total time, the longest first. Kernels that overlap count in full."""
-    calls = np.bincount(activity.name)
-    times = np.bincount(activity.name, activity.end - activity.start) / 1000
-    kinds = np.full(len(calls), WorkKind.COPY)
-    kinds[activity.name] = activity.kind
-    return [
-        KernelTime(
-            activity.names[place], WorkKind(kinds[place]), int(calls[place]), float(times[place])
-        )
-        for place in np.argsort(-times, kind="stable")
-        if kinds[place] != WorkKind.COPY
-    ]
 
 
 def kind_of(kernel: str) -> WorkKind:

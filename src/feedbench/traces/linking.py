@@ -10,8 +10,6 @@ from feedbench.traces.recording import UNLINKED, Recording, Rows, ThreadEvents, 
 from feedbench.units import plural
 
 _TOLERATED_SHARE = 0.01  # a launch that fails also runs nothing
-
-
 _HOUR_NS = 3600 * 10**9
 # With no step marks, the main thread trains, and so does any that launches this share of what the
 # busiest one does. A thread that only prepares batches launches far less.

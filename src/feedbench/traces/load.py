@@ -5,7 +5,6 @@ A format is a module of this package with `read(file) -> Recording`, and an entr
 
 import importlib
 import re
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -149,14 +148,15 @@ def _add(trace: Trace, path: Path, name: str) -> None:
 
 
 def _recording(path: Path) -> Recording:
+    # By the last extension alone, so that any .pb file that a user names is read as an XPlane.
     extension = Path(_plain_name(path)).suffix or "."
     chosen = next((each for each in FORMATS if each.suffix.endswith(extension)), FORMATS[0])
     reader = importlib.import_module(f"feedbench.traces.{chosen.module}")
-    read: Callable[[IO[bytes]], Recording] = reader.read
     with path.open("rb") as raw:
         try:
             file: IO[bytes] = igzip.open(raw) if raw.peek(2).startswith(_GZIP_MAGIC) else raw
-            return read(file)
+            recording: Recording = reader.read(file)
+            return recording
         except DamagedTrace as error:
             raise _damaged(path, str(error)) from error
         except EOFError as error:

@@ -41,8 +41,6 @@ _MESSAGES: protos.Messages = {
     "Entry": {"key": (1, "int64"), "value": (2, "Metadata")},
     "Metadata": {"name": (2, "bytes")},
 }
-
-
 _SPACE = protos.message_class(_MESSAGES, "Space")
 
 _GPU_PLANE = re.compile(r"/device:GPU:(\d+)")

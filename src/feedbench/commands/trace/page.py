@@ -1,4 +1,4 @@
-"""The Page of a `trace` run."""
+"""Lays out a TraceResult as a Page."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -86,12 +86,11 @@ def _remarks(result: TraceResult) -> Iterator[str]:
         yield f"Straggler: none among these, as {result.no_straggler_because}."
 
 
-def _drawn(result: TraceResult, most: int) -> list[Figures]:
-    return charts.worst(result.gpus, most, lambda gpu: (gpu["loader_us"], gpu["idle_us"]))
-
-
-def _left_out(result: TraceResult, most: int) -> str:
-    return f" These are the {most} GPUs that wait most." if len(result.gpus) > most else ""
+def _drawn(result: TraceResult, most: int) -> tuple[list[tuple[str, Figures]], str]:
+    """Returns the GPUs to draw with their labels, and a caption's remark if any is left out."""
+    gpus = charts.worst(result.gpus, most, lambda gpu: (gpu["loader_us"], gpu["idle_us"]))
+    remark = f" These are the {most} GPUs that wait most." if len(result.gpus) > most else ""
+    return [(label(gpu, result.gpus), gpu) for gpu in gpus], remark
 
 
 def _shares(result: TraceResult) -> Chart:
@@ -99,9 +98,9 @@ def _shares(result: TraceResult) -> Chart:
         parts = (sum(gpu[key] for key in keys) for _, keys in _NOT_COMPUTING.values())
         return [100 * share(part, gpu["span_us"]) for part in parts]
 
-    rows = [(label(gpu, result.gpus), percent(gpu)) for gpu in _drawn(result, _MOST_DRAWN)]
-    caption = _left_out(result, _MOST_DRAWN)
-    return charts.stacked_bars("Time with no compute", rows, _COLOURS, "% of the span", caption)
+    gpus, remark = _drawn(result, _MOST_DRAWN)
+    rows = [(name, percent(gpu)) for name, gpu in gpus]
+    return charts.stacked_bars("Time with no compute", rows, _COLOURS, "% of the span", remark)
 
 
 def _timeline(result: TraceResult) -> Iterator[Chart]:
@@ -112,24 +111,19 @@ def _timeline(result: TraceResult) -> Iterator[Chart]:
         parts = {name: total_ms(*keys) for name, (_, keys) in _NOT_COMPUTING.items()}
         return charts.Strip(total_ms("span_us"), parts)
 
-    if gpus := [gpu for gpu in _drawn(result, _MOST_DRAWN) if gpu.get("timeline")]:
-        yield charts.timelines(
-            "Each GPU over the trace",
-            [(label(gpu, result.gpus), [strip(gpu["timeline"])]) for gpu in gpus],
-            _COLOURS,
-            "ms from the GPU's first work",
-            "Within each hundredth of the span, like time is drawn together."
-            + _left_out(result, _MOST_DRAWN),
-            busy="compute",
-        )
+    gpus, remark = _drawn(result, _MOST_DRAWN)
+    if rows := [(name, [strip(gpu["timeline"])]) for name, gpu in gpus if gpu.get("timeline")]:
+        title, axis = "Each GPU over the trace", "ms from the GPU's first work"
+        caption = f"Within each hundredth of the span, like time is drawn together.{remark}"
+        yield charts.timelines(title, rows, _COLOURS, axis, caption, busy="compute")
 
 
 def _steps(result: TraceResult) -> Iterator[Chart]:
+    gpus, remark = _drawn(result, _MOST_LINES)
     lines = []
-    for place, gpu in enumerate(_drawn(result, _MOST_LINES)):
+    for place, (name, gpu) in enumerate(gpus):
         if len(spans := [step["span_us"] / 1000 for step in gpu["steps"]]) > 1:
-            course = {"steps": [1] * len(spans), "ms": spans}
-            lines.append((label(gpu, result.gpus), course, charts.line_style(place)))
+            lines.append((name, {"steps": [1] * len(spans), "ms": spans}, charts.line_style(place)))
     if lines:
-        caption = f"Counted from the trace's first step.{_left_out(result, _MOST_LINES)}"
+        caption = f"Counted from the trace's first step.{remark}"
         yield charts.step_times("Step times", lines, caption)

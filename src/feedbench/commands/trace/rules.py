@@ -1,5 +1,6 @@
-"""What a trace's figures mean: the findings, what it cannot tell, and the conclusion."""
+"""Says what a trace's figures mean: the findings, what it cannot tell, and the conclusion."""
 
+from collections.abc import Iterator
 from statistics import median
 
 from feedbench.commands.trace.result import Figures, label, share
@@ -30,25 +31,19 @@ _STRAGGLER_CAUSES = {
 }
 
 
-def findings(gpus: list[Figures], straggler: Figures | None) -> list[Finding]:
-    found = [_input_bound(gpu, gpus) for gpu in gpus if _is_input_bound(gpu)]
-    return [*found, _straggling(straggler, gpus)] if straggler else found
+def findings(gpus: list[Figures], straggler: Figures | None) -> Iterator[Finding]:
+    for gpu in filter(_is_input_bound, gpus):
+        evidence = (
+            f"{label(gpu, gpus)} ran none of the model for {gpu['input_wait_fraction']:.1%} of the "
+            "time while its host was in the loader"
+        )
+        yield Finding("input-bound", evidence, _INPUT_FIX, rank=gpu["rank"], device=gpu["device"])
+    if straggler:
+        yield _straggling(straggler, gpus)
 
 
 def _is_input_bound(gpu: Figures) -> bool:
     return (gpu["input_wait_fraction"] or 0) >= INPUT_BOUND_FROM
-
-
-def _finding(code: str, gpu: Figures, evidence: str, fix: str) -> Finding:
-    return Finding(code, evidence, fix, rank=gpu["rank"], device=gpu["device"])
-
-
-def _input_bound(gpu: Figures, gpus: list[Figures]) -> Finding:
-    evidence = (
-        f"{label(gpu, gpus)} ran none of the model for {gpu['input_wait_fraction']:.1%} of the "
-        "time while its host was in the loader"
-    )
-    return _finding("input-bound", gpu, evidence, _INPUT_FIX)
 
 
 def _straggling(straggler: Figures, gpus: list[Figures]) -> Finding:
@@ -66,33 +61,34 @@ def _straggling(straggler: Figures, gpus: list[Figures]) -> Finding:
         f"{time_text(straggler['others_collectives_us'] / 1e6)}"
     )
     if excess(cause) < straggler["wait_fraction"] / 3:
-        return _finding("straggler", gpu, evidence, "Compare its steps with another rank's.")
-    more = f", and {100 * excess(cause):.1f} points more of its time {doing}"
-    return _finding("straggler", gpu, evidence + more, fix)
+        fix = "Compare its steps with another rank's."
+    else:
+        evidence += f", and {100 * excess(cause):.1f} points more of its time {doing}"
+    return Finding("straggler", evidence, fix, rank=gpu["rank"], device=gpu["device"])
 
 
-def warnings(gpus: list[Figures]) -> list[str]:
-    def about(chosen: list[Figures], warning: str) -> list[str]:
-        names = "" if len(chosen) == len(gpus) else ", ".join(label(gpu, gpus) for gpu in chosen)
-        return [f"{names}: {warning}" if names else warning] if chosen else []
+def warnings(gpus: list[Figures]) -> Iterator[str]:
+    def about(chosen: list[Figures], warning: str) -> Iterator[str]:
+        if len(chosen) == len(gpus):
+            yield warning
+        elif chosen:
+            yield f"{', '.join(label(gpu, gpus) for gpu in chosen)}: {warning}"
 
-    return [
-        *about(
-            [gpu for gpu in gpus if gpu["steps"][0]["step"] is None],
-            "No steps are marked, so the trace is read as one. Give torch.profiler a schedule and "
-            "call its step(), or use tf.profiler.experimental.Trace with step_num.",
-        ),
-        *about(
-            [gpu for gpu in gpus if gpu["input_wait_fraction"] is None],
-            "No loader is marked on the training thread, so any wait for input is under the other "
-            f'headings. Wrap the wait in a profiler range named "{LOADER_MARK}".',
-        ),
-        *about(
-            [gpu for gpu in gpus if _waited_only_before(gpu)],
-            "The loader took a long time before the first GPU event, which is outside the span. "
-            "Record more steps to see whether that recurs.",
-        ),
-    ]
+    yield from about(
+        [gpu for gpu in gpus if gpu["steps"][0]["step"] is None],
+        "No steps are marked, so the trace is read as one. Give torch.profiler a schedule and "
+        "call its step(), or use tf.profiler.experimental.Trace with step_num.",
+    )
+    yield from about(
+        [gpu for gpu in gpus if gpu["input_wait_fraction"] is None],
+        "No loader is marked on the training thread, so any wait for input is under the other "
+        f'headings. Wrap the wait in a profiler range named "{LOADER_MARK}".',
+    )
+    yield from about(
+        [gpu for gpu in gpus if _waited_only_before(gpu)],
+        "The loader took a long time before the first GPU event, which is outside the span. "
+        "Record more steps to see whether that recurs.",
+    )
 
 
 def _waited_only_before(gpu: Figures) -> bool:

@@ -2,25 +2,25 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import asdict
 from pathlib import Path
+
+import numpy as np
 
 from feedbench.commands.trace import rules
 from feedbench.commands.trace.result import Figures, TraceResult, share
 from feedbench.traces import collectives, kernels
-from feedbench.traces.activity import Activity, WorkKind
-from feedbench.traces.kernels import convolution_algorithm
+from feedbench.traces.activity import Activity, Intervals, WorkKind
 from feedbench.traces.load import Trace
 
 _GAPS_KEPT, _KERNELS_KEPT, _SLICES = 10, 20, 100
 
 
 def result(path: Path, reading: Trace) -> TraceResult:
-    costs = [kernels.costs(gpu) for gpu in reading.gpus]
+    costs = [_costs(gpu) for gpu in reading.gpus]
     gpus = [_gpu(gpu, own) for gpu, own in zip(reading.gpus, costs, strict=True)]
-    every_kernel = _kernels(cost for own in costs for cost in own)
-    found = collectives.straggler(reading.gpus) if len(gpus) > 1 else "there is only one GPU"
-    straggler = None if isinstance(found, str) else _straggler(found, gpus)
+    every_kernel = _ranked(cost for own in costs for cost in own)
+    found = collectives.straggler(reading.gpus)
+    straggler = None if isinstance(found, str) else vars(found)
     return TraceResult(
         path=str(path),
         files=reading.files,
@@ -30,13 +30,13 @@ def result(path: Path, reading: Trace) -> TraceResult:
         convolutions=_convolutions(every_kernel),
         straggler=straggler,
         no_straggler_because=found if isinstance(found, str) else None,
-        findings=rules.findings(gpus, straggler),
-        warnings=reading.warnings + rules.warnings(gpus),
+        findings=list(rules.findings(gpus, straggler)),
+        warnings=[*reading.warnings, *rules.warnings(gpus)],
         conclusion=rules.conclusion(gpus),
     )
 
 
-def _gpu(gpu: Activity, costs: list[kernels.KernelTime]) -> Figures:
+def _gpu(gpu: Activity, costs: list[Figures]) -> Figures:
     steps = kernels.by_step(gpu)
     whole, has_loader = kernels.total(steps), bool(len(gpu.host.loader))
     return {
@@ -53,13 +53,15 @@ def _gpu(gpu: Activity, costs: list[kernels.KernelTime]) -> Figures:
             {"step": number, **_times(step)} for number, step in zip(gpu.steps, steps, strict=True)
         ],
         "timeline": _timeline(gpu),
-        "gaps": [_gap(gap) for gap in kernels.longest_gaps(gpu, _GAPS_KEPT)],
-        "kernels": _kernels(costs)[:_KERNELS_KEPT],
+        "gaps": _longest_gaps(gpu),
+        "kernels": _ranked(costs)[:_KERNELS_KEPT],
     }
 
 
 def _timeline(gpu: Activity) -> Figures:
-    slices = [vars(each) for each in kernels.by_slice(gpu, _SLICES)]
+    first, last = gpu.edges()[[0, -1]]
+    edges = first + np.linspace(0, last - first, _SLICES + 1).astype(np.int64)
+    slices = [vars(each) for each in kernels.between(gpu, edges)]
     return {key: [each[key] for each in slices] for key in slices[0]}
 
 
@@ -67,36 +69,52 @@ def _times(time: kernels.Breakdown) -> Figures:
     return {
         "idle_fraction": share(time.idle_us, time.span_us),
         "compute_idle_fraction": share(time.span_us - time.compute_us, time.span_us),
-        **asdict(time),
+        **vars(time),
     }
 
 
-def _gap(gap: kernels.Gap) -> Figures:
-    return {
-        "duration_us": gap.time.span_us,
-        "at_us": gap.at_us,
-        "step": gap.step,
-        **{key: getattr(gap.time, key) for key in rules.HOST_STATES},
-        "after": gap.after,
-        "before": gap.before,
-    }
+def _longest_gaps(gpu: Activity) -> list[Figures]:
+    busy, steps = Intervals.of(gpu.start, gpu.end), gpu.edges()
+    if len(busy) < 2:
+        return []
+    chosen = np.sort(np.argsort(busy.end[:-1] - busy.start[1:], kind="stable")[:_GAPS_KEPT])
+    spans = np.column_stack([busy.end[chosen], busy.start[chosen + 1]])
+    gaps: list[Figures] = [
+        {
+            "duration_us": time.span_us,
+            "at_us": float((start - steps[0]) / 1000),  # from the GPU's first work
+            "step": gpu.steps[np.searchsorted(steps, end) - 1],
+            **{key: getattr(time, key) for key in rules.HOST_STATES},
+            "after": gpu.names[gpu.name[(gpu.end == start).argmax()]],
+            "before": gpu.names[gpu.name[(gpu.start == end).argmax()]],
+        }
+        for (start, end), time in zip(spans, kernels.between(gpu, spans.ravel())[::2], strict=True)
+    ]
+    return sorted(gaps, key=lambda gap: -gap["duration_us"])
 
 
-def _kernels(costs: Iterable[kernels.KernelTime]) -> list[Figures]:
+def _costs(gpu: Activity) -> list[Figures]:
+    """Returns each kernel's total time, the longest first. Kernels that overlap count in full."""
+    calls, times = np.bincount(gpu.name), np.bincount(gpu.name, gpu.end - gpu.start) / 1000
+    kinds = np.full(len(calls), WorkKind.COPY)
+    kinds[gpu.name] = gpu.kind
+    costs: list[Figures] = []
+    for place in np.argsort(-times, kind="stable"):
+        if (kind := WorkKind(kinds[place])) != WorkKind.COPY:
+            name = gpu.names[place]
+            algorithm = kernels.convolution_algorithm(name) if kind == WorkKind.COMPUTE else None
+            cost: Figures = {"name": name, "kind": kind.name.lower(), "algorithm": algorithm}
+            costs.append(cost | {"calls": int(calls[place]), "total_us": float(times[place])})
+    return costs
+
+
+def _ranked(costs: Iterable[Figures]) -> list[Figures]:
+    """Adds up the costs of kernels that have one name, and gives each its share of them all."""
     by_name: dict[str, Figures] = {}
     for cost in costs:
-        if cost.name not in by_name:
-            computes = cost.kind == WorkKind.COMPUTE
-            by_name[cost.name] = {
-                "name": cost.name,
-                "kind": cost.kind.name.lower(),
-                "algorithm": convolution_algorithm(cost.name) if computes else None,
-                "calls": 0,
-                "total_us": 0.0,
-            }
-        kernel = by_name[cost.name]
-        kernel["calls"] += cost.calls
-        kernel["total_us"] = round(kernel["total_us"] + cost.total_us, 3)
+        kernel = by_name.setdefault(cost["name"], cost | {"calls": 0, "total_us": 0.0})
+        kernel["calls"] += cost["calls"]
+        kernel["total_us"] = round(kernel["total_us"] + cost["total_us"], 3)
     whole = sum(kernel["total_us"] for kernel in by_name.values())
     ranked = sorted(by_name.values(), key=lambda kernel: -kernel["total_us"])
     return [{**kernel, "share": share(kernel["total_us"], whole)} for kernel in ranked]
@@ -111,14 +129,3 @@ def _convolutions(every_kernel: list[Figures]) -> list[Figures]:
         for name, us in times.most_common()
         if name
     ]
-
-
-def _straggler(found: collectives.Straggler, gpus: list[Figures]) -> Figures:
-    return {
-        "gpu": found.gpu,
-        "rank": gpus[found.gpu]["rank"],
-        "device": gpus[found.gpu]["device"],
-        "collectives_us": found.own_us,
-        "others_collectives_us": found.others_us,
-        "wait_fraction": share(found.others_us - found.own_us, found.span_us),
-    }

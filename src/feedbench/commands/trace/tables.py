@@ -1,4 +1,4 @@
-"""The tables of a TraceResult: its times, its longest gaps and its costliest kernels."""
+"""Makes the tables of a TraceResult: its times, its longest gaps and its costliest kernels."""
 
 import re
 from collections.abc import Iterator
@@ -10,12 +10,7 @@ from feedbench.units import number, time_text
 
 STEPS_SHOWN, GPUS_WITH_STEPS, _GAPS_SHOWN, _KERNELS_SHOWN = 8, 4, 5, 8
 _ON_THE_GPU = {"compute_us": "compute", "copy_us": "copies", "communication_us": "comm."}
-_ON_THE_HOST = {
-    "loader_us": "loader",
-    "launch_us": "launch",
-    "sync_us": "sync",
-    "other_us": "other",
-}
+_ON_THE_HOST = {key: key.removesuffix("_us") for key in HOST_STATES}
 _NOISE_IN_NAMES = re.compile(r"^void |at::native::|\(anonymous namespace\)::")
 _LONGEST_NAME = 160  # those of kernels run to thousands of characters
 _Span = tuple[Figures, Figures]  # a GPU, and one of its steps or the GPU again for all of them
@@ -83,7 +78,6 @@ def gaps(result: TraceResult) -> Table:
 
 
 def kernels(result: TraceResult) -> Table:
-    shown = result.kernels[:_KERNELS_SHOWN]
     rows = [
         [
             time_text(kernel["total_us"] / 1e6),
@@ -92,7 +86,7 @@ def kernels(result: TraceResult) -> Table:
             kernel["algorithm"] or kernel["kind"],
             kernel["name"],
         ]
-        for kernel in shown
+        for kernel in result.kernels[:_KERNELS_SHOWN]
     ]
     return _ending_in_names(["time", "%", "calls", "kind", "kernel"], rows, 3)
 
