@@ -35,7 +35,7 @@ class Replica:
             self.optimizer = torch.optim.SGD(self._learned, rate, model.momentum, fused=True)
 
     def step(self, batch: Mapping[str, Any], alone: bool = False) -> Any:
-        """Trains on one batch that is already on the device; gives this replica's loss.
+        """Trains on one batch that is already on the device, and returns its loss.
 
         `alone` leaves out the exchange of gradients.
         """

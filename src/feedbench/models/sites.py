@@ -11,6 +11,7 @@ from feedbench.models import layers
 from feedbench.models.layers import KernelSize, Layer, Model
 
 Shape = tuple[int, ...]
+Weights = tuple["Weight", ...]
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Weight:
 class Site:
     layer: Layer
     shape: Shape  # of one sample or row
-    weights: tuple[Weight, ...] = ()
+    weights: Weights = ()
     paths: tuple[tuple["Site", ...], ...] = ()
 
 
@@ -87,6 +88,7 @@ def pair(size: KernelSize) -> tuple[int, int]:
 
 
 def _placed(path: Sequence[Layer], shape: Shape, gain: float) -> tuple[tuple[Site, ...], Shape]:
+    """Returns the sites of a path that takes this shape, and the shape that leaves it."""
     placed = []
     for layer in path:
         if isinstance(layer, layers.Branches):
@@ -95,47 +97,39 @@ def _placed(path: Sequence[Layer], shape: Shape, gain: float) -> tuple[tuple[Sit
             channels = ends[0][-1] if layer.join == "add" else sum(end[-1] for end in ends)
             shape = (*ends[0][:-1], channels)
         else:
-            placed.append(Site(layer, shape, _weights(layer, shape, gain)))
-            shape = _shape_after(layer, shape)
+            weights, after = _weights_and_output(layer, shape, gain)
+            placed.append(Site(layer, shape, weights))
+            shape = after
     return tuple(placed), shape
 
 
-def _weights(layer: Layer, shape: Shape, gain: float) -> tuple[Weight, ...]:
-    def kernel_and_bias(*sides: int) -> tuple[Weight, ...]:
+def _weights_and_output(layer: Layer, shape: Shape, gain: float) -> tuple[Weights, Shape]:
+    def kernel_and_bias(*sides: int) -> Weights:
         return Weight(sides, gain / math.prod(sides[:-1])), Weight(sides[-1:])
 
-    match layer:
-        case layers.Conv(filters, size, bias=bias):
-            return kernel_and_bias(*pair(size), shape[-1], filters)[: 1 + bias]
-        case layers.Dense(units):
-            return kernel_and_bias(math.prod(shape), units)
-        case layers.Lstm(units):
-            return kernel_and_bias(shape[-1] + units, 4 * units)
-        case layers.BatchNorm(scale):
-            return Weight(shape[-1:], constant=scale), Weight(shape[-1:])
-        case layers.Embedding(vocabulary, width):
-            return (Weight((vocabulary, width), variance=1 / 3),)
-    return ()
-
-
-def _shape_after(layer: Layer, shape: Shape) -> Shape:
     def slid(size: KernelSize, padding: int, stride: int) -> Iterator[int]:
         for side, window in zip(shape, pair(size), strict=False):
             yield (side + 2 * padding - window) // stride + 1
 
     match layer:
-        case layers.Conv(filters, size, padding, stride):
-            return (*slid(size, padding, stride), filters)
+        case layers.Conv(filters, size, padding, stride, bias):
+            weights = kernel_and_bias(*pair(size), shape[-1], filters)[: 1 + bias]
+            return weights, (*slid(size, padding, stride), filters)
+        case layers.Dense(units):
+            return kernel_and_bias(math.prod(shape), units), (units,)
+        case layers.Lstm(units):
+            return kernel_and_bias(shape[-1] + units, 4 * units), (units,)
+        case layers.BatchNorm(scale):
+            return (Weight(shape[-1:], constant=scale), Weight(shape[-1:])), shape
+        case layers.Embedding(vocabulary, width, gives):
+            table = Weight((vocabulary, width), variance=1 / 3)
+            return (table,), (*shape, width, 1) if gives == "image" else (width,)
         case layers.MaxPool(size, stride, same):
-            return (*slid(1 if same else size, 0, stride), shape[-1])
+            return (), (*slid(1 if same else size, 0, stride), shape[-1])
         case layers.GlobalAverage():
-            return shape[-1:]
-        case layers.Dense(units) | layers.Lstm(units):
-            return (units,)
+            return (), shape[-1:]
         case layers.Context(each_side):
-            return ((2 * each_side + 1) * shape[-1],)
-        case layers.Embedding(_, width, gives):
-            return (*shape, width, 1) if gives == "image" else (width,)
+            return (), ((2 * each_side + 1) * shape[-1],)
         case layers.Rescale():
-            return (math.prod(shape),)
-    return shape
+            return (), (math.prod(shape),)
+    return (), shape

@@ -134,7 +134,7 @@ class Tower:
         return self._update(*self._gradients(batch))
 
 
-def _mean_loss(model: Model, outputs: Any, batch: Mapping[str, Any]) -> Any:
+def _mean_loss(model: Model, outputs: Any, batch: Batch) -> Any:
     y = batch["y"]
     if model.builders:
         own.require_fit(model, outputs, y.shape)
@@ -149,7 +149,7 @@ def _mean_loss(model: Model, outputs: Any, batch: Mapping[str, Any]) -> Any:
     return tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(y, outputs))
 
 
-def _ctc(logits: Any, batch: Mapping[str, Any]) -> Any:
+def _ctc(logits: Any, batch: Batch) -> Any:
     y, frames = tf.cast(batch["y"], tf.int32), tf.cast(batch["x_len"], tf.int32)
     spoken = tf.sequence_mask(batch["y_len"], tf.shape(y, tf.int64)[1])
     # A doubled letter needs a blank between. A clip too short for its text counts as no loss.
