@@ -1,4 +1,4 @@
-"""Reads batches whose framework is not known in advance, and makes synthetic ones."""
+"""Reads batches whose framework is not known in advance."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -6,12 +6,6 @@ from typing import Any
 import numpy as np
 
 from feedbench.data.source import Array
-from feedbench.workloads import layout
-from feedbench.workloads.workload import Workload, targets
-
-_DISTINCT_SAMPLES = 16
-_MOST_PADDED_SHAPES = 64
-
 
 _MOST_COLUMNS = 4
 
@@ -48,17 +42,3 @@ def sample_count(batch: Any) -> int:
     if isinstance(first, tuple | list) and len({type(each) for each in first}) == 1:
         return len(first)  # a column of strings, or of arrays that differ in shape
     return len(batch) if isinstance(batch, list) else 1
-
-
-def synthetic_batches(work: Workload, rank: int, world: int) -> list[dict[str, Array]]:
-    """Returns the batches that a synthetic row makes once and then serves again and again."""
-    few = work.reference(np.arange(min(len(work), _DISTINCT_SAMPLES)), 0)
-    if work.lengths is None:
-        rows = np.arange(work.batch_size) % len(few["id"])
-        return [{key: column[rows] for key, column in few.items()}]
-    # A step's time follows its padded length, so these have the lengths of a real epoch.
-    frames = few["x"][0, : few["x_len"][0]]
-    return [
-        {"id": ids, "x": np.resize(frames, layout.x_shape(work, ids)), **targets(work, ids)}
-        for ids in work.batch_ids(0, rank, world)[:_MOST_PADDED_SHAPES]
-    ]

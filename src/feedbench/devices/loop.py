@@ -28,7 +28,7 @@ class Device(Protocol):
         """Returns when the host may take the next batch."""
 
     def finish(self) -> tuple[Sequence[Sequence[float]], list[float]]:
-        """Waits for every step; gives when each started, for each replica, and when it ended."""
+        """Waits for every step, and returns when each replica started it and when it ended."""
 
 
 def record(steps: Iterator[Step], device: Device, observe: Callable[[list[Any]], int]) -> Timeline:

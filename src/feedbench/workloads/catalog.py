@@ -146,31 +146,17 @@ def _parts(
     entry: NamedWorkload, data: Any, training: Any, length: int
 ) -> tuple[Source, Recipe, Model]:
     """Returns the source, recipe and model for a task. `training` is the data's training split."""
-    describe, classes, stored = getattr(models, entry.model), data.classes or 1, ()
+    describe, classes = getattr(models, entry.model), data.classes or 1
     match entry.task:
         case "rows":
-            if (values := math.prod(stored := data.array.shape[1:])) > _MOST_INPUTS_OF_FCN5:
+            if (values := math.prod(data.array.shape[1:])) > _MOST_INPUTS_OF_FCN5:
                 raise FeedbenchError(
                     f"fcn5 takes up to {_MOST_INPUTS_OF_FCN5:,} values a sample, and "
                     f"{data.origin} has {values:,}. Use --workload alexnet, with --image-shape if "
                     "its rows are flat."
                 )
             steps = Recipe((), (recipe.Flatten(), recipe.ToFloat(data.full_scale)))
-        case "crops":
-            steps = Recipe(
-                before_cache=(recipe.DecodeImage(), recipe.ResizeAndCenterCrop(256)),
-                after_cache=(recipe.RandomCrop(entry.crop), recipe.RandomFlip()),
-            )
-        case "resized crops":
-            steps = Recipe(
-                before_cache=(recipe.DecodeImage(),),
-                after_cache=(recipe.RandomResizedCrop(entry.crop), recipe.RandomFlip()),
-            )
-        case "speech":
-            steps = Recipe(
-                before_cache=(recipe.DecodeAudio(), recipe.Mfcc(26, window=512, step=320)),
-                after_cache=(recipe.RandomTimeMask(),),
-            )
+            return data, steps, describe((values,), classes)
         case "words":
             rule = recipe.Tokenize(words.vocabulary(training or data), length)
             tokens = recipe.FIRST_WORD + len(rule.vocabulary)
@@ -178,9 +164,17 @@ def _parts(
         case "characters":
             steps = Recipe((), (recipe.NextTokens(data.first),))
             return windows.cut(data, length), steps, describe((length,), data.classes)
-    if isinstance(data, ArraySource) and recipe.DecodeImage() in steps.operations:
-        data = PixelSource.of(data)
-    return data, steps, describe(recipe.shape_after(steps.operations, stored), classes)
+        case "speech":
+            features = (recipe.DecodeAudio(), recipe.Mfcc(26, window=512, step=320))
+            steps = Recipe(features, (recipe.RandomTimeMask(),))
+        case "crops":
+            square = (recipe.DecodeImage(), recipe.ResizeAndCenterCrop(256))
+            steps = Recipe(square, (recipe.RandomCrop(entry.crop), recipe.RandomFlip()))
+        case "resized crops":
+            patch = (recipe.RandomResizedCrop(entry.crop), recipe.RandomFlip())
+            steps = Recipe((recipe.DecodeImage(),), patch)
+    source = PixelSource.of(data) if isinstance(data, ArraySource) else data
+    return source, steps, describe(recipe.shape_after(steps.operations), classes)
 
 
 def _require_length(name: str, default: int | None, length: int | None) -> None:

@@ -63,7 +63,6 @@ def define_workload(
     facts = {"labels": y, "classes": None if regression else int(y.max()) + 1, "origin": OWN_DATA}
     if load is None and augment is None and _is_ready(samples):
         source, steps = _of_rows(samples, facts)
-        _warn_of_bad_rows(source)
     else:
         functions = _portable(load, "load"), _portable(augment, "augment")
         definition = f"{recipe.VERSIONED}{name} {version}" if version else uuid.uuid4().hex
@@ -130,28 +129,23 @@ def _is_ready(samples: Any) -> bool:
 
 
 def _of_rows(array: Array, facts: dict[str, Any]) -> tuple[Source, recipe.Recipe]:
+    """Returns the source and recipe of rows that are gathered as they are.
+
+    Rows with NaN or infinity get a warning, since an error would leave --skip-bad nothing to skip.
+    """
     place = place_in_file(array)
     rows = MappedRows(place[0], array.shape, array.dtype, place[1]) if place else np.asarray(array)
-    as_stored = recipe.Loaded(array.shape[1:], array.dtype, "")
-    return ArraySource(array=rows, **facts), recipe.Recipe((), (as_stored,))
-
-
-def _warn_of_bad_rows(source: Source) -> None:
-    """Warns of rows that hold NaN or infinity, which builders gather unchecked.
-
-    An error here would leave --skip-bad nothing to skip.
-    """
-    assert isinstance(source, ArraySource)
-    is_large_file = isinstance(source.array, MappedRows) and source.array.nbytes > limits.HELD_BYTES
-    if is_large_file or source.array.dtype.kind != "f":
-        return
-    if bad := [row for row, error in screening.verdicts(source, range(len(source))) if error]:
+    source = ArraySource(array=rows, **facts)
+    is_checked = array.dtype.kind == "f" and not (place and rows.nbytes > limits.HELD_BYTES)
+    verdicts = screening.verdicts(source, range(len(source))) if is_checked else ()
+    if bad := [row for row, error in verdicts if error]:
         warnings.warn(
             f"NaN or infinity is in {plural(len(bad), 'sample')}, such as sample {bad[0]:,}. "
             "A builder delivers them as they are, and a comparison needs them left out.",
             RuntimeWarning,
             stacklevel=3,
         )
+    return source, recipe.Recipe((), (recipe.Loaded(array.shape[1:], array.dtype, ""),))
 
 
 def _of_samples(

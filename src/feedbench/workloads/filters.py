@@ -1,9 +1,8 @@
 """Makes the fixed filters of the speech recipe, which every lowering applies in its own way."""
 
 import math
-from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,17 +29,13 @@ def sinc_weights(offsets: Array, rate: int) -> Array:
     return weights
 
 
-@dataclass(frozen=True, eq=False)
-class ResamplingBank:
+class ResamplingBank(NamedTuple):
     """Resamples by blocks: `hop` inputs, with `reach` more on both sides, times `matrix`."""
 
     hop: int
     reach: int
     matrix: Array
-
-    @property
-    def outputs(self) -> int:
-        return int(self.matrix.shape[1])
+    outputs: int  # of a block
 
 
 @cache
@@ -49,7 +44,7 @@ def resampling_bank(rate: int) -> ResamplingBank:
     hop = period * math.ceil(2 * reach / period)
     inputs, outputs = np.arange(-reach, hop + reach), np.arange(hop * RATE // rate) * rate / RATE
     matrix = sinc_weights(inputs[:, None] - outputs, rate)
-    return ResamplingBank(hop, reach, matrix.astype(np.float32))
+    return ResamplingBank(hop, reach, matrix.astype(np.float32), len(outputs))
 
 
 @cache

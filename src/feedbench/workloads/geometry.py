@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from feedbench.workloads import recipe
+
+Patch = tuple[Any, Any, Any, Any]  # the top, left, height and width of a random resized crop
 
 
 class Arithmetic(NamedTuple):
@@ -20,8 +21,7 @@ NUMPY = Arithmetic(np.minimum, np.maximum, lambda n: np.sqrt(n).astype(np.int64)
 PYTHON = Arithmetic(min, max, math.isqrt)
 
 
-@dataclass(frozen=True)
-class KeptSquare:
+class KeptSquare(NamedTuple):
     """A KeptSquare is what is left of an image, in pixels of the whole image once resized.
 
     Resampling just this square gives the same pixels as resizing and then cropping, for less work.
@@ -34,15 +34,6 @@ class KeptSquare:
     size: int
 
 
-class Patch(NamedTuple):
-    """A Patch is what a random resized crop cuts out, before it resamples."""
-
-    top: Any
-    left: Any
-    height: Any
-    width: Any
-
-
 def window(
     operations: Sequence[recipe.Operation],
     height: Any,
@@ -50,6 +41,7 @@ def window(
     draws: Mapping[str, Any],
     minimum: Callable[[Any, Any], Any] = min,
 ) -> KeptSquare:
+    """Returns the square that these operations keep of an image of this size."""
     top, left, side = 0, 0, 0
     for operation in operations:
         match operation:
@@ -66,8 +58,9 @@ def patch(height: Any, width: Any, draws: Mapping[str, Any], using: Arithmetic =
     """Returns the patch that these draws cut from an image. A framework's integers need 64 bits."""
     area = height * width * (80 + draws["crop_area"]) // 1000
     wide, tall = 6000 + draws["crop_aspect"], 8000 - draws["crop_aspect"]  # from 3:4 to 4:3
+    # Where the patch does not fit the image, torchvision draws again. This one is cut to fit.
     kept_height = using.minimum(height, using.maximum(using.whole_root(area * tall // wide), 1))
     kept_width = using.minimum(width, using.maximum(using.whole_root(area * wide // tall), 1))
     top = (height - kept_height + 1) * draws["crop_top"] // 1000
     left = (width - kept_width + 1) * draws["crop_left"] // 1000
-    return Patch(top, left, kept_height, kept_width)
+    return top, left, kept_height, kept_width

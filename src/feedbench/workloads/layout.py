@@ -1,4 +1,4 @@
-"""Says what a workload's batches and cached samples hold: their keys, shapes and dtypes."""
+"""Gives the keys, shapes and dtypes of a workload's batches, and synthetic ones that fit."""
 
 from typing import Any
 
@@ -6,10 +6,11 @@ import numpy as np
 
 from feedbench.data.source import Array, ArraySource
 from feedbench.workloads import recipe
-from feedbench.workloads.workload import Workload
+from feedbench.workloads.workload import Workload, targets
 
 Shape = tuple[int | None, ...]
 _WHOLE = np.dtype(np.int64)
+_DISTINCT_SAMPLES, _MOST_PADDED_SHAPES = 16, 64  # in synthetic batches
 
 
 def columns(work: Workload) -> dict[str, tuple[Shape, np.dtype[Any]]]:
@@ -39,6 +40,19 @@ def x_shape(work: Workload, ids: Array) -> tuple[int, ...]:
 
 def load(work: Workload, ids: Array) -> int:
     """Returns what a step's time is in proportion to: its samples, or their padded frames."""
-    return len(ids) * (
-        1 if work.lengths is None else int(work.lengths.take(ids, mode="clip").max())
-    )
+    frames = 1 if work.lengths is None else int(work.lengths.take(ids, mode="clip").max())
+    return len(ids) * frames
+
+
+def synthetic_batches(work: Workload, rank: int, world: int) -> list[dict[str, Array]]:
+    """Returns the batches that a synthetic row makes once and then serves again and again."""
+    few = work.reference(np.arange(min(len(work), _DISTINCT_SAMPLES)), 0)
+    if work.lengths is None:
+        rows = np.arange(work.batch_size) % len(few["id"])
+        return [{key: column[rows] for key, column in few.items()}]
+    # A step's time follows its padded length, so these have the lengths of a real epoch.
+    frames = few["x"][0, : few["x_len"][0]]
+    return [
+        {"id": ids, "x": np.resize(frames, x_shape(work, ids)), **targets(work, ids)}
+        for ids in work.batch_ids(0, rank, world)[:_MOST_PADDED_SHAPES]
+    ]

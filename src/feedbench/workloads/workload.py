@@ -168,7 +168,7 @@ def require_rank(rank: int, world: int) -> None:
         raise FeedbenchError(f"rank must be below world ({world}), not {rank}.")
 
 
-def targets(work: "Workload", ids: Array) -> dict[str, Array]:
+def targets(work: Workload, ids: Array) -> dict[str, Array]:
     """Returns the keys of a batch that need no decoding: its labels and any lengths."""
     if work.recipe.predicts_next:
         return {}

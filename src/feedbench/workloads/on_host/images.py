@@ -141,6 +141,7 @@ def _within(extent: Extent, pixels: slice) -> Extent:
 @cache
 def flipper() -> Callable[[Array, Array], Any]:
     """Returns a function that writes its second array into its first, from right to left."""
+    # OpenCV flips about eight times as fast as NumPy, which matters once the images are cached.
     try:
         import cv2
 

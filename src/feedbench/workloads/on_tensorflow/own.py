@@ -8,37 +8,29 @@ import tensorflow as tf
 from feedbench.workloads import on_host, recipe
 from feedbench.workloads.workload import Workload
 
+Operations = Sequence[recipe.Operation]
 
-def loader(
-    work: Workload, operations: Sequence[recipe.Operation]
-) -> Callable[[Any, Mapping[str, Any]], Any]:
+
+def loader(work: Workload, operations: Operations) -> Callable[[Any, Mapping[str, Any]], Any]:
     """Returns a function from an id and its draws to a sample, which calls Python only once."""
-
-    def load(draws: dict[str, int], row: Any) -> Any:
-        sample = work.source.sample(int(row))
-        return on_host.augmented(work, int(row), sample, draws) if draws else sample
-
-    return lambda row, drawn: _in_python(load, drawn, [row], operations)
+    return lambda row, drawn: _in_python(work, operations, row, drawn, [])
 
 
 def augmented(work: Workload, row: Any, sample: Any, drawn: Mapping[str, Any]) -> Any:
-    def augment(draws: dict[str, int], row: Any, sample: Any) -> Any:
-        return on_host.augmented(work, int(row), sample, draws)
-
-    return _in_python(augment, drawn, [row, sample], work.recipe.operations) if drawn else sample
+    return _in_python(work, work.recipe.operations, row, drawn, [sample]) if drawn else sample
 
 
 def _in_python(
-    function: Callable[..., Any],
-    drawn: Mapping[str, Any],
-    arguments: list[Any],
-    operations: Sequence[recipe.Operation],
+    work: Workload, operations: Operations, row: Any, drawn: Mapping[str, Any], cached: list[Any]
 ) -> Any:
-    names = list(drawn)
+    """Loads a sample unless it is given in `cached`, and augments it if there are draws."""
+    names, is_cached = list(drawn), bool(cached)
 
-    def call(*given: Any) -> Any:
-        return function(dict(zip(names, map(int, given), strict=False)), *given[len(names) :])
+    def call(row: Any, *given: Any) -> Any:
+        sample = given[-1] if is_cached else work.source.sample(int(row))
+        draws = dict(zip(names, map(int, given), strict=False))
+        return on_host.augmented(work, int(row), sample, draws) if draws else sample
 
     dtype = tf.as_dtype(recipe.dtype_after(operations))
-    result = tf.numpy_function(call, [*drawn.values(), *arguments], dtype)
+    result = tf.numpy_function(call, [row, *drawn.values(), *cached], dtype)
     return tf.ensure_shape(result, recipe.shape_after(operations))

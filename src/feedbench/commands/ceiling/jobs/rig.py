@@ -12,9 +12,9 @@ import numpy as np
 from feedbench.commands.ceiling.model_step import Subject, Switches, resident
 from feedbench.commands.ceiling.result import CeilingRow
 from feedbench.data.source import Array
-from feedbench.devices.batches import synthetic_batches
 from feedbench.jobs import job
 from feedbench.machine.gpus import hide_all_but
+from feedbench.workloads.layout import synthetic_batches
 from feedbench.workloads.workload import Workload, resized
 
 

@@ -11,7 +11,6 @@ from typing import Any
 from feedbench.cache import isolation
 from feedbench.devices import loop
 from feedbench.devices.ahead import is_read_ahead, placed_ahead
-from feedbench.devices.batches import synthetic_batches
 from feedbench.devices.choice import DeviceSpec
 from feedbench.devices.emulated import Emulated, Others
 from feedbench.devices.handover import HandedOver, Handover
@@ -19,6 +18,7 @@ from feedbench.devices.loop import Profiler
 from feedbench.devices.peers import Peers
 from feedbench.jobs import job
 from feedbench.pipelines._registry import PipelineSpec
+from feedbench.workloads.layout import synthetic_batches
 from feedbench.workloads.workload import Workload
 
 Steps = Generator[loop.Step, None, None]
