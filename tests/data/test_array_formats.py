@@ -228,6 +228,8 @@ def test_rows_without_a_label_or_with_nan_are_left_out(large, tmp_path):
         (f"row 3 of x in {file}", "it holds NaN or infinity"),
         (f"row 7 of x in {file}", "it has no label"),
     )
+    caveat = "Only some rows were checked, so there may be more that cannot be read."
+    assert (caveat in source.found.notes) == large
 
 
 @pytest.mark.parametrize(

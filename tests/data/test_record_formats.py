@@ -334,3 +334,13 @@ def test_cut_and_flipped_bytes_never_give_a_traceback_or_a_silent_loss(reader, w
         assert len(source) == 6 or source.found.bad
         if reader is tfrecord:
             assert all(source.sample(row).read() in PNGS for row in range(len(source)))
+
+
+@pytest.mark.parametrize("misfit", [300, 0.5, float("nan")])
+def test_a_record_whose_numbers_are_no_bytes_is_left_out(misfit, tmp_path):
+    def features(n):
+        return {"image": [misfit] * X[n].size if n == 4 else X[n].tobytes(), "label": Y[n], **SIZES}
+
+    source = tfrecord.read(file := written(tmp_path, records(features)))
+    assert_array_equal(source.array, np.delete(X, 4, 0))
+    assert [each.where for each in source.found.bad] == [f"record 5 of {file}"]

@@ -1,7 +1,8 @@
 """Checks and repairs the containers of WAV, Ogg and MP3 clips before libsndfile decodes them.
 
 libsndfile takes a cut clip for a short one, and guesses the length of an MP3 that has no Xing frame
-and stops at its guess. FFmpeg too decodes a cut MP3 or Ogg without complaint.
+and stops at its guess. FFmpeg too decodes a cut MP3 or Ogg without complaint, and mutagen and
+tinytag give a cut MP3 the length that its Xing frame promises.
 """
 
 import os
@@ -18,8 +19,6 @@ _KBPS_1 = (0, 32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320, 0)
 _KBPS_2 = (0, 8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160, 0)
 _HAS_FRAMES, _HAS_BYTES = 1, 2
 _MOST_JUNK = 1 << 16
-
-
 _UNKNOWN_SIZE_FROM = 0x7FFF0000  # programs that stream a WAV put a huge size in its header
 _OGG_HEADER, _OGG_BEGINS = 27, 2
 _WAV_START = struct.Struct("<4sI8s4xHHI4xHH")

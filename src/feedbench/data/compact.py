@@ -2,8 +2,7 @@
 
 import os
 from array import array
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from collections.abc import Iterator, Sequence
 from typing import Any, overload
 
 import numpy as np
@@ -47,16 +46,14 @@ class Paths(Sequence[str]):
         return self._prefixes[self._folder_of[at]] + os.fsdecode(name)
 
 
-def some_paths(paths: Sequence[str], rows: Iterable[int]) -> Sequence[str]:
+def some_paths(paths: Sequence[str], rows: Array) -> Sequence[str]:
     """Returns the paths in these rows, held compactly if they are many."""
-    chosen = (paths[row] for row in rows)
-    if len(first := list(islice(chosen, _MOST_IN_A_LIST + 1))) <= _MOST_IN_A_LIST:
-        return first
+    if len(rows) <= _MOST_IN_A_LIST:
+        return [paths[row] for row in rows]
     many = Paths()
-    for part in (first, chosen):
-        for path in part:
-            folder, slash, name = path.rpartition("/")
-            many.add(folder + slash, name)
+    for row in rows:
+        folder, slash, name = paths[row].rpartition("/")
+        many.add(folder + slash, name)
     return many
 
 

@@ -1,15 +1,13 @@
 """Makes an array of images into a source for the recipes that decode, resize and crop."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 from PIL import Image
 
 from feedbench.data import screening
-from feedbench.data.source import Array, ArraySource, SampleSource, selected
-from feedbench.data.stored import Rows, StoredRows
+from feedbench.data.source import Array, ArraySource, RowSource, SampleSource
 from feedbench.errors import FeedbenchError
 
 _MOST_CHANNELS, _SAMPLED = 4, 64
@@ -17,9 +15,7 @@ _UNDERSHOOT = 0.1  # what resampling may leave below black; more means standardi
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class PixelSource(SampleSource):
-    array: Rows = field(repr=False)
-    full_scale: float
+class PixelSource(RowSource, SampleSource):
     black: float = 0
 
     @classmethod
@@ -50,13 +46,8 @@ class PixelSource(SampleSource):
     @property
     def is_plain(self) -> bool:
         """Returns whether the array is in memory as grey or RGB bytes, with the channels last."""
-        in_memory = isinstance(self.array, np.ndarray)
-        return (
-            in_memory and self.array.dtype == np.uint8 and self.array.shape[3:] in ((), (1,), (3,))
-        )
-
-    def take(self, rows: Array) -> Self:
-        return replace(self, array=selected(self.array, rows), labels=self.labels[rows])
+        are_bytes = isinstance(self.array, np.ndarray) and self.array.dtype == np.uint8
+        return are_bytes and self.array.shape[3:] in ((), (1,), (3,))
 
     def sample(self, row: int) -> Array:
         """Returns an image as 8-bit RGB, with any alpha dropped."""
@@ -73,9 +64,6 @@ class PixelSource(SampleSource):
 
     def decode(self, row: int) -> Image.Image:
         return Image.fromarray(self.sample(row))
-
-    def files(self) -> Sequence[str]:
-        return self.array.files if isinstance(self.array, StoredRows) else []
 
 
 def holds_images(source: ArraySource) -> bool:

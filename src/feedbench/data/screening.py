@@ -3,18 +3,18 @@
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from itertools import islice
+from itertools import islice, repeat
 
 import numpy as np
 
 from feedbench.data import scanning
 from feedbench.data.found import Bad, BadSample
 from feedbench.data.source import ArraySource, SampleSource, Source
-from feedbench.data.stored import StoredRows
+from feedbench.data.stored import StoredRows, rows_in_a_block
 from feedbench.errors import FeedbenchError
 from feedbench.machine.cores import usable_cores
 
-_AT_ONCE, _BLOCK_BYTES = 64, 1 << 24
+_AT_ONCE = 64
 Verdicts = Iterator[tuple[int, BadSample | None]]
 
 
@@ -34,20 +34,21 @@ def verdicts(source: Source, rows: Iterable[int]) -> Verdicts:
 
 
 def _of_samples(source: SampleSource, remaining: Iterator[int]) -> Verdicts:
-    def verdict(row: int) -> tuple[int, BadSample | None]:
-        try:
-            source.check(row)
-        except BadSample as error:
-            return row, error.with_traceback(None)
-        return row, None
-
     with ThreadPoolExecutor(usable_cores()) as pool:
         while some := list(islice(remaining, _AT_ONCE)):
-            yield from pool.map(verdict, some)
+            yield from zip(some, pool.map(_error_of, repeat(source), some), strict=True)
+
+
+def _error_of(source: SampleSource, row: int) -> BadSample | None:
+    try:
+        source.check(row)
+    except BadSample as error:
+        return error.with_traceback(None)
+    return None
 
 
 def _of_rows(source: ArraySource, remaining: Iterator[int]) -> Verdicts:
-    at_once = max(1, _BLOCK_BYTES * len(source) // max(1, source.array.nbytes))
+    at_once = rows_in_a_block(source.array)
     while some := list(islice(remaining, at_once)):
         errors: dict[int, BadSample] = {}
         for block in scanning.blocks(source.array, np.array(some), errors):
@@ -76,12 +77,9 @@ def first_good(source: SampleSource) -> int:
     """Returns the first row that can be read."""
     errors = []
     for row in range(min(len(source), _AT_ONCE)):
-        try:
-            source.check(row)
-        except BadSample as error:
-            errors.append(error.bad)
-        else:
+        if not (error := _error_of(source, row)):
             return row
+        errors.append(error.bad)
     raise none_readable(source, errors[0])
 
 

@@ -51,14 +51,15 @@ class Source:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class ArraySource(Source):
-    """Holds samples as the rows of an array, which are gathered a batch at a time."""
+class RowSource(Source):
+    """Holds samples as the rows of an array, which may stay on disk."""
 
     array: Rows = field(repr=False)
     full_scale: float = 255  # the value of white
 
     def take(self, rows: Array) -> Self:
-        return replace(self, array=selected(self.array, rows), labels=self.labels[rows])
+        some = self.array.select(rows) if isinstance(self.array, StoredRows) else self.array[rows]
+        return replace(self, array=some, labels=self.labels[rows])
 
     def sample(self, row: int) -> Any:
         return self.array[row]
@@ -67,7 +68,10 @@ class ArraySource(Source):
         return self.array.files if isinstance(self.array, StoredRows) else []
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+class ArraySource(RowSource):
+    """Holds rows that are gathered a batch at a time, and need no decoding."""
+
+
 class TextSource(ArraySource):
     """Holds a text in each row, as UTF-8 bytes in an array of objects."""
 
@@ -87,7 +91,6 @@ class Corpus:
         return len(self.tokens)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
 class SampleSource(Source):
     """Holds samples that are loaded one at a time, in parallel."""
 
@@ -151,7 +154,7 @@ class FileSource(EncodedSource):
 
 
 class ImageSource(FileSource):
-    pass
+    """Holds an image in each file."""
 
 
 class ClipSource(FileSource):
@@ -190,7 +193,3 @@ class RecordSource(EncodedSource):
 
 
 Data = Source | Corpus
-
-
-def selected(array: Rows, rows: Array) -> Rows:
-    return array.select(rows) if isinstance(array, StoredRows) else array[rows]

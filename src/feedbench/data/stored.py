@@ -16,7 +16,7 @@ from feedbench.data import limits
 from feedbench.errors import FeedbenchError
 
 Array = NDArray[Any]
-_BLOCK_BYTES = 1 << 24
+BLOCK_BYTES = 1 << 24  # so much is read at a time, which bounds memory
 _TAKES_ADVICE = hasattr(mmap, "MADV_RANDOM")  # not on Windows
 
 
@@ -146,17 +146,21 @@ def loaded_if_small(rows: StoredRows) -> Rows:
     """Returns the rows in memory if they are few, as any training script would hold them."""
     if rows.nbytes > limits.HELD_BYTES:
         return rows
-    parts = blocks(rows)
-    first = next(parts)
-    whole = np.empty(rows.shape, first.dtype)
-    whole[: (done := len(first))] = first
-    for part in parts:
-        whole[done : (done := done + len(part))] = part
+    whole = np.empty(rows.shape, rows.dtype)
+    for run in runs(len(rows), rows_in_a_block(rows)):
+        whole[run.start : run.stop] = rows[run.start : run.stop]
     return whole
 
 
 def blocks(rows: Rows) -> Iterator[Array]:
     """Yields all the rows in order, a bounded block at a time."""
-    step = max(1, _BLOCK_BYTES * len(rows) // max(1, rows.nbytes))
-    for start in range(0, max(1, len(rows)), step):
-        yield rows[start : start + step]
+    return (rows[run.start : run.stop] for run in runs(len(rows), rows_in_a_block(rows)))
+
+
+def rows_in_a_block(rows: Rows, block_bytes: int = BLOCK_BYTES) -> int:
+    return max(1, block_bytes * len(rows) // max(1, rows.nbytes))
+
+
+def runs(count: int, length: int) -> list[range]:
+    """Cuts the numbers below `count` into runs of this length. There is always at least one."""
+    return [range(count)[start : start + length] for start in range(0, max(1, count), length)]

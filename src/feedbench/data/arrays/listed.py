@@ -18,11 +18,8 @@ from feedbench.data.files import labels, streams, unpacked
 from feedbench.data.files.choosing import PACKED, words
 from feedbench.data.found import BadSample
 from feedbench.data.registry import Format, Rank
-from feedbench.data.stored import Array, MappedRows, Rows
+from feedbench.data.stored import BLOCK_BYTES, Array, MappedRows, Rows, rows_in_a_block
 from feedbench.errors import FeedbenchError
-
-_BLOCK_BYTES = 1 << 24
-
 
 _ABOUT_ARRAYS = re.compile(
     r"(.*[-_. ])?(mean|std|stats|labels?|classes|weights|model|checkpoint|embeddings?)(\W.*|_.*)"
@@ -30,10 +27,10 @@ _ABOUT_ARRAYS = re.compile(
 _SUFFIX = re.compile(rf"(?i)([-._]idx\d?([-._][a-z]+)?|[-._]ubyte|\.[a-z]\w{{1,4}})?{PACKED}$")
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False)
 class ListedArray:
     file: Path
-    key: str = ""  # empty where the file is one array
+    key: str  # empty where the file is one array
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     flaw: str = ""  # why it cannot be read, and the way on; it matters only if it is chosen
@@ -155,7 +152,7 @@ class RawArray(ListedArray):
             columns.writelines(self._blocks())
             columns.flush()
             mapped = np.memmap(columns, self.dtype, "r", shape=self.shape, order="F")
-            step = max(1, 4 * _BLOCK_BYTES * len(mapped) // self.nbytes)
+            step = rows_in_a_block(mapped, 4 * BLOCK_BYTES)
             for start in range(0, len(mapped), step):
                 copy.write(mapped[start : start + step].tobytes("C"))
 
@@ -164,7 +161,7 @@ class RawArray(ListedArray):
         size = 0
         with self.opened() as stream:
             stream.read(self.header_bytes)
-            while size <= self.nbytes and (block := stream.read(_BLOCK_BYTES)):
+            while size <= self.nbytes and (block := stream.read(BLOCK_BYTES)):
                 size += len(block)
                 yield block
         if flaw := size_flaw(self.nbytes, size):

@@ -6,7 +6,7 @@ import re
 import stat
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -58,14 +58,12 @@ def unpacked_head(path: Path) -> bytes:
         return stream.read(_HEAD_BYTES)
 
 
-@contextmanager
-def opened(path: Path) -> Iterator[BinaryIO]:
+def opened(path: Path) -> AbstractContextManager[BinaryIO]:
     """Gives a file's unpacked bytes as a stream that raises only FeedbenchError.
 
     Seeking backwards unpacks it again.
     """
-    with opened_with(path, unpacker_of(path)) as stream:
-        yield stream
+    return opened_with(path, unpacker_of(path))
 
 
 @contextmanager
@@ -121,9 +119,7 @@ class _GuardedStream(io.RawIOBase):
         if self._packed_size is None:
             self._place = self._attempt(self._file.seek, offset, whence)
             return self._place
-        if whence == io.SEEK_END:
-            while self.read(_BUFFER_BYTES):
-                pass
+        assert whence != io.SEEK_END, "the end of a compressed stream is not known"
         target = offset if whence == io.SEEK_SET else self._place + offset
         if target < self._place:
             self._place = self._attempt(self._file.seek, 0)

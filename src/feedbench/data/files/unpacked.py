@@ -15,7 +15,6 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock
 
@@ -35,7 +34,10 @@ class Copy:
     @property
     def originals(self) -> list[str]:
         """Returns the files that it was made from, or none if it is unfinished or has no label."""
-        return list(self._label().get("originals", []))
+        try:
+            return list(json.loads((self.folder / _LABEL).read_bytes())["originals"])
+        except (OSError, ValueError, TypeError, KeyError):
+            return []
 
     @property
     def bytes(self) -> int:
@@ -77,12 +79,6 @@ class Copy:
         _held.discard(self.folder)
         self._lock("LOCK_UN")
         return not self.folder.exists()
-
-    def _label(self) -> dict[str, Any]:
-        try:
-            return dict(json.loads((self.folder / _LABEL).read_bytes()))
-        except (OSError, ValueError, TypeError):
-            return {}
 
     def _lock(self, *how: str) -> bool:
         """Locks or unlocks its byte, and returns False only if another process is in the way."""

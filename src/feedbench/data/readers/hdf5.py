@@ -55,11 +55,10 @@ class Hdf5Array(ListedArray):
         sides = zip(self.shape[1:], self.chunks[1:], strict=True)
         return self.chunks[0] * math.prod(-(-side // cut) * cut / side for side, cut in sides)
 
-    def details(self) -> dict[str, Any]:
+    def layout(self) -> dict[str, Any]:
         return {
             "chunks": self.chunks and list(self.chunks),
             "compression": "+".join(self.filters) or None,
-            "read_amplification": round(float(self.read_amplification), 2),
         }
 
     def require_readable(self) -> None:
@@ -78,7 +77,8 @@ def read(path: Path, hints: Hints = NO_HINTS) -> ArraySource:
             f"since {worst.key} is stored in chunks of {worst.chunks}. Write it with "
             f"chunks={(1, *worst.shape[1:])}, or with neither chunks nor compression.",
         )
-    details = {**source.found.details, **worst.details()}
+    amplification = round(float(worst.read_amplification), 2)
+    details = {**source.found.details, **worst.layout(), "read_amplification": amplification}
     return replace(source, found=replace(source.found, notes=notes, details=details))
 
 
@@ -99,10 +99,7 @@ def list_arrays(file: Path) -> list[Hdf5Array]:
         for name, kind in links:  # a soft link's target is listed under its own name
             key = name.decode()
             if kind == h5py.h5l.TYPE_EXTERNAL:
-                unknown = np.dtype("V")
-                arrays.append(
-                    Hdf5Array(file=file, key=key, shape=(), dtype=unknown, flaw=_ELSEWHERE)
-                )
+                arrays.append(Hdf5Array(file, key, (), np.dtype("V"), _ELSEWHERE))
             elif kind == h5py.h5l.TYPE_HARD and isinstance(item := root[key], h5py.Dataset):
                 arrays.append(_described(file, key, item))
     return arrays
@@ -131,15 +128,8 @@ def _described(file: Path, key: str, dataset: Any) -> Hdf5Array:
         flaw = "its rows are references or differ in length. Write them as an array of one shape"
     elif dataset.size and not dataset.id.get_storage_size():
         flaw = "its values were never written. Export it again"
-    return Hdf5Array(
-        file=file,
-        key=key,
-        shape=shape,
-        dtype=dataset.dtype,
-        flaw=flaw,
-        chunks=chunks,
-        filters=tuple("gzip" if name == "deflate" else name for name in names.values()),
-    )
+    used = tuple("gzip" if name == "deflate" else name for name in names.values())
+    return Hdf5Array(file, key, shape, dataset.dtype, flaw, chunks=chunks, filters=used)
 
 
 FORMAT = ArrayFormat(

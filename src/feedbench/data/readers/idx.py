@@ -46,13 +46,8 @@ def list_arrays(file: Path) -> list[RawArray]:
             zeros = None
     if zeros != 0 or kind not in _TYPES:
         raise streams.Damaged.of(file, "it is not an IDX file")
-    array = RawArray(
-        file=file,
-        shape=shape,
-        dtype=np.dtype(_TYPES[kind]),
-        opened=partial(streams.opened, file),
-        header_bytes=4 + 4 * dimensions,
-    )
+    dtype, opened = np.dtype(_TYPES[kind]), partial(streams.opened, file)
+    array = RawArray(file, "", shape, dtype, opened=opened, header_bytes=4 + 4 * dimensions)
     return [with_size_checked(array)]
 
 

@@ -56,40 +56,34 @@ def _index(index: RecordIndex, shards: Sequence[Shard], hints: Hints) -> None:
     label_key = choice.label_key(examples, key, hints, name)
     if label_key and all(choice.label(each.get(label_key, ())) is None for each in examples):
         raise labels.unusable(f"'{label_key}' of {name}", "each is several values, not one class")
-    index.facts["details"] = {
-        "key": key,
-        "labels": label_key,
-        "features": choice.all_keys(examples),
-    }
+    index.details.update(key=key, labels=label_key, features=choice.all_keys(examples))
     index.facts["feature"] = key
     layout = None if key in encoded else choice.pixel_layout(examples, key, hints, name)
     if layout:
         index.facts["pixels"] = shape, dtype = layout
-        index.facts["details"] |= {"image_shape": shape, "dtype": np.dtype(dtype).name}
+        index.details.update(image_shape=shape, dtype=np.dtype(dtype).name)
         index.facts["notes"].append(
             f"'{key}' is taken to be raw {np.dtype(dtype).name} pixels of the shape {shape}, "
             "and is read from an unpacked copy."
         )
+        unfit = f"its '{key}' does not have the others' shape, {shape}"
+    else:
+        unfit = f"it has no image in '{key}'"
     with index.pixels_file.open("wb") as copy:
         for at, record, features in _examples(shards):
             label = choice.label(features.get(label_key, ())) if label_key else None
-            try:
-                if record.cause:
-                    raise _Unfit(record.cause)
-                if label_key and label is None:
-                    raise _Unfit("it has several labels")
-                image = _pixels(features, key, *layout, hints) if layout else _image(features, key)
-            except _Unfit as unfit:
-                index.drop(at, record.number, str(unfit))
-                continue
-            offset = 0 if layout else _offset(record, image)
-            start = record.offset - tfrecord_file.HEADER.size
-            if index.add(at, record.number, offset, len(image), label, start) and layout:
-                copy.write(image)
-
-
-class _Unfit(Exception):
-    """Says why a record is left out."""
+            image = _pixels(features, key, *layout, hints) if layout else _image(features, key)
+            if record.cause:
+                index.drop(at, record.number, record.cause)
+            elif label_key and label is None:
+                index.drop(at, record.number, "it has several labels")
+            elif not image:
+                index.drop(at, record.number, unfit)
+            else:
+                offset = 0 if layout else _offset(record, image)
+                start = record.offset - tfrecord_file.HEADER.size
+                if index.add(at, record.number, offset, len(image), label, start) and layout:
+                    copy.write(image)
 
 
 def _examples(shards: Sequence[Shard]) -> Iterator[tuple[int, Record, Features]]:
@@ -102,31 +96,32 @@ def _examples(shards: Sequence[Shard]) -> Iterator[tuple[int, Record, Features]]
 
 
 def _image_keys(shard: Shard, record: Record, features: Features) -> Iterator[str]:
-    for key, values in features.items():
-        if choice.is_bytes(values):
+    for key in features:
+        if image := _image(features, key):
             with suppress(BadSample):
-                images.header(
-                    Span(str(shard.plain), _offset(record, values[0]), len(values[0]), "")
-                )
+                images.header(Span(str(shard.plain), _offset(record, image), len(image)))
                 yield key
 
 
 def _image(features: Features, key: str) -> bytes:
-    if not (choice.is_bytes(values := features.get(key, ())) and values[0]):
-        raise _Unfit(f"it has no image in '{key}'")
-    return bytes(values[0])
+    return values[0] if choice.is_bytes(values := features.get(key, ())) else b""
 
 
 def _pixels(
     features: Features, key: str, shape: tuple[int, ...], dtype: str, hints: Hints
 ) -> bytes:
-    pixels = choice.pixels(features.get(key, ()), dtype)
-    stated = None if hints.image_shape else choice.stated_shape(features)
-    if len(pixels) != math.prod(shape) * np.dtype(dtype).itemsize or (
-        stated and stated != shape[: len(stated)]
-    ):
-        raise _Unfit(f"its '{key}' does not have the others' shape, {shape}")
-    return pixels
+    """Returns a record's raw pixels, or none if they do not have this shape and type."""
+    pixels, values = _image(features, key), features.get(key, ())
+    if values and not isinstance(values[0], bytes):
+        given = np.array(values)
+        with np.errstate(invalid="ignore"):
+            numbers = given.astype(dtype, copy=False)
+        # Among records of bytes, a 300 would otherwise become 44.
+        if numbers.dtype.kind == "f" or np.array_equal(numbers, given):
+            pixels = numbers.tobytes()
+    stated = () if hints.image_shape else choice.stated_shape(features) or ()
+    has_its_size = len(pixels) == math.prod(shape) * np.dtype(dtype).itemsize
+    return pixels if has_its_size and stated == shape[: len(stated)] else b""
 
 
 def _offset(record: Record, value: bytes) -> int:

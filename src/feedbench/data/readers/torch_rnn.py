@@ -39,8 +39,7 @@ def read(path: Path, hints: Hints = NO_HINTS) -> Corpus:
         "dtype": split.dtype.name,
         "tokens": counts,
         "total_tokens": sum(counts.values()),
-        "chunks": split.details()["chunks"],
-        "compression": split.details()["compression"],
+        **split.layout(),
     }
     note = f"Read /{key} of {file.name}, with the vocabulary in {vocabulary_file.name}."
     return Corpus(

@@ -50,7 +50,7 @@ def _index(index: RecordIndex, shards: Sequence[Shard], hints: Hints) -> None:
         )
     first = [sample for sample, count in zip(first, counts, strict=True) if count]
     label_key = _label_key(first, hints, name) if first else None
-    index.facts["details"] = {"labels": label_key, "suffixes": suffixes}
+    index.details.update(labels=label_key, suffixes=suffixes)
     for at, shard in enumerate(shards):
         number = 0
         for sample in tar_file.samples(shard):

@@ -19,15 +19,17 @@ from feedbench.data.stored import MappedRows, loaded_if_small
 from feedbench.errors import FeedbenchError
 
 LONGEST_LABEL = 1000
-_COLUMNS = 7  # those of RecordSource.spans, the label's code, and the place among all records
+# The columns are those of RecordSource.spans, the label's code, and the place among all records.
+_SHARD, _NUMBER, _CODE, _PLACE, _COLUMNS = 0, 3, 5, 6, 7
 
 
 class RecordIndex:
     def __init__(self, folder: Path) -> None:
         self.pixels_file = folder / "pixels"
+        self.details: dict[str, Any] = {}  # for `data info`; "labels" says where those are
         # Where the samples are raw pixels in that file, "pixels" is added: their shape and type.
         # Where they are tf.Examples, "feature" is: the one that holds the image.
-        self.facts: dict[str, Any] = {"bad": [], "notes": [], "details": {}}
+        self.facts: dict[str, Any] = {"bad": [], "notes": [], "details": self.details}
         self._folder, self._rows, self._codes = folder, array("q"), dict[str, int]()
 
     def add(
@@ -41,7 +43,7 @@ class RecordIndex:
             self.drop(shard, number, "its label is too long" if label else "it has no label")
             return False
         code = self._codes.setdefault(label or "", len(self._codes))
-        labels.require_few(len(self._codes), f"'{self.facts['details'].get('labels')}'")
+        labels.require_few(len(self._codes), f"'{self.details.get('labels')}'")
         place = len(self._rows) // _COLUMNS + len(self.facts["bad"])
         self._rows.extend((shard, offset, size, number, start, code, place))
         return True
@@ -71,9 +73,8 @@ def source(
     # Only a name with a suffix or a folder, so that no stray file stands in for a feature.
     is_path = bool(set(hints.label_key or "") & set("./-"))
     label_file = label_files.named(hints, files[0].parent, path) if is_path else None
-    own = Hints(
-        None, hints.sample_key, "none" if label_file else hints.label_key, None, hints.image_shape
-    )
+    label_key = "none" if label_file else hints.label_key
+    own = Hints(sample_key=hints.sample_key, label_key=label_key, image_shape=hints.image_shape)
 
     def write(folder: Path) -> None:
         indexer(index := RecordIndex(folder), shards, own)
@@ -89,20 +90,19 @@ def source(
         ) from error
 
     def name_of(row: int) -> str:
-        return f"record {rows[row, 3]:,} of {files[rows[row, 0]]}"
+        return f"record {rows[row, _NUMBER]:,} of {files[rows[row, _SHARD]]}"
 
     bad = [Bad(f"record {number:,} of {files[at]}", cause) for at, number, cause in facts["bad"]]
     if not len(rows):
         raise nothing_readable(path, bad)
     details = {"shards": len(files), **facts["details"]}
     if label_file:
-        marks = label_files.read(label_file, len(rows) + len(bad), hints, rows[:, 6])
+        marks = label_files.read(label_file, len(rows) + len(bad), hints, rows[:, _PLACE])
         details["labels"] = label_file.name
     elif details["labels"]:
-        marks = labels.numbered(
-            np.array(facts["labels"], object), f"'{details['labels']}' of {path}"
-        )
-        marks = marks._replace(numbers=marks.numbers[rows[:, 5]])
+        where = f"'{details['labels']}' of {path}"
+        marks = labels.numbered(np.array(facts["labels"], object), where)
+        marks = marks._replace(numbers=marks.numbers[rows[:, _CODE]])
     else:
         marks = labels.absent(len(rows), hints)
     notes = (*found.notes, *facts["notes"])
@@ -118,7 +118,7 @@ def source(
     return RecordSource(
         shards=[str(shard.plain.absolute()) for shard in shards],
         shard_names=list(map(str, files)),
-        spans=rows[labelled, :5],
+        spans=rows[labelled, :_CODE],
         feature=facts.get("feature"),
         labels=marks.numbers[labelled],
         classes=marks.classes,

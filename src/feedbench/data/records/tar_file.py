@@ -13,9 +13,7 @@ from feedbench.data.records.shard import CUT, Shard
 from feedbench.data.span import Span
 from feedbench.errors import FeedbenchError
 
-_MEMBERS = 16
-
-
+_FIRST_MEMBERS = 16
 _BLOCK = tarfile.BLOCKSIZE
 _MAGIC, _MAGIC_OFFSET = b"ustar", 257
 _DAMAGE = (tarfile.TarError, ValueError, IndexError, OverflowError, MemoryError, RecursionError)
@@ -112,7 +110,8 @@ def _first_members(archive: Path) -> list[str]:
             for number, member in enumerate(tar):
                 if member.isfile() and not Path(member.name).name.startswith("."):
                     names.append(member.name.lstrip("/"))
-                if number >= _MEMBERS or member.offset_data + member.size > limits.RECORD_BYTES:
+                end = member.offset_data + member.size
+                if number >= _FIRST_MEMBERS or end > limits.RECORD_BYTES:
                     break
     except (FeedbenchError, tarfile.TarError):
         pass  # if it is the data, its reader names the damage

@@ -11,7 +11,6 @@ from feedbench.data.files import labels
 from feedbench.data.files.choosing import CLASS_WORDS, LABEL_WORDS, SAMPLE_WORDS, some, words
 from feedbench.data.found import Hints
 from feedbench.data.records.tfrecord_file import Features
-from feedbench.data.stored import Array
 from feedbench.errors import FeedbenchError
 
 _SIDES = (("height", "rows"), ("width", "cols", "columns"), ("depth", "channels"))
@@ -108,13 +107,6 @@ def pixel_layout(
         "which are no encoded image. If they are pixels, give their height, width and channels "
         "with --image-shape; otherwise choose another feature with --sample-key."
     )
-
-
-def pixels(values: Sequence[Any], dtype: str) -> bytes:
-    if is_bytes(values):
-        return bytes(values[0])
-    numbers: Array = np.array(values if values and not isinstance(values[0], bytes) else [], dtype)
-    return numbers.tobytes()
 
 
 def _count(values: Sequence[Any]) -> int:

@@ -5,10 +5,8 @@ import os
 import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import BinaryIO
 from urllib.parse import quote
 
-import pooch
 import requests
 from filelock import FileLock
 
@@ -19,10 +17,6 @@ from feedbench.errors import FeedbenchError
 Progress = Callable[[str, int, int | None], None]  # a file's name, its bytes so far, and its size
 TIMEOUT_S = 30  # of silence
 _BLOCK_BYTES = 1 << 16
-
-
-class _MirrorFailed(Exception):
-    """Says why one mirror did not deliver a file."""
 
 
 def get(
@@ -55,7 +49,12 @@ def get(
 
 def _is_whole(path: Path, file: CardFile) -> bool:
     has_its_size = path.is_file() and path.stat().st_size == file.bytes
-    return has_its_size and pooch.file_hash(str(path)) == file.sha256.lower()
+    return has_its_size and _checksum(path) == file.sha256.lower()
+
+
+def _checksum(path: Path) -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 def _fill(folder: Path, card: Card, files: Sequence[CardFile], progress: Progress) -> None:
@@ -86,69 +85,48 @@ def _fetch(
     failures = []
     for mirror in mirrors:
         address = f"{mirror.rstrip('/')}/{quote(file.name)}"
-        progress(file.name, 0, file.bytes)
-        try:
-            with (partial / file.name).open("wb") as copy:
-                _Transfer(file, copy, progress).run(address)
-                os.fsync(copy.fileno())
-            if (digest := pooch.file_hash(str(partial / file.name))) == file.sha256.lower():
-                return mirror
-            raise _MirrorFailed(f"its checksum is {digest}, not the card's {file.sha256}")
-        except _MirrorFailed as failure:
-            failures.append(f"\n  {address}: {failure}")
+        if not (failure := _transfer(address, file, partial / file.name, progress)):
+            return mirror
+        failures.append(f"\n  {address}: {failure}")
     raise FeedbenchError(
         f"Cannot download {file.name}, so nothing was kept.{''.join(failures)}\n"
         f"Check the network and any https_proxy and try again, or put the files in {folder}."
     )
 
 
-class _Transfer:
-    """Takes what pooch downloads, reports its progress, and stops it at the card's size.
+def _transfer(address: str, file: CardFile, target: Path, progress: Progress) -> str | None:
+    """Downloads a file to `target`, no further than the card's size. Returns any fault."""
+    progress(file.name, 0, file.bytes)
+    reply, headers = None, {"Accept-Encoding": "identity"}
+    try:
+        reply = requests.get(address, headers=headers, stream=True, timeout=TIMEOUT_S)
+        with reply, target.open("wb") as copy:
+            if not reply.ok:
+                return f"the server answered {reply.status_code} {reply.reason}"
+            # Some servers label a .gz file as encoded, and the checksum is of the bytes as stored.
+            reply.raw.headers.discard("Content-Encoding")
+            for block in reply.iter_content(_BLOCK_BYTES):
+                if copy.tell() + len(block) > file.bytes:
+                    return f"it sent more than the card's {file.bytes:,} bytes"
+                copy.write(block)
+                progress(file.name, copy.tell(), file.bytes)
+            copy.flush()
+            os.fsync(copy.fileno())
+    except (requests.RequestException, ValueError) as error:
+        stage = "it cannot be reached" if reply is None else _broke_off(reply.raw.tell(), file)
+        return f"{stage} ({_first_cause(error)})"
+    if (size := target.stat().st_size) < file.bytes:
+        return _broke_off(size, file)
+    if (digest := _checksum(target)) != file.sha256.lower():
+        return f"its checksum is {digest}, not the card's {file.sha256}"
+    return None
 
-    `pooch.retrieve` would store any amount, in a file that only its owner can read.
-    """
 
-    def __init__(self, file: CardFile, copy: BinaryIO, progress: Progress) -> None:
-        self._file, self._copy, self._progress, self.flush = file, copy, progress, copy.flush
-        self._reply: requests.Response | None = None
+def _broke_off(done: int, file: CardFile) -> str:
+    return f"it broke off after {done:,} of {file.bytes:,} bytes"
 
-    def run(self, address: str) -> None:
-        download = pooch.HTTPDownloader(
-            chunk_size=_BLOCK_BYTES,
-            timeout=TIMEOUT_S,
-            headers={"Accept-Encoding": "identity"},
-            hooks={"response": self._on_reply},
-        )
-        try:
-            download(address, self, None)
-        except (requests.RequestException, ValueError) as error:
-            raise _MirrorFailed(self._cause(error)) from error
-        finally:
-            if self._reply is not None:
-                self._reply.close()
-        if self._copy.tell() < self._file.bytes:
-            raise _MirrorFailed(self._broke_off(self._copy.tell()))
 
-    def write(self, block: bytes) -> None:
-        if self._copy.tell() + len(block) > self._file.bytes:
-            raise _MirrorFailed(f"it sent more than the card's {self._file.bytes:,} bytes")
-        self._copy.write(block)
-        self._progress(self._file.name, self._copy.tell(), self._file.bytes)
-
-    def _on_reply(self, reply: requests.Response, **_: object) -> None:
-        # Some servers label a .gz file so, and the card's checksum is of the bytes as stored.
-        reply.raw.headers.discard("Content-Encoding")
-        self._reply = None if reply.is_redirect else reply
-
-    def _cause(self, error: BaseException) -> str:
-        while error.__context__:  # each layer of the client wraps it in more words
-            error = error.__context__
-        reason = getattr(error, "strerror", None) or error
-        if self._reply is None:
-            return f"it cannot be reached ({reason})"
-        if not self._reply.ok:
-            return f"the server answered {self._reply.status_code} {self._reply.reason}"
-        return f"{self._broke_off(self._reply.raw.tell())} ({reason})"
-
-    def _broke_off(self, done: int) -> str:
-        return f"it broke off after {done:,} of {self._file.bytes:,} bytes"
+def _first_cause(error: BaseException) -> object:
+    while error.__context__:  # each layer of the client wraps it in more words
+        error = error.__context__
+    return getattr(error, "strerror", None) or error

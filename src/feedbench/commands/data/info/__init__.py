@@ -1,1 +1,1 @@
-"""What `data info` finds out about a source."""
+"""Finds out and shows what the data at a path holds."""

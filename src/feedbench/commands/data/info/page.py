@@ -1,4 +1,4 @@
-"""The Page of `data info`."""
+"""Makes the page that `data info` shows."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -12,7 +12,6 @@ from feedbench.units import plural, size_text
 
 _CLASSES_SHOWN, _CLASSES_DRAWN, _ITEMS_SHOWN = 10, 30, 8
 _UNREADABLE_IN_BRIEF, _UNREADABLE_SHOWN = 20, 200
-_NOUNS = {"array": "sample"}
 
 
 def page(found: DataResult, brief: bool) -> Page:
@@ -62,7 +61,7 @@ def _facts(found: DataResult) -> Iterator[tuple[str, str]]:
 
 
 def _samples(found: DataResult) -> str:
-    count = plural(found.samples, _NOUNS.get(found.kind, found.kind))
+    count = plural(found.samples, "sample" if found.kind == "array" else found.kind)
     if found.kind == "token":
         count += " in one run, which a workload cuts into samples"
     if found.unreadable:

@@ -18,12 +18,13 @@ from feedbench.workloads import catalog
 def info(path: str, hints: Hints, check_all: bool, progress: Progress | None) -> DataResult:
     source = formats.read(path, hints)
     survey = survey_of(source, check_all, progress)
-    bad = (*source.found.bad, *(survey.bad[row] for row in sorted(survey.bad)))
+    bad_rows = sorted(survey.bad)
+    bad = (*source.found.bad, *(survey.bad[row] for row in bad_rows))
     if not (samples := len(source) - len(survey.bad)):
         raise nothing_readable(source.origin, bad)
     sizes = {name: _spread(np.asarray(values)) for name, values in survey.sizes.items()}
     if isinstance(source, ClipSource):
-        sizes["characters"] = _spread(np.delete(source.labels.lengths, list(survey.bad)))
+        sizes["characters"] = _spread(np.delete(source.labels.lengths, bad_rows))
     numbers = _numbers_of(source)
     workload = catalog.fitting(source)
     return DataResult(
@@ -32,10 +33,10 @@ def info(path: str, hints: Hints, check_all: bool, progress: Progress | None) ->
         kind=_kind(source),
         samples=samples,
         classes=source.classes,
-        by_class=_by_class(source, list(survey.bad)),
+        by_class=_by_class(source, bad_rows),
         listed=len(source) + len(source.found.bad),
         checked=survey.checked + len(source.found.bad),
-        bytes=_bytes(source, sizes, samples, list(survey.bad)),
+        bytes=_bytes(source, sizes, samples, bad_rows),
         sizes=sizes,
         counts={name: dict(counts.most_common()) for name, counts in survey.kinds.items()},
         array=None if numbers is None else _array(numbers, survey),

@@ -4,7 +4,7 @@ import math
 import os
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from time import monotonic
@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from feedbench.data import audio, scanning, screening
+from feedbench.data import audio, scanning, screening, stored
 from feedbench.data.found import Bad, BadSample
 from feedbench.data.source import ArraySource, Corpus, EncodedSource, Source, TextSource
 from feedbench.data.span import Span
@@ -23,35 +23,31 @@ NATIVE_READERS = ("tf.data", "dali")
 _HEADERS_KEPT, _BLOCK_BYTES, _TEXTS_A_BLOCK = 2048, 1 << 23, 20_000
 
 Progress = Callable[[int, int], None]  # how many are done, and of how many
+_Order = Callable[[int], Iterable[int]]  # of the numbers below a count
 
 
 @dataclass
 class Survey:
     checked: int = 0
     bad: dict[int, Bad] = field(default_factory=dict)  # by row
-    sizes: dict[str, "array[float]"] = field(default_factory=lambda: defaultdict(_column))
+    sizes: dict[str, Any] = field(default_factory=lambda: defaultdict(lambda: array("d")))
     kinds: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     lowest: float = math.inf  # of an array's finite values
     highest: float = -math.inf
     not_finite: int = 0  # samples with a NaN or an infinity
 
 
-def _column() -> "array[float]":
-    return array("d")
-
-
 def survey_of(source: Source | Corpus, check_all: bool, progress: Progress | None = None) -> Survey:
     survey, began, total = Survey(), monotonic(), len(source)
-    order = _in_sequence if check_all else spread
+    order: _Order = range if check_all else spread
     if isinstance(source, EncodedSource):
-        steps = _encoded(source, order(total), survey)
+        steps = _encoded(source, iter(order(total)), survey)
     elif isinstance(source, TextSource):
         steps = _texts(source.array, order, survey)
-    elif isinstance(source, Corpus):
-        steps = _numbers(source.tokens, order, survey)
     else:
-        assert isinstance(source, ArraySource)
-        steps = _numbers(source.array, order, survey)
+        assert isinstance(source, ArraySource | Corpus)
+        rows = source.tokens if isinstance(source, Corpus) else source.array
+        steps = _numbers(rows, order, survey)
     for count in steps:
         survey.checked += count
         if progress:
@@ -67,10 +63,6 @@ def spread(count: int) -> Iterator[int]:
     bits = max(1, (count - 1).bit_length())
     mirrored = (int(f"{number:0{bits}b}"[::-1], 2) for number in range(1 << bits))
     return (number for number in mirrored if number < count)
-
-
-def _in_sequence(count: int) -> Iterator[int]:
-    return iter(range(count))
 
 
 def _encoded(source: EncodedSource, rows: Iterator[int], survey: Survey) -> Iterator[int]:
@@ -99,11 +91,12 @@ def _tally(sample: str | Span, header: Any, survey: Survey) -> None:
         survey.kinds["reference_decoder"][reader] += reader not in header.native_readers
 
 
-def _runs(count: int, step: int, order: Callable[[int], Iterator[int]]) -> Iterator[range]:
-    return (range(count)[at * step : (at + 1) * step] for at in order(math.ceil(count / step)))
+def _runs(count: int, length: int, order: _Order) -> Iterator[range]:
+    runs = stored.runs(count, length)
+    return (runs[at] for at in order(len(runs)))
 
 
-def _texts(texts: Rows, order: Callable[[int], Iterator[int]], survey: Survey) -> Iterator[int]:
+def _texts(texts: Rows, order: _Order, survey: Survey) -> Iterator[int]:
     for run in _runs(len(texts), _TEXTS_A_BLOCK, order):
         block = texts[run.start : run.stop].tolist()
         survey.sizes["bytes"].extend(map(len, block))
@@ -111,8 +104,8 @@ def _texts(texts: Rows, order: Callable[[int], Iterator[int]], survey: Survey) -
         yield len(run)
 
 
-def _numbers(rows: Rows, order: Callable[[int], Iterator[int]], survey: Survey) -> Iterator[int]:
-    for run in _runs(len(rows), max(1, _BLOCK_BYTES * len(rows) // max(1, rows.nbytes)), order):
+def _numbers(rows: Rows, order: _Order, survey: Survey) -> Iterator[int]:
+    for run in _runs(len(rows), stored.rows_in_a_block(rows, _BLOCK_BYTES), order):
         damaged: dict[int, BadSample] = {}
         for values, not_finite, _ in scanning.blocks(rows, run, damaged):
             survey.not_finite += len(not_finite)
