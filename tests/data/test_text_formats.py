@@ -304,3 +304,10 @@ def test_the_built_in_corpus_is_laid_out_as_torch_rnns(tmp_path):
     ]
     assert np.unique(np.concatenate(splits)).tolist() == list(range(1, 66))
     assert {str(n): token for token, n in ids["token_to_idx"].items()} == ids["idx_to_token"]
+
+
+def test_a_short_row_below_a_rare_label_is_named(tmp_path):
+    rows = ["It was fine.,meh", "No label here.", "A joy.,good", "What a film!,good"]
+    source = text_table.read(saved(tmp_path, "\n".join(rows)))
+    assert [label for _, label in labelled(source)] == ["meh", "good", "good"]
+    assert source.found.bad == ((f"line 2 of {tmp_path / 'data.csv'}", "it has no label"),)

@@ -15,9 +15,9 @@ import numpy as np
 
 from feedbench.data.compact import Paths, Ragged
 from feedbench.data.delimited import columns, table_kinds
-from feedbench.data.delimited.tables import Table, simplified
+from feedbench.data.delimited.tables import Row, Table, simplified
 from feedbench.data.files import labels, listing
-from feedbench.data.found import Bad, Hints, Metadata
+from feedbench.data.found import Hints, Metadata
 from feedbench.data.source import ClipSource
 from feedbench.data.text.characters import Alphabet
 from feedbench.errors import FeedbenchError
@@ -83,7 +83,7 @@ def read_manifest(
     """Reads a table that has a clip's path and its transcript in each row."""
     file, notes = table_kinds.choose_file(path, kind, hints, *stems)
     table = table_kinds.read_table(file, hints)
-    if not table.header and len(table.sample) > 1 and _starts_with_names(table):
+    if not table.header and [*map(_names_a_clip, table.sample[:2])] == [False, True]:
         table = table.headed()
     path_at, transcript_at = _columns(table, kind, hints)
 
@@ -94,27 +94,22 @@ def read_manifest(
     finders = [_ClipFinder(clips_in(each.parent)) for each in (file, file.resolve())]
     first = [*map(complete, table.column(path_at)[:10])]
     finder = next((each for each in finders if any(map(each.finds, first))), finders[0])
-    clips, bad = ClipList(), list[Bad]()
-    for line, row in table.rows(bad):
+    clips = ClipList()
+    for line, row in table.rows():
         name, transcript = row[path_at], row[transcript_at]
         if not name or not transcript:
-            bad.append(
-                Bad(table.text.place(line), f"it has no {'transcript' if name else 'file name'}")
-            )
+            table.reject(line, f"it has no {'transcript' if name else 'file name'}")
         elif "\n" in transcript and _ROW_INSIDE.search(transcript):
-            bad.append(Bad(table.text.place(line), "its open quote takes in the rows below it"))
+            table.reject(line, "its open quote takes in the rows below it")
         else:
             clips.add(*finder.locate(complete(name)), transcript)
     if not clips:
-        raise table.no_rows(bad, "clips")
-    return clips.source(path, table.metadata(kind, bad, *finder.notes).noting(notes))
+        raise table.no_rows("clips")
+    return clips.source(path, table.metadata(kind, finder.notes).noting(notes))
 
 
-def _starts_with_names(table: Table) -> bool:
-    def names_a_clip(cells: Sequence[str]) -> bool:
-        return any(cell.lower().endswith(listing.AUDIO_SUFFIXES) for cell in cells)
-
-    return not names_a_clip(table.sample[0].cells) and names_a_clip(table.sample[1].cells)
+def _names_a_clip(row: Row) -> bool:
+    return any(cell.lower().endswith(listing.AUDIO_SUFFIXES) for cell in row.cells)
 
 
 def _columns(table: Table, kind: str, hints: Hints) -> list[int]:
@@ -148,12 +143,8 @@ class _ClipFinder:
         self._base = os.path.join(folder.absolute(), "")
         self._moved_from: str | None = None
         self._searches = 0
+        self.notes: list[str] = []
         self._folder = lru_cache(maxsize=4096)(self._existing_folder)
-
-    @property
-    def notes(self) -> list[str]:
-        note = f"The clips listed under {self._moved_from} were found under {self._base}."
-        return [] if self._moved_from is None else [note]
 
     def locate(self, listed: str) -> tuple[str, str]:
         """Returns a clip's folder, ending in a slash, and its name. An absent one keeps both."""
@@ -184,7 +175,8 @@ class _ClipFinder:
             for end in (at + 1 for at, character in enumerate(folder) if character == "/"):
                 prefix = self._folder(folder[end:])
                 if prefix and os.path.exists(prefix + _as_stored(prefix, name)):
-                    self._moved_from = folder[:end]
+                    self._moved_from = old = folder[:end]
+                    self.notes = [f"The clips listed under {old} were found under {self._base}."]
                     break
         if self._moved_from is None or not folder.startswith(self._moved_from):
             return None

@@ -10,7 +10,7 @@ from feedbench.data import numbering, registry
 from feedbench.data.files import listing, training_split
 from feedbench.data.found import NO_HINTS, Hints, nothing_readable
 from feedbench.data.readers import image_folder
-from feedbench.data.recognition import by_folder, doubtful_labels, sniffing
+from feedbench.data.recognition import by_folder, doubtful_labels, refusals, sniffing
 from feedbench.data.recognition.contents import FormatChoice
 from feedbench.data.source import Data
 from feedbench.errors import FeedbenchError, unknown_name
@@ -30,8 +30,10 @@ def with_training(path: str | os.PathLike[str], hints: Hints) -> tuple[Data, Dat
         choice = FormatChoice(hints.format, given)
     elif given.is_dir():
         choice = by_folder.choose(listing.of(given), hints)
+    elif (kind := sniffing.kind_of(given, hints)) in names.FORMATS:
+        choice = FormatChoice(kind, given)
     else:
-        choice = FormatChoice(sniffing.format_of(given, hints), given)
+        raise refusals.of_file(given, kind)
     source = _as_chosen(choice, hints)
     if not hints.label_key:
         doubtful_labels.require_plausible(source, choice.path)
@@ -56,8 +58,9 @@ def _training(source: Data, path: Path, hints: Hints) -> Data | None:
     keys_name_splits = registry.load(format := source.found.format).keys_name_splits
     if not (split := training_split.find(path, replace(hints, format=format), keys_name_splits)):
         return None
+    training_path, training_hints = split
     try:
-        return _as_chosen(FormatChoice(format, split.path), split.hints)
+        return _as_chosen(FormatChoice(format, training_path), training_hints)
     except FeedbenchError as error:
         raise FeedbenchError(
             f"{path} is numbered as its training split is, which cannot be read. {error} "

@@ -88,9 +88,9 @@ def load_all() -> dict[str, Format]:
     return {name: load(name) for name in names.FORMATS}
 
 
-def of_rank(*ranks: Rank) -> list[str]:
-    """Returns the names of the formats that have one of these ranks."""
-    return [name for name, format in load_all().items() if format.rank in ranks]
+def of_rank(rank: Rank) -> list[str]:
+    """Returns the names of the formats that have this rank."""
+    return [name for name, format in load_all().items() if format.rank is rank]
 
 
 def container_names() -> re.Pattern[str]:

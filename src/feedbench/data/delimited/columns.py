@@ -1,10 +1,10 @@
 """Tells what a table's columns are called, and what the first rows show them to hold."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Iterable, Sequence
 
 from feedbench.data.delimited.tables import Table, simplified
-from feedbench.data.files import listing
+from feedbench.data.files import labels, listing
 from feedbench.data.found import Hints
 from feedbench.errors import FeedbenchError
 
@@ -50,7 +50,7 @@ def only(table: Table, candidates: Sequence[int], what: str, flag: str) -> int:
     )
 
 
-def named(table: Table, names: frozenset[str] | set[str]) -> list[int]:
+def named(table: Table, names: Container[str]) -> list[int]:
     return [at for at, name in enumerate(table.names) if name in names]
 
 
@@ -63,15 +63,20 @@ def named_indexes(table: Table) -> list[int]:
     return unnamed + named(table, ID_NAMES)
 
 
-def cannot_be_labels(table: Table, at: int) -> bool:
+def of_labels(table: Table, hints: Hints, others: Iterable[int], taken: int = -1) -> int | None:
+    """Returns the column of labels that the user or the header names, or else one of `others`."""
+    if hints.label_key:
+        return None if labels.unwanted(hints) else keyed(table, hints.label_key, "--label-key")
+    candidates = [at for at in named_labels(table) if at != taken] or [
+        at for at in sorted(others) if at != taken and not _cannot_be_labels(table, at)
+    ]
+    return only(table, candidates, "the labels", "--label-key") if candidates else None
+
+
+def _cannot_be_labels(table: Table, at: int) -> bool:
     cells = table.column(at)
     are_ids = at in named_indexes(table) or len(set(cells)) == len(cells) >= _FEWEST_ROWS_OF_IDS
     return not cells or are_ids or holds_files(cells, listing.IMAGE_SUFFIXES)
-
-
-def hinted_names(hints: Hints) -> set[str]:
-    keys = {simplified(key) for key in (hints.sample_key, hints.label_key) if key}
-    return {key for key in keys - {"first", "last", "none", ""} if not key.isdecimal()}
 
 
 def is_number(cell: str) -> bool:

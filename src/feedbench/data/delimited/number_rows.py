@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
 from feedbench.data.delimited.tables import Line, Table
-from feedbench.data.found import Bad
 from feedbench.data.stored import Array
 
 # For the columns that hold no plain numbers. A negative result says that the label is missing.
@@ -16,21 +16,6 @@ Converters = Mapping[Any, Callable[[str], int]]
 _BLOCK_CHARACTERS = 1 << 20
 _LARGEST = float(np.finfo(np.float32).max)
 _DECIMAL_COMMA = re.compile(r"[-+]?(0,\d+|\d+,(\d{1,2}|\d{4,}))([eE][-+]?\d+)?")  # not 1,234
-
-
-def _number_blocks(table: Table, converters: Converters, bad: list[Bad]) -> Iterator[Array]:
-    """Yields the table's numbers in blocks of rows. The rows that cannot be read join `bad`."""
-    point = "," if _has_decimal_commas(table) else "."
-    for lines in _batches(table):
-        block = _all_at_once(table, lines, converters, point)
-        if block is None:
-            block = np.array([*_one_by_one(table, lines, converters, point, bad)])
-        if len(block):
-            yield block
-
-
-def _has_decimal_commas(table: Table) -> bool:
-    return any(_DECIMAL_COMMA.fullmatch(c) for row in table.sample for c in row.cells if "," in c)
 
 
 def _batches(table: Table) -> Iterator[list[Line]]:
@@ -45,13 +30,11 @@ def _batches(table: Table) -> Iterator[list[Line]]:
         yield lines
 
 
-def _all_at_once(
-    table: Table, lines: list[Line], converters: Converters, point: str
-) -> Array | None:
-    """Parses the lines with one call to NumPy, or returns None if any of them is bad."""
+def _parse(table: Table, lines: list[Line], converters: Converters, point: str) -> Array:
+    """Parses the lines with one call to NumPy, or one by one if any of them is bad."""
     texts = [text.replace(point, ".") for _, text in lines]
     whole = not any("." in text or "e" in text or "E" in text for text in texts)
-    try:
+    with suppress(ValueError):
         block = np.loadtxt(
             texts,
             np.int64 if whole else np.float64,  # whole numbers are parsed much faster
@@ -59,28 +42,23 @@ def _all_at_once(
             delimiter=table.dialect.delimiter,
             converters=converters or None,
             ndmin=2,
-            encoding=None,
             quotechar='"',
         )
-    except ValueError:
-        return None
-    is_sound = block.shape == (len(lines), table.width) and np.abs(block).max() <= _LARGEST
-    return block if is_sound and (block[:, list(converters)] >= 0).all() else None
-
-
-def _one_by_one(
-    table: Table, lines: list[Line], converters: Converters, point: str, bad: list[Bad]
-) -> Iterator[Array]:
-    for line, row in table.rows(bad, lines):
+        is_sound = block.shape == (len(lines), table.width) and np.abs(block).max() <= _LARGEST
+        if is_sound and (block[:, list(converters)] >= 0).all():
+            return block
+    rows = []
+    for line, row in table.rows(lines):
         cells = [cell.replace(point, ".") for cell in row]
         numbers = np.array([converters.get(at, _number)(cell) for at, cell in enumerate(cells)])
         if len(wrong := np.flatnonzero(~(np.abs(numbers) <= _LARGEST))):
             held = f"holds '{row[wrong[0]][:20]}', not a number" if row[wrong[0]] else "is empty"
-            bad.append(Bad(table.text.place(line), f"its column {wrong[0] + 1:,} {held}"))
+            table.reject(line, f"its column {wrong[0] + 1:,} {held}")
         elif (numbers[list(converters)] < 0).any():
-            bad.append(Bad(table.text.place(line), "it has no label"))
+            table.reject(line, "it has no label")
         else:
-            yield numbers
+            rows.append(numbers)
+    return np.array(rows)
 
 
 def _number(cell: str) -> float:
@@ -96,22 +74,23 @@ class StagedNumbers:
     def __init__(
         self, table: Table, converters: Converters, kept: list[int], scratch: IO[bytes]
     ) -> None:
-        self.bad: list[Bad] = []
-        self._scratch, self._blocks = scratch, 0
+        cells = (cell for row in table.sample for cell in row.cells if "," in cell)
+        point = "," if any(map(_DECIMAL_COMMA.fullmatch, cells)) else "."
         self._peaks, self._are_bytes = np.full(table.width, -np.inf), np.ones(table.width, bool)
         parts = []
-        for block in _number_blocks(table, converters, self.bad):
+        for lines in _batches(table):
+            if not len(block := _parse(table, lines, converters, point)):
+                continue
             narrow = block.clip(0, 255).astype(np.uint8)
             are_bytes = (narrow == block).all(axis=0)
             np.save(scratch, narrow if are_bytes.all() else block.astype(np.float32))
-            self._blocks += 1
             self._are_bytes &= are_bytes
             self._peaks = np.maximum(self._peaks, block.max(axis=0))
             parts.append(block[:, kept])
         if not parts:
-            raise table.no_rows(self.bad, "images")
+            raise table.no_rows("images")
         self.columns: dict[int, Array] = dict(zip(kept, np.concatenate(parts).T, strict=True))
-        self.rows = sum(map(len, parts))
+        self.rows, self._blocks, self._scratch = sum(map(len, parts)), len(parts), scratch
 
     def write(self, pixels: list[int], file: Path) -> str:
         """Writes the columns in `pixels` as a plain array, and returns its dtype."""

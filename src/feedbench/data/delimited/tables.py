@@ -3,10 +3,10 @@
 import csv
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from feedbench.data import limits
 from feedbench.data.found import Bad, Metadata
@@ -46,8 +46,9 @@ def split_rows(lines: Iterable[Line], dialect: Dialect) -> Iterator[tuple[int, l
         if '"' in text:
             taken = [line]
             cells = _quoted(following(taken), dialect.delimiter)
-            if cells is None and len(taken) == 1:
-                cells = _padded(text, dialect.delimiter)
+            if cells is None and len(taken) == 1:  # csv refuses spaces after a closing quote
+                unpadded = re.sub(f'" +(?=[{dialect.delimiter}]|$)', '"', text)
+                cells = _quoted([unpadded], dialect.delimiter)
             if cells is None or _quotes_are_text(cells, taken, dialect):
                 cells = None
                 put_back += reversed(taken[1:])
@@ -62,11 +63,6 @@ def _quoted(lines: Iterable[str], delimiter: str) -> list[str] | None:
         return next(csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True))
     except csv.Error:
         return None
-
-
-def _padded(line: str, delimiter: str) -> list[str] | None:
-    """Splits a line that has spaces after a closing quote, which the csv module refuses."""
-    return _quoted([re.sub(f'" +(?=[{delimiter}]|$)', '"', line)], delimiter)
 
 
 def _quotes_are_text(cells: list[str], taken: list[Line], dialect: Dialect) -> bool:
@@ -85,13 +81,16 @@ class Row(NamedTuple):
     cells: list[str]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Table:
+    """Holds a table's layout and first rows, and gathers the bad rows as the rest is read."""
+
     text: TextFile
     dialect: Dialect
     sample: Sequence[Row]  # its first rows, below the header if it has one
     above: int = 0  # how many lines of title it has
     header: Row | None = None
+    bad: list[Bad] = field(default_factory=list, init=False)
 
     @property
     def width(self) -> int:
@@ -120,21 +119,24 @@ class Table:
         """Yields the lines below the header."""
         return islice(self.text.lines(), self.header.line if self.header else self.above, None)
 
-    def rows(self, bad: list[Bad], lines: Sequence[Line] = ()) -> Iterator[tuple[int, list[str]]]:
-        """Yields all rows, or those in `lines`, each as wide as the table. Bad ones join `bad`."""
+    def reject(self, line: int, cause: str) -> None:
+        self.bad.append(Bad(self.text.place(line), cause))
+
+    def rows(self, lines: Sequence[Line] = ()) -> Iterator[tuple[int, list[str]]]:
+        """Yields all rows, or those in `lines`, each as wide as the table. It rejects bad ones."""
         width, header = self.width, self.header.cells[: self.width] if self.header else None
+        too_wide = f"it has more than {width:,} cells; quote any that holds the delimiter"
         for line, row in split_rows(lines or self.lines(), self.dialect):
             if row is None:
-                bad.append(Bad(self.text.place(line), "its quotes do not pair up"))
+                self.reject(line, "its quotes do not pair up")
             elif len(row) > width and any(row[width:]):
-                cause = f"it has more than {width:,} cells; quote any that holds the delimiter"
-                bad.append(Bad(self.text.place(line), cause))
+                self.reject(line, too_wide)
             elif any(row):
                 row = row if len(row) == width else [*row, *[""] * width][:width]
                 if row != header:  # as it is again wherever files were joined
                     yield line, row
 
-    def rows_above(self) -> list[Bad]:
+    def _rows_above(self) -> list[Bad]:
         """Returns the lines above the header that are misplaced rows, and no title.
 
         One line as full as a row is a title only if it reads as a sentence or a comment, or a blank
@@ -151,18 +153,20 @@ class Table:
         cause = "it is a row above the header, which belongs at the top"
         return [] if is_title else [Bad(self.text.place(line), cause) for line in full]
 
-    def metadata(self, format: str, bad: Sequence[Bad], *notes: str) -> Metadata:
-        passed = self.above - len(rows := self.rows_above())
+    def metadata(self, format: str, notes: Sequence[str], **details: Any) -> Metadata:
+        """Returns what was found in the table, once its rows have been read."""
+        passed = self.above - len(misplaced := self._rows_above())
         title = f"Passed over {plural(passed, 'line')} above the table in {self.text.file.name}."
-        details = {"encoding": self.text.encoding, "delimiter": self.dialect.delimiter}
+        layout = {"encoding": self.text.encoding, "delimiter": self.dialect.delimiter}
         return Metadata(
             format,
-            bad=(*rows, *bad),
+            bad=(*misplaced, *self.bad),
             notes=(*self.text.notes, *([title] if passed else []), *notes),
-            details=details | {"header": self.header is not None},
+            details={**layout, "header": self.header is not None, **details},
         )
 
-    def no_rows(self, bad: Sequence[Bad], what: str) -> FeedbenchError:
+    def no_rows(self, what: str) -> FeedbenchError:
+        bad = self.bad
         way_on = f"Correct {bad[0].where}: {bad[0].cause}." if bad else "Add a row for each."
         return FeedbenchError(f"{self.text.file} lists no {what} that can be read. {way_on}")
 

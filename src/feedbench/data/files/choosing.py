@@ -10,10 +10,8 @@ from feedbench.data.files import listing
 from feedbench.data.files.listing import Listing
 from feedbench.errors import FeedbenchError, first_few
 
-_NOT_TEXT = re.compile(r"(?i)notes(\.txt)?|.*\.jsonl?")
-
-
 T = TypeVar("T")
+_NOT_TEXT = re.compile(r"(?i)notes(\.txt)?|.*\.jsonl?")
 PAPERWORK = re.compile(
     r"(.*[-_. ])?(readme|licen[cs]e|copying|changelog|makefile|(md5|sha\d*|check)sums?)([-_. ].*)?"
     r"|(notice|citation|authors|credits|requirements)(\.txt)?|~\$.*|.*~"

@@ -4,7 +4,6 @@ import os
 import re
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 from feedbench.data.files import choosing
 from feedbench.data.files.choosing import unpacked_name
@@ -17,13 +16,8 @@ _SHARD = re.compile(r"(?i)tfrec|\.tar|\.tgz|\d-of-\d|\d\.(np|h)")
 _MOST_LEVELS = 3
 
 
-class TrainingSplit(NamedTuple):
-    path: Path
-    hints: Hints
-
-
-def find(path: Path, hints: Hints, keys_name_splits: bool = False) -> TrainingSplit | None:
-    """Returns the training split of the data at `path`, or None if it is one or has none."""
+def find(path: Path, hints: Hints, keys_name_splits: bool = False) -> tuple[Path, Hints] | None:
+    """Returns the training split's path and hints, or None if `path` is one or has none."""
     own = hints
     if keys_name_splits:  # as in --sample-key x_test --label-key test_labels.txt
         keys = [key and _IN_A_KEY.sub(_train, key) for key in (hints.sample_key, hints.label_key)]
@@ -34,8 +28,8 @@ def find(path: Path, hints: Hints, keys_name_splits: bool = False) -> TrainingSp
             break
         if split and (found := _counterparts(above.parent, above.name)):
             below = _below(_one(found), place.relative_to(above).parts)
-            return TrainingSplit(below, hints) if below else None
-    return TrainingSplit(path, hints) if hints.sample_key != own.sample_key else None
+            return (below, hints) if below else None
+    return (path, hints) if hints.sample_key != own.sample_key else None
 
 
 def _train(split: re.Match[str]) -> str:

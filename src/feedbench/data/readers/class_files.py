@@ -31,7 +31,7 @@ def is_a_class_in_training(file: Path, hints: Hints) -> bool:
     """Returns whether the training split has a class file of this name, so it is no corpus."""
     split = training_split.find(file.parent, hints)
     try:
-        return bool(split and file.name in {each.name for each in _chosen(split.path, hints)[0]})
+        return bool(split and file.name in {each.name for each in _chosen(split[0], hints)[0]})
     except FeedbenchError:
         return False
 
@@ -44,7 +44,11 @@ def _chosen(folder: Path, hints: Hints) -> tuple[list[Path], list[str]]:
     if len(texts) < 2 and len(training) == 1:
         files, notes = _chosen(folder / training[0], hints)
         return files, [f"Read {training[0]}/.", *notes]
-    files = _largest_family(folder, _without_other_splits(choosing.without_twins(texts)))
+    texts = choosing.without_twins(texts)
+    # One "train" or "test" among the names is a class, as beside "bus" and "plane".
+    if sum(choosing.split_of(file.name) is not None for file in texts) > 1:
+        texts = choosing.preferred(texts, lambda file: file.name)
+    files = _largest_family(folder, texts)
     if len(files) < 2 and not (files and is_a_class_in_training(files[0], hints)):
         held = f"only {files[0].name}" if files else "no text file"
         raise FeedbenchError(
@@ -62,13 +66,6 @@ def _is_about_the_others(file: Path) -> bool:
         return False
     may_be_a_class = file.stem.lower() in ("info", "source")
     return not may_be_a_class or file.stat().st_size <= choosing.SIDECAR_BYTES
-
-
-def _without_other_splits(files: list[Path]) -> list[Path]:
-    """Returns the training files, if several names mention a split."""
-    # One "train" or "test" among the names is a class, as beside "bus" and "plane".
-    is_split = sum(choosing.split_of(file.name) is not None for file in files) > 1
-    return choosing.preferred(files, lambda file: file.name) if is_split else files
 
 
 def _largest_family(folder: Path, files: list[Path]) -> list[Path]:
@@ -116,10 +113,8 @@ def _write(files: list[Path], hints: Hints, are_classes: bool, folder: Path) -> 
         parsed.save_labels(folder, Labels(numbers, len(counts), tuple(counts)))
     else:
         parsed.save_labels(folder, Labels(np.zeros_like(numbers), None))
-    return Metadata(
-        notes=tuple(notes),
-        details={"encoding": ", ".join(sorted({text.encoding for text in texts.values()}))},
-    )
+    encodings = sorted({text.encoding for text in texts.values()})
+    return Metadata(notes=tuple(notes), details={"encoding": ", ".join(encodings)})
 
 
 # No one file shows this format, so `recognition.by_texts` tells it from the whole folder.

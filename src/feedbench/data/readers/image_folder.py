@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
@@ -20,8 +19,6 @@ from feedbench.units import plural
 
 _NOT_CLASSES = ("images", "image", "imgs", "img", "photos", "data", "jpg", "png", "jpegimages")
 _DEEPEST, _FOLDERS_SEEN = 6, 8
-
-
 CLASS_FOLDERS, FLAT = "class-folders", "image-folder"
 
 
@@ -49,24 +46,26 @@ def read_listed(top: Listing, hints: Hints = NO_HINTS) -> ImageSource:
         if root.folders:
             notes.append(f"Passed over the folders among the images: {some(root.folders)}.")
     elif not classes:
-        layout = (
-            "CLASS/IMAGE.jpg" if hints.format == CLASS_FOLDERS else "IMAGE.jpg or CLASS/IMAGE.jpg"
-        )
+        layout = f"{'' if hints.format == CLASS_FOLDERS else 'IMAGE.jpg or '}CLASS/IMAGE.jpg"
         raise FeedbenchError(
             f"No images in class folders under {root.path}. Expected a folder laid out as {layout}."
         )
     else:
-        notes += _outside_the_classes(root, [name for name in sizes if name not in classes])
+        if loose := len(root.images):
+            shown = some(list(islice(root.images, 3)), loose)
+            notes += [f"Passed over {plural(loose, 'image')} outside the class folders: {shown}."]
+        if empty := [name for name in sizes if name not in classes]:
+            notes.append(f"A folder with no images is not a class: {some(empty)}.")
     if hints.format is None:
         image_checks.require_classes(root.path, walk.paths, classes, walk.other_files)
         if not hints.label_key:
             image_checks.require_no_label_file(way, walk.paths, classes, hints)
     if hints.format == FLAT or hints.label_key:
         classes = {}
-    labels = np.repeat(np.arange(len(classes), dtype=np.int64), list(classes.values()) or 0)
+    counts = list(classes.values()) or [len(walk.paths)]
     return ImageSource(
         paths=walk.paths.settled(),
-        labels=labels if classes else np.zeros(len(walk.paths), np.int64),
+        labels=np.repeat(np.arange(len(counts), dtype=np.int64), counts),
         classes=len(classes) or None,
         origin=str(top.path),
         found=Metadata(
@@ -93,26 +92,14 @@ def _is_flat(root: Listing, classes: dict[str, int], hints: Hints) -> bool:
     )
 
 
-def _outside_the_classes(root: Listing, empty: list[str]) -> list[str]:
-    notes = []
-    if count := len(root.images):
-        names = some(list(islice(root.images, 3)), count)
-        notes.append(f"Passed over {plural(count, 'image')} outside the class folders: {names}.")
-    if empty:
-        notes.append(f"A folder with no images is not a class: {some(empty)}.")
-    return notes
-
-
-@dataclass
 class _ImageWalk:
-    root: Listing
-    paths: Paths = field(default_factory=Paths)
-    other_files: int = 0
-    _examples: list[str] = field(default_factory=list)
-    _loops: list[str] = field(default_factory=list)
+    """Gathers the paths of the images under a root, and what was passed over on the way."""
 
-    def __post_init__(self) -> None:
-        self._pass_over(self.root)
+    def __init__(self, root: Listing) -> None:
+        self.root, self.paths, self.other_files = root, Paths(), 0
+        self._examples: list[str] = []
+        self._loops: list[str] = []
+        self._pass_over(root)
 
     def add_folder(self, folder: Path) -> int:
         """Adds a folder's images at any depth, and returns how many there were."""
@@ -183,9 +170,8 @@ def _inner(folder: Listing, are_classes: bool) -> Listing | None:
     if len(folder.images) > FEW_IMAGES:
         return None
     filled = list(islice(_with_images(folder), _FOLDERS_SEEN))
-    if len(filled) == 1 and not folder.path.resolve().is_relative_to(
-        (only := folder.path / filled[0]).resolve()
-    ):
+    only = folder.path / filled[0] if len(filled) == 1 else None
+    if only and not folder.path.resolve().is_relative_to(only.resolve()):
         if (seen := listing.peek(only))["images"] <= len(folder.images):
             return None
         if listing.is_split(only.name) or only.name.lower() in _NOT_CLASSES:

@@ -3,8 +3,7 @@
 import os
 import re
 import unicodedata
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from feedbench.data.clip_lists import ClipList
@@ -22,72 +21,60 @@ _SPLIT = re.compile(rf"({'|'.join(_SPLITS)})([-_ ].*)?", re.IGNORECASE)
 
 def read(path: Path, hints: Hints = NO_HINTS) -> ClipSource:
     """Reads a folder at any depth, or one file of transcripts."""
-    utterances = _Utterances(hints)
-    if path.is_dir():
-        for folder, names in _walk(path, set(), utterances.notes):
-            utterances.add(
-                folder, names, [n for n in names if _holds_transcripts(n)], all_clips=True
-            )
-    else:
-        utterances.add(path.parent, _entries(path.parent)[1], [path.name], all_clips=False)
-    if not utterances.clips:
-        cause = f" {utterances.bad[0].where}: {utterances.bad[0].cause}." if utterances.bad else ""
+    clips, bad, notes = ClipList(), list[Bad](), list[str]()
+    absent, twins, encodings = list[str](), list[str](), set[str]()
+    is_folder = path.is_dir()
+    folders = _walk(path, set(), notes) if is_folder else [(path.parent, _entries(path.parent)[1])]
+    for folder, names in folders:
+        listings = filter(_holds_transcripts, names) if is_folder else [path.name]
+        texts = [decoding.text_of(folder / name, hints) for name in listings]
+        encodings.update(text.encoding for text in texts)
+        notes += (note for text in texts for note in text.notes)
+        transcripts, files = _transcripts(texts), _clips(names, twins)
+        prefix = f"{folder.absolute()}/"
+        for utterance, name in sorted(files.items()):
+            if len(given := transcripts.get(utterance, set())) == 1:
+                clips.add(prefix, name, *given)
+            elif is_folder or utterance in transcripts:
+                cause = "it has transcripts that differ" if given else "it has no transcript"
+                bad.append(Bad(prefix + name, cause))
+        absent += (utterance for utterance in transcripts if utterance not in files)
+    if not clips:
+        cause = f" {bad[0].where}: {bad[0].cause}." if bad else ""
         raise FeedbenchError(
             f"{path} has no clip with a transcript.{cause} Give --data a folder in which each "
             f"clip has a line in a *{listing.TRANSCRIPTS_SUFFIX} beside it."
         )
-    return utterances.clips.source(path, utterances.metadata())
+    if absent:
+        count = plural(len(absent), "listed utterance")
+        notes.append(f"No clip was found for {count}: {listing.some(absent)}.")
+    if twins:
+        notes.append(f"Passed over copies in a second format: {listing.some(twins)}.")
+    details = {"encoding": ", ".join(sorted(encodings)), "absent": len(absent)}
+    return clips.source(path, Metadata("librispeech", (), tuple(bad), tuple(notes), details))
 
 
-@dataclass
-class _Utterances:
-    hints: Hints
-    clips: ClipList = field(default_factory=ClipList)
-    bad: list[Bad] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    encodings: set[str] = field(default_factory=set)
-    absent: list[str] = field(default_factory=list)
-    twins: list[str] = field(default_factory=list)
+def _transcripts(texts: Iterable[decoding.TextFile]) -> dict[str, set[str]]:
+    """Returns the different transcripts that the texts give for each utterance."""
+    transcripts: dict[str, set[str]] = {}
+    for text in texts:
+        for _, line in text.lines():
+            if words := unicodedata.normalize("NFC", line).split():
+                given = transcripts.setdefault(words[0], set())
+                given.update(filter(None, [" ".join(words[1:])]))
+    return transcripts
 
-    def add(self, folder: Path, names: list[str], listings: list[str], *, all_clips: bool) -> None:
-        transcripts = self._transcripts([folder / name for name in listings])
-        clips: dict[str, str] = {}
-        audio = (name for name in names if name.lower().endswith(listing.AUDIO_SUFFIXES))
-        # DeepSpeech's importer leaves a WAV beside each FLAC.
-        for name in sorted(audio, key=lambda name: not name.lower().endswith(".flac")):
-            utterance = unicodedata.normalize("NFC", name.rpartition(".")[0])
-            if clips.setdefault(utterance, name) != name:
-                self.twins.append(name)
-        prefix = f"{folder.absolute()}/"
-        for utterance, name in sorted(clips.items()):
-            given = transcripts.get(utterance, set())
-            if len(given) == 1:
-                self.clips.add(prefix, name, *given)
-            elif all_clips or utterance in transcripts:
-                cause = "it has transcripts that differ" if given else "it has no transcript"
-                self.bad.append(Bad(prefix + name, cause))
-        self.absent += (utterance for utterance in transcripts if utterance not in clips)
 
-    def metadata(self) -> Metadata:
-        notes = self.notes.copy()
-        if self.absent:
-            count, names = plural(len(self.absent), "listed utterance"), listing.some(self.absent)
-            notes.append(f"No clip was found for {count}: {names}.")
-        if self.twins:
-            notes.append(f"Passed over copies in a second format: {listing.some(self.twins)}.")
-        details = {"encoding": ", ".join(sorted(self.encodings)), "absent": len(self.absent)}
-        return Metadata("librispeech", bad=tuple(self.bad), notes=tuple(notes), details=details)
-
-    def _transcripts(self, files: list[Path]) -> dict[str, set[str]]:
-        transcripts: dict[str, set[str]] = {}
-        for text in (decoding.text_of(file, self.hints) for file in files):
-            self.encodings.add(text.encoding)
-            self.notes += text.notes
-            for _, line in text.lines():
-                if words := unicodedata.normalize("NFC", line).split():
-                    given = transcripts.setdefault(words[0], set())
-                    given.update(filter(None, [" ".join(words[1:])]))
-        return transcripts
+def _clips(names: list[str], twins: list[str]) -> dict[str, str]:
+    """Returns each utterance's file. Its copies in other formats join `twins`."""
+    clips: dict[str, str] = {}
+    audio = (name for name in names if name.lower().endswith(listing.AUDIO_SUFFIXES))
+    # DeepSpeech's importer leaves a WAV beside each FLAC.
+    for name in sorted(audio, key=lambda name: not name.lower().endswith(".flac")):
+        utterance = unicodedata.normalize("NFC", name.rpartition(".")[0])
+        if clips.setdefault(utterance, name) != name:
+            twins.append(name)
+    return clips
 
 
 def _holds_transcripts(name: str) -> bool:

@@ -4,7 +4,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryFile
 
@@ -31,14 +31,11 @@ _WAY_ON = "Give --label-key first, last, none, or a column's name or number."
 
 def read(path: Path, hints: Hints = NO_HINTS) -> ArraySource:
     file, notes = table_kinds.choose_file(path, "pixel-csv", hints)
-    folder, found = parsed.parse_once(
-        [file], "pixel-csv", hints, lambda to: _write(file, hints, to)
-    )
+    folder, found = parsed.parse_once([file], "pixel-csv", hints, partial(_write, file, hints))
     numbered, details = parsed.labels_in(folder), found.details
     shape = (len(numbered.numbers), *details["shape"])
     rows = loaded_if_small(MappedRows(str(folder / "pixels"), shape, details["dtype"]))
-    found = found.noting(notes)
-    return values.source(rows, numbered, str(path), found, lambda row: f"image {row}")
+    return values.source(rows, numbered, str(path), found.noting(notes), lambda row: f"image {row}")
 
 
 def _write(file: Path, hints: Hints, folder: Path) -> Metadata:
@@ -46,9 +43,9 @@ def _write(file: Path, hints: Hints, folder: Path) -> Metadata:
     if not table.header and _starts_with_names(table):
         table = table.headed()
     if not table.sample:
-        raise table.no_rows([], "images")
+        raise table.no_rows("images")
     apart = _other_columns(table, hints)
-    label = _declared_label(table, apart, hints)
+    label = columns.of_labels(table, hints, apart)
     cells = None if label is None else LabelCells(table, label, hints)
     pixels = [at for at in range(table.width) if at not in apart and at != label]
     if len(pixels) < table_kinds.FEWEST_PIXELS:
@@ -66,7 +63,7 @@ def _write(file: Path, hints: Hints, folder: Path) -> Metadata:
         _require_images(table, pixels, hints)
         pixels = _in_pixel_order(table, pixels)
         shape, notes = _shape(table, len(pixels), hints)
-        details = {"shape": shape, "dtype": staged.write(pixels, folder / "pixels")}
+        dtype = staged.write(pixels, folder / "pixels")
     if label is None:
         parsed.save_labels(folder, labels.absent(staged.rows, hints))
     else:
@@ -78,8 +75,7 @@ def _write(file: Path, hints: Hints, folder: Path) -> Metadata:
     if others := sorted(set(range(table.width)) - {label, *pixels}):
         titles = listing.some([table.title_of(at) for at in others])
         notes.append(f"Passed over column {titles}, with neither pixels nor labels.")
-    found = table.metadata("pixel-csv", staged.bad, *notes)
-    return replace(found, details={**found.details, **details})
+    return table.metadata("pixel-csv", notes, shape=shape, dtype=dtype)
 
 
 def _shape(table: Table, width: int, hints: Hints) -> tuple[tuple[int, ...], list[str]]:
@@ -120,26 +116,14 @@ def _in_a_series(table: Table) -> set[int]:
     return series if len(series) > 0.75 * table.width else set()
 
 
-def _declared_label(table: Table, apart: set[int], hints: Hints) -> int | None:
-    """Returns the column that the user or the header marks out, or the one `apart` from pixels."""
-    if hints.label_key:
-        unlabelled = labels.unwanted(hints)
-        return None if unlabelled else columns.keyed(table, hints.label_key, "--label-key")
-    candidates = columns.named_labels(table) or [
-        at for at in sorted(apart) if not columns.cannot_be_labels(table, at)
-    ]
-    return columns.only(table, candidates, "the labels", "--label-key") if candidates else None
-
-
 def _require_images(table: Table, pixels: list[int], hints: Hints) -> None:
     """Refuses to guess the labels of a table that may hold measurements, and not images."""
     if hints.label_key or hints.image_shape or columns.named(table, {"label"}):
         return
     series = _in_a_series(table)
     has_a_shape = len(pixels) >= _SMALLEST_IMAGE and _image_shape(len(pixels), hints)
-    if not (
-        (series and columns.named_labels(table)) or (has_a_shape and (series or not table.header))
-    ):
+    is_named_so = series and columns.named_labels(table)
+    if not (is_named_so or (has_a_shape and (series or not table.header))):
         raise FeedbenchError(
             f"{table.text.file} is a table of numbers, but neither its header nor its width shows "
             f"them to be images, so its labels cannot be told. {_WAY_ON}"

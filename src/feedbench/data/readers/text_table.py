@@ -2,7 +2,7 @@
 
 import re
 from array import array
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import takewhile
@@ -14,7 +14,7 @@ from feedbench.data.delimited import columns, label_cells, table_kinds
 from feedbench.data.delimited.label_cells import LabelCells
 from feedbench.data.delimited.tables import Table, simplified
 from feedbench.data.files import labels
-from feedbench.data.found import NO_HINTS, Bad, Hints, Metadata
+from feedbench.data.found import NO_HINTS, Hints, Metadata
 from feedbench.data.registry import Format, Rank
 from feedbench.data.source import TextSource
 from feedbench.data.stored import Array
@@ -28,9 +28,7 @@ _FEWEST_ROWS_TO_REPEAT = 20
 
 def read(path: Path, hints: Hints = NO_HINTS) -> TextSource:
     file, notes = table_kinds.choose_file(path, "text-table", hints)
-    folder, found = parsed.parse_once(
-        [file], "text-table", hints, lambda to: _write(file, hints, to)
-    )
+    folder, found = parsed.parse_once([file], "text-table", hints, partial(_write, file, hints))
     return parsed.text_source(folder, found, path, notes)
 
 
@@ -42,47 +40,39 @@ def _write(file: Path, hints: Hints, folder: Path) -> Metadata:
     elif not table.header:  # so nothing shows where a title ends, and any line may be a sample
         table = replace(table, above=0)
     if not table.sample:
-        raise table.no_rows([], "texts")
+        raise table.no_rows("texts")
     text_at, label_at = _columns(table, hints)
     cells = None if label_at is None else LabelCells(table, label_at, hints)
-    bad: list[Bad] = []
     codes = array("q")
 
     def texts() -> Iterator[str]:
-        for line, row in table.rows(bad):
+        for line, row in table.rows():
             if not row[text_at]:
-                bad.append(Bad(table.text.place(line), "it has no text"))
+                table.reject(line, "it has no text")
             elif cells and row[0].casefold() == "total" and cells.is_a_new_number(row[cells.at]):
-                bad.append(Bad(table.text.place(line), "it is a row of totals"))
+                table.reject(line, "it is a row of totals")
             elif (code := cells.code(row[cells.at]) if cells else 0) < 0:
-                bad.append(Bad(table.text.place(line), "it has no label"))
+                table.reject(line, "it has no label")
             else:
                 codes.append(code)
                 yield row[text_at]
 
     if not (count := parsed.write_texts(folder, texts())):
-        raise table.no_rows(bad, "texts")
+        raise table.no_rows("texts")
     if cells and not hints.label_key:
         _require_repeats(table, cells.at, np.array(codes))
-    if not table.header:
-        counts = np.bincount(codes)
-        _require_no_header(table, hints, partial(_is_alone, cells, counts) if cells else None)
+    # Two keys are numbers here, since a name would have found the header.
+    if not table.header and not (hints.sample_key and hints.label_key):
+        _require_no_header(table, cells, np.array(codes))
     numbered = cells.numbered(np.array(codes)) if cells else labels.absent(count, hints)
     parsed.save_labels(folder, numbered)
     notes.append(f"Took the texts from column {table.title_of(text_at)}.")
-    return table.metadata("text-table", bad, *notes)
-
-
-def _is_alone(cells: LabelCells, counts: Array, row: list[str]) -> bool:
-    code = cells.code(row[cells.at])
-    return 0 <= code < len(counts) and counts[code] == 1
+    return table.metadata("text-table", notes)
 
 
 def _columns(table: Table, hints: Hints) -> tuple[int, int | None]:
     """Returns the column of the texts, and that of the labels if there is one."""
-    label = None
-    if hints.label_key and not labels.unwanted(hints):
-        label = columns.keyed(table, hints.label_key, "--label-key")
+    label = columns.of_labels(table, hints, ()) if hints.label_key else None
     if hints.sample_key:
         text = columns.keyed(table, hints.sample_key, "--sample-key")
     else:
@@ -92,22 +82,14 @@ def _columns(table: Table, hints: Hints) -> tuple[int, int | None]:
             f"Column {table.title_of(text)} of {table.text.file} cannot hold both the texts and "
             "the labels. Change --sample-key or --label-key."
         )
-    if hints.label_key:
-        return text, label
-    if named := [at for at in columns.named_labels(table) if at != text]:
-        return text, columns.only(table, named, "the labels", "--label-key")
-    rest = [at for at in range(table.width) if at != text]
-    if not (rest := [at for at in rest if not columns.cannot_be_labels(table, at)]):
-        return text, None
-    return text, columns.only(table, rest, "the labels", "--label-key")
+    return text, columns.of_labels(table, hints, range(table.width), taken=text)
 
 
 def _require_repeats(table: Table, label: int, codes: Array) -> None:
     """Refuses an unnamed column of labels that seldom repeats."""
     # All the rows count, since with many classes the first few do not repeat.
-    if label in columns.named_labels(table) or len(codes) < _FEWEST_ROWS_TO_REPEAT:
-        return
-    if not labels.often_repeat(codes.tolist()):
+    is_named = label in columns.named_labels(table)
+    if not (is_named or len(codes) < _FEWEST_ROWS_TO_REPEAT or labels.often_repeat(codes.tolist())):
         raise FeedbenchError(
             f"Column {table.title_of(label)} of {table.text.file} is not named like labels, and "
             "seldom repeats. Name it with --label-key if it holds them, or give --label-key none."
@@ -135,11 +117,8 @@ def _starts_with_header(table: Table) -> bool:
     first, below = table.sample[0].cells[: table.width], table.headed()
     if [cell for cell in first if cell] == [str(at) for at in range(sum(map(bool, first)))]:
         return True  # as pandas names columns that have no names
-    if any(map(columns.is_number, first)):
-        return False
-
     places = range(len(first))
-    if any(first[at] in _below(table, at) for at in places):
+    if any(columns.is_number(first[at]) or first[at] in _below(table, at) for at in places):
         return False
 
     def heads_texts(at: int) -> bool:
@@ -160,22 +139,18 @@ def _starts_with_header(table: Table) -> bool:
     )
 
 
-def _require_no_header(
-    table: Table, hints: Hints, is_alone: Callable[[list[str]], bool] | None
-) -> None:
-    """Refuses a first row that may be either a header or a sample.
-
-    `is_alone` says whether no other row has a row's label, if there are labels.
-    """
-    if hints.sample_key and hints.label_key:  # by number, since a name would have found the header
-        return
-    first = table.sample[:_ROWS_SEEN]
+def _require_no_header(table: Table, cells: LabelCells | None, codes: Array) -> None:
+    """Refuses a first row that may be either a header or a sample."""
+    doubtful = first = table.sample[:1]
+    if cells:  # a header has a label that no other row has
+        used_once = {*np.flatnonzero(np.bincount(codes) == 1).tolist()}
+        rows = (row for row in table.sample[:_ROWS_SEEN] if cells.at < len(row.cells))
+        doubtful = [*takewhile(lambda row: cells.code(row.cells[cells.at]) in used_once, rows)]
     is_named = any(
         simplified(cell) in columns.TEXT_NAMES | {"label"} and cell not in _below(table, at)
         for at, cell in enumerate(first[0].cells)
     )
-    alone = [*takewhile(lambda row: is_alone(row.cells), first)] if is_alone else first[:1]
-    for row in alone or (first[:1] if is_named else ()):
+    for row in doubtful or (first if is_named else ()):
         if _may_be_names(row.cells):
             raise FeedbenchError(
                 f"Cannot tell whether {table.text.place(row.line)} is a header or a sample: "

@@ -11,21 +11,22 @@ from feedbench.data.files import listing, streams
 from feedbench.data.files.choosing import SIDECAR_BYTES
 from feedbench.data.files.listing import FEW_IMAGES, Listing, some
 from feedbench.data.found import Hints
-from feedbench.data.recognition import by_texts, contents, refusals
+from feedbench.data.recognition import by_texts, refusals
 from feedbench.data.recognition.contents import FolderContents, FormatChoice
 from feedbench.data.registry import Rank
 from feedbench.errors import FeedbenchError
 
+Subfolders = dict[str, FormatChoice]  # the data in each, by its name
 _MOST_FOLDERS, _DEEPEST = 12, 3
 
 
 def choose(folder: Listing, hints: Hints, depth: int = 0) -> FormatChoice:
     """Returns a folder's format, and the path that its reader is to be given."""
-    seen = contents.sniff(folder, hints)
+    seen = FolderContents(folder, hints)
     choice = _declared(folder, seen)
     if choice is None:
-        inner = _in_folders(folder, seen, hints, depth)
-        choice = _images(folder, seen, inner) or _inner_or_text(folder, seen, inner, hints)
+        inner = _in_folders(folder, seen, depth)
+        choice = _images(folder, seen, inner) or _inner_or_text(folder, seen, inner)
     own = "corpus" if choice.format == "class-files" else choice.format  # its reader chooses
     strays = [name for kind, names in seen.doubtful.items() if kind != own for name in names]
     strays += seen.files("tar", "zip", "archive")
@@ -55,9 +56,7 @@ def _declared(folder: Listing, seen: FolderContents) -> FormatChoice | None:
     return None
 
 
-def _in_folders(
-    folder: Listing, seen: FolderContents, hints: Hints, depth: int
-) -> dict[str, FormatChoice]:
+def _in_folders(folder: Listing, seen: FolderContents, depth: int) -> Subfolders:
     """Returns the data other than images in each subfolder, or only in those for training."""
     names = [name for name, below in seen.below.items() if below["images"] <= 1]
     if seen.images > 1 or seen.has_much_text:
@@ -68,7 +67,7 @@ def _in_folders(
         if folder.path.resolve().is_relative_to((folder.path / name).resolve()):
             continue
         try:
-            choices[name] = choose(listing.of(folder.path / name), hints, depth + 1)
+            choices[name] = choose(listing.of(folder.path / name), seen.hints, depth + 1)
         except refusals.NoData as nothing:
             seen.empty_because.append(nothing)
         except FeedbenchError as error:
@@ -78,9 +77,7 @@ def _in_folders(
     return sure if sure or seen.images > 1 or seen.texts else choices
 
 
-def _images(
-    folder: Listing, seen: FolderContents, inner: dict[str, FormatChoice]
-) -> FormatChoice | None:
+def _images(folder: Listing, seen: FolderContents, inner: Subfolders) -> FormatChoice | None:
     """Returns the images as the data, unless they only illustrate something else."""
     declared = {n: each for n, each in inner.items() if each.is_declared}
     if declared and seen.images > FEW_IMAGES:
@@ -89,28 +86,18 @@ def _images(
         return None
     in_classes = sum(bool(below["images"]) for below in seen.below.values()) > 1
     starts = (streams.unpacked_head(folder.path / name) for name in seen.text_files)
-    if (
-        seen.images <= FEW_IMAGES
-        and not in_classes
-        and not any(map(listing.names_an_image, starts))
-    ):
+    if not (seen.images > FEW_IMAGES or in_classes or any(map(listing.names_an_image, starts))):
         if seen.images == 1 and (inner or seen.texts):
             return None
-        if "text-table" in seen.kinds or seen.bytes_of("corpus") > SIDECAR_BYTES:
+        if "text-table" in seen.kinds or seen.size(*seen.files("corpus")) > SIDECAR_BYTES:
             raise refusals.ambiguous(folder, seen.texts | _as_images(folder, seen))
     return FormatChoice("class-folders", folder.path, images=folder)
 
 
-def _inner_or_text(
-    folder: Listing, seen: FolderContents, inner: dict[str, FormatChoice], hints: Hints
-) -> FormatChoice:
+def _inner_or_text(folder: Listing, seen: FolderContents, inner: Subfolders) -> FormatChoice:
     """Returns the data in the one subfolder that has any, or else the folder's own texts."""
     if seen.texts:
-        inner = {
-            name: each
-            for name, each in inner.items()
-            if each.is_declared or listing.is_training(name)
-        }
+        inner = {n: each for n, each in inner.items() if each.is_declared or listing.is_training(n)}
     has_text = seen.has_much_text
     if seen.errors and not has_text:
         raise seen.errors[0]
@@ -121,13 +108,17 @@ def _inner_or_text(
     if has_text and rivals.keys() & {"npy", "hdf5"}:  # which may have been made from the text
         rivals |= seen.texts
     if len(inner) > 1 and rivals.keys() <= {"class-files", "corpus"}:
-        raise refusals.folders_of_text(folder, list(inner))
+        raise FeedbenchError(
+            f"{folder.path} holds several folders of text ({some([*inner])}). If each is a "
+            "dataset, name one. If each is a class, join their samples in a CSV of text and label."
+        )
     if len(inner) > 1 or len(rivals) > 1:
         raise refusals.ambiguous(folder, rivals)
     for name, choice in inner.items():
         beside = [*(f"{each}/" for each in folder.folders if each != name), *seen.text_files]
-        return choice.noting(f"Read {name}/{f', and passed over {some(beside)}' * bool(beside)}.")
-    return by_texts.choose(seen, hints) or _last_resort(seen)
+        passed = f", and passed over {some(beside)}" if beside else ""
+        return choice.noting(f"Read {name}/{passed}.")
+    return by_texts.choose(seen) or _last_resort(seen)
 
 
 def _last_resort(seen: FolderContents) -> FormatChoice:
@@ -148,7 +139,7 @@ def _as_images(folder: Listing, seen: FolderContents) -> dict[str, list[str]]:
     return {"class-folders": [f"{name}/" for name, below in seen.below.items() if below["images"]]}
 
 
-def _by_format(inner: dict[str, FormatChoice]) -> dict[str, list[str]]:
+def _by_format(inner: Subfolders) -> dict[str, list[str]]:
     names = defaultdict(list)
     for name, choice in inner.items():
         names[choice.format].append(f"{name}/")

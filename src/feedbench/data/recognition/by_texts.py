@@ -22,9 +22,9 @@ _FEWEST_PARAGRAPHS, _LONGEST_PARAGRAPH = 10, 20
 _AS_CLASSES = "Took each file as a class. For one run of text, name a file or give --format corpus."
 
 
-def choose(seen: FolderContents, hints: Hints) -> FormatChoice | None:
-    """Returns whether the texts are a table, a corpus or classes, or None if there are none."""
-    folder, tables = seen.folder, seen.files("text-table")
+def choose(seen: FolderContents) -> FormatChoice | None:
+    """Returns the format of a folder's texts, or None if it has none."""
+    folder, hints, tables = seen.folder, seen.hints, seen.files("text-table")
     texts = [file.name for file in choosing.without_twins([*map(Path, seen.files("corpus"))])]
     structured = {format: names for format, names in seen.texts.items() if format != "corpus"}
     if len(tables + texts) > 1 and all(_may_be_prose(folder.path / name) for name in tables):
@@ -39,7 +39,7 @@ def choose(seen: FolderContents, hints: Hints) -> FormatChoice | None:
             raise refusals.ambiguous(folder, rivals)
         return FormatChoice(next(iter(rivals)), folder.path)
     if texts:
-        _require_no_labels(seen, texts, hints)
+        _require_no_labels(seen, texts)
     if len(texts) == 1 and class_files.is_a_class_in_training(folder.path / texts[0], hints):
         return FormatChoice("class-files", folder.path)
     if len(texts) <= 1:
@@ -60,9 +60,7 @@ def choose(seen: FolderContents, hints: Hints) -> FormatChoice | None:
 def _why_not_classes(folder: Listing, texts: list[str], hints: Hints) -> str | None:
     """Returns what else several texts look like, and what to do if they are that."""
     if (count := len(folder.others)) > _MOST_CLASS_FILES:
-        return (
-            f"{folder.path} holds {count:,} files of text. Gather them in a CSV of text and label"
-        )
+        return f"{folder.path} holds {count:,} files of text. Join them in a CSV of text and label"
     stem, *other_stems = {re.sub(r"\d+", "", name) for name in texts}
     are_numbered = not other_stems and not choosing.CLASS_WORDS & {*choosing.words(stem)}
     shown = listing.some(texts)
@@ -85,13 +83,13 @@ def _why_not_classes(folder: Listing, texts: list[str], hints: Hints) -> str | N
     return None
 
 
-def _require_no_labels(seen: FolderContents, texts: list[str], hints: Hints) -> None:
+def _require_no_labels(seen: FolderContents, texts: list[str]) -> None:
     """Refuses a file with a label on each line, which is neither a class nor a note."""
     arrays = [*seen.doubtful.get("npy", ()), *seen.doubtful.get("hdf5", ())]
     lists = [*texts, *seen.files("numbers", "table"), *seen.doubtful.get("corpus", ())]
     for name in [*lists, *filter(choosing.is_named_as_labels, arrays)]:
         file = seen.folder.path / name
-        if name in arrays or (texts != [name] and _lists_labels(file, texts, hints)):
+        if name in arrays or (texts != [name] and _lists_labels(file, texts, seen.hints)):
             raise FeedbenchError(
                 f"{file} seems to hold the labels of the texts beside it, and "
                 "labels in a file of their own are not read. Join them in a CSV of text and "

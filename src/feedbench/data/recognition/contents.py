@@ -1,8 +1,7 @@
 """Sniffs a few of a folder's files and peeks into its folders, to see what kinds it holds."""
 
 import re
-from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
@@ -37,36 +36,25 @@ class FormatChoice(NamedTuple):
         return self._replace(notes=(note, *self.notes))
 
 
-@dataclass
 class FolderContents:
     """Holds the kinds of the files that were sniffed in a folder, and what its folders hold."""
 
-    folder: Listing
-    below: dict[str, Counter[str]]  # what a peek found in each of its first folders
-    kinds: dict[str, list[str]] = field(default_factory=dict)  # the files sniffed, by kind
-    doubtful: dict[str, list[str]] = field(default_factory=dict)  # the data only if nothing else is
-    errors: list[FeedbenchError] = field(default_factory=list)
-    empty_because: list[FeedbenchError] = field(default_factory=list)  # of its folders
-
-    @property
-    def images(self) -> int:
-        return len(self.folder.images) + sum(each["images"] for each in self.below.values())
-
-    @property
-    def clips(self) -> int:
-        return self.folder.clips + sum(each["clips"] for each in self.below.values())
-
-    @property
-    def texts(self) -> dict[str, list[str]]:
-        return self.ranked(Rank.TEXT)
-
-    @property
-    def text_files(self) -> list[str]:
-        return self.files(*self.texts)
-
-    @property
-    def has_much_text(self) -> bool:
-        return self.bytes_of(*self.texts) > choosing.SIDECAR_BYTES
+    def __init__(self, folder: Listing, hints: Hints) -> None:
+        self.folder, self.hints = folder, hints
+        containers = registry.container_names()
+        first = sorted(folder.folders, key=lambda n: not listing.is_training(n))[:_FOLDERS_PEEKED]
+        self.below = {name: listing.peek(folder.path / name, containers) for name in first}
+        self.images = len(folder.images) + sum(each["images"] for each in self.below.values())
+        self.clips = folder.clips + sum(each["clips"] for each in self.below.values())
+        self.kinds: dict[str, list[str]] = {}  # the files sniffed, by kind
+        self.doubtful: dict[str, list[str]] = {}  # the data only if nothing else is
+        self.errors: list[FeedbenchError] = []
+        self.empty_because: list[FeedbenchError] = []  # of its folders
+        for name in _to_sniff(folder, containers):
+            self._sniff(folder.path / name)
+        self.texts = self.ranked(Rank.TEXT)
+        self.text_files = self.files(*self.texts)
+        self.has_much_text = self.size(*self.text_files) > choosing.SIDECAR_BYTES
 
     def ranked(self, rank: Rank) -> dict[str, list[str]]:
         """Returns the files in each format of that rank."""
@@ -75,34 +63,21 @@ class FolderContents:
     def files(self, *kinds: str) -> list[str]:
         return [name for kind in kinds for name in self.kinds.get(kind, ())]
 
-    def bytes_of(self, *kinds: str) -> int:
-        return sum(map(self.size, self.files(*kinds)))
+    def size(self, *names: str) -> int:
+        return sum((self.folder.path / name).stat().st_size for name in names)
 
-    def add(self, name: str, kind: str) -> None:
-        test = registry.load(kind).may_be_stray if kind in FORMATS else None
-        is_doubtful = test and test(self.folder.path / name, bool(self.images))
-        (self.doubtful if is_doubtful else self.kinds).setdefault(kind, []).append(name)
-
-    def size(self, name: str) -> int:
-        return (self.folder.path / name).stat().st_size
-
-
-def sniff(folder: Listing, hints: Hints) -> FolderContents:
-    first = sorted(folder.folders, key=lambda name: not listing.is_training(name))
-    containers = registry.container_names()
-    peeks = {name: listing.peek(folder.path / name, containers) for name in first[:_FOLDERS_PEEKED]}
-    seen = FolderContents(folder, peeks)
-    for name in _to_sniff(folder, containers):
-        file = folder.path / name
+    def _sniff(self, file: Path) -> None:
         try:
             if not file.is_fifo() and not file.is_socket() and not file.is_char_device():
-                seen.add(name, sniffing.kind_of(file, hints))
+                kind = sniffing.kind_of(file, self.hints)
+                test = registry.load(kind).may_be_stray if kind in FORMATS else None
+                kinds = self.doubtful if test and test(file, bool(self.images)) else self.kinds
+                kinds.setdefault(kind, []).append(file.name)
         except FeedbenchError as error:
-            seen.errors.append(error)
+            self.errors.append(error)
         except OSError as error:
             text = f"Cannot read {file}: {error.strerror}. Check its permissions."
-            seen.errors.append(FeedbenchError(text))
-    return seen
+            self.errors.append(FeedbenchError(text))
 
 
 def _to_sniff(folder: Listing, containers: re.Pattern[str]) -> list[str]:
@@ -112,12 +87,10 @@ def _to_sniff(folder: Listing, containers: re.Pattern[str]) -> list[str]:
         _, dot, suffix = (lower := name.lower().removesuffix(".gz")).rpartition(".")
         suffix = dot and dot + re.sub(r"[-\d]+(of[-\d]+)?$", "", suffix)  # less a shard's number
         group = first[suffix, "train" in lower]
-        if len(group) < _EACH_SUFFIX and (
-            suffix in (".csv", ".tsv")
-            or not choosing.PAPERWORK.fullmatch(lower)
-            or containers.search(lower)
-        ):
-            group.append(name)
+        if len(group) < _EACH_SUFFIX:
+            is_named_as_data = suffix in (".csv", ".tsv") or containers.search(lower)
+            if is_named_as_data or not choosing.PAPERWORK.fullmatch(lower):
+                group.append(name)
         if len(first) > 100 * _MOST_SUFFIXES:
             break
     suffixes = dict.fromkeys(suffix for (suffix, _), names in first.items() if names)

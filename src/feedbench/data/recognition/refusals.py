@@ -11,7 +11,7 @@ from feedbench.errors import FeedbenchError
 
 _KNOWN = f"The formats are {', '.join(names.FORMATS)}; --format names one."
 _BINARY = "Raw numbers with no header, such as shards of tokens, are not read."
-OF_A_FILE = {
+_OF_A_FILE = {
     "damaged": "is compressed, and damaged at its start. Download it again.",
     "zip": "is a zip archive. Unpack it, and name the folder. (A PyTorch .pt file is one too, "
     "with a pickle inside: save its arrays with numpy.savez.)",
@@ -50,14 +50,7 @@ class NoData(FeedbenchError):
 
 
 def of_file(file: Path, kind: str) -> NoData:
-    return NoData(f"{file} {OF_A_FILE[kind]}")
-
-
-def folders_of_text(folder: Listing, inner: Sequence[str]) -> FeedbenchError:
-    return FeedbenchError(
-        f"{folder.path} holds several folders of text ({some(inner)}). If each is a dataset, name "
-        "one. If each is a class, gather their samples in a CSV of text and label."
-    )
+    return NoData(f"{file} {_OF_A_FILE[kind]}")
 
 
 def of_folder(folder: Listing, kinds: Mapping[str, Sequence[str]]) -> NoData:
@@ -65,7 +58,7 @@ def of_folder(folder: Listing, kinds: Mapping[str, Sequence[str]]) -> NoData:
     for kind, text in _OF_A_FOLDER.items():
         if kind in kinds:
             return NoData(f"{folder.path} {text}")
-    for kind in OF_A_FILE:
+    for kind in _OF_A_FILE:
         if kind in kinds and kind != "unknown":
             return of_file(folder.path / kinds[kind][0], kind)
     held = [*(f"{name}/" for name in folder.folders), *islice(folder.others, 3)]

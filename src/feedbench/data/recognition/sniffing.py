@@ -9,7 +9,6 @@ from feedbench import names
 from feedbench.data import registry
 from feedbench.data.files import streams
 from feedbench.data.found import Hints
-from feedbench.data.recognition import refusals
 from feedbench.data.records import tfrecord_file
 from feedbench.data.registry import Format, SniffedFile
 from feedbench.data.text import decoding
@@ -28,15 +27,8 @@ _NOT_DATA = {
 }
 
 
-def format_of(file: Path, hints: Hints) -> str:
-    """Returns the name of a file's format, or raises an error that says what the file is."""
-    if (kind := kind_of(file, hints)) not in names.FORMATS:
-        raise refusals.of_file(file, kind)
-    return kind
-
-
 def kind_of(path: Path, hints: Hints) -> str:
-    """Returns the name of a file's format, or else a key of `refusals.OF_A_FILE`."""
+    """Returns the name of a file's format, or else a kind that `refusals.of_file` explains."""
     try:
         file = SniffedFile(path, streams.unpacked_head(path), hints)
     except (zlib.error, streams.Damaged):

@@ -17,7 +17,7 @@ _START_BYTES, _MOST_BYTES = 1 << 16, 100_000_000  # that the encoding is told fr
 
 
 class LongLine(FeedbenchError):
-    pass
+    """Is raised for a line past the limit."""
 
 
 @dataclass(frozen=True)
@@ -79,12 +79,9 @@ def text_of(file: Path, hints: Hints, *, start_only: bool = False) -> TextFile:
 
 
 def is_text(file: Path, hints: Hints) -> bool:
-    """Returns whether a file is text.
-
-    One that is named so counts, so that its reader refuses it and no class goes missing.
-    """
     if hints.encoding:
         return bool(_checked(hints.encoding))
+    # A file that is named as text counts, so that its reader refuses it and no class goes missing.
     return file.suffix.lower() == ".txt" or _encoding(file, _START_BYTES) is not None
 
 

@@ -15,8 +15,6 @@ from feedbench.data.source import TextSource
 from feedbench.data.stored import Array, MappedRows, StoredRows, loaded_if_small
 
 _EDGE = np.dtype(np.int64)
-
-
 _VERSION = 5  # raise it when any text would be parsed differently
 
 
@@ -37,9 +35,8 @@ def parse_once(
     folder = unpacked.once(files, how, write_all)
     saved = json.loads((folder / "found.json").read_text())
     bad = tuple(Bad(*each) for each in saved["bad"])
-    return folder, Metadata(
-        format, tuple(saved["class_names"]), bad, tuple(saved["notes"]), saved["details"]
-    )
+    names, notes = tuple(saved["class_names"]), tuple(saved["notes"])
+    return folder, Metadata(format, names, bad, notes, saved["details"])
 
 
 def save_labels(folder: Path, labels: Labels) -> None:
