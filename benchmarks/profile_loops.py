@@ -131,7 +131,7 @@ def await_turn():
 
 
 def step_seconds(loop, steps, size, between_turns=lambda: None):
-    """The mean, so that whatever the probe does only now and then counts too."""
+    """Returns the mean step, so that whatever the probe does only now and then counts too."""
     done, began, timed = 0, 0.0, []
 
     def tick():
@@ -159,7 +159,7 @@ def size_for_the_step(loop):
 
 
 def record():
-    """The probe's record of this process, brought up to date, or None."""
+    """Returns the probe's record of this process, brought up to date, or None."""
     probe = sys.modules.get("_feedbench_probe")
     recorder = probe and probe.attachment.recorder
     if not recorder:
@@ -173,7 +173,7 @@ def batches_seen():
 
 
 def sizes_at(marks):
-    """Resident megabytes and the record's kilobytes. Epochs are short, since they also count."""
+    """Returns resident MB and the record's kB. Epochs are short, since they also count."""
     import torch
     from torch.utils.data import DataLoader
 

@@ -1,4 +1,4 @@
-"""What `feedbench profile` costs a script: its training loop at a 10 ms step, and memory.
+"""Measures what `feedbench profile` costs a script: its loop at a 10 ms step, and memory.
 
 Each pair is the same script, bare and under the command. They take turns of ten steps, so that a
 drift in the machine's speed falls on both. A step is fixed work or a fixed sleep, so it cannot
@@ -61,7 +61,7 @@ class Script:
 
 
 def pair(arguments, profiled_first):
-    """The figures of the bare script and the profiled one, by whether it was profiled."""
+    """Returns the figures of the bare script and the profiled one, by whether it was profiled."""
     scripts = {side: Script(arguments, side) for side in (profiled_first, not profiled_first)}
     going = [script for script in scripts.values() if script.is_ready()]
     while going:
@@ -76,7 +76,7 @@ def whole_seconds(arguments, profiled):
 
 
 def interval(values):
-    """The mean, and half the width of its 95% confidence interval."""
+    """Returns the mean, and half the width of its 95% confidence interval."""
     t = T_975[min(len(values) - 2, len(T_975) - 1)]
     return statistics.mean(values), t * statistics.stdev(values) / math.sqrt(len(values))
 

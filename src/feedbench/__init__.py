@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from feedbench.commands.cache.run import cache_growth
     from feedbench.commands.compare.library import compare
     from feedbench.commands.compare.result import Result
-    from feedbench.commands.profile.launch.block import profile
+    from feedbench.commands.profile.run import profile
     from feedbench.commands.tune.request import tune
     from feedbench.commands.tune.result import Tuning
     from feedbench.devices.measure import Measurement, measure
@@ -60,7 +60,7 @@ _MODULES = {
     "define_workload": "workloads.defining",
     "inspect_cache": "cache.inspection",
     "measure": "devices.measure",
-    "profile": "commands.profile.launch.block",
+    "profile": "commands.profile.run",
     "tune": "commands.tune.request",
     "workload": "workloads.catalog",
 }

@@ -53,7 +53,7 @@ def profile(
     """
     with common.plain_errors():
         common.require_fork("profile")
-        from feedbench.commands.profile.launch.command import profiled
+        from feedbench.commands.profile.run import profiled
         from feedbench.report import files
 
         if not command:

@@ -29,7 +29,7 @@ class Stop(SystemExit):
 
 
 def attach() -> Attachment:
-    """Starts to record this process, as the variables above say."""
+    """Starts to record this process, as the environment variables above say."""
     from .imports import Attachment
 
     steps, deadline = os.environ.get(MAX_STEPS), os.environ.get(DEADLINE)

@@ -1,206 +1,255 @@
-"""Shares out the training thread's time.
+"""Shares out the training thread's time, as a state machine that is given every moment.
 
-The thread is either in a loader or in the *gap* before its next call to one. A gap after a batch
-is a step, and what it takes beyond the usual is a pause. A *mark* is a backward pass or an update.
+The thread is either in a *call* to a loader or in the *gap* before its next call. A *mark* is a
+backward pass or an update. The state says what the open gap is:
+
+    state           its gap is booked as                  after a batch   after another call
+    STARTUP         nothing                               FIRST_STEP      STARTUP
+    FIRST_STEP      the first step, apart from the loop   STEP            BETWEEN_PASSES
+    STEP            a step, and a pause beyond the usual  STEP            BETWEEN_PASSES
+    BETWEEN_PASSES  steps until its last mark, then rest  STEP            BETWEEN_PASSES
+
+There is one other transition. The first mark that follows a batch leads back to FIRST_STEP and
+clears all times, since a look at one batch or a sanity check was part of start-up.
+
+Invariant: each second from the end of the first step to the start of the open gap is in exactly one
+of one loader's Times, unless the probe set it aside as its own.
 """
 
 from __future__ import annotations
 
 import collections
 import threading
-import time
-from typing import Any, Callable
+from typing import Any, Callable, Sequence
 
-from . import collector
-from .credit import Credit
-from .loader import Loader, Typical
+from .loader import MANY_MARKS, PAUSE_FROM_S, Loader
 from .places import Tally
 
 OPENED, BATCH, ENDED = "opened", "batch", "ended"  # how a call to a loader came out
 
-_PAUSE_FROM_S = 0.03  # beyond twice the usual step
-_ADJACENT_S = 0.001
-_MANY_MARKS = 16
-# Steps too short to hold a pause are only noted. Booking several at a time finds its code cached.
-_BOOKED_AT_ONCE, _NOTED_AFTER_BATCHES = 32, 32
+STARTUP, FIRST_STEP, STEP, BETWEEN_PASSES = "start-up", "first step", "step", "between passes"
+_AFTER_A_BATCH = {STARTUP: FIRST_STEP, FIRST_STEP: STEP, STEP: STEP, BETWEEN_PASSES: STEP}
+_AFTER_ANOTHER_CALL = {**dict.fromkeys(_AFTER_A_BATCH, BETWEEN_PASSES), STARTUP: STARTUP}
+_IN_LOOP = (STEP, BETWEEN_PASSES)
+
+_ADJACENT_S = 0.001  # between an opening and a call that count as one wait
+_REGULAR_WITHIN = 4  # updates
+# Steps too short to hold a pause are queued. Booking several at a time finds its code cached.
+_BOOKED_AT_ONCE, _QUEUED_AFTER_BATCHES = 32, 32
 
 
-class Clock:
-    def __init__(self, loaders: list[Loader], seen: Callable[[float, float], Tally]) -> None:
-        self._loaders, self._seen = loaders, seen
-        self._credit = Credit()
-        self.ended = 0.0  # the latest call, and so the start of the open gap
-        self.compiling_s = 0.0  # in that gap, as are the next four
-        self._collected_s = collector.seconds[0]  # its start, on the garbage collector's clock
-        self._steps = 1
-        self._marks = 0
-        self._marked = 0.0
-        self._marks_a_step = 0
-        self._last: Loader | None = None
-        self._outcome = ENDED
-        self._calls_began = 0.0  # the latest call, with the opening just before it
-        self._first: dict[str, Any] | None = None
-        self._in_loop = False
-        self._unfed_s = 0.0  # training between passes, on batches from elsewhere
-        # Of the last loader: each gap, its marks and its steps, and the wait that ended it.
-        self._noted: collections.deque[tuple[float, int, int, float]] = collections.deque()
-        self._booking = threading.RLock()
+class _Gap:
+    """The open gap: the call that it follows, and what has happened in it so far."""
 
-    @property
-    def trained_steps(self) -> int:
-        """With an estimate of those since the last pass ended."""
-        unfed = self._marks // self._marks_a_step if self.is_unfed and self._marks_a_step else 0
-        return self._credit.steps + unfed
+    compiling_s = 0.0
+    marks = 0
+    marked = 0.0  # the moment of the latest
+
+    def __init__(
+        self,
+        call: tuple[Loader | None, str, int, float],
+        began: float,
+        collected_s: float,
+    ) -> None:
+        self.loader, self.outcome, self.steps, self.call_began = call
+        self.began = began
+        self.collected_s = collected_s  # its start, on the garbage collector's clock
 
     @property
     def is_unfed(self) -> bool:
-        return self._marks >= _MANY_MARKS and self._outcome != BATCH
+        """Tells whether the script trains in it on batches from elsewhere."""
+        return self.marks >= MANY_MARKS and self.outcome != BATCH
+
+
+class _Training:
+    """Decides from the marks which batches were trained on."""
+
+    def __init__(self) -> None:
+        self.has_begun = False
+        self.steps = 0
+        self.marks_a_step = 0
+        self.unfed_s = 0.0
+        self.pending: dict[Loader, int] = {}  # the batches since the latest mark
+        self._updates = 0
+        self._joined_at: dict[Loader, int] = {}
+
+    def credit(self, latest: Loader | None) -> None:
+        """Counts the `latest` loader's pending batches as trained on. Another's count if they keep
+        coming before marks, as a second domain's do and an occasional validation batch does not.
+        """
+        self._updates += 1
+        for loader, batches in self.pending.items():
+            if loader is latest:
+                loader.trained += batches
+                self.steps += batches
+            elif not loader.evaluated:
+                since = self._updates - self._joined_at.get(loader, -_REGULAR_WITHIN)
+                loader.trained += batches * (since <= _REGULAR_WITHIN)
+                self._joined_at[loader] = self._updates
+        self.pending.clear()
+
+
+class Clock:
+    def __init__(
+        self,
+        loaders: list[Loader],
+        stacks: Callable[[float, float], Tally],
+        collected_s: Sequence[float],
+    ) -> None:
+        """Starts in STARTUP. `stacks` says where the thread was between two moments, and
+        `collected_s[0]` is always the time that garbage collection has taken so far.
+        """
+        self._loaders, self._stacks, self._collected_s = loaders, stacks, collected_s
+        self.state = STARTUP
+        self.gap = _Gap((None, ENDED, 1, 0.0), 0.0, collected_s[0])
+        self._training = _Training()
+        self._first_step: dict[str, Any] = {}
+        # Each is a loader, a gap's seconds, marks and steps, and the wait that ended it.
+        self._queued: collections.deque[tuple[Loader, float, int, int, float]] = collections.deque()
+        self._booking = threading.RLock()
+
+    # The events.
 
     def called(
         self, loader: Loader, began: float, ended: float, outcome: str, steps: int = 1
     ) -> None:
-        if self._outcome != OPENED or began - self.ended > _ADJACENT_S:
-            self._calls_began = began
-        goes_on = loader is self._last and outcome == self._outcome == BATCH and self._in_loop
-        is_plain = ended - self.ended < _PAUSE_FROM_S and not self.compiling_s
-        if goes_on and is_plain and loader.batches >= _NOTED_AFTER_BATCHES:
-            self._noted.append((began - self.ended, self._marks, self._steps, ended - began))
-            self._marks, self._collected_s = 0, collector.seconds[0]
-            if len(self._noted) >= _BOOKED_AT_ONCE:
-                self._book_noted()
+        """Books the gap and the call that ended it, and opens the next gap."""
+        gap, state, pending = self.gap, self.state, self._training.pending
+        goes_on = state == STEP and outcome == BATCH and loader is gap.loader
+        is_short = ended - gap.began < PAUSE_FROM_S and not gap.compiling_s
+        if goes_on and is_short and loader.batches >= _QUEUED_AFTER_BATCHES:
+            self._queued.append((loader, began - gap.began, gap.marks, gap.steps, ended - began))
+            if len(self._queued) >= _BOOKED_AT_ONCE:
+                self._book_queued()
         else:
-            self.close_gap(began, loader, outcome)
-            if self._in_loop:
-                self._waited(loader, began, ended - began, outcome)
-        self._last, self._outcome, self.ended, self._steps = loader, outcome, ended, steps
-        waiting = self._credit.waiting
-        if outcome != BATCH:
+            self._book_gap(began, loader, outcome)
+            if state != STARTUP:
+                loader.book_wait(began, ended - began, outcome == BATCH)
+        if gap.outcome == OPENED and began - gap.began <= _ADJACENT_S:
+            began = gap.call_began
+        self.gap = _Gap((loader, outcome, steps, began), ended, self._collected_s[0])
+        if outcome == BATCH:
+            self.state = _AFTER_A_BATCH[state]
+            loader.passes += loader.fresh
+            loader.batches += steps
+            loader.fresh = loader.epoch_ended = False
+            pending[loader] = pending.get(loader, 0) + steps
+            if self.state == FIRST_STEP:
+                self._enter_first_step()
+        else:
+            self.state = _AFTER_ANOTHER_CALL[state]
             loader.fresh = True
-            waiting.pop(loader, None)
-            return
-        loader.passes += loader.fresh
-        loader.batches += steps
-        loader.fresh = loader.epoch_ended = False
-        waiting[loader] = waiting.get(loader, 0) + steps
-        if self._first is None:
-            self._start_over()
+            pending.pop(loader, None)
 
-    def trained(self) -> None:
-        self._marks += 1
-        self._marked = time.monotonic()
-        credit = self._credit
-        if credit.waiting:
-            if not credit.steps and self._last in credit.waiting:
-                self._start_over()  # a look at one batch, or a sanity check, was part of start-up
-            credit.settle(self._last)
+    def marked(self, now: float) -> None:
+        """Notes a backward pass or an update."""
+        gap, training = self.gap, self._training
+        gap.marks += 1
+        gap.marked, training.has_begun = now, True
+        if training.pending:
+            if not training.steps and gap.loader in training.pending:
+                self._enter_first_step()
+            training.credit(gap.loader)
 
-    def close_gap(self, now: float, following: Loader, outcome: str) -> None:
-        self._book_noted()
-        last, began, marks, is_unfed = self._last, self.ended, self._marks, self.is_unfed
-        compiling, collected_s = min(self.compiling_s, now - began), collector.seconds[0]
-        collecting = collected_s - self._collected_s
-        self.compiling_s, self._collected_s = 0.0, collected_s
-        self.ended, self._marks = now, 0
-        if last is None or self._first is None:
-            return
-        if not self._in_loop:
-            seen = self._seen(began, now).record()
-            self._first.update(ended=now, compile_s=compiling, places=seen)
-            self._in_loop = True
-            return
-        times, beyond = last.times, now - began - compiling
-        times.compile_s += compiling
-        if self._outcome == BATCH:
-            beyond = self._take_step(last, beyond, marks, self._steps)
-        elif marks and last.trained:
-            training_s = max(0, min(beyond, self._marked - began))
-            times.step_s += training_s
-            self._unfed_s += training_s * is_unfed
-            began, beyond = began + training_s, beyond - training_s
-        if following is last and not beyond:
-            return
-        is_leaving = following is not last
-        at_edge = self._outcome != BATCH or last.epoch_ended
-        at_edge = at_edge or (not last.trained if is_leaving else outcome == OPENED)
-        if is_leaving and self._outcome == BATCH and not last.epoch_ended:
-            last.paused("other loader", last.batches, now, 0, Tally())
-        if at_edge:
-            times.between_s += beyond
-        else:
-            times.pause_s += beyond
-        if beyond > _PAUSE_FROM_S:
-            step = last.batches if last.trained else self._credit.steps or last.batches
-            if collecting > beyond / 2:
-                last.paused("garbage collection", step, began, beyond, Tally())
-            else:
-                kind = "between epochs" if at_edge else "step"
-                last.paused(kind, step, began, beyond, self._seen(began, now))
+    def stopped(self, now: float, loader: Loader) -> None:
+        """Books the gap before a call to `loader` that a limit prevents."""
+        gap = self.gap
+        self._book_gap(now, loader, ENDED)
+        call = gap.loader, gap.outcome, gap.steps, gap.call_began
+        self.gap = _Gap(call, now, self._collected_s[0])
+        if self.state == FIRST_STEP:
+            self.state = STEP
+
+    def compiled(self, seconds: float) -> None:
+        """Notes that so much of the open gap went to tracing or compiling."""
+        self.gap.compiling_s += seconds
+
+    def set_aside(self, seconds: float) -> None:
+        """Takes so much of the probe's own work out of the open gap."""
+        self.gap.began += seconds
+
+    # What it has counted.
+
+    @property
+    def trained_steps(self) -> int:
+        """Returns the steps that trained, with an estimate of those since the last pass ended."""
+        gap, each = self.gap, self._training.marks_a_step
+        return self._training.steps + (gap.marks // each if gap.is_unfed and each else 0)
 
     def totals(self) -> list[tuple[int, float]]:
-        """For each loader: its steps so far, and their seconds with their waits and pauses."""
-        self._book_noted()
+        """Returns each loader's steps so far, and their seconds with their waits and pauses."""
+        self._book_queued()
         times = [loader.times for loader in self._loaders]
         return [(t.steps, t.wait_s + t.edge_wait_s + t.step_s + t.pause_s) for t in times]
 
-    def _book_noted(self) -> None:
-        with self._booking:  # the thread that saves the record does this too
-            while self._noted and self._last:
-                gap, marks, steps, wait_s = self._noted.popleft()
-                self._take_step(self._last, gap, marks, steps)
-                self._waited(self._last, self.ended, wait_s, BATCH)
+    def record(self, now: float, is_final: bool) -> dict[str, Any]:
+        self._book_queued()
+        gap = self.gap
+        open_s = max(0, gap.marked - gap.began) if gap.marks and self.state in _IN_LOOP else 0
+        after = self._stacks(gap.began + open_s, now) if is_final else Tally()
+        return {
+            "first_step": dict(self._first_step) or None,
+            "loop_ended": gap.began,
+            "last_step_s": open_s,
+            "unfed_s": self._training.unfed_s + open_s * (gap.marks >= MANY_MARKS),
+            "after_loop": after.record(),
+            "saw_gradients": self._training.has_begun,
+        }
 
-    def _take_step(self, loader: Loader, gap: float, marks: int, steps: int) -> float:
-        """Gives what is left of the gap. Only steps with as many marks are compared, since those
-        that end a round of accumulation, or also train a second model, rightly take longer.
-        """
-        self._marks_a_step = marks or self._marks_a_step
-        typical = loader.typical_steps.get(min(marks, _MANY_MARKS))
-        if typical is None:
-            typical = loader.typical_steps[min(marks, _MANY_MARKS)] = Typical()
-        usual = typical.value * steps
-        step = usual if typical.count >= 3 and gap > 2 * usual + _PAUSE_FROM_S else gap
-        typical.add(gap / steps)
-        times = loader.times
-        times.step_s += step
-        times.steps += steps
-        if loader.passes == 1:
-            times.first_pass_step_s += step
-        return gap - step
+    # The booking.
 
-    def _waited(self, loader: Loader, began: float, seconds: float, outcome: str) -> None:
-        times = loader.times
-        if loader.passes == 1 and not loader.fresh:
-            times.first_pass_wait_s += seconds
-        if outcome != BATCH or loader.fresh:
-            times.edge_wait_s += seconds
-            times.edges += outcome == BATCH
-            loader.judge_speed()
-            return
-        times.wait_s += seconds
-        loader.judge_speed()
-        loader.keep_totals()
-        usual = loader.typical_wait
-        if usual.count >= 3 and seconds > 4 * usual.value + _PAUSE_FROM_S:
-            loader.paused("input", loader.batches, began, seconds - usual.value, Tally())
-        usual.add(seconds)
-
-    def _start_over(self) -> None:
-        self._book_noted()
-        wait_s = self.ended - self._calls_began
-        self._first = {"began": self._calls_began, "wait_s": wait_s, "ended": None}
-        self._in_loop = False
+    def _enter_first_step(self) -> None:
+        self._book_queued()
+        self.state, began = FIRST_STEP, self.gap.call_began
+        self._first_step = {"began": began, "wait_s": self.gap.began - began, "ended": None}
         for loader in self._loaders:
             loader.restart_times()
 
-    def record(self, now: float, is_final: bool) -> dict[str, Any]:
-        self._book_noted()
-        open_s = max(0, self._marked - self.ended) if self._marks and self._in_loop else 0
-        after = self._seen(self.ended + open_s, now) if is_final else Tally()
-        return {
-            "first_step": self._first and dict(self._first),
-            "loop_ended": self.ended,
-            "last_step_s": open_s,
-            "unfed_s": self._unfed_s + open_s * (self._marks >= _MANY_MARKS),
-            "after_loop": after.record(),
-            "saw_gradients": bool(self._marked),
-        }
+    def _book_queued(self) -> None:
+        with self._booking:  # the thread that saves the record does this too
+            while self._queued:
+                loader, seconds, marks, steps, wait_s = self._queued.popleft()
+                self._training.marks_a_step = marks or self._training.marks_a_step
+                loader.book_step(seconds, marks, steps)
+                loader.book_wait(self.gap.began, wait_s, True)
+
+    def _book_gap(self, now: float, following: Loader, outcome: str) -> None:
+        """Books the open gap, which ends `now` with a call to the `following` loader."""
+        self._book_queued()
+        gap, training, last = self.gap, self._training, self.gap.loader
+        if self.state == STARTUP or last is None:
+            return
+        began, compiling_s = gap.began, min(gap.compiling_s, now - gap.began)
+        if self.state == FIRST_STEP:
+            places = self._stacks(began, now).record()
+            self._first_step.update(ended=now, compile_s=compiling_s, places=places)
+            return
+        last.times.compile_s += compiling_s
+        rest_s = now - began - compiling_s
+        if self.state == STEP:
+            training.marks_a_step = gap.marks or training.marks_a_step
+            rest_s = last.book_step(rest_s, gap.marks, gap.steps)
+        elif gap.marks and last.trained:
+            training_s = max(0, min(rest_s, gap.marked - began))
+            last.times.step_s += training_s
+            training.unfed_s += training_s * gap.is_unfed
+            began, rest_s = began + training_s, rest_s - training_s
+
+        if self.state == BETWEEN_PASSES or last.epoch_ended:
+            is_between_epochs = True
+        elif following is last:
+            is_between_epochs = outcome == OPENED
+        else:
+            is_between_epochs = not last.trained
+            last.paused("other loader", last.batches, now, 0, Tally())
+        if is_between_epochs:
+            last.times.between_s += rest_s
+        else:
+            last.times.pause_s += rest_s
+        if rest_s > PAUSE_FROM_S:
+            step = last.batches if last.trained else training.steps or last.batches
+            if self._collected_s[0] - gap.collected_s > rest_s / 2:
+                last.paused("garbage collection", step, began, rest_s, Tally())
+            else:
+                kind = "between epochs" if is_between_epochs else "step"
+                last.paused(kind, step, began, rest_s, self._stacks(began, now))

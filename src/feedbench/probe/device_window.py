@@ -9,11 +9,11 @@ from typing import Any, Callable
 
 from . import NO_WINDOW, handlers
 from .clock import BATCH
+from .facts import WINDOW, WindowFacts
 from .hook import Hook
 from .loader import Loader
 from .recorder import Recorder
 
-SECTION = "device"
 LOADER_MARK = "feedbench.loader"  # as the trace reader knows it
 
 # Each phase ends at so many steps or seconds, and takes at least `FEWEST` steps. Queues of batches
@@ -27,16 +27,16 @@ _OWN_PROFILER = "the script runs a profiler of its own"
 
 
 class Profiler:
-    """What a Window needs of a framework."""
+    """A framework's profiler, as a Window uses it."""
 
     takes_any_gpu = False  # even if it only loads data, so another framework's CUDA says more
 
     def uses_cuda(self) -> bool:
-        """Must not initialise it."""
+        """Tells whether the script uses CUDA, without initialising it."""
         raise NotImplementedError
 
     def unknown(self) -> str | None:
-        """Why the script may be using CUDA all the same."""
+        """Returns why the script may be using CUDA although `uses_cuda` denies it."""
         return None
 
     def prepare(self) -> None:
@@ -46,26 +46,27 @@ class Profiler:
         raise NotImplementedError
 
     def stop(self, keep: bool, detach: bool) -> None:
-        """Once prepared. It stops even if it raises, and leaves the trace in the folder if that is
-        to be kept. It may `detach` from the driver only if ordinary work on the device follows.
+        """Stops once prepared, even if it raises, and leaves the trace in the folder if asked to
+        `keep` it. It may `detach` from the driver only if ordinary work on the device follows.
         """
         raise NotImplementedError
 
     def mark(self, what: int | Loader) -> Any:
-        """A context manager for the step of that number, or a call to that loader; or None."""
+        """Returns a context manager that marks a step by its number, or a call to a loader."""
         raise NotImplementedError
 
 
 def offer(recorder: Recorder, hook: Hook, profiler: Profiler) -> Window:
-    """A process has one window, which goes to a framework that it finds on CUDA."""
-    earlier = getattr(recorder.sections.get(SECTION), "__self__", None)
-    window: Window = earlier or Window(recorder, hook)
+    """Gives the process's one Window another profiler. It runs one that it finds on CUDA."""
+    window: Window = recorder.shared.get(Window) or Window(recorder, hook)
     window.profilers.append(profiler)
     window.profilers.sort(key=lambda each: each.takes_any_gpu)
     return window
 
 
 class Window:
+    """Warms up, lets the queues settle, and records a few steps under a profiler."""
+
     def __init__(self, recorder: Recorder, hook: Hook) -> None:
         self.profilers: list[Profiler] = []
         self._recorder, self._hook = recorder, hook
@@ -83,9 +84,8 @@ class Window:
         self._marks = self._steps = 0
         self._began = self._ended = self._wait_s = 0.0
         self._open_wait_s = 0.0
-        # For each loader's number, the steps and seconds that bore the profiler's overhead.
         self._slowed: list[list[float]] = []
-        self._result: dict[str, Any] | None = None
+        self._result: WindowFacts | None = None
         self._enlist()
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._forked)
@@ -95,10 +95,11 @@ class Window:
         return os.path.join(self._recorder.folder, f"window-{self._pid}")
 
     def _enlist(self) -> None:
-        self._recorder.window = self
-        self._recorder.sections[SECTION] = self.record
+        self._recorder.window = self._recorder.shared[Window] = self
+        self._recorder.add_section(WINDOW, self.record)
 
     def _forked(self) -> None:
+        self._recorder.shared.pop(Window, None)
         if self._hook.on and self._loader is None:  # the child may be the one that trains
             self._pid = os.getpid()
             self._enlist()
@@ -117,20 +118,20 @@ class Window:
             self._guarded(self._finish, _TOO_SHORT)
 
     def give_way(self, *_: Any, **__: Any) -> None:
-        """The script is about to start a profiler, and two cannot run at once."""
+        """Rules the window out as the script starts a profiler, since two cannot run at once."""
         self.rule_out(_OWN_PROFILER)
 
     def rule_out(self, reason: str) -> None:
-        """The script is about to do what it cannot safely do under the profiler."""
+        """Ends the window before the script does what is not safe under the profiler."""
         if not self._own_call and os.getpid() == self._pid:
             self._ruled_out = reason
             if self._running and threading.current_thread() is threading.main_thread():
                 self._guarded(self._finish, reason)
 
-    def record(self) -> dict[str, Any]:
+    def record(self) -> WindowFacts:
         return {**self._outcome(), "on_cuda": any(each.uses_cuda() for each in self.profilers)}
 
-    def _outcome(self) -> dict[str, Any]:
+    def _outcome(self) -> WindowFacts:
         if self._result:
             return self._result
         if self._running:
@@ -195,7 +196,7 @@ class Window:
             self._since = time.monotonic()
 
     def _next_step(self, now: float, steps: int) -> None:
-        """A step runs from one batch's arrival to the next, so it holds that one's wait."""
+        # A step runs from one batch's arrival to the next, so it holds that one's wait.
         self._step_mark.__exit__(None, None, None)
         self._step_mark = self._open(self._count + 1)
         if self._count:
@@ -223,7 +224,7 @@ class Window:
         self._add_to_slowed(-1)
 
     def _add_to_slowed(self, sign: int) -> None:
-        totals = self._recorder.totals()
+        totals = self._recorder.clock.totals()
         self._slowed += [[0, 0.0] for _ in totals[len(self._slowed) :]]
         for slowed, (steps, seconds) in zip(self._slowed, totals):
             slowed[0] += sign * steps
@@ -269,10 +270,10 @@ class Window:
             profiler.stop(keep, not (self._ruled_out or self._is_exiting))
 
     def _aside(self, function: Callable[..., None], *args: Any) -> None:
-        """The time is the probe's, and must not look like a wait or a pause of the script's."""
+        """Calls `function` on the probe's own time, which is no wait or pause of the script's."""
         began, self._own_call = time.monotonic(), True
         try:
             function(*args)
         finally:
             self._own_call = False
-            self._recorder.set_aside(time.monotonic() - began)
+            self._recorder.clock.set_aside(time.monotonic() - began)

@@ -16,7 +16,7 @@ _OBJECTS_SEARCHED, _ITEMS_SEARCHED = 400, 12
 
 
 def find(roots: dict[str, Any]) -> dict[str, Any]:
-    """By name: the global ones, those held by the `roots`, and those of their modules."""
+    """Returns generators by name: the global ones, and those of the `roots` and their modules."""
     found = dict(_global_ones())
     kinds = _kinds()
     queue = collections.deque(roots.items())

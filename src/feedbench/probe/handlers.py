@@ -17,7 +17,7 @@ from . import places
 
 
 def raised(error: BaseException) -> bool:
-    """Whether it comes from a signal handler."""
+    """Tells whether the error comes from a signal handler."""
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     handlers = [getattr(signal.getsignal(n), "__code__", None) for n in signal.valid_signals()]
     return any(
@@ -28,8 +28,8 @@ def raised(error: BaseException) -> bool:
 
 
 def _was_given(frame: FrameType, caller: FrameType) -> bool:
-    """A handler may be any callable, and may have removed itself. It still gets the frame that it
-    interrupted as an argument.
+    """Tells whether `frame` got its caller's frame as an argument, as every handler does. A handler
+    may be any callable, and may have removed itself.
     """
     names, rest, _, values = inspect.getargvalues(frame)
     given, more = [values.get(name) for name in names], values.get(rest or "")

@@ -7,15 +7,25 @@ microseconds. So the probe's paths for an ordinary step call few of them.
 from __future__ import annotations
 
 import functools
+import inspect
 import os
 import sys
 import traceback
-from types import FrameType
+from types import FrameType, FunctionType
 from typing import Any, Callable
 
-from . import handlers, signatures
+from . import handlers
 
 _INHERITED = object()
+_SOURCE = """
+def outer{parameters}:
+    try:
+        return _wrapper({arguments})
+    except BaseException as _error:
+        _error.__traceback__ = _error.__traceback__.tb_next
+        raise
+"""
+_PASSED = {"VAR_POSITIONAL": "*{0}", "KEYWORD_ONLY": "{0}={0}", "VAR_KEYWORD": "**{0}"}
 
 
 class Hook:
@@ -26,8 +36,9 @@ class Hook:
         self._replaced: list[tuple[Any, str, Any, Any]] = []
 
     def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        """An exception turns the hook off for good, since its work is then half done. It gives
-        None, unless the exception is the script's own, from a signal handler.
+        """Calls `function`, and turns the hook off for good if it raises, since its work is then
+        half done. It then returns None, unless the exception is the script's own, from a signal
+        handler.
         """
         if not self.on:
             return None
@@ -75,11 +86,11 @@ class Hook:
 
     @staticmethod
     def observed_frame() -> FrameType:
-        """For a `before` itself to ask: the frame below which the call will run."""
+        """Returns, to a `before` that asks, the frame below which the observed call will run."""
         return sys._getframe(3)
 
     def replace(self, owner: Any, name: str, new: Any) -> None:
-        new = signatures.like_original(new)
+        new = _like_original(new)
         self._replaced.append((owner, name, vars(owner).get(name, _INHERITED), new))
         setattr(owner, name, new)
 
@@ -93,3 +104,25 @@ class Hook:
                 delattr(owner, name)
             else:
                 setattr(owner, name, old)
+
+
+def _like_original(wrapper: Any) -> Any:
+    """Makes a wrapper look as its original does to a script that filters its settings by it.
+    `functools.wraps` serves `inspect.signature`, but not `getfullargspec` or `__code__`.
+    """
+    original = getattr(wrapper, "__wrapped__", None)
+    if not isinstance(original, FunctionType) or hasattr(original, "__wrapped__"):
+        return wrapper  # the script could not have read the original either
+    signature = inspect.signature(original)
+    if original.__name__ != "__init__" or hasattr(original, "__signature__"):
+        wrapper.__signature__ = signature
+        return wrapper
+    # Only a constructor gets code with its own parameters, since that costs a further call.
+    bare = [p.replace(default=p.empty, annotation=p.empty) for p in signature.parameters.values()]
+    arguments = ", ".join(_PASSED.get(each.kind.name, "{0}").format(each.name) for each in bare)
+    scope = {"_wrapper": wrapper}
+    source = _SOURCE.format(parameters=inspect.Signature(bare), arguments=arguments)
+    exec(compile(source, __file__, "exec"), scope)
+    outer = scope["outer"]
+    outer.__defaults__, outer.__kwdefaults__ = original.__defaults__, original.__kwdefaults__
+    return functools.update_wrapper(outer, original)

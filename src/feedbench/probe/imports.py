@@ -13,26 +13,26 @@ if TYPE_CHECKING:
 
 # For a module of a framework, the modules here whose `install(recorder, hook)` follows its import.
 HOOKS: dict[str, tuple[str, ...]] = {
-    "torch": ("torch_loader", "torch_workers", "torch_training", "device_window_torch"),
-    "torch._dynamo": ("torch_compile",),
+    "torch": ("torch.loader", "torch.workers", "torch.training", "torch.device_window"),
+    "torch._dynamo": ("torch.compile",),
     "tensorflow": (
-        "tf_data",
-        "tf_callbacks",
-        "tf_stamps",
-        "tf_functions",
-        "tf_session",
-        "device_window_tensorflow",
+        "tensorflow.data",
+        "tensorflow.callbacks",
+        "tensorflow.stamps",
+        "tensorflow.functions",
+        "tensorflow.session",
+        "tensorflow.device_window",
     ),
-    "keras": ("tf_keras",),
-    "nvidia.dali": ("dali_loader",),
-    "nvidia.dali.plugin.pytorch": ("dali_loader",),
-    "nvidia.dali.plugin.jax": ("dali_loader",),
-    "nvidia.dali.plugin.paddle": ("dali_loader",),
+    "keras": ("tensorflow.keras",),
+    "nvidia.dali": ("dali.loader",),
+    "nvidia.dali.plugin.pytorch": ("dali.loader",),
+    "nvidia.dali.plugin.jax": ("dali.loader",),
+    "nvidia.dali.plugin.paddle": ("dali.loader",),
 }
 
 
 class Attachment:
-    """A finder that finds nothing of its own, and only learns when a module has been run."""
+    """An import finder that finds nothing, and only learns when a module has been run."""
 
     def __init__(self, folder: str, max_steps: int | None, deadline: float | None) -> None:
         self._settings = folder, max_steps, deadline

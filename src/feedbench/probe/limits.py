@@ -1,4 +1,4 @@
-"""When a run has gone on for long enough."""
+"""Decides when a run has reached its limit of steps or seconds."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ class Limits:
         self.any = max_steps is not None or deadline is not None
 
     def reached(self, steps: int, now: float, world: int) -> str | None:
+        """Returns the name of the limit that has been reached, if one has."""
         limit = self._which(steps, now, world)
         if limit:
             with handlers.suppress(OSError):  # so that feedbench can end a script that goes on
@@ -32,7 +33,9 @@ class Limits:
         return "max-seconds" if steps >= self._last_step else None
 
     def _agree(self, proposal: int) -> int:
-        """A rank that left a step before the others would break their exchange of gradients."""
+        """Returns the last step that any rank proposed first. A rank that left a step before the
+        others would break their exchange of gradients.
+        """
         with handlers.suppress(OSError):
             os.symlink(str(proposal), self._agreement)  # made whole, or not at all
         with handlers.suppress(OSError):  # the folder may have gone

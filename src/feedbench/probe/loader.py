@@ -7,14 +7,17 @@ import collections
 from typing import Any, Hashable
 
 from . import places
+from .facts import Explanation, LoaderFacts, Site
 
+PAUSE_FROM_S = 0.03  # beyond twice the usual step
+MANY_MARKS = 16  # backward passes and updates in one gap
 _MOMENTS_KEPT, _GROUPS_KEPT, _TOTALS_KEPT = 48, 24, 100
 # Of the steps' time. After the early batches, only what could be input-bound is still sampled.
 _SLOW_EARLY_FROM, _SLOW_FROM, _EARLY_BATCHES = 0.06, 0.1, 128
 
 
 class Typical:
-    """The median of the latest values."""
+    """Keeps the median of the latest values."""
 
     def __init__(self) -> None:
         self.value = 0.0
@@ -29,7 +32,7 @@ class Typical:
 
 
 class Pauses:
-    """Those of one kind at one line."""
+    """The pauses of one kind at one line."""
 
     def __init__(self, kind: str) -> None:
         self.kind = kind
@@ -43,7 +46,7 @@ class Pauses:
 
 
 class Times:
-    """From the end of the first step. Over all loaders they add up to the training loop."""
+    """A loader's seconds since the first step. All loaders' add up to the training loop."""
 
     def __init__(self) -> None:
         self.wait_s = 0.0  # for batches other than a pass's first
@@ -59,9 +62,9 @@ class Times:
 
 
 class Loader:
-    def __init__(self, number: int, kind: str, site: tuple[str, int] | None) -> None:
+    def __init__(self, number: int, kind: str, site: Site | None) -> None:
         self.number, self.kind, self.site = number, kind, site
-        self.facts: dict[str, Any] = {}  # its hook's own, as JSON's types, and bounded
+        self.facts: LoaderFacts = {}
         self.stages = places.Tally()  # where the making of its batches takes its time
         self.passes = 0  # that gave a batch
         self.batches = 0
@@ -72,12 +75,47 @@ class Loader:
         self.fresh = True  # its pass has given no batch yet
         self.holder: Any = None
         self.typical_wait = Typical()
-        self.typical_steps: dict[int, Typical] = {}  # by the marks in them
+        self.typical_first_wait = Typical()  # for a pass's first batch
+        self._typical_steps: dict[int, Typical] = collections.defaultdict(Typical)  # by marks
         self.restart_times()
 
-    def judge_speed(self) -> None:
+    def explain(self, explanation: Explanation) -> None:
+        self.facts.update({**explanation})
+
+    def book_step(self, seconds: float, marks: int, steps: int) -> float:
+        """Books the gap after a batch as `steps` steps, and returns what it took beyond the usual.
+
+        Only steps with as many marks are compared, since those that end a round of accumulation,
+        or also train a second model, rightly take longer.
+        """
+        typical = self._typical_steps[min(marks, MANY_MARKS)]
+        usual = typical.value * steps
+        step_s = usual if typical.count >= 3 and seconds > 2 * usual + PAUSE_FROM_S else seconds
+        typical.add(seconds / steps)
+        self.times.step_s += step_s
+        self.times.steps += steps
+        if self.passes == 1:
+            self.times.first_pass_step_s += step_s
+        return seconds - step_s
+
+    def book_wait(self, began: float, seconds: float, gave_batch: bool) -> None:
+        """Books a call to it, before its batch is counted."""
+        times, usual = self.times, self.typical_wait
+        if self.passes == 1 and not self.fresh:
+            times.first_pass_wait_s += seconds
+        if gave_batch and not self.fresh:
+            times.wait_s += seconds
+            self.keep_totals()
+            if usual.count >= 3 and seconds > 4 * usual.value + PAUSE_FROM_S:
+                self.paused("input", self.batches, began, seconds - usual.value, places.Tally())
+            usual.add(seconds)
+        else:
+            times.edge_wait_s += seconds
+            if gave_batch:
+                times.edges += 1
+                self.typical_first_wait.add(seconds)
         share = _SLOW_EARLY_FROM if self.batches < _EARLY_BATCHES else _SLOW_FROM
-        self.is_slow = self.times.wait_s + self.times.edge_wait_s >= share * self.times.step_s
+        self.is_slow = times.wait_s + times.edge_wait_s >= share * times.step_s
 
     def restart_times(self) -> None:
         self.times = Times()
@@ -87,7 +125,7 @@ class Loader:
         self._pauses: dict[Hashable, Pauses] = {}
 
     def keep_totals(self) -> None:
-        """The times so far, after ever more steps, so that a long run keeps no more of them."""
+        """Notes the times so far, ever more rarely, so that a long run keeps no more of them."""
         times = self.times
         if times.steps >= self._totals_due:
             others_s = times.pause_s + times.compile_s + times.between_s
@@ -121,6 +159,7 @@ class Loader:
             **{name: getattr(self, name) for name in (*plain, "trained", "evaluated")},
             **vars(self.times),
             "typical_wait_s": self.typical_wait.value,
+            "typical_first_wait_s": self.typical_first_wait.value,
             "totals": list(zip(*self._totals)),
             "stages": self.stages.record(),
             "pauses": [group.record() for group in list(self._pauses.values())],

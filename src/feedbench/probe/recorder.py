@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import functools
 import gc
 import json
 import os
@@ -12,8 +13,9 @@ import time
 import weakref
 from typing import Any, Callable, Hashable
 
-from . import Stop, collector, handlers, heap
-from .clock import BATCH, ENDED, Clock
+from . import Stop, collector, handlers
+from .clock import BATCH, Clock
+from .facts import FREED, Content, Section, Site
 from .hook import Hook
 from .limits import Limits
 from .loader import Loader
@@ -21,6 +23,8 @@ from .sampler import Sampler
 
 _LOADERS_KEPT = 64
 _RANK_VARIABLES = (("RANK", "WORLD_SIZE"), ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"))
+_HEAP_BATCHES, _HEAP_READ_EVERY = 250, 10  # a reading walks the heap's free lists
+_FIELDS, _FREE_FIELD = 10, 8  # of struct mallinfo2, where it is fordblks
 
 
 class Recorder:
@@ -31,6 +35,7 @@ class Recorder:
         self._hooks: list[Hook] = []
         self._own, self._sampling = self.hook("recorder"), self.hook("sampler")
         self._heap = self.hook("heap")
+        self.shared: dict[type, Any] = {}  # by its class, what several hooks use together
         self._closed = False
         self.generation = 0  # rises in a forked child, whose record starts empty
         self._begin_record()
@@ -41,16 +46,15 @@ class Recorder:
 
     def _begin_record(self) -> None:
         self.rank, self.world = 0, 1
-        # By name, what a hook adds to the record: JSON's types, bounded, asked for from any thread.
-        self.sections: dict[str, Callable[[], Any]] = {}
+        self._sections: dict[str, Callable[[], Any]] = {}
         self._freed: list[tuple[float, int]] = []
-        self.sections[heap.SECTION] = self._freed.copy
+        self.add_section(FREED, self._freed.copy)
         self.window: Any = None  # told of each call to a loader, until it takes itself away
         self.window_rests = 0  # calls that it is not told of
         self.sampler = Sampler(self._sampling, self.save)
         self._loaders: list[Loader] = []
         self._by_key: dict[Hashable, list[Loader]] = {}
-        self._clock = Clock(self._loaders, self.sampler.between)
+        self.clock = Clock(self._loaders, self.sampler.between, collector.seconds)
         self._unseen: list[str] = []
         self._waiting: tuple[int, float] | None = None
         self._own_s = 0.0  # of that wait
@@ -59,21 +63,24 @@ class Recorder:
         self._writing = threading.Lock()
         self._file = os.path.join(self.folder, f"{os.getpid()}-{time.monotonic_ns()}.json")
 
+    def add_section(self, section: Section[Content], give: Callable[[], Content]) -> None:
+        """Adds what `give` returns to each record that is saved. Any thread may call `give`."""
+        self._sections[section.name] = give
+
     def hook(self, name: str) -> Hook:
         self._hooks.append(Hook(name, self._hook_failed))
         return self._hooks[-1]
 
     def _hook_failed(self) -> None:
         self.sampler.unwatch()
-        if threading.get_ident() == self.sampler.training_thread:
+        if self.in_training_thread:
             self._waiting = None  # the hook will never end its call
         if not self.sampler.started and not self._writing.locked():
             self.save()
 
-    def loader(self, kind: str, key: Hashable, holder: Any, site: tuple[str, int] | None) -> Loader:
-        """The Loader for the script's object `holder`; the caller remembers it.
-
-        An object that is made anew for each epoch has the same `key`, and takes over from the last.
+    def loader(self, kind: str, key: Hashable, holder: Any, site: Site | None) -> Loader:
+        """Returns the Loader for the script's object `holder`, which the caller remembers. An
+        object that is made anew for each epoch has the same `key`, and takes over from the last.
         """
         self.start()
         alike = self._by_key.get((kind, key), [])
@@ -89,7 +96,7 @@ class Recorder:
         return found
 
     def start(self) -> None:
-        """From now on the record is saved as the script runs, and at its end."""
+        """Starts to save the record as the script runs, and at its end."""
         if self.sampler.started:
             return
         self.sampler.start()
@@ -101,7 +108,7 @@ class Recorder:
             util.Finalize(None, self._at_exit, exitpriority=0)
 
     def begin(self, loader: Loader) -> float | None:
-        """Before a call to a loader. Gives the time, or None if the training loop is not the one
+        """Begins a call to a loader. Returns the time, or None if the training loop is not the one
         that waits. At a limit it raises Stop, which the hook must let through.
         """
         if threading.get_ident() != self.sampler.training_thread or self._waiting:
@@ -123,7 +130,7 @@ class Recorder:
         waited: float | None = None,
         steps: int = 1,
     ) -> None:
-        """After that call, however it came out. A call that also trains, as `Session.run` does,
+        """Ends that call, however it came out. A call that also trains, as `Session.run` does,
         gives the seconds of it that it `waited` for input, and the `steps` that it took.
         """
         if began is None:
@@ -132,61 +139,50 @@ class Recorder:
         self._waiting = None
         now = time.monotonic()
         ended = now - self._own_s if waited is None else min(now, began + waited)
-        self._clock.called(loader, began, ended, outcome, steps)
-        is_early = loader.batches <= heap.BATCHES_WATCHED and outcome == BATCH
-        if is_early and loader.batches % heap.READ_EVERY == 1:
-            self._heap.call(heap.add_reading, self._freed)
+        self.clock.called(loader, began, ended, outcome, steps)
+        is_early = loader.batches <= _HEAP_BATCHES and outcome == BATCH
+        if is_early and loader.batches % _HEAP_READ_EVERY == 1:
+            self._heap.call(_read_heap, self._freed)
         if self.window_rests:
             self.window_rests -= 1
         elif self.window:
             self.window.after(loader, outcome, ended - began, steps)
 
     def took_itself(self, seconds: float) -> None:
-        """So much of the present call to a loader was the probe's own work, and so no wait."""
+        """Takes so much of the probe's own work out of the present call to a loader."""
         if threading.get_ident() == self.sampler.training_thread:
             self._own_s += seconds
 
-    @property
-    def last_call_ended(self) -> float:
-        return self._clock.ended
-
-    def totals(self) -> list[tuple[int, float]]:
-        return self._clock.totals()
-
-    def set_aside(self, seconds: float) -> None:
-        """Takes so much out of the time since the last call to a loader."""
-        self._clock.ended += seconds
-
     def trained(self) -> None:
-        """Gradients were taken for the latest batch."""
+        """Notes a backward pass or an update."""
         if threading.get_ident() == self.sampler.training_thread:
-            self._clock.trained()
-            if self._limits.any and self._clock.is_unfed:  # so no call to a loader may ever come
+            self.clock.marked(time.monotonic())
+            if self._limits.any and self.clock.gap.is_unfed:  # so no call to a loader may ever come
                 self._stop_at_limit(None, time.monotonic())
-        elif not self._clock.trained_steps and not self._waiting:
+        elif not self.clock.trained_steps and not self._waiting:
             self.sampler.training_thread = threading.get_ident()
 
-    def compiled(self, seconds: float) -> None:
-        """So much of the present step went to tracing or compiling."""
-        self._clock.compiling_s += seconds
+    @property
+    def in_training_thread(self) -> bool:
+        return threading.get_ident() == self.sampler.training_thread
 
     def not_checked(self, what: str) -> None:
         if what not in self._unseen and len(self._unseen) < 32:
             self._unseen.append(what)
 
     def _stop_at_limit(self, loader: Loader | None, now: float) -> None:
-        steps = self._clock.trained_steps
+        steps = self.clock.trained_steps
         if not steps and loader and not loader.evaluated:
             steps = loader.batches
         reached = self._limits.reached(steps, now, self.world)
         if reached:
             if loader and not self._stopped_by:
-                self._clock.close_gap(now, loader, ENDED)
+                self.clock.stopped(now, loader)
             self._stopped_by = reached
             raise Stop(0)
 
     def save(self) -> float:
-        """Gives the seconds after which saving again costs the script next to nothing."""
+        """Saves the record, and returns the seconds to wait so that saving costs next to nothing."""
         began = time.thread_time()
         if self._own.on:
             with self._writing:
@@ -194,15 +190,15 @@ class Recorder:
         return min(10, max(0.25, 2000 * (time.thread_time() - began)))
 
     def save_if_first(self, imported: str) -> None:
-        """One record shows that a framework was imported. Spawned workers would add thousands."""
+        """Saves one record to show that a framework was imported, and not one for each worker."""
         with handlers.suppress(OSError):
             os.mkdir(os.path.join(self.folder, f"imported-{imported}"))
             self.save()
 
     def _write(self) -> None:
-        sections = {name: self._section(name, give) for name, give in self.sections.copy().items()}
+        sections = {name: self._section(name, give) for name, give in self._sections.copy().items()}
         record = {
-            **self._clock.record(time.monotonic(), self._finished),
+            **self.clock.record(time.monotonic(), self._finished),
             "pid": os.getpid(),
             "rank": self.rank,
             "world": self.world,
@@ -243,7 +239,30 @@ class Recorder:
     def close(self) -> None:
         self._at_exit(is_exiting=False)
         self._closed = True
+        self.shared.clear()
         gc.callbacks.remove(collector.callback)
         atexit.unregister(self._at_exit)
         for hook in reversed(self._hooks):
             hook.remove()
+
+
+@functools.lru_cache(maxsize=None)
+def _mallinfo() -> Callable[[], Any] | None:
+    try:
+        import ctypes
+
+        function = ctypes.CDLL(None).mallinfo2
+    except (ImportError, AttributeError, OSError, TypeError) as error:  # not glibc 2.33 or later
+        if handlers.raised(error):
+            raise
+        return None
+    fields = [("sizes", ctypes.c_size_t * _FIELDS)]
+    function.restype = type("Sizes", (ctypes.Structure,), {"_fields_": fields})
+    return function
+
+
+def _read_heap(readings: list[tuple[float, int]]) -> None:
+    """Notes how much freed memory glibc still holds, which looks like a leak from outside."""
+    mallinfo = _mallinfo()
+    if mallinfo:
+        readings.append((time.monotonic(), mallinfo().sizes[_FREE_FIELD]))

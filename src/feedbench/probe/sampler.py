@@ -5,7 +5,9 @@ It is a thread because a timer's signal would interrupt the script's system call
 
 from __future__ import annotations
 
+import _thread
 import collections
+import signal
 import sys
 import threading
 import time
@@ -14,7 +16,6 @@ from typing import Callable
 
 from . import places
 from .hook import Hook
-from .threads import Unlisted
 
 _CLOSELY_S, _USUALLY_S, _RARELY_S = 0.007, 0.04, 0.25
 # Looks thin out while none is asked for. A pause of this share of the quiet time still gets one.
@@ -27,9 +28,41 @@ _SWITCH_S = 0.0002
 _GOLDEN = 0.6180339887  # varies the interval, so that it cannot keep time with the loop
 
 
+class UnlistedThread:
+    """A thread that `threading` does not list, so a script that joins or counts its own is as it
+    was. It blocks every signal, so one that the script has blocked stays pending. Its code must
+    never call `threading.current_thread`, which would list it.
+    """
+
+    def __init__(self, run: Callable[[], object]) -> None:
+        self._run, self._alive = run, _thread.allocate_lock()
+
+    def start(self) -> None:
+        self._alive.acquire()
+        if not hasattr(signal, "pthread_sigmask"):  # Windows
+            _thread.start_new_thread(self._live, ())
+            return
+        usual = signal.pthread_sigmask(signal.SIG_BLOCK, ())
+        try:
+            signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())  # which it inherits
+            _thread.start_new_thread(self._live, ())
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, usual)
+
+    def join(self, seconds: float = -1) -> None:
+        if self._alive.acquire(timeout=seconds):
+            self._alive.release()
+
+    def _live(self) -> None:
+        try:
+            self._run()
+        finally:
+            self._alive.release()
+
+
 class Sampler:
     def __init__(self, hook: Hook, save: Callable[[], float]) -> None:
-        """`save` gives the seconds until it should be called again."""
+        # `save` returns the seconds until it should be called again.
         self.training_thread = threading.get_ident()
         self._hook, self._save = hook, save
         self._recent: collections.deque[tuple[float, float, places.Stack]] = collections.deque()
@@ -38,7 +71,7 @@ class Sampler:
         self._quiet_since = 0.0
         self._usual_switch: float | None = None
         self._running = threading.Lock()  # waiting for an Event costs several times as much
-        self._thread: Unlisted | None = None
+        self._thread: UnlistedThread | None = None
 
     @property
     def started(self) -> bool:
@@ -46,7 +79,7 @@ class Sampler:
 
     def start(self) -> None:
         self._running.acquire()
-        self._thread = Unlisted(lambda: self._hook.call(self._run))
+        self._thread = UnlistedThread(lambda: self._hook.call(self._run))
         self._thread.start()
 
     def stop(self) -> None:
@@ -56,7 +89,7 @@ class Sampler:
         self.forget_watches()
 
     def between(self, began: float, ended: float) -> places.Tally:
-        """What the training thread did in a time that has just ended."""
+        """Returns where the training thread was in a time that has just ended."""
         tally, self._quiet_since = places.Tally(), time.monotonic()
         for moment, seconds, stack in reversed(self._recent.copy()):
             if moment < began:
@@ -66,7 +99,7 @@ class Sampler:
         return tally
 
     def watch(self, tally: places.Tally, above: FrameType) -> None:
-        """Until `unwatch`, adds to `tally` what this thread does in the frames below `above`."""
+        """Adds to `tally` what this thread does in the frames below `above`, until `unwatch`."""
         if tally.samples < _ENOUGH_SAMPLES and self._hook.on:
             self._watched[threading.get_ident()] = tally, above
             self._watched_lately = True

@@ -1,4 +1,4 @@
-"""Checksums and sizes of samples. Nothing here keeps a sample, changes one or touches a device."""
+"""Gives checksums and sizes of samples, without keeping or changing one or touching a device."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _LARGEST_COPY = 16_000_000
 
 
 def parts(value: Any, depth: int = 4) -> Iterator[Any]:
-    """The arrays, numbers and texts in a sample or a batch."""
+    """Yields the arrays, numbers and texts in a sample or a batch."""
     if depth and isinstance(value, Mapping):
         # Another mapping's values may be computed, or read, when they are asked for.
         plain = value if isinstance(value, dict) else getattr(value, "__dict__", {}).get("data")
@@ -31,7 +31,7 @@ def _is_numbers(value: Any) -> bool:
 
 
 def checksums(sample: Any) -> list[int | None]:
-    """One for each of the first parts. None where a part is of a kind that cannot be read."""
+    """Returns a checksum for each of the first parts, or None for one that cannot be read."""
     return [_checksum(part) for _, part in zip(range(_PARTS_SUMMED), parts(sample))]
 
 
@@ -76,7 +76,7 @@ def _of_memory(address: int, size: int) -> int:
 
 
 def size_of(batch: Any) -> int | None:
-    """In bytes, or None if it holds something of unknown size."""
+    """Returns a batch's bytes, or None if it holds something of unknown size."""
     total = 0
     for part in parts(batch):
         if isinstance(part, (str, bytes)):

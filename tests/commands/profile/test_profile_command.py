@@ -13,16 +13,25 @@ import psutil
 import pytest
 from profiling import profiled, script
 
-from feedbench.commands.profile.records import load
+from feedbench.commands.profile.records import processes
 
 FEEDBENCH = [sys.executable, "-m", "feedbench", "profile"]
-IMPATIENT = [
-    sys.executable,
-    "-c",
-    "from feedbench.commands.profile.launch import command; from feedbench.__main__ import main;"
-    "command.GRACE_S = command.BETWEEN_SIGNALS_S = 0.5; main()",
-    "profile",
-]
+# It ends a script soon after a limit, but only once the script has made the file "ready".
+IMPATIENCE = """
+import os, time
+from feedbench.__main__ import main
+from feedbench.commands.profile import run
+from feedbench.commands.profile.launch import script
+
+def end_when_ready(*args, end=script.Script.end):
+    while not os.path.exists("ready"):
+        time.sleep(0.05)
+    end(*args)
+
+run.GRACE_S, script.BETWEEN_SIGNALS_S, script.Script.end = 0.5, 2, end_when_ready
+main()
+"""
+IMPATIENT = [sys.executable, "-c", IMPATIENCE, "profile"]
 PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
 
 # Its signals are blocked and fetched one by one, so that a second one cannot merge with the first.
@@ -62,7 +71,7 @@ def saved(folder):
 
 
 def is_gone(pid):
-    for _ in range(200):
+    for _ in range(1200):
         try:
             if psutil.Process(pid).status() == psutil.STATUS_ZOMBIE:
                 return True
@@ -70,6 +79,17 @@ def is_gone(pid):
             return True
         time.sleep(0.05)
     return False
+
+
+def witnesses(running):
+    """Waits for the helpers that feedbench replaces each time that it has dealt with a signal."""
+    while True:
+        with suppress(psutil.NoSuchProcess):
+            children = psutil.Process(running.pid).children()
+            if found := [each.pid for each in children if each.name() == "cat"]:
+                return found
+        assert running.poll() is None
+        time.sleep(0.02)
 
 
 def test_streams_descriptors_arguments_and_status_pass_through(tmp_path):
@@ -93,12 +113,12 @@ def test_streams_descriptors_arguments_and_status_pass_through(tmp_path):
 def test_each_signal_arrives_once_however_it_was_sent(tmp_path):
     with started(tmp_path, "--", sys.executable, script(tmp_path, LISTENER)) as running:
         assert running.stdout.readline().startswith("ready")
-        time.sleep(0.3)
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1):
             for send in (os.killpg, os.kill):
+                earlier = witnesses(running)
                 send(running.pid, number)
                 assert running.stdout.readline() == f"got {int(number)}\n"
-                time.sleep(0.25)
+                assert all(map(is_gone, earlier))
         running.send_signal(signal.SIGUSR2)
         assert running.stdout.read() == "done\n"
         assert running.wait(60) == 0
@@ -116,10 +136,9 @@ def test_a_terminal_and_its_ctrl_c_are_the_scripts(tmp_path):
     ):
         os.close(theirs)
         assert screen.readline().endswith("True\n")
-        time.sleep(0.3)
+        witnesses(running)
         os.write(ours, b"\x03")
         assert screen.readline().endswith("got 2\n")
-        time.sleep(0.3)
         running.send_signal(signal.SIGUSR2)
         assert screen.readline() == "done\n"
         with suppress(OSError):
@@ -186,6 +205,7 @@ def test_a_hung_script_is_ended_with_all_that_it_started(tmp_path):
             if os.fork():
                 os._exit(0)
             os.write(1, b"orphan %d " % os.getpid())
+            open("ready", "w")
         time.sleep(600)
     """
     words = ["--max-seconds", "1", "--", sys.executable, script(tmp_path, stubborn)]
@@ -206,6 +226,7 @@ def test_a_script_that_swallows_the_stop_is_ended_all_the_same(tmp_path):
                 steps += 1
         except BaseException:
             print(steps, flush=True)
+            open("ready", "w")
             time.sleep(600)
     """
     words = ["--max-steps", "12", "--", sys.executable, script(tmp_path, swallower)]
@@ -253,5 +274,5 @@ def test_a_damaged_record_does_not_cost_the_report(tmp_path):
     ran, _ = profiled(tmp_path, "sh", "-c", 'echo { > "$FEEDBENCH_PROFILE_FOLDER/12-34.json"')
     assert ran.returncode == 0 and "Traceback" not in ran.stderr
     (tmp_path / "12-34.json").write_text('{"pid": "twelve"}')
-    processes, (problem,) = load.read(tmp_path)
-    assert processes == [] and problem.startswith("process 12,")
+    records, (problem,) = processes.read(tmp_path)
+    assert records == [] and problem.startswith("process 12,")

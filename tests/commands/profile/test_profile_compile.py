@@ -3,17 +3,16 @@
 import pytest
 import torch
 import torch._dynamo
-from profiling import codes, finding
+from profiling import add_rule, codes, finding
 from torch.utils.data import DataLoader
 
 import feedbench as fb
-from feedbench.commands.profile.rules import registry
 
 
 @pytest.fixture(autouse=True)
 def runs(monkeypatch):
     seen = []
-    monkeypatch.setattr(registry, "RULES", [*registry.RULES, lambda run: seen.append(run) or ()])
+    add_rule(monkeypatch, seen.append)
     torch._dynamo.reset()
     yield seen
     torch._dynamo.reset()

@@ -8,19 +8,19 @@ import pytest
 import torch
 from nvidia.dali import fn, pipeline_def
 from nvidia.dali.plugin.pytorch import DALIGenericIterator
-from profiling import codes, finding
+from profiling import add_rule, codes, fake_clock, finding
 
 import feedbench as fb
-from feedbench.commands.profile.rules import dali, registry
+from feedbench.commands.profile.rules import dali
 
 on_cpu = pipeline_def(batch_size=4, num_threads=1, device_id=None, seed=1)
 
 
 @pytest.fixture
 def runs(monkeypatch):
-    """What the rules were given."""
+    """Collects what the rules were given."""
     seen = []
-    monkeypatch.setattr(registry, "RULES", [*registry.RULES, lambda run: seen.append(run) or ()])
+    add_rule(monkeypatch, seen.append)
     return seen
 
 
@@ -89,6 +89,7 @@ def by_sharing(pipeline):
 
 
 @pytest.mark.parametrize("fetch", [by_run, by_sharing])
+@fake_clock(__name__)
 def test_a_bare_pipeline_waits_for_its_external_source(fetch, runs):
     with fb.profile() as profile:
         pipeline = on_cpu(lambda: fn.external_source(slow_source))()
@@ -104,7 +105,7 @@ def test_a_bare_pipeline_waits_for_its_external_source(fetch, runs):
 
 def test_a_python_function_is_named(files, runs):
     def blur(sample):
-        time.sleep(0.003)
+        time.sleep(0.015)
         return sample
 
     @on_cpu
@@ -138,7 +139,7 @@ def test_ranks_that_read_the_same_shard(of_rank, repeats, files, runs):
             train(iterator(of_rank(files, rank)), epochs=1)
             list(iterator(reading(files)))  # every rank may validate on everything
     ranks = [replace(run.ranks[0], rank=rank, world=2) for rank, run in enumerate(runs)]
-    said = dali.data(replace(runs[0], processes=ranks))
+    said = dali.rule(replace(runs[0], processes=ranks))
     assert [each.code for each in said if hasattr(each, "code")] == ["duplicate-samples"] * repeats
 
 

@@ -4,19 +4,22 @@ import json
 import os
 import re
 import time
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import torch
 import trace_files
-from profiling import codes
+from profiling import add_rule, codes, fake_clock
 from torch.profiler import ProfilerActivity
 from torch.utils.data import DataLoader
 
 import feedbench as fb
-from feedbench.commands.profile.rules import device, registry
-from feedbench.probe import device_window, device_window_tensorflow, device_window_torch
+from feedbench.commands.profile.rules import device
+from feedbench.probe import device_window
+from feedbench.probe.tensorflow.device_window import TensorFlowProfiler
+from feedbench.probe.torch.device_window import TorchProfiler
 from feedbench.traces import xplane
 from feedbench.traces.recording import LOADER_MARK
 
@@ -24,9 +27,16 @@ ENOUGH = 70  # steps for the whole window
 TEARDOWN, LAZY = "TEARDOWN_CUPTI", "DISABLE_CUPTI_LAZY_REINIT"
 
 
+@pytest.fixture(autouse=True)
+def clock(request):
+    """A phase of the window also ends after some seconds, which a busy host would reach."""
+    with nullcontext() if request.node.get_closest_marker("gpu") else fake_clock(__name__):
+        yield
+
+
 @pytest.fixture
 def seen(monkeypatch):
-    """The run, and what can only be read while its folder exists."""
+    """Collects the run, and what can only be read while its folder exists."""
     seen = {}
 
     def look(run):
@@ -39,15 +49,14 @@ def seen(monkeypatch):
                 threads = xplane.read(opened, file).threads.values()
             seen["marks"] = {number for thread in threads for number in thread.steps[2::3]}
         seen["figures"] = device.figures(run.ranks[0])
-        return ()
 
-    monkeypatch.setattr(registry, "RULES", [*registry.RULES, look])
+    add_rule(monkeypatch, look)
     return seen
 
 
 @pytest.fixture
 def as_if_on_cuda(monkeypatch):
-    monkeypatch.setattr(device_window_torch.OfTorch, "uses_cuda", lambda _: True)
+    monkeypatch.setattr(TorchProfiler, "uses_cuda", lambda _: True)
 
 
 @pytest.fixture
@@ -64,12 +73,12 @@ def calls(as_if_on_cuda, monkeypatch):
 
         monkeypatch.setattr(torch.autograd.profiler, name, noted)
 
-    def prepare(self, real=device_window_torch.OfTorch.prepare):
+    def prepare(self, real=TorchProfiler.prepare):
         real(self)
         self._profile.profiler.use_device = "cuda"
 
     spy("_prepare_profiler"), spy("_disable_profiler")
-    monkeypatch.setattr(device_window_torch.OfTorch, "prepare", prepare)
+    monkeypatch.setattr(TorchProfiler, "prepare", prepare)
     monkeypatch.setattr(torch.profiler, "supported_activities", lambda: [ProfilerActivity.CPU])
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     monkeypatch.setattr(torch._C, "_cuda_hasPrimaryContext", lambda n: n == 1, raising=False)
@@ -104,9 +113,9 @@ def test_no_profiler_runs_without_cuda(seen):
 
 def test_the_window_marks_steps_and_its_cost_is_not_the_scripts(as_if_on_cuda, seen, monkeypatch):
     for name in ("prepare", "stop"):
-        real = getattr(device_window_torch.OfTorch, name)
+        real = getattr(TorchProfiler, name)
         slowly = lambda *args, real=real: time.sleep(0.5) or real(*args)  # noqa: E731
-        monkeypatch.setattr(device_window_torch.OfTorch, name, slowly)
+        monkeypatch.setattr(TorchProfiler, name, slowly)
     with fb.profile() as profile:
         losses = train(ENOUGH)
     assert losses == train(ENOUGH)
@@ -221,7 +230,7 @@ def test_the_window_can_be_turned_off(as_if_on_cuda, monkeypatch):
 
 
 def test_a_failure_stops_the_profiler_and_not_the_script(as_if_on_cuda, monkeypatch):
-    monkeypatch.setattr(device_window_torch.OfTorch, "mark", lambda *_: 1 / 0)
+    monkeypatch.setattr(TorchProfiler, "mark", lambda *_: 1 / 0)
     with fb.profile() as profile:
         train(ENOUGH, lambda _: torch.autograd._profiler_enabled() and pytest.fail("left on"))
     assert "the profiler failed" in why_not(profile)
@@ -238,7 +247,7 @@ def test_the_window_causes_no_recompile(as_if_on_cuda, seen):
 @pytest.mark.parametrize("has_its_own", [False, True])
 def test_tensorflows_window(has_its_own, seen, monkeypatch, tmp_path):
     tf = pytest.importorskip("tensorflow")
-    monkeypatch.setattr(device_window_tensorflow.OfTensorFlow, "uses_cuda", lambda _: True)
+    monkeypatch.setattr(TensorFlowProfiler, "uses_cuda", lambda _: True)
     weight = tf.Variable(1.0)
     with fb.profile() as profile:
         for step, x in enumerate(tf.data.Dataset.range(ENOUGH, output_type=tf.float32)):
@@ -258,7 +267,7 @@ def test_tensorflows_window(has_its_own, seen, monkeypatch, tmp_path):
 
 
 def looped(seen, window, slowed=(0, 0), **times):
-    """The process that was seen, with that window, and only those times in its loader."""
+    """Returns the process that was seen, with that window, and only those times in its loader."""
     (process,) = seen["run"].ranks
     zeros = dict.fromkeys(("wait_s", "edge_wait_s", "pause_s", "between_s"), 0)
     loader = replace(process.training[0], **zeros | times)
@@ -281,10 +290,10 @@ def test_figures_are_of_the_whole_steps_in_the_trace(seen, tmp_path):
         "steps": 3,
         "name": "H100",
     }
-    assert not list(device.unseen(replace(seen["run"], processes=[process])))
+    assert not list(device.rule(replace(seen["run"], processes=[process])))
 
     (tmp_path / "trace.json").write_text('{"traceEvents": [{"ph"')
-    (said,) = device.unseen(replace(seen["run"], processes=[replace(process)]))
+    (said,) = device.rule(replace(seen["run"], processes=[replace(process)]))
     assert "could not be read" in said.text
 
 
@@ -337,7 +346,7 @@ def test_a_window_that_lost_kernels_gives_no_figures(lost, seen, tmp_path):
     kept = [e for e in events if e["cat"] != "kernel" or e["args"]["correlation"] // 2 not in lost]
     trace_files.write(tmp_path / "trace.json", kept)
     process = looped(seen, {"folder": str(tmp_path), "marks": 4})
-    (said,) = device.unseen(replace(seen["run"], processes=[process]))
+    (said,) = device.rule(replace(seen["run"], processes=[process]))
     assert "lost some of the GPU's events" in said.text
 
 

@@ -16,7 +16,7 @@ from torch.utils.data import DataLoader
 
 import feedbench as fb
 from feedbench.commands.profile.launch import memory_watch, proc
-from feedbench.commands.profile.records.memory import Reading, trend
+from feedbench.commands.profile.records.memory import MemoryReading, trend
 
 MB = 1_000_000
 MEMORY_CODES = {"memory-growth", "shared-memory"}
@@ -29,9 +29,9 @@ def often(monkeypatch):
 
 def read_often(monkeypatch):
     """Readings at many times the usual pace let the loops be short."""
-    usual = memory_watch.Pace
+    usual = memory_watch.Throttle
     monkeypatch.setattr(memory_watch, "_SOONEST_S", 0.02)
-    monkeypatch.setattr(memory_watch, "Pace", lambda share, _: usual(25 * share, 60))
+    monkeypatch.setattr(memory_watch, "Throttle", lambda share, _: usual(25 * share, 60))
 
 
 def block(size):
@@ -230,7 +230,7 @@ def test_a_small_shared_memory_is_named_as_the_cause(tmp_path):
 def test_a_long_run_keeps_few_readings_evenly():
     watch = memory_watch.MemoryWatch(list)
     for moment in range(50_000):
-        watch._keep(Reading(moment, {}, 0, 0))
+        watch._keep(MemoryReading(moment, {}, 0, 0))
     moments = [each.moment for each in watch.memory().readings]
     gaps = [b - a for a, b in pairwise([*moments, 50_000])]
     assert len(moments) <= 600 and moments[0] == 0 and max(gaps) < 500

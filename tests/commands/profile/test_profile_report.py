@@ -3,14 +3,16 @@
 import json
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from outputs import shown
 from paths import RESULTS, ROOT
+from profiling import add_rule
 
 import feedbench as fb
-from feedbench.commands.profile import ranking
 from feedbench.commands.profile.rules import registry
+from feedbench.commands.profile.rules.outcomes import WRONG_DATA
 from feedbench.report.finding import Finding
 from feedbench.report.result import BaseResult
 
@@ -44,7 +46,7 @@ def test_findings_are_ranked_by_harm_and_no_second_counts_twice():
     def found(code, seconds=None, rank=0, **more):
         return Finding(code, "", "", "", seconds, rank=rank, **more)
 
-    ranked = ranking.ranked(
+    ranked = registry.ranked(
         [
             found("input-bound", 10),
             found("periodic-stall", 3),
@@ -63,8 +65,25 @@ def test_findings_are_ranked_by_harm_and_no_second_counts_twice():
     ]
 
 
+def test_the_rules_give_the_grave_findings_their_order():
+    grave = ["duplicate-samples", "cache-stale", "frozen-augmentation", "frozen-order"]
+    grave += ["cache-locked", "shared-memory", "memory-growth", "cache-growing"]
+    findings = [Finding(code, "", "") for code in sorted(grave)]
+    assert [each.code for each in registry.ranked(findings)] == grave
+
+
+def test_a_new_rule_needs_only_its_module_and_a_place_in_the_list(monkeypatch):
+    findings = [Finding("slow", "it is", "", seconds_lost=9), Finding("leaked", "it is", "")]
+    module = SimpleNamespace(rule=lambda run: findings, HARM={"leaked": WRONG_DATA})
+    monkeypatch.setattr(registry, "RULES", [*registry.RULES, module])
+    with fb.profile() as run:
+        pass
+    assert [each.code for each in run.result.findings] == ["leaked", "slow"]
+    assert run.result.conclusion.startswith("The data is not what you meant to train on: leaked.")
+
+
 def test_a_rule_that_fails_does_not_cost_the_report(monkeypatch):
-    monkeypatch.setattr(registry, "RULES", [lambda run: 1 / 0, *registry.RULES])
+    add_rule(monkeypatch, lambda run: 1 / 0)
     with fb.profile() as run:
         pass
     assert "ZeroDivisionError" in run.result.not_checked[0]

@@ -6,22 +6,22 @@ import os
 import random
 import sys
 import time
+from contextlib import nullcontext
 from functools import partial
 
 import numpy as np
 import pytest
 import tensorflow as tf
-from profiling import codes, finding
+from profiling import codes, fake_clock, finding
 
 import feedbench as fb
-from feedbench.commands.profile.records import load
-from feedbench.commands.profile.records.records import Run
+from feedbench.commands.profile.records import processes
 from feedbench.commands.profile.rules import tf_data
 from feedbench.probe.imports import Attachment
 
 Dataset = tf.data.Dataset
 
-# A loop that does next to nothing is rightly told that it waits, and a busy machine stalls.
+# On the real clock, a loop that does next to nothing is rightly told that it waits.
 TIMING = {"input-bound", "periodic-stall", "slow-first-step"}
 ROWS = np.arange(96 * 4, dtype="float32").reshape(96, 4) / 400
 
@@ -32,6 +32,17 @@ def no_global_seed():
     tf.random.set_seed(None)
     yield
     tf.random.set_seed(None)
+
+
+@pytest.fixture
+def real_time():
+    """Keeps a test on the real clock. It must plant a fault that no load can hide."""
+
+
+@pytest.fixture(autouse=True)
+def clock(request):
+    with nullcontext() if "real_time" in request.fixturenames else fake_clock(__name__):
+        yield
 
 
 def diagnosed(script):
@@ -68,7 +79,7 @@ def rows():
 
 
 def slow_read(row):
-    time.sleep(0.003)
+    time.sleep(0.006)
     return row
 
 
@@ -76,6 +87,13 @@ def slowly(data):
     return data.map(
         lambda row: tf.ensure_shape(tf.numpy_function(slow_read, [row], row.dtype), [4])
     )
+
+
+def on_demand(data):
+    """Keeps tf.data from reading ahead, which would advance a fake clock at any moment."""
+    options = tf.data.Options()
+    options.experimental_optimization.inject_prefetch = False
+    return data.with_options(options)
 
 
 def small_model(**options):
@@ -90,16 +108,18 @@ def pairs(data):
     return data.map(lambda row: (row, row))
 
 
+@pytest.mark.usefixtures("real_time")
 def test_a_slow_python_callback_is_named():
     result = train(slowly(rows()).batch(8), epochs=1)
     evidence = finding(result, "input-bound")["evidence"]
     assert "slow_read" in evidence and "runs Python" in evidence
 
 
+@pytest.mark.usefixtures("real_time")
 def test_a_callback_that_autograph_rewrote_is_named_by_its_line():
     def mapped(row):
         def nested_read(row):
-            time.sleep(0.003)
+            time.sleep(0.006)
             return row
 
         return tf.numpy_function(nested_read, [row], row.dtype)
@@ -110,14 +130,15 @@ def test_a_callback_that_autograph_rewrote_is_named_by_its_line():
     assert "FuncRegistry" not in evidence and "autograph." not in evidence
 
 
+@pytest.mark.usefixtures("real_time")
 def test_arrays_given_to_keras_are_not_blamed_on_its_own_functions():
-    result = diagnosed(lambda: small_model().fit(ROWS, ROWS, 48, epochs=6, verbose=0))
+    result = diagnosed(lambda: small_model().fit(ROWS, ROWS, 48, epochs=12, verbose=0))
     found = finding(result, "input-bound")
     assert "from the arrays" in found["evidence"] and "grab_batch" not in str(found)
 
 
 def test_the_epoch_that_fills_a_cache_is_not_input_bound():
-    result = train(slowly(rows()).cache().batch(8).prefetch(2), epochs=3, pause=0.015)
+    result = train(on_demand(slowly(rows()).cache().batch(8)), epochs=3, pause=0.015)
     assert "input-bound" not in codes(result) and "fills the cache" in result.conclusion
 
 
@@ -130,23 +151,25 @@ def test_timing_a_read_in_a_function_logs_nothing(monkeypatch):
     assert not [each.getMessage() for each in logged if each.levelno >= logging.WARNING]
 
 
+@pytest.mark.usefixtures("real_time")
 def test_the_costly_map_is_measured_among_cheap_ones():
     def heavy(row):
         square = tf.fill([200, 200], row[0])
         return row + tf.reduce_sum(square @ square @ square @ square)
 
     data = rows().map(lambda row: row + 1).map(heavy).map(lambda row: row * 2).batch(8)
-    evidence = finding(train(data, epochs=2), "input-bound")["evidence"]
+    evidence = finding(train(data, epochs=4), "input-bound")["evidence"]
     assert "map(heavy)" in evidence and "tf.data measured" in evidence
 
 
 def test_a_healthy_loop_has_no_finding():
     data = rows().cache().shuffle(96).map(lambda row: row + tf.random.normal([4])).batch(16)
     result = train(data.prefetch(2), epochs=2, pause=0.06)
-    assert not faults(result) and result.input_wait_fraction < 0.3
+    assert not codes(result) and result.input_wait_fraction < 0.01
 
 
 @pytest.mark.parametrize("kind", ["numpy", "optional", "distributed", "in a function"])
+@pytest.mark.usefixtures("real_time")
 def test_every_way_to_fetch_is_timed(kind):
     data = slowly(rows()).batch(8)
 
@@ -242,9 +265,24 @@ def test_cache_locked_is_found_in_a_script_that_it_ends(tmp_path):
     assert "cache_0.lockfile" in finding(profile.result, "cache-locked")["evidence"]
 
 
+@pytest.mark.usefixtures("real_time")
 def test_shuffle_refill():
     assert "shuffle-refill" in codes(train(slowly(rows()).shuffle(96).batch(8), epochs=2))
-    assert "shuffle-refill" not in codes(train(slowly(rows().shuffle(96)).batch(8), epochs=2))
+
+
+def test_a_buffer_that_fills_quickly_is_not_blamed_for_other_waits():
+    data = on_demand(slowly(rows().shuffle(96)).batch(4))
+    assert "shuffle-refill" not in codes(train(data, epochs=2))
+    reads = itertools.count()
+
+    def stall_once(row):
+        time.sleep(next(reads) == 2 * len(ROWS))
+        return row
+
+    data = rows().map(lambda row: tf.numpy_function(stall_once, [row], row.dtype))
+    result = train(on_demand(data.shuffle(96).batch(8)), epochs=4, pause=0.01)
+    assert result.ranks[0]["loaders"][0]["epoch_start_wait_s"] >= 1
+    assert "shuffle-refill" not in codes(result)
 
 
 def sometimes_reversed(row):
@@ -374,7 +412,7 @@ def test_duplicates_between_ranks(tmp_path, monkeypatch, data, duplicated):
                 learn(batch)
         finally:
             attachment.detach()
-    (verdict,) = tf_data.datasets(Run(0, 1, True, load.read(tmp_path)[0]))
+    (verdict,) = tf_data.rule(processes.Run(0, 1, True, processes.read(tmp_path)[0]))
     assert getattr(verdict, "code", None) == ("duplicate-samples" if duplicated else None)
 
 
@@ -400,6 +438,7 @@ def test_keras_epochs_are_told_apart_even_within_a_pass(endless):
 
 
 @pytest.mark.parametrize("steps_per_execution", [1, 4])
+@pytest.mark.usefixtures("real_time")
 def test_keras_is_timed_and_learns_the_same_weights(steps_per_execution):
     weights = []
 
@@ -419,6 +458,7 @@ def squared(batch, scale=1.0):
 
 
 @pytest.mark.parametrize("why", ["Python value", "new tf.function", "XLA", None])
+@pytest.mark.usefixtures("real_time")
 def test_recompilation(why):
     plain = tf.function(squared)
     xla = tf.function(squared, jit_compile=True, input_signature=[tf.TensorSpec([None, 4])])

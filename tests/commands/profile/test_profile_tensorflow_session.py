@@ -6,7 +6,7 @@ import time
 import numpy as np
 import pytest
 import tensorflow.compat.v1 as tf
-from profiling import codes, finding
+from profiling import codes, fake_clock, finding
 
 import feedbench as fb
 
@@ -18,6 +18,12 @@ def diagnosed(script, *args):
         script(*args)
     assert not [each for each in profile.result.not_checked if "Error" in each]
     return profile.result
+
+
+@fake_clock(__name__)
+def on_a_fake_clock(script, *args):
+    """A wait inside a graph is read from TensorFlow's trace, so it is real even here."""
+    return codes(diagnosed(script, *args))
 
 
 def model(rows, pause=0.0):
@@ -40,7 +46,7 @@ def fed(batch, pause):
     rows = tf.placeholder(tf.float32, [None, 512], name="pixels")
     step = model(rows, pause)
     with started() as session:
-        for _ in range(20):
+        for _ in range(60):
             session.run(step, {rows: batch})
 
 
@@ -48,7 +54,7 @@ def test_feed_dict():
     found = finding(diagnosed(fed, tuple(map(tuple, ROWS.tolist())), 0), "input-bound")
     assert "Python tuples fed to 'pixels'" in found["evidence"]
     assert found["file"] == __file__
-    assert "input-bound" not in codes(diagnosed(fed, ROWS, 0.02))
+    assert "input-bound" not in on_a_fake_clock(fed, ROWS, 0.02)
 
 
 def queued(delay, pause):
@@ -75,7 +81,7 @@ def queued(delay, pause):
 def test_a_queue_in_a_finalized_graph():
     evidence = finding(diagnosed(queued, 0.03, 0), "input-bound")["evidence"]
     assert "2 threads fill the queue 'waiting'" in evidence and "one element" in evidence
-    assert "input-bound" not in codes(diagnosed(queued, 0, 0.02))
+    assert "input-bound" not in on_a_fake_clock(queued, 0, 60)
 
 
 def iterated(delay, pause, reshuffle, losses):
@@ -104,7 +110,7 @@ def test_a_graph_iterator_and_the_same_losses():
         iterated(0, 0, False, bare)
     assert profiled == bare
     assert {"input-bound", "frozen-order"} <= codes(result)
-    assert not {"input-bound", "frozen-order"} & codes(diagnosed(iterated, 0, 0.04, True, []))
+    assert not {"input-bound", "frozen-order"} & on_a_fake_clock(iterated, 0, 60, True, [])
 
 
 def decayed(in_loop):
@@ -136,6 +142,7 @@ def next_batch(at):
     return ROWS[:8]
 
 
+@fake_clock(__name__)
 def test_python_that_makes_the_feed_is_input_wait():
     evidence = finding(diagnosed(between_runs, next_batch), "input-bound")["evidence"]
     assert "Python between Session.run calls" in evidence and "next_batch" in evidence
@@ -146,10 +153,11 @@ def test_a_checkpoint_between_runs_is_not_input_wait():
         time.sleep(0.1 * (at % 6 == 5))
         return ROWS[at : at + 8]
 
-    assert "input-bound" not in codes(diagnosed(between_runs, sometimes_saving, 0.015))
+    assert "input-bound" not in on_a_fake_clock(between_runs, sometimes_saving, 0.015)
 
 
 @pytest.mark.parametrize("batch", [ROWS[:8], ROWS[:8].copy()])
+@fake_clock(__name__)
 def test_python_between_runs_of_the_same_batch_is_not_checked(batch):
     result = diagnosed(between_runs, lambda _: (time.sleep(0.01), batch)[1])
     assert "input-bound" not in codes(result)

@@ -1,1 +1,1 @@
-"""The result of `feedbench profile`: the rules that make its findings, its file and its text."""
+"""`feedbench profile`: runs a script under the probe, and says where its time went and why."""

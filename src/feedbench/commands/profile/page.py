@@ -4,13 +4,11 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from feedbench.commands.profile import memory_figures
-from feedbench.commands.profile.charts import course, loop
-from feedbench.commands.profile.result import Figures, ProfileResult
-from feedbench.commands.profile.rules.outcomes import site_text
+from feedbench.commands.profile.records.processes import site_text
+from feedbench.commands.profile.result import Figures, ProfileResult, rank_names
 from feedbench.report import about, charts
 from feedbench.report.finding import Finding
-from feedbench.report.page import Findings, Page, Section, plain_keys
+from feedbench.report.page import Chart, Findings, Page, Section, plain_keys
 from feedbench.report.table import Line, Table
 from feedbench.units import number, plural, size_text, time_text
 
@@ -30,6 +28,14 @@ _WINDOW = {
     "idle_for_input_fraction": "  for input",
     "host_wait_fraction": "host wait",
 }
+_MOST_DRAWN = 16
+_BARS = {
+    "waits for input": (charts.RED, ("input_wait",)),
+    "pauses, compiling": (charts.ORANGE, ("pauses", "compiling")),
+    "between epochs, other loaders": (charts.GREY, ("epoch_boundaries", "other_loaders")),
+    "steps": (charts.PALE, ("step",)),
+}
+_WAIT, _OTHER = "waits for input", "pauses, compiling, between epochs"
 
 
 def page(result: ProfileResult, brief: bool) -> Page:
@@ -43,14 +49,14 @@ def page(result: ProfileResult, brief: bool) -> Page:
         if cache["bytes_by_epoch"]
     ]
     titled = [(_title(each, len(result.ranks)), each) for each in result.findings]
-    memory = memory_figures.lines(result.memory) if result.memory else []
+    memory = _memory(result.memory) if result.memory else []
     rebuilt = result.script and ["profile", "--", *result.script]
     return Page(
         "feedbench profile",
         [result.conclusion],
         [
-            Section("Where the time went", [*loop(result), *tables], is_key=True),
-            Section("Over the run", list(course(result))),
+            Section("Where the time went", [*_loop_chart(result), *tables], is_key=True),
+            Section("Over the run", list(_course_charts(result))),
             Section("Cache growth", [charts.cache_sizes(grown)] if grown else []),
         ],
         setting=[_heading(result)],
@@ -131,3 +137,61 @@ def _caches(result: ProfileResult) -> Iterator[str]:
             sizes[_EPOCHS_SHOWN // 2 : -_EPOCHS_SHOWN // 2] = ["..."]
         growth = f"; by epoch, {', '.join(sizes)}" if sizes else ""
         yield f"The {cache['kind']} cache{_at_site(cache)} is {cache['state']}{growth}."
+
+
+def _drawn(result: ProfileResult) -> tuple[list[tuple[str, Figures]], str]:
+    named = list(zip(rank_names(result), result.ranks, strict=True))
+    drawn = charts.worst(named, _MOST_DRAWN, lambda each: each[1]["seconds"]["input_wait"])
+    return drawn, f" These are the {len(drawn)} ranks that wait most." * (len(drawn) < len(named))
+
+
+def _loop_chart(result: ProfileResult) -> Iterator[Chart]:
+    def seconds(rank: Figures) -> list[float]:
+        return [sum(rank["seconds"][key] for key in keys) for _, keys in _BARS.values()]
+
+    ranks, caption = _drawn(result)
+    if rows := [(name, seconds(rank)) for name, rank in ranks]:
+        colours = {name: colour for name, (colour, _) in _BARS.items()}
+        yield charts.stacked_bars("The training loop", rows, colours, "seconds", caption)
+
+
+def _course_charts(result: ProfileResult) -> Iterator[Chart]:
+    def strip(course: Figures) -> charts.Strip:
+        whole, wait, other = (
+            [ms / 1000 for ms in course[key]] for key in ("ms", "input_wait_ms", "other_ms")
+        )
+        return charts.Strip(whole, {_OTHER: other, _WAIT: wait})
+
+    ranks, left_out = _drawn(result)
+    if not (courses := [(name, rank["timeline"]) for name, rank in ranks if rank.get("timeline")]):
+        return
+    steps = max(step for _, course in courses for step in course["steps"])
+    together = f" Up to {steps:,} steps are drawn together." * (steps > 1) + left_out
+    yield charts.timelines(
+        "Each rank's training thread",
+        [(name, [strip(course)]) for name, course in courses],
+        {_WAIT: charts.RED, _OTHER: charts.ORANGE},
+        "seconds after the first step",
+        "It is the host's time with the main training loader: a GPU may still be working while "
+        f"the host waits.{together}",
+        busy="steps",
+    )
+    lines = [(*each, charts.line_style(place)) for place, each in enumerate(courses)]
+    yield charts.step_times("Step times", lines, f"With their waits and pauses.{together}")
+
+
+def _memory(figures: Figures) -> list[str]:
+    workers, shared = figures["workers_peak_bytes"], figures["shared"]
+    theirs = f" ({size_text(workers)} in workers)" if workers else ""
+    said = [
+        f"Memory peaked at {size_text(figures['peak_bytes'])}{theirs} of the "
+        f"{figures['limited_by']}'s {size_text(figures['limit_bytes'])}."
+    ]
+    held, projected = shared["peak_held_bytes"], shared["projected_bytes"]
+    if shared["size_bytes"] and max(held, projected) >= 1e6:
+        full = f"; with full queues the loaders need {size_text(projected)}"
+        said.append(
+            f"Shared memory peaked at {size_text(shared['peak_used_bytes'])} of "
+            f"{size_text(shared['size_bytes'])}{full if projected > held else ''}."
+        )
+    return said

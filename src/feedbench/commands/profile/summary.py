@@ -1,29 +1,30 @@
-"""From a Run to its ProfileResult."""
+"""Turns a Run into its ProfileResult: the figures, the ranked findings and the conclusion."""
 
-from dataclasses import asdict
-from typing import Any
+import math
 
 import numpy as np
 
 from feedbench import machine
-from feedbench.commands.profile import conclusion, memory_figures, ranking
-from feedbench.commands.profile.records import budget
-from feedbench.commands.profile.records.records import Loader, Process, Run
+from feedbench.commands.profile.records import memory_growth
+from feedbench.commands.profile.records.processes import Loader, Process, Run
 from feedbench.commands.profile.result import Figures, ProfileResult
-from feedbench.commands.profile.rules import blind_spots, device, registry
-from feedbench.commands.profile.rules.outcomes import NotChecked, Note, site_keys
+from feedbench.commands.profile.rules import blind_spots, device, input_bound, registry
+from feedbench.commands.profile.rules.outcomes import WRONG_DATA, NotChecked, Note, site_keys
+from feedbench.probe.facts import CacheFacts
 from feedbench.report import masking
 from feedbench.report.finding import Finding
 from feedbench.timing import stretches
+from feedbench.timing.metrics import INPUT_BOUND_FROM
+from feedbench.units import plural
 
 
 def result(
     run: Run, script: list[str] | None, exit_status: int | None, stopped_by: str | None = None
 ) -> ProfileResult:
     said = registry.verdicts(run)
-    findings = ranking.ranked([each for each in said if isinstance(each, Finding)])
-    slowest = conclusion.slowest(run)
-    share = slowest.input_wait_s / slowest.loop_s if slowest else None
+    findings = registry.ranked([each for each in said if isinstance(each, Finding)])
+    slowest = _slowest(run)
+    share = slowest.input_wait_share if slowest else None
     whole = ProfileResult(
         script=script,
         exit_status=exit_status,
@@ -38,11 +39,11 @@ def result(
             for loader in process.loaders
             for cache in loader.facts.get("caches", [])
         ],
-        memory=memory_figures.figures(run),
+        memory=_memory(run),
         findings=findings,
         notes=list(dict.fromkeys(each.text for each in said if isinstance(each, Note))),
         not_checked=list(dict.fromkeys(each.text for each in said if isinstance(each, NotChecked))),
-        conclusion=conclusion.text(run, findings),
+        conclusion=_conclusion(run, findings),
         machine=machine.describe(),
     )
     return masking.of_result(whole)
@@ -56,12 +57,12 @@ def _rank(run: Run, process: Process) -> Figures:
         "pid": process.pid,
         "steps": loader.batches,
         "step_s": process.mean_step_s,
-        "seconds": asdict(budget.of(run, process)),
+        "seconds": _seconds(run, process),
         "loop_s": loop_s,
         "input_wait_fraction": process.input_wait_s / loop_s if loop_s else None,
         "is_conclusive": process.is_long_enough and blind_spots.saw_all_input(process),
         "device": device.figures(process),
-        "timeline": _course(loader) if loader.steps else None,
+        "timeline": _timeline(loader) if loader.steps else None,
         "loaders": [
             _loader(each, each in process.training)
             for each in process.loaders
@@ -70,8 +71,8 @@ def _rank(run: Run, process: Process) -> Figures:
     }
 
 
-def _cache(facts: Figures, rank: int) -> Figures:
-    shown = {key: facts[key] for key in ("kind", "path", "state", "bytes_by_epoch")}
+def _cache(facts: CacheFacts, rank: int) -> Figures:
+    shown = {key: dict(facts)[key] for key in ("kind", "path", "state", "bytes_by_epoch")}
     return {**shown, **site_keys(facts["site"]), "rank": rank}
 
 
@@ -89,8 +90,8 @@ def _loader(loader: Loader, is_training: bool) -> Figures:
     }
 
 
-def _course(loader: Loader) -> dict[str, Any]:
-    """Of a script's training loop, from the totals that the probe kept."""
+def _timeline(loader: Loader) -> Figures:
+    """Returns the training loop's times in stretches, from the totals that the probe kept."""
     others_s = loader.pause_s + loader.compile_s + loader.between_s
     earlier = [each for each in loader.totals if each[0] < loader.steps]
     totals = [(0, 0, 0, 0), *earlier, (loader.steps, loader.input_wait_s, loader.step_s, others_s)]
@@ -101,3 +102,122 @@ def _course(loader: Loader) -> dict[str, Any]:
         "input_wait_ms": stretches.rounded(1000 * waiting),
         "other_ms": stretches.rounded(1000 * others),
     }
+
+
+def _seconds(run: Run, process: Process) -> dict[str, float]:
+    """Returns where all of a rank's wall time went. From `input_wait` to `pauses` is the loop."""
+    first, training = process.first_step, process.training
+    assert first is not None
+    others = [each for each in process.loaders if each not in training]
+    known = {
+        "startup": first.began - run.began,
+        "first_step": (first.ended or first.began + first.wait_s) - first.began,
+        "input_wait": process.input_wait_s,
+        "step": process.step_s,
+        "compiling": sum(each.compile_s for each in training),
+        "epoch_boundaries": sum(each.between_s for each in process.loaders),
+        "other_loaders": sum(each.total_s - each.between_s for each in others),
+        "pauses": sum(each.pause_s for each in training),
+    }
+    return known | {"remainder": max(0, run.ended - run.began - sum(known.values()))}
+
+
+def _memory(run: Run) -> Figures | None:
+    memory = run.memory
+    if memory is None or not memory.readings:
+        return None
+    trainers = {each.pid for each in run.ranks}
+    training = workers = 0
+    for reading in memory.readings:
+        uses = reading.processes
+        training = max(training, sum(uses[pid].resident for pid in trainers & uses.keys()))
+        theirs = memory_growth.workers(reading, trainers)
+        workers = max(workers, sum(uses[pid].private for pid in theirs))
+    growths = memory_growth.growths(run)
+    return {
+        "peak_bytes": memory.peak,
+        "training_peak_bytes": training if trainers else None,
+        "workers_peak_bytes": workers if trainers else None,
+        "limit_bytes": memory.limit,
+        "limited_by": memory.limited_by,
+        "least_free_bytes": min(each.free for each in memory.readings),
+        "shared": {
+            "size_bytes": memory.shared_size or None,
+            "peak_used_bytes": memory.shared_peak,
+            "peak_held_bytes": memory.shared_held,
+            "projected_bytes": memory_growth.shared_needed(run),
+        },
+        "growth": [
+            {
+                "of": each.of,
+                "rank": None if each.of == memory_growth.SHARED else each.process.rank,
+                "pids": each.pids,
+                "bytes_per_s": each.per_s,
+                "bytes_per_step": each.per_step,
+                "bytes_per_epoch": each.per_epoch,
+                "seconds_to_limit": memory_growth.seconds_to_limit(each, growths),
+            }
+            for each in growths
+        ],
+    }
+
+
+def _slowest(run: Run) -> Process | None:
+    """Returns the rank that waits most, since the others wait for it."""
+    timed = [each for each in run.ranks if each.training[0].steps and each.loop_s]
+    return max(timed, key=lambda each: each.input_wait_share, default=None)
+
+
+def _conclusion(run: Run, findings: list[Finding]) -> str:
+    """Says whether input is the problem, and the most that mending it could gain."""
+    codes = list(dict.fromkeys(each.code for each in findings))
+    wrong = [code for code in codes if registry.harm_of(code) >= WRONG_DATA]
+    others = [code for code in codes if code not in (*wrong, "input-bound")]
+    said = [f"The data is not what you meant to train on: {', '.join(wrong)}."] if wrong else []
+    said.append(_of_input(run, is_all_well=not codes))
+    if others:
+        said.append(f"See {', '.join(others)}.")
+    return " ".join(said)
+
+
+def _of_input(run: Run, *, is_all_well: bool) -> str:
+    if not run.ranks:
+        start = "Input was not measured" if run.attached else "Nothing attached"
+        return f"{start}: {blind_spots.why_nothing_was_timed(run)}."
+    process = _slowest(run)
+    if process is None or not process.is_long_enough:
+        steps = plural(max(each.training[0].batches for each in run.ranks), "step")
+        return f"The {steps} that could be timed are too few or brief to judge the input by."
+    share, are_several = process.input_wait_share, len(run.ranks) > 1
+    # Ranks that wait at different steps each hold the others up, so one rank's wait is no bound.
+    at_most = "about" if are_several else "at most"
+    if share >= INPUT_BOUND_FROM and (window := device.hides_the_wait(process)):
+        return (
+            f"The host waits for input {share:.0%} of the time, but the GPU mostly works "
+            f"meanwhile: in {window['steps']} profiled steps it was idle for input "
+            f"{window['idle_for_input_fraction']:.0%} of the time, so a faster loader gains little."
+        )
+    if share >= INPUT_BOUND_FROM and (later := input_bound.only_fills_a_cache(process)):
+        return (
+            f"The loop waits for input {share:.0%} of the time, mostly in the epoch that fills the "
+            f"cache. After it, ending the wait would save {at_most} {_percent(later)}."
+        )
+    if share >= INPUT_BOUND_FROM:
+        who = f"rank {process.rank}" if are_several else "the loop"
+        gain = f"{1 / (1 - share):,.{2 if share < 0.5 else 1 if share < 0.9 else 0}f}"
+        return (
+            f"Input is the problem: {who} waits for it {share:.0%} of the time. With no wait, the "
+            f"loop would run {at_most} {gain} times as fast."
+        )
+    if not blind_spots.saw_all_input(process):
+        return (
+            f"The input that could be timed took {_percent(share)} of the loop, but some of it was "
+            "not seen, so input may still be the problem. See what was not checked."
+        )
+    start = "Your loader is fine" if is_all_well else "The loader keeps up"
+    return f"{start}: ending its wait would save {at_most} {_percent(share)} of the loop's time."
+
+
+def _percent(share: float) -> str:
+    """Returns a share as a percentage, rounded up since it is a bound."""
+    return f"{max(1, math.ceil(100 * share))}%"

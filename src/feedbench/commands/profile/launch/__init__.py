@@ -1,1 +1,1 @@
-"""Runs a user's command, or a block of code, under the probe."""
+"""Starts the user's command, passes signals on to it, and watches its processes from outside."""

@@ -1,12 +1,14 @@
 """Reads the memory of a script's processes from outside, as often as is nearly free."""
 
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from feedbench.commands.profile.launch import proc
-from feedbench.commands.profile.records.memory import Memory, Reading, Use
+from feedbench.commands.profile.records.memory import Memory, MemoryReading, ProcessMemory
 from feedbench.machine.memory import room
+from feedbench.probe.sampler import UnlistedThread
 
 _SOONEST_S = 0.1
 _READINGS_KEPT = 600
@@ -15,7 +17,7 @@ _FAULTS_WORTH_A_WALK = 1000  # each copied page is one fault
 _SHARED_WORTH_A_LOOK = 1e6
 
 
-class Pace:
+class Throttle:
     """Spaces out a task so that it takes a `share` of one core.
 
     Its first `allowance_s` is spent ten times as fast, or a short run would have no readings.
@@ -38,9 +40,9 @@ class Pace:
 class MemoryWatch:
     def __init__(self, members: Callable[[], list[int]]) -> None:
         self._members = members
-        self._counting, self._walking = Pace(0.0015, 0.06), Pace(0.001, 0.1)
-        self._asking, self._searching = Pace(0.0002, 0.005), Pace(0.0005, 0.02)
-        self._readings: list[Reading] = []
+        self._counting, self._walking = Throttle(0.0015, 0.06), Throttle(0.001, 0.1)
+        self._asking, self._searching = Throttle(0.0002, 0.005), Throttle(0.0005, 0.02)
+        self._readings: list[MemoryReading] = []
         self._spacing_s = 0.0
         self._inherited: dict[int, int] = {}  # by forked process, what it shares with its parent
         self._faults: dict[int, int] = {}  # at the last walk
@@ -51,13 +53,30 @@ class MemoryWatch:
         self._broken = False
 
     def look(self) -> float:
-        """Reads what is due, and gives the seconds until more is."""
+        """Reads what is due, and returns the seconds until more is."""
         if not self._broken and time.monotonic() >= self._counting.due:
             try:
                 self._read()
             except (OSError, ValueError, IndexError):  # a /proc that only resembles Linux's
                 self._broken = True
         return 60 if self._broken else max(0, self._counting.due - time.monotonic())
+
+    @contextmanager
+    def in_a_thread(self) -> Iterator[None]:
+        """Keeps looking during the `with` block, for a script that is this very process."""
+        ended = threading.Event()
+
+        def run() -> None:
+            while not ended.wait(self.look()):
+                pass
+
+        thread = UnlistedThread(run)
+        thread.start()
+        try:
+            yield
+        finally:
+            ended.set()
+            thread.join()
 
     def memory(self) -> Memory | None:
         if self._broken or not self._readings:
@@ -89,13 +108,13 @@ class MemoryWatch:
                 self._searched_at = used
         self._shared_peak = max(self._shared_peak, used)
         uses = {
-            pid: Use(stats[pid].parent, size, max(0, size - self._inherited.get(pid, 0)))
+            pid: ProcessMemory(stats[pid].parent, size, max(0, size - self._inherited.get(pid, 0)))
             for pid, size in sizes.items()
         }
-        self._keep(Reading(now, uses, self._room.free, used, walked))
+        self._keep(MemoryReading(now, uses, self._room.free, used, walked))
 
     def _walk(self, faults: dict[int, int], sizes: dict[int, int]) -> None:
-        """Copying an inherited page leaves a process's size as it was, so only a walk shows it."""
+        """Reads page tables, since copying an inherited page leaves a process's size as it was."""
         if all(n - self._faults.get(pid, 0) < _FAULTS_WORTH_A_WALK for pid, n in faults.items()):
             return
         self._faults = faults
@@ -106,7 +125,7 @@ class MemoryWatch:
             private = walked.get(pid, sum(walked.values()) // len(walked))
             self._inherited[pid] = max(0, sizes[pid] - private)
 
-    def _keep(self, reading: Reading) -> None:
+    def _keep(self, reading: MemoryReading) -> None:
         self._peak = max(self._peak, sum(use.private for use in reading.processes.values()))
         kept = self._readings
         if kept and reading.moment - kept[-1].moment < self._spacing_s:

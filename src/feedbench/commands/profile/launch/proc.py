@@ -1,4 +1,4 @@
-"""What Linux's /proc says of processes. psutil would take several times as long to say it."""
+"""Reads what Linux's /proc says of processes. psutil would take several times as long."""
 
 import mmap
 import os
@@ -19,7 +19,7 @@ class Stat(NamedTuple):
 
 
 def read(pid: int, name: str) -> bytes:
-    """Empty if the process has gone, or is not ours to read."""
+    """Returns one of a process's files, or nothing if it has gone or is not ours to read."""
     try:
         with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:  # noqa: PTH123
             return file.readall()
@@ -36,13 +36,13 @@ def stat(pid: int) -> Stat | None:
 
 
 def resident(pid: int) -> int:
-    """Without files and shared memory. The kernel keeps this count, so it is quick at any size."""
+    """Returns resident bytes without files and shared memory, which is quick at any size."""
     pages = read(pid, "statm").split()
     return (int(pages[1]) - int(pages[2])) * mmap.PAGESIZE if pages else 0
 
 
 def private(pid: int) -> int | None:
-    """The part of `resident` that no other process shares. It walks the page tables."""
+    """Returns the part of `resident` that no other process shares. It walks the page tables."""
     rows = (line.split() for line in read(pid, "smaps_rollup").splitlines()[1:])
     sizes = {row[0]: 1024 * int(row[1]) for row in rows}
     if b"Private_Dirty:" not in sizes:
@@ -52,7 +52,7 @@ def private(pid: int) -> int | None:
 
 
 def shared_space() -> tuple[int, int]:
-    """The size of /dev/shm, and what is in use."""
+    """Returns the size of /dev/shm, and what is in use."""
     try:
         space = os.statvfs(SHM)
     except OSError:
@@ -61,7 +61,7 @@ def shared_space() -> tuple[int, int]:
 
 
 def shared_held(pids: Iterable[int]) -> int:
-    """Files of /dev/shm that they have open or mapped, even unlinked ones, each counted once."""
+    """Returns the bytes of /dev/shm that they have open or mapped, even in unlinked files."""
     opened: dict[int, int] = {}
     mapped: dict[int, int] = {}
     prefix = f"{SHM}/"
@@ -80,7 +80,7 @@ def shared_held(pids: Iterable[int]) -> int:
 
 
 class Tree:
-    """The descendants of this process. It looks at any other process only once."""
+    """Lists the descendants of this process. It looks at any other process only once."""
 
     def __init__(self) -> None:
         self._ours = {os.getpid(): True}

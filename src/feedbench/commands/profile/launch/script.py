@@ -1,15 +1,21 @@
-"""The user's command as a child process, with all that it starts."""
+"""Runs the user's command as a child process, and ends it with all that it started."""
 
 import errno
 import os
 import shlex
+import signal
 import subprocess
+import time
 from contextlib import suppress
 from pathlib import Path
 
 from feedbench.commands.profile.launch import proc
+from feedbench.commands.profile.launch.signals import Relay
 from feedbench.errors import FeedbenchError
 from feedbench.jobs import processes
+
+BETWEEN_SIGNALS_S = 5.0
+CHECK_S = 0.5
 
 
 class Script:
@@ -30,11 +36,11 @@ class Script:
 
     @property
     def pid(self) -> int | None:
-        """None once it has ended, when the number may be another's."""
+        """Returns its pid, or None once it has ended, when the number may be another's."""
         return self._process.pid if self._process.returncode is None else None
 
     def status(self) -> int | None:
-        """As a shell gives it, or None while it runs. Adopted orphans are reaped on the way."""
+        """Returns its status as a shell would, or None while it runs. It reaps adopted orphans."""
         with suppress(ChildProcessError):
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 if ended[0] == self.pid:
@@ -42,15 +48,24 @@ class Script:
         code = self._process.returncode
         return code if code is None or code >= 0 else 128 - code
 
-    def living(self) -> set[int]:
+    def end(self, relay: Relay, *gently: int) -> None:
+        """Sends those signals in turn, and then SIGKILL, to all of its processes that are left."""
+        # SIGKILL is repeated, since one may have forked meanwhile.
+        for number in (*gently, *[signal.SIGKILL] * 10):
+            for pid in sorted(self._living()):
+                with suppress(OSError):
+                    os.kill(pid, number)
+            self.await_all(relay, BETWEEN_SIGNALS_S if number in gently else CHECK_S)
+
+    def await_all(self, relay: Relay, seconds: float) -> None:
+        until = time.monotonic() + seconds
+        while self._living() and time.monotonic() < until:
+            relay.wait(0.05, self.pid)
+
+    def _living(self) -> set[int]:
         self.status()
         members = {pid for pid in self._tree.members() if (each := proc.stat(pid)) and each.alive}
         return members | ({self.pid} if self.pid else set())
-
-    def signal_all(self, number: int) -> None:
-        for pid in sorted(self.living()):
-            with suppress(OSError):
-                os.kill(pid, number)
 
 
 def _cannot_start(command: list[str], error: OSError) -> str:

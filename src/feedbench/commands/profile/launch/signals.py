@@ -45,7 +45,7 @@ class Witness:
 
 
 class Relay:
-    """While it is open, no signal that it passes on can end feedbench."""
+    """Passes signals on to the script. While it is open, none of them can end feedbench."""
 
     def __init__(self, disown: Callable[[int], None]) -> None:
         self._disown = disown
@@ -72,12 +72,12 @@ class Relay:
             self._witness.dismiss()
 
     def launched(self) -> None:
-        """The witness starts after the script, so that it sees nothing that the script missed."""
+        """Starts the witness, only now, so that it sees nothing that the script missed."""
         self._catch(_PASSED_ON)
         self._witness = self._new_witness()
 
     def wait(self, seconds: float, script: int | None) -> None:
-        """Returns early when a signal comes, or a child ends."""
+        """Waits so long, or until a signal comes or a child ends, and passes signals on."""
         arrived = self._arrived(seconds)
         self.was_terminated |= signal.SIGTERM in arrived
         if not arrived or script is None or self._witness is None:

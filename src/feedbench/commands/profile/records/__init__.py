@@ -1,1 +1,1 @@
-"""What the probe recorded of a user's script, and where the script's time went."""
+"""Reads what was recorded of a user's script, and gathers it for the rules."""

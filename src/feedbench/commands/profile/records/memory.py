@@ -1,4 +1,4 @@
-"""A script's memory as read from outside, and what counts as steady growth. Sizes are in bytes."""
+"""Holds a script's memory as read from outside, in bytes, and says what is steady growth."""
 
 from dataclasses import dataclass
 from itertools import pairwise
@@ -10,7 +10,7 @@ Series = list[tuple[float, int]]  # moments and sizes
 _PARTS, _READINGS_NEEDED = 4, 8
 
 
-class Use(NamedTuple):
+class ProcessMemory(NamedTuple):
     parent: int
     # Neither counts files or shared memory, so a mapped dataset does not look like a leak.
     resident: int
@@ -18,9 +18,9 @@ class Use(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Reading:
+class MemoryReading:
     moment: float
-    processes: dict[int, Use]
+    processes: dict[int, ProcessMemory]
     free: int  # under the tightest limit
     shared_used: int  # of /dev/shm, by anyone
     walked: bool = True  # or else the pages that workers copied are counted as of the last walk
@@ -28,7 +28,7 @@ class Reading:
 
 @dataclass(frozen=True)
 class Memory:
-    readings: list[Reading]  # thinned evenly in a long run
+    readings: list[MemoryReading]  # thinned evenly in a long run
     peak: int  # private memory of all the processes at once
     limit: int
     limited_by: str
@@ -50,9 +50,8 @@ class Trend:
 
 
 def trend(series: Series) -> Trend | None:
-    """It is steady if it rose from each quarter to the next, and was still rising at the end.
-
-    Gives None for too few readings.
+    """Returns how the sizes grew, or None for too few readings. Growth is steady if they rose from
+    each quarter to the next, and were still rising at the end.
     """
     if len(series) < _READINGS_NEEDED:
         return None

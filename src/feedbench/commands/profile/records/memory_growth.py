@@ -1,12 +1,13 @@
-"""Whose memory grew during the training loop, and how much shared memory the loaders need."""
+"""Finds whose memory grew during the training loop, and how much shared memory loaders need."""
 
 from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
 
-from feedbench.commands.profile.records.memory import Memory, Reading, Series, Trend, trend
-from feedbench.commands.profile.records.records import Loader, Process, Run
+from feedbench.commands.profile.records.memory import Memory, MemoryReading, Series, Trend, trend
+from feedbench.commands.profile.records.processes import Loader, Process, Run
+from feedbench.probe.facts import FREED
 
 TRAINING, WORKERS, SHARED = "training", "workers", "shared"
 
@@ -43,8 +44,9 @@ class Growth:
 
     @property
     def may_settle(self) -> bool:
-        """A healthy process can grow with each of its first two hundred batches, since glibc
-        does not reuse a freed block for an aligned one of the same size.
+        """Tells whether the growth may yet stop. A healthy process can grow with each of its first
+        two hundred batches, since glibc does not reuse a freed block for an aligned one of the same
+        size.
         """
         loader = self.process.training[0]
         if self.of == TRAINING:
@@ -63,13 +65,13 @@ class Growth:
 
         That copies the script's pages, just as reading its objects does.
         """
-        readings = self.process.sections.get("freed")
+        readings = self.process.section(FREED)
         return bool(readings and self.grown / len(self.pids) <= readings[0][1])
 
     @property
     def _freed(self) -> float:
-        """Of the growth, what the script had given back to the allocator."""
-        if not (readings := self.process.sections.get("freed")):
+        """Returns the bytes of the growth that the script had given back to the allocator."""
+        if not (readings := self.process.section(FREED)):
             return 0
         span = [self.process.loop_ended - self.seconds, self.process.loop_ended]
         moments, sizes = zip(*readings, strict=True)
@@ -78,20 +80,22 @@ class Growth:
 
 
 def epochs(loader: Loader) -> int:
-    """A repeated tf.data dataset has many in one pass."""
-    seen = (len(cache.get("bytes_by_epoch", ())) for cache in loader.facts.get("caches", ()))
+    """Returns the number of epochs, of which a repeated tf.data dataset has many in one pass."""
+    seen = (len(cache["bytes_by_epoch"]) for cache in loader.facts.get("caches", ()))
     return max(loader.passes, 1, *seen)
 
 
-def loop_readings(memory: Memory, process: Process) -> list[Reading]:
+def loop_readings(memory: Memory, process: Process) -> list[MemoryReading]:
     began = process.first_step.ended if process.first_step else None
     if began is None or process.training[0].steps < _STEPS_NEEDED:
         return []
     return [each for each in memory.readings if began <= each.moment <= process.loop_ended]
 
 
-def settled_readings(memory: Memory, process: Process) -> list[Reading]:
-    """After warm-up, and after the first of several epochs, in which caches fill."""
+def settled_readings(memory: Memory, process: Process) -> list[MemoryReading]:
+    """Returns the readings after warm-up, and after the first of several epochs, in which caches
+    fill.
+    """
     readings, loader = loop_readings(memory, process), process.training[0]
     if not readings:
         return []
@@ -105,13 +109,13 @@ def settled_readings(memory: Memory, process: Process) -> list[Reading]:
 
 
 def own_trend(memory: Memory, process: Process) -> Trend | None:
-    """None where the loop was too short to tell."""
+    """Returns how the training process itself grew, or None if the loop was too short to tell."""
     readings = [each for each in settled_readings(memory, process) if process.pid in each.processes]
     return trend([(each.moment, each.processes[process.pid].resident) for each in readings])
 
 
-def workers(reading: Reading, trainers: set[int]) -> list[int]:
-    """The descendants of the processes that train."""
+def workers(reading: MemoryReading, trainers: set[int]) -> list[int]:
+    """Returns the descendants of the processes that train."""
     found: list[int] = []
     parents = trainers
     while parents:
@@ -122,7 +126,7 @@ def workers(reading: Reading, trainers: set[int]) -> list[int]:
 
 
 def growths(run: Run) -> list[Growth]:
-    """The steady ones, fastest first."""
+    """Returns the steady growths, fastest first."""
     if run.memory is None or not run.ranks:
         return []
     found = [_of_shared(run.memory, run.ranks[0])]
@@ -151,15 +155,15 @@ def _of_shared(memory: Memory, process: Process) -> Growth | None:
     return Growth(SHARED, process, [process.pid], seen.grown, seen.seconds, room)
 
 
-def _after_set_up(life: list[Reading], loader: Loader) -> list[Reading]:
-    """What a worker builds before its epoch's first batch is no growth."""
+def _after_set_up(life: list[MemoryReading], loader: Loader) -> list[MemoryReading]:
+    """Returns a worker's readings without its set-up, since what it builds then is no growth."""
     ready = life[0].moment + loader.edge_wait_s / max(1, loader.edges)
     working = [each for each in life if each.moment >= ready]
     return working[int(_WARM_UP * len(working)) :]
 
 
-def _private(life: list[Reading], pid: int) -> Series:
-    """Walks are rare, so the stairs between them are smoothed where there are enough."""
+def _private(life: list[MemoryReading], pid: int) -> Series:
+    """Returns a worker's private sizes, smoothed between the rare walks if there are enough."""
     walked = [each for each in life if each.walked]
     if len(walked) < _WALKS_NEEDED:
         return [(each.moment, each.processes[pid].private) for each in life]
@@ -169,10 +173,10 @@ def _private(life: list[Reading], pid: int) -> Series:
 
 
 def _of_workers(run: Run, memory: Memory, process: Process) -> Growth | None:
-    """Each worker is judged over its own life, which may be one epoch."""
+    """Returns the workers' growth. Each is judged over its own life, which may be one epoch."""
     readings, settled = loop_readings(memory, process), settled_readings(memory, process)
     others = {each.pid for each in run.ranks}
-    lives: dict[int, list[Reading]] = defaultdict(list)
+    lives: dict[int, list[MemoryReading]] = defaultdict(list)
     for reading in readings:
         for pid in set(workers(reading, {process.pid})) - others:
             lives[pid].append(reading)
@@ -202,7 +206,7 @@ def _of_workers(run: Run, memory: Memory, process: Process) -> Growth | None:
 
 
 def queue_bytes(loader: Loader) -> int:
-    """In shared memory when its workers are as far ahead as they may be, with the batch in use."""
+    """Returns the shared memory that a loader's full queues take, with the batch in use."""
     count, ahead = loader.facts.get("workers"), loader.facts.get("prefetch_factor")
     if loader.kind != "DataLoader" or not count:
         return 0
@@ -210,8 +214,20 @@ def queue_bytes(loader: Loader) -> int:
 
 
 def shared_needed(run: Run) -> int:
-    """By the training loaders of all ranks, or by the largest other loader of each."""
+    """Returns the shared memory that all ranks need, each for its training loaders or for its
+    largest other one.
+    """
     return sum(
         max(sum(map(queue_bytes, process.training)), *map(queue_bytes, process.loaders))
         for process in run.ranks
     )
+
+
+def seconds_to_limit(growth: Growth, growths: list[Growth]) -> float | None:
+    """Returns the seconds until memory is full, or None where each epoch gives it back. All that
+    grows draws on the same memory.
+    """
+    if growth.restarts:
+        return None
+    rivals = [growth] if growth.of == SHARED else [each for each in growths if not each.restarts]
+    return growth.room / sum(each.per_s for each in rivals)

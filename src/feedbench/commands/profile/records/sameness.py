@@ -1,16 +1,16 @@
-"""Whether checksums and indices show the same data twice."""
+"""Decides whether checksums and indices show the same data twice."""
 
 from collections import Counter
 from collections.abc import Sequence
 from itertools import combinations, pairwise
 
-from feedbench.commands.profile.records.fetches import Sums
+from feedbench.probe.facts import Checksums
 
 ENOUGH = 8  # samples, for any conclusion
 
 
 def is_sorted(indices: Sequence[int]) -> bool:
-    """Nearly: a DistributedSampler pads its end with the first ones."""
+    """Tells whether indices ascend, but for the padding at a DistributedSampler's end."""
     return sum(after < before for before, after in pairwise(indices)) <= 1
 
 
@@ -19,15 +19,14 @@ def same_start(first: Sequence[object], second: Sequence[object]) -> bool | None
     return None if shared < ENOUGH else first[:shared] == second[:shared]
 
 
-def varied(samples: Sequence[Sums]) -> bool:
-    """Constant or unreadable samples are all alike, which shows nothing."""
+def varied(samples: Sequence[Checksums]) -> bool:
+    """Tells whether the samples differ enough to compare, as constant or unreadable ones do not."""
     return len(set(map(tuple, samples))) >= max(ENOUGH, len(samples) / 2)
 
 
-def shared_samples(readers: Sequence[Sequence[Sums]], *, augmented: bool) -> int | None:
-    """How many of the samples that several readers of a stream gave came from more than one.
-
-    None if the samples cannot be told apart. Where they are `augmented`, one part is enough.
+def shared_samples(readers: Sequence[Sequence[Checksums]], *, augmented: bool) -> int | None:
+    """Returns how many samples came from more than one reader of a stream, or None if they cannot
+    be told apart. Where they are `augmented`, one part is enough.
     """
     whole = _shared([[tuple(sums) for sums in reader] for reader in readers])
     if whole or not augmented:
@@ -58,14 +57,14 @@ def _shared(readers: Sequence[Sequence[object]]) -> int | None:
     return 0 if all(len(each) >= each.total() / 2 for each in counts) else None
 
 
-def same_by_index(first: dict[int, Sums], second: dict[int, Sums]) -> tuple[int, int]:
-    """Of the indices in both, how many gave the same sample, and how many there are."""
+def same_by_index(first: dict[int, Checksums], second: dict[int, Checksums]) -> tuple[int, int]:
+    """Returns how many of the indices in both gave the same sample, and how many there are."""
     both = first.keys() & second.keys()
     return sum(first[index] == second[index] for index in both), len(both)
 
 
-def share_a_part(first: dict[int, Sums], second: dict[int, Sums]) -> bool:
-    """Whether some part that varies, such as the label, is the same at each index in both."""
+def share_a_part(first: dict[int, Checksums], second: dict[int, Checksums]) -> bool:
+    """Tells whether some part that varies, such as the label, is the same at each shared index."""
     both = first.keys() & second.keys()
     columns = (zip(*(each[index] for index in both), strict=False) for each in (first, second))
     return any(a == b and len(set(a)) > 1 for a, b in zip(*columns, strict=False))

@@ -1,1 +1,1 @@
-"""The rules of `profile`. Each is a function from a Run to its findings."""
+"""The rules of `profile`, one in each file. `registry` lists them, and says how to add one."""

@@ -1,18 +1,17 @@
 """`read-amplification`: a DataLoader that reads far more than it delivers."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
 
 from feedbench.commands.profile.records import fetches
-from feedbench.commands.profile.records.records import Loader, Process, Run
+from feedbench.commands.profile.records.processes import Loader, Process, Run
 from feedbench.commands.profile.rules import blame
 from feedbench.commands.profile.rules.outcomes import (
     WORTH_REPORTING,
     Verdict,
-    loader_text,
     site_keys,
 )
-from feedbench.probe.reads import AMPLIFIED_FROM
+from feedbench.probe.facts import AMPLIFIED_FROM
 from feedbench.report.finding import Finding
 from feedbench.units import size_text
 
@@ -38,30 +37,29 @@ def rule(run: Run) -> Iterator[Verdict]:
 
 def _of_loader(run: Run, process: Process, loader: Loader) -> Iterator[Finding]:
     seen = fetches.of(run, process, loader)
-    reads: Counter[str] = Counter()
+    reads: defaultdict[str, float] = defaultdict(float)
     for each in seen.passes:
-        reads.update(each.reads)
+        for name, count in each["reads"].items():
+            reads[name] += count
     if reads["read_bytes"] < AMPLIFIED_FROM * max(reads["delivered_bytes"], 65536):
         return
     blamed = blame.of(seen.stages or loader.stages)
-    modules = blamed.modules if blamed else frozenset()
     # A large photo that becomes a thumbnail is read once and needed whole: that is no fault.
     if reads["files"]:
         is_reread = reads["opens"] >= AMPLIFIED_FROM * reads["files"]
         if not is_reread or reads["read_bytes"] < 2 * reads["file_bytes"]:
             return
-    elif not any(name.startswith(_CONTAINERS) for name in modules):
+    elif not any(name.startswith(_CONTAINERS) for name in blamed.modules):
         return
     times = reads["read_bytes"] / reads["delivered_bytes"]
     yield Finding(
         "read-amplification",
-        f"{loader_text(loader)} read {size_text(reads['read_bytes'])} from files to deliver "
-        f"{size_text(reads['delivered_bytes'])}, {times:,.0f} times as much"
-        + (f"; the time goes to {blamed.text}" if blamed else ""),
-        _HDF5_FIX if any(name.startswith("h5py.") for name in modules) else _FIX,
+        f"{loader} read {size_text(reads['read_bytes'])} from files to deliver "
+        f"{size_text(reads['delivered_bytes'])}, {times:,.0f} times as much" + blamed.clause(),
+        _HDF5_FIX if any(name.startswith("h5py.") for name in blamed.modules) else _FIX,
         "The data must be written again and may take more space. Shuffling by blocks mixes less.",
         loader.input_wait_s * (1 - 1 / times),
-        **site_keys((blamed.site if blamed else None) or loader.site),
+        **site_keys(blamed.site or loader.site),
         rank=process.rank,
         explains_wait=loader in process.training,
     )

@@ -1,28 +1,33 @@
-"""Words for where samples of a stack fell."""
+"""Names the lines of code in which samples of a stack fell."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
-from feedbench.commands.profile.records.records import Place, Site
-from feedbench.commands.profile.rules.outcomes import site_text
+from feedbench.commands.profile.records.processes import Place, site_text
+from feedbench.probe.facts import Site
 
 _WORTH_NAMING = 0.15
 
 
 @dataclass(frozen=True)
 class Blame:
-    text: str  # "thumbnail (train.py:16) 93%, in PIL.Image.Image.convert 61% and ..."
-    site: Site | None
-    modules: frozenset[str]  # of the library functions that took most of the time
+    """Where some time went. All of it is empty if no sample of a stack says."""
+
+    text: str = ""  # "thumbnail at train.py:16 (93%), which calls PIL.Image.Image.convert"
+    site: Site | None = None
+    modules: frozenset[str] = frozenset()  # of the library functions that took most of the time
+
+    def clause(self, start: str = "; the time goes to") -> str:
+        return f"{start} {self.text}" if self.text else ""
 
 
-def of(places: Sequence[Place]) -> Blame | None:
-    """The costliest line, and the next if it matters."""
+def of(places: Sequence[Place]) -> Blame:
+    """Returns the costliest line, and the next if it matters."""
     total = sum(each.seconds for each in places)
     lines = _grouped([each for each in places if each.file or each.call], _line)
     if not lines or not total:
-        return None
+        return Blame()
     named = [lines[0], *(each for each in lines[1:2] if _seconds(each) >= _WORTH_NAMING * total)]
     top = lines[0][0]
     costly = [each for each in _grouped(places, _call) if _seconds(each) >= _WORTH_NAMING * total]
@@ -49,7 +54,7 @@ def _text(line: list[Place], total: float) -> str:
 
 
 def _call_text(group: list[Place]) -> str:
-    """With the innermost function, where that is another library's and takes most of the time."""
+    """Names a call, with the innermost function if that is another library's and the main cost."""
     inner = _grouped(group, lambda each: each.innermost)[0]
     call, name = str(group[0].call), inner[0].innermost
     is_news = name and name.partition(".")[0] != call.partition(".")[0]

@@ -1,10 +1,10 @@
-"""What a run could not see, whichever framework it used."""
+"""Says what a run could not see, whichever framework it used."""
 
 from collections.abc import Iterator
 
-from feedbench.commands.profile.records.records import Process, Run
+from feedbench.commands.profile.records.processes import Process, Run
 from feedbench.commands.profile.rules import blame
-from feedbench.commands.profile.rules.outcomes import NotChecked, Note, Verdict, loader_text
+from feedbench.commands.profile.rules.outcomes import NotChecked, Note, Verdict
 from feedbench.units import plural, time_text
 
 _FEW_STEPS = 10
@@ -30,9 +30,8 @@ def why_nothing_was_timed(run: Run) -> str:
 
 
 def saw_all_input(process: Process) -> bool:
-    between_runs_s = sum(each.facts.get("between_runs_s", 0) for each in process.loaders)
     is_elsewhere = any(each.background_batches > each.batches for each in process.loaders)
-    return not is_elsewhere and max(process.unfed_s, between_runs_s) < _MUCH * process.loop_s
+    return not is_elsewhere and process.unfed_s < _MUCH * process.loop_s
 
 
 def rule(run: Run) -> Iterator[Verdict]:
@@ -52,7 +51,7 @@ def _of_any(process: Process) -> Iterator[Verdict]:
     for hook, failure in process.failures.items():
         yield NotChecked(f"what the hook {hook} watches, since it failed and is off ({failure})")
     if process.waiting and (seconds := process.saved - process.waiting[1]) > _STUCK_FROM_S:
-        name = loader_text(process.loaders[process.waiting[0]])
+        name = str(process.loaders[process.waiting[0]])
         yield Note(
             f"At its end the script had been inside {name} for {time_text(seconds)} with no "
             "result. That time is in the remainder."
@@ -64,7 +63,7 @@ def _of_rank(process: Process) -> Iterator[Verdict]:
     if loader.steps < _FEW_STEPS:
         yield NotChecked(f"the steady state, since the run had {plural(loader.batches, 'step')}")
     if not loader.trained and sum(bool(each.batches) for each in process.loaders) > 1:
-        yield Note(f"No gradients were seen, so {loader_text(loader)} is taken to feed training.")
+        yield Note(f"No gradients were seen, so {loader} is taken to feed training.")
     if process.unfed_s >= _MUCH * process.loop_s > 0:
         yield NotChecked(
             f"the input of {time_text(process.unfed_s)} of training that called no loader, "
@@ -72,12 +71,10 @@ def _of_rank(process: Process) -> Iterator[Verdict]:
             "order and augmentation are frozen"
         )
     if loader.facts.get("gives_indices"):
-        yield NotChecked(
-            f"any loading in the loop itself, since {loader_text(loader)} gives numbers"
-        )
+        yield NotChecked(f"any loading in the loop itself, since {loader} gives numbers")
     after_s = sum(each.seconds for each in process.after_loop)
-    if after_s > max(1, _MUCH * process.loop_s) and (blamed := blame.of(process.after_loop)):
-        yield Note(f"After the loop, {time_text(after_s)} went to {blamed.text}.")
+    if after_s > max(1, _MUCH * process.loop_s) and (blamed := blame.of(process.after_loop).text):
+        yield Note(f"After the loop, {time_text(after_s)} went to {blamed}.")
     for each in process.loaders:
         if each.background_batches > each.batches:
-            yield NotChecked(f"{loader_text(each)}, since another thread takes its batches")
+            yield NotChecked(f"{each}, since another thread takes its batches")

@@ -1,14 +1,20 @@
-"""What can be said of a DALI pipeline's data, which the probe sees only from its definition."""
+"""`duplicate-samples` in DALI, whose data the probe sees only from a pipeline's definition."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 
-from feedbench.commands.profile.records.records import Loader, Run
-from feedbench.commands.profile.rules.outcomes import NotChecked, loader_text, site_keys
+from feedbench.commands.profile.records.processes import Loader, Run
+from feedbench.commands.profile.rules.outcomes import (
+    WRONG_DATA,
+    NotChecked,
+    site_keys,
+)
 from feedbench.report.finding import Finding
 
+HARM = {"duplicate-samples": WRONG_DATA + 3}
 
-def data(run: Run) -> Iterator[Finding | NotChecked]:
+
+def rule(run: Run) -> Iterator[Finding | NotChecked]:
     used = [
         (process.rank, loader)
         for process in run.ranks
@@ -32,7 +38,7 @@ def data(run: Run) -> Iterator[Finding | NotChecked]:
 
 
 def _same_shard(used: list[tuple[int, Loader]]) -> Iterator[Finding]:
-    """A replica is a rank, or one of the pipelines that an iterator takes a batch from at once."""
+    # A replica is a rank, or one of the pipelines that an iterator takes a batch from at once.
     replicas: defaultdict[tuple[str, int, int, int], dict[tuple[int, int], Loader]]
     replicas = defaultdict(dict)
     for rank, loader in used:
@@ -51,7 +57,7 @@ def _same_shard(used: list[tuple[int, Loader]]) -> Iterator[Finding]:
     yield Finding(
         "duplicate-samples",
         f"{len(alike)} {who} each read {what} of the same files, since the reader of "
-        f"{loader_text(loader)} has shard_id={shard} and num_shards={shards} in each",
+        f"{loader} has shard_id={shard} and num_shards={shards} in each",
         "Give the reader `shard_id=rank` and `num_shards=world_size`.",
         "An epoch then has fewer steps, so a schedule that counts steps needs another look. Set "
         "`pad_last_batch=True` so that all ranks take the same number.",

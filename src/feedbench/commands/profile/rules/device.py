@@ -1,4 +1,4 @@
-"""The device's idle time, from the few steps that the probe ran under a profiler."""
+"""Reads the device's idle time from the few steps that the probe ran under a profiler."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from feedbench.commands.profile.records.records import Process, Run
+from feedbench.commands.profile.records.processes import Process, Run
 from feedbench.commands.profile.rules.outcomes import NotChecked
 from feedbench.errors import FeedbenchError
+from feedbench.probe.facts import WINDOW, WindowFacts
 from feedbench.timing.metrics import INPUT_BOUND_FROM
 from feedbench.traces import kernels, load
 
@@ -17,17 +18,17 @@ _read: WeakKeyDictionary[Process, dict[str, Any] | str] = WeakKeyDictionary()
 
 
 def figures(process: Process) -> dict[str, Any] | None:
-    """The fractions are all of the window's steps, except for `loop_idle_fraction`."""
+    """Returns the device's idle shares, all of the window's steps but `loop_idle_fraction`."""
     found = _figures_or_reason(process)
     return None if isinstance(found, str) else found
 
 
 def is_on_cuda(process: Process) -> bool:
-    return bool((process.sections.get("device") or {}).get("on_cuda"))
+    return bool((process.section(WINDOW) or {}).get("on_cuda"))
 
 
 def hides_the_wait(process: Process) -> dict[str, Any] | None:
-    """The figures, if the GPU had work queued during most of the host's wait for batches."""
+    """Returns the figures, if the GPU had work queued for most of the host's wait for batches."""
     found = figures(process)
     at_edges_s = sum(each.edge_wait_s for each in process.training)  # which a window may miss
     if not found or at_edges_s >= INPUT_BOUND_FROM * process.loop_s:
@@ -36,7 +37,7 @@ def hides_the_wait(process: Process) -> dict[str, Any] | None:
     return found if host >= INPUT_BOUND_FROM > idle and idle < host / 2 else None
 
 
-def unseen(run: Run) -> Iterator[NotChecked]:
+def rule(run: Run) -> Iterator[NotChecked]:
     ranks: dict[str, list[int]] = {}
     for process in run.ranks:
         if isinstance(reason := _figures_or_reason(process), str):
@@ -48,14 +49,16 @@ def unseen(run: Run) -> Iterator[NotChecked]:
 
 def _figures_or_reason(process: Process) -> dict[str, Any] | str:
     if process not in _read:
-        window = process.sections.get("device") or {"skipped": "no profiler could be attached"}
-        if "device" not in process.sections and not {"torch", "tensorflow"} & {*process.imported}:
-            window = {"skipped": "the script used neither PyTorch nor TensorFlow"}
-        _read[process] = window.get("skipped") or _from_trace(process, window)
+        if window := process.section(WINDOW):
+            _read[process] = window.get("skipped") or _from_trace(process, window)
+        elif {"torch", "tensorflow"} & {*process.imported}:
+            _read[process] = "no profiler could be attached"
+        else:
+            _read[process] = "the script used neither PyTorch nor TensorFlow"
     return _read[process]
 
 
-def _from_trace(process: Process, window: dict[str, Any]) -> dict[str, Any] | str:
+def _from_trace(process: Process, window: WindowFacts) -> dict[str, Any] | str:
     try:
         reading = load.load(Path(window["folder"]))
     except load.NoGpuEvents:
@@ -84,12 +87,12 @@ def _from_trace(process: Process, window: dict[str, Any]) -> dict[str, Any] | st
     }
 
 
-def _loop_idle(process: Process, window: dict[str, Any], time: kernels.Breakdown) -> float:
-    """The window's work for a step, set against the time of the steps that no profiler slowed.
-
-    Their pauses count, since those may be the host's waits for the steps that it had queued.
+def _loop_idle(process: Process, window: WindowFacts, time: kernels.Breakdown) -> float:
+    """Returns the whole loop's idle share, by setting the window's work for a step against the time
+    of the steps that no profiler slowed. Their pauses count, since those may be the host's waits
+    for the steps that it had queued.
     """
-    slowed = defaultdict(lambda: (0, 0.0), enumerate(window["slowed"]))
+    slowed = defaultdict(lambda: [0.0, 0.0], enumerate(window["slowed"]))
     busiest = process.training[0]
     steps = busiest.steps - slowed[busiest.number][0]
     wall_s = sum(
@@ -98,7 +101,7 @@ def _loop_idle(process: Process, window: dict[str, Any], time: kernels.Breakdown
     )
     busy_s = steps * (time.span_us - time.idle_us) / 1e6 / window["steps"]
     # A pause may also hold work on the GPU, so only waits can add to what the window saw.
-    most = time.idle_us / time.span_us + process.input_wait_s / process.loop_s
+    most = time.idle_us / time.span_us + process.input_wait_share
     # Batches that were ready beforehand can hide a slow loader from the few steps of a short run.
     at_starts_s = sum(each.edge_wait_s for each in process.training)
     least = max(time.loader_us / time.span_us, at_starts_s / process.loop_s)

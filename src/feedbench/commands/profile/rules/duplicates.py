@@ -5,10 +5,17 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from feedbench.commands.profile.records import fetches, sameness
-from feedbench.commands.profile.records.fetches import Pass
-from feedbench.commands.profile.records.records import Loader, Process, Run
-from feedbench.commands.profile.rules.outcomes import NotChecked, Verdict, loader_text, site_keys
+from feedbench.commands.profile.records.processes import Loader, Process, Run
+from feedbench.commands.profile.rules.outcomes import (
+    WRONG_DATA,
+    NotChecked,
+    Verdict,
+    site_keys,
+)
+from feedbench.probe.facts import Checksums, PassFacts
 from feedbench.report.finding import Finding
+
+HARM = {"duplicate-samples": WRONG_DATA + 3}
 
 _SHORTER = "An epoch becomes shorter, so a schedule that counts epochs or steps needs a new look."
 _BY_RANK = (
@@ -17,30 +24,30 @@ _BY_RANK = (
 )
 
 
-class _Share(NamedTuple):
-    """A rank's first epoch."""
+class _RankEpoch(NamedTuple):
+    """What one rank read in its first epoch."""
 
     process: Process
     loader: Loader
     indices: list[int]
-    passes: list[Pass]
+    passes: list[PassFacts]
 
     @property
     def is_augmented(self) -> bool:
-        return any(each.draws_throughout for each in self.passes)
+        return fetches.draws_throughout(self.passes)
 
 
 def rule(run: Run) -> Iterator[Verdict]:
-    by_role: dict[int, list[_Share]] = defaultdict(list)
+    by_role: dict[int, list[_RankEpoch]] = defaultdict(list)
     for process in run.ranks:
         for role, loader in enumerate(process.training):
             if loader.kind == "DataLoader" and (epochs := fetches.whole_openings(loader)):
                 passes = fetches.of(run, process, loader).passes
-                share = _Share(
+                share = _RankEpoch(
                     process,
                     loader,
                     loader.facts["openings"][epochs[0]]["indices"],
-                    [each for each in passes if each.opening == epochs[0]],
+                    [each for each in passes if each["opening"] == epochs[0]],
                 )
                 yield from _across_workers(share)
                 if process.world > 1:
@@ -52,38 +59,37 @@ def rule(run: Run) -> Iterator[Verdict]:
             yield from [each for each in verdicts if isinstance(each, Finding)][:1] or verdicts[:1]
 
 
-def _across_workers(share: _Share) -> Iterator[Verdict]:
+def _across_workers(share: _RankEpoch) -> Iterator[Verdict]:
     process, loader = share.process, share.loader
     if loader.facts["size"] is not None or (workers := loader.facts["workers"]) < 2:
         return
-    readers = [[sums for _, sums in each.sums] for each in share.passes if each.sums]
+    readers = [fetches.checksums(each) for each in share.passes if each["sums"]]
     if len(readers) == 1 and len(share.passes) == workers:
         return  # the others were given nothing
     shared = sameness.shared_samples(readers, augmented=share.is_augmented)
     if shared is None:
         yield NotChecked(_indistinct("workers", loader))
     elif shared:
-        stated = loader.facts["dataset_site"]
         is_whole = shared >= 0.9 * min(map(len, readers))
         yield Finding(
             "duplicate-samples",
-            f"the {workers} workers of {loader_text(loader)} read the same stream: of up to "
+            f"the {workers} workers of {loader} read the same stream: of up to "
             f"{max(map(len, readers)):,} samples checked in each, {shared:,} came from more "
             "than one",
             "Give each worker its own part in __iter__, by get_worker_info().id and .num_workers. "
             "More workers would only add copies.",
             _SHORTER,
             process.loop_s * (1 - 1 / workers) if is_whole else None,
-            **site_keys((stated[0], stated[1]) if stated else loader.site),
+            **site_keys(loader.facts["dataset_site"] or loader.site),
             rank=process.rank,
         )
 
 
-def _streams(first: _Share, second: _Share) -> Iterator[Verdict]:
-    def given(share: _Share) -> list[fetches.Sums]:
-        """Copies within a rank have their own finding."""
-        by_worker = sorted(share.passes, key=lambda each: each.worker or 0)
-        streams = [[sums for _, sums in each.sums] for each in by_worker]
+def _streams(first: _RankEpoch, second: _RankEpoch) -> Iterator[Verdict]:
+    def given(share: _RankEpoch) -> list[Checksums]:
+        # Copies within a rank have their own finding.
+        by_worker = sorted(share.passes, key=lambda each: each["worker"] or 0)
+        streams = [fetches.checksums(each) for each in by_worker]
         if sameness.shared_samples(streams, augmented=share.is_augmented):
             return streams[0]
         return [sums for stream in streams for sums in stream]
@@ -97,12 +103,12 @@ def _streams(first: _Share, second: _Share) -> Iterator[Verdict]:
         yield _of_ranks(first, second, evidence, fix)
 
 
-def _indexed(first: _Share, second: _Share) -> Iterator[Verdict]:
+def _indexed(first: _RankEpoch, second: _RankEpoch) -> Iterator[Verdict]:
     facts, world = first.loader.facts, first.process.world
-    if facts["size"] != second.loader.facts["size"]:
+    if (size := facts["size"]) is None or size != second.loader.facts["size"]:
         return
     in_step, both = first.indices == second.indices, set(first.indices) & set(second.indices)
-    takes_all = (facts["sampler_length"] or 0) >= facts["size"]
+    takes_all = (facts["sampler_length"] or 0) >= size
     # A DistributedSampler pads with fewer indices than there are ranks.
     overlaps = len(both) >= max(world, sameness.ENOUGH)
     if not in_step and (facts["replacement"] or not (takes_all or overlaps)):
@@ -112,7 +118,7 @@ def _indexed(first: _Share, second: _Share) -> Iterator[Verdict]:
     if compared < sameness.ENOUGH or not sameness.varied(list(ours.values())):
         yield NotChecked(_indistinct("ranks", first.loader))
     elif same == compared or (first.is_augmented and sameness.share_a_part(ours, theirs)):
-        evidence = f"each go through all {facts['size']:,} samples of one dataset"
+        evidence = f"each go through all {size:,} samples of one dataset"
         if not takes_all:
             evidence = f"share {len(both):,} of their first {len(first.indices):,} samples"
         fix = "Use a DistributedSampler with one seed on all ranks, and call its set_epoch."
@@ -121,14 +127,14 @@ def _indexed(first: _Share, second: _Share) -> Iterator[Verdict]:
         yield NotChecked(_indistinct("ranks", first.loader))
 
 
-def _of_ranks(first: _Share, second: _Share, evidence: str, fix: str) -> Finding:
+def _of_ranks(first: _RankEpoch, second: _RankEpoch, evidence: str, fix: str) -> Finding:
     ranks = f"ranks {first.process.rank} and {second.process.rank}"
-    evidence = f"in {loader_text(first.loader)}, {ranks} {evidence}"
+    evidence = f"in {first.loader}, {ranks} {evidence}"
     return Finding("duplicate-samples", evidence, fix, _BY_RANK, **site_keys(first.loader.site))
 
 
 def _indistinct(between: str, loader: Loader) -> str:
     return (
-        f"duplicates across the {between} of {loader_text(loader)}, since too few of its samples "
+        f"duplicates across the {between} of {loader}, since too few of its samples "
         "could be recognised"
     )

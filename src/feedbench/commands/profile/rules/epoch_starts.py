@@ -4,12 +4,11 @@ import statistics
 from collections.abc import Iterator
 
 from feedbench.commands.profile.records import fetches
-from feedbench.commands.profile.records.records import Loader, Process, Run
+from feedbench.commands.profile.records.processes import Loader, Process, Run
 from feedbench.commands.profile.rules import blame
 from feedbench.commands.profile.rules.outcomes import (
     WORTH_REPORTING,
     Verdict,
-    loader_text,
     site_keys,
 )
 from feedbench.report.finding import Finding
@@ -36,17 +35,17 @@ def _of_loader(run: Run, process: Process, loader: Loader) -> Iterator[Finding]:
     if lost < least * process.loop_s or not process.is_long_enough:
         return
     each, blamed = lost / loader.edges, blame.of(seen.starting)
-    later = [one for one in seen.passes if one.opening and one.fetches] or seen.passes
-    first_fetch_s = statistics.median([one.first_fetch_s for one in later] or [0])
+    later = [one for one in seen.passes if one["opening"] and one["fetches"]] or seen.passes
+    first_fetch_s = statistics.median([one["first_fetch_s"] for one in later] or [0])
     costs = f"{time_text(each)} an epoch over {plural(loader.edges, 'epoch')}"
-    where = f"; the time goes to {blamed.text}" if blamed else ""
-    site = (blamed.site if blamed else None) or loader.site
+    where = blamed.clause()
+    site = blamed.site or loader.site
     is_training = loader in process.training
     is_slow_to_start = first_fetch_s > max(each / 2, 4 * seen.usual_fetch_s)
-    if loader.facts["size"] is None and is_slow_to_start and _shuffles(later):
+    if loader.facts["size"] is None and is_slow_to_start and fetches.draws_throughout(later):
         yield Finding(
             "shuffle-refill",
-            f"the stream of {loader_text(loader)} reads ahead and draws at random before its first "
+            f"the stream of {loader} reads ahead and draws at random before its first "
             f"batch, as a shuffle buffer does, which takes {costs}{where}",
             "Use a smaller buffer and shuffle the files or shards too, or let one stream run on "
             "through all the epochs.",
@@ -57,12 +56,18 @@ def _of_loader(run: Run, process: Process, loader: Loader) -> Iterator[Finding]:
             explains_wait=is_training,
         )
     elif loader.facts.get("worker_starts", 0) > 1:
-        start_s = statistics.median([one.start_s for one in later] or [0])
-        if start_s > each / 2 or not blamed or _seen_s(seen) < each / 2:
-            where, site = "; the time goes to starting and ending the processes", loader.site
+        start_s = statistics.median([one["start_s"] for one in later] or [0])
+        seen_s = sum(one.seconds for one in seen.starting) / max(1, len(seen.passes))
+        if start_s > each / 2 or not blamed.text or seen_s < each / 2:
+            where = "; the time goes to starting and ending the processes"
+            # A busy host or a large script makes that slow, which must not hide a slow line.
+            if blamed.site and (set_up_s := seen_s - seen.usual_fetch_s) >= _NOTICEABLE_S:
+                where += blamed.clause(f", and {time_text(set_up_s)} in each worker to")
+            else:
+                site = loader.site
         yield Finding(
             "worker-restart",
-            f"{loader_text(loader)} starts {plural(loader.facts['workers'], 'worker')} again for "
+            f"{loader} starts {plural(loader.facts['workers'], 'worker')} again for "
             f"each epoch, which takes {costs}{where}",
             _ONE_ITERATOR if loader.passes >= loader.batches else _PERSISTENT,
             "Workers then keep their memory and their copy of the dataset, so a change to the "
@@ -72,12 +77,3 @@ def _of_loader(run: Run, process: Process, loader: Loader) -> Iterator[Finding]:
             rank=process.rank,
             explains_wait=is_training,
         )
-
-
-def _seen_s(seen: fetches.Fetches) -> float:
-    """The time that a worker's start was seen to spend on work."""
-    return sum(each.seconds for each in seen.starting) / max(1, len(seen.passes))
-
-
-def _shuffles(passes: list[fetches.Pass]) -> bool:
-    return any(each.draws_throughout for each in passes)

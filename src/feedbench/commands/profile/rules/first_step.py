@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from feedbench.commands.profile.records import fetches
-from feedbench.commands.profile.records.records import Run
+from feedbench.commands.profile.records.processes import Run
 from feedbench.commands.profile.rules import blame
-from feedbench.commands.profile.rules.outcomes import Verdict, loader_text, site_keys
+from feedbench.commands.profile.rules.outcomes import Verdict, site_keys
 from feedbench.report.finding import Finding
 from feedbench.units import time_text
 
@@ -22,7 +22,7 @@ def rule(run: Run) -> Iterator[Verdict]:
             continue
         if first.wait_s > took / 2:
             blamed = blame.of(fetches.of(run, process, loader).starting)
-            part = f"{time_text(first.wait_s)} of it was the wait for {loader_text(loader)}"
+            part = f"{time_text(first.wait_s)} of it was the wait for {loader}"
             fix = "Prepare ahead of the run what the loader builds or fills before its first batch."
             side_effects = "What is prepared must be made again when the data changes."
         else:
@@ -38,10 +38,10 @@ def rule(run: Run) -> Iterator[Verdict]:
         yield Finding(
             "slow-first-step",
             f"the first step took {time_text(took)}, against {time_text(usual)} for later "
-            f"ones; {part}" + (f"; the time goes to {blamed.text}" if blamed else ""),
+            f"ones; {part}" + blamed.clause(),
             fix,
             side_effects,
             took - usual,
-            **site_keys((blamed.site if blamed else None) or loader.site),
+            **site_keys(blamed.site or loader.site),
             rank=process.rank,
         )

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from feedbench.commands.profile.records import fetches
-from feedbench.commands.profile.records.records import Loader, Process, Run, Site
+from feedbench.commands.profile.records.processes import Loader, Process, Run
 from feedbench.commands.profile.rules import blame, device
-from feedbench.commands.profile.rules.outcomes import Note, Verdict, loader_text, site_keys
+from feedbench.commands.profile.rules.outcomes import Note, Verdict, site_keys
+from feedbench.probe.facts import Site
 from feedbench.report.finding import Finding
 from feedbench.timing.metrics import INPUT_BOUND_FROM
 from feedbench.units import time_text
@@ -44,7 +45,7 @@ def rule(run: Run) -> Iterator[Verdict]:
                 )
             each_s = process.input_wait_s / process.training[0].steps
             evidence = (
-                f"the loop waited for {loader_text(loader)} {process.input_wait_s / loop:.0%} of "
+                f"the loop waited for {loader} {process.input_wait_s / loop:.0%} of "
                 f"the time, {time_text(each_s)} for each "
                 f"step of {time_text(process.mean_step_s)}"
             ) + (f"; {cause.text}" if cause.text else "")
@@ -61,7 +62,7 @@ def rule(run: Run) -> Iterator[Verdict]:
             if loader not in process.training and loader.input_wait_s > INPUT_BOUND_FROM * loop:
                 cause = _cause(run, process, loader)
                 yield Note(
-                    f"Waiting for {loader_text(loader)}, which does not feed training, took "
+                    f"Waiting for {loader}, which does not feed training, took "
                     f"{loader.input_wait_s / loop:.0%} of the loop"
                     f"{f'; {cause.text}' if cause.text else ''}."
                 )
@@ -84,7 +85,7 @@ def _waits_most_to_fill_a_cache(loader: Loader) -> bool:
 
 
 def only_fills_a_cache(process: Process) -> float | None:
-    """The share of later epochs that is wait, if the epoch that filled a cache had the rest."""
+    """Returns later epochs' share of wait, if the epoch that filled a cache had the rest."""
     loader = _slowest(process)
     is_only = _waits_most_to_fill_a_cache(loader) and _is_slow_only_at_first(loader)
     return loader.later_wait_share if is_only else None
@@ -97,11 +98,10 @@ def _cause(run: Run, process: Process, loader: Loader) -> Cause:
     if "cause" in facts:  # which names the stage already
         stages = [each for each in stages if each.function]
     blamed = blame.of(stages)
-    parts = [facts.get("cause"), f"the time goes to {blamed.text}" if blamed else None]
-    stated = facts.get("cause_site")
+    parts = [facts.get("cause"), blamed.clause("the time goes to")]
     return Cause(
         "; ".join(filter(None, parts)) or None,
-        (stated[0], stated[1]) if stated else blamed.site if blamed else None,
+        facts.get("cause_site") or blamed.site,
         facts.get("fix", "Make batches ahead of the step and in parallel, or do less for each."),
         facts.get("side_effects", "That takes more cores and memory."),
     )
@@ -120,8 +120,8 @@ def _of_dataloader(run: Run, process: Process, loader: Loader) -> Cause:
         blamed = blame.of(seen.starting)
         return Cause(
             "most of that is before each epoch's first batch"
-            + (f", where the time goes to {blamed.text}" if blamed else ""),
-            blamed.site if blamed else None,
+            + blamed.clause(", where the time goes to"),
+            blamed.site,
             "Do that work once, when the dataset is made, or make the epochs longer.",
             "What is prepared once stays in memory.",
         )
@@ -129,8 +129,8 @@ def _of_dataloader(run: Run, process: Process, loader: Loader) -> Cause:
         blamed = blame.of(loader.stages)
         return Cause(
             "with no workers, nothing is loaded during the step"
-            + (f", and the time goes to {blamed.text}" if blamed else ""),
-            blamed.site if blamed else None,
+            + blamed.clause(", and the time goes to"),
+            blamed.site,
             "Set num_workers, with persistent_workers=True. If that work gives the same result "
             "every epoch, do it once and keep the result.",
             _WORKERS_COST,
@@ -141,8 +141,8 @@ def _of_dataloader(run: Run, process: Process, loader: Loader) -> Cause:
         return Cause(
             f"its workers make a batch in {time_text(seen.usual_fetch_s)} and are mostly idle, "
             "so the cost is in the sampler, in handing batches over, or in sharing the cores"
-            + (f"; the script's own time goes to {blamed.text}" if blamed else ""),
-            blamed.site if blamed else None,
+            + blamed.clause("; the script's own time goes to"),
+            blamed.site,
             "Return a few tensors for each batch, in the smallest type, and not many Python "
             "objects. If samples are this cheap, try num_workers=0.",
             "Conversion and normalising move into the step.",
@@ -151,8 +151,8 @@ def _of_dataloader(run: Run, process: Process, loader: Loader) -> Cause:
     needed = seen.usual_fetch_s / loader.mean_step_s if loader.mean_step_s else 0
     return Cause(
         f"with num_workers={workers}, a worker takes {time_text(seen.usual_fetch_s)} for a batch"
-        + (f", and the time goes to {blamed.text}" if blamed else ""),
-        blamed.site if blamed else None,
+        + blamed.clause(", and the time goes to"),
+        blamed.site,
         "Make that work cheaper, or do it once and keep the result. As it is, keeping up takes "
         f"about {max(workers + 1, round(needed + 0.5)):,} workers, each with a core to itself "
         "unless it only waits.",

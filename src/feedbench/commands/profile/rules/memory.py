@@ -1,14 +1,20 @@
-"""The rule for `memory-growth`."""
+"""`memory-growth`: the training process or its workers grow steadily."""
 
 from collections.abc import Iterator
 
-from feedbench.commands.profile.memory_figures import seconds_to_limit
 from feedbench.commands.profile.records import memory_growth
 from feedbench.commands.profile.records.memory_growth import TRAINING, WORKERS, Growth
-from feedbench.commands.profile.records.records import Process, Run
-from feedbench.commands.profile.rules.outcomes import NotChecked, Verdict, site_keys
+from feedbench.commands.profile.records.processes import Process, Run
+from feedbench.commands.profile.rules.outcomes import (
+    ENDS_THE_RUN,
+    NotChecked,
+    Verdict,
+    site_keys,
+)
 from feedbench.report.finding import Finding
 from feedbench.units import plural, rough_time_text, size_text
+
+HARM = {"memory-growth": ENDS_THE_RUN + 1}
 
 HARMLESS_AFTER_S = 7 * 86400
 
@@ -29,7 +35,7 @@ _KEPT_BY_WORKERS = (
 )
 
 
-def growth(run: Run) -> Iterator[Verdict]:
+def rule(run: Run) -> Iterator[Verdict]:
     if not run.ranks:
         return
     if run.memory is None:
@@ -42,7 +48,7 @@ def growth(run: Run) -> Iterator[Verdict]:
         alike = [each for each in growths if each.of == of]
         if not alike:
             continue
-        worst, left = alike[0], seconds_to_limit(alike[0], growths)
+        worst, left = alike[0], memory_growth.seconds_to_limit(alike[0], growths)
         if of == TRAINING and _fills_a_cache(worst.process):
             yield NotChecked("memory growth, since a tf.data cache in memory was still filling")
         elif worst.may_settle:

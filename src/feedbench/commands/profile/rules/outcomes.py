@@ -1,13 +1,16 @@
-"""What a rule can say of a run. A rule is a function from a Run to any number of these."""
+"""Defines what a rule can say of a run, and the words that all rules share."""
 
 from dataclasses import dataclass
-from pathlib import PurePath
 from typing import TypedDict
 
-from feedbench.commands.profile.records.records import Loader, Site
+from feedbench.probe.facts import Site
 from feedbench.report.finding import Finding
 
 WORTH_REPORTING = 0.05  # of the training loop, for a finding that only costs time
+
+# A rule's HARM gives some of its codes one of these, plus a little to come before others of the
+# same kind. Their findings come first in the report, and the rest follow by the seconds lost.
+WRONG_DATA, ENDS_THE_RUN = 200, 100
 
 
 @dataclass(frozen=True)
@@ -17,16 +20,12 @@ class NotChecked:
 
 @dataclass(frozen=True)
 class Note:
-    """Worth knowing, and no fault."""
+    """Something that is worth knowing, and no fault."""
 
     text: str  # whole sentences
 
 
 Verdict = Finding | NotChecked | Note
-
-
-def site_text(site: Site) -> str:
-    return f"{PurePath(site[0]).name}:{site[1]}"
 
 
 class SiteKeys(TypedDict):
@@ -36,7 +35,3 @@ class SiteKeys(TypedDict):
 
 def site_keys(site: Site | None) -> SiteKeys:
     return {"file": site[0] if site else None, "line": site[1] if site else None}
-
-
-def loader_text(loader: Loader) -> str:
-    return f"the {loader.kind}" + (f" at {site_text(loader.site)}" if loader.site else "")

@@ -1,8 +1,15 @@
-"""Every rule."""
+"""Lists the rules, runs them, and ranks their findings by harm.
 
-from collections.abc import Callable, Iterable
+A rule is a module with `rule(run)`, which yields Findings, Notes and what was NotChecked. If a
+finding does more harm than lose time, the module's `HARM` says so. To add one, list it in RULES.
+"""
 
-from feedbench.commands.profile.records.records import Run
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from types import ModuleType
+
+from feedbench.commands.profile.records.processes import Run
 from feedbench.commands.profile.rules import (
     amplification,
     blind_spots,
@@ -23,34 +30,71 @@ from feedbench.commands.profile.rules import (
     torch_compile,
 )
 from feedbench.commands.profile.rules.outcomes import NotChecked, Verdict
+from feedbench.report.finding import Finding
 
-RULES: list[Callable[[Run], Iterable[Verdict]]] = [
-    blind_spots.rule,
-    input_bound.rule,
-    epoch_starts.rule,
-    amplification.rule,
-    stalls.rule,
-    first_step.rule,
-    straggler.rule,
-    duplicates.rule,
-    repeats.rule,
-    dali.data,
-    tf_caches.caches,
-    tf_data.datasets,
-    tf_graphs.graphs,
-    torch_compile.recompilation,
-    device.unseen,
-    memory.growth,
-    shared_memory.shared,
+RULES: list[ModuleType] = [
+    blind_spots,
+    input_bound,
+    epoch_starts,
+    amplification,
+    stalls,
+    first_step,
+    straggler,
+    duplicates,
+    repeats,
+    dali,
+    tf_caches,
+    tf_data,
+    tf_graphs,
+    torch_compile,
+    device,
+    memory,
+    shared_memory,
 ]
+
+
+def harm_of(code: str) -> int:
+    """Returns the harm that the rules give a code, which is 0 if it only costs time."""
+    harms: list[int] = [getattr(module, "HARM", {}).get(code, 0) for module in RULES]
+    return max(harms)
 
 
 def verdicts(run: Run) -> list[Verdict]:
     said: list[Verdict] = []
-    for rule in RULES:
+    for module in RULES:
         try:
-            said.extend(rule(run))
+            said.extend(module.rule(run))
         except Exception as error:  # a run may have taken hours, and cannot be read again
-            name = rule.__module__.rpartition(".")[2]
+            name = module.__name__.rpartition(".")[2]
             said.append(NotChecked(f"the rule {name}, since it failed ({error!r})"))
     return said
+
+
+def ranked(findings: Sequence[Finding]) -> list[Finding]:
+    """Returns one finding for each code and line, from the rank that suffers most."""
+    alike = defaultdict(list)
+    for finding in findings:
+        alike[finding.code, finding.file, finding.line].append(_unexplained(finding, findings))
+    merged = []
+    for group in alike.values():
+        ranks = sorted({each.rank for each in group if each.rank is not None})
+        merged.append(
+            replace(max(group, key=_seconds), ranks=ranks, rank=None, explains_wait=False)
+        )
+    return sorted(merged, key=lambda each: (-harm_of(each.code), -_seconds(each)))
+
+
+def _unexplained(finding: Finding, findings: Sequence[Finding]) -> Finding:
+    """Leaves `input-bound` only the seconds that no finding with a closer cause has."""
+    causes = [each for each in findings if each.explains_wait and each.rank in (finding.rank, None)]
+    if finding.code != "input-bound" or not causes:
+        return finding
+    left = max(0, _seconds(finding) - sum(map(_seconds, causes)))
+    if left > _seconds(finding) / 2:
+        return replace(finding, seconds_lost=left)
+    fix = f"Mend {max(causes, key=_seconds).code} first, which is most of this wait."
+    return replace(finding, seconds_lost=left, fix=fix, side_effects="")
+
+
+def _seconds(finding: Finding) -> float:
+    return finding.seconds_lost or 0

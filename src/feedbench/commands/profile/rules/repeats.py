@@ -4,16 +4,18 @@ from collections.abc import Iterator
 from itertools import combinations, pairwise
 
 from feedbench.commands.profile.records import fetches, sameness
-from feedbench.commands.profile.records.fetches import Pass
-from feedbench.commands.profile.records.records import Loader, Process, Run, Site
+from feedbench.commands.profile.records.processes import Loader, Process, Run
 from feedbench.commands.profile.rules.outcomes import (
+    WRONG_DATA,
     NotChecked,
     Note,
     Verdict,
-    loader_text,
     site_keys,
 )
+from feedbench.probe.facts import PassFacts
 from feedbench.report.finding import Finding
+
+HARM = {"frozen-augmentation": WRONG_DATA + 1, "frozen-order": WRONG_DATA}
 
 _CHANGES_THE_LOSS = "The loss will differ from earlier runs'."
 _GLOBAL_GENERATORS = ("random", "numpy.random", "torch's default generator")
@@ -33,9 +35,9 @@ def rule(run: Run) -> Iterator[Verdict]:
 
 def _of_loader(run: Run, process: Process, loader: Loader) -> Iterator[Verdict]:
     epochs, passes = fetches.whole_openings(loader), fetches.of(run, process, loader).passes
-    passes = [each for each in passes if each.opening in epochs]
-    by_epoch = [[each for each in passes if each.opening == epoch] for epoch in epochs]
-    name = loader_text(loader)
+    passes = [each for each in passes if each["opening"] in epochs]
+    by_epoch = [[each for each in passes if each["opening"] == epoch] for epoch in epochs]
+    name = str(loader)
     if not passes:
         yield NotChecked(f"the samples of {name}, since none was seen where they are made")
     if len(epochs) < 2:
@@ -48,41 +50,39 @@ def _of_loader(run: Run, process: Process, loader: Loader) -> Iterator[Verdict]:
     frozen = None if is_stream_frozen else _frozen_draws(by_epoch) or _frozen_samples(by_epoch)
     if evidence := _cloned_draws(by_epoch) or frozen:
         text, fix = evidence
-        site = _dataset_site(loader)
+        site = loader.facts["dataset_site"] or loader.site
         yield Finding(
             "frozen-augmentation",
             f"in {name}, {text}",
             fix,
             _CHANGES_THE_LOSS,
-            None,
             **site_keys(site),
             rank=process.rank,
         )
 
 
-def _dataset_site(loader: Loader) -> Site | None:
-    stated = loader.facts.get("dataset_site")
-    return (stated[0], stated[1]) if stated else loader.site
+def _first_workers(by_epoch: list[list[PassFacts]]) -> list[PassFacts]:
+    return [min(each, key=lambda one: one["worker"] or 0) for each in by_epoch if each]
 
 
 def _order(
-    process: Process, loader: Loader, epochs: list[int], by_epoch: list[list[Pass]]
+    process: Process, loader: Loader, epochs: list[int], by_epoch: list[list[PassFacts]]
 ) -> Iterator[Verdict]:
-    name, facts = loader_text(loader), loader.facts
+    name, facts = str(loader), loader.facts
     if facts["size"] is None:
-        firsts = [min(each, key=lambda one: one.worker or 0) for each in by_epoch if each]
-        streams = [[sums for _, sums in each.sums] for each in firsts]
+        firsts = _first_workers(by_epoch)
+        streams = [fetches.checksums(each) for each in firsts]
         same = [sameness.same_start(*pair) for pair in pairwise(streams)]
         if not all(map(sameness.varied, streams)):
             same = [None]
         shuffles = any(
             states or generator.partition(" in ")[1]
             for each in firsts
-            for generator, states in each.draws.items()
+            for generator, states in each["draws"].items()
         )
         what = f"the stream of {name} has a random generator, yet gave the same samples in"
         fix = "Seed the stream's generator with the epoch as well, or do not seed it again."
-        site = _dataset_site(loader)
+        site = loader.facts["dataset_site"] or loader.site
     else:
         orders = [facts["openings"][epoch]["indices"] for epoch in epochs]
         same = [sameness.same_start(*pair) for pair in pairwise(orders)]
@@ -96,13 +96,7 @@ def _order(
     elif all(same) and shuffles:
         evidence = f"{what} the same order in each of {len(epochs)} epochs"
         yield Finding(
-            "frozen-order",
-            evidence,
-            fix,
-            _CHANGES_THE_LOSS,
-            None,
-            **site_keys(site),
-            rank=process.rank,
+            "frozen-order", evidence, fix, _CHANGES_THE_LOSS, **site_keys(site), rank=process.rank
         )
     elif all(same):
         yield Note(f"Training is not shuffled again: {name} gives one order in every epoch.")
@@ -112,20 +106,22 @@ def _generator_text(name: str) -> str:
     return name if name in _GLOBAL_GENERATORS else f"the generator `{name}`"
 
 
-def _drew_alike(first: Pass, second: Pass, least: int) -> set[str]:
-    """The generators that went through the same states in both."""
+def _drew_alike(first: PassFacts, second: PassFacts, least: int) -> set[str]:
+    """Returns the generators that went through the same states in both."""
     return {
         name
-        for name, states in first.draws.items()
-        if len(set(states) & set(second.draws.get(name, []))) >= least
+        for name, states in first["draws"].items()
+        if len(set(states) & set(second["draws"].get(name, []))) >= least
     }
 
 
-def _cloned_draws(by_epoch: list[list[Pass]]) -> tuple[str, str] | None:
+def _cloned_draws(by_epoch: list[list[PassFacts]]) -> tuple[str, str] | None:
     for first, second in (pair for workers in by_epoch for pair in combinations(workers[:4], 2)):
         # Workers of a stream rightly share one shuffle, which they then split.
-        is_stream = bool(first.sums) and first.sums[0][0] is None
-        if first.draws_throughout and (alike := _drew_alike(first, second, 3 if is_stream else 1)):
+        is_stream = bool(first["sums"]) and first["sums"][0][0] is None
+        if fetches.draws_throughout([first]) and (
+            alike := _drew_alike(first, second, 3 if is_stream else 1)
+        ):
             return (
                 f"every worker draws the same numbers from {_generator_text(min(alike))}",
                 _RESEED,
@@ -133,16 +129,16 @@ def _cloned_draws(by_epoch: list[list[Pass]]) -> tuple[str, str] | None:
     return None
 
 
-def _frozen_draws(by_epoch: list[list[Pass]]) -> tuple[str, str] | None:
-    firsts = [min(each, key=lambda one: one.worker or 0) for each in by_epoch if each]
+def _frozen_draws(by_epoch: list[list[PassFacts]]) -> tuple[str, str] | None:
+    firsts = _first_workers(by_epoch)
     alike = [_drew_alike(first, second, 2) for first, second in pairwise(firsts)]
     if alike and (always := set.intersection(*alike)):
         return f"every epoch draws the same numbers from {_generator_text(min(always))}", _RESEED
     return None
 
 
-def _frozen_samples(by_epoch: list[list[Pass]]) -> tuple[str, str] | None:
-    if not any(each.draws_throughout for passes in by_epoch for each in passes):
+def _frozen_samples(by_epoch: list[list[PassFacts]]) -> tuple[str, str] | None:
+    if not any(map(fetches.draws_throughout, by_epoch)):
         return None
     epochs = [fetches.by_index(passes) for passes in by_epoch]
     readable = [sums for epoch in epochs[:1] for sums in epoch.values() if None not in sums]

@@ -1,4 +1,4 @@
-"""The rule for `shared-memory`."""
+"""`shared-memory`: /dev/shm is full, or will be."""
 
 import re
 from collections.abc import Iterator
@@ -6,11 +6,17 @@ from collections.abc import Iterator
 from feedbench.commands.profile.records import memory_growth
 from feedbench.commands.profile.records.memory import Memory
 from feedbench.commands.profile.records.memory_growth import SHARED, queue_bytes
-from feedbench.commands.profile.records.records import Loader, Run
+from feedbench.commands.profile.records.processes import Loader, Run
 from feedbench.commands.profile.rules.memory import HARMLESS_AFTER_S, outlook, rate_text
-from feedbench.commands.profile.rules.outcomes import Verdict, loader_text, site_keys
+from feedbench.commands.profile.rules.outcomes import (
+    ENDS_THE_RUN,
+    Verdict,
+    site_keys,
+)
 from feedbench.report.finding import Finding
 from feedbench.units import size_text
+
+HARM = {"shared-memory": ENDS_THE_RUN + 2}
 
 _NEARLY_FULL = 0.8
 _A_REAL_PART = 0.05  # of /dev/shm; a script that holds less is not why it is full
@@ -33,14 +39,14 @@ _LET_GO = (
 )
 
 
-def shared(run: Run) -> Iterator[Verdict]:
+def rule(run: Run) -> Iterator[Verdict]:
     memory = run.memory
     loaders = [loader for process in run.processes for loader in process.loaders]
     failed = next((each for each in loaders if _ran_out(each)), None)
     kept = next((each for each in memory_growth.growths(run) if each.of == SHARED), None)
     if memory and kept and kept.room / kept.per_s < HARMLESS_AFTER_S:
         evidence = f"shared memory {rate_text(kept)}; " + (
-            f"a worker of {loader_text(failed)} then failed for lack of it"
+            f"a worker of {failed} then failed for lack of it"
             if failed
             else outlook(kept, kept.room / kept.per_s, "its limit")
         )
@@ -51,9 +57,7 @@ def shared(run: Run) -> Iterator[Verdict]:
         )
         return
     largest = failed or max(loaders, key=queue_bytes, default=None)
-    clauses = (
-        [f"a worker of {loader_text(failed)} failed for lack of shared memory"] if failed else []
-    )
+    clauses = [f"a worker of {failed} failed for lack of shared memory"] if failed else []
     if memory and memory.shared_size:
         clauses += _crowding(memory, memory_growth.shared_needed(run))
         if failed and len(clauses) == 1:

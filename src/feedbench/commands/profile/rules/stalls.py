@@ -1,19 +1,22 @@
 """`periodic-stall`: pauses that keep a rhythm, and what ran in them."""
 
-from collections.abc import Iterator
+import math
+import statistics
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
-from feedbench.commands.profile.records import rhythm
-from feedbench.commands.profile.records.records import Loader, Pauses, Process, Run, Site
+from feedbench.commands.profile.records.processes import Loader, Pauses, Process, Run
 from feedbench.commands.profile.rules import blame, device
 from feedbench.commands.profile.rules.outcomes import (
     WORTH_REPORTING,
     NotChecked,
     Note,
     Verdict,
-    loader_text,
     site_keys,
 )
+from feedbench.probe.facts import Site
 from feedbench.report.finding import Finding
 from feedbench.units import plural, time_text
 
@@ -46,6 +49,7 @@ _FIX = (
     "Do that less often, or in another thread or process.",
     "Its results come later or less often.",
 )
+Moments = Sequence[tuple[int, float]]  # the step and the time of each pause
 
 
 class _Stall(NamedTuple):
@@ -102,7 +106,7 @@ def _stall(process: Process, loader: Loader, pauses: Pauses) -> _Stall | None:
     if pauses.kind == "garbage collection":
         when = when or ("often" if pauses.count >= 3 else None)
         return _Stall(pauses.seconds, when, "Python's garbage collector", None)
-    if not (blamed := blame.of(pauses.places)):
+    if not (blamed := blame.of(pauses.places)).text:
         return _Stall(pauses.seconds, when, "code that was not seen", None)
     if any(name.startswith(_TRAINING) for name in blamed.modules):
         return None  # a long step, such as the one that ends a round of accumulated gradients
@@ -126,9 +130,7 @@ def _in_other_loader(process: Process, loader: Loader, pauses: Pauses) -> _Stall
     seconds = (other.total_s - other.between_s) * min(1, pauses.count / max(1, other.passes))
     if pauses.count <= _epochs(loader) or not (when := _when(loader, pauses, seconds)):
         return None
-    return _Stall(
-        seconds, when, f"a loop over {loader_text(other)}", other.site, _EXPECTED_WORK_FROM
-    )
+    return _Stall(seconds, when, f"a loop over {other}", other.site, _EXPECTED_WORK_FROM)
 
 
 def _in_input(loader: Loader, pauses: Pauses) -> _Stall | None:
@@ -137,19 +139,23 @@ def _in_input(loader: Loader, pauses: Pauses) -> _Stall | None:
     # Workers that cannot keep up deliver in bursts, of one batch each.
     if not period or period <= 2 * max(1, workers):
         return None
-    blamed = None if workers else blame.of(loader.stages)
-    ran = f"the wait for {loader_text(loader)}" + (f", in {blamed.text}" if blamed else "")
-    site = (blamed.site if blamed else None) or loader.site
+    # Each worker starts a little after the last, which delays its first batch of every epoch.
+    is_an_epoch = loader.passes > 1 and math.ceil(loader.batches / period) == loader.passes
+    if is_an_epoch and all(step % period < workers for step, _ in pauses.at):
+        return None
+    blamed = blame.of([] if workers else loader.stages)
+    ran = f"the wait for {loader}" + blamed.clause(", in")
+    site = blamed.site or loader.site
     return _Stall(pauses.seconds, f"every {period:,} steps", ran, site)
 
 
 def _epochs(loader: Loader) -> int:
-    return int(max(loader.passes, loader.facts.get("epochs", 0)))
+    return max(loader.passes, loader.facts.get("epochs", 0))
 
 
 def _period(loader: Loader, pauses: Pauses, seconds: float) -> int | None:
     has_even_epochs = loader.passes > 1 and loader.batches % loader.passes == 0
-    return rhythm.every_steps(
+    return _every_steps(
         pauses.at,
         loader.batches // loader.passes if has_even_epochs else None,
         are_long=seconds / pauses.count > max(_NOTICEABLE_S, _LONG_FROM * loader.mean_step_s),
@@ -159,5 +165,36 @@ def _period(loader: Loader, pauses: Pauses, seconds: float) -> int | None:
 def _when(loader: Loader, pauses: Pauses, seconds: float) -> str | None:
     if period := _period(loader, pauses, seconds):
         return f"every {period:,} steps"
-    interval = rhythm.every_seconds(pauses.at, seconds / pauses.count)
+    interval = _every_seconds(pauses.at, seconds / pauses.count)
     return f"every {time_text(interval)}" if interval else None
+
+
+def _every_steps(at: Moments, steps_an_epoch: int | None, *, are_long: bool) -> int | None:
+    """Returns the pauses' period, if they keep one. More of them must agree if they are short."""
+    steps = [step for step, _ in at]
+    gaps = [after - before for before, after in pairwise(steps)]
+    if not gaps:
+        return None
+    period, times = Counter(gaps).most_common(1)[0]
+    if period < 2:
+        return None
+    # Two are enough if they fall where `step % period == 0` would put them.
+    is_round = steps[0] in (period, period + 1)
+    needed = 4 if not are_long else 1 if is_round else 2
+    if times >= max(needed, 0.6 * len(gaps)):
+        return period
+    if steps_an_epoch and times >= 2:  # a count that starts again in each epoch
+        within = Counter((step - 1) % steps_an_epoch for step in steps)
+        if sum(n for n in within.values() if n > 1) >= max(needed + 2, 0.9 * len(steps)):
+            return period
+    return None
+
+
+def _every_seconds(at: Moments, lasting_s: float) -> float | None:
+    pairs = list(pairwise(at))
+    if len(pairs) < 3 or any(after[0] - before[0] < 2 for before, after in pairs):
+        return None
+    gaps = [after[1] - before[1] for before, after in pairs]
+    usual = statistics.median(gaps)
+    regular = sum(abs(gap - usual) < 0.15 * (usual - lasting_s) for gap in gaps)
+    return usual if regular >= 0.8 * len(gaps) else None

@@ -3,8 +3,8 @@
 import statistics
 from collections.abc import Iterator
 
-from feedbench.commands.profile.records.records import Run
-from feedbench.commands.profile.rules.outcomes import NotChecked, Verdict, loader_text, site_keys
+from feedbench.commands.profile.records.processes import Run
+from feedbench.commands.profile.rules.outcomes import NotChecked, Verdict, site_keys
 from feedbench.report.finding import Finding
 from feedbench.timing.metrics import INPUT_BOUND_FROM
 
@@ -24,14 +24,12 @@ def rule(run: Run) -> Iterator[Verdict]:
         "a rank that is slow in its step, since a step includes waiting for the others"
     )
     for process in ranks:
-        share = process.input_wait_s / process.loop_s
-        others = statistics.median(
-            each.input_wait_s / each.loop_s for each in ranks if each is not process
-        )
+        share = process.input_wait_share
+        others = statistics.median(each.input_wait_share for each in ranks if each is not process)
         if share - others >= INPUT_BOUND_FROM and share >= 2 * others:
             yield Finding(
                 "straggler",
-                f"rank {process.rank} waits for {loader_text(process.training[0])} {share:.0%} of "
+                f"rank {process.rank} waits for {process.training[0]} {share:.0%} of "
                 f"the time and the others {others:.0%}; they wait for it inside their steps",
                 "Look at what differs there: its share of the data, its disk and its cores.",
                 "Sharing the data out anew changes which samples meet in a batch.",

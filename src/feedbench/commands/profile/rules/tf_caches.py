@@ -1,18 +1,28 @@
-"""Findings about tf.data's `cache()`."""
+"""`cache-stale`, `-growing`, `-incomplete` and `-locked`: faults of tf.data's `cache()`."""
 
 from collections.abc import Iterator
-from typing import Any
 
-from feedbench.commands.profile.records.records import Loader, Process, Run
-from feedbench.commands.profile.rules.outcomes import NotChecked, Verdict, site_keys
-from feedbench.commands.profile.rules.tf_dataset import Stage, rank_of, stages_of
+from feedbench.commands.profile.records.processes import Loader, Process, Run
+from feedbench.commands.profile.records.tf_stages import Stage, stages_of
+from feedbench.commands.profile.rules.outcomes import (
+    ENDS_THE_RUN,
+    WRONG_DATA,
+    NotChecked,
+    Verdict,
+    site_keys,
+)
+from feedbench.probe.facts import CacheFacts
 from feedbench.report.finding import Finding
 from feedbench.units import size_text
 
-Facts = dict[str, Any]
+HARM = {
+    "cache-stale": WRONG_DATA + 2,
+    "cache-locked": ENDS_THE_RUN + 3,
+    "cache-growing": ENDS_THE_RUN,
+}
 
 
-def caches(run: Run) -> Iterator[Verdict]:
+def rule(run: Run) -> Iterator[Verdict]:
     for process in run.processes:
         for loader in process.loaders:
             if "lockfile" in loader.facts:
@@ -24,10 +34,10 @@ def caches(run: Run) -> Iterator[Verdict]:
 
 
 def _judge(
-    process: Process, loader: Loader, stages: list[Stage], facts: Facts
+    process: Process, loader: Loader, stages: list[Stage], facts: CacheFacts
 ) -> Iterator[Verdict]:
-    cache, rank = stages[facts["stage"]], rank_of(process)
-    if facts.get("stale"):
+    cache, rank = stages[facts["stage"]], process.rank_if_several
+    if facts["stale"]:
         yield Finding(
             "cache-stale",
             f"{cache} serves {facts['path']}, which was written before this run and "
@@ -38,7 +48,7 @@ def _judge(
             **site_keys(cache.site),
             rank=rank,
         )
-    elif facts.get("unread"):
+    elif facts["unread"]:
         yield NotChecked(f"what {facts['path']} holds, since its index is large or unreadable")
     if repeat := repeat_before(cache, stages):
         yield _growing(cache, repeat, facts, rank)
@@ -49,7 +59,7 @@ def _judge(
 
 
 def repeat_before(cache: Stage, stages: list[Stage]) -> Stage | None:
-    """A repeat that makes the cache hold copies."""
+    """Returns a repeat() that makes the cache hold copies, if there is one."""
     for stage in stages:
         if stage.name == "repeat" and stage.count not in (None, 0, 1) and cache in stage.after:
             between = stage.after[: stage.after.index(cache)]
@@ -60,7 +70,7 @@ def repeat_before(cache: Stage, stages: list[Stage]) -> Stage | None:
     return None
 
 
-def is_thrown_away(loader: Loader, cache: Stage, facts: Facts) -> bool:
+def is_thrown_away(loader: Loader, cache: Stage, facts: CacheFacts) -> bool:
     if facts["writes"] < 2:
         return False
     if facts["kind"] == "memory" and loader.facts["builds"] > 1:
@@ -71,7 +81,7 @@ def is_thrown_away(loader: Loader, cache: Stage, facts: Facts) -> bool:
     return facts["state"] != "complete" and not only_a_look
 
 
-def _growing(cache: Stage, repeat: Stage, facts: Facts, rank: int | None) -> Finding:
+def _growing(cache: Stage, repeat: Stage, facts: CacheFacts, rank: int | None) -> Finding:
     copies = "can never be finished" if repeat.count == -1 else f"holds {repeat.count} copies"
     evidence = f"{cache} comes after {repeat}, so it {copies} and is not read while it grows"
     sizes = facts["bytes_by_epoch"]
@@ -88,7 +98,7 @@ def _growing(cache: Stage, repeat: Stage, facts: Facts, rank: int | None) -> Fin
     )
 
 
-def _incomplete(process: Process, loader: Loader, cache: Stage, facts: Facts) -> Finding:
+def _incomplete(process: Process, loader: Loader, cache: Stage, facts: CacheFacts) -> Finding:
     take = cache.first_after("take", "take_while")
     effects = "Every epoch then has the same elements, and the cache keeps its space."
     if facts["kind"] == "memory" and loader.facts["builds"] > 1 and not take:
@@ -107,15 +117,15 @@ def _incomplete(process: Process, loader: Loader, cache: Stage, facts: Facts) ->
         effects,
         seconds_lost=loader.input_wait_s * edges / (edges + 1) if later else None,
         **site_keys(cache.site),
-        rank=rank_of(process),
+        rank=process.rank_if_several,
         explains_wait=later,
     )
 
 
 def _locked(process: Process, loader: Loader) -> Finding:
     lockfile = loader.facts["lockfile"]
-    ours = [each for each in loader.facts.get("caches", ()) if each["path"]]
-    site = next((each["site"] for each in ours if lockfile.startswith(each["path"])), None)
+    ours = loader.facts.get("caches", ())
+    site = next((x["site"] for x in ours if x["path"] and lockfile.startswith(x["path"])), None)
     return Finding(
         "cache-locked",
         f"the cache could not be written, because {lockfile} exists: another iterator is writing "
@@ -123,6 +133,6 @@ def _locked(process: Process, loader: Loader) -> Finding:
         "Give each process a cache path of its own, and finish one iterator before opening the "
         "next. If nothing is writing the cache, delete the lockfile.",
         "Deleting the lockfile of a running writer breaks that run.",
-        **site_keys((site[0], site[1]) if site else loader.site),
-        rank=rank_of(process),
+        **site_keys(site or loader.site),
+        rank=process.rank_if_several,
     )

@@ -1,27 +1,36 @@
-"""Findings about what a tf.data dataset gives to training: its order, draws and shuffle buffer."""
+"""Finds frozen order or draws, duplicates and refilled shuffle buffers in a tf.data dataset."""
 
 from collections.abc import Iterator
 
-from feedbench.commands.profile.records.records import Loader, Process, Run
-from feedbench.commands.profile.rules import tf_draws
+from feedbench.commands.profile.records.processes import Loader, Process, Run
+from feedbench.commands.profile.records.tf_stages import Stage, training_datasets
 from feedbench.commands.profile.rules.outcomes import (
     WORTH_REPORTING,
+    WRONG_DATA,
     NotChecked,
     Note,
     Verdict,
-    loader_text,
     site_keys,
 )
 from feedbench.commands.profile.rules.tf_caches import is_thrown_away, repeat_before
-from feedbench.commands.profile.rules.tf_dataset import Stage, rank_of, training_datasets
 from feedbench.report.finding import Finding
 from feedbench.units import time_text
 
+HARM = {
+    "duplicate-samples": WRONG_DATA + 3,
+    "frozen-augmentation": WRONG_DATA + 1,
+    "frozen-order": WRONG_DATA,
+}
+
 _REFILL_FROM_S = 0.1  # each time
 _REFILL_FROM_BATCHES = 4
+_OWN_SEEDS = (
+    "Use stateless operations, with seeds from zipping the dataset with "
+    "tf.data.Dataset.random(seed, rerandomize_each_iteration=True).batch(2)."
+)
 
 
-def datasets(run: Run) -> Iterator[Verdict]:
+def rule(run: Run) -> Iterator[Verdict]:
     for process, loader, stages in training_datasets(run):
         served = [
             stages[facts["stage"]]
@@ -30,7 +39,7 @@ def datasets(run: Run) -> Iterator[Verdict]:
             and not repeat_before(stages[facts["stage"]], stages)
         ]
         found = [*_augmentation(process, stages, served), *_order(process, loader, stages, served)]
-        found += tf_draws.repeated(process, stages, served)
+        found += _repeated_draws(process, stages, served)
         reread = any(
             each["state"] == "complete" and each["writes"] == 0 for each in loader.facts["caches"]
         )
@@ -61,7 +70,7 @@ def _duplicates(run: Run) -> Iterator[Verdict]:
         yield Finding(
             "duplicate-samples",
             f"{len(ranks)} ranks read the same source in the same order through "
-            f"{loader_text(loader)}, which has no shard()",
+            f"{loader}, which has no shard()",
             "Call shard(number of ranks, rank) on the source, before any shuffle().",
             "Each rank's epoch is then shorter, and the ranks must still take equally many steps.",
             **site_keys(loader.site),
@@ -93,7 +102,7 @@ def _augmentation(process: Process, stages: list[Stage], served: list[Stage]) ->
                 "Move the random part into a map() after cache().",
                 "It then runs in every epoch, which takes time, and the loss changes.",
                 **site_keys(stage.site),
-                rank=rank_of(process),
+                rank=process.rank_if_several,
             )
         elif stage.fixed_draw:
             yield Finding(
@@ -104,7 +113,7 @@ def _augmentation(process: Process, stages: list[Stage], served: list[Stage]) ->
                 "tf.data.Dataset.random(rerandomize_each_iteration=True).batch(2).",
                 "The loss changes.",
                 **site_keys(stage.site),
-                rank=rank_of(process),
+                rank=process.rank_if_several,
             )
 
 
@@ -140,12 +149,12 @@ def _order(
         fix,
         "The loss changes, and a shuffle buffer takes memory.",
         **site_keys(shuffle.site),
-        rank=rank_of(process),
+        rank=process.rank_if_several,
     )
 
 
 def _refill(process: Process, loader: Loader, stages: list[Stage]) -> Iterator[Finding]:
-    """A buffer that starts empty makes the first batch of each pass wait for all of it."""
+    # A buffer that starts empty makes the first batch of each pass wait for all of it.
     buffers = [
         (each.size / (each.per_batch or 1) if each.size > 0 else float("inf"), each)
         for each in stages
@@ -157,16 +166,77 @@ def _refill(process: Process, loader: Loader, stages: list[Stage]) -> Iterator[F
     lost = loader.edge_wait_s - loader.edges * loader.typical_wait_s
     if lost / loader.edges < _REFILL_FROM_S or lost < WORTH_REPORTING * process.loop_s:
         return
+    # A buffer slows every pass's first batch. A busy host slows one, or the opening before it.
+    if loader.typical_first_wait_s < _REFILL_FROM_S / 2:
+        return
     size = f"{shuffle.size:,} elements" if batches < float("inf") else "the whole dataset"
     yield Finding(
         "shuffle-refill",
-        f"each epoch of {loader_text(loader)} waits {time_text(lost / loader.edges)} for its "
+        f"each epoch of {loader} waits {time_text(lost / loader.edges)} for its "
         f"first batch, while {shuffle} fills its buffer with {size}",
         "Shuffle file names or indices before the costly stages, and keep a small buffer after "
         "them. Or call repeat() before shuffle() and keep one iterator for all epochs.",
         "A smaller buffer mixes less, and repeat() before shuffle() blurs the epochs' edges.",
         seconds_lost=lost,
         **site_keys(shuffle.site),
-        rank=rank_of(process),
+        rank=process.rank_if_several,
         explains_wait=True,
+    )
+
+
+def _repeated_draws(
+    process: Process, stages: list[Stage], served: list[Stage]
+) -> Iterator[Verdict]:
+    """Yields the draws in a `map()` that repeat although no cache replays them."""
+    live = [each for each in stages if not _served_after(each, served)]
+    # Within one iterator the draws go on, and repeat() is how a script keeps one.
+    goes_on = any(each.name == "repeat" for each in stages)
+    for stage in stages:
+        if stage.traced_draw:
+            yield _traced(process, stage)
+        elif stage.restarts and stage in live and not (goes_on or stage.reseeded):
+            yield _restarted(process, stage, [each for each in live if stage in each.after])
+
+
+def _traced(process: Process, stage: Stage) -> Verdict:
+    evidence = (
+        f"{stage} draws from a NumPy or Python generator, which happens once, as the function is "
+        "traced, so every element gets the same draw"
+    )
+    fix = "Draw with tf.random, or call that Python through tf.numpy_function."
+    if stage.remade:
+        return Note(f"{evidence} until the dataset is built again. {fix}")
+    return _frozen(process, stage, f"{evidence} in every epoch", fix)
+
+
+def _restarted(process: Process, stage: Stage, before: list[Stage]) -> Verdict:
+    evidence = (
+        f"{stage} draws from {stage.draw} with a seed, its own or tf.random.set_seed's, so each "
+        "epoch's iterator repeats the same draws"
+    )
+    if mixing := next((each for each in before if _may_reorder(each, before)), None):
+        does = "pairs" if mixing.name == "shuffle" else "may pair"
+        return Note(f"{evidence}. {mixing} {does} them with other samples.")
+    if stage.races:
+        return Note(
+            f"{evidence}. Only the timing of its parallel calls moves them to other samples, so "
+            f"many samples keep theirs. {_OWN_SEEDS}"
+        )
+    fix = f"Call shuffle() before this map(), or repeat() and keep one iterator. Or: {_OWN_SEEDS}"
+    return _frozen(process, stage, f"{evidence} for the same samples", fix)
+
+
+def _may_reorder(stage: Stage, stages: list[Stage]) -> bool:
+    if stage.name == "shuffle":
+        return stage.size != 1 and (stage.reshuffles or stage.reseeded)
+    # A source that is made again may hold the samples in another order, as may another shard.
+    chooses = stage.name in ("shard", "skip") or not any(stage in each.after for each in stages)
+    is_new = stage.remade and chooses
+    return is_new or stage.reorders or stage.is_fed or stage.name == "from_generator"
+
+
+def _frozen(process: Process, stage: Stage, evidence: str, fix: str) -> Finding:
+    effects, rank = "The loss changes.", process.rank_if_several
+    return Finding(
+        "frozen-augmentation", evidence, fix, effects, **site_keys(stage.site), rank=rank
     )

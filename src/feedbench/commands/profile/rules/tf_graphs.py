@@ -1,16 +1,15 @@
-"""Findings about TensorFlow graphs that are built again and again."""
+"""`recompilation` and `graph-growth`: TensorFlow graphs that are built again and again."""
 
 from collections.abc import Iterator
-from typing import Any
 
-from feedbench.commands.profile.records.records import Process, Run
+from feedbench.commands.profile.records.processes import Process, Run
 from feedbench.commands.profile.rules.outcomes import (
     WORTH_REPORTING,
     NotChecked,
     Verdict,
     site_keys,
 )
-from feedbench.commands.profile.rules.tf_dataset import rank_of
+from feedbench.probe.facts import GRAPH_GROWTH, TF_COMPILES, GraphGrowthFacts, TfCompileFacts
 from feedbench.report.finding import Finding
 from feedbench.units import time_text
 
@@ -20,13 +19,13 @@ _GROWN_FROM = 5  # runs, after operations were added at one line
 _BETWEEN_RUNS_FROM = 0.1  # of the loop
 
 
-def graphs(run: Run) -> Iterator[Verdict]:
+def rule(run: Run) -> Iterator[Verdict]:
     for process in run.processes:
         loop_s = process.loop_s or run.ended - run.began
-        for group in process.sections.get("tf_compiles") or ():
+        for group in process.section(TF_COMPILES) or ():
             if group["seconds"] >= WORTH_REPORTING * loop_s:
                 yield from _recompilation(process, group)
-        for growth in process.sections.get("tf_growth") or ():
+        for growth in process.section(GRAPH_GROWTH) or ():
             if growth["at_site"] >= _GROWN_FROM:
                 yield from _growth(process, growth)
         between = sum(each.facts.get("refed_gaps_s", 0) for each in process.loaders)
@@ -37,7 +36,7 @@ def graphs(run: Run) -> Iterator[Verdict]:
             )
 
 
-def _recompilation(process: Process, group: dict[str, Any]) -> Iterator[Finding]:
+def _recompilation(process: Process, group: TfCompileFacts) -> Iterator[Finding]:
     causes = dict(group["causes"])
     if causes["function"] < _NEW_FUNCTIONS_FROM * group["calls"]:
         causes["function"] = 0
@@ -64,12 +63,12 @@ def _recompilation(process: Process, group: dict[str, Any]) -> Iterator[Finding]
         fix,
         effects,
         seconds_lost=group["seconds"],
-        **site_keys(group["site"] and tuple(group["site"])),
-        rank=rank_of(process),
+        **site_keys(group["site"]),
+        rank=process.rank_if_several,
     )
 
 
-def _growth(process: Process, growth: dict[str, Any]) -> Iterator[Finding]:
+def _growth(process: Process, growth: GraphGrowthFacts) -> Iterator[Finding]:
     if (
         process.first_step
         and growth["runs_grown"] * 200 < growth["runs"]
@@ -84,6 +83,6 @@ def _growth(process: Process, growth: dict[str, Any]) -> Iterator[Finding]:
         "graph.finalize() to catch the rest.",
         "Random operations without a seed of their own may draw other numbers.",
         seconds_lost=growth["seconds"],
-        **site_keys(growth["site"] and tuple(growth["site"])),
-        rank=rank_of(process),
+        **site_keys(growth["site"]),
+        rank=process.rank_if_several,
     )

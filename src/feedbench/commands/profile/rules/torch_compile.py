@@ -1,10 +1,10 @@
 """`recompilation`: torch.compile keeps compiling a function that it has compiled before."""
 
 from collections.abc import Iterator
-from typing import Any
 
-from feedbench.commands.profile.records.records import Process, Run
+from feedbench.commands.profile.records.processes import Process, Run
 from feedbench.commands.profile.rules.outcomes import WORTH_REPORTING, site_keys
+from feedbench.probe.facts import TORCH_COMPILES, TorchCompileFacts
 from feedbench.report.finding import Finding
 from feedbench.units import plural, time_text
 
@@ -25,8 +25,8 @@ _FOR_VALUES = (
 )
 
 
-def recompilation(run: Run) -> Iterator[Finding]:
-    """Ranks compile alike and at once, so the worst stands for all."""
+def rule(run: Run) -> Iterator[Finding]:
+    # Ranks compile alike and at once, so the worst stands for all.
     found = [each for process in run.ranks if (each := _of(process, len(run.ranks) > 1))]
     if found:
         yield max(found, key=lambda each: each.seconds_lost or 0)
@@ -35,10 +35,10 @@ def recompilation(run: Run) -> Iterator[Finding]:
 def _of(process: Process, among_ranks: bool) -> Finding | None:
     since = process.first_step and process.first_step.ended
 
-    def late(function: dict[str, Any]) -> list[float]:
+    def late(function: TorchCompileFacts) -> list[float]:
         return [seconds for moment, seconds in function["recompiles"] if since and moment >= since]
 
-    functions = process.sections.get("compiles") or []
+    functions = process.section(TORCH_COMPILES) or []
     faulty = [each for each in functions if each["limit"] or len(late(each)) >= _REPEATED]
     if not faulty:
         return None
@@ -59,7 +59,7 @@ def _of(process: Process, among_ranks: bool) -> Finding | None:
         evidence += ", and reached its limit, so new cases run uncompiled"
     if len(faulty) > 1:
         evidence += f"; so it went with {plural(len(faulty) - 1, 'other function')}"
-    if reason := worst.get("reason"):
+    if reason := worst["reason"]:
         evidence += f"; the last guard to fail was `{reason}`"
     fix, side_effects = _FOR_SHAPES if reason and "size" in reason else _FOR_VALUES
     return Finding(
@@ -68,6 +68,6 @@ def _of(process: Process, among_ranks: bool) -> Finding | None:
         fix,
         side_effects,
         seconds_lost=lost,
-        **site_keys(worst["site"] and (worst["site"][0], worst["site"][1])),
+        **site_keys(worst["site"]),
         rank=process.rank if among_ranks else None,
     )

@@ -1,0 +1,212 @@
+"""Reads the records that the probe saves, one for each process. Moments are time.monotonic's."""
+
+import json
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from feedbench.commands.profile.records.memory import Memory
+from feedbench.probe.facts import Content, LoaderFacts, Section, Site
+
+# Facts are checked by mypy and not as they are read, so that one odd value cannot cost a record.
+if TYPE_CHECKING:
+    Facts = LoaderFacts
+else:
+    Facts = dict[str, Any]
+
+_FEWEST_STEPS, _SHORTEST_LOOP_S = 3, 0.05
+
+
+def site_text(site: Site) -> str:
+    return f"{Path(site[0]).name}:{site[1]}"
+
+
+@dataclass(frozen=True)
+class Place:
+    """The seconds that samples of a stack fell at one place. Any part of it may be unknown."""
+
+    seconds: float
+    file: str | None = None
+    line: int | None = None
+    function: str | None = None
+    call: str | None = None  # the library function called there, or a stage of a dataset
+    innermost: str | None = None
+
+
+@dataclass(frozen=True)
+class Pauses:
+    kind: str  # "step", "between epochs", "garbage collection", "input" or "other loader"
+    count: int
+    seconds: float
+    at: list[tuple[int, float]]  # the batch and the moment of the latest ones
+    places: list[Place]
+
+
+@dataclass(frozen=True, eq=False)
+class Loader:
+    """One source of batches. `feedbench.probe.loader` explains the counts and times."""
+
+    number: int
+    kind: str
+    site: Site | None
+    facts: Facts
+    passes: int
+    batches: int
+    background_batches: int
+    trained: int
+    evaluated: int
+    wait_s: float
+    edge_wait_s: float
+    edges: int
+    first_pass_wait_s: float
+    first_pass_step_s: float
+    step_s: float
+    steps: int
+    pause_s: float
+    compile_s: float
+    between_s: float
+    typical_wait_s: float
+    typical_first_wait_s: float
+    stages: list[Place]
+    pauses: list[Pauses]
+    # Now and then: the steps so far, and the seconds of input wait, of steps and of the rest.
+    totals: list[tuple[float, float, float, float]] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        return f"the {self.kind}" + (f" at {site_text(self.site)}" if self.site else "")
+
+    @property
+    def input_wait_s(self) -> float:
+        return self.wait_s + self.edge_wait_s
+
+    @property
+    def later_wait_share(self) -> float | None:
+        """Returns the share of wait after the first pass, which may have filled a cache."""
+        wait_s = self.input_wait_s - self.first_pass_wait_s
+        step_s = self.step_s - self.first_pass_step_s
+        return wait_s / (wait_s + step_s) if self.passes > 1 and step_s > 0 else None
+
+    @property
+    def mean_step_s(self) -> float:
+        return self.step_s / max(1, self.steps)
+
+    @property
+    def total_s(self) -> float:
+        return self.input_wait_s + self.step_s + self.pause_s + self.compile_s + self.between_s
+
+
+@dataclass(frozen=True)
+class FirstStep:
+    began: float
+    wait_s: float
+    ended: float | None
+    compile_s: float = 0
+    places: list[Place] = field(default_factory=list)
+
+
+@dataclass(frozen=True, eq=False)
+class Process:
+    pid: int
+    rank: int
+    world: int
+    saved: float
+    finished: bool  # or else it was killed, and what followed `saved` is lost
+    stopped_by: str | None
+    waiting: tuple[int, float] | None  # the loader that it was in when saved, and since when
+    imported: list[str]
+    first_step: FirstStep | None
+    loop_ended: float
+    loaders: list[Loader]
+    sections: dict[str, Any]  # read them with `section`
+    not_checked: list[str]
+    failures: dict[str, str]
+    saw_gradients: bool = False
+    last_step_s: float = 0  # from the last call to a loader to the last gradients
+    unfed_s: float = 0  # of the steps, those that no batch of a loader came before
+    after_loop: list[Place] = field(default_factory=list)
+
+    def section(self, section: Section[Content]) -> Content | None:
+        """Returns what a hook recorded of the whole process, if it did."""
+        return self.sections.get(section.name)
+
+    @property
+    def loop_s(self) -> float:
+        """Returns the seconds from the end of the first step to the end of the last."""
+        return sum(loader.total_s for loader in self.loaders) + self.last_step_s
+
+    @property
+    def step_s(self) -> float:
+        return sum(loader.step_s for loader in self.training) + self.last_step_s
+
+    @property
+    def mean_step_s(self) -> float:
+        return (self.step_s - self.unfed_s) / max(1, self.training[0].steps)
+
+    @property
+    def is_long_enough(self) -> bool:
+        """Tells whether the loop was long enough to say anything of its input wait."""
+        return self.training[0].steps >= _FEWEST_STEPS and self.loop_s >= _SHORTEST_LOOP_S
+
+    @cached_property
+    def training(self) -> list[Loader]:
+        """Returns the loaders that feed training, busiest first. Without gradients it guesses."""
+        used = sorted((each for each in self.loaders if each.batches), key=lambda x: -x.step_s)
+        if any(each.trained for each in used):
+            busiest = max(used, key=lambda each: each.trained)
+            others = [each for each in used if each.trained >= each.batches / 2]
+            return [busiest, *(each for each in others if each is not busiest)]
+        if self.saw_gradients:
+            return []  # training was fed in some other way
+        return ([each for each in used if each.evaluated < each.batches / 2] or used)[:1]
+
+    @property
+    def input_wait_s(self) -> float:
+        return sum(loader.input_wait_s for loader in self.training)
+
+    @property
+    def input_wait_share(self) -> float:
+        return self.input_wait_s / self.loop_s
+
+    @property
+    def rank_if_several(self) -> int | None:
+        return self.rank if self.world > 1 else None
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """All that is known of one run of a script. Every rule is given it."""
+
+    began: float
+    ended: float
+    attached: bool  # some Python loaded the probe
+    processes: list[Process]
+    memory: Memory | None = None  # what was read of the processes from outside
+    problems: list[str] = field(default_factory=list)  # what could not be read, and why
+
+    @cached_property
+    def ranks(self) -> list[Process]:
+        """Returns the processes with a training loop, without helpers that only read data."""
+        looping = [each for each in self.processes if each.first_step and each.training]
+        trained = [each for each in looping if each.training[0].trained]
+        return sorted(trained or looping, key=lambda each: (each.rank, each.loop_ended))
+
+
+def read(folder: Path) -> tuple[list[Process], list[str]]:
+    """Returns the sound records in a folder, and a clause about each of the others."""
+    processes, problems = [], []
+    if not folder.is_dir():
+        problems.append(
+            f"the script's processes, since the folder {folder} was removed as they ran"
+        )
+    for file in sorted(folder.glob("[0-9]*-*[0-9].json")):
+        try:
+            # Unlike msgspec, json takes NaN and file names that are not Unicode.
+            record = json.loads(file.read_bytes(), parse_constant=lambda _: None)
+            processes.append(msgspec.convert(record, Process))
+        except (OSError, ValueError, msgspec.MsgspecError) as error:
+            pid = file.name.partition("-")[0]
+            problems.append(f"process {pid}, whose record could not be read ({error})")
+    return processes, problems

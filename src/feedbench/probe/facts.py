@@ -1,0 +1,201 @@
+"""Declares what the hooks record and the rules of `profile` read, so that mypy checks both.
+
+A loader's *facts* are what its hook knows of it. A *section* is what a hook knows of the whole
+process. Both are saved as JSON, so a tuple is read back as a list, and both must stay bounded.
+"""
+
+from __future__ import annotations
+
+from typing import Any, Generic, List, Optional, Tuple, TypedDict, TypeVar
+
+Site = Tuple[str, int]  # a file of the user's, and a line
+Checksums = List[Optional[int]]  # one for each part of a sample
+AMPLIFIED_FROM = 4  # bytes read from files for each byte delivered
+Content = TypeVar("Content")
+
+
+class Explanation(TypedDict, total=False):
+    """What a hook says of why its loader is slow."""
+
+    cause: str
+    cause_site: Site | None
+    fix: str
+    side_effects: str
+
+
+class Opening(TypedDict):
+    """One of a DataLoader's early passes, as the script saw it."""
+
+    indices: list[int]
+    batches: int
+    training: int | None  # the number of optimizers made before its batches
+
+
+class DataLoaderFacts(TypedDict, total=False):
+    dataset: str
+    dataset_site: Site | None
+    size: int | None  # None for a stream
+    batch_size: int | None
+    batch_bytes: int
+    gives_indices: bool
+    workers: int
+    worker_starts: int
+    prefetch_factor: int | None
+    sampler: str
+    sampler_length: int | None
+    replacement: bool
+    shuffles: bool
+    has_set_epoch: bool
+    openings: list[Opening]
+    starting: list[dict[str, Any]]  # a Tally's record, until each pass's first batch
+    error: str
+
+
+class StageFacts:
+    """One stage of a tf.data dataset. The probe's Stage and the rules' Stage both extend it."""
+
+    name: str
+    call: str  # with the name of its function
+    site: Site | None
+    count: int | None  # of take() or repeat(); -1 is for ever
+    size: int | None  # of a batch or a buffer
+    per_batch: int | None  # how many of its elements go into one that the script receives
+    reshuffles: bool
+    reorders: bool  # at random, other than by shuffle()
+    races: bool  # its calls run at once
+    is_fed: bool  # a graph computes its tensors, or is fed them
+    draw: str | None = None  # what makes it alter elements at random
+    fixed_draw: str | None = None  # what would, if its seed were not a constant
+    restarts: bool = False  # its draws are seeded, and so begin again in each iterator
+    traced_draw: bool = False  # its function drew in Python as it was traced
+    remade: bool = False  # in a later build of the dataset
+    reseeded: bool = False  # and then with another seed, or none
+
+
+class CacheFacts(TypedDict):
+    kind: str  # "disk" or "memory"
+    path: str | None
+    site: Site | None
+    stage: int
+    state: str  # "complete", "unfinished" or "unknown"
+    bytes_by_epoch: list[int]
+    writes: int  # times that it was begun
+    first_write_batches: int
+    stale: str | None  # how it differs from the dataset
+    unread: bool  # its index is too large, or damaged
+
+
+class TensorFlowFacts(TypedDict, total=False):
+    tf_stages: list[tuple[dict[str, Any], int | None]]  # StageFacts, and the consumer's number
+    caches: list[CacheFacts]
+    builds: int
+    epochs: int
+    most_batches: int  # in one pass
+    source: int | None  # a checksum, to compare between ranks
+    seeds: list[tuple[int | None, int | None]]  # of its shuffles
+    lockfile: str  # that kept a cache from being written
+    refed_gaps_s: float  # between runs of a Session that were fed the same arrays
+
+
+class DaliReader(TypedDict):
+    source: str | None  # a digest of the files' names, if the pipeline's definition is at hand
+    samples: int
+    shards: int
+    shard: int
+
+
+class DaliFacts(TypedDict, total=False):
+    dali: bool
+    threads: int
+    prefetches: bool
+    operators: list[str]
+    decodes_on_cpu: bool
+    readers: list[list[DaliReader]]  # by pipeline
+
+
+class LoaderFacts(Explanation, DataLoaderFacts, TensorFlowFacts, DaliFacts):
+    """All that a loader's facts may hold. Each hook fills in the keys of its own framework."""
+
+
+class PassTag(TypedDict):
+    """Says which pass of which DataLoader a process fetches for."""
+
+    owner: int  # the script's pid
+    loader: int
+    opening: int
+    size: int | None
+    opened: float
+    worker: int | None
+    start_s: float  # from the opening until the worker ran
+
+
+class PassFacts(PassTag):
+    """One process's part in one of a DataLoader's early passes."""
+
+    fetches: int  # that were timed: the early ones, and some of the rest
+    first_fetch_s: float
+    fetch_s: float  # of the others
+    sums: list[tuple[int | None, Checksums]]  # with the sample's index, unless it is a stream's
+    draws: dict[str, list[int]]  # by generator: its state before each early fetch that drew from it
+    reads: dict[str, float]
+
+
+class FetchFacts(TypedDict):
+    passes: list[PassFacts]
+    starting: list[dict[str, Any]]  # a Tally's record of a worker's start
+    stages: list[dict[str, Any]]  # and one of its fetches
+
+
+class WindowFacts(TypedDict, total=False):
+    """The steps that ran under a profiler, or why that was `skipped`."""
+
+    on_cuda: bool
+    skipped: str
+    folder: str
+    marks: int
+    steps: int
+    seconds: float
+    wait_s: float
+    slowed: list[list[float]]  # by loader: the steps and seconds that bore the profiler's overhead
+
+
+class TorchCompileFacts(TypedDict):
+    name: str
+    site: Site | None
+    limit: bool  # Dynamo has given up compiling it
+    reason: str | None  # the last guard to fail
+    recompiles: list[tuple[float, float]]  # the moment and the seconds of each
+
+
+class TfCompileFacts(TypedDict):
+    name: str
+    site: Site | None
+    calls: int
+    shapes: list[str]
+    # These leave out the first compilation, which no script can avoid.
+    seconds: float
+    causes: dict[str, int]  # "trace", "function" and "shape"
+
+
+class GraphGrowthFacts(TypedDict):
+    runs: int
+    runs_grown: int
+    ops: int
+    seconds: float
+    site: Site | None  # where operations were added most often
+    at_site: int
+
+
+class Section(Generic[Content]):
+    """The name of a section, with the type of what it holds."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+
+FREED: Section[list[tuple[float, int]]] = Section("freed")  # moments, and bytes that glibc holds
+FETCHES: Section[FetchFacts] = Section("fetches")
+WINDOW: Section[WindowFacts] = Section("device")
+TORCH_COMPILES: Section[list[TorchCompileFacts]] = Section("compiles")
+TF_COMPILES: Section[list[TfCompileFacts]] = Section("tf_compiles")
+GRAPH_GROWTH: Section[list[GraphGrowthFacts]] = Section("tf_growth")

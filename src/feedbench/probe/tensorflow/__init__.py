@@ -1,0 +1,1 @@
+"""The hooks that watch TensorFlow and Keras."""

@@ -1,0 +1,226 @@
+"""Watches tf.function calls: which train, which read an iterator, and which had to be compiled."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import sys
+import threading
+import time
+import weakref
+from typing import Any, Hashable
+
+from .. import places
+from ..clock import BATCH, ENDED
+from ..facts import TF_COMPILES, Site, TfCompileFacts
+from ..hook import Hook
+from ..loader import Typical
+from ..recorder import Recorder
+from . import graphs, stamps
+from .feeds import feeds_of, note_error
+
+_FUNCTIONS = "tensorflow.python.eager.polymorphic_function"
+_LOOPS = ("ReduceDataset", "MakeIterator", "MultiDeviceIteratorInit")
+_GROUPS_KEPT, _SIGNATURES_KEPT, _EXAMPLES_KEPT = 64, 4096, 3
+
+
+class Traced:
+    """Describes what one trace of a function does."""
+
+    def __init__(self, concrete: Any) -> None:
+        graph = concrete.graph
+        nodes = graphs.names_and_types(graph)
+        kinds = {kind for _, kind in nodes}
+        self.trains = graphs.trains(nodes)
+        self.loops = bool(kinds.intersection(_LOOPS))
+        self.reads = any(kind.startswith("IteratorGetNext") for kind in kinds)
+        self.stamped = any(stamps.TABLE in name for name, _ in nodes)
+        inner = [graphs.definition(each).attr for each in graph._functions.values()]
+        attrs = [concrete.function_def.attr, *inner]
+        self.xla = any("_XlaMustCompile" in each and each["_XlaMustCompile"].b for each in attrs)
+        self.signatures = Signatures(graph, self.xla)
+        self.group: CompileCounter | None = None
+        self.announced = False
+
+
+class _Thread(threading.local):
+    call: Any = None  # the outermost tf.function that is being called, and since when
+    running = False
+
+
+def install(recorder: Recorder, hook: Hook) -> None:
+    tf = sys.modules["tensorflow"]
+    feeds, thread, compiles = feeds_of(recorder), _Thread(), Compiles()
+    traces: Any = weakref.WeakKeyDictionary()
+    totals: list[stamps.Totals] = []  # made when needed, since it starts TensorFlow's runtime
+    recorder.add_section(TF_COMPILES, compiles.record)
+
+    def outermost(original: Any) -> Any:
+        # It runs at every step with cold caches, so it does without Hook.observe's layers.
+
+        @functools.wraps(original)
+        def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+            outer = thread.call
+            if outer is None:
+                thread.call = function, time.monotonic(), function.experimental_get_tracing_count()
+            try:
+                return original(function, *args, **kwargs)
+            except BaseException as error:
+                if error.__traceback__:  # the script's tracebacks do not show this frame
+                    error.__traceback__ = error.__traceback__.tb_next
+                raise
+            finally:
+                thread.call = outer
+
+        return call
+
+    def running(concrete: Any, tensor_inputs: Any, captured_inputs: Any, *_: Any, **__: Any) -> Any:
+        if thread.running or feeds.thread.inside or not tf.executing_eagerly():
+            return None
+        traced_until = time.monotonic()
+        traced = traces.get(concrete) or traces.setdefault(concrete, Traced(concrete))
+        feed = began = resource = None
+        if traced.reads or traced.loops:
+            inputs = *tensor_inputs, *captured_inputs
+            resource = next((each for each in inputs if feeds.of_resource(each)), None)
+            feed = reader(traced, resource)
+            began = feed and recorder.begin(feed.loader)
+        thread.running = True
+        return traced, tensor_inputs, resource, feed, began, traced_until, time.monotonic()
+
+    def reader(traced: Traced, resource: Any) -> Any:
+        feed = None
+        if traced.stamped and not traced.loops:
+            feed = feeds.of_resource(resource)
+            if not totals:
+                totals.append(stamps.Totals())
+        if not traced.announced:
+            traced.announced = True
+            recorder.start()
+            if traced.loops:
+                recorder.not_checked("a dataset that a tf.function loops over, inside its graph")
+            elif not feed:
+                recorder.not_checked(
+                    "an iterator read inside a tf.function, since it is distributed or is older "
+                    "than the profile"
+                )
+        return feed
+
+    def ran(state: Any, _: Any, error: BaseException | None) -> None:
+        traced, inputs, resource, feed, began, traced_until, started = state
+        thread.running = False
+        seconds = time.monotonic() - started
+        waited, steps = totals[0].increase() if traced.stamped and totals else (0.0, 0)
+        if feed:
+            outcome = BATCH if steps else ENDED
+            recorder.end(feed.loader, began, outcome, waited, max(steps, 1))
+            feeds.thread.latest = feed
+            note_error(feed.loader, error)
+            feed.called(outcome, resource, steps)
+        if error is None:
+            if traced.trains:
+                feeds.trained()
+            if not recorder.in_training_thread:
+                return
+            if traced.group and not traced.xla:  # which can never be compiled again
+                traced.group.ran(seconds - waited)
+            else:
+                recorder.clock.compiled(compiled(traced, inputs, traced_until, seconds - waited))
+
+    def compiled(traced: Traced, inputs: Any, traced_until: float, seconds: float) -> float:
+        if thread.call is None:  # a concrete function, called directly
+            return 0.0
+        function, began, traces_before = thread.call
+        group, new_trace = traced.group, traced.group is None
+        if group is None:
+            group = traced.group = compiles.group(function, places.callers())
+        shapes = traced.signatures.new(inputs)
+        if new_trace and function.experimental_get_tracing_count() > traces_before:
+            cause = "trace" if traces_before else "function"
+            tracing = traced_until - began
+            return group.compiled(cause, Signatures.text(inputs), tracing, seconds, traced.xla)
+        if shapes and not new_trace:
+            return group.compiled("shape", shapes, 0.0, seconds, True)
+        group.ran(seconds)
+        return 0.0
+
+    def gradient(*_: Any, **__: Any) -> None:
+        if tf.executing_eagerly():
+            feeds.trained()
+
+    hook.observe(tf.GradientTape, "gradient", gradient)
+    function = sys.modules[f"{_FUNCTIONS}.polymorphic_function"].Function
+    concrete = sys.modules[f"{_FUNCTIONS}.concrete_function"].ConcreteFunction
+    hook.replace(function, "_call", outermost(function._call))
+    hook.observe(concrete, "_call_flat", running, ran)
+
+
+class Signatures:
+    """Remembers the shapes that one trace was called with. XLA compiles it again for each."""
+
+    def __init__(self, graph: Any, xla: bool) -> None:
+        given = graph.inputs[: len(graph.inputs) - len(graph.captures)] if xla else []
+        self._open = [at for at, each in enumerate(given) if not each.shape.is_fully_defined()]
+        self._seen: set[Hashable] = set()
+
+    def new(self, inputs: Any) -> str | None:
+        if not self._open or len(self._seen) >= _SIGNATURES_KEPT:
+            return None
+        shapes = tuple(tuple(inputs[at].shape) for at in self._open if at < len(inputs))
+        if shapes in self._seen:
+            return None
+        self._seen.add(shapes)
+        return self.text(inputs)
+
+    @staticmethod
+    def text(inputs: Any) -> str:
+        tensors = [each for each in inputs if each.dtype.name not in ("resource", "variant")]
+        return " ".join(str(list(each.shape)) for each in tensors[:4])
+
+
+class CompileCounter:
+    """Counts how often one Python function was traced or compiled, and at what cost."""
+
+    def __init__(self, name: str, site: Site | None) -> None:
+        self._warm = Typical()
+        self.facts = TfCompileFacts(name=name, site=site, calls=0, shapes=[], seconds=0, causes={})
+        self.facts["causes"].update(trace=0, function=0, shape=0)
+
+    def ran(self, seconds: float) -> None:
+        self.facts["calls"] += 1
+        self._warm.add(seconds)
+
+    def compiled(self, cause: str, shapes: str, tracing: float, running: float, xla: bool) -> float:
+        """Returns the seconds lost. A first run also compiles, which only a later one can show."""
+        if self._warm.count:
+            running = max(0.0, running - self._warm.value)
+        elif not xla:
+            running = min(running, tracing)
+        facts = self.facts
+        if facts["calls"]:
+            facts["causes"][cause] += 1
+            facts["seconds"] += tracing + running
+        facts["calls"] += 1
+        if shapes not in facts["shapes"] and len(facts["shapes"]) < _EXAMPLES_KEPT:
+            facts["shapes"].append(shapes)
+        return tracing + running
+
+
+class Compiles:
+    def __init__(self) -> None:
+        self._groups: dict[Any, CompileCounter] = {}
+
+    def group(self, function: Any, callers: tuple[Site, ...]) -> CompileCounter:
+        """Returns the counter for a function's code, which a loop may wrap anew each time."""
+        python = inspect.unwrap(function.python_function)
+        site = places.definition(python)
+        key = getattr(python, "__code__", type(python)), None if site else callers
+        if key not in self._groups:
+            if len(self._groups) >= _GROUPS_KEPT:
+                del self._groups[min(self._groups, key=lambda x: self._groups[x].facts["seconds"])]
+            name = getattr(python, "__name__", type(python).__name__)
+            self._groups[key] = CompileCounter(name, site or next(iter(callers), None))
+        return self._groups[key]
+
+    def record(self) -> list[TfCompileFacts]:
+        return [group.facts for group in list(self._groups.values())]
