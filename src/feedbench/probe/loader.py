@@ -7,7 +7,7 @@ import collections
 from typing import Any, Hashable
 
 from . import places
-from .facts import Explanation, LoaderFacts, Site
+from .facts import LoaderFacts, Site
 
 PAUSE_FROM_S = 0.03  # beyond twice the usual step
 MANY_MARKS = 16  # backward passes and updates in one gap
@@ -78,9 +78,6 @@ class Loader:
         self.typical_first_wait = Typical()  # for a pass's first batch
         self._typical_steps: dict[int, Typical] = collections.defaultdict(Typical)  # by marks
         self.restart_times()
-
-    def explain(self, explanation: Explanation) -> None:
-        self.facts.update({**explanation})
 
     def book_step(self, seconds: float, marks: int, steps: int) -> float:
         """Books the gap after a batch as `steps` steps, and returns what it took beyond the usual.

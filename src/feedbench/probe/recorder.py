@@ -182,7 +182,7 @@ class Recorder:
             raise Stop(0)
 
     def save(self) -> float:
-        """Saves the record, and returns the seconds to wait so that saving costs next to nothing."""
+        """Saves the record, and returns how long to wait so that saving costs next to nothing."""
         began = time.thread_time()
         if self._own.on:
             with self._writing:

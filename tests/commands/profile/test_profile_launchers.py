@@ -2,6 +2,7 @@
 
 import sys
 
+from paths import ROOT
 from profiling import codes, finding, profiled, script
 
 SUPPORT = ROOT / "tests" / "support"

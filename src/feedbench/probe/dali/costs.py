@@ -75,7 +75,9 @@ class PipelineCosts:
         else:
             cause, fix, effects = _of_operators(loader.facts)
             loader.stages, site = places.Tally(), None
-        loader.explain({"cause": cause, "cause_site": site, "fix": fix, "side_effects": effects})
+        loader.facts.update(
+            {"cause": cause, "cause_site": site, "fix": fix, "side_effects": effects}
+        )
 
 
 def _key_of(part: str, function: Any) -> _Key:

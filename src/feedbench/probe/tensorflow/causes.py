@@ -8,7 +8,7 @@ import weakref
 from typing import Any
 
 from .. import places
-from ..facts import Explanation, Site
+from ..facts import LoaderFacts, Site
 from ..loader import Loader, Typical
 from ..sampler import Sampler
 
@@ -17,7 +17,7 @@ _UNORDERED = "With several threads the order of the elements differs between run
 _COMPARED_FROM_S = 0.0005  # a shorter gap is not worth a look at what is fed
 _VALUES_COMPARED, _ENOUGH_SAMPLES = 61, 300
 
-BETWEEN_RUNS: Explanation = {
+BETWEEN_RUNS: LoaderFacts = {
     "cause": "that is Python between Session.run calls, during which the graph is idle",
     "cause_site": None,
     "fix": "Make the batches ahead of the step, in a thread or with tf.data and prefetch(), or do "
@@ -26,7 +26,7 @@ BETWEEN_RUNS: Explanation = {
 }
 
 
-def explain_feed(name: str, value: Any, dtype: Any, site: Any) -> Explanation:
+def explain_feed(name: str, value: Any, dtype: Any, site: Any) -> LoaderFacts:
     have = getattr(value, "dtype", None)
     if have is not None and have == dtype.as_numpy_dtype:
         what, fix = "copies the arrays", "Feed less, such as bytes that the graph casts."
@@ -42,7 +42,7 @@ def explain_feed(name: str, value: Any, dtype: Any, site: Any) -> Explanation:
     }
 
 
-def explain_runners(queue: Any) -> Explanation:
+def explain_runners(queue: Any) -> LoaderFacts:
     """Explains a queue from the graph, since its runners do not go through Session.run."""
     runners = queue.graph.get_collection("queue_runners")
     threads = sum(len(each.enqueue_ops) for each in runners if each.queue.queue_ref.op is queue)
@@ -80,7 +80,7 @@ class Producers:
         self._calls += 1
         self._rows += rows
 
-    def explain(self, queue: str) -> Explanation:
+    def explain(self, queue: str) -> LoaderFacts:
         threads, rows, site = len(self._threads), self._rows / self._calls, self._site
         who = _threads(threads) + (" fills" if threads == 1 else " fill")
         where = f"at {os.path.basename(site[0])}:{site[1]}" if site else "in a library"

@@ -7,7 +7,7 @@ import re
 import sys
 from typing import Any
 
-from ..facts import Explanation
+from ..facts import LoaderFacts
 from ..loader import Loader
 from .stages import Stage
 
@@ -21,7 +21,7 @@ _KINDS = {
     "source": "TensorSlice|from_tensor_slices",
 }
 _READS_AHEAD = "Each batch that is read ahead takes memory."
-_OF_KERAS_ARRAYS: Explanation = {  # none of whose stages the user wrote
+_OF_KERAS_ARRAYS: LoaderFacts = {  # none of whose stages the user wrote
     "cause": "Keras builds this dataset from the arrays that it is given, opens it again for each "
     "epoch, and copies each batch out of them",
     "fix": "Pass a tf.data dataset that ends with repeat() and prefetch(tf.data.AUTOTUNE), and "
@@ -127,7 +127,7 @@ class StageCosts:
 
     def _explain(self, stage: Stage, cause: str) -> None:
         if any(each.of_keras_arrays for each in self._stages):
-            self._loader.explain(_OF_KERAS_ARRAYS)
+            self._loader.facts.update(_OF_KERAS_ARRAYS)
             return
         if stage.tokens:
             cause += ", and runs Python, which holds the interpreter lock"
@@ -153,6 +153,6 @@ class StageCosts:
             cause += ", with no prefetch() after it"
             fix += " End the dataset with prefetch(tf.data.AUTOTUNE)."
             effects += f" {_READS_AHEAD}"
-        self._loader.explain(
+        self._loader.facts.update(
             {"cause": cause, "cause_site": stage.site, "fix": fix, "side_effects": effects}
         )

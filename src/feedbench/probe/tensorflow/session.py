@@ -269,13 +269,13 @@ class Sessions:
             queue = plan.reads[0].inputs[0].op
             producers = known.producers.get(queue.name)
             said = producers.explain(queue.name) if producers else explain_runners(queue)
-            loader.explain(said)
+            loader.facts.update(said)
         elif plan.gaps and plan.gaps.outweigh_conversion:
-            loader.explain(BETWEEN_RUNS)
+            loader.facts.update(BETWEEN_RUNS)
         elif loader.kind == "feed_dict" and self._thread.slowest:
             _, value, array = self._thread.slowest
             for tensor in (key.deref() for key, each in fed.items() if each is array):
-                loader.explain(explain_feed(tensor.op.name, value, tensor.dtype, loader.site))
+                loader.facts.update(explain_feed(tensor.op.name, value, tensor.dtype, loader.site))
 
 
 def install(recorder: Recorder, hook: Hook) -> None:

@@ -13,7 +13,7 @@ from typing import Any
 
 from .. import handlers, places, samples
 from ..clock import BATCH, ENDED, OPENED
-from ..facts import DataLoaderFacts, Opening, PassTag
+from ..facts import LoaderFacts, Opening, PassTag
 from ..hook import Hook
 from ..loader import Loader
 from ..recorder import Recorder
@@ -80,7 +80,7 @@ class DataLoaders:
         callers, facts = self._made_at.get(source) or places.callers(), _settings(source)
         key = callers[:3], facts["dataset"], facts["sampler"], facts["size"]
         loader = self._recorder.loader("DataLoader", key, source, callers[0] if callers else None)
-        loader.facts.update({**facts})
+        loader.facts.update(facts)
         loader.facts.setdefault("openings", [])
         known = self._known.get(loader) or _LoaderState(loader, self._recorder.generation)
         self._known.put(loader, known)
@@ -198,7 +198,7 @@ def install(recorder: Recorder, hook: Hook) -> None:
     hook.observe(module._BaseDataLoaderIter, "_next_index", loaders.indexing, loaders.indexed)
 
 
-def _settings(source: Any) -> DataLoaderFacts:
+def _settings(source: Any) -> LoaderFacts:
     dataset = source.dataset
     is_stream = isinstance(dataset, sys.modules["torch.utils.data"].IterableDataset)
     samplers = _samplers(source)

@@ -39,7 +39,7 @@ def rule(run: Run) -> Iterator[Finding | NotChecked]:
 
 def _same_shard(used: list[tuple[int, Loader]]) -> Iterator[Finding]:
     # A replica is a rank, or one of the pipelines that an iterator takes a batch from at once.
-    replicas: defaultdict[tuple[str, int, int, int], dict[tuple[int, int], Loader]]
+    replicas: defaultdict[tuple[str | None, int, int, int], dict[tuple[int, int], Loader]]
     replicas = defaultdict(dict)
     for rank, loader in used:
         for pipeline, readers in enumerate(loader.facts.get("readers", ())):
