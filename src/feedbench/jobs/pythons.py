@@ -21,6 +21,7 @@ _NEEDED = {
     "cloudpickle": "cloudpickle",
     "cykooz_resizer": "cykooz-resizer",
     "filelock": "filelock",
+    "google_crc32c": "google-crc32c",
     "h5py": "h5py",
     "isal": "isal",
     "msgspec": "msgspec",
@@ -30,6 +31,7 @@ _NEEDED = {
     "pynvml": "nvidia-ml-py",
     "simplejpeg": "simplejpeg",
     "soundfile": "soundfile",
+    "xopen": "xopen",
 } | ({"inotify_simple": "inotify-simple"} if sys.platform == "linux" else {})
 _ASK_TIMEOUT_S = 120
 _ASK = """

@@ -13,8 +13,7 @@ from feedbench.commands.profile.rules.outcomes import WRONG_DATA, NotChecked, No
 from feedbench.probe.facts import CacheFacts
 from feedbench.report import masking
 from feedbench.report.finding import Finding
-from feedbench.timing import stretches
-from feedbench.timing.metrics import INPUT_BOUND_FROM
+from feedbench.timing.metrics import INPUT_BOUND_FROM, rounded
 from feedbench.units import plural
 
 
@@ -98,9 +97,9 @@ def _timeline(loader: Loader) -> Figures:
     steps, waiting, stepping, others = np.diff(np.array(totals), axis=0).T
     return {
         "steps": steps.astype(int).tolist(),
-        "ms": stretches.rounded(1000 * (waiting + stepping + others)),
-        "input_wait_ms": stretches.rounded(1000 * waiting),
-        "other_ms": stretches.rounded(1000 * others),
+        "ms": rounded(1000 * (waiting + stepping + others)),
+        "input_wait_ms": rounded(1000 * waiting),
+        "other_ms": rounded(1000 * others),
     }
 
 
