@@ -84,7 +84,7 @@ def test_no_batch_is_kept_alive_and_none_is_stored(tmp_path):
     finally:
         gc.enable()
     assert "DataLoader" in records
-    assert "confidential" not in records + json.dumps(vars(run.result))
+    assert "confidential" not in records + json.dumps(vars(run.result), default=vars)
 
 
 @pytest.mark.parametrize(
