@@ -55,7 +55,7 @@ def test_a_bad_address_is_named(address):
 def test_what_cannot_reach_a_worker_is_refused_before_any_connection(
     odd_photos, digits, monkeypatch
 ):
-    monkeypatch.setattr("feedbench.pipelines._tf_service.served", None)
+    monkeypatch.setattr("feedbench.pipelines._service.client.served", None)
     with pytest.raises(
         fb.FeedbenchError, match=r"Only Python can decode 7 files, such as .*16.png"
     ):
@@ -69,7 +69,7 @@ def test_what_cannot_reach_a_worker_is_refused_before_any_connection(
 def reordered(numbers, most_held):
     import tensorflow as tf
 
-    from feedbench.pipelines._tf_reorder import in_order
+    from feedbench.pipelines._service.client import in_order
 
     arriving = tf.data.Dataset.from_tensor_slices(np.array(numbers))
     return in_order(arriving.map(lambda n: (n, (tf.range(n),))), 5, most_held).as_numpy_iterator()
