@@ -180,7 +180,7 @@ class Clock:
         """Returns each loader's steps so far, and their seconds with their waits and pauses."""
         self._book_queued()
         times = [loader.times for loader in self._loaders]
-        return [(t.steps, t.wait_s + t.edge_wait_s + t.step_s + t.pause_s) for t in times]
+        return [(t.steps, t.input_wait_s + t.step_s + t.pause_s) for t in times]
 
     def record(self, now: float, is_final: bool) -> dict[str, Any]:
         self._book_queued()

@@ -26,7 +26,7 @@ _TOO_SHORT = "the run ended before enough training steps could be profiled"
 _OWN_PROFILER = "the script runs a profiler of its own"
 
 
-class Profiler:
+class WindowProfiler:
     """A framework's profiler, as a Window uses it."""
 
     takes_any_gpu = False  # even if it only loads data, so another framework's CUDA says more
@@ -56,7 +56,7 @@ class Profiler:
         raise NotImplementedError
 
 
-def offer(recorder: Recorder, hook: Hook, profiler: Profiler) -> Window:
+def offer(recorder: Recorder, hook: Hook, profiler: WindowProfiler) -> Window:
     """Gives the process's one Window another profiler. It runs one that it finds on CUDA."""
     window: Window = recorder.shared.get(Window) or Window(recorder, hook)
     window.profilers.append(profiler)
@@ -68,10 +68,10 @@ class Window:
     """Warms up, lets the queues settle, and records a few steps under a profiler."""
 
     def __init__(self, recorder: Recorder, hook: Hook) -> None:
-        self.profilers: list[Profiler] = []
+        self.profilers: list[WindowProfiler] = []
         self._recorder, self._hook = recorder, hook
         self._pid = os.getpid()
-        self._running: Profiler | None = None
+        self._running: WindowProfiler | None = None
         self._own_call = self._tried_before = self._is_exiting = False
         self._ruled_out: str | None = None
         self._loader: Loader | None = None

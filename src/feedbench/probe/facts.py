@@ -6,12 +6,37 @@ process. Both are saved as JSON, so a tuple is read back as a list, and both mus
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Any, Generic, List, Optional, Tuple, TypedDict, TypeVar
 
 Site = Tuple[str, int]  # a file of the user's, and a line
 Checksums = List[Optional[int]]  # one for each part of a sample
 AMPLIFIED_FROM = 4  # bytes read from files for each byte delivered
 Content = TypeVar("Content")
+
+
+@dataclass(eq=False)
+class Times:
+    """A loader's seconds since the first step. Those of all loaders add up to the training loop."""
+
+    wait_s: float = 0.0  # for batches other than a pass's first
+    edge_wait_s: float = 0.0  # to open a pass, get its first batch, and learn that it has ended
+    edges: int = 0  # first batches
+    step_s: float = 0.0
+    steps: int = 0
+    pause_s: float = 0.0
+    compile_s: float = 0.0
+    between_s: float = 0.0  # from the end of one pass to whatever is loaded next
+    first_pass_wait_s: float = 0.0  # which is also in the waits
+    first_pass_step_s: float = 0.0  # and this in step_s
+
+    @property
+    def input_wait_s(self) -> float:
+        return self.wait_s + self.edge_wait_s
+
+    @property
+    def other_s(self) -> float:
+        return self.pause_s + self.compile_s + self.between_s
 
 
 class Explanation(TypedDict, total=False):
@@ -186,16 +211,18 @@ class GraphGrowthFacts(TypedDict):
     at_site: int
 
 
-class Section(Generic[Content]):
+class SectionKey(Generic[Content]):
     """The name of a section, with the type of what it holds."""
 
     def __init__(self, name: str) -> None:
         self.name = name
 
 
-FREED: Section[list[tuple[float, int]]] = Section("freed")  # moments, and bytes that glibc holds
-FETCHES: Section[FetchFacts] = Section("fetches")
-WINDOW: Section[WindowFacts] = Section("device")
-TORCH_COMPILES: Section[list[TorchCompileFacts]] = Section("compiles")
-TF_COMPILES: Section[list[TfCompileFacts]] = Section("tf_compiles")
-GRAPH_GROWTH: Section[list[GraphGrowthFacts]] = Section("tf_growth")
+FREED: SectionKey[list[tuple[float, int]]] = SectionKey(
+    "freed"
+)  # moments, and bytes that glibc holds
+FETCHES: SectionKey[FetchFacts] = SectionKey("fetches")
+WINDOW: SectionKey[WindowFacts] = SectionKey("device")
+TORCH_COMPILES: SectionKey[list[TorchCompileFacts]] = SectionKey("compiles")
+TF_COMPILES: SectionKey[list[TfCompileFacts]] = SectionKey("tf_compiles")
+GRAPH_GROWTH: SectionKey[list[GraphGrowthFacts]] = SectionKey("tf_growth")

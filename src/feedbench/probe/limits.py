@@ -7,7 +7,7 @@ import os
 from . import STOPPED, handlers
 
 
-class Limits:
+class StopLimits:
     def __init__(self, folder: str, max_steps: int | None, deadline: float | None) -> None:
         self._agreement = os.path.join(folder, "last-step")
         self._notice = os.path.join(folder, STOPPED)

@@ -7,7 +7,7 @@ import collections
 from typing import Any, Hashable
 
 from . import places
-from .facts import LoaderFacts, Site
+from .facts import LoaderFacts, Site, Times
 
 PAUSE_FROM_S = 0.03  # beyond twice the usual step
 MANY_MARKS = 16  # backward passes and updates in one gap
@@ -43,22 +43,6 @@ class Pauses:
 
     def record(self) -> dict[str, Any]:
         return {**vars(self), "at": list(self.at), "places": self.places.record()}
-
-
-class Times:
-    """A loader's seconds since the first step. All loaders' add up to the training loop."""
-
-    def __init__(self) -> None:
-        self.wait_s = 0.0  # for batches other than a pass's first
-        self.edge_wait_s = 0.0  # to open a pass, get its first batch, and learn that it has ended
-        self.edges = 0  # first batches
-        self.first_pass_wait_s = 0.0  # which is part of those, as the next is of the next
-        self.first_pass_step_s = 0.0
-        self.step_s = 0.0
-        self.steps = 0
-        self.pause_s = 0.0
-        self.compile_s = 0.0
-        self.between_s = 0.0  # from the end of one pass to whatever is loaded next
 
 
 class Loader:
@@ -125,9 +109,8 @@ class Loader:
         """Notes the times so far, ever more rarely, so that a long run keeps no more of them."""
         times = self.times
         if times.steps >= self._totals_due:
-            others_s = times.pause_s + times.compile_s + times.between_s
-            wait_s = times.wait_s + times.edge_wait_s
-            for column, total in zip(self._totals, (times.steps, wait_s, times.step_s, others_s)):
+            totals = times.steps, times.input_wait_s, times.step_s, times.other_s
+            for column, total in zip(self._totals, totals):
                 column.append(total)
             if len(self._totals[0]) == _TOTALS_KEPT:
                 self._totals = [column[1::2] for column in self._totals]

@@ -15,9 +15,9 @@ from typing import Any, Callable, Hashable
 
 from . import Stop, collector, handlers
 from .clock import BATCH, Clock
-from .facts import FREED, Content, Section, Site
+from .facts import FREED, Content, SectionKey, Site
 from .hook import Hook
-from .limits import Limits
+from .limits import StopLimits
 from .loader import Loader
 from .sampler import Sampler
 
@@ -31,7 +31,7 @@ class Recorder:
     def __init__(self, folder: str, max_steps: int | None, deadline: float | None) -> None:
         self.folder = folder
         self.imported: list[str] = []
-        self._limits = Limits(folder, max_steps, deadline)
+        self._limits = StopLimits(folder, max_steps, deadline)
         self._hooks: list[Hook] = []
         self._own, self._sampling = self.hook("recorder"), self.hook("sampler")
         self._heap = self.hook("heap")
@@ -63,7 +63,7 @@ class Recorder:
         self._writing = threading.Lock()
         self._file = os.path.join(self.folder, f"{os.getpid()}-{time.monotonic_ns()}.json")
 
-    def add_section(self, section: Section[Content], give: Callable[[], Content]) -> None:
+    def add_section(self, section: SectionKey[Content], give: Callable[[], Content]) -> None:
         """Adds what `give` returns to each record that is saved. Any thread may call `give`."""
         self._sections[section.name] = give
 

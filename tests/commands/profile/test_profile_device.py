@@ -18,8 +18,8 @@ from torch.utils.data import DataLoader
 import feedbench as fb
 from feedbench.commands.profile.rules import device
 from feedbench.probe import device_window
-from feedbench.probe.tensorflow.device_window import TensorFlowProfiler
-from feedbench.probe.torch.device_window import TorchProfiler
+from feedbench.probe.tensorflow.device_window import TensorFlowWindowProfiler
+from feedbench.probe.torch.device_window import TorchWindowProfiler
 from feedbench.traces import xplane
 from feedbench.traces.recording import LOADER_MARK
 
@@ -56,7 +56,7 @@ def seen(monkeypatch):
 
 @pytest.fixture
 def as_if_on_cuda(monkeypatch):
-    monkeypatch.setattr(TorchProfiler, "uses_cuda", lambda _: True)
+    monkeypatch.setattr(TorchWindowProfiler, "uses_cuda", lambda _: True)
 
 
 @pytest.fixture
@@ -73,12 +73,12 @@ def calls(as_if_on_cuda, monkeypatch):
 
         monkeypatch.setattr(torch.autograd.profiler, name, noted)
 
-    def prepare(self, real=TorchProfiler.prepare):
+    def prepare(self, real=TorchWindowProfiler.prepare):
         real(self)
         self._profile.profiler.use_device = "cuda"
 
     spy("_prepare_profiler"), spy("_disable_profiler")
-    monkeypatch.setattr(TorchProfiler, "prepare", prepare)
+    monkeypatch.setattr(TorchWindowProfiler, "prepare", prepare)
     monkeypatch.setattr(torch.profiler, "supported_activities", lambda: [ProfilerActivity.CPU])
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     monkeypatch.setattr(torch._C, "_cuda_hasPrimaryContext", lambda n: n == 1, raising=False)
@@ -113,9 +113,9 @@ def test_no_profiler_runs_without_cuda(seen):
 
 def test_the_window_marks_steps_and_its_cost_is_not_the_scripts(as_if_on_cuda, seen, monkeypatch):
     for name in ("prepare", "stop"):
-        real = getattr(TorchProfiler, name)
+        real = getattr(TorchWindowProfiler, name)
         slowly = lambda *args, real=real: time.sleep(0.5) or real(*args)  # noqa: E731
-        monkeypatch.setattr(TorchProfiler, name, slowly)
+        monkeypatch.setattr(TorchWindowProfiler, name, slowly)
     with fb.profile() as profile:
         losses = train(ENOUGH)
     assert losses == train(ENOUGH)
@@ -230,7 +230,7 @@ def test_the_window_can_be_turned_off(as_if_on_cuda, monkeypatch):
 
 
 def test_a_failure_stops_the_profiler_and_not_the_script(as_if_on_cuda, monkeypatch):
-    monkeypatch.setattr(TorchProfiler, "mark", lambda *_: 1 / 0)
+    monkeypatch.setattr(TorchWindowProfiler, "mark", lambda *_: 1 / 0)
     with fb.profile() as profile:
         train(ENOUGH, lambda _: torch.autograd._profiler_enabled() and pytest.fail("left on"))
     assert "the profiler failed" in why_not(profile)
@@ -247,7 +247,7 @@ def test_the_window_causes_no_recompile(as_if_on_cuda, seen):
 @pytest.mark.parametrize("has_its_own", [False, True])
 def test_tensorflows_window(has_its_own, seen, monkeypatch, tmp_path):
     tf = pytest.importorskip("tensorflow")
-    monkeypatch.setattr(TensorFlowProfiler, "uses_cuda", lambda _: True)
+    monkeypatch.setattr(TensorFlowWindowProfiler, "uses_cuda", lambda _: True)
     weight = tf.Variable(1.0)
     with fb.profile() as profile:
         for step, x in enumerate(tf.data.Dataset.range(ENOUGH, output_type=tf.float32)):

@@ -25,6 +25,51 @@ _LEFTOVERS_S = 1.0  # workers and trackers follow their parent of their own acco
 _RECORD_BYTES = 1 << 16
 
 
+class RecordFolder:
+    """The folder that a run's processes leave their records in, and the variables that name it."""
+
+    def __init__(self, max_seconds: float | None, max_steps: int | None) -> None:
+        self.path = home.new_temporary("feedbench-profile-")
+        self.began = time.monotonic()
+        self.deadline = None if max_seconds is None else self.began + max_seconds
+        self.variables = {
+            "PYTHONPATH": os.pathsep.join(filter(None, [probe.BOOT, os.getenv("PYTHONPATH")])),
+            probe.FOLDER: str(self.path),
+            probe.MAX_STEPS: "" if max_steps is None else str(int(max_steps)),
+            probe.DEADLINE: "" if self.deadline is None else repr(float(self.deadline)),
+        }
+
+    def stopped_by(self) -> str | None:
+        """Returns the limit at which some process has raised Stop."""
+        try:
+            return str((self.path / probe.STOPPED).readlink())
+        except OSError:
+            return None
+
+    def result(
+        self,
+        ended: float,
+        watch: "MemoryWatch",
+        script: list[str] | None = None,
+        exit_status: int | None = None,
+        stopped_by: str | None = None,
+    ) -> "ProfileResult":
+        # Imported late, so that the script neither waits for them nor shares its cores with them.
+        from feedbench.commands.profile import summary
+        from feedbench.commands.profile.records import processes
+
+        records, problems = processes.read(self.path)
+        with suppress(OSError):
+            if shutil.disk_usage(self.path).free < _RECORD_BYTES:
+                problems.append(
+                    f"what the script could not record, since {self.path.parent} is full. Free "
+                    "some space, or set TMPDIR"
+                )
+        attached = bool(records) or (self.path / probe.ATTACHED).exists()
+        run = processes.Run(self.began, ended, attached, records, watch.memory(), problems)
+        return summary.result(run, script, exit_status, self.stopped_by() or stopped_by)
+
+
 @contextmanager
 def profiled(
     command: list[str],
@@ -58,9 +103,7 @@ def profiled(
         yield result
 
 
-def _follow(
-    script: Script, relay: Relay, folder: "RecordFolder", watch: "MemoryWatch"
-) -> int | None:
+def _follow(script: Script, relay: Relay, folder: RecordFolder, watch: "MemoryWatch") -> int | None:
     """Waits for the script's status, and returns None if it still runs well after a limit."""
     reached, stopped = folder.deadline, False
     while (status := script.status()) is None:
@@ -108,6 +151,7 @@ class profile:
                 "fb.profile(). Use only one of them."
             )
         self._result, self._pid = None, os.getpid()
+        # Not at the top, where it would delay the start of a command.
         from feedbench.commands.profile.launch.memory_watch import MemoryWatch
 
         with ExitStack() as failing:
@@ -148,48 +192,3 @@ def _restore(name: str, ours: str, earlier: str | None) -> None:
         os.environ.pop(name, None)
     else:
         os.environ[name] = earlier
-
-
-class RecordFolder:
-    """The folder that a run's processes leave their records in, and the variables that name it."""
-
-    def __init__(self, max_seconds: float | None, max_steps: int | None) -> None:
-        self.path = home.new_temporary("feedbench-profile-")
-        self.began = time.monotonic()
-        self.deadline = None if max_seconds is None else self.began + max_seconds
-        self.variables = {
-            "PYTHONPATH": os.pathsep.join(filter(None, [probe.BOOT, os.getenv("PYTHONPATH")])),
-            probe.FOLDER: str(self.path),
-            probe.MAX_STEPS: "" if max_steps is None else str(int(max_steps)),
-            probe.DEADLINE: "" if self.deadline is None else repr(float(self.deadline)),
-        }
-
-    def stopped_by(self) -> str | None:
-        """Returns the limit at which some process has raised Stop."""
-        try:
-            return str((self.path / probe.STOPPED).readlink())
-        except OSError:
-            return None
-
-    def result(
-        self,
-        ended: float,
-        watch: "MemoryWatch",
-        script: list[str] | None = None,
-        exit_status: int | None = None,
-        stopped_by: str | None = None,
-    ) -> "ProfileResult":
-        # Imported late, so that the script neither waits for them nor shares its cores with them.
-        from feedbench.commands.profile import summary
-        from feedbench.commands.profile.records import processes
-
-        records, problems = processes.read(self.path)
-        with suppress(OSError):
-            if shutil.disk_usage(self.path).free < _RECORD_BYTES:
-                problems.append(
-                    f"what the script could not record, since {self.path.parent} is full. Free "
-                    "some space, or set TMPDIR"
-                )
-        attached = bool(records) or (self.path / probe.ATTACHED).exists()
-        run = processes.Run(self.began, ended, attached, records, watch.memory(), problems)
-        return summary.result(run, script, exit_status, self.stopped_by() or stopped_by)

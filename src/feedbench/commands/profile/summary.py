@@ -91,10 +91,9 @@ def _loader(loader: Loader, is_training: bool) -> Figures:
 
 def _timeline(loader: Loader) -> Figures:
     """Returns the training loop's times in stretches, from the totals that the probe kept."""
-    others_s = loader.pause_s + loader.compile_s + loader.between_s
+    last = loader.steps, loader.input_wait_s, loader.step_s, loader.other_s
     earlier = [each for each in loader.totals if each[0] < loader.steps]
-    totals = [(0, 0, 0, 0), *earlier, (loader.steps, loader.input_wait_s, loader.step_s, others_s)]
-    steps, waiting, stepping, others = np.diff(np.array(totals), axis=0).T
+    steps, waiting, stepping, others = np.diff(np.array([(0, 0, 0, 0), *earlier, last]), axis=0).T
     return {
         "steps": steps.astype(int).tolist(),
         "ms": rounded(1000 * (waiting + stepping + others)),

@@ -17,7 +17,9 @@ _FOREIGN = ("DataLoader", "DALI")
 
 def install(recorder: Recorder, hook: Hook) -> None:
     sessions = sys.modules[_PYTHON + "profiler.profiler_v2"]
-    window = device_window.offer(recorder, hook, TensorFlowProfiler(sessions._pywrap_profiler))
+    window = device_window.offer(
+        recorder, hook, TensorFlowWindowProfiler(sessions._pywrap_profiler)
+    )
     if sessions._profiler is not None:
         window.give_way()
     # Their own hook: the script's profiler must find the way clear even after a failure.
@@ -25,7 +27,7 @@ def install(recorder: Recorder, hook: Hook) -> None:
     watching.observe(sessions._pywrap_profiler, "ProfilerSession", window.give_way)
 
 
-class TensorFlowProfiler(device_window.Profiler):
+class TensorFlowWindowProfiler(device_window.WindowProfiler):
     """Profiles in a session of its own, since `tf.profiler.experimental.start` would take the place
     of the script's.
     """

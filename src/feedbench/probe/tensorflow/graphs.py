@@ -31,15 +31,18 @@ def trains(nodes: Iterable[tuple[str, str]]) -> bool:
     return any(_APPLIES.match(kind) or _GRADIENT_SCOPE.search(name) for name, kind in nodes)
 
 
-def needed_for(ops: Iterable[Any], fed: Any = ()) -> set[Any]:
-    """Returns the operations that run to give `ops`, where the tensors named in `fed` are given."""
+def needed_for(ops: Iterable[Any], fed: Any = (), by_value: bool = False) -> set[Any]:
+    """Returns the operations that run to give `ops`, where the tensors named in `fed` are given.
+
+    `by_value` leaves out control edges, which a function's outputs have from all that is stateful.
+    """
     found, left = set(), list(ops)
     while left:
         op = left.pop()
         if op not in found:
             found.add(op)
             left += [each.op for each in op.inputs if not fed or each.name not in fed]
-            left += op.control_inputs
+            left += () if by_value else op.control_inputs
     return found
 
 
@@ -56,7 +59,7 @@ def randomness(graph: Any) -> tuple[str | None, str | None]:
     element = {each.op for each in graph.inputs[: len(graph.inputs) - len(graph.captures)]}
     fresh = fixed = None
     for output in graph.outputs:
-        ops = _feeding(output.op)
+        ops = needed_for([output.op], by_value=True)
         if ops & element:
             for op in sorted(ops, key=lambda each: each.name):
                 fresh = fresh or _fresh_draw(graph, op)
@@ -73,26 +76,13 @@ def draw_seeds(graph: Any) -> list[tuple[int, int]]:
     return [(each["seed"].i, each["seed2"].i) if "seed2" in each else (0, 0) for each in attrs]
 
 
-def _feeding(op: Any) -> set[Any]:
-    """Returns the operations whose values lead to `op`. Control edges are left out, since a
-    function's outputs have one from everything stateful.
-    """
-    found, left = set(), [op]
-    while left:
-        op = left.pop()
-        if op not in found:
-            found.add(op)
-            left += [each.op for each in op.inputs]
-    return found
-
-
 def _is_stateless_draw(kind: str) -> bool:
     return kind.startswith("Stateless") and bool(_DRAWS.search(kind))
 
 
 def _has_constant_seed(op: Any) -> bool:
     seeds = [each for arg, each in zip(op.op_def.input_arg, op.inputs) if arg.name == "seed"]
-    ops = {op for seed in seeds for op in _feeding(seed.op)}
+    ops = needed_for([seed.op for seed in seeds], by_value=True)
     return bool(ops) and not any(each.type == "Placeholder" or each._is_stateful for each in ops)
 
 
@@ -102,7 +92,7 @@ def _fresh_draw(graph: Any, op: Any) -> str | None:
         kinds = _called(graph, op.node_def, set())
         stepped = kinds.intersection(("AssignVariableOp", *_GENERATOR_STATE))
     elif _is_stateless_draw(op.type):  # Keras and tf.random.Generator keep the seed in a variable
-        before = {each.type for each in _feeding(op)}
+        before = {each.type for each in needed_for([op], by_value=True)}
         stepped = before.intersection(("ReadVariableOp", *_GENERATOR_STATE))
     else:
         stepped = set()

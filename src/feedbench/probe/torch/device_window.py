@@ -21,7 +21,7 @@ _GRAPHS = "the script uses CUDA graphs, which the profiler can crash"
 
 def install(recorder: Recorder, hook: Hook) -> None:
     torch = sys.modules["torch"]
-    window = device_window.offer(recorder, hook, TorchProfiler(torch))
+    window = device_window.offer(recorder, hook, TorchWindowProfiler(torch))
     if torch.autograd._profiler_enabled():
         window.give_way()
     # Their own hook: the script's profiler must find the way clear even after a failure.
@@ -49,7 +49,7 @@ def _variables_restored() -> Iterator[None]:
                 os.environ[name] = value
 
 
-class TorchProfiler(device_window.Profiler):
+class TorchWindowProfiler(device_window.WindowProfiler):
     def __init__(self, torch: Any) -> None:
         self._torch = torch
         self._profile: Any = None

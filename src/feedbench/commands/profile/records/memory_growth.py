@@ -19,7 +19,7 @@ _LEAST, _LEAST_A_WORKER = 50e6, 20e6  # allocators and caches of code drift by l
 
 
 @dataclass(frozen=True)
-class Growth:
+class MemoryGrowth:
     of: str
     process: Process  # the one that trains
     pids: list[int]
@@ -125,7 +125,7 @@ def workers(reading: MemoryReading, trainers: set[int]) -> list[int]:
     return found
 
 
-def growths(run: Run) -> list[Growth]:
+def growths(run: Run) -> list[MemoryGrowth]:
     """Returns the steady growths, fastest first."""
     if run.memory is None or not run.ranks:
         return []
@@ -136,15 +136,15 @@ def growths(run: Run) -> list[Growth]:
     return sorted(large, key=lambda each: -each.per_s)
 
 
-def _of_training(memory: Memory, process: Process) -> Growth | None:
+def _of_training(memory: Memory, process: Process) -> MemoryGrowth | None:
     seen = own_trend(memory, process)
     if not seen or not seen.steady:
         return None
     room = loop_readings(memory, process)[-1].free
-    return Growth(TRAINING, process, [process.pid], seen.grown, seen.seconds, room)
+    return MemoryGrowth(TRAINING, process, [process.pid], seen.grown, seen.seconds, room)
 
 
-def _of_shared(memory: Memory, process: Process) -> Growth | None:
+def _of_shared(memory: Memory, process: Process) -> MemoryGrowth | None:
     readings = settled_readings(memory, process)
     seen = trend([(each.moment, each.shared_used) for each in readings])
     if not seen or not seen.steady or memory.shared_held < seen.grown / 2:  # or another job's
@@ -152,7 +152,7 @@ def _of_shared(memory: Memory, process: Process) -> Growth | None:
     room = readings[-1].free
     if memory.shared_size:
         room = min(room, memory.shared_size - readings[-1].shared_used)
-    return Growth(SHARED, process, [process.pid], seen.grown, seen.seconds, room)
+    return MemoryGrowth(SHARED, process, [process.pid], seen.grown, seen.seconds, room)
 
 
 def _after_set_up(life: list[MemoryReading], loader: Loader) -> list[MemoryReading]:
@@ -172,7 +172,7 @@ def _private(life: list[MemoryReading], pid: int) -> Series:
     return [(moment, int(np.interp(moment, at, sizes))) for moment in moments]
 
 
-def _of_workers(run: Run, memory: Memory, process: Process) -> Growth | None:
+def _of_workers(run: Run, memory: Memory, process: Process) -> MemoryGrowth | None:
     """Returns the workers' growth. Each is judged over its own life, which may be one epoch."""
     readings, settled = loop_readings(memory, process), settled_readings(memory, process)
     others = {each.pid for each in run.ranks}
@@ -193,7 +193,7 @@ def _of_workers(run: Run, memory: Memory, process: Process) -> Growth | None:
     life, seconds = lives[worst], growing[worst].seconds
     together = [pid for pid in growing if pid in life[len(life) // 2].processes]
     resident = life[-1].processes[worst].resident - life[0].processes[worst].resident
-    return Growth(
+    return MemoryGrowth(
         WORKERS,
         process,
         together,
@@ -223,7 +223,7 @@ def shared_needed(run: Run) -> int:
     )
 
 
-def seconds_to_limit(growth: Growth, growths: list[Growth]) -> float | None:
+def seconds_to_limit(growth: MemoryGrowth, growths: list[MemoryGrowth]) -> float | None:
     """Returns the seconds until memory is full, or None where each epoch gives it back. All that
     grows draws on the same memory.
     """

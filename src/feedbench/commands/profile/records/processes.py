@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from feedbench.commands.profile.records.memory import Memory
-from feedbench.probe.facts import Content, LoaderFacts, Section, Site
+from feedbench.probe.facts import Content, LoaderFacts, SectionKey, Site, Times
 
 # Facts are checked by mypy and not as they are read, so that one odd value cannot cost a record.
 if TYPE_CHECKING:
@@ -45,9 +45,9 @@ class Pauses:
     places: list[Place]
 
 
-@dataclass(frozen=True, eq=False)
-class Loader:
-    """One source of batches. `feedbench.probe.loader` explains the counts and times."""
+@dataclass(eq=False, kw_only=True)
+class Loader(Times):
+    """One source of batches. `feedbench.probe.loader` explains the counts."""
 
     number: int
     kind: str
@@ -58,16 +58,6 @@ class Loader:
     background_batches: int
     trained: int
     evaluated: int
-    wait_s: float
-    edge_wait_s: float
-    edges: int
-    first_pass_wait_s: float
-    first_pass_step_s: float
-    step_s: float
-    steps: int
-    pause_s: float
-    compile_s: float
-    between_s: float
     typical_wait_s: float
     typical_first_wait_s: float
     stages: list[Place]
@@ -77,10 +67,6 @@ class Loader:
 
     def __str__(self) -> str:
         return f"the {self.kind}" + (f" at {site_text(self.site)}" if self.site else "")
-
-    @property
-    def input_wait_s(self) -> float:
-        return self.wait_s + self.edge_wait_s
 
     @property
     def later_wait_share(self) -> float | None:
@@ -128,7 +114,7 @@ class Process:
     unfed_s: float = 0  # of the steps, those that no batch of a loader came before
     after_loop: list[Place] = field(default_factory=list)
 
-    def section(self, section: Section[Content]) -> Content | None:
+    def section(self, section: SectionKey[Content]) -> Content | None:
         """Returns what a hook recorded of the whole process, if it did."""
         return self.sections.get(section.name)
 

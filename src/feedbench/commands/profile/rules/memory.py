@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from feedbench.commands.profile.records import memory_growth
-from feedbench.commands.profile.records.memory_growth import TRAINING, WORKERS, Growth
+from feedbench.commands.profile.records.memory_growth import TRAINING, WORKERS, MemoryGrowth
 from feedbench.commands.profile.records.processes import Process, Run
 from feedbench.commands.profile.rules.outcomes import (
     ENDS_THE_RUN,
@@ -80,14 +80,14 @@ def _fills_a_cache(process: Process) -> bool:
     )
 
 
-def _who(growth: Growth) -> str:
+def _who(growth: MemoryGrowth) -> str:
     if growth.of == TRAINING:
         return f"the training process (pid {growth.process.pid})"
     copying = ", by copying memory inherited from the script," if growth.copied else ""
     return plural(len(growth.pids), "worker") + copying
 
 
-def rate_text(growth: Growth) -> str:
+def rate_text(growth: MemoryGrowth) -> str:
     epoch = f" and {size_text(growth.per_epoch)} an epoch" if growth.per_epoch else ""
     return (
         f"grew steadily by {size_text(growth.grown)} in {rough_time_text(growth.seconds)}, "
@@ -95,7 +95,7 @@ def rate_text(growth: Growth) -> str:
     )
 
 
-def outlook(growth: Growth, seconds: float | None, limit: str) -> str:
+def outlook(growth: MemoryGrowth, seconds: float | None, limit: str) -> str:
     if seconds is None:
         return f"it is freed at each epoch's end, when {size_text(growth.room)} of {limit} was left"
     steps = plural(round(seconds * growth.per_s / growth.per_step), "more step")

@@ -1,56 +1,25 @@
 """Lists the rules, runs them, and ranks their findings by harm.
 
 A rule is a module with `rule(run)`, which yields Findings, Notes and what was NotChecked. If a
-finding does more harm than lose time, the module's `HARM` says so. To add one, list it in RULES.
+finding does more harm than lose time, the module's `HARM` says so. To add one, name it below.
 """
 
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from types import ModuleType
+from importlib import import_module
 
 from feedbench.commands.profile.records.processes import Run
-from feedbench.commands.profile.rules import (
-    amplification,
-    blind_spots,
-    dali,
-    device,
-    duplicates,
-    epoch_starts,
-    first_step,
-    input_bound,
-    memory,
-    repeats,
-    shared_memory,
-    stalls,
-    straggler,
-    tf_caches,
-    tf_data,
-    tf_graphs,
-    torch_compile,
-)
 from feedbench.commands.profile.rules.outcomes import NotChecked, Verdict
 from feedbench.report.finding import Finding
 
-RULES: list[ModuleType] = [
-    blind_spots,
-    input_bound,
-    epoch_starts,
-    amplification,
-    stalls,
-    first_step,
-    straggler,
-    duplicates,
-    repeats,
-    dali,
-    tf_caches,
-    tf_data,
-    tf_graphs,
-    torch_compile,
-    device,
-    memory,
-    shared_memory,
-]
+# In the order in which their notes are shown.
+_NAMES = (
+    *("blind_spots", "input_bound", "epoch_starts", "amplification", "stalls", "first_step"),
+    *("straggler", "duplicates", "repeats", "dali", "tf_caches", "tf_data", "tf_graphs"),
+    *("torch_compile", "device", "memory", "shared_memory"),
+)
+RULES = [import_module(f"{__package__}.{name}") for name in _NAMES]
 
 
 def harm_of(code: str) -> int:
