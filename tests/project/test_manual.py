@@ -33,7 +33,7 @@ LONG_WORK = [
     "commands.compare.run.Comparison.__init__",
     "commands.ceiling.run.Ceiling.__init__",
     "commands.tune.run.Tuner.__init__",
-    "commands.profile.launch.command.profiled",
+    "commands.profile.run.profiled",
     "commands.data.get.download.get",
 ]
 # What a Python example prints if it makes one of these calls.
