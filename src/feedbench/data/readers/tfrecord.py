@@ -24,7 +24,7 @@ from feedbench.data.span import Span
 # A damaged shard must not pass for a stray file, so these count whatever they hold.
 _NAME = re.compile(rf"(?i)(\.(tfrecords?|tfrec)([-_]\d+)?|\d-of-\d+){choosing.PACKED}$")
 _FIRST_RECORDS = 16
-_INDEX_VERSION = 2  # raise it when the files would be read differently
+_INDEX_VERSION = 3  # raise it when the files would be read differently
 
 
 def read(path: Path, hints: Hints = NO_HINTS) -> RecordSource | ArraySource:
