@@ -15,9 +15,9 @@ import numpy as np
 from feedbench.commands.ceiling.jobs.model_step import ModelStep, Switches
 from feedbench.commands.ceiling.rows import CeilingRow
 from feedbench.data.source import Array
-from feedbench.devices.batches import synthetic_batches
 from feedbench.jobs import job
 from feedbench.machine.gpus import hide_all_but
+from feedbench.workloads.layout import synthetic_batches
 from feedbench.workloads.workload import Workload, resized
 
 _SELF = Path("/proc/self")

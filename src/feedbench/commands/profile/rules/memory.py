@@ -1,14 +1,20 @@
-"""The rule for `memory-growth`."""
+"""`memory-growth`: the training process or its workers grow steadily."""
 
 from collections.abc import Iterator
 
-from feedbench.commands.profile.memory_figures import seconds_to_limit
 from feedbench.commands.profile.records import memory_growth
-from feedbench.commands.profile.records.memory_growth import TRAINING, WORKERS, Growth
-from feedbench.commands.profile.records.records import Process, Run
-from feedbench.commands.profile.rules.outcomes import NotChecked, Verdict, site_keys
+from feedbench.commands.profile.records.memory_growth import TRAINING, WORKERS, MemoryGrowth
+from feedbench.commands.profile.records.processes import Process, Run
+from feedbench.commands.profile.rules.outcomes import (
+    ENDS_THE_RUN,
+    NotChecked,
+    Verdict,
+    site_keys,
+)
 from feedbench.report.finding import Finding
 from feedbench.units import plural, rough_time_text, size_text
+
+HARM = {"memory-growth": ENDS_THE_RUN + 1}
 
 HARMLESS_AFTER_S = 7 * 86400
 
@@ -29,7 +35,7 @@ _KEPT_BY_WORKERS = (
 )
 
 
-def growth(run: Run) -> Iterator[Verdict]:
+def rule(run: Run) -> Iterator[Verdict]:
     if not run.ranks:
         return
     if run.memory is None:
@@ -42,7 +48,7 @@ def growth(run: Run) -> Iterator[Verdict]:
         alike = [each for each in growths if each.of == of]
         if not alike:
             continue
-        worst, left = alike[0], seconds_to_limit(alike[0], growths)
+        worst, left = alike[0], memory_growth.seconds_to_limit(alike[0], growths)
         if of == TRAINING and _fills_a_cache(worst.process):
             yield NotChecked("memory growth, since a tf.data cache in memory was still filling")
         elif worst.may_settle:
@@ -74,14 +80,14 @@ def _fills_a_cache(process: Process) -> bool:
     )
 
 
-def _who(growth: Growth) -> str:
+def _who(growth: MemoryGrowth) -> str:
     if growth.of == TRAINING:
         return f"the training process (pid {growth.process.pid})"
     copying = ", by copying memory inherited from the script," if growth.copied else ""
     return plural(len(growth.pids), "worker") + copying
 
 
-def rate_text(growth: Growth) -> str:
+def rate_text(growth: MemoryGrowth) -> str:
     epoch = f" and {size_text(growth.per_epoch)} an epoch" if growth.per_epoch else ""
     return (
         f"grew steadily by {size_text(growth.grown)} in {rough_time_text(growth.seconds)}, "
@@ -89,7 +95,7 @@ def rate_text(growth: Growth) -> str:
     )
 
 
-def outlook(growth: Growth, seconds: float | None, limit: str) -> str:
+def outlook(growth: MemoryGrowth, seconds: float | None, limit: str) -> str:
     if seconds is None:
         return f"it is freed at each epoch's end, when {size_text(growth.room)} of {limit} was left"
     steps = plural(round(seconds * growth.per_s / growth.per_step), "more step")
