@@ -12,7 +12,7 @@ from rich.text import Text
 from feedbench.cli.common import say
 from feedbench.data.found import Hints
 from feedbench.errors import FeedbenchError, RankLost
-from feedbench.jobs.run import ResultT, Run, RunStopped
+from feedbench.jobs.run import CommandRun, ResultT, RunStopped
 from feedbench.report import masking, terminal
 from feedbench.report.printable import plain
 from feedbench.workloads import catalog
@@ -37,12 +37,12 @@ def read_workload(
 
 
 def reported(
-    run: Run[ResultT],
+    run: CommandRun[ResultT],
     json: Path | None,
     plot: Path | None = None,
     verbose: bool = False,
 ) -> ResultT:
-    """Runs a Run, and shows and saves its result, even if it is cut short by an error."""
+    """Starts a run, and shows and saves its result, even if it is cut short by an error."""
     for notice in run.notices:
         say(notice)
     cut_short: BaseException | None = None

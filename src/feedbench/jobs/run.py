@@ -1,4 +1,4 @@
-"""A Run is one use of a command that measures, with its log and its result in feedbench's home."""
+"""A CommandRun is one use of a command that measures, with a log and a result in the home."""
 
 import tempfile
 from abc import ABC, abstractmethod
@@ -22,14 +22,14 @@ class RunStopped(FeedbenchError):
     """The system stopped a run, as when the disk is full. What was finished can be reported."""
 
 
-class Run(ABC, Generic[ResultT]):
+class CommandRun(ABC, Generic[ResultT]):
     """The base of each command's run. However it ends, its result so far is saved."""
 
     heading = ""  # shown above its progress
     notices: Sequence[str] = ()  # what a user must know before it starts
 
     def __init__(self, began: float) -> None:
-        """`began` is the reading of the monotonic clock from which the budget counts."""
+        # `began` is the reading of the monotonic clock from which the budget counts.
         now = datetime.now(UTC)
         self.began, self.created = began, now.isoformat(timespec="seconds")
         self.log = new_log(f"{now:%Y%m%d-%H%M%S}-")

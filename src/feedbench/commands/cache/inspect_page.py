@@ -1,4 +1,4 @@
-"""The Page of an Inspection: what is there, what the next run will do, and the way on."""
+"""Makes the Page of an Inspection: what is there, what the next run will do, and the way on."""
 
 import time
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""The Page of a cache run: that of a comparison, led by what each cache did in each epoch."""
+"""Makes the Page of a cache run: that of a comparison, led by what each cache did in each epoch."""
 
 from dataclasses import replace
 from typing import Any

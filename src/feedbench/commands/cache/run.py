@@ -15,7 +15,7 @@ from feedbench.commands.cache.result import CacheRows, add_paybacks, named_cache
 from feedbench.commands.cache.rules import NamedCaches
 from feedbench.commands.compare.candidate import Candidate, candidate_for
 from feedbench.commands.compare.dispatch import Dispatcher
-from feedbench.commands.compare.jobs.rigs.base import CacheWatch
+from feedbench.commands.compare.jobs.rigs.base import CacheOptions
 from feedbench.commands.compare.plan import EpochPlan
 from feedbench.commands.compare.request import Request, checked_request, names_in
 from feedbench.commands.compare.result import CANNOT_WIN, Result
@@ -144,13 +144,15 @@ class CacheRun(Comparison):
                     )
         return epoch
 
-    def _watch(self, dispatcher: Dispatcher, candidate: Candidate, epoch: EpochPlan) -> CacheWatch:
+    def _watch(
+        self, dispatcher: Dispatcher, candidate: Candidate, epoch: EpochPlan
+    ) -> CacheOptions:
         assert candidate.spec is not None
         log = dispatcher.runner.scratch / f"named-{len(self._named_logs)}"
         log = self._named_logs.setdefault((candidate, epoch.gpus), log)
         # A cache that was made from the whole source would look stale beside a part of it.
         as_found = epoch.extent == "whole" or scenarios.is_scenario(candidate.spec)
-        return CacheWatch(as_found, log, self._keep)
+        return CacheOptions(as_found, log, self._keep)
 
     def _after_repeat(self) -> None:
         for row, log in self._named_logs.items():

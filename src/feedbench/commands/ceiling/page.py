@@ -1,4 +1,4 @@
-"""The Page of a `ceiling` run: the steps, the first steps and the slowest layers."""
+"""Makes the Page of a `ceiling` run: the steps, the first steps and the slowest layers."""
 
 import statistics
 from collections import defaultdict

@@ -18,7 +18,7 @@ from feedbench.commands.ceiling.sizing import Sizer
 from feedbench.devices import cuda_access
 from feedbench.jobs import job
 from feedbench.jobs.pythons import Python, described
-from feedbench.jobs.run import Run
+from feedbench.jobs.run import CommandRun
 from feedbench.jobs.runner import JobFailed, Outcome, OutOfTime, Progress, Runner, opened
 from feedbench.jobs.server_handle import ServerSpec
 from feedbench.machine import memory
@@ -38,7 +38,7 @@ class _Entry:
     is_settled: bool = False
 
 
-class CeilingRun(Run[CeilingResult]):
+class CeilingRun(CommandRun[CeilingResult]):
     """One run of `ceiling`."""
 
     heading = "The model alone."

@@ -60,7 +60,7 @@ class Runs:
     problems: list[Problem] = field(default_factory=list)
     failure: str | None = None
     untimable: bool = False
-    as_found: bool = False  # see CacheWatch
+    as_found: bool = False  # see CacheOptions
     last_s: float = 0  # how long the latest repeat took
     profiled: list[Profiled] = field(default_factory=list)
     exchange_s: float | None = None

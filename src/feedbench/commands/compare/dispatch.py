@@ -11,7 +11,7 @@ from feedbench.commands.compare.candidate import Candidate
 from feedbench.commands.compare.cluster import leading
 from feedbench.commands.compare.cluster.messages import JOBS, Order
 from feedbench.commands.compare.cluster.team import Team
-from feedbench.commands.compare.jobs.rigs.base import CacheWatch, Setup
+from feedbench.commands.compare.jobs.rigs.base import CacheOptions, Setup
 from feedbench.commands.compare.plan import EpochPlan
 from feedbench.commands.compare.request import Request
 from feedbench.devices.choice import DeviceSpec
@@ -78,7 +78,7 @@ class Dispatcher:
         candidate: Candidate,
         epoch: EpochPlan,
         device: DeviceSpec | None = None,
-        watch: CacheWatch | None = None,
+        watch: CacheOptions | None = None,
     ) -> Finished[Any]:
         """Runs one of JOBS on all the row's replicas, wherever they are."""
         device = device or self.request.device_on(epoch.gpus)
@@ -89,7 +89,7 @@ class Dispatcher:
         return own_share(lambda: None)
 
     def share_of(
-        self, title: str, order: Order, candidate: Candidate, watch: CacheWatch | None = None
+        self, title: str, order: Order, candidate: Candidate, watch: CacheOptions | None = None
     ) -> leading.Share:
         """Does whatever is slow first, and returns a function that runs this launch's part."""
         world, launch = order.epoch.gpus, self.request.launch

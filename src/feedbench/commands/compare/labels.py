@@ -1,4 +1,4 @@
-"""The names of rows and of their replicas, as tables and sentences give them."""
+"""Names rows and their replicas for tables and sentences."""
 
 import re
 from collections.abc import Sequence

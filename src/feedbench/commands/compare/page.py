@@ -1,4 +1,4 @@
-"""The Page of a comparison, and the summary that a terminal shows unasked."""
+"""Makes the Page of a comparison, and the summary that a terminal shows unasked."""
 
 from collections.abc import Iterator
 from dataclasses import replace

@@ -74,6 +74,8 @@ class RepeatCost:
 
 @dataclass(frozen=True)
 class Planner:
+    """Chooses the epochs for each number of GPUs."""
+
     source_samples: int
     batch_size: int
     gpus: Sequence[int]

@@ -77,6 +77,8 @@ class Row:
 
 @dataclass(kw_only=True, repr=False)
 class Result(BaseResult):
+    """The result of `feedbench.compare` or `feedbench.cache_growth`, with a Row for each line."""
+
     FINDING_KEYS = ("pipeline", "gpus")
 
     created: str

@@ -12,7 +12,7 @@ from feedbench.commands.compare.candidate import Candidate, candidate_for
 from feedbench.commands.compare.cluster.team import Team
 from feedbench.commands.compare.conclusion import conclude
 from feedbench.commands.compare.dispatch import Dispatcher
-from feedbench.commands.compare.jobs.rigs.base import CacheWatch
+from feedbench.commands.compare.jobs.rigs.base import CacheOptions
 from feedbench.commands.compare.plan import EpochPlan
 from feedbench.commands.compare.request import Request, checked_request
 from feedbench.commands.compare.result import Result
@@ -23,7 +23,7 @@ from feedbench.commands.compare.views.setting import banner
 from feedbench.errors import RankLost
 from feedbench.jobs import pythons, runner
 from feedbench.jobs.host_load import HostLoad
-from feedbench.jobs.run import Run
+from feedbench.jobs.run import CommandRun
 from feedbench.jobs.runner import OutOfTime, Progress
 from feedbench.names import DEFAULT_BUDGET_S, DEFAULT_TIMEOUT_S
 from feedbench.pipelines._registry import PipelineSpec
@@ -60,7 +60,7 @@ def compare(
     return Comparison(checked_request(**locals()), monotonic()).run()
 
 
-class Comparison(Run[Result]):
+class Comparison(CommandRun[Result]):
     """One run of `compare`. The run of `cache` builds on it, through the methods at its end."""
 
     runs_side_jobs, shows_every_epoch = True, False
@@ -186,7 +186,7 @@ class Comparison(Run[Result]):
 
     def _watch(
         self, dispatcher: Dispatcher, candidate: Candidate, epoch: EpochPlan
-    ) -> CacheWatch | None:
+    ) -> CacheOptions | None:
         return None
 
     def _after_repeat(self) -> None:

@@ -1,4 +1,4 @@
-"""The Page of a `tune` run: the trials, the verdict, and the code to paste."""
+"""Makes the Page of a `tune` run: the trials, the verdict, and the code to paste."""
 
 from collections.abc import Iterator
 

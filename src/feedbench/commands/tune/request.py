@@ -17,6 +17,8 @@ _SHARE_OF_FREE_MEMORY = 0.8  # the model's process needs some too
 
 @dataclass(frozen=True)
 class Limits:
+    """The budgets of a tuning, and the idle time that still counts as fed."""
+
     budget_s: float
     memory_bytes: int
     max_idle: float

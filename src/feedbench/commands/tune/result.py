@@ -40,12 +40,16 @@ class Choice:
 
 @dataclass
 class Stages:
+    """The cost of each stage of the input, timed by itself."""
+
     ms_per_sample: dict[str, float]
     measured_with: str
 
 
 @dataclass(kw_only=True, repr=False)
 class Tuning(BaseResult):
+    """The result of `feedbench.tune`: each trial, and the setting that was chosen."""
+
     created: str
     workload: dict[str, Any]
     device: dict[str, Any]

@@ -18,7 +18,7 @@ from feedbench.commands.tune.trials import Attempt, Measurer, Target
 from feedbench.devices.choice import DeviceSpec
 from feedbench.errors import FeedbenchError, require_count, require_duration
 from feedbench.jobs.host_load import HostLoad
-from feedbench.jobs.run import Run
+from feedbench.jobs.run import CommandRun
 from feedbench.jobs.runner import JobFailed, OutOfTime, Progress, Runner, opened
 from feedbench.names import DEFAULT_BUDGET_S, DEFAULT_MAX_IDLE, DEFAULT_TIMEOUT_S
 from feedbench.units import size_text
@@ -69,7 +69,7 @@ def tune(
     return Tuner(target, limits, began).run()
 
 
-class Tuner(Run[Tuning]):
+class Tuner(CommandRun[Tuning]):
     """One run of `tune`."""
 
     def __init__(self, target: Target, limits: Limits, began: float) -> None:

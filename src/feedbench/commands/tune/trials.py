@@ -65,6 +65,8 @@ class Target(ABC):
 
 @dataclass(frozen=True)
 class Attempt:
+    """One run of one setting, as it was measured."""
+
     setting: Setting
     kind: Kind
     reading: Performance
@@ -72,7 +74,7 @@ class Attempt:
 
 
 class Measurer:
-    """Is the Search's `measure`, and keeps a record of each attempt."""
+    """Measures a setting whenever the Search calls it, and keeps a record of each attempt."""
 
     def __init__(self, target: Target, runner: Runner) -> None:
         self._target, self._runner = target, runner

@@ -41,6 +41,8 @@ class CostLine:
 
 @dataclass(frozen=True)
 class SizingJob:
+    """Times a step at growing batch sizes, until its growth is clear."""
+
     row: CeilingRow  # with the largest batch size that is of interest
     stored: Path
 

@@ -27,6 +27,8 @@ class OtherSecret(Exception):
 
 @dataclass(frozen=True, repr=False)
 class Keys:
+    """The keys with which one end signs its messages, and checks the other's."""
+
     sending: bytes
     receiving: bytes
 

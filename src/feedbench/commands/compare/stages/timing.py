@@ -8,7 +8,7 @@ from typing import Any
 from feedbench.commands.compare import plan
 from feedbench.commands.compare.candidate import Candidate
 from feedbench.commands.compare.dispatch import Dispatcher, failing
-from feedbench.commands.compare.jobs.rigs.base import CacheWatch
+from feedbench.commands.compare.jobs.rigs.base import CacheOptions
 from feedbench.commands.compare.jobs.side import exchange_s
 from feedbench.commands.compare.plan import EpochPlan
 from feedbench.commands.compare.request import Request
@@ -68,7 +68,7 @@ def planned_epochs(
 def time_in_turns(
     dispatcher: Dispatcher,
     epochs: Sequence[plan.EpochPlan],
-    watch_of: Callable[[Dispatcher, Candidate, plan.EpochPlan], CacheWatch | None],
+    watch_of: Callable[[Dispatcher, Candidate, plan.EpochPlan], CacheOptions | None],
     warn: Callable[[str], None],
     after_each: Callable[[], None],
 ) -> Iterator[int]:
@@ -115,7 +115,7 @@ def _repeat(
     title: str,
     candidate: Candidate,
     epoch: plan.EpochPlan,
-    watch: CacheWatch | None,
+    watch: CacheOptions | None,
 ) -> None:
     """Runs one repeat. If it ends too soon a longer one replaces it, and sets the row's length."""
     assert candidate.cost is not None

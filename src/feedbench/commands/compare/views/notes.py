@@ -1,4 +1,4 @@
-"""A comparison's notes and findings, and what it says of where its data was read from."""
+"""Writes a comparison's notes and findings, and says where its data was read from."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator

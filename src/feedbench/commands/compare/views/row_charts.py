@@ -1,4 +1,4 @@
-"""The charts of a comparison's rows: throughput, idle time, timelines, step times and scaling."""
+"""Draws a comparison's rows: throughput, idle time, timelines, step times and scaling."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any

@@ -1,4 +1,4 @@
-"""The tables of a comparison's rows."""
+"""Makes the tables of a comparison's rows."""
 
 import statistics
 from collections.abc import Iterator, Sequence

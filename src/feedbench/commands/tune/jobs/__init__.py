@@ -1,1 +1,1 @@
-"""What runs in the child processes of `tune`."""
+"""The jobs of `tune`, which run in child processes."""

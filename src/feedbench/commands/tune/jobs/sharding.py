@@ -26,6 +26,8 @@ class Sharding:
 
 @dataclass(frozen=True)
 class ShardingJob:
+    """Reads the dataset with one worker and with two, and compares the samples."""
+
     loader: Path
 
     def run(self, context: job.Context) -> Sharding:

@@ -51,6 +51,8 @@ class _Clocks:
 
 @dataclass(frozen=True)
 class WorkloadStages:
+    """Times how a workload's samples are read, decoded, augmented and collated."""
+
     workload: Path
     batches: int
 
@@ -91,6 +93,8 @@ def _read(source: Source, ids: Array) -> None:
 
 @dataclass(frozen=True)
 class LoaderStages:
+    """Times a DataLoader's dataset, its transform and its collate_fn."""
+
     loader: Path
 
     def run(self, context: job.Context) -> dict[str, float]:

@@ -25,7 +25,7 @@ Steps = Generator[loop.Step, None, None]
 
 
 @dataclass(frozen=True)
-class CacheWatch:
+class CacheOptions:
     """Asks a job to follow its caches closely."""
 
     as_found: bool  # whether a builder's own cache starts as it is on disk, and not empty
@@ -46,7 +46,7 @@ class Setup:
     world: int
     steps_per_epoch: int
     timed_epochs: int
-    watch: CacheWatch | None = None
+    watch: CacheOptions | None = None
     peers: Peers | None = None
     cold: bool = False
 
