@@ -224,18 +224,30 @@ def test_a_corrupt_index_is_damaged_or_still_says_the_same(tmp_path):
 )
 def test_an_index_that_passes_its_checksum_can_still_be_damaged(start, problem, tmp_path):
     served(tmp_path / "c", tf.data.Dataset.range(1))
-    index = bytearray((tmp_path / "c.index").read_bytes())
+    overwrite_with_checksum(tmp_path / "c.index", 0, start)
+    found = inspect_cache(tmp_path / "c")
+    assert (found.state, found.problem) == ("damaged", f"Cannot read c.index: {problem}.")
+
+
+def test_a_tensor_at_a_negative_offset_is_damage(tmp_path):
+    served(tmp_path / "c", tf.data.Dataset.from_tensors(tf.zeros([1, 1, 1])))
+    shape = (tmp_path / "c.index").read_bytes().index(b"\x12\x0c" + b"\x12\x02\x08\x01" * 3)
+    shard_0, offset_minus_1 = b"\x18\x80\x00", b"\x20" + b"\xff" * 9 + b"\x01"
+    overwrite_with_checksum(tmp_path / "c.index", shape, shard_0 + offset_minus_1)
+    assert inspect_cache(tmp_path / "c").state == "damaged"
+
+
+def overwrite_with_checksum(path, at, new):
+    index = bytearray(path.read_bytes())
 
     def checksum(size):
         crc = google_crc32c.value(bytes(index[:size]))
         return (((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32).to_bytes(4, "little")
 
     (size,) = (n for n in range(1, len(index)) if index[n : n + 4] == checksum(n))
-    index[: len(start)] = start
+    index[at : at + len(new)] = new
     index[size : size + 4] = checksum(size)
-    (tmp_path / "c.index").write_bytes(index)
-    found = inspect_cache(tmp_path / "c")
-    assert (found.state, found.problem) == ("damaged", f"Cannot read c.index: {problem}.")
+    path.write_bytes(index)
 
 
 def test_a_pipe_in_place_of_a_file_does_not_hang(tmp_path):

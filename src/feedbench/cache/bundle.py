@@ -81,10 +81,12 @@ def tensors(index: Path) -> Iterator[StoredTensor]:
         if not (position := _CACHE_KEY.fullmatch(key)):
             raise NotACacheError(key[:40].decode(errors="replace"))
         tensor = _parsed(_TENSOR, value)
+        if min(tensor.dtype, tensor.shard, tensor.offset, tensor.size) < 0:
+            raise DamagedIndexError("a record does not describe a tensor")
         yield StoredTensor(
             int(position[1]),
             int(position[2]),
-            _DTYPES[tensor.dtype] if 0 <= tensor.dtype < len(_DTYPES) else f"dtype {tensor.dtype}",
+            _DTYPES[tensor.dtype] if tensor.dtype < len(_DTYPES) else f"dtype {tensor.dtype}",
             tuple(dimension.size for dimension in tensor.shape.dimensions),
             tensor.shard,
             tensor.offset,

@@ -74,9 +74,8 @@ def cached(
     about = f"your dataset on {given[0]}{more}" if given else "your dataset"
     lineage = Lineage(states.digest(["cached", dataset.element_spec]), code.paths)
     kept = None if code.unseen else lineage
-    return tf_cache.on_disk(
-        check.elements(), key, about, directory, before_filling, kept, require_same_files
-    )
+    cache = tf_cache.DiskCache(key, about, directory, kept, require_same_files)
+    return cache.of(check.elements(), before_filling)
 
 
 def _checked_paths(files: Paths | None) -> list[str]:

@@ -4,8 +4,8 @@ import contextlib
 import math
 import os
 import re
-from collections import defaultdict
-from dataclasses import dataclass, field
+from collections import Counter, defaultdict
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -63,17 +63,6 @@ class Inspection(BaseResult):
     command: str = "cache inspect"
 
 
-@dataclass
-class _Contents:
-    """What an index says, and the files that go with it."""
-
-    files: list[OwnedFile] = field(default_factory=list)
-    shards: int = 0
-    elements: int | None = None
-    components: list[Component] = field(default_factory=list)
-    problem: str | None = None
-
-
 def inspect_cache(prefix: str | os.PathLike[str]) -> Inspection:
     """Returns the state and contents of a tf.data cache, and who is writing it.
 
@@ -102,46 +91,42 @@ def inspect_cache(prefix: str | os.PathLike[str]) -> Inspection:
 
 
 def _inspect(folder: Path, name: str, files: list[OwnedFile]) -> Inspection:
-    prefix = f"{str(folder).removesuffix('/')}/{name}"
     index = next((file for file in files if file.path.name == f"{name}.index"), None)
-    state: State
-    if index:
-        contents = _read_contents(prefix, index, files)
-        state = "damaged" if contents.problem else "complete"
-    else:
-        contents = _Contents(shards=len({file.shard for file in files} - {None}))
-        state = "incomplete" if files else "absent"
-        contents.problem = _obstacle(folder, name, files)
-
-    used = set(contents.files)
-    unused = [file for file in files if file not in used]
-    leftovers, locks = [file for file in unused if file.kind != "lockfile"], []
-    if unused:
-        writer = find_writer(files)
-        locks = [
-            Lock(str(file.path), _created(file), writer.liveness, writer.pid, writer.reason)
-            for file in unused
-            if file.kind == "lockfile"
-        ]
-        if writer.liveness == "alive":
-            leftovers = []
-            if index and contents.elements is None:  # the index is written last, and in place
-                state, contents.problem = "incomplete", None
-            elif not index and not locks:
-                contents.problem = f"There is no lock, but {writer.reason}."
-    return Inspection(
-        prefix=prefix,
-        state=state,
-        problem=contents.problem,
-        elements=contents.elements,
-        components=contents.components,
+    found = Inspection(
+        prefix=f"{str(folder).removesuffix('/')}/{name}",
+        state="incomplete" if files else "absent",
+        problem=None if index else _obstacle(folder, name, files),
+        elements=None,
+        components=[],
         bytes=sum(file.size for file in files),
-        shards=contents.shards,
-        files=[CacheFile(str(file.path), file.size) for file in contents.files],
-        leftovers=[CacheFile(str(file.path), file.size) for file in leftovers],
-        locks=locks,
+        shards=len({file.shard for file in files} - {None}),
+        files=[],
+        leftovers=[],
+        locks=[],
         modified=index.modified if index else None,
     )
+    if index:
+        _add_contents(found, index, files)
+        found.state = "damaged" if found.problem else "complete"
+    used = {file.path for file in found.files}
+    if not (unused := [file for file in files if str(file.path) not in used]):
+        return found
+    liveness, reason, pid = find_writer(files)
+    for file in unused:
+        if file.kind == "lockfile":
+            found.locks.append(Lock(str(file.path), _created(file), liveness, pid, reason))
+        elif liveness != "alive":
+            found.leftovers.append(_described(file))
+    if liveness == "alive":
+        if index and found.elements is None:  # the index is written last, and in place
+            found.state, found.problem = "incomplete", None
+        elif not index and not found.locks:
+            found.problem = f"There is no lock, but {reason}."
+    return found
+
+
+def _described(file: OwnedFile) -> CacheFile:
+    return CacheFile(str(file.path), file.size)
 
 
 def _obstacle(folder: Path, name: str, files: list[OwnedFile]) -> str | None:
@@ -159,62 +144,58 @@ def _obstacle(folder: Path, name: str, files: list[OwnedFile]) -> str | None:
     return None
 
 
-def _read_contents(prefix: str, index: OwnedFile, files: list[OwnedFile]) -> _Contents:
+def _add_contents(found: Inspection, index: OwnedFile, files: list[OwnedFile]) -> None:
+    """Fills in what an index says, the files that go with it, and what is wrong with them."""
     data = {file.path: file for file in files if file.kind == "data" and file.shard is None}
+    found.files.append(_described(index))
     try:
-        shards = bundle.shard_count(index.path)
-        elements, components, shard_sizes = _tally(index.path)
+        found.shards = shards = bundle.shard_count(index.path)
+        found.elements, found.components, shard_sizes = _tally(index.path)
     except bundle.DamagedIndexError as error:
-        problem = f"Cannot read {index.path.name}: {error}."
-        return _Contents([index, *data.values()], len(data), problem=problem)
+        found.files += map(_described, data.values())
+        found.shards, found.problem = len(data), f"Cannot read {index.path.name}: {error}."
+        return
     except bundle.NotACacheError as error:
         raise FeedbenchError(
-            f"{prefix} is a model checkpoint, not a tf.data cache: it holds a tensor named "
+            f"{found.prefix} is a model checkpoint, not a tf.data cache: it holds a tensor named "
             f"{str(error)!r}. Name the path that was given to dataset.cache()."
         ) from error
 
-    contents, problems = _Contents([index], shards, elements, components), []
+    problems = []
     for shard, needed in sorted(shard_sizes.items()):
-        path = Path(f"{prefix}.data-{shard:05}-of-{shards:05}")
+        path = Path(f"{found.prefix}.data-{shard:05}-of-{shards:05}")
         if (file := data.get(path)) is None:
             problems.append(f"{path.name} is missing.")
             continue
-        contents.files.append(file)
+        found.files.append(_described(file))
         if file.size < needed:
             problems.append(f"{path.name} holds {file.size:,} of its {needed:,} bytes.")
     if problems:
         extent = f" In all, {len(problems):,} shards are missing or short." if problems[1:] else ""
-        contents.problem = problems[0] + extent
+        found.problem = problems[0] + extent
         last_shard_is_empty = len(shard_sizes) == shards - 1
-        if last_shard_is_empty and Path(f"{prefix}.data-00000-of-{shards - 1:05}") in data:
-            contents.problem += (
+        if last_shard_is_empty and Path(f"{found.prefix}.data-00000-of-{shards - 1:05}") in data:
+            found.problem += (
                 f" The data is there, but its names end in -of-{shards - 1:05}: TensorFlow "
                 "miscounts the shards when the iterator is checkpointed after its last element. "
                 f"Renaming them to end in -of-{shards:05} mends the cache."
             )
-    return contents
 
 
-def _tally(index: Path) -> tuple[int, list[Component], dict[int, int]]:
+def _tally(index: Path) -> tuple[int, list[Component], Counter[int]]:
     """Returns the number of elements, their components, and the bytes that each shard needs."""
-    elements = 0
-    dtypes: dict[int, str] = {}
-    smallest: dict[int, tuple[int, tuple[int, ...]]] = {}
-    largest: dict[int, tuple[int, tuple[int, ...]]] = {}
-    sizes: defaultdict[int, int] = defaultdict(int)
-    shard_sizes: defaultdict[int, int] = defaultdict(int)
+    elements, dtypes, sizes, shard_sizes = 0, {}, Counter[int](), Counter[int]()
+    shapes: defaultdict[int, set[tuple[int, ...]]] = defaultdict(set)
     for _, component, dtype, shape, shard, offset, size in bundle.tensors(index):
         elements += component == 0
-        ranked = math.prod(shape), shape
         dtypes[component] = dtype
-        smallest[component] = min(smallest.get(component, ranked), ranked)
-        largest[component] = max(largest.get(component, ranked), ranked)
+        shapes[component].add(shape)
         sizes[component] += size
         shard_sizes[shard] = max(shard_sizes[shard], offset + size)
-    components = [
-        Component(dtype, list(smallest[number][1]), list(largest[number][1]), sizes[number])
-        for number, dtype in sorted(dtypes.items())
-    ]
+    components = []
+    for number, dtype in sorted(dtypes.items()):
+        ranked = sorted(shapes[number], key=lambda shape: (math.prod(shape), shape))
+        components.append(Component(dtype, list(ranked[0]), list(ranked[-1]), sizes[number]))
     return elements, components, shard_sizes
 
 

@@ -68,17 +68,19 @@ class Isolation:
             self.rank = rank
             self._made_this_step.clear()
 
-    def meter_on_disk(self, identity: Hashable, files: Files) -> Meter:
-        meter = self._meter(identity, files)
-        meter.files = files
-        return meter
+    def meter(self, identity: Hashable, files: Files | None) -> Meter:
+        """Returns a cache's one meter, however often its dataset is built."""
+        if identity not in self._meter_of:
+            self.meters.append(self._meter_of.setdefault(identity, Meter(files)))
+        self._meter_of[identity].files = files
+        return self._meter_of[identity]
 
     def meter_in_memory(self) -> Meter:
         """Returns a memory cache's meter, which the same lines get again in a later step."""
         stack = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(None)]
         lines = (self.rank, *(each for each in stack if not each[0].startswith(_PACKAGE)))
         self._made_this_step[lines] += 1
-        return self._meter((lines, self._made_this_step[lines]), files=None)
+        return self.meter((lines, self._made_this_step[lines]), files=None)
 
     def redirected(self, named: str) -> tuple[Path, Meter]:
         """Returns the private prefix that stands for the one that a user named, and its meter."""
@@ -92,7 +94,7 @@ class Isolation:
                 _link_files(found, self._prefixes[named])
         private = self._prefixes[named]
         index = private.with_suffix(".index")
-        return private, self._meter(private, lambda: (bytes_at(private), index.exists()))
+        return private, self.meter(private, lambda: (bytes_at(private), index.exists()))
 
     def redirected_in_graph(self, tf: Any, named: Any) -> Any:
         """Redirects a path that is known only as the graph runs. An empty one means memory."""
@@ -100,12 +102,6 @@ class Isolation:
             self._prefixes[""] = home.new_scratch() / "cache-"
         number = tf.strings.as_string(tf.strings.to_hash_bucket_fast(named, 2**62))
         return tf.where(tf.equal(named, ""), "", os.fsencode(self._prefixes[""]) + number)
-
-    def _meter(self, identity: Hashable, files: Files | None) -> Meter:
-        """Returns a cache's one meter, however often its dataset is built."""
-        if identity not in self._meter_of:
-            self.meters.append(self._meter_of.setdefault(identity, Meter(files)))
-        return self._meter_of[identity]
 
 
 current: Isolation | None = None

@@ -63,12 +63,11 @@ def identity(work: Workload, shard: Array, layout: object, part: object) -> Cach
     check = partial(_require_unchanged, source, code.samples)
     key = digest([*fixed, source.places[shard].astype("<i8").tobytes(), code.digest])
     loaded = recipe.find(recipe.Loaded, operations)
-    if not (loaded and loaded.definition.startswith(recipe.VERSIONED)):
-        return CacheIdentity(key, None, check)
-    if code.unseen:
+    is_versioned = loaded and loaded.definition.startswith(recipe.VERSIONED)
+    if is_versioned and code.unseen:
         warn_not_kept(code.unseen)
-        return CacheIdentity(key, None, check)
-    return CacheIdentity(key, Lineage(digest([work.name, part]), code.paths, grows=True), check)
+    lineage = Lineage(digest([work.name, part]), code.paths, grows=True)
+    return CacheIdentity(key, lineage if is_versioned and not code.unseen else None, check)
 
 
 class CodeState(NamedTuple):

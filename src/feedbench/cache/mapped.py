@@ -88,7 +88,7 @@ class MappedCache:
                 self._mapping = None
             elif len(self._mapping or b"") < size and records["offset"].max() != ABSENT:
                 self._mapping = mmap.mmap(self._samples, size, access=mmap.ACCESS_READ)
-            return Lookup(self, ids, records, size, self._edition, self._mapping)
+            return Lookup(self, ids, records, size)
 
     def add(self, ids: Array, samples: Sequence[Array], offsets_found: Array) -> None:
         """Stores samples, except those that others have added since `offsets_found` was read."""
@@ -173,23 +173,15 @@ class MappedCache:
 
 
 class Lookup:
-    """What the cache held of some ids at one moment."""
+    """What the cache held of some ids at one moment. It is made under the cache's lock."""
 
-    def __init__(
-        self,
-        cache: MappedCache,
-        ids: Array,
-        records: Array,
-        size: int,
-        edition: int,
-        mapping: mmap.mmap | None,
-    ) -> None:
+    def __init__(self, cache: MappedCache, ids: Array, records: Array, size: int) -> None:
         self._cache, self._ids, self._records = cache, ids, records
-        self._edition, self._mapping = edition, mapping
+        self._edition, self._mapping = cache._edition, cache._mapping
         self.offsets: Array = records["offset"]
         self._sizes = records["shape"].prod(axis=1, dtype=np.float64) * cache.dtype.itemsize
         self._are_there = (self.offsets != ABSENT) & (self.offsets + self._sizes <= size)
-        self._are_checked = self._are_there & (cache._checked_in[ids] == edition)
+        self._are_checked = self._are_there & (cache._checked_in[ids] == self._edition)
         self.is_whole = bool(self._are_there.all())
 
     def samples(self, part: slice) -> list[Array | None]:

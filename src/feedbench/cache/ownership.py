@@ -9,14 +9,13 @@ So by its name alone, a finished shard cannot be told from a whole cache called 
 import contextlib
 import os
 import re
-from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from feedbench.cache import bundle
 from feedbench.cache.store import Store
-from feedbench.errors import FeedbenchError
+from feedbench.errors import FeedbenchError, first_few
 
 _FILE_NAME = re.compile(r"(.*)\.(index|lockfile|data(?=-))(-\d+-of-\d+)?(\.tempstate\d+)?", re.S)
 _SHARD_STEM = re.compile(r"(.*)_(0|[1-9][0-9]*)", re.S)
@@ -50,19 +49,19 @@ class FolderListing:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._by_stem: defaultdict[str, list[_Listed]] = defaultdict(list)
+        self._by_stem: dict[str, list[_Listed]] = {}
         with contextlib.suppress(FileNotFoundError, NotADirectoryError):
             for name in sorted(file.name for file in path.iterdir()):
                 if listed := _parse(name):
-                    self._by_stem[listed.stem].append(listed)
+                    self._by_stem.setdefault(listed.stem, []).append(listed)
 
     def files_of(self, cache: str) -> list[OwnedFile]:
         files = []
-        for stem in self._by_stem:
+        for stem, with_stem in self._by_stem.items():
             base, shard = _split_shard(stem)
             if cache not in (stem, base):
                 continue
-            for listed in self._with_stem(stem):
+            for listed in with_stem:
                 with contextlib.suppress(FileNotFoundError):  # a live writer renames its files
                     if self._owner(listed) == cache:
                         status = (path := self.path / listed.name).stat()
@@ -75,7 +74,7 @@ class FolderListing:
         """Returns a cache's name, given that, or the name of one of its files or shards."""
         if self.files_of(name):
             return name
-        file = _parse(name) or next(iter(self._with_stem(name)), None)
+        file = _parse(name) or next(iter(self._by_stem.get(name, [])), None)
         return self._owner(file) if file else name
 
     def caches(self) -> list[str]:
@@ -90,9 +89,6 @@ class FolderListing:
         if shard is None or (file.finished and not self._is_finished_shard(base, shard)):
             return file.stem
         return base
-
-    def _with_stem(self, stem: str) -> list[_Listed]:
-        return self._by_stem.get(stem, [])
 
     def _bundle_kind(self, name: str) -> str | None:
         try:
@@ -112,7 +108,7 @@ class FolderListing:
 
         In doubt it is not: a cache's shards are offered for deletion, and other caches are not.
         """
-        files = self._with_stem(stem := f"{base}_{shard}")
+        files = self._by_stem[stem := f"{base}_{shard}"]
         locked = any(file.kind == "lockfile" for file in files)
         finished = [file for file in files if file.finished]
         try:
@@ -128,7 +124,7 @@ class FolderListing:
             return first_element > 0  # a whole cache counts its elements from 0
         has_second_shard = any(
             file.kind == "index" or not file.finished
-            for file in self._with_stem(f"{base}_1")
+            for file in self._by_stem.get(f"{base}_1", [])
             if self._owner(file) == base
         )
         # Beside a temporary file, the lock is that of a writer that never finished this shard.
@@ -152,10 +148,9 @@ def locate(given: str) -> tuple[Path, str]:
     if names_a_folder and "" in names:  # what dataset.cache("folder/") writes
         return path, ""
     if len(names) > 1:
-        shown = ", ".join(name or "./" for name in names[:_NAMES_SHOWN])
-        more = ", ..." if len(names) > _NAMES_SHOWN else ""
+        shown = first_few([name or "./" for name in names], _NAMES_SHOWN)
         raise FeedbenchError(
-            f"{path} holds {len(names):,} caches ({shown}{more}). "
+            f"{path} holds {len(names):,} caches ({shown}). "
             f"Name one of them, such as {path / names[-1]}."
         )
     if names:

@@ -31,12 +31,6 @@ class Lineage:
     paths: Sequence[str] = field(default=(), repr=False)  # absolute; of files or folders
     grows: bool = False  # whether the paths are a listing, to which new files would be added
 
-    @classmethod
-    def all_of(cls, entry: Entry) -> list["Lineage"]:
-        """Returns the lineages that an entry records, with only their roles."""
-        records = entry.folder.glob(f"{SOURCES}*.json")
-        return [cls(record.stem.removeprefix(SOURCES)) for record in records]
-
     def record_in(self, entry: Entry) -> None:
         """Writes the files' present state into an entry, which must be held.
 
@@ -146,7 +140,8 @@ class Store:
     def adopt(self, other: "Store") -> None:
         """Moves in the complete entries of a store on the same disk."""
         for entry in other.entries():
-            for lineage in Lineage.all_of(entry):
+            for record in entry.folder.glob(f"{SOURCES}*.json"):
+                lineage = Lineage(role=record.stem.removeprefix(SOURCES))
                 self.remove_superseded(lineage, entry.key)
         with self.locked():
             known = {entry.key for entry in self.entries() if entry.state == "complete"}
@@ -162,7 +157,6 @@ class Store:
 
 
 def require_directory(directory: object) -> None:
-    if directory is None:
-        return
-    if not isinstance(directory, str | os.PathLike) or not Path(directory).expanduser().is_dir():
+    is_folder = isinstance(directory, str | os.PathLike) and Path(directory).expanduser().is_dir()
+    if directory is not None and not is_folder:
         raise FeedbenchError(f"directory must be a folder that exists, not {directory!r}.")

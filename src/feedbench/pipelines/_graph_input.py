@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, closing
 from typing import Any
 
 from feedbench.data.source import Array
@@ -39,12 +39,9 @@ class GraphInput(ABC):
         import tensorflow as tf
 
         session = tf.compat.v1.Session(graph=self.graph)
-        try:
-            with self.running(session) as feeds:
-                for feed in feeds:
-                    yield session.run(self.batch, feed)
-        finally:
-            session.close()
+        with closing(session), self.running(session) as feeds:
+            for feed in feeds:
+                yield session.run(self.batch, feed)
 
     def _placeholders(self) -> dict[str, Any]:
         import tensorflow as tf

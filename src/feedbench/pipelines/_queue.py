@@ -3,29 +3,17 @@
 import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
 from typing import Any
 
 from feedbench import frameworks
-from feedbench.data.source import SampleSource
-from feedbench.machine.cores import cores_per_replica
 from feedbench.pipelines._graph_input import Feeds, GraphInput
 from feedbench.pipelines._host_batches import host_batches
 from feedbench.pipelines._schedule import Schedule
-from feedbench.pipelines._settings import Settings, Stock, count
+from feedbench.pipelines._settings import Stock, ThreadSettings
 from feedbench.workloads.workload import Workload
 
 
-@dataclass(frozen=True)
-class QueueSettings(Settings):
-    threads: Any = count(minimum=1)
-    prefetch: Any = count(minimum=1)
-
-    def defaults(self, work: Workload, world: int) -> dict[str, Any]:
-        # An array's batch is one gather, which a second thread cannot share.
-        threads = cores_per_replica(world) if isinstance(work.source, SampleSource) else 1
-        return {"threads": threads, "prefetch": 2}
-
+class QueueSettings(ThreadSettings):
     @property
     def depth(self) -> int:
         return int(self.prefetch) + (3 if self.threads > 1 else 1)

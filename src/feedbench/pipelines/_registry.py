@@ -37,15 +37,7 @@ class PipelineSpec:
 
     def load(self) -> Callable[..., Any]:
         """Returns the builder with its settings bound. It runs a user's file, so use a child."""
-        builder = self.stock.builder if self.stock else self._users_builder()
-        return lambda work, **keywords: builder(work, **keywords, **self.settings)
-
-    def users_function(self) -> Callable[..., Any]:
-        assert self.file is not None
-        return users_file.function_in(self.file, self.name)
-
-    def _users_builder(self) -> Callable[..., Any]:
-        builder = self.users_function()
+        builder = self.stock.builder if self.stock else self.users_function()
         try:
             inspect.signature(builder).bind(None, **dict.fromkeys(_KEYWORDS), **self.settings)
         except TypeError as error:
@@ -53,7 +45,11 @@ class PipelineSpec:
                 f"{self.label} cannot be called as a builder: {error}. It must take the workload, "
                 f"the keywords {', '.join(_KEYWORDS)}, and any settings given after it."
             ) from error
-        return builder
+        return lambda work, **keywords: builder(work, **keywords, **self.settings)
+
+    def users_function(self) -> Callable[..., Any]:
+        assert self.file is not None
+        return users_file.function_in(self.file, self.name)
 
 
 def parse(text: object) -> PipelineSpec:

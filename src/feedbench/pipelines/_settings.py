@@ -4,8 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, Self, TypeVar
 
+from feedbench.data.source import SampleSource
 from feedbench.errors import require_count
 from feedbench.frameworks import Requirement
+from feedbench.machine.cores import cores_per_replica
 from feedbench.workloads.workload import Workload
 
 Builder = TypeVar("Builder", bound=Callable[..., Any])
@@ -38,6 +40,19 @@ class Settings:
     def depth(self) -> int:
         """Returns the most batches that the pipeline holds ready. The settings must be resolved."""
         return int(vars(self)["prefetch"])
+
+
+@dataclass(frozen=True)
+class ThreadSettings(Settings):
+    """The settings of a pipeline whose threads work ahead of the loop, as most do."""
+
+    threads: Any = count(minimum=1)
+    prefetch: Any = count(minimum=1)
+
+    def defaults(self, work: Workload, world: int) -> dict[str, Any]:
+        # An array's batch is one gather, which a second thread cannot share.
+        threads = cores_per_replica(world) if isinstance(work.source, SampleSource) else 1
+        return {"threads": threads, "prefetch": 2}
 
 
 @dataclass

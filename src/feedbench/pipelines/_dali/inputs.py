@@ -2,10 +2,9 @@
 
 import io
 import os
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from nvidia.dali import fn
@@ -18,72 +17,77 @@ from feedbench.workloads.on_host import clips
 from feedbench.workloads.workload import Workload
 
 
-class Inputs(Protocol):
-    """One kind of source: `of` returns `count` inputs, and `x` builds the graph on them."""
+class Inputs:
+    """One kind of source: `of` returns `count` inputs, and `x` builds the graph on them.
 
-    count: int
+    This base gives whole batches that Python makes, as a user's own functions need.
+    """
 
-    def of(self, ids: Array, epoch: int) -> list[Any]: ...
-
-    def x(self, inputs: Sequence[Any], *, on_gpu: bool) -> Any: ...
-
-
-def for_source(work: Workload, threads: int) -> Inputs:
-    match source := work.source:
-        case ArraySource():
-            return _RowInputs(work, source)
-        case ClipSource():
-            return _ClipInputs(work, source, threads)
-        case EncodedSource():
-            return _ImageInputs(work, source, threads)
-        case PixelSource():
-            return _PixelInputs(work, source)
-    return _OwnInputs(work, threads)
-
-
-class _RowInputs:
     count = 1
 
-    def __init__(self, work: Workload, source: ArraySource) -> None:
-        self._work, self._array = work, source.array
+    def __init__(self, work: Workload, threads: int, on_gpu: bool) -> None:
+        self._work, self._operations, self._on_gpu = work, work.recipe.operations, on_gpu
+        self._source: Any = work.source  # of the kind that `for_source` chose this class for
+        self._pool = ThreadPoolExecutor(threads)  # which starts no thread until it is used
 
     def of(self, ids: Array, epoch: int) -> list[Any]:
-        rows, last = self._array.take(ids, axis=0), self._work.recipe.operations[-1]
+        batch = on_host.empty_batch(self._work, ids)
+        list(self._pool.map(lambda task: task(), on_host.fill_tasks(self._work, batch, ids, epoch)))
+        return [batch["x"]]
+
+    def x(self, samples: Any, *drawn: Any) -> Any:
+        return samples.gpu() if self._on_gpu else samples
+
+
+def for_source(work: Workload, threads: int, on_gpu: bool) -> Inputs:
+    match work.source:
+        case ArraySource():
+            return _RowInputs(work, threads, on_gpu)
+        case ClipSource():
+            return _ClipInputs(work, threads, on_gpu)
+        case EncodedSource():
+            return _ImageInputs(work, threads, on_gpu)
+        case PixelSource():
+            return _PixelInputs(work, threads, on_gpu)
+    return Inputs(work, threads, on_gpu)
+
+
+class _RowInputs(Inputs):
+    def of(self, ids: Array, epoch: int) -> list[Any]:
+        rows, last = self._source.array.take(ids, axis=0), self._operations[-1]
         if isinstance(last, recipe.Tokenize):  # DALI has no operators for text
             return [words.tokenize(np.empty((len(ids), last.length), np.int32), rows, last)]
         if isinstance(last, recipe.ToFloat) and rows.dtype != np.uint8:  # it normalises few types
             return [rows.astype(np.float32, copy=False)]
         return [rows]
 
-    def x(self, inputs: Sequence[Any], *, on_gpu: bool) -> Any:
-        rows = inputs[0].gpu() if on_gpu else inputs[0]
-        return on_dali.on_rows(self._work.recipe.operations, rows, self._array.shape[1:])
+    def x(self, samples: Any, *drawn: Any) -> Any:
+        return on_dali.on_rows(self._operations, super().x(samples), self._source.array.shape[1:])
 
 
-class _ImageInputs:
+class _ImageInputs(Inputs):
     """Gives paths, or contents if they are records or any image needs the reference decoder."""
 
     count = 5
 
-    def __init__(self, work: Workload, source: EncodedSource, threads: int) -> None:
-        self._work, self._source = work, source
-        self._sizes = np.array([(each.height, each.width) for each in source.headers()])
-        self._odd = source.needs_reference_decoder("dali")
-        self._pool = ThreadPoolExecutor(threads)
-        self._gives_contents = isinstance(source, RecordSource) or self._odd.any()
+    def __init__(self, work: Workload, threads: int, on_gpu: bool) -> None:
+        super().__init__(work, threads, on_gpu)
+        self._sizes = np.array([(each.height, each.width) for each in self._source.headers()])
+        self._odd = self._source.needs_reference_decoder("dali")
+        self._gives_contents = isinstance(work.source, RecordSource) or self._odd.any()
 
     def of(self, ids: Array, epoch: int) -> list[Any]:
         drawn, rows = self._work.draws(ids, epoch), ids.tolist()
-        corners = on_dali.regions(self._work.recipe.operations, self._sizes[ids], drawn)
+        corners = on_dali.regions(self._operations, self._sizes[ids], drawn)
         if not self._gives_contents:
             return [[_name(self._source.sample(row)) for row in rows], *corners]
         decoded = {row: self._pool.submit(self._as_ppm, row) for row in rows if self._odd[row]}
         contents = [decoded[n].result() if n in decoded else self._stored(n) for n in rows]
         return [[np.frombuffer(each, np.uint8) for each in contents], *corners]
 
-    def x(self, inputs: Sequence[Any], *, on_gpu: bool) -> Any:
-        encoded = inputs[0] if self._gives_contents else on_dali.read(inputs[0])
-        return on_dali.on_encoded(self._work.recipe.operations, encoded, inputs[1:], on_gpu=on_gpu)
+    def x(self, samples: Any, *drawn: Any) -> Any:
+        encoded = samples if self._gives_contents else on_dali.read(samples)
+        return on_dali.on_encoded(self._operations, encoded, drawn, on_gpu=self._on_gpu)
 
     def _stored(self, row: int) -> bytes:
         sample = self._source.sample(row)
@@ -95,48 +99,28 @@ class _ImageInputs:
         return b"P6\n%d %d\n255\n%b" % (*image.size, image.tobytes())
 
 
-class _PixelInputs:
+class _PixelInputs(Inputs):
     count = 5
-
-    def __init__(self, work: Workload, source: PixelSource) -> None:
-        self._work, self._source = work, source
 
     def of(self, ids: Array, epoch: int) -> list[Any]:
         sizes, drawn = np.tile(self._source.size, (len(ids), 1)), self._work.draws(ids, epoch)
-        corners = on_dali.regions(self._work.recipe.operations, sizes, drawn)
+        corners = on_dali.regions(self._operations, sizes, drawn)
         return [[self._source.sample(row) for row in ids.tolist()], *corners]
 
-    def x(self, inputs: Sequence[Any], *, on_gpu: bool) -> Any:
-        image = fn.reshape(inputs[0].gpu() if on_gpu else inputs[0], layout="HWC")
-        return on_dali.on_pixels(self._work.recipe.operations, image, inputs[1:])
+    def x(self, samples: Any, *drawn: Any) -> Any:
+        image = fn.reshape(super().x(samples), layout="HWC")
+        return on_dali.on_pixels(self._operations, image, drawn)
 
 
-class _OwnInputs:
-    """Gives whole batches that a user's functions make, which DALI only carries."""
-
-    count = 1
-
-    def __init__(self, work: Workload, threads: int) -> None:
-        self._work, self._pool = work, ThreadPoolExecutor(threads)
-
-    def of(self, ids: Array, epoch: int) -> list[Any]:
-        batch = on_host.empty_batch(self._work, ids)
-        list(self._pool.map(lambda task: task(), on_host.fill_tasks(self._work, batch, ids, epoch)))
-        return [batch["x"]]
-
-    def x(self, inputs: Sequence[Any], *, on_gpu: bool) -> Any:
-        return inputs[0].gpu() if on_gpu else inputs[0]
-
-
-class _ClipInputs:
+class _ClipInputs(Inputs):
     """Gives paths, or else the contents of files if any clip needs the reference decoder."""
 
     count = 3
 
-    def __init__(self, work: Workload, source: ClipSource, threads: int) -> None:
-        self._work, self._paths = work, source.paths
-        self._odd = source.needs_reference_decoder("dali")
-        self._pool = ThreadPoolExecutor(threads) if self._odd.any() else None
+    def __init__(self, work: Workload, threads: int, on_gpu: bool) -> None:
+        super().__init__(work, threads, on_gpu)
+        self._paths, self._odd = self._source.paths, self._source.needs_reference_decoder("dali")
+        self._gives_contents = self._odd.any()
 
     def of(self, ids: Array, epoch: int) -> list[Any]:
         assert self._work.lengths is not None
@@ -144,13 +128,13 @@ class _ClipInputs:
         if drawn := self._work.draws(ids, epoch):
             start, end = recipe.masked_frames(self._work.lengths[ids], drawn)
         mask = [part[:, None].astype(np.float32) for part in (start, end - start)]
-        if self._pool:
+        if self._gives_contents:
             return [list(self._pool.map(self._contents, ids)), *mask]
         return [[_name(self._paths[row]) for row in ids], *mask]
 
-    def x(self, inputs: Sequence[Any], *, on_gpu: bool) -> Any:
-        encoded = inputs[0] if self._pool else on_dali.read(inputs[0])
-        return on_dali.on_clips(self._work.recipe.operations, encoded, inputs[1:], on_gpu=on_gpu)
+    def x(self, samples: Any, *drawn: Any) -> Any:
+        encoded = samples if self._gives_contents else on_dali.read(samples)
+        return on_dali.on_clips(self._operations, encoded, drawn, on_gpu=self._on_gpu)
 
     def _contents(self, row: int) -> Array:
         import soundfile
@@ -158,7 +142,7 @@ class _ClipInputs:
         if not self._odd[row]:
             return np.fromfile(self._paths[row], np.uint8)
         wave, wav = clips.resampled(self._paths[row]), io.BytesIO()
-        short_by = max(0, recipe.mfcc_of(self._work.recipe.operations).window - len(wave))
+        short_by = max(0, recipe.mfcc_of(self._operations).window - len(wave))
         soundfile.write(wav, np.pad(wave, (0, short_by)), audio.RATE, "FLOAT", format="WAV")
         return np.frombuffer(wav.getbuffer(), np.uint8)
 

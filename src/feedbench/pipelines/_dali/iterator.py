@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import chain, repeat
 from typing import Any
 
 import torch
@@ -13,7 +14,7 @@ from feedbench.data.source import Array, ArraySource, EncodedSource
 from feedbench.errors import FeedbenchError
 from feedbench.pipelines import _callbacks
 from feedbench.pipelines._dali.inputs import Inputs, for_source
-from feedbench.pipelines._schedule import Schedule, Step
+from feedbench.pipelines._schedule import Schedule
 from feedbench.workloads import layout
 from feedbench.workloads.workload import Workload, targets
 
@@ -27,7 +28,7 @@ class DaliIterator(DALIGenericIterator):
         # DALI's overhead for each sample is more than a small row costs, so a batch of rows
         # travels as one sample.
         self._packed = isinstance(work.source, ArraySource | OwnSource)
-        inputs, keys = for_source(work, threads), list(layout.columns(work))
+        inputs, keys = for_source(work, threads, on_gpu), list(layout.columns(work))
         self._feed, self._length = _Feed(schedule, inputs, packed=self._packed), len(schedule)
         self._schedule, self._place = schedule, (schedule.rank, schedule.world)
         pipeline = Pipeline(
@@ -42,7 +43,7 @@ class DaliIterator(DALIGenericIterator):
             given = fn.external_source(
                 self._feed.next_batch, num_outputs=inputs.count + len(keys) - made
             )
-            x = inputs.x(given[: inputs.count], on_gpu=on_gpu)
+            x = inputs.x(*given[: inputs.count])
             ids, *targets = given[inputs.count :]
             if work.recipe.predicts_next:
                 x, targets = x[:, :-1], [fn.cast(x[:, 1:], dtype=types.INT64)]
@@ -89,8 +90,8 @@ class _Feed:
     """Gives `external_source` its batches, pass after pass."""
 
     def __init__(self, schedule: Schedule, inputs: Inputs, *, packed: bool) -> None:
-        self._work, self._steps, self._given = schedule.work, _endless(schedule), 0
-        self._inputs, self._packed = inputs, packed
+        self._work, self._inputs, self._packed = schedule.work, inputs, packed
+        self._steps, self._given = chain.from_iterable(repeat(schedule)), 0
         # DALI asks between steps, so real work in Python is done a batch ahead, in a thread.
         self._thread = ThreadPoolExecutor(1, "feedbench-dali") if _is_slow(self._work) else None
         self._next: Future[list[Any]] | None = None
@@ -121,8 +122,3 @@ def _is_slow(work: Workload) -> bool:
     if isinstance(source, EncodedSource) and source.needs_reference_decoder("dali").any():
         return True
     return _callbacks.in_python(work, "dali") is not None
-
-
-def _endless(schedule: Schedule) -> Iterator[Step]:
-    while True:
-        yield from schedule

@@ -79,30 +79,30 @@ class Batches:
         import torch
 
         work, (epoch, ids) = self._work, step
-        arrays = on_host.empty_batch(work, ids.copy())
-        is_sent = torch.utils.data.get_worker_info() is not None
-        if is_sent and arrays["x"].nbytes < _SHARED_FROM_BYTES:
-            for task in on_host.fill_tasks(work, arrays, ids, epoch):
-                task()
-            return _ArrivesAsTensors({key: arrays[key] for key in layout.columns(work)})
-        # The widest numbers first, so that each column of a shared segment is aligned.
-        widest_first = sorted(arrays, key=lambda key: -arrays[key].itemsize)
-        batch = {key: torch.from_numpy(arrays[key]) for key in widest_first}
-        if is_sent:
+        empty = on_host.empty_batch(work, ids.copy())
+        arrays = {key: empty[key] for key in layout.columns(work)}
+        is_sent, shared = torch.utils.data.get_worker_info() is not None, None
+        if is_sent and arrays["x"].nbytes >= _SHARED_FROM_BYTES:
             # Written straight into shared memory, as default_collate does, which saves a copy.
-            # One segment for them all, since each costs the loop a hand-shake with the worker.
-            sizes = [tensor.nbytes for tensor in batch.values()]
-            segment = torch.empty(0, dtype=torch.uint8).set_(
-                torch.UntypedStorage._new_shared(sum(sizes))
-            )
-            for (key, tensor), part in zip(list(batch.items()), segment.split(sizes), strict=True):
-                batch[key] = part.view(tensor.dtype).view(tensor.shape)
-                if key != "x":
-                    batch[key].copy_(tensor)
-            arrays = {key: tensor.numpy() for key, tensor in batch.items()}
+            shared = _in_shared_memory(arrays)
+            arrays = {key: tensor.numpy() for key, tensor in shared.items()}
         for task in on_host.fill_tasks(work, arrays, ids, epoch):
             task()
-        return {key: batch[key] for key in layout.columns(work)}
+        return (shared or _ArrivesAsTensors(arrays)) if is_sent else _as_tensors(arrays)
+
+
+def _in_shared_memory(arrays: dict[str, Array]) -> dict[str, Any]:
+    """Returns an empty batch in one segment, since each costs a hand-shake with the worker."""
+    import torch
+
+    batch = _as_tensors(arrays)
+    widest_first = sorted(batch, key=lambda key: -arrays[key].itemsize)  # so that each is aligned
+    sizes = [arrays[key].nbytes for key in widest_first]
+    segment = torch.empty(0, dtype=torch.uint8).set_(torch.UntypedStorage._new_shared(sum(sizes)))
+    for key, part in zip(widest_first, segment.split(sizes), strict=True):
+        tensor = part.view(batch[key].dtype).view(batch[key].shape)
+        batch[key] = tensor if key == "x" else tensor.copy_(batch[key])
+    return batch
 
 
 @dataclass(frozen=True)

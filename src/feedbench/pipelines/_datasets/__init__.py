@@ -9,15 +9,11 @@ from feedbench.data.source import ClipSource, SampleSource
 from feedbench.frameworks import TENSORFLOW
 from feedbench.machine.cores import cores_per_replica, replicas_on_this_host
 from feedbench.pipelines._schedule import Schedule
-from feedbench.pipelines._settings import Settings, Stock, count
+from feedbench.pipelines._settings import Stock, ThreadSettings, count
 from feedbench.workloads.workload import Workload
 
 
-@dataclass(frozen=True)
-class DatasetsSettings(Settings):
-    threads: Any = count(minimum=1)
-    prefetch: Any = count(minimum=1)
-
+class DatasetsSettings(ThreadSettings):
     def defaults(self, work: Workload, world: int) -> dict[str, Any]:
         # Fixed, not AUTOTUNE: the autotuner takes longer to settle than a short run lasts.
         # Spare calls keep the cores busy while one slow file holds up the order.

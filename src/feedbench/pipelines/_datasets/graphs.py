@@ -68,7 +68,8 @@ def disk_cache(schedule: Schedule, directory: Directory) -> common.Cache:
             return size.predict(work).disk_bytes * len(shard) / len(work)
 
         key, lineage, check = keys.identity(work, shard, layout, part)
-        return tf_cache.on_disk(elements, lambda: key, about, directory, predict, lineage, check)
+        on_disk = tf_cache.DiskCache(lambda: key, about, directory, lineage, check)
+        return on_disk.of(elements, predict)
 
     return cache
 

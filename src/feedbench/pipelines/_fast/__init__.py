@@ -6,21 +6,17 @@ from dataclasses import dataclass
 from typing import Any
 
 from feedbench.cache import store
-from feedbench.data.source import SampleSource
 from feedbench.errors import require_duration, unknown_name
 from feedbench.frameworks import FOR_MODELS, NO_FRAMEWORK
-from feedbench.machine.cores import cores_per_replica
 from feedbench.pipelines._schedule import Schedule
-from feedbench.pipelines._settings import Settings, Stock, count
+from feedbench.pipelines._settings import Stock, ThreadSettings
 from feedbench.workloads.workload import Workload, only_gathers
 
 _AHEAD_BYTES, _MOST_AHEAD = 40_000_000, 4
 
 
 @dataclass(frozen=True)
-class FastSettings(Settings):
-    threads: Any = count(minimum=1)
-    prefetch: Any = count(minimum=1)
+class FastSettings(ThreadSettings):
     framework: Any = None
 
     def __post_init__(self) -> None:
@@ -29,9 +25,7 @@ class FastSettings(Settings):
             raise unknown_name("framework", str(self.framework), FOR_MODELS)
 
     def defaults(self, work: Workload, world: int) -> dict[str, Any]:
-        cores = cores_per_replica(world)
-        # An array's batch is one gather, which a second thread cannot share.
-        threads = self.threads or (cores if isinstance(work.source, SampleSource) else 1)
+        threads = self.threads or super().defaults(work, world)["threads"]
         if work.lengths is not None:  # a batch of short clips is one task
             return {"threads": threads, "prefetch": max(_MOST_AHEAD, threads + 1)}
         # A large batch takes long enough to even out its samples, and a small one costs nothing.

@@ -118,13 +118,7 @@ def _converter(framework: str) -> Callable[[Array], Any]:
 def _to_tensorflow(array: Array) -> Any:
     import tensorflow as tf
 
-    return tf.experimental.dlpack.from_dlpack(_aligned(array).__dlpack__())
-
-
-def _aligned(array: Array) -> Array:
-    """Returns the array, or an aligned copy. TensorFlow aborts on a tensor that is not aligned."""
-    if not array.ctypes.data % ALIGNMENT:
-        return array
-    moved = aligned_bytes(array.nbytes).view(array.dtype).reshape(array.shape)
-    moved[...] = array
-    return moved
+    if array.ctypes.data % ALIGNMENT:  # TensorFlow aborts on a tensor that is not aligned
+        given, array = array, aligned_bytes(array.nbytes).view(array.dtype).reshape(array.shape)
+        array[...] = given
+    return tf.experimental.dlpack.from_dlpack(array.__dlpack__())

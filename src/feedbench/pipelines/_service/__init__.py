@@ -1,7 +1,5 @@
 """`datasets_service` is tf.data, run on the workers of a tf.data service."""
 
-import re
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,44 +8,13 @@ from feedbench import frameworks
 from feedbench.data.source import EncodedSource
 from feedbench.errors import FeedbenchError
 from feedbench.pipelines import _callbacks
-from feedbench.pipelines._datasets import DatasetsSettings
 from feedbench.pipelines._schedule import Schedule
-from feedbench.pipelines._settings import Stock, count
+from feedbench.pipelines._service.settings import ServiceSettings
+from feedbench.pipelines._settings import Stock
 from feedbench.units import plural, size_text
 from feedbench.workloads.workload import Workload
 
-_REQUESTS_A_WORKER = 2  # one in flight, and room for its answer while the last waits to be taken
-_BATCHES_IN_A_WORKER = 3
-_ASSUMED_WORKERS = 2  # at an address
 _LARGEST_ARRAY = 2_000_000_000  # a graph travels as one protocol buffer, of at most 2 GiB
-_ADDRESS = re.compile(r"(?:grpc://)?(?:[\w.-]+|\[[0-9a-fA-F:.]+\]):([0-9]{1,5})")
-
-
-@dataclass(frozen=True)
-class ServiceSettings(DatasetsSettings):
-    address: Any = None
-    workers: Any = count(minimum=1)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        found = isinstance(self.address, str) and _ADDRESS.fullmatch(self.address)
-        if self.address is not None and not (found and 0 < int(found[1]) < 2**16):
-            raise FeedbenchError(
-                "address must be a dispatcher's host and port, as in host:5050 or "
-                f"grpc://host:5050, not {self.address!r}."
-            )
-
-    def defaults(self, work: Workload, world: int) -> dict[str, Any]:
-        if self.address:
-            # This host's cores say nothing of theirs, so each worker chooses its own threads.
-            return super().defaults(work, world) | {"threads": None}
-        # One worker can use every core, and each further one holds another copy of the graph.
-        return super().defaults(work, world * (self.workers or 1)) | {"workers": 1}
-
-    @property
-    def depth(self) -> int:
-        workers = int(self.workers or _ASSUMED_WORKERS)
-        return super().depth + workers * (_REQUESTS_A_WORKER + _BATCHES_IN_A_WORKER)
 
 
 @Stock(ServiceSettings, frameworks.TENSORFLOW, reader="tf.data", uses_servers=True)
@@ -77,9 +44,7 @@ def datasets_service(
     _require_portable(work, is_remote=address is not None)
     from feedbench.pipelines._service import client
 
-    return client.served(
-        schedule, client.ClientSettings(**vars(settings), requests_a_worker=_REQUESTS_A_WORKER)
-    )
+    return client.served(schedule, settings)
 
 
 def _require_portable(work: Workload, is_remote: bool) -> None:

@@ -20,6 +20,7 @@ from feedbench.pipelines._datasets import common
 from feedbench.pipelines._datasets.graphs import EvaluationGraphs, graphs_for
 from feedbench.pipelines._schedule import Schedule
 from feedbench.pipelines._service.servers import Servers, count_workers, shared_servers
+from feedbench.pipelines._service.settings import REQUESTS_A_WORKER, ServiceSettings
 from feedbench.workloads import layout
 from feedbench.workloads.on_host import aligned_bytes
 
@@ -30,16 +31,8 @@ _NO_END = 2**62
 _MOST_HELD_BYTES, _MOST_HELD, _FEWEST_HELD_A_WORKER = 2**31, 4096, 16
 
 
-class ClientSettings(NamedTuple):
-    address: Any  # None for servers in this process
-    workers: Any
-    threads: int | None
-    prefetch: int
-    requests_a_worker: int
-
-
 @without_autograph
-def served(schedule: Schedule, settings: ClientSettings) -> Any:
+def served(schedule: Schedule, settings: ServiceSettings) -> Any:
     client = _Client(schedule, settings)
     # TensorFlow keeps every Python function that a graph has called, so this must not own it.
     weak = weakref.proxy(client)
@@ -90,7 +83,7 @@ class _Held:
 class _Client:
     """Owns one dataset's jobs: iterators, which Python touches only as a pass starts or ends."""
 
-    def __init__(self, schedule: Schedule, settings: ClientSettings) -> None:
+    def __init__(self, schedule: Schedule, settings: ServiceSettings) -> None:
         self._schedule, self._settings, self._is_local = schedule, settings, not settings.address
         servers = shared_servers(settings.workers) if self._is_local else None
         self._address = servers.address if servers else settings.address
@@ -105,14 +98,10 @@ class _Client:
         loan = self._loans[epoch] = _Held(self._held.servers)
         if not self._release.alive:
             raise FeedbenchError("The program is ending, so no pass can start.")
-        try:
-            job = self._held.jobs.pop(epoch)
-        except KeyError:
-            job = self._start_job(epoch)
-        loan.jobs[epoch] = job
-        return tf.raw_ops.IteratorToStringHandle(resource_handle=job.iterator), _tensor_holding(
-            loan
-        )
+        left = self._held.jobs.pop(epoch, None)
+        job = loan.jobs[epoch] = left or self._start_job(epoch)
+        handle = tf.raw_ops.IteratorToStringHandle(resource_handle=job.iterator)
+        return handle, _tensor_holding(loan)
 
     def take_back(self, epoch: int) -> None:
         """Keeps the job of the pass from `epoch`, which was read to its end, for the next pass."""
@@ -130,7 +119,7 @@ class _Client:
         from_service = _service.distribute(
             _service.ShardingPolicy.DYNAMIC,
             self._address,
-            max_outstanding_requests=self._settings.requests_a_worker * workers,
+            max_outstanding_requests=REQUESTS_A_WORKER * workers,
             compression=None,
             # LOCAL hands tensors over with no copy, and frees the workers' buffers afterwards.
             target_workers="LOCAL" if self._is_local else "ANY",

@@ -10,8 +10,8 @@ from weakref import WeakValueDictionary
 
 import grpc  # type: ignore[import-untyped]
 import tensorflow as tf
-from google.protobuf import empty_pb2, unknown_fields
 
+from feedbench import protos
 from feedbench.errors import FeedbenchError
 from feedbench.machine import loopback
 from feedbench.units import plural
@@ -21,6 +21,10 @@ _ANSWER_S, _RETRY_S = 3.0, 0.2
 _service = tf.data.experimental.service
 _DISPATCHER_TIMEOUT_MS = 20_000  # TensorFlow's is an hour
 _WAY_ON = "Use datasets, or give datasets_service the address of a service that you have started."
+# What is read of GetWorkersResponse, for which TensorFlow ships no class.
+_WORKERS = protos.message_class(
+    {"Workers": {"workers": (1, ["Worker"])}, "Worker": {"address": (1, "bytes")}}, "Workers"
+)
 _running: "WeakValueDictionary[int, Servers]" = WeakValueDictionary()
 _starting = threading.Lock()
 os.register_at_fork(after_in_child=_running.clear)  # a child has none of their threads
@@ -78,7 +82,7 @@ def _count_workers(address: str, fewest: int) -> int:
             f"No tf.data service dispatcher answered at {address} within {PATIENCE_S:g} s. "
             "Check the address, and that the dispatcher is running."
         )
-    listed = [name.decode() for worker in _first_field(reply) for name in _first_field(worker)]
+    listed = [worker.address.decode() for worker in _WORKERS.FromString(reply).workers]
     if len(listed) < fewest:
         raise FeedbenchError(
             f"The dispatcher at {address} has {plural(len(listed), 'worker')} after "
@@ -107,9 +111,3 @@ def _ask(address: str, method: str) -> Any:
             return channel.unary_unary(f"/tensorflow.data.{method}")(b"", timeout=_ANSWER_S)
         except grpc.RpcError:
             return None
-
-
-def _first_field(message: bytes) -> list[bytes]:
-    """Returns the values of a message's field 1. TensorFlow ships no classes for these messages."""
-    fields = unknown_fields.UnknownFieldSet(empty_pb2.Empty.FromString(message))
-    return [field.data for field in fields if field.field_number == 1]
