@@ -50,8 +50,8 @@ def test_a_job_sees_the_gpus_only_if_its_server_is_for_them(tmp_path, monkeypatc
     assert seen == [[""], ["3"]]
 
 
-def test_jobs_import_nothing_that_only_reports_need():
-    lacking = ["rich", "typer", "jinja2", "markupsafe", "matplotlib"]
+def test_jobs_import_nothing_that_only_the_parent_needs():
+    lacking = ["rich", "typer", "jinja2", "markupsafe", "matplotlib", "requests"]
     imports = ", ".join(f"feedbench.{name}" for name in JOBS)
     program = f"import sys; sys.modules.update(dict.fromkeys({lacking})); import {imports}"
     subprocess.run([sys.executable, "-c", program], check=True)

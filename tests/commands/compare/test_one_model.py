@@ -103,4 +103,5 @@ def test_another_python_is_asked_for_every_dependency_that_a_job_imports():
     required = {re.match(r"[\w-]+", each)[0] for each in project["dependencies"]}
     # TensorFlow, whose profiles need protobuf, brings it.
     for_reports = {"rich", "typer", "jinja2", "markupsafe", "matplotlib"}
-    assert required - for_reports - {"protobuf"} == set(pythons._NEEDED.values())
+    for_downloads = {"requests"}
+    assert required - for_reports - for_downloads - {"protobuf"} == set(pythons._NEEDED.values())
