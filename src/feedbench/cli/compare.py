@@ -127,7 +127,7 @@ def compare(
             follows = team is not None and team.launch.rank > 0
             if not follows:
                 files.require_usable(json, "json", [data, label_key, step_from])
-            request = requests.checked_request(
+            request = requests.Request(
                 running.read_workload(
                     workload, "fcn5", data, batch_size, sequence_length, hints, skip_bad
                 ),

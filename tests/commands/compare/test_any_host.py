@@ -86,7 +86,7 @@ def asked(monkeypatch):
 
 def requested(digits, pipelines, **options):
     given = OPTIONS | {"gpus": 2, "device": None, "epochs": None, "in_flight": 1} | options
-    return request.checked_request(fb.workload("fcn5", digits), pipelines, **given)
+    return request.Request(fb.workload("fcn5", digits), pipelines, **given)
 
 
 @pytest.mark.parametrize(

@@ -129,10 +129,7 @@ def _total(axes: Any, row: Row, result: Result, key: str, title: str) -> None:
 
 def _times(axes: Any, row: Row, result: Result) -> None:
     seconds = np.array([epoch["seconds"] for epoch in row.by_epoch])
-    middles, title = (
-        np.arange(len(seconds)) + 0.5,
-        f"Last epoch: {three_digits(seconds[-1])} s",
-    )
+    middles, title = np.arange(len(seconds)) + 0.5, f"Last epoch: {three_digits(seconds[-1])} s"
     axes.bar(middles, seconds, color=charts.SKY, alpha=0.5)
     if not _is_flat_out(result):
         shares = [epoch["idle_fraction"] for epoch in row.by_epoch]

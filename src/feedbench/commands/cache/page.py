@@ -1,7 +1,7 @@
 """Makes the Page of a cache run: that of a comparison, led by what each cache did in each epoch."""
 
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 from feedbench.commands.cache import bands, conclusion
 from feedbench.commands.compare import labels
@@ -27,33 +27,31 @@ def page(result: Result, brief: bool) -> Page:
 def _by_epoch(result: Result) -> Table:
     """Returns a table with a line for each epoch of each row."""
     idle = "emul.\nidle %" if result.device["kind"] == "emulated" else "idle\n%"
-    figures = ["epoch", *(f"{name}\nMB" for name in ("cache", "growth", "written", "memory"))]
+    figures = ["epoch", "cache\nMB", "growth\nMB", "written\nMB", "memory\nMB"]
     figures += ["source\nread MB", "time\ns", idle]
     lines = []
     for place, row in enumerate(result.rows):
-        flat_out = result.device["step_ms"] == 0
-        epochs = [_cells(row, n, each, flat_out) for n, each in enumerate(row.by_epoch, start=1)]
-        first, *rest = epochs or [["-"] * len(figures)]
+        first, *rest = [*_epochs(row, result)] or [["-"] * len(figures)]
         name = labels.label_with_count(row, result.rows)
         lines.append(Line.of([name, *first, tables.check(row)], group=place))
         lines += [Line.of(["", *cells, ""], group=place) for cells in rest]
-    return Table(
-        ["pipeline", *figures, "check"], [False] + [True] * (len(figures) + 1), lines, keys=2
-    )
+    are_figures = [False] + [True] * (len(figures) + 1)
+    return Table(["pipeline", *figures, "check"], are_figures, lines, keys=2)
 
 
-def _cells(row: Row, place: int, epoch: dict[str, Any], flat_out: bool) -> list[str]:
-    decimals = 2 if max(row.cache_bytes_by_epoch) < 1e8 else 0
-    return [
-        str(place),
-        number(epoch["cache_bytes"] if row.cache else None, 1e-6, decimals),
-        _signed(epoch["cache_growth_bytes"] / 1e6, decimals) if row.cache else "-",
-        number(epoch["written_bytes"] if row.cache else None, 1e-6, decimals),
-        number(epoch["memory_bytes"], 1e-6, 0),
-        number(epoch["source_bytes_read"], 1e-6, 1),
-        number(epoch["seconds"], 1, 2),
-        number(None if flat_out else epoch["idle_fraction"], 100, 1),
-    ]
+def _epochs(row: Row, result: Result) -> Iterator[list[str]]:
+    decimals = 2 if max(row.cache_bytes_by_epoch, default=0) < 1e8 else 0
+    for place, epoch in enumerate(row.by_epoch, start=1):
+        yield [
+            str(place),
+            number(epoch["cache_bytes"] if row.cache else None, 1e-6, decimals),
+            _signed(epoch["cache_growth_bytes"] / 1e6, decimals) if row.cache else "-",
+            number(epoch["written_bytes"] if row.cache else None, 1e-6, decimals),
+            number(epoch["memory_bytes"], 1e-6, 0),
+            number(epoch["source_bytes_read"], 1e-6, 1),
+            number(epoch["seconds"], 1, 2),
+            number(None if result.device["step_ms"] == 0 else epoch["idle_fraction"], 100, 1),
+        ]
 
 
 def _signed(value: float, decimals: int) -> str:

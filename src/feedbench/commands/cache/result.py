@@ -3,19 +3,19 @@
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from feedbench.cache import growth, size, states
+from feedbench.cache import growth, states
 from feedbench.cache.growth import CacheReading
 from feedbench.cache.inspection import inspect_cache
 from feedbench.commands.cache import rules
 from feedbench.commands.cache.rules import NamedCaches
 from feedbench.commands.compare.candidate import Candidate, Repeat
 from feedbench.commands.compare.result import Row
+from feedbench.commands.compare.rows import data
 from feedbench.data.source import FileSource
 from feedbench.errors import FeedbenchError
 from feedbench.report.finding import Finding
@@ -25,7 +25,7 @@ _CURVE_POINTS = 400
 _SUBSET_NOTE = "it started with no cache, since the one at its path is not of this run's samples"
 
 
-def named_caches(ranks_by_prefix: Mapping[Path, set[int]]) -> NamedCaches:
+def named_caches(ranks_by_prefix: Mapping[Path, set[int]], work: Workload) -> NamedCaches:
     """Inspects the paths that a row's ranks gave to `Dataset.cache`."""
     caches = []
     for prefix in ranks_by_prefix:
@@ -35,59 +35,44 @@ def named_caches(ranks_by_prefix: Mapping[Path, set[int]]) -> NamedCaches:
         [each for each in caches if each.state != "absent"],
         [prefix for prefix, ranks in ranks_by_prefix.items() if len(ranks) > 1],
         sorted({prefix.parent for prefix in ranks_by_prefix if not prefix.parent.is_dir()}),
+        {c.prefix: _changed_since(work, c.modified) for c in caches if c.state == "complete"},
     )
 
 
-class CacheRows:
-    """Fills in the rows' caches. It remembers the source's sizes, since results are made often."""
-
-    def __init__(self, prediction: Mapping[str, Any]) -> None:
-        self._prediction = prediction
-        self._source_bytes = cache(size.source_bytes)
-        self._scale_to_whole = cache(
-            lambda work: prediction["memory_bytes"] / size.predict(work).memory_bytes
-        )
-        self._changed_since = cache(_changed_since)
-
-    def describe(
-        self, row: Row, candidate: Candidate, work: Workload, named: NamedCaches
-    ) -> list[Finding]:
-        """Adds the cache, the epochs and the curve to a row, and returns its findings."""
-        runs, rise = candidate.runs[row.gpus], None
-        repeats = runs.repeats if row.repeats else []
-        row.notes += [
-            f"its cache's folder {folder} does not exist, so outside feedbench it would fail"
-            for folder in named.missing_folders
-        ]
-        if repeats:
-            _add_readings(row, repeats, counts_reads=isinstance(work.source, FileSource))
-        if repeats and (first := repeats[0].cache_samples[0]).kinds:
-            ends = _epoch_ends(repeats[0])
-            whole = ends[-1].cache_bytes * self._scale_to_whole(work)
-            row.cache = {
-                "kind": " and ".join(first.kinds),
-                "verdict": growth.verdict(ends, first.most_elements / len(work)),
-                "started": "found" if first.curve[0].cache_bytes else "empty",
-                "fills": int(ends[-1].fills),
-                "source_bytes": self._source_bytes(work.source),
-                "elements": first.most_elements,
-                "whole_source_bytes": round(
-                    min(whole, 1e6 * (row.settings.get("budget_mb") or math.inf))
-                ),
-                "payback_epochs": None,
-                "saved_s_per_epoch": None,
-            }
-            rise = first.rise
-        if not runs.as_found and any(c.state in ("complete", "damaged") for c in named.caches):
-            row.notes.append(_SUBSET_NOTE)
-        sound_when_fresh = candidate.checked is not None and not candidate.checked.problems
-        is_wrong = runs.as_found and sound_when_fresh and bool(row.reasons)
-        changed = partial(self._changed_since, work)
-        context = rules.CacheContext(row, named, self._prediction, rise, is_wrong, changed)
-        findings = rules.findings(context)
-        if rules.failed_on_a_lock(row):  # tf.data's own words name our private copy
-            row.reasons = ["tf.data found its cache locked, and raised AlreadyExistsError"]
-        return findings
+def describe_cache(
+    row: Row, candidate: Candidate, work: Workload, named: NamedCaches, prediction: dict[str, Any]
+) -> list[Finding]:
+    """Adds the cache, the epochs and the curve to a row, and returns its findings."""
+    runs, rise = candidate.runs[row.gpus], None
+    row.notes += [
+        f"its cache's folder {folder} does not exist, so outside feedbench it would fail"
+        for folder in named.missing_folders
+    ]
+    if row.repeats:
+        _add_readings(row, runs.repeats, counts_reads=isinstance(work.source, FileSource))
+    if row.repeats and (first := runs.repeats[0].cache_samples[0]).kinds:
+        ends, rise = _epoch_ends(runs.repeats[0]), first.rise
+        whole = ends[-1].cache_bytes * (prediction["memory_bytes"] / data.predicted_bytes(work))
+        row.cache = {
+            "kind": " and ".join(first.kinds),
+            "verdict": growth.verdict(ends, first.most_elements / len(work)),
+            "started": "found" if first.curve[0].cache_bytes else "empty",
+            "fills": int(ends[-1].fills),
+            "source_bytes": data.stored_bytes(work.source),
+            "elements": first.most_elements,
+            "whole_source_bytes": round(min(whole, data.budget_bytes(row.settings))),
+            "payback_epochs": None,
+            "saved_s_per_epoch": None,
+        }
+    as_found = bool(runs.watch and runs.watch.as_found)
+    if not as_found and any(each.state in ("complete", "damaged") for each in named.caches):
+        row.notes.append(_SUBSET_NOTE)
+    sound_when_fresh = candidate.checked is not None and not candidate.checked.problems
+    is_wrong = as_found and sound_when_fresh and bool(row.reasons)
+    findings = rules.findings(rules.CacheContext(row, named, prediction, rise, is_wrong))
+    if rules.failed_on_a_lock(row):  # tf.data's own words name our private copy
+        row.reasons = ["tf.data found its cache locked, and raised AlreadyExistsError"]
+    return findings
 
 
 def add_paybacks(rows: Sequence[Row], candidates: Mapping[str, Candidate]) -> None:

@@ -4,7 +4,7 @@ To add a finding, write a function from a CacheContext to the findings, and list
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +48,7 @@ class NamedCaches:
     caches: Sequence[Inspection] = ()
     shared: Sequence[Path] = ()  # named by more than one replica
     missing_folders: Sequence[Path] = ()
+    newer_files: Mapping[str, list[str]] = field(default_factory=dict)  # of the source, by prefix
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,6 @@ class CacheContext:
     prediction: Mapping[str, Any]  # as in the Result
     rise: tuple[float, float] | None  # see Meter.rise
     is_wrong_as_found: bool  # whether its data differs, but only from a cache that it found
-    changed_since: Callable[[float | None], Sequence[str]]  # gives the source's newer files
 
     @property
     def verdict(self) -> str | None:
@@ -141,7 +141,7 @@ def stale_or_damaged(context: CacheContext) -> Iterator[Finding]:
         elif cache.state == "complete" and context.is_wrong_as_found:
             evidence = f"its data is right from an empty cache, and wrong from the one {at}"
             yield about_row(row, "cache-stale", evidence, _STALE)
-        elif cache.state == "complete" and (changed := context.changed_since(cache.modified)):
+        elif cache.state == "complete" and (changed := context.named.newer_files[cache.prefix]):
             evidence = (
                 f"{plural(len(changed), 'source file')}, such as {changed[0]}, changed after the "
                 f"cache {at} was written"

@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
+from itertools import product
 from pathlib import Path
 from time import monotonic
 from typing import Any
@@ -11,13 +12,13 @@ from typing import Any
 from feedbench.cache import isolation, size
 from feedbench.cache.store import Store
 from feedbench.commands.cache import conclusion, scenarios
-from feedbench.commands.cache.result import CacheRows, add_paybacks, named_caches
+from feedbench.commands.cache.result import add_paybacks, describe_cache, named_caches
 from feedbench.commands.cache.rules import NamedCaches
 from feedbench.commands.compare.candidate import Candidate, candidate_for
 from feedbench.commands.compare.dispatch import Dispatcher
 from feedbench.commands.compare.jobs.rigs.base import CacheOptions
 from feedbench.commands.compare.plan import EpochPlan
-from feedbench.commands.compare.request import Request, checked_request, names_in
+from feedbench.commands.compare.request import Request, names_in
 from feedbench.commands.compare.result import CANNOT_WIN, Result
 from feedbench.commands.compare.run import Comparison
 from feedbench.errors import FeedbenchError, require_count
@@ -71,13 +72,12 @@ def growth_request(
         pipelines = _BESIDE_A_SCENARIO if names else _PIPELINES
     beside = names_in(pipelines)
     named = None if names and not beside else beside
-    request = checked_request(
-        work, named, epochs=epochs - 1, needs_tensorflow=bool(names), **options
-    )
+    request = Request(work, named, epochs=epochs - 1, needs_tensorflow=bool(names), **options)
     if names and (advice := request.lack_for_model("tensorflow")):
         raise FeedbenchError(f"A scenario cannot run: {advice}")
     planted = [scenarios.spec_of(name, work) for name in dict.fromkeys(names)]
-    return replace(request, specs=(request.specs if beside else []) + planted)
+    request.specs = (request.specs if beside else []) + planted
+    return request
 
 
 @dataclass(frozen=True)
@@ -95,15 +95,17 @@ class _HistoryJob:
 class CacheRun(Comparison):
     """One run of `cache`: a comparison that watches every epoch of each row's cache."""
 
-    runs_side_jobs, shows_every_epoch = False, True
+    is_race = False  # the row with no cache is the yardstick, and the prediction says what fits
 
     def __init__(self, request: Request, began: float, *, keep: bool) -> None:
         self._prediction = _prediction(request)
         super().__init__(request, began)
+        self._candidates = [
+            candidate_for(spec, request, "tensorflow" if scenarios.is_scenario(spec) else None)
+            for spec in request.specs
+        ]
         self._keep = keep
-        self._named_logs: dict[tuple[Candidate, int], Path] = {}
         self._named: dict[tuple[Candidate, int], NamedCaches] = {}
-        self._cache_rows = CacheRows(self._prediction)
 
     def result(self) -> Result:
         result = super().result()
@@ -115,7 +117,7 @@ class CacheRun(Comparison):
             if row.gpus in sized:
                 candidate = by_label[row.pipeline]
                 named = self._named.get((candidate, row.gpus)) or NamedCaches()
-                findings += self._cache_rows.describe(row, candidate, sized[row.gpus], named)
+                findings += describe_cache(row, candidate, sized[row.gpus], named, self._prediction)
         add_paybacks(result.rows, by_label)
         # Wrong data and waiting follow from such a fault, and their own fixes would mislead.
         faulty = {(f.pipeline, f.gpus) for f in findings if f.code.startswith("cache-")}
@@ -124,44 +126,28 @@ class CacheRun(Comparison):
         result.conclusion = conclusion.conclude(result.rows)
         return result
 
-    def _candidate(self, spec: PipelineSpec) -> Candidate:
-        native = "tensorflow" if scenarios.is_scenario(spec) else None
-        return candidate_for(spec, self.request, native)
+    def save(self) -> None:
+        """Inspects the caches that a row has named for the first time, and saves the result."""
+        for (epoch, work), candidate in product(self._sized.items(), self._candidates):
+            row, watch = (candidate, epoch.gpus), candidate.runs[epoch.gpus].watch
+            if watch and row not in self._named and watch.named_log.exists():
+                self._named[row] = named_caches(isolation.ranks_by_prefix(watch.named_log), work)
+        super().save()
 
-    def _add_synthetic_rows(self, dispatcher: Dispatcher) -> None:
-        """Adds none, since the row with no cache is the yardstick here."""
-
-    def _prepared(self, dispatcher: Dispatcher, epoch: EpochPlan) -> EpochPlan:
+    def _prepare(self, dispatcher: Dispatcher, epoch: EpochPlan) -> None:
         if epoch.extent == "whole":  # with the last part batch, as a user's own cache has it
             epoch = replace(epoch, samples=len(self.request.work))
-        super()._prepared(dispatcher, epoch)
-        for candidate in dispatcher.running:
-            if candidate.spec and (history := scenarios.history_of(candidate.spec)):
+        super()._prepare(dispatcher, epoch)
+        for number, candidate in enumerate(dispatcher.running):
+            assert candidate.spec is not None
+            # A cache that was made from the whole source would look stale beside a part of it.
+            as_found = epoch.extent == "whole" or scenarios.is_scenario(candidate.spec)
+            log = dispatcher.runner.scratch / f"named-{number}-on-{epoch.gpus}"
+            candidate.runs[epoch.gpus].watch = CacheOptions(as_found, log, self._keep)
+            if history := scenarios.history_of(candidate.spec):
+                earlier = _HistoryJob(history, dispatcher.sized(epoch)[1], epoch.gpus)
                 with suppress(JobFailed):  # one of them is killed on purpose
-                    earlier_run = _HistoryJob(history, dispatcher.sized(epoch)[1], epoch.gpus)
-                    dispatcher.run(
-                        f"Setting the scene for {candidate.label}", earlier_run, candidate
-                    )
-        return epoch
-
-    def _watch(
-        self, dispatcher: Dispatcher, candidate: Candidate, epoch: EpochPlan
-    ) -> CacheOptions:
-        assert candidate.spec is not None
-        log = dispatcher.runner.scratch / f"named-{len(self._named_logs)}"
-        log = self._named_logs.setdefault((candidate, epoch.gpus), log)
-        # A cache that was made from the whole source would look stale beside a part of it.
-        as_found = epoch.extent == "whole" or scenarios.is_scenario(candidate.spec)
-        return CacheOptions(as_found, log, self._keep)
-
-    def _after_repeat(self) -> None:
-        for row, log in self._named_logs.items():
-            if row not in self._named and log.exists():
-                self._named[row] = named_caches(isolation.ranks_by_prefix(log))
-        super()._after_repeat()
-
-    def _weigh_caches(self) -> None:
-        """Does nothing, since the prediction says more."""
+                    dispatcher.run(f"Setting the scene for {candidate.label}", earlier, candidate)
 
 
 def _prediction(request: Request) -> dict[str, Any]:

@@ -1,14 +1,13 @@
 """A Candidate is one pipeline in a comparison, and all that is known of it so far."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
 from feedbench import frameworks
 from feedbench.commands.compare.checks import Problem, ids, values
-from feedbench.commands.compare.jobs.cache_sampler import CacheSamples
 from feedbench.commands.compare.jobs.check import Checked
+from feedbench.commands.compare.jobs.rigs.base import CacheOptions
 from feedbench.commands.compare.jobs.side import Profiled
 from feedbench.commands.compare.jobs.timed import Timed
 from feedbench.commands.compare.plan import EpochPlan, RepeatCost
@@ -18,7 +17,6 @@ from feedbench.data.source import Array
 from feedbench.jobs.pythons import Python
 from feedbench.jobs.runner import Finished
 from feedbench.jobs.server_handle import ServerSpec
-from feedbench.machine.gpu_watch import GpuSamples
 from feedbench.pipelines._registry import PipelineSpec
 from feedbench.timing import metrics, timeline
 from feedbench.workloads import buckets, layout
@@ -27,28 +25,31 @@ from feedbench.workloads.workload import Workload
 _JOBS = (Checked.__module__, Timed.__module__)
 
 
-@dataclass(frozen=True)
 class Repeat:
-    """The figures of one timed run of a row."""
+    """The figures of one timed run of a row, whose first `warm_up` steps are not timed."""
 
-    measurement: metrics.Measurement
-    step_ms: Array
-    idle_method: str
-    startup_s: float
-    memory_bytes: int
-    cache_bytes_by_epoch: list[int]
-    mixing: float
-    epoch_seconds: Array
-    epoch_idle_fractions: Array
-    cache_samples: list[CacheSamples]  # by each process, if the job was watched
-    input_waits: Array  # see metrics.waits
-    replica_waits: Array
-    load: float  # of one replica's timed batches
-    handover_s: list[float]  # in each process that hands batches over
-    gpu_samples: list[GpuSamples]
-    disk_read_bytes: int | None
-    timed_epochs: int
-    course: dict[str, Any]  # see stretches
+    def __init__(
+        self, finished: Finished[Timed], epoch: EpochPlan, work: Workload, warm_up: int
+    ) -> None:
+        processes, self.timed_epochs = finished.outcomes, epoch.timed_epochs
+        own = [each.timeline for each in processes]
+        whole = timeline.side_by_side(timeline.on_one_clock(own) if finished.apart else own)
+        self.measurement = metrics.measurement(whole, warm_up)
+        self.step_ms = metrics.step_ms(whole, warm_up)
+        self.stretches = metrics.stretches(whole, warm_up)
+        self.input_waits, self.replica_waits = metrics.waits(whole, warm_up)
+        self.epoch_seconds, self.epoch_idle_fractions = metrics.by_epoch(whole, epoch.steps)
+        self.idle_method, self.mixing = processes[0].idle_method, 0.0
+        self.startup_s = max(each.startup_s for each in processes)
+        self.memory_bytes = max(finished.untimed_peak_bytes, sum(p.memory_bytes for p in processes))
+        self.cache_bytes_by_epoch = np.sum([p.cache_bytes_by_epoch for p in processes], 0).tolist()
+        self.cache_samples = [each.cache_samples for each in processes if each.cache_samples]
+        self.gpu_samples = [gpu for each in processes for gpu in each.gpu_samples]
+        self.handover_s = [each.handover_s for each in processes if each.handover_s is not None]
+        timed = (batch for each in processes for step in each.ids[warm_up:] for batch in step)
+        self.load = sum(layout.load(work, batch) for batch in timed) / epoch.gpus  # of one replica
+        reads = [each.disk_read_bytes for each in processes]
+        self.disk_read_bytes = None if None in reads else sum(filter(None, reads))
 
 
 @dataclass
@@ -60,7 +61,7 @@ class Runs:
     problems: list[Problem] = field(default_factory=list)
     failure: str | None = None
     untimable: bool = False
-    as_found: bool = False  # see CacheOptions
+    watch: CacheOptions | None = None  # in a cache run
     last_s: float = 0  # how long the latest repeat took
     profiled: list[Profiled] = field(default_factory=list)
     exchange_s: float | None = None
@@ -71,68 +72,28 @@ class Runs:
         return bool(self.repeats) and not self.failure
 
     def add(
-        self,
-        finished: Finished[Timed],
-        epoch: EpochPlan,
-        work: Workload,
-        settling: int,
-        *,
-        check: bool,
+        self, finished: Finished[Timed], epoch: EpochPlan, work: Workload, skip: int, *, check: bool
     ) -> None:
-        """Adds a finished repeat, or the problem with what it delivered.
-
-        The first `settling` of the plan's timed epochs count as warm-up too.
-        """
-        warm_up = epoch.steps * (1 + settling)
+        """Adds a repeat whose first `skip` steps are warm-up, or the problem with its data."""
         self.last_s, processes = finished.seconds, finished.outcomes
         due = epoch.steps * (1 + epoch.timed_epochs)
-        if (steps := min(process.timeline.steps for process in processes)) < due:
-            self.problems = [Problem(f"it drops samples: it ended after {steps} of {due} steps")]
-            self.untimable = True
+        if problem := _untimable(processes, due):
+            self.problems, self.untimable = [problem], True
             return
-        kinds = {(i.ndim, i.dtype.kind) for each in processes for step in each.ids for i in step}
-        if kinds - {(1, "i"), (1, "u")}:
-            self.problems, self.untimable = [Problem("its ids are not a row of integers")], True
-            return
-        delivered = [
-            np.concatenate([batch for process in processes for batch in process.ids[step]])
-            for step in range(due)
-        ]
-        epochs = [delivered[start : start + epoch.steps] for start in range(0, due, epoch.steps)]
-        global_batch = epoch.gpus * work.batch_size
-        if check and not self.problems:
-            self.problems = _id_problems(epochs, len(work), global_batch)
-        if check and not self.problems and "x" in (batch := processes[0].first_batch):
-            problem = (
-                values.layout_problem(work, batch) or values.content_problem(work, batch, 0)[0]
-            )
-            self.problems = [problem] if problem else []
-        timelines = [process.timeline for process in processes]
-        whole = timeline.side_by_side(
-            timeline.on_one_clock(timelines) if finished.apart else timelines
-        )
-        timed = (batch for each in processes for step in each.ids[warm_up:] for batch in step)
-        reads = [process.disk_read_bytes for process in processes]
-        self.repeats.append(
-            Repeat(
-                metrics.measurement(whole, warmup_steps=warm_up),
-                metrics.step_ms(whole, warmup_steps=warm_up),
-                processes[0].idle_method,
-                max(process.startup_s for process in processes),
-                max(finished.untimed_peak_bytes, sum(each.memory_bytes for each in processes)),
-                np.sum([process.cache_bytes_by_epoch for process in processes], axis=0).tolist(),
-                _mixing(epochs, work, global_batch) if check else 0,
-                *metrics.by_epoch(whole, epoch.steps),
-                [process.cache_samples for process in processes if process.cache_samples],
-                *metrics.waits(whole, warmup_steps=warm_up),
-                sum(layout.load(work, batch) for batch in timed) / epoch.gpus,
-                [each.handover_s for each in processes if each.handover_s is not None],
-                [gpu for process in processes for gpu in process.gpu_samples],
-                None if None in reads else sum(filter(None, reads)),
-                epoch.timed_epochs,
-                metrics.stretches(whole, warmup_steps=warm_up),
-            )
-        )
+        self.repeats.append(repeat := Repeat(finished, epoch, work, skip))
+        if check:
+            steps = [np.concatenate([i for p in processes for i in p.ids[n]]) for n in range(due)]
+            epochs = [steps[start : start + epoch.steps] for start in range(0, due, epoch.steps)]
+            global_batch, first_batch = epoch.gpus * work.batch_size, processes[0].first_batch
+            self.problems = self.problems or _problems(epochs, work, global_batch, first_batch)
+            repeat.mixing = _mixing(epochs, work, global_batch)
+
+
+def _untimable(processes: list[Timed], due: int) -> Problem | None:
+    if (steps := min(each.timeline.steps for each in processes)) < due:
+        return Problem(f"it drops samples: it ended after {steps} of {due} steps")
+    kinds = {(i.ndim, i.dtype.kind) for each in processes for step in each.ids for i in step}
+    return Problem("its ids are not a row of integers") if kinds - {(1, "i"), (1, "u")} else None
 
 
 def _mixing(epochs: list[list[Array]], work: Workload, global_batch: int) -> float:
@@ -141,10 +102,17 @@ def _mixing(epochs: list[list[Array]], work: Workload, global_batch: int) -> flo
     return ids.mixing_within(epochs, buckets.bucket_of_each(work.lengths, global_batch))
 
 
-def _id_problems(epochs: list[list[Array]], samples: int, global_batch: int) -> list[Problem]:
+def _problems(
+    epochs: list[list[Array]], work: Workload, global_batch: int, batch: values.Batch
+) -> list[Problem]:
+    """Returns what is wrong with the ids, or else with the first batch if that was kept."""
     if sizes := {len(step) for epoch in epochs for step in epoch} - {global_batch}:
         return [Problem(f"a step had {sizes.pop():,} samples, not {global_batch:,}")]
-    return ids.coverage_problems(epochs, samples, global_batch) or ids.order_problems(epochs)
+    problems = ids.coverage_problems(epochs, len(work), global_batch) or ids.order_problems(epochs)
+    if problems or "x" not in batch:
+        return problems
+    problem = values.layout_problem(work, batch) or values.content_problem(work, batch, 0)[0]
+    return [problem] if problem else []
 
 
 @dataclass(eq=False)
@@ -160,6 +128,8 @@ class Candidate:
     checked: Checked | None = None
     cost: RepeatCost | None = None
     losses: tuple[list[float], list[float]] | None = None  # its own, and the reference's
+    cache_fits: bool | None = None  # the whole source, where only a subset is timed
+    cache_note: str = ""  # on that
     flat_out_s: list[list[float]] = field(default_factory=list)  # see FlatOutJob; on the most GPUs
 
     @property

@@ -1,16 +1,17 @@
 """Writes the few sentences that a comparison comes down to."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import takewhile
 from typing import Any
 
 from feedbench.commands.compare import standing
-from feedbench.commands.compare.labels import label, straggling_ranks
+from feedbench.commands.compare.labels import UNITS, label, straggling_ranks
 from feedbench.commands.compare.result import SYNTHETIC, Row
+from feedbench.frameworks import FOR_MODELS
 from feedbench.timing.significance import is_tie
 from feedbench.units import plural
 
-FRAMEWORK_TITLES = {"tensorflow": "TensorFlow", "torch": "PyTorch"}
 _UNFED_FROM = 0.25  # of idle time, whatever its cause
 
 
@@ -34,17 +35,15 @@ def conclude(
     unrun = [name for name in unrun if name != SYNTHETIC]
     caveat = unfit + (f" That leaves out {', '.join(unrun)}, which did not run." if unrun else "")
     device = devices[gpus]
-    ranking = _Ranking(rows, shows_idle=trusts_idle and device.get("step_ms") != 0)
+    of_group = partial(_of_group, rows=rows, shows_idle=trusts_idle and device.get("step_ms") != 0)
+    said = []
     if device["kind"] == "emulated":
-        said = [_on_emulated(ranked, device["step_ms"]), *ranking.of_race(ranked)]
+        said += [_on_emulated(ranked, device["step_ms"]), *_winners(ranked, of_group)]
     else:
-        where = plural(gpus, "GPU" if device["kind"] == "cuda" else "CPU replica")
-        said = [
-            sentence
-            for framework, title in FRAMEWORK_TITLES.items()
-            if (own := [row for row in ranked if row.framework == framework])
-            for sentence in (_on_real(own, f"{title} on {where}"), *ranking.of_race(own))
-        ]
+        where = plural(gpus, UNITS[device["kind"]])
+        for name, framework in FOR_MODELS.items():
+            if own := [row for row in ranked if row.framework == name]:
+                said += [_on_real(own, f"{framework.title} on {where}"), *_winners(own, of_group)]
     if len(ranked) == 1:
         said.append("There is no winner, since no other pipeline can be ranked against it.")
     return " ".join(said) + caveat
@@ -78,49 +77,37 @@ def _only_if_cached(fed: Sequence[Row], ranked: Sequence[Row]) -> str:
     return ", but only from a cache" if needs_one else ""
 
 
-class _Ranking:
-    def __init__(self, rows: Sequence[Row], *, shows_idle: bool) -> None:
-        self._rows, self._shows_idle = rows, shows_idle
+def _winners(ranked: Sequence[Row], of_group: Callable[[Sequence[Row]], str]) -> Iterator[str]:
+    """Yields who won. A cache spares work that others do in each epoch, so it ranks apart."""
+    cached = [row for row in ranked if standing.is_cached(row)]
+    uncached = [row for row in ranked if not standing.is_cached(row)]
+    if cached and uncached:
+        yield f"Without a cache, {of_group(uncached)}. With a cache, {of_group(cached)}."
+    else:
+        yield f"{of_group(ranked)}."
+    if ranked[0].straggler:
+        yield f"There, {straggling_ranks(ranked[0])} holds up the rest."
 
-    def of_race(self, ranked: Sequence[Row]) -> Iterator[str]:
-        """Yields who won. A cache spares work that others do in each epoch, so it ranks apart."""
-        cached = [row for row in ranked if standing.is_cached(row)]
-        uncached = [row for row in ranked if not standing.is_cached(row)]
-        if cached and uncached:
-            yield f"Without a cache, {self._of_group(uncached)}."
-            yield f"With a cache, {self._of_group(cached)}."
-        else:
-            yield f"{self._of_group(ranked)}."
-        if ranked[0].straggler:
-            yield f"There, {straggling_ranks(ranked[0])} holds up the rest."
 
-    def _of_group(self, ranked: Sequence[Row]) -> str:
-        best = ranked[0]
-        leaders = [
-            *takewhile(lambda r: _tie(best, r) and r.input_bound == best.input_bound, ranked)
-        ]
-        behind = ranked[len(leaders) :]
-        names = _listed([self._name(row) for row in leaders])
-        figures = f"{best.samples_per_s:,.0f} samples/s"
-        figures += f" and {best.idle_fraction:.1%} idle" if self._shows_idle else ""
-        if len(ranked) == 1:
-            return f"{names} gives {figures}"
-        if not behind:
-            return f"{names} tie, at up to {figures}"
-        alone = "leads, at" if _tie(best, behind[0]) else "is the fastest, at"
-        verb = "tie for fastest, at up to" if leaders[1:] else alone
-        leads = [self._lead(best, behind[0], ", the runner-up" if behind[1:] else "")]
-        leads += [self._lead(best, behind[-1], ", the slowest")] if behind[1:] else []
-        return f"{names} {verb} {figures}: {', and '.join(leads)}"
-
-    def _lead(self, best: Row, other: Row, place: str) -> str:
+def _of_group(ranked: Sequence[Row], rows: Sequence[Row], *, shows_idle: bool) -> str:
+    def lead(other: Row, place: str) -> str:
         if _tie(best, other):
-            return f"within the noise of {self._name(other)}{place}"
+            return f"within the noise of {label(other, rows)}{place}"
         times = (best.samples_per_s or 0) / (other.samples_per_s or 1)
-        return f"{times:,.{2 if times < 10 else 0}f} times as fast as {self._name(other)}{place}"
+        return f"{times:,.{2 if times < 10 else 0}f} times as fast as {label(other, rows)}{place}"
 
-    def _name(self, row: Row) -> str:
-        return label(row, self._rows)
+    best = ranked[0]
+    leaders = [*takewhile(lambda r: _tie(best, r) and r.input_bound == best.input_bound, ranked)]
+    behind, names = ranked[len(leaders) :], _listed([label(row, rows) for row in leaders])
+    figures = f"{best.samples_per_s:,.0f} samples/s"
+    figures += f" and {best.idle_fraction:.1%} idle" if shows_idle else ""
+    if not behind:
+        return f"{names} {'tie, at up to' if leaders[1:] else 'gives'} {figures}"
+    alone = "leads, at" if _tie(best, behind[0]) else "is the fastest, at"
+    won = f"{names} {'tie for fastest, at up to' if leaders[1:] else alone} {figures}"
+    if len(behind) == 1:
+        return f"{won}: {lead(behind[0], '')}"
+    return f"{won}: {lead(behind[0], ', the runner-up')}, and {lead(behind[-1], ', the slowest')}"
 
 
 def _tie(first: Row, second: Row) -> bool:

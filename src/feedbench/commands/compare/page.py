@@ -1,15 +1,13 @@
 """Makes the Page of a comparison, and the summary that a terminal shows unasked."""
 
-from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from itertools import product
 
 from feedbench.commands.compare import labels
 from feedbench.commands.compare.result import SYNTHETIC, Result, Row
 from feedbench.commands.compare.views import notes, row_charts, setting, tables
 from feedbench.report import about, charts, terminal
-from feedbench.report.page import Chart, Page, Paragraph, Record, Section, plain_keys
+from feedbench.report.page import Page, Paragraph, Record, Section, plain_keys
 from feedbench.units import plural
 
 SUMMARY_LINES = 25
@@ -24,6 +22,11 @@ def page(result: Result, brief: bool) -> Page:
         return _summary(result)
     speeds, scaling = list(row_charts.throughput(result)), list(row_charts.scaling(result))
     timelines, steps = list(row_charts.timelines(result)), list(row_charts.step_times(result))
+    cached = [
+        (labels.label_with_count(row, result.rows), row.cache_bytes_by_epoch)
+        for row in result.rows
+        if any(row.cache_bytes_by_epoch)
+    ]
     unfinished = "" if result.run["finished"] else " The run did not finish."
     return Page(
         f"feedbench {result.command}: {result.workload['name']}",
@@ -33,11 +36,15 @@ def page(result: Result, brief: bool) -> Page:
             Section("Busy and idle", [*timelines, *tables.on_gpus(result)]),
             Section("Step times", steps),
             Section("Scaling", [*scaling, *tables.scaling(result)]),
-            Section("Cache growth", list(_cache_sizes(result))),
+            Section("Cache growth", [charts.cache_sizes(cached)] if cached else []),
         ],
         caution=setting.banner(result.device, result.machine) + unfinished,
         setting=[setting.workload_line(result)],
-        method=[*setting.method(result), *notes.of_data(result)],
+        method=[
+            *setting.method(result),
+            *notes.skipped(result),
+            *notes.of_data(result, brief=False),
+        ],
         findings=notes.findings(result, brief=False) if speeds or result.findings else None,
         notes=[
             *notes.of_rows(result, notes.faults, notes.remarks),
@@ -53,11 +60,8 @@ def page(result: Result, brief: bool) -> Page:
 def _summary(result: Result) -> Page:
     """Returns a page of SUMMARY_LINES at most, unless the faults and the findings need more."""
     needed = [*notes.of_rows(result, notes.faults), *result.warnings, *notes.skipped(result)]
-    optional = [*notes.data_notes(result), *notes.of_rows(result, notes.remarks)]
-    optional += [
-        *notes.subset_caution(result),
-        *setting.system_note(result.machine, "disk_reads"),
-    ]
+    optional = [*notes.of_data(result, brief=True), *notes.of_rows(result, notes.remarks)]
+    optional += [*notes.subset_caution(result), *setting.system_note(result.machine, "disk_reads")]
     line = [setting.workload_line(result, names_cpu=False), *setting.arrangement(result)]
     summary = Page(
         "feedbench compare",
@@ -77,12 +81,6 @@ def _summary(result: Result) -> Page:
         if terminal.as_text(summary).count("\n") <= SUMMARY_LINES:
             break
     return summary
-
-
-def _cache_sizes(result: Result) -> Iterator[Chart]:
-    if cached := [row for row in result.rows if any(row.cache_bytes_by_epoch)]:
-        name = partial(labels.label_with_count, rows=result.rows)
-        yield charts.cache_sizes([(name(row), row.cache_bytes_by_epoch) for row in cached])
 
 
 def _about(result: Result) -> Section:

@@ -3,9 +3,8 @@
 import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from feedbench import frameworks, machine
 from feedbench.commands.ceiling.step_from import step_for
@@ -13,7 +12,6 @@ from feedbench.commands.compare.cluster.launch import Launch
 from feedbench.commands.compare.screen import Screen
 from feedbench.data.own import OwnSource
 from feedbench.devices import choice, cuda_access
-from feedbench.devices.choice import DeviceSpec
 from feedbench.errors import FeedbenchError, require_count, require_duration, unknown_name
 from feedbench.jobs import pythons
 from feedbench.machine import disk
@@ -26,26 +24,66 @@ from feedbench.workloads.workload import Workload
 _MOST_REPLICAS = 64
 
 
-@dataclass(frozen=True)
 class Request:
-    work: Workload  # as it runs on one GPU
-    specs: list[_registry.PipelineSpec]
-    gpus: list[int]
-    device: choice.DeviceSpec  # likewise
-    epochs: int | None
-    repeats: int | None  # None: the default, or fewer if the budget runs out
-    budget_s: float | None  # None: the default, which gives way to one repeat of every row
-    timeout_s: float
-    tile: bool
-    machine: dict[str, Any]
-    is_strong: bool  # whether more GPUs share the batch, where they would each take one
-    framework: str | None  # whose model every pipeline feeds
-    pythons: Mapping[str | None, pythons.Python]
-    launch: Launch | None
-    cold: bool
-    step_from: str | os.PathLike[str] | None
-    without_cuda: Mapping[str | None, str]  # in a run on cuda: why a framework is left out
-    screen: Screen = field(default_factory=Screen)
+    """Checks the arguments of `feedbench.compare`, and settles the device and the frameworks."""
+
+    def __init__(
+        self,
+        work: Workload,
+        pipelines: Iterable[str] | None,
+        *,
+        gpus: int | Iterable[int] | None = None,
+        device: str | None = None,
+        step_ms: float | None = None,
+        epochs: int | None = None,
+        repeats: int | None = None,  # None: the default, or fewer if the budget runs out
+        budget_s: float | None = None,  # None: the default, but every row runs at least once
+        timeout_s: float = DEFAULT_TIMEOUT_S,
+        tile: bool = True,
+        in_flight: int = 1,
+        global_batch: int | None = None,
+        framework: str | None = None,
+        tensorflow_python: str | os.PathLike[str] | None = None,
+        torch_python: str | os.PathLike[str] | None = None,
+        launch: Launch | None = None,
+        cold: bool = False,
+        xla: bool = False,
+        step_from: str | os.PathLike[str] | None = None,
+        needs_tensorflow: bool = False,
+    ) -> None:
+        if not isinstance(work, Workload):
+            raise FeedbenchError(f"compare takes a workload, not {work!r}. See feedbench.workload.")
+        self.epochs, self.repeats, self.tile, self.cold = epochs, repeats, tile, bool(cold)
+        self.budget_s, self.timeout_s = budget_s, timeout_s
+        self.launch, self.step_from, self.screen = launch, step_from, Screen()
+        self.specs, self.gpus = pipeline_specs(pipelines), gpu_counts(gpus, launch)
+        self._are_named = pipelines is not None
+        if launch and pipelines is None and framework is None:
+            self.specs = [each for each in self.specs if _native(each) in (launch.framework, None)]
+        self._require_lengths(step_ms)
+        self.is_strong = global_batch is not None  # whether the GPUs share one batch
+        if global_batch is not None:
+            work = _with_global_batch(work, global_batch, self.gpus)
+        self.work = work  # as it runs on one GPU
+        if cold:
+            _require_evictable(work)
+        self.machine = machine.describe()
+        self.framework = _one_framework(framework, launch)  # whose model every pipeline feeds
+        step = self._emulated_step(step_ms, xla=xla)
+        self.device = choice.preferred(self.work, device, step, in_flight)  # for one GPU
+        self.pythons = pythons.chosen({"tensorflow": tensorflow_python, "torch": torch_python})
+        self.without_cuda: Mapping[str | None, str] = {}  # why a framework is left out, on cuda
+        if self.device.kind == "cuda":
+            access = self._cuda_access(device, {"tensorflow"} if needs_tensorflow else set())
+            self.without_cuda = access.without_cuda
+            if access.obstacle:
+                self.device = choice.without_cuda(self.work, device, in_flight, access.obstacle)
+        self.framework = self._model_framework()
+        if xla:
+            self.work = _with_xla(self.work, self.framework)
+        if not tile:
+            self.work_on(self.gpus[-1]).steps_per_epoch(self.gpus[-1])
+        self._require_frameworks()
 
     @property
     def cache_directories(self) -> list[Path]:
@@ -78,101 +116,70 @@ class Request:
         needed = stock.requirement
         return self.pythons[self.framework or needed.framework].lack(needed)
 
+    def _require_lengths(self, step_ms: float | None) -> None:
+        for name, count in {"epochs": self.epochs, "repeats": self.repeats}.items():
+            if count is not None:
+                require_count(f"The number of {name}", count)
+        if self.budget_s is not None:
+            require_duration("The time budget", self.budget_s)
+        require_duration("The timeout", self.timeout_s)
+        if self.launch and step_ms == 0 and self.gpus[-1] > 1:
+            raise FeedbenchError(
+                "Across ranks, a step of 0 ms would time only the messages that keep them in step. "
+                "Give a step time; the result then has the loaders' flat-out rate too."
+            )
 
-def checked_request(
-    work: Workload,
-    pipelines: Iterable[str] | None,
-    *,
-    gpus: int | Iterable[int] | None = None,
-    device: str | None = None,
-    step_ms: float | None = None,
-    epochs: int | None = None,
-    repeats: int | None = None,
-    budget_s: float | None = None,
-    timeout_s: float = DEFAULT_TIMEOUT_S,
-    tile: bool = True,
-    in_flight: int = 1,
-    global_batch: int | None = None,
-    framework: str | None = None,
-    tensorflow_python: str | os.PathLike[str] | None = None,
-    torch_python: str | os.PathLike[str] | None = None,
-    launch: Launch | None = None,
-    cold: bool = False,
-    xla: bool = False,
-    step_from: str | os.PathLike[str] | None = None,
-    needs_tensorflow: bool = False,
-) -> Request:
-    """Checks the arguments of `feedbench.compare`, and settles the device and the frameworks."""
-    if not isinstance(work, Workload):
-        raise FeedbenchError(f"compare takes a workload, not {work!r}. See feedbench.workload.")
-    specs, counts = pipeline_specs(pipelines), gpu_counts(gpus, launch)
-    if launch and pipelines is None and framework is None:
-        suited = (launch.framework, None)
-        specs = [
-            spec for spec in specs if spec.stock and spec.stock.requirement.framework in suited
-        ]
-    for name, count in {"The number of epochs": epochs, "The number of repeats": repeats}.items():
-        if count is not None:
-            require_count(name, count)
-    if budget_s is not None:
-        require_duration("The time budget", budget_s)
-    require_duration("The timeout", timeout_s)
-    if launch and step_ms == 0 and counts[-1] > 1:
-        raise FeedbenchError(
-            "Across ranks, a step of 0 ms would time only the messages that keep them in step. "
-            "Give a step time; the result then has the loaders' flat-out rate too."
-        )
-    if global_batch is not None:
-        work = replace(work, batch_size=_shared_evenly(global_batch, counts))
-    if cold and not disk.CAN_EVICT:
-        raise FeedbenchError("This system cannot evict files from its page cache. Drop --cold.")
-    if cold and isinstance(work.source, OwnSource) and not work.source.span_of(0):
-        raise FeedbenchError(
-            f"--cold cannot tell which files {work.name} reads. Make its samples a list of paths, "
-            "or drop --cold."
-        )
-    facts, framework = machine.describe(), _one_framework(framework, launch)
-    here = min(counts[-1], launch.local_world) if launch else counts[-1]
-    step = _emulated_step(work, step_ms, step_from, framework, xla=xla)
-    spec, access = choice.preferred(work, device, step, in_flight), cuda_access.CudaAccess()
-    chosen = pythons.chosen({"tensorflow": tensorflow_python, "torch": torch_python})
-    if spec.kind == "cuda":
-        only = _model_framework(work, spec, framework)
-        useful, required = _frameworks(specs, only, device, are_named=pipelines is not None)
-        extra = {"tensorflow"} if needs_tensorflow else set()
+    def _emulated_step(self, step_ms: float | None, *, xla: bool) -> tuple[float, str] | None:
+        """Returns the step time that the user asked for, and where it comes from."""
+        if self.step_from is not None and step_ms is not None:
+            raise FeedbenchError("Give --step-ms or --step-from, not both.")
+        if self.step_from is not None:
+            work, shape = self.work, self.work.model.input_shape
+            return step_for(self.step_from, work.name, shape, work.batch_size, self.framework, xla)
+        if step_ms is None:
+            return None
+        require_duration("The step time", step_ms, allow_zero=True)
+        return float(step_ms), "set by the user"
+
+    def _model_framework(self) -> str | None:
+        """Returns the framework whose model every pipeline must feed, if there is one."""
+        named, built_in = self.framework, self.work.model.frameworks
+        if named and named not in built_in:
+            raise FeedbenchError(
+                f"{self.work.name} has no {named}_model. Give it one, or run it in {built_in[0]}."
+            )
+        only = built_in[0] if len(built_in) == 1 and self.device.kind != "emulated" else None
+        return named or only
+
+    def _cuda_access(self, named_device: str | None, extra: set[str]) -> cuda_access.CudaAccess:
+        """Asks the frameworks whose model the run could train whether they can use the GPUs."""
+        every, natives = set(frameworks.FOR_MODELS), set(map(_native, self.specs))
+        if only := self._model_framework():
+            useful = required = {only}
+        elif named_device is None and not all(spec.stock for spec in self.specs):
+            useful = required = every  # a user's builder shows its own only when it runs
+        else:
+            useful = every if None in natives else every & natives
+            required = every & natives if self._are_named else set()
         installed = {
-            name: chosen[name]
-            for name, needed in frameworks.FOR_MODELS.items()
-            if name in useful | extra and not chosen[name].lack(needed)
+            name: self.pythons[name]
+            for name in frameworks.FOR_MODELS
+            if name in useful | extra and not self.lack_for_model(name)
         }
+        launch = self.launch
+        here = min(self.gpus[-1], launch.local_world) if launch else self.gpus[-1]
         own_gpu = launch.local_rank % here if launch else 0  # a rank past those runs no row
-        access = cuda_access.for_run(facts["gpus"], here, installed, required | extra, own_gpu)
-        if access.obstacle:
-            spec = choice.without_cuda(work, device, in_flight, access.obstacle)
-    framework = _model_framework(work, spec, framework)
-    request = Request(
-        _with_xla(work, framework) if xla else work,
-        specs,
-        counts,
-        spec,
-        epochs,
-        repeats,
-        budget_s,
-        timeout_s,
-        tile,
-        facts,
-        global_batch is not None,
-        framework,
-        chosen,
-        launch,
-        bool(cold),
-        step_from,
-        access.without_cuda,
-    )
-    if not tile:
-        request.work_on(counts[-1]).steps_per_epoch(counts[-1])
-    _require_frameworks(request, are_named=pipelines is not None)
-    return request
+        return cuda_access.for_run(self.machine["gpus"], here, installed, required | extra, own_gpu)
+
+    def _require_frameworks(self) -> None:
+        lacks = {name: self.lack_for_model(name) for name in frameworks.FOR_MODELS}
+        if self.framework and lacks[self.framework]:
+            raise FeedbenchError(f"The model cannot run: {lacks[self.framework]}")
+        if self.device.kind != "emulated" and all(lacks.values()):
+            raise FeedbenchError(f"Training on {self.device.kind} cannot run: {lacks['torch']}")
+        for spec in self.specs if self._are_named else []:
+            if spec.stock and (advice := self.lack(spec.stock)):
+                raise FeedbenchError(f"{spec.label} cannot run: {advice}")
 
 
 def pipeline_specs(pipelines: Iterable[str] | None) -> list[_registry.PipelineSpec]:
@@ -192,33 +199,18 @@ def names_in(names: Iterable[str]) -> list[str]:
     return list(names)
 
 
-def _frameworks(
-    specs: Sequence[_registry.PipelineSpec],
-    only: str | None,
-    device: str | None,
-    *,
-    are_named: bool,
-) -> tuple[set[str], set[str]]:
-    """Returns the frameworks whose model the run could train, and those that it must."""
-    if only:
-        return {only}, {only}
-    every = set(frameworks.FOR_MODELS)
-    if device is None and not all(spec.stock for spec in specs):
-        return every, every  # a user's builder shows its own only when it runs
-    natives = {spec.stock and spec.stock.requirement.framework for spec in specs}
-    own = {name for name in natives if name}
-    return every if None in natives else own, own if are_named else set()
+def _native(spec: _registry.PipelineSpec) -> str | None:
+    return spec.stock.requirement.framework if spec.stock else None
 
 
-def _require_frameworks(request: Request, *, are_named: bool) -> None:
-    lacks = {name: request.lack_for_model(name) for name in frameworks.FOR_MODELS}
-    if request.framework and lacks[request.framework]:
-        raise FeedbenchError(f"The model cannot run: {lacks[request.framework]}")
-    if request.device.kind != "emulated" and all(lacks.values()):
-        raise FeedbenchError(f"Training on {request.device.kind} cannot run: {lacks['torch']}")
-    for spec in request.specs if are_named else []:
-        if spec.stock and (advice := request.lack(spec.stock)):
-            raise FeedbenchError(f"{spec.label} cannot run: {advice}")
+def _require_evictable(work: Workload) -> None:
+    if not disk.CAN_EVICT:
+        raise FeedbenchError("This system cannot evict files from its page cache. Drop --cold.")
+    if isinstance(work.source, OwnSource) and not work.source.span_of(0):
+        raise FeedbenchError(
+            f"--cold cannot tell which files {work.name} reads. Make its samples a list of paths, "
+            "or drop --cold."
+        )
 
 
 def _one_framework(framework: str | None, launch: Launch | None) -> str | None:
@@ -232,14 +224,14 @@ def _one_framework(framework: str | None, launch: Launch | None) -> str | None:
     return launch.framework if launch else framework
 
 
-def _shared_evenly(global_batch: int, counts: list[int]) -> int:
+def _with_global_batch(work: Workload, global_batch: int, counts: list[int]) -> Workload:
     require_count("The global batch", global_batch)
     if uneven := [count for count in counts if global_batch % count]:
         raise FeedbenchError(
             f"A global batch of {global_batch:,} cannot be shared evenly by {uneven[0]} GPUs. "
             f"Use a multiple of {math.lcm(*counts)}."
         )
-    return int(global_batch)
+    return replace(work, batch_size=int(global_batch))
 
 
 def gpu_counts(gpus: int | Iterable[int] | None, launch: Launch | None) -> list[int]:
@@ -260,36 +252,6 @@ def gpu_counts(gpus: int | Iterable[int] | None, launch: Launch | None) -> list[
             f"not {ordered[-1]:,}."
         )
     return ordered
-
-
-def _emulated_step(
-    work: Workload,
-    step_ms: float | None,
-    ceiling: str | os.PathLike[str] | None,
-    framework: str | None,
-    *,
-    xla: bool,
-) -> tuple[float, str] | None:
-    """Returns the step time that the user asked for, and where it comes from."""
-    if ceiling is not None and step_ms is not None:
-        raise FeedbenchError("Give --step-ms or --step-from, not both.")
-    if ceiling is not None:
-        return step_for(ceiling, work.name, work.model.input_shape, work.batch_size, framework, xla)
-    if step_ms is None:
-        return None
-    require_duration("The step time", step_ms, allow_zero=True)
-    return float(step_ms), "set by the user"
-
-
-def _model_framework(work: Workload, device: DeviceSpec, named: str | None) -> str | None:
-    """Returns the framework whose model every pipeline must feed, if there is one."""
-    built_in = work.model.frameworks
-    if named and named not in built_in:
-        raise FeedbenchError(
-            f"{work.name} has no {named}_model. Give it one, or run it in {built_in[0]}."
-        )
-    only = built_in[0] if len(built_in) == 1 and device.kind != "emulated" else None
-    return named or only
 
 
 def _with_xla(work: Workload, framework: str | None) -> Workload:

@@ -11,7 +11,7 @@ from typing import Any, Literal
 from feedbench.commands.compare import standing
 from feedbench.commands.compare.checks import Problem
 from feedbench.commands.compare.labels import label, straggling_ranks
-from feedbench.commands.compare.plan import EpochPlan
+from feedbench.commands.compare.plan import EpochPlan, RepeatCost, wanted_window
 from feedbench.commands.compare.request import Request
 from feedbench.commands.compare.result import Row
 from feedbench.errors import first_few
@@ -160,7 +160,16 @@ def kernel_warnings(problems: Sequence[str]) -> Iterator[str]:
         )
 
 
-def epoch_warnings(request: Request, epochs: Sequence[EpochPlan]) -> Iterator[str]:
+def epoch_warnings(
+    request: Request, epochs: Sequence[EpochPlan], costs: Sequence[RepeatCost]
+) -> Iterator[str]:
+    lengths = (cost.own(epoch) for cost in costs if cost.warms_up for epoch in epochs)
+    window = min((epoch.steps * epoch.timed_epochs for epoch in lengths), default=0)
+    if costs and window < (wanted := wanted_window(costs)):
+        yield (
+            f"Only {plural(window, 'step')} are timed, so the figures are rough. Raise "
+            f"--{'epochs' if request.epochs else 'budget'} to time {wanted}."
+        )
     if request.cold and any(epoch.extent == "tiled" for epoch in epochs):
         yield (
             "Warning: the data is repeated to fill an epoch, so some samples are read again before "

@@ -8,13 +8,12 @@ from time import monotonic
 
 from feedbench import frameworks
 from feedbench.commands.compare import rules
-from feedbench.commands.compare.candidate import Candidate, candidate_for
+from feedbench.commands.compare.candidate import candidate_for
 from feedbench.commands.compare.cluster.team import Team
 from feedbench.commands.compare.conclusion import conclude
 from feedbench.commands.compare.dispatch import Dispatcher
-from feedbench.commands.compare.jobs.rigs.base import CacheOptions
 from feedbench.commands.compare.plan import EpochPlan
-from feedbench.commands.compare.request import Request, checked_request
+from feedbench.commands.compare.request import Request
 from feedbench.commands.compare.result import Result
 from feedbench.commands.compare.rows import data
 from feedbench.commands.compare.rows.build import tabulate
@@ -24,9 +23,8 @@ from feedbench.errors import RankLost
 from feedbench.jobs import pythons, runner
 from feedbench.jobs.host_load import HostLoad
 from feedbench.jobs.run import CommandRun
-from feedbench.jobs.runner import OutOfTime, Progress
-from feedbench.names import DEFAULT_BUDGET_S, DEFAULT_TIMEOUT_S
-from feedbench.pipelines._registry import PipelineSpec
+from feedbench.jobs.runner import JobFailed, OutOfTime, Progress
+from feedbench.names import DEFAULT_BUDGET_S, DEFAULT_REPEATS, DEFAULT_TIMEOUT_S
 from feedbench.units import plural
 from feedbench.workloads.workload import Workload
 
@@ -57,23 +55,24 @@ def compare(
     The arguments are the options of `feedbench compare`. A pipeline that fails or differs is a
     row with that status, not an exception.
     """
-    return Comparison(checked_request(**locals()), monotonic()).run()
+    return Comparison(Request(**locals()), monotonic()).run()
 
 
 class Comparison(CommandRun[Result]):
-    """One run of `compare`. The run of `cache` builds on it, through the methods at its end."""
+    """One run of `compare`. The run of `cache` builds on it."""
 
-    runs_side_jobs, shows_every_epoch = True, False
+    # Only a race has synthetic rows, side jobs and a check that each cache could hold the whole
+    # source. It also leaves untimed the epochs in which a cache settles.
+    is_race = True
 
     def __init__(self, request: Request, began: float, team: Team | None = None) -> None:
         super().__init__(began)
         self.request, self.notices = request, rules.notices(request)
         self.heading = banner(vars(request.device), request.machine)
         self._team, self._hosts = team, team.hosts if team else []
-        self._candidates = [self._candidate(spec) for spec in request.specs]
+        self._candidates = [candidate_for(spec, request) for spec in request.specs]
         self._sized: dict[EpochPlan, Workload] = {}
         self._warnings = [*self.notices, *rules.request_warnings(request, self._hosts)]
-        self._capacities: dict[str, data.Capacity] = {}
         self._finished = self._was_crowded = False
         self._lost: str | None = None
 
@@ -89,13 +88,7 @@ class Comparison(CommandRun[Result]):
             why_unrun = f"the time budget of {budget_s:g} s ran out first. Raise --budget"
         sized = {epoch.gpus: each for epoch, each in self._sized.items()}
         rows, findings, kernel_problems = tabulate(
-            request,
-            self._candidates,
-            sized,
-            self._hosts,
-            why_unrun,
-            self._capacities,
-            is_profiled=self.runs_side_jobs and request.device.kind == "cuda",
+            request, self._candidates, sized, self._hosts, why_unrun, is_race=self.is_race
         )
         devices = {gpus: asdict(request.device_on(gpus)) for gpus in request.gpus}
         return Result(
@@ -149,58 +142,52 @@ class Comparison(CommandRun[Result]):
             raise
 
     def _stages(self, dispatcher: Dispatcher) -> None:
-        warn = self._warnings.append
-        if dispatcher.team:
-            ranks.require_same_terms(dispatcher.team, self.request)
+        request, team = self.request, self._team
+        if team:
+            ranks.require_same_terms(team, request)
         checking.check_candidates(dispatcher)
-        if dispatcher.team:
-            ranks.add_verdicts_of_others(dispatcher.team, self._candidates, self.request.gpus[-1])
-        self._add_synthetic_rows(dispatcher)
+        if team:
+            ranks.add_verdicts_of_others(team, self._candidates, request.gpus[-1])
+        if self.is_race and request.device.step_ms != 0:  # flat out there is no ceiling
+            used = {candidate.framework for candidate in dispatcher.running}
+            in_order = [name for name in (*frameworks.FOR_MODELS, None) if name in used]
+            self._candidates += [candidate_for(None, request, name) for name in in_order]
         dispatcher.runner.prepare([each.server for each in dispatcher.running])
         if not dispatcher.running:
             return
-        other_rounds = self.runs_side_jobs * timing.side_rounds(self.request)
-        planned = timing.planned_epochs(
-            dispatcher, other_rounds, warn, shows_every_epoch=self.shows_every_epoch
-        )
-        epochs = [self._prepared(dispatcher, epoch) for epoch in planned]
-        self._warnings += rules.epoch_warnings(self.request, epochs)
-        if any(epoch.extent == "subset" for epoch in epochs):
-            self._weigh_caches()
+        planned = timing.planned_epochs(dispatcher, is_race=self.is_race)
+        costs = [each.cost for each in dispatcher.running if each.cost]
+        self._warnings += rules.epoch_warnings(request, planned, costs)
+        for epoch in planned:
+            self._prepare(dispatcher, epoch)
+        if self.is_race and any(epoch.extent == "subset" for epoch in planned):
+            data.weigh_caches(request, self._candidates, self._hosts)
+        self._time_in_turns(dispatcher, list(self._sized))
 
-        def after_each() -> None:
-            if not dispatcher.team:  # whose ranks on this host are runs too
-                dispatcher.runner.warn_unless_alone(self._warnings)
-            self._after_repeat()
-
-        for finished in timing.time_in_turns(dispatcher, epochs, self._watch, warn, after_each):
-            # After the first round, so that a short budget costs a repeat instead.
-            if self.runs_side_jobs and finished == 0:
-                timing.run_side_jobs(dispatcher, epochs)
-
-    def _prepared(self, dispatcher: Dispatcher, epoch: EpochPlan) -> EpochPlan:
-        """Makes the data for such epochs ready, and returns the plan that will be run."""
+    def _prepare(self, dispatcher: Dispatcher, epoch: EpochPlan) -> None:
         dispatcher.runner.progress(f"Preparing the data for {plural(epoch.gpus, 'replica')}")
         self._sized[epoch] = dispatcher.sized(epoch)[0]
-        return epoch
 
-    def _watch(
-        self, dispatcher: Dispatcher, candidate: Candidate, epoch: EpochPlan
-    ) -> CacheOptions | None:
-        return None
-
-    def _after_repeat(self) -> None:
-        self.save()
-
-    def _weigh_caches(self) -> None:
-        self._capacities = data.cache_capacities(self.request, self._hosts)
-
-    def _candidate(self, spec: PipelineSpec) -> Candidate:
-        return candidate_for(spec, self.request)
-
-    def _add_synthetic_rows(self, dispatcher: Dispatcher) -> None:
-        if self.request.device.step_ms == 0:  # flat out there is no ceiling
-            return
-        used = {candidate.framework for candidate in dispatcher.running}
-        in_order = [name for name in (*frameworks.FOR_MODELS, None) if name in used]
-        self._candidates += [candidate_for(None, self.request, name) for name in in_order]
+    def _time_in_turns(self, dispatcher: Dispatcher, epochs: list[EpochPlan]) -> None:
+        """Runs one repeat of every row in each round, and saves the result after each."""
+        repeats = self.request.repeats or DEFAULT_REPEATS
+        may_cut = self.request.repeats is None or self.request.budget_s is not None
+        for done in range(repeats):
+            due = timing.rows_due(dispatcher, epochs)
+            if done and may_cut and sum(runs.last_s for *_, runs in due) > dispatcher.seconds_left:
+                self._warnings.append(
+                    f"The time budget allowed {done} of {repeats} repeats. Raise --budget for more."
+                )
+                return
+            for number, (candidate, epoch, runs) in enumerate(due, start=1):
+                place = f"Repeat {done + 1} of {repeats}, row {number} of {len(due)}"
+                title = f"{place}: {candidate.label} on {epoch.gpus}"
+                try:
+                    timing.run_repeat(dispatcher, title, candidate, epoch)
+                except JobFailed as failure:
+                    runs.failure = str(failure)
+                if not self._team:  # whose ranks on this host are runs too
+                    dispatcher.runner.warn_unless_alone(self._warnings)
+                self.save()
+            if self.is_race and not done:  # early, so that a short budget costs a repeat instead
+                timing.run_side_jobs(dispatcher, epochs)

@@ -71,7 +71,7 @@ def checked_target(
 ) -> PipelineTarget:
     """Returns a stock pipeline to tune. `step` is a time in ms, or a ceiling's file."""
     require_count("The number of GPUs", gpus)
-    checked = request.checked_request(
+    checked = request.Request(
         work,
         [checked_pipeline(pipeline)],
         gpus=gpus,

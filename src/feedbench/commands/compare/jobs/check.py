@@ -44,26 +44,20 @@ def sample_of(
     return replace(sized(work, batch_size * steps), batch_size=batch_size, model=model)
 
 
-@dataclass(frozen=True)
-class CheckTimes:
-    """The pipeline's speed in the check, which serves only to plan the run."""
-
-    build_s: float
-    sample_s_by_epoch: tuple[float, float]
-
-
 @dataclass
 class Checked:
     """What the check found of one pipeline."""
 
     problems: list[Problem] = field(default_factory=list)
     worst_error: float = 0
-    loss_batches: list[dict[str, Array]] = field(default_factory=list)
+    loss_batches: Batches = field(default_factory=list)
     framework: str | None = None  # None for plain arrays, which any framework can take
     uses_session: bool = False
     prefetches: bool = False
     has_cache: bool = False
-    times: CheckTimes | None = None
+    # These serve only to plan the run.
+    build_s: float = 0
+    sample_s_by_epoch: list[float] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -77,8 +71,7 @@ class CheckJob:
 
     def run(self, context: job.Context) -> Checked:
         isolation.begin(isolation.Isolation())
-        check = _Check(job.fetch(self.sample), self.spec.load(), context.heartbeat)
-        check.handover = Handover(self.framework) if self.framework else None
+        check = _Check(self, context.heartbeat)
         try:
             check.shuffled_epochs()
             check.outcome.loss_batches = check.take(LOSS_STEPS, shuffle=False)
@@ -97,39 +90,33 @@ class _Differs(Exception):
 
 
 class _Check:
-    def __init__(self, work: Workload, build: Callable[..., Any], heart: job.Heartbeat) -> None:
-        self.work, self.outcome = work, Checked()
-        self._build, self._heartbeat = build, heart
-        self.handover: Handover | None = None
+    def __init__(self, of: CheckJob, heartbeat: job.Heartbeat) -> None:
+        self.work: Workload = job.fetch(of.sample)
+        self.outcome, self._build, self._heartbeat = Checked(), of.spec.load(), heartbeat
+        self._handover = Handover(of.framework) if of.framework else None
         self._moments: list[float] = []  # of the last read: its start, its build, and each batch
 
     def shuffled_epochs(self) -> None:
         work, steps = self.work, self.work.steps_per_epoch()
-        # One batch more than is due shows a pipeline that does not stop.
-        batches = self._read(2 * steps + 1, epochs=2)
-        delivered = [batch["id"] for batch in batches]
-        epochs = [delivered[:steps], delivered[steps : 2 * steps]]
-        if len(batches) != 2 * steps:
-            raise _Differs(_wrong_length(len(batches), 2 * steps, work.batch_size))
+        batches = self._read(2 * steps, must_end=True, epochs=2)
         began, built, *arrivals = self._moments
         ends = built, arrivals[steps - 1], arrivals[-1]
-        first_s, second_s = ((end - start) / len(work) for start, end in pairwise(ends))
-        self.outcome.times = CheckTimes(built - began, (first_s, second_s))
+        self.outcome.build_s = built - began
+        self.outcome.sample_s_by_epoch = [(b - a) / len(work) for a, b in pairwise(ends)]
+        epochs = [[batch["id"] for batch in each] for each in (batches[:steps], batches[steps:])]
         problems = ids.coverage_problems(epochs, len(work), work.batch_size)
         if problems := problems or ids.order_problems(epochs):
             raise _Differs(*problems)
         for step, batch in enumerate(batches):
             self._compare(batch, epoch=step // steps)
 
-    def take(self, steps: int, **keywords: Any) -> list[dict[str, Array]]:
+    def take(self, steps: int, **keywords: Any) -> Batches:
         batches = self._read(steps, **keywords)
-        if len(batches) < steps:
-            raise _Differs(_wrong_length(len(batches), steps, self.work.batch_size))
         for batch in batches:
             self._compare(batch, keywords.get("first_epoch", 0))
         return batches
 
-    def _read(self, most: int, **keywords: Any) -> list[dict[str, Array]]:
+    def _read(self, due: int, *, must_end: bool = False, **keywords: Any) -> Batches:
         defaults = {"rank": 0, "world": 1, "shuffle": True, "first_epoch": 0, "epochs": 1}
         isolation.begin(caches := isolation.Isolation())  # so that none is read by a later build
         self._moments = [monotonic()]
@@ -140,7 +127,7 @@ class _Check:
             raise _Differs(Problem(f"the builder returned {kind}, not an iterable of batches"))
         self.outcome.uses_session = isinstance(pipeline, GraphInput)
         self.outcome.prefetches, batches = prefetches(pipeline), []
-        for batch in islice(pipeline, most):
+        for batch in islice(pipeline, due + 1 if must_end else due):
             self._heartbeat.beat()
             self._moments.append(monotonic())
             self.outcome.has_cache = bool(caches.meters)
@@ -150,12 +137,14 @@ class _Check:
             self.outcome.framework = (
                 "tensorflow" if self.outcome.uses_session else framework_of(batch.get("x"))
             )
-            if self.handover:
-                batch = self.handover.of_batch(batch)
+            if self._handover:
+                batch = self._handover.of_batch(batch)
             keys = [key for key in layout.columns(self.work) if key in batch]
             batches.append({key: to_array(batch[key]) for key in keys})
             if problem := values.layout_problem(self.work, batches[-1]):
                 raise _Differs(problem)
+        if len(batches) != due:
+            raise _Differs(_wrong_length(len(batches), due, self.work.batch_size))
         return batches
 
     def _compare(self, batch: dict[str, Array], epoch: int) -> None:

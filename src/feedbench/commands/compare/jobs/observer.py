@@ -34,12 +34,11 @@ class Evictor:
         for file in files:
             evict(file, flush=True)
 
-    def after_step(self, ids: Iterable[Any]) -> None:
+    def after_step(self, ids: Iterable[Any], *, ends_epoch: bool) -> None:
         if self._are_apart:
             self._thread.submit(self._evict_samples, ids)
-
-    def after_epoch(self) -> None:
-        self._thread.submit(self._evict_what_samples_share)
+        if ends_epoch:
+            self._thread.submit(self._evict_what_samples_share)
 
     def close(self) -> None:
         self._thread.shutdown(cancel_futures=True)
@@ -87,15 +86,12 @@ class Observer:
             self._heartbeat.timing, self._reads = True, DiskReads()
         if len(self._ids) == self._steps_per_epoch and self._reads:
             self._read_in_warm_up = self._reads.total()
+        ends_epoch = len(self._ids) % self._steps_per_epoch == 0
         if self._evictor:
-            self._evictor.after_step(self._ids[-1])
-        if len(self._ids) % self._steps_per_epoch == 0:
-            if self._evictor:
-                self._evictor.after_epoch()
-            if self._sampler:
-                self.cache_bytes.append(int(self._sampler.end_epoch().cache_bytes))
-            else:
-                self.cache_bytes.append(self._cache_bytes())
+            self._evictor.after_step(self._ids[-1], ends_epoch=ends_epoch)
+        if ends_epoch:
+            held = self._sampler.end_epoch().cache_bytes if self._sampler else self._cache_bytes()
+            self.cache_bytes.append(int(held))
         return len(self._ids[-1][0])
 
     def finish(self) -> int | None:

@@ -32,7 +32,7 @@ class Timed:
     handover_s: float | None  # for each batch
     gpu_samples: list[gpu_watch.GpuSamples]
     cache_samples: CacheSamples | None
-    first_batch: dict[str, Array]  # kept only under a CacheOptions
+    first_batch: dict[str, Array]  # kept only in a cache run
     disk_read_bytes: int | None  # after the warm-up
 
 

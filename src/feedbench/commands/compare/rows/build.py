@@ -1,9 +1,9 @@
 """Makes the Result's rows and findings from what is known of each candidate."""
 
 import statistics
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +15,6 @@ from feedbench.commands.compare.labels import label_with_count
 from feedbench.commands.compare.request import Request
 from feedbench.commands.compare.result import SYNTHETIC, Row
 from feedbench.commands.compare.rows import data
-from feedbench.commands.compare.rows.data import Capacity
 from feedbench.commands.compare.rows.scaling import add_gpus_fed, add_scaling
 from feedbench.machine import gpu_watch
 from feedbench.report.finding import Finding
@@ -40,25 +39,16 @@ _AVERAGED = (
 )
 
 
-class Tabulated(NamedTuple):
-    """The rows of a comparison, and what is wrong with them."""
-
-    rows: list[Row]
-    findings: list[Finding]
-    kernel_problems: list[str] | None  # None where no kernels were to be timed
-
-
 def tabulate(
     request: Request,
     candidates: Sequence[Candidate],
     sized: Mapping[int, Workload],
     hosts: Sequence[str],
     why_unrun: str,
-    capacities: Mapping[str, Capacity],
     *,
-    is_profiled: bool,
-) -> Tabulated:
-    """Returns a row for each candidate on each number of GPUs, with its verdict and findings."""
+    is_race: bool,
+) -> tuple[list[Row], list[Finding], list[str] | None]:
+    """Returns the rows, their findings, and any problems with the kernels' times if those ran."""
     rows = {
         (candidate, gpus): _row(candidate, gpus, request.work_on(gpus).batch_size, why_unrun)
         for gpus in request.gpus
@@ -70,11 +60,10 @@ def tabulate(
             row.notes += _cost_of_lock_step(row)
         if candidate.spec and row.status != "skipped":
             data.describe_pipeline(row, candidate, request, sized.get(gpus))
-        if known := capacities.get(row.pipeline):
-            row.cache_fits_whole_source = known.fits
-            row.notes += [known.note] if known.note else []
+        row.cache_fits_whole_source = candidate.cache_fits
+        row.notes += [candidate.cache_note] if candidate.cache_note else []
     every_row, kernel_problems = list(rows.values()), None
-    if is_profiled:
+    if is_race and request.device.kind == "cuda":
         timed = [(row, each.runs[gpus]) for (each, gpus), row in rows.items() if row.repeats]
         kernel_problems = _add_kernels(timed)
     if request.device.step_ms != 0:  # flat out, there is nothing but input to wait for
@@ -88,7 +77,7 @@ def tabulate(
         if candidate.spec and row.status != "skipped":
             problems = _problems(candidate, gpus)
             found += rules.findings(rules.RowContext(row, every_row, work, problems, details))
-    return Tabulated(every_row, found, kernel_problems)
+    return every_row, found, kernel_problems
 
 
 def _cost_of_lock_step(synthetic: Row) -> list[str]:
@@ -131,7 +120,7 @@ def _add_timings(row: Row, repeats: list[Repeat]) -> None:
     row.step_p50_ms, row.step_p99_ms = np.percentile(pooled, [50, 99]).tolist()
     row.idle_method = repeats[0].idle_method
     middle = sorted(repeats, key=lambda each: each.measurement.wall_s)[len(repeats) // 2]
-    row.timeline = {"idle_method": middle.idle_method, **middle.course}
+    row.timeline = {"idle_method": middle.idle_method, **middle.stretches}
     row.startup_s = statistics.fmean(repeat.startup_s for repeat in repeats)
     row.peak_memory_bytes = max(repeat.memory_bytes for repeat in repeats)
     row.cache_bytes_by_epoch = repeats[0].cache_bytes_by_epoch
@@ -165,7 +154,10 @@ def _add_kernels(timed: Sequence[tuple[Row, Runs]]) -> list[str]:
     All are then measured alike.
     """
     timed = [(row, runs) for row, runs in timed if row.status == "ok"]
-    if problems := _kernel_problems([row for row, _ in timed]):
+    rows = [row for row, _ in timed]
+    ceilings = {(row.framework, row.gpus): row for row in rows if row.pipeline == SYNTHETIC}
+    faults = [(row, _kernel_fault(row, ceilings.get((row.framework, row.gpus)))) for row in rows]
+    if problems := [f"{label_with_count(row, rows)} {fault}" for row, fault in faults if fault]:
         return problems
     for row, runs in timed:
         row.idle_method = _BY_KERNELS
@@ -192,30 +184,21 @@ def by_kernels(timed: Measurement, load: float, windows: Sequence[Profiled]) -> 
     return replace(timed, idle_fraction=idle, other_idle_fraction=max(0.0, idle - waits))
 
 
-def _kernel_problems(rows: Sequence[Row]) -> list[str]:
-    """Returns any reasons why the kernel times of these timed rows cannot be trusted."""
-    ceilings = {(row.framework, row.gpus): row for row in rows if row.pipeline == SYNTHETIC}
-    return [
-        f"{label_with_count(row, rows)} {problem}"
-        for row in rows
-        for problem in _kernel_faults(row, ceilings.get((row.framework, row.gpus)))
-    ]
-
-
-def _kernel_faults(row: Row, ceiling: Row | None) -> Iterator[str]:
+def _kernel_fault(row: Row, ceiling: Row | None) -> str | None:
+    """Returns why a timed row's kernel times cannot be trusted, if they cannot."""
     if not row.kernels:
-        yield "has no whole profile"
-        return
+        return "has no whole profile"
     idle, stamped = row.kernels["idle_fraction"], row.kernels["stamped_idle_fraction"]
     if idle < stamped - _KERNEL_TOLERANCE:
-        yield f"has kernels for {1 - idle:.0%} of the time, in steps that fill {1 - stamped:.0%}"
-    elif not ceiling:
-        yield "has no synthetic row to be checked against"
-    elif ceiling.kernels and row.ceiling_share:
+        return f"has kernels for {1 - idle:.0%} of the time, in steps that fill {1 - stamped:.0%}"
+    if not ceiling:
+        return "has no synthetic row to be checked against"
+    if ceiling.kernels and row.ceiling_share:
         # The same model runs the same kernels for a sample, so a slower row idles for the rest.
         implied = 1 - row.ceiling_share * (1 - ceiling.kernels["idle_fraction"])
         if abs(idle - implied) > _KERNEL_TOLERANCE:
-            yield f"idles {idle:.0%} by its kernels, and {implied:.0%} by its wall time"
+            return f"idles {idle:.0%} by its kernels, and {implied:.0%} by its wall time"
+    return None
 
 
 def _kernel_times(windows: Sequence[Profiled]) -> dict[str, Any]:

@@ -3,10 +3,10 @@
 import math
 import shutil
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache
-from typing import Any, NamedTuple
+from functools import cache
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -30,51 +30,41 @@ from feedbench.workloads.workload import Workload, only_gathers
 _MOST_LISTED = 1000
 # A result is made again after every repeat.
 _stored_bytes: WeakKeyDictionary[Source, int] = WeakKeyDictionary()
+_predicted_bytes: WeakKeyDictionary[Workload, int] = WeakKeyDictionary()
 
 
-class Capacity(NamedTuple):
-    """Whether a cache that held a subset could hold the whole source."""
-
-    fits: bool
-    note: str | None = None
-
-
-def cache_capacities(request: Request, hosts: Sequence[str]) -> dict[str, Capacity]:
-    """Returns the capacity of each stock pipeline that has a cache, by its label."""
-    kinds = ["memory", "disk"]
-    kinds += [] if only_gathers(request.work) else ["mapped"]
-    if not (cached := [spec for spec in request.specs if spec.stock and spec.stock.cache in kinds]):
-        return {}
-    whole = size.predict(replace(request.work, skips_bad=True))
+def weigh_caches(request: Request, candidates: Sequence[Candidate], hosts: Sequence[str]) -> None:
+    """Tells each stock pipeline that has a cache whether that could hold the whole source."""
+    kinds = ("memory", "disk") if only_gathers(request.work) else ("memory", "disk", "mapped")
+    whole = cache(lambda: size.predict(replace(request.work, skips_bad=True)))
     share = request.replicas_here(hosts) / request.gpus[-1]
-    return {spec.label: _capacity(spec, whole, share, request.cold) for spec in cached}
+    for each in candidates:
+        if each.spec and each.spec.stock and each.spec.stock.cache in kinds:
+            each.cache_fits, each.cache_note = _fits(each.spec, whole(), share, request.cold)
 
 
-def _capacity(spec: PipelineSpec, whole: size.Prediction, share: float, cold: bool) -> Capacity:
+def _fits(spec: PipelineSpec, whole: size.Prediction, share: float, cold: bool) -> tuple[bool, str]:
     needed, free, where = share * whole.memory_needed_bytes, memory.room().free, "memory"
     if STOCK[spec.name].cache == "mapped":
         share = 1  # every sample comes to every host in time
-        if (held := 1e6 * (spec.settings.get("budget_mb") or math.inf) / whole.memory_bytes) < 1:
-            return Capacity(
-                False,
+        if (held := budget_bytes(spec.settings) / whole.memory_bytes) < 1:
+            return False, (
                 f"{CANNOT_WIN}its budget holds only {held:.0%} of the whole source, and more of "
-                "the part that was timed",
+                "the part that was timed"
             )
     if STOCK[spec.name].cache != "memory":
         needed, in_memory, where = share * whole.disk_bytes, free, "disk"
         free = shutil.disk_usage(Store.at(spec.settings.get("directory")).root).free
         if in_memory < needed <= free and not cold:
-            return Capacity(
-                True,
+            return True, (
                 f"the whole source's cache would be about {size_text(needed)}, too large for the "
-                "page cache that served this one. Use --cold to read it from disk",
+                "page cache that served this one. Use --cold to read it from disk"
             )
     if needed <= free:
-        return Capacity(True)
-    return Capacity(
-        False,
+        return True, ""
+    return False, (
         f"{CANNOT_WIN}the whole source's cache would need about {size_text(needed)} of {where}, "
-        f"and {size_text(free)} is free",
+        f"and {size_text(free)} is free"
     )
 
 
@@ -97,7 +87,7 @@ def described(work: Workload, screen: Screen, sized: Iterable[Workload]) -> dict
         "skipped": [bad._asdict() for bad in skipped[:_MOST_LISTED]],
     }
     if part := max(sized, key=len, default=None):
-        facts["stored_bytes"] = _size_of(part.source) * len(work) // len(part)
+        facts["stored_bytes"] = stored_bytes(part.source) * len(work) // len(part)
         is_held = isinstance(getattr(part.source, "array", None), np.ndarray)
         facts["held_in_memory"] = is_held if is_held or facts["stored_bytes"] else None
     return facts
@@ -162,15 +152,15 @@ def finite(value: float) -> float | None:
 def _add_reads(row: Row, repeats: Sequence[Repeat], work: Workload) -> None:
     if counted := [each.disk_read_bytes for each in repeats if each.disk_read_bytes is not None]:
         row.disk_read_bytes = round(statistics.fmean(counted))
-        if stored := _size_of(work.source) * statistics.fmean(r.timed_epochs for r in repeats):
+        if stored := stored_bytes(work.source) * statistics.fmean(r.timed_epochs for r in repeats):
             row.disk_read_share = row.disk_read_bytes / stored
 
 
 def _add_reach_of_fast_cache(row: Row, work: Workload) -> None:
-    budget = 1e6 * float(row.settings.get("budget_mb") or math.inf)
+    budget = budget_bytes(row.settings)
     if only_gathers(work):
         row.notes.append("its rows are in memory already, so it keeps no cache")
-    elif budget < math.inf and (held := budget / _predicted_bytes(work)) < 1:
+    elif budget < math.inf and (held := budget / predicted_bytes(work)) < 1:
         row.notes.append(f"its budget holds {held:.0%} of these samples, and the rest are decoded")
 
 
@@ -189,12 +179,19 @@ def _add_work_in_python(row: Row, reader: str, work: Workload) -> None:
             row.notes.append(f"{files} in unusual formats went through {how}")
 
 
-@lru_cache(maxsize=8)
-def _predicted_bytes(work: Workload) -> int:
-    return size.predict(work).memory_bytes
+def budget_bytes(settings: Mapping[str, Any]) -> float:
+    """Returns the most that a pipeline's settings let its cache hold."""
+    return 1e6 * float(settings.get("budget_mb") or math.inf)
 
 
-def _size_of(source: Source) -> int:
+def predicted_bytes(work: Workload) -> int:
+    """Returns the bytes of the samples in feedbench's cache of a workload."""
+    if work not in _predicted_bytes:
+        _predicted_bytes[work] = size.predict(work).memory_bytes
+    return _predicted_bytes[work]
+
+
+def stored_bytes(source: Source) -> int:
     if source not in _stored_bytes:
         _stored_bytes[source] = size.source_bytes(source)
     return _stored_bytes[source]

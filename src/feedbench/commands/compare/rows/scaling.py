@@ -66,7 +66,7 @@ def _add_replicas(row: Row, candidate: Candidate, hosts: Sequence[str], *, crowd
         }
         for rank in range(row.gpus)
     ]
-    if ran_flat_out and row.batch_size:  # in lock step, the slowest sets the times
+    if ran_flat_out and row.batch_size:  # in lock step, the slowest sets the pace
         row.flat_out_samples_per_s = float(
             row.gpus * row.batch_size / flat_out_s.mean(axis=1).max()
         )

@@ -104,7 +104,7 @@ def _follow(request: Request, team: Team, log: Path) -> None:
             raise leading.PeerFailed
 
     team.tell(_LEADER, _terms(request))
-    request = replace(request, budget_s=None)  # rank 0 keeps the time
+    request.budget_s = None  # rank 0 keeps the time
     candidates = [candidate_for(spec, request) for spec in request.specs]
     by_label = {each.label: each for each in candidates}
     synthetic = candidate_for(None, request)

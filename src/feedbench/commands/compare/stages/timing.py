@@ -1,23 +1,21 @@
 """Times the rows: trials of what each pipeline will cost, then the repeats and the side jobs."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from feedbench.commands.compare import plan
-from feedbench.commands.compare.candidate import Candidate
+from feedbench.commands.compare.candidate import Candidate, Runs
 from feedbench.commands.compare.dispatch import Dispatcher, failing
-from feedbench.commands.compare.jobs.rigs.base import CacheOptions
 from feedbench.commands.compare.jobs.side import exchange_s
 from feedbench.commands.compare.plan import EpochPlan
-from feedbench.commands.compare.request import Request
 from feedbench.data.source import SampleSource
 from feedbench.devices.choice import DeviceSpec
 from feedbench.jobs.runner import JobFailed
 from feedbench.names import DEFAULT_REPEATS
 from feedbench.timing.metrics import Measurement, measurement
-from feedbench.units import plural
 
 _FLAT_OUT = DeviceSpec("emulated", step_ms=0)
 _FIRST_BATCH_S = 0.15  # about what a framework takes to deliver anything at all
@@ -29,20 +27,10 @@ _QUIET_CEILING = 0.02
 _MODEL_TRIAL_STEPS, _FILE_TRIAL_STEPS, _ARRAY_TRIAL_STEPS = 2, 3, 12
 
 
-def planned_epochs(
-    dispatcher: Dispatcher,
-    other_rounds: float,
-    warn: Callable[[str], None],
-    *,
-    shows_every_epoch: bool,
-) -> list[plan.EpochPlan]:
-    """Tries each pipeline, and returns epochs that fit the budget.
-
-    `other_rounds` is the time to leave for other work, in repeats of every row.
-    """
+def planned_epochs(dispatcher: Dispatcher, *, is_race: bool) -> list[EpochPlan]:
+    """Tries each pipeline, and returns epochs that fit the budget."""
     request, work = dispatcher.request, dispatcher.request.work
-    _add_costs(dispatcher, shows_every_epoch=shows_every_epoch)
-    costs = [each.cost for each in dispatcher.running if each.cost]
+    _add_costs(dispatcher, settles=is_race)
     planner = plan.Planner(
         len(work),
         work.batch_size,
@@ -52,83 +40,44 @@ def planned_epochs(
         request.is_strong,
         is_strict=request.budget_s is not None,
     )
-    rounds = (request.repeats or DEFAULT_REPEATS) + other_rounds
+    # The side jobs take about as long as this many repeats of every row.
+    side_rounds = 0.4 * (request.gpus[-1] > 1) + 0.7 * (request.device.kind == "cuda")
+    rounds = (request.repeats or DEFAULT_REPEATS) + (side_rounds if is_race else 0)
     seconds = dispatcher.seconds_left / (_MARGIN_WHEN_COLD if request.cold else 1)
-    epochs = planner.fit(costs, rounds, seconds)
-    lengths = (cost.own(epoch) for cost in costs if cost.warms_up for epoch in epochs)
-    window = min((epoch.steps * epoch.timed_epochs for epoch in lengths), default=0)
-    if costs and window < (wanted := plan.wanted_window(costs)):
-        warn(
-            f"Only {plural(window, 'step')} are timed, so the figures are rough. Raise "
-            f"--{'epochs' if request.epochs else 'budget'} to time {wanted}."
-        )
-    return epochs
+    return planner.fit([each.cost for each in dispatcher.running if each.cost], rounds, seconds)
 
 
-def time_in_turns(
-    dispatcher: Dispatcher,
-    epochs: Sequence[plan.EpochPlan],
-    watch_of: Callable[[Dispatcher, Candidate, plan.EpochPlan], CacheOptions | None],
-    warn: Callable[[str], None],
-    after_each: Callable[[], None],
-) -> Iterator[int]:
-    """Runs one repeat of every row in each round, and yields each finished round's number."""
-    request = dispatcher.request
-    repeats = request.repeats or DEFAULT_REPEATS
-    may_cut = request.repeats is None or request.budget_s is not None
-    for repeat in range(repeats):
-        due = [
-            (candidate, epoch, runs)
-            for epoch in epochs
-            for candidate in dispatcher.running
-            if not (runs := candidate.runs[epoch.gpus]).failure and not runs.untimable
-            if request.repeats or not _is_settled(candidate, epoch)
-        ]
-        if repeat and may_cut and sum(runs.last_s for *_, runs in due) > dispatcher.seconds_left:
-            warn(f"The time budget allowed {repeat} of {repeats} repeats. Raise --budget for more.")
-            return
-        for number, (candidate, epoch, runs) in enumerate(due, start=1):
-            watch = watch_of(dispatcher, candidate, epoch)
-            runs.as_found = bool(watch and watch.as_found)
-            title = (
-                f"Repeat {repeat + 1} of {repeats}, row {number} of {len(due)}: "
-                f"{candidate.label} on {epoch.gpus}"
-            )
-            try:
-                _repeat(dispatcher, title, candidate, epoch, watch)
-            except JobFailed as failure:
-                runs.failure = str(failure)
-            after_each()
-        yield repeat
+def rows_due(
+    dispatcher: Dispatcher, epochs: Sequence[EpochPlan]
+) -> list[tuple[Candidate, EpochPlan, Runs]]:
+    """Returns the rows that another repeat can say something about."""
+    return [
+        (candidate, epoch, runs)
+        for epoch in epochs
+        for candidate in dispatcher.running
+        if not (runs := candidate.runs[epoch.gpus]).failure and not runs.untimable
+        if dispatcher.request.repeats or candidate.spec or not _is_settled(runs)
+    ]
 
 
-def _is_settled(candidate: Candidate, epoch: plan.EpochPlan) -> bool:
+def _is_settled(synthetic: Runs) -> bool:
     # An emulated ceiling cannot idle less than nothing, so one quiet repeat has found it.
-    first = next(iter(candidate.runs[epoch.gpus].repeats), None)
-    if candidate.spec or not first or first.idle_method != "emulated":
+    if not synthetic.repeats or (first := synthetic.repeats[0]).idle_method != "emulated":
         return False
     return first.measurement.idle_fraction <= _QUIET_CEILING
 
 
-def _repeat(
-    dispatcher: Dispatcher,
-    title: str,
-    candidate: Candidate,
-    epoch: plan.EpochPlan,
-    watch: CacheOptions | None,
-) -> None:
+def run_repeat(dispatcher: Dispatcher, title: str, candidate: Candidate, epoch: EpochPlan) -> None:
     """Runs one repeat. If it ends too soon a longer one replaces it, and sets the row's length."""
     assert candidate.cost is not None
     runs, least_s = candidate.runs[epoch.gpus], candidate.cost.least_s
-    settling = candidate.cost.settling_epochs
-    earlier = len(runs.repeats)
+    settling, earlier = candidate.cost.settling_epochs, len(runs.repeats)
     while True:
         own = runs.epoch = runs.epoch or candidate.cost.own(epoch)
         whole = replace(own, timed_epochs=settling + own.timed_epochs)
-        finished = dispatcher.run_row(title, "timed", candidate, whole, watch=watch)
-        runs.add(
-            finished, whole, dispatcher.sized(own)[0], settling, check=candidate.spec is not None
-        )
+        finished = dispatcher.run_row(title, "timed", candidate, whole, watch=runs.watch)
+        work, warm_up = dispatcher.sized(own)[0], own.steps * (1 + settling)
+        runs.add(finished, whole, work, warm_up, check=candidate.spec is not None)
         del runs.repeats[earlier:-1]
         if runs.untimable or (wall_s := runs.repeats[-1].measurement.wall_s) >= least_s:
             return
@@ -138,12 +87,14 @@ def _repeat(
         runs.epoch = replace(own, timed_epochs=longer)
 
 
-def _add_costs(dispatcher: Dispatcher, *, shows_every_epoch: bool) -> None:
+def _add_costs(dispatcher: Dispatcher, *, settles: bool) -> None:
     request, device = dispatcher.request, dispatcher.request.device
     models = dict.fromkeys(("tensorflow", "torch", None), (0.0, (device.step_ms or 0) / 1000))
     # Synthetic rows first: on a real device they show what the model itself costs.
     for candidate in sorted(dispatcher.running, key=lambda each: each.spec is not None):
         fixed_s, filling_s, batch_s, depth = _JOB_S, 0.0, 0.0, 0
+        stock = candidate.spec.stock if candidate.spec else None
+        has_cache = candidate.checked and candidate.checked.has_cache
         with failing(candidate):
             if candidate.spec:
                 settings = candidate.spec.resolved_settings(request.work, request.gpus[0])
@@ -167,28 +118,21 @@ def _add_costs(dispatcher: Dispatcher, *, shows_every_epoch: bool) -> None:
                 least_s=0 if request.epochs else plan.SHORTEST_REPEAT_S,
                 margin=1 if device.kind == "emulated" else _MARGIN,
                 warms_up=bool(candidate.spec) or device.kind != "emulated",
-                settling_epochs=0 if shows_every_epoch else _settling_epochs(candidate),
+                settling_epochs=stock.settling_epochs if settles and stock and has_cache else 0,
             )
-
-
-def _settling_epochs(candidate: Candidate) -> int:
-    spec, checked = candidate.spec, candidate.checked
-    return (
-        spec.stock.settling_epochs if spec and spec.stock and checked and checked.has_cache else 0
-    )
 
 
 def _seconds_of_input(
     dispatcher: Dispatcher, candidate: Candidate, depth: int
 ) -> tuple[float, float, float]:
     """Returns the seconds to start and end a repeat, for an early batch, and for a later one."""
-    work, times = dispatcher.request.work, candidate.checked and candidate.checked.times
+    work, checked = dispatcher.request.work, candidate.checked
     # Decoding costs the same in the check's small batches. Gathering rows does not, nor a disk.
     decodes = isinstance(work.source, SampleSource)
-    if times and decodes and not dispatcher.request.cold:
-        filling_s, batch_s = (work.batch_size * each for each in times.sample_s_by_epoch)
+    if checked and checked.sample_s_by_epoch and decodes and not dispatcher.request.cold:
+        filling_s, batch_s = (work.batch_size * each for each in checked.sample_s_by_epoch)
         # The batches that are being made when a repeat ends are finished first.
-        fixed_s = _JOB_S + times.build_s + _FIRST_BATCH_S + batch_s * min(depth, 2)
+        fixed_s = _JOB_S + checked.build_s + _FIRST_BATCH_S + batch_s * min(depth, 2)
         return fixed_s, max(filling_s, batch_s), batch_s
     steps = max(_FILE_TRIAL_STEPS if decodes else _ARRAY_TRIAL_STEPS, depth)
     trial, fixed_s = _trial(dispatcher, candidate, _FLAT_OUT, steps)
@@ -204,7 +148,7 @@ def _trial(
 ) -> tuple[Measurement | None, float]:
     """Returns a short run's figures, or None if its data ran out, and the time outside steps."""
     work = dispatcher.request.work
-    epoch = plan.EpochPlan(1, steps, steps * work.batch_size, timed_epochs=1, extent="subset")
+    epoch = EpochPlan(1, steps, steps * work.batch_size, timed_epochs=1, extent="subset")
     finished = dispatcher.run_row(f"Trying {candidate.label}", "timed", candidate, epoch, device)
     timeline = finished.outcomes[0].timeline
     if timeline.steps < 2 * steps:
@@ -213,38 +157,25 @@ def _trial(
     return trial, finished.seconds - trial.warmup_s - trial.wall_s
 
 
-def side_rounds(request: Request) -> float:
-    """Returns about how long the side jobs take, in repeats of every row."""
-    return 0.4 * (request.gpus[-1] > 1) + 0.7 * (request.device.kind == "cuda")
-
-
 def run_side_jobs(dispatcher: Dispatcher, epochs: Sequence[EpochPlan]) -> None:
     """Runs each side job once for each row that it can say something about."""
     device = dispatcher.request.device
     for candidate in dispatcher.running:
         timed = [each for each in epochs if candidate.runs[each.gpus].is_timed]
         for epoch in timed:
-            runs = candidate.runs[epoch.gpus]
+            runs, run = candidate.runs[epoch.gpus], partial(_side_job, dispatcher, candidate, epoch)
             if device.kind == "cuda":
-                runs.profiled = _side_outcomes(
-                    dispatcher, "profiled", candidate, epoch, "Profiling"
-                )
-            if epoch.gpus == 1:
-                continue
-            if candidate.spec and epoch is timed[-1]:
-                each = _side_outcomes(
-                    dispatcher, "flat out", candidate, epoch, "Running the loaders alone"
-                )
-                candidate.flat_out_s = [loader for process in each for loader in process]
-            elif not candidate.spec and device.kind != "emulated":
-                each = _side_outcomes(
-                    dispatcher, "exchange", candidate, epoch, "Timing the gradient exchange"
-                )
-                runs.exchange_s = exchange_s(each) if each else None
+                runs.profiled = run("profiled", "Profiling")
+            if epoch.gpus > 1 and candidate.spec and epoch is timed[-1]:
+                processes = run("flat out", "Running the loaders alone")
+                candidate.flat_out_s = [loader for each in processes for loader in each]
+            if epoch.gpus > 1 and not candidate.spec and device.kind != "emulated":
+                processes = run("exchange", "Timing the gradient exchange")
+                runs.exchange_s = exchange_s(processes) if processes else None
 
 
-def _side_outcomes(
-    dispatcher: Dispatcher, job: str, candidate: Candidate, epoch: EpochPlan, doing: str
+def _side_job(
+    dispatcher: Dispatcher, candidate: Candidate, epoch: EpochPlan, job: str, doing: str
 ) -> list[Any]:
     """Returns a side job's outcomes, or none if it fails, which costs the row nothing else."""
     title = f"{doing}: {candidate.label} on {epoch.gpus}"

@@ -67,17 +67,10 @@ def findings(result: Result, *, brief: bool) -> Findings:
     return Findings(named)
 
 
-def of_data(result: Result) -> Iterator[str]:
-    yield from skipped(result)
+def of_data(result: Result, *, brief: bool) -> Iterator[str]:
+    """Yields the notes on the data. `brief` ones tell of reads only if cold or from the disk."""
     yield from result.workload.get("notes", [])
-    if reads := _reads(result):
-        yield reads
-
-
-def data_notes(result: Result) -> Iterator[str]:
-    """Yields the notes on the data, with its reads only if they were cold or from the disk."""
-    yield from result.workload.get("notes", [])
-    if (reads := _reads(result)) and (result.run["cold"] or _from_disk(result)):
+    if (reads := _reads(result)) and (not brief or result.run["cold"] or _from_disk(result)):
         yield reads
 
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from feedbench.commands.compare import labels
-from feedbench.commands.compare.conclusion import FRAMEWORK_TITLES
 from feedbench.commands.compare.result import Result
+from feedbench.frameworks import FOR_MODELS
 from feedbench.units import plural
 
 _MOST_HOSTS_NAMED = 4
@@ -85,12 +85,12 @@ def arrangement(result: Result) -> Iterator[str]:
         named = ", ".join(hosts) if len(hosts) <= _MOST_HOSTS_NAMED else plural(len(hosts), "host")
         yield f"{plural(len(run['hosts']), 'rank')} under {engine}, on {named}."
     elif framework := run.get("framework"):
-        yield f"Every pipeline feeds {FRAMEWORK_TITLES[framework]}'s model."
+        yield f"Every pipeline feeds {FOR_MODELS[framework].title}'s model."
     if run.get("xla") and result.device["kind"] != "emulated":
         yield "TensorFlow's step is compiled with XLA."
     if any(row.handover_ms is not None for row in result.rows):
         yield "The other framework's batches cross through DLPack, which counts as input time."
     for name, python in run.get("pythons", {}).items():
-        yield f"{FRAMEWORK_TITLES[name]} {python['versions'][name] or ''} runs in {python['path']}."
+        yield f"{FOR_MODELS[name].title} {python['versions'][name] or ''} runs in {python['path']}."
     if run.get("scaling") == "strong" and result.device["step_ms"]:
         yield "That step is for one GPU. On N, it is assumed to be N times as short."
