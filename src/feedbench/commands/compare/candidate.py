@@ -80,13 +80,17 @@ class Runs:
         if problem := _untimable(processes, due):
             self.problems, self.untimable = [problem], True
             return
-        self.repeats.append(repeat := Repeat(finished, epoch, work, skip))
+        repeat = Repeat(finished, epoch, work, skip)
         if check:
-            steps = [np.concatenate([i for p in processes for i in p.ids[n]]) for n in range(due)]
+            steps = [
+                np.concatenate([batch for each in processes for batch in each.ids[step]])
+                for step in range(due)
+            ]
             epochs = [steps[start : start + epoch.steps] for start in range(0, due, epoch.steps)]
             global_batch, first_batch = epoch.gpus * work.batch_size, processes[0].first_batch
             self.problems = self.problems or _problems(epochs, work, global_batch, first_batch)
             repeat.mixing = _mixing(epochs, work, global_batch)
+        self.repeats.append(repeat)  # last, so that an interrupt leaves none that is unchecked
 
 
 def _untimable(processes: list[Timed], due: int) -> Problem | None:
