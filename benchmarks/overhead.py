@@ -22,7 +22,7 @@ STEPS = 20_000
 
 def as_in_compare(batch):
     with tempfile.TemporaryDirectory() as folder:
-        observer = Observer([], 1000, Heartbeat(Path(folder)))
+        observer = Observer([], 1000, Heartbeat.of(Path(folder)))
         loop.record(loop.eager_steps([repeat(batch, STEPS)]), Emulated(step_ms=0), observer)
 
 

@@ -28,6 +28,10 @@ from feedbench.jobs import job, processes
 _POLL_S = 0.05
 _GRACE_S = 1.0
 _LONGEST_CAUSE = 400
+_IN_THE_PARENT: dict[type, type[FeedbenchError]] = {
+    BadFunction: FeedbenchError,
+    job.Unsupported: job.Unsupported,
+}
 _NOT_THE_USERS = (*sysconfig.get_paths().values(), str(Path(__file__).parents[1]), "<")
 
 
@@ -91,13 +95,13 @@ def _be_job(folder: Path, process: int) -> NoReturn:
         faulthandler.enable()
         faulthandler.register(signal.SIGUSR1)
         _reseed()
-        context = job.Context(folder, process, job.Heartbeat(folder))
+        context = job.Context(folder, process, job.Heartbeat.of(folder))
         try:
             outcome = job.fetch(job.job_file(folder)).run(context)
             _leave(outcome, context)
             code = 0
         except BaseException as error:
-            raised = job.Raised(_cause(error), isinstance(error, BadFunction), monotonic())
+            raised = job.Raised(_cause(error), _IN_THE_PARENT.get(type(error)), monotonic())
             _log_traceback()
             _leave(raised, context)
         home.remove_own_scratch()

@@ -1,64 +1,58 @@
 """Defines a job, and what its processes share with the parent: a folder with a heartbeat in it."""
 
+import ctypes
+import mmap
 import pickle
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from time import monotonic
-from typing import Any, Protocol, TypeVar
-
-import numpy as np
+from typing import Any, Protocol, Self, TypeVar
 
 from feedbench import atomic
+from feedbench.errors import FeedbenchError
 
 Outcome_co = TypeVar("Outcome_co", covariant=True)
 
 
-class Heartbeat:
-    """Shares when a job last made progress, and whether it is timed and must be left alone."""
+class Unsupported(FeedbenchError):
+    """A job cannot run here, through no fault. The Runner raises it again in the parent."""
 
-    def __init__(self, folder: Path) -> None:
-        path = folder / "heartbeat"
-        mode: Any = "r+" if path.exists() else "w+"
-        self._shared = np.asarray(np.memmap(path, np.float64, mode, shape=4))
+
+class Heartbeat(ctypes.Structure):
+    """What a job tells the parent while it runs, through a file that both have mapped."""
+
+    _fields_ = (
+        ("_last_beat", ctypes.c_double),
+        ("timing", ctypes.c_bool),  # whether it is being timed, and must be left alone
+        ("is_in_loader", ctypes.c_bool),
+        ("unsaved_errno", ctypes.c_int),  # why an outcome is missing. This takes no room on disk.
+    )
+
+    @classmethod
+    def of(cls, folder: Path) -> Self:
+        """Returns the heartbeat in a job's folder. The first call makes it."""
+        if not (path := folder / "heartbeat").exists():
+            path.write_bytes(bytes(ctypes.sizeof(cls)))
+        with path.open("r+b") as file:
+            return cls.from_buffer(mmap.mmap(file.fileno(), 0))
 
     def beat(self) -> None:
-        self._shared[0] = monotonic()
+        self._last_beat = monotonic()
 
     def silent_s(self) -> float:
-        return monotonic() - float(self._shared[0])
-
-    @property
-    def timing(self) -> bool:
-        return bool(self._shared[1])
-
-    @timing.setter
-    def timing(self, value: bool) -> None:
-        self._shared[1] = value
-
-    @property
-    def is_in_loader(self) -> bool:
-        return bool(self._shared[2])
-
-    @property
-    def unsaved_errno(self) -> int:
-        """The error number of a failure to store an outcome. Setting it takes no room on disk."""
-        return int(self._shared[3])
-
-    @unsaved_errno.setter
-    def unsaved_errno(self, value: int) -> None:
-        self._shared[3] = value
+        return monotonic() - self._last_beat
 
     def marking_waits(self, steps: Iterator[Any]) -> Iterator[Any]:
         """Yields the steps, and sets `is_in_loader` during the wait for each.
 
         When all the ranks hang, that tells which one they wait for.
         """
-        self._shared[2] = True
+        self.is_in_loader = True
         for step in steps:
-            self._shared[2] = False
+            self.is_in_loader = False
             yield step
-            self._shared[2] = True
+            self.is_in_loader = True
 
 
 @dataclass(frozen=True)
@@ -81,7 +75,7 @@ class Raised:
     """The error that a job's process leaves in place of its outcome."""
 
     cause: str
-    is_bad_usage: bool
+    kind: type[FeedbenchError] | None  # for the parent to raise, unless the job simply failed
     moment: float
 
 

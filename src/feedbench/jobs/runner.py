@@ -13,7 +13,6 @@ from time import monotonic
 from typing import Generic, TypeVar
 
 from feedbench import home
-from feedbench.errors import FeedbenchError
 from feedbench.jobs import interrupts, job
 from feedbench.jobs.processes import SHARED_MEMORY, Watchdog
 from feedbench.jobs.server_handle import MARK, Server, ServerSpec, ending
@@ -156,31 +155,32 @@ class Runner:
         self, server: Server, folder: Path, processes: int, stop_if: StopIf
     ) -> tuple[list[int | None], int]:
         """Starts the job, and returns its exit codes and its peak memory while untimed."""
-        heartbeat, peak = job.Heartbeat(folder), 0
+        heartbeat, peak = job.Heartbeat.of(folder), 0
         heartbeat.beat()
         server.connection.send((folder, processes))
         while not server.connection.poll(_WATCH_S):
             try:
                 stop_if()
+                self._require_progress(server, heartbeat)
             except Exception:
                 server.stop_job()
                 raise
-            # A worker that cannot send a batch only prints that, and the loop waits for ever.
-            if heartbeat.silent_s() > _SUSPICIOUS_S and self._lacks_shared_memory():
-                server.stop_job()
-                raise JobFailed
-            if heartbeat.silent_s() > self._timeout_s:
-                server.log_stacks()
-                server.stop_job()
-                what = "its loader" if heartbeat.is_in_loader else "it"
-                raise JobFailed(
-                    f"{what} hung, with no progress for {self._timeout_s:g} s. The log shows "
-                    "where; if it is only slow, raise --timeout"
-                )
             # Reading PSS walks the page tables, which would disturb a timed step.
             if not heartbeat.timing:
                 peak = max(peak, memory.tree_bytes(server.process.pid))
         return server.connection.recv(), peak
+
+    def _require_progress(self, server: Server, heartbeat: job.Heartbeat) -> None:
+        # A worker that cannot send a batch only prints that, and the loop waits for ever.
+        if heartbeat.silent_s() > _SUSPICIOUS_S and self._lacks_shared_memory():
+            raise JobFailed
+        if heartbeat.silent_s() > self._timeout_s:
+            server.log_stacks()
+            what = "its loader" if heartbeat.is_in_loader else "it"
+            raise JobFailed(
+                f"{what} hung, with no progress for {self._timeout_s:g} s. The log shows where; "
+                "if it is only slow, raise --timeout"
+            )
 
     def _lacks_shared_memory(self) -> bool:
         with self._log.open("rb") as log:
@@ -238,13 +238,13 @@ def _outcomes(folder: Path, codes: list[int | None]) -> list[Outcome]:
     # The first fault is the cause: the other replicas fail only because it left them.
     for code, file in zip(codes, files, strict=True):
         if code is not None and not file.exists():
-            if number := job.Heartbeat(folder).unsaved_errno:
+            if number := job.Heartbeat.of(folder).unsaved_errno:
                 raise OSError(number, os.strerror(number))
             raise JobFailed(f"its process {ending(code)}")
     outcomes = [job.fetch(file) for file in files if file.exists()]
     if raised := [outcome for outcome in outcomes if isinstance(outcome, job.Raised)]:
         first = min(raised, key=lambda each: each.moment)
-        raise FeedbenchError(first.cause) if first.is_bad_usage else JobFailed(first.cause)
+        raise (first.kind or JobFailed)(first.cause)
     if len(outcomes) < len(codes):
         raise JobFailed(f"its process {ending(next(code for code in codes if code))}")
     return outcomes

@@ -109,6 +109,6 @@ def test_the_loss_check_alone_tells_wrong_data(digits, tmp_path, request):
     right = [work.reference(ids, 0) for ids in work.batch_ids(0, shuffle=False)[:3]]
     wrong = [batch | {"y": (batch["y"] + 1) % 10} for batch in right]
     training = LossJob("torch", job.store(work, tmp_path / "work"), [right, wrong])
-    same, different = training.run(job.Context(tmp_path, 0, job.Heartbeat(tmp_path)))
+    same, different = training.run(job.Context(tmp_path, 0, job.Heartbeat.of(tmp_path)))
     assert values.loss_problem(*same) is None
     assert "the loss at step" in values.loss_problem(*different).text

@@ -188,7 +188,7 @@ def test_a_job_knows_whether_it_is_on_one_host(framework, rank, local_rank, addr
 
 
 def test_a_rank_knows_whether_it_waits_for_its_own_loader(tmp_path):
-    own, as_its_parent_sees_it = Heartbeat(tmp_path), Heartbeat(tmp_path)
+    own, as_its_parent_sees_it = Heartbeat.of(tmp_path), Heartbeat.of(tmp_path)
     loader = (as_its_parent_sees_it.is_in_loader for _ in range(2))
     seen = [(each, as_its_parent_sees_it.is_in_loader) for each in own.marking_waits(loader)]
     assert seen == [(True, False)] * 2

@@ -103,7 +103,7 @@ def test_a_stream_that_workers_would_repeat_gets_no_more_than_one():
 def test_sharding_is_told_from_repeating(stream, expected, tmp_path, monkeypatch):
     monkeypatch.setattr(sharding, "LOOKED_AT", 16)
     stored = users_loader.pack(DataLoader(stream, 4), tmp_path / "loader")
-    found = sharding.ShardingJob(stored).run(job.Context(tmp_path, 0, job.Heartbeat(tmp_path)))
+    found = sharding.ShardingJob(stored).run(job.Context(tmp_path, 0, job.Heartbeat.of(tmp_path)))
     assert (found.verdict, found.samples) == expected
 
 

@@ -32,8 +32,11 @@ _STEP: list[Column[CeilingRow]] = [
     ("extra\nMB", lambda row: number(row.extra_memory_bytes, 1e-6, 0)),
 ]
 _FIRST_STEP: list[Column[CeilingRow]] = [
-    *(("build", _part("build_s")), ("compile,\nautotune", _part("compile_s"))),
-    *(("input", _part("input_s")), ("step", _part("step_s")), ("total", _part("total_s"))),
+    ("build", _part("build_s")),
+    ("compile,\nautotune", _part("compile_s")),
+    ("input", _part("input_s")),
+    ("step", _part("step_s")),
+    ("total", _part("total_s")),
 ]
 
 

@@ -128,7 +128,7 @@ def obstacle(row: CeilingRow, work: Workload, python: Python, gpus: int) -> str 
         return f"{work.name} has no {row.framework}_model"
     if advice := python.lack(FOR_MODELS[row.framework]):
         return advice
-    if row.on_gpu and int(row.device.partition(":")[2]) >= gpus:
+    if row.on_gpu and row.gpu_index >= gpus:
         shown = plural(gpus, "GPU") if gpus else "no GPU"
         return f"this machine shows {shown}. Check nvidia-smi and CUDA_VISIBLE_DEVICES"
     if not row.on_gpu and row.precision == "tf32":

@@ -61,6 +61,14 @@ class CeilingRow:
         return self.device != "cpu"
 
     @property
+    def device_kind(self) -> str:
+        return self.device.partition(":")[0]
+
+    @property
+    def gpu_index(self) -> int:
+        return int(self.device.partition(":")[2])
+
+    @property
     def framework_title(self) -> str:
         return FOR_MODELS[self.framework].title
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import groupby
 from pathlib import Path
@@ -10,7 +10,6 @@ from time import monotonic
 
 from feedbench import machine
 from feedbench.commands.ceiling import request, rules
-from feedbench.commands.ceiling.jobs.model_step import Unsupported
 from feedbench.commands.ceiling.jobs.row import RowJob
 from feedbench.commands.ceiling.result import CeilingResult
 from feedbench.commands.ceiling.rows import CeilingRow
@@ -31,13 +30,6 @@ _KEPT_FREE = 0.1  # of the memory that was free when a job began
 _OUT_OF_MEMORY = re.compile("OutOfMemory|ResourceExhausted|MemoryError|can't allocate memory")
 
 
-@dataclass
-class _Entry:
-    row: CeilingRow
-    work: Workload
-    is_settled: bool = False
-
-
 class CeilingRun(CommandRun[CeilingResult]):
     """One run of `ceiling`."""
 
@@ -56,15 +48,15 @@ class CeilingRun(CommandRun[CeilingResult]):
         self._budget_s, self._is_strict = budget_s or DEFAULT_BUDGET_S, budget_s is not None
         self._machine = machine.describe()
         gpus, self._may_shrink = len(self._machine["gpus"]), not choices.batch_sizes
-        self._entries = [
-            _Entry(row, work) for work in works for row in request.rows_for(work, choices, gpus)
-        ]
-        for entry in self._entries:
-            cause = request.obstacle(entry.row, entry.work, pythons[entry.row.framework], gpus)
-            entry.row.reasons = [cause or "the run was stopped first"]
-            entry.is_settled = cause is not None
+        self._rows: list[CeilingRow] = []
+        self._waiting: dict[int, Workload] = {}  # for each row that is still to run, by its number
+        for work in works:
+            for row in request.rows_for(work, choices, gpus):
+                if not (cause := request.obstacle(row, work, pythons[row.framework], gpus)):
+                    self._waiting[len(self._rows)] = work
+                self._rows.append(replace(row, reasons=[cause or "the run was stopped first"]))
         self._leave_out_frameworks_without_cuda()
-        self._warnings = request.unused(works, choices, [entry.row for entry in self._entries])
+        self._warnings = request.unused(works, choices, self._rows)
         super().__init__(began)
 
     def has_failed(self, result: CeilingResult) -> bool:
@@ -72,12 +64,12 @@ class CeilingRun(CommandRun[CeilingResult]):
         return "failed" in statuses or "ok" not in statuses
 
     def result(self) -> CeilingResult:
-        rows = [entry.row for entry in self._entries]
+        rows = list(self._rows)
         return CeilingResult(
             created=self.created,
             machine=self._machine,
             run={
-                "finished": not self._waiting(),
+                "finished": not self._waiting,
                 "elapsed_s": monotonic() - self.began,
                 "budget_s": self._budget_s,
                 "log": str(self.log),
@@ -91,40 +83,39 @@ class CeilingRun(CommandRun[CeilingResult]):
         )
 
     def _leave_out_frameworks_without_cuda(self) -> None:
-        on_gpu = [entry for entry in self._waiting() if entry.row.on_gpu]
-        used = {entry.row.framework: self._pythons[entry.row.framework] for entry in on_gpu}
-        first = min((int(entry.row.device.partition(":")[2]) for entry in on_gpu), default=0)
+        on_gpu = {n: self._rows[n] for n in self._waiting if self._rows[n].on_gpu}
+        used = {row.framework: self._pythons[row.framework] for row in on_gpu.values()}
+        first = min((row.gpu_index for row in on_gpu.values()), default=0)
         obstacles = cuda_access.obstacles(self._machine["gpus"], 1, used, first)
-        for entry in on_gpu:
-            if cause := obstacles.get(entry.row.framework):
-                entry.row.reasons, entry.is_settled = [cause], True
-
-    def _waiting(self) -> list[_Entry]:
-        return [entry for entry in self._entries if not entry.is_settled]
+        for number, row in on_gpu.items():
+            if cause := obstacles.get(row.framework):
+                row.reasons = [cause]
+                del self._waiting[number]
 
     def _seconds_left(self) -> float:
         return max(0, self.began + self._budget_s - monotonic())
 
     def _share_s(self) -> float:
         """Returns the next row's time. With no budget given, earlier rows take none of it."""
-        return self._seconds_left() / len(self._waiting()) if self._is_strict else self._budget_s
+        return self._seconds_left() / len(self._waiting) if self._is_strict else self._budget_s
 
     def _measure(self, progress: Progress) -> None:
         with opened(self.log, self._timeout_s, progress) as runner:
             if self._is_strict:
                 runner.deadline = self.began + self._budget_s
-            if self._waiting():  # now, since an import would disturb a timed step
+            if self._waiting:  # now, since an import would disturb a timed step
                 progress("Importing the frameworks")
-                runner.prepare([self._server(entry.row) for entry in self._waiting()])
-            for work, entries in groupby(self._waiting(), key=lambda entry: entry.work):
-                self._measure_workload(list(entries), runner.store(work, "work"), runner)
+                runner.prepare([self._server(self._rows[number]) for number in self._waiting])
+            for work, numbers in groupby(list(self._waiting), key=self._waiting.get):
+                self._measure_workload(list(numbers), runner.store(work, "work"), runner)
                 runner.warn_unless_alone(self._warnings)
 
-    def _measure_workload(self, entries: list[_Entry], stored: Path, runner: Runner) -> None:
-        on_cpu = [entry.row for entry in entries if not entry.row.on_gpu]
+    def _measure_workload(self, numbers: list[int], stored: Path, runner: Runner) -> None:
+        on_cpu = [self._rows[number] for number in numbers if not self._rows[number].on_gpu]
         sizer = Sizer(on_cpu, stored, partial(self._run_job, runner), min(self._share_s(), _ROW_S))
-        for entry in entries:
-            entry.row, entry.is_settled = self._outcome(entry.row, stored, runner, sizer), True
+        for number in numbers:
+            self._rows[number] = self._outcome(self._rows[number], stored, runner, sizer)
+            del self._waiting[number]
             self.save()
 
     def _outcome(self, row: CeilingRow, file: Path, runner: Runner, sizer: Sizer) -> CeilingRow:
@@ -134,7 +125,7 @@ class CeilingRun(CommandRun[CeilingResult]):
                 row = sizer.shrunk(row) if self._may_shrink else row
                 sizer.require_room(row, self._seconds_left() if self._is_strict else self._budget_s)
             row = self._run_job(runner, row.label, row, RowJob(row, file, self._share_s()))
-        except (Unsupported, OutOfTime) as cause:
+        except (job.Unsupported, OutOfTime) as cause:
             return replace(row, reasons=[str(cause)])
         except JobFailed as failure:
             return replace(row, status="failed", reasons=[str(failure)])
@@ -142,7 +133,7 @@ class CeilingRun(CommandRun[CeilingResult]):
         return replace(row, device_name=row.device_name or f"{self._machine['cpu']}, {cores}")
 
     def _run_job(
-        self, runner: Runner, title: str, row: CeilingRow, work: job.Job[Outcome | Unsupported]
+        self, runner: Runner, title: str, row: CeilingRow, work: job.Job[Outcome]
     ) -> Outcome:
         """Runs a job for a row, and ends it before it takes all of the machine's memory."""
         floor = _KEPT_FREE * memory.room().free
@@ -155,14 +146,11 @@ class CeilingRun(CommandRun[CeilingResult]):
                 )
 
         try:
-            (outcome,) = runner.run(title, work, self._server(row), stop_if=require_memory).outcomes
+            return runner.run(title, work, self._server(row), stop_if=require_memory).outcomes[0]
         except JobFailed as failure:
             if _OUT_OF_MEMORY.search(str(failure)):
                 raise JobFailed(f"memory ran out. Use a smaller --batch-size. {failure}") from None
             raise
-        if isinstance(outcome, Unsupported):
-            raise outcome
-        return outcome
 
     def _server(self, row: CeilingRow) -> ServerSpec:
         # PyTorch's compiler may ask CUDA about its devices on import, which a fork cannot follow.

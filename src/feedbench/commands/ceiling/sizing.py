@@ -6,9 +6,9 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from feedbench.commands.ceiling.jobs.model_step import Unsupported
 from feedbench.commands.ceiling.jobs.sizing import CostLine, SizingJob, StepCost
 from feedbench.commands.ceiling.rows import CeilingRow
+from feedbench.jobs.job import Unsupported
 from feedbench.jobs.runner import JobFailed, OutOfTime
 from feedbench.machine import memory
 from feedbench.units import size_text
@@ -17,6 +17,7 @@ _NEEDS_NO_TRIAL = 4
 # A row's time in steps: the first, two timed and the forward pass; or with all its parts.
 _FEWEST_STEPS, _ALL_STEPS = 4, 14
 _MEMORY_SHARE = 0.8
+_FAULTS = (Unsupported, OutOfTime, JobFailed)
 
 RunJob = Callable[[str, CeilingRow, SizingJob], CostLine]  # the string is a title
 
@@ -54,9 +55,7 @@ class Sizer:
     def _fitting_size(self) -> int:
         trials = []
         for row in self._rows:
-            with suppress(
-                Unsupported, OutOfTime, JobFailed
-            ):  # which is reported in that row's turn
+            with suppress(*_FAULTS):  # which is reported in that row's turn
                 trials.append(self._trial(row))
         return fitted(trials, self._largest, self._share_s, memory.room().free)
 
@@ -66,7 +65,7 @@ class Sizer:
             title = f"Trying {row.workload} in {row.framework_title} at small batches"
             try:
                 self._trials[key] = self._run_job(title, row, work)
-            except (Unsupported, OutOfTime, JobFailed) as cause:
+            except _FAULTS as cause:
                 self._trials[key] = cause
         if isinstance(trial := self._trials[key], Exception):
             raise trial

@@ -26,42 +26,16 @@ def load(path: str | os.PathLike[str]) -> CeilingResult:
 
 def step_for(
     path: str | os.PathLike[str],
-    workload_name: str,
+    name: str,
     input_shape: Sequence[int | None],
     batch_size: int,
     framework: str | None,
     xla: bool,
 ) -> tuple[float, str]:
-    """Returns the step time in ms that best fits a run, and where it comes from.
+    """Returns the step time in ms that best fits a run of workload `name`, and where it comes from.
 
     It prefers a GPU, then the nearest batch size, then the fewest switches, then the shortest step.
     """
-    rows = _matching(path, workload_name, list(input_shape), framework, xla)
-
-    def rank(row: CeilingRow) -> tuple[object, ...]:
-        distance = abs(math.log(row.batch_size / batch_size))
-        return not row.on_gpu, distance, len(row.switches), row.total_ms
-
-    row = min(rows, key=rank)
-    assert row.total_ms is not None
-    device = row.device_name if row.on_gpu else f"a CPU, {row.device_name},"
-    switches = f" with {', '.join(row.switches)}" if row.switches else ""
-    origin = f"measured on {device} in {row.framework_title}{switches}, from {Path(path).name}"
-    if row.batch_size == batch_size:
-        return row.total_ms, origin
-    return (
-        row.total_ms * batch_size / row.batch_size,
-        f"assumed: scaled from {row.total_ms:.4g} ms at batch {row.batch_size:,}, {origin}",
-    )
-
-
-def _matching(
-    path: str | os.PathLike[str],
-    name: str,
-    shape: list[int | None],
-    framework: str | None,
-    xla: bool,
-) -> list[CeilingRow]:
     rows = [row for row in load(path).rows if row.status == "ok"]
 
     def narrow(kept: list[CeilingRow], lack: str, way_on: str) -> list[CeilingRow]:
@@ -77,8 +51,8 @@ def _matching(
     )
     shapes = ", ".join(dict.fromkeys(shape_text(row.input_shape) for row in rows))
     rows = narrow(
-        [row for row in rows if row.input_shape == shape],
-        f"for {name} on inputs of {shape_text(shape)}, only on {shapes}",
+        [row for row in rows if row.input_shape == list(input_shape)],
+        f"for {name} on inputs of {shape_text(input_shape)}, only on {shapes}",
         "Give both commands the same --data and --sequence-length",
     )
     rows = narrow(
@@ -86,8 +60,24 @@ def _matching(
         f"for {name} in {framework}",
         f"Drop --framework, or run `feedbench ceiling --framework {framework}`",
     )
-    return narrow(
+    rows = narrow(
         [row for row in rows if xla == (row.compiled and row.compiler == "XLA")],
         f"for {name} {'with' if xla else 'without'} XLA",
         "Give --xla to both commands, or to neither",
+    )
+
+    def rank(row: CeilingRow) -> tuple[object, ...]:
+        distance = abs(math.log(row.batch_size / batch_size))
+        return not row.on_gpu, distance, len(row.switches), row.total_ms
+
+    row = min(rows, key=rank)
+    assert row.total_ms is not None
+    device = row.device_name if row.on_gpu else f"a CPU, {row.device_name},"
+    switches = f" with {', '.join(row.switches)}" if row.switches else ""
+    origin = f"measured on {device} in {row.framework_title}{switches}, from {Path(path).name}"
+    if row.batch_size == batch_size:
+        return row.total_ms, origin
+    return (
+        row.total_ms * batch_size / row.batch_size,
+        f"assumed: scaled from {row.total_ms:.4g} ms at batch {row.batch_size:,}, {origin}",
     )

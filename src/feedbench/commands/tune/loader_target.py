@@ -2,18 +2,15 @@
 
 import math
 import sys
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from feedbench.commands.tune import snippet
 from feedbench.commands.tune.jobs import sharding, users_loader
 from feedbench.commands.tune.jobs.stages import LoaderStages
-from feedbench.commands.tune.jobs.timed import LoaderJob, performance
+from feedbench.commands.tune.jobs.timed import LoaderJob
 from feedbench.commands.tune.result import Stages
 from feedbench.commands.tune.search import PREFETCHES, Performance, Setting, parallel_counts
 from feedbench.commands.tune.trials import Target
@@ -24,20 +21,21 @@ from feedbench.jobs.runner import Runner
 from feedbench.jobs.server_handle import ServerSpec
 from feedbench.machine.cores import cores_per_replica
 
-_SERVER = ServerSpec(None, (LoaderJob.__module__, "torch"))
 _LEAST_WARM_UP = 4
-_HOW_TO_SHARD = "Share its samples out by torch.utils.data.get_worker_info() to use more."
 _SHARDING_NOTES = {
     "shards": "Two workers gave different samples in the first {count} of each. Check that "
     "this IterableDataset shares out all its samples, and among as many workers as are chosen.",
     "repeats": "Each worker gives all of this IterableDataset's samples, so more than one would "
-    f"repeat them, and none such was tried. {_HOW_TO_SHARD}",
+    "repeat them, and none such was tried. Share its samples out by "
+    "torch.utils.data.get_worker_info() to use more.",
     "unknown": "It is not clear whether more workers would repeat this IterableDataset's samples, "
     "so none were added. If it shares them out, give it the most workers that you would allow.",
 }
 
 
 class LoaderTarget(Target):
+    server = ServerSpec(None, (LoaderJob.__module__, "torch"))
+
     def __init__(self, loader: Any, device: DeviceSpec, gpus: int) -> None:
         if type(loader).__iter__ is not sys.modules["torch"].utils.data.DataLoader.__iter__:
             raise FeedbenchError(
@@ -63,15 +61,14 @@ class LoaderTarget(Target):
     def floor(self, runner: Runner, steps: int) -> Performance:
         self._stored = users_loader.pack(self._loader, runner.scratch / "loader.pickle")
         work = LoaderJob(self._stored, None, 1000 * self.step_s, self.gpus, 1, steps)
-        return self._run(runner, "Measuring the floor", work)
+        return self._timed(runner, "Measuring the floor", work, self.step_s)
 
     def space(self, runner: Runner, spare_bytes: int) -> list[Setting]:
         now = self._loader.num_workers
         counts = parallel_counts(0, cores_per_replica(self.gpus), now)
         if users_loader.is_stream(self._loader.dataset):
-            most = {"shards": counts[-1], "repeats": 1, "unknown": max(1, now)}[
-                self._sharding(runner)
-            ]
+            verdict = self._sharding(runner)
+            most = {"shards": counts[-1], "repeats": 1, "unknown": max(1, now)}[verdict]
             counts = [count for count in counts if count <= most]
         # Workers that last cost nothing more, so they are never taken away.
         lastings = (True,) if self._loader.persistent_workers else (False, True)
@@ -82,23 +79,22 @@ class LoaderTarget(Target):
         workers = max(1, setting.parallel)  # whose batches come all at once
         timed = workers * math.ceil(least_steps / workers)
         work = LoaderJob(self._stored, setting.keywords, 0, self.gpus, workers, timed)
-        return self._run(runner, title, work)
+        return self._timed(runner, title, work, 0)
 
     def trial(self, runner: Runner, title: str, setting: Setting, least_steps: int) -> Performance:
         warm_up, whole = max(_LEAST_WARM_UP, setting.depth), self._epoch_steps
         step_ms = 1000 * self.step_s
         work = LoaderJob(self._stored, setting.keywords, step_ms, self.gpus, warm_up, least_steps)
-        if whole is None:
-            return self._run(runner, title, work)
-        if whole <= least_steps:
-            return self._run(
-                runner, title, replace(work, timed=whole * math.ceil(work.timed / whole))
-            )
-        weigh = partial(mean_over_an_epoch, restart=warm_up, whole=whole)
-        return self._run(runner, title, replace(work, epoch_steps=least_steps), weigh)
+        if whole is not None and whole > least_steps:
+            work = replace(work, epoch_steps=least_steps)
+            weigh = partial(mean_over_an_epoch, restart=warm_up, whole=whole)
+            return self._timed(runner, title, work, self.step_s, weigh)
+        if whole is not None:
+            work = replace(work, timed=whole * math.ceil(least_steps / whole))
+        return self._timed(runner, title, work, self.step_s)
 
     def stages(self, runner: Runner) -> Stages:
-        (costs,) = runner.run("Timing each stage", LoaderStages(self._stored), _SERVER).outcomes
+        (costs,) = runner.run("Timing each stage", LoaderStages(self._stored), self.server).outcomes
         return Stages(costs, "your own code, on one thread and with no workers")
 
     def code(self, setting: Setting) -> str:
@@ -107,7 +103,7 @@ class LoaderTarget(Target):
 
     def _sharding(self, runner: Runner) -> str:
         title = "Checking whether workers repeat samples"
-        (found,) = runner.run(title, sharding.ShardingJob(self._stored), _SERVER).outcomes
+        (found,) = runner.run(title, sharding.ShardingJob(self._stored), self.server).outcomes
         if found.verdict != "shards" or found.samples is None:
             self.notes.append(_SHARDING_NOTES[found.verdict].format(count=sharding.LOOKED_AT))
         if self._epoch_steps is None and found.samples:
@@ -115,13 +111,6 @@ class LoaderTarget(Target):
         if self._epoch_steps is None:
             self.notes.append("The dataset has no length, so a trial may not reach an epoch's end.")
         return found.verdict
-
-    def _run(
-        self, runner: Runner, title: str, work: LoaderJob, weigh: Callable[[Array], Any] = np.mean
-    ) -> Performance:
-        finished = runner.run(title, work, _SERVER, self.gpus)
-        step_s = work.step_ms / 1000
-        return performance(finished, work.warm_up, lambda each: float(weigh(each)), step_s)
 
 
 def mean_over_an_epoch(seconds: Array, restart: int, whole: int) -> float:

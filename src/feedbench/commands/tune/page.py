@@ -116,10 +116,8 @@ def _stages(tuning: Tuning) -> Iterator[Block]:
     if not tuning.stages:
         return
     costs = tuning.stages.ms_per_sample
-    whole, bars = (
-        sum(costs.values()),
-        [charts.Bar(name, ms, f"{ms:.3g}") for name, ms in costs.items()],
-    )
+    whole = sum(costs.values())
+    bars = [charts.Bar(name, ms, f"{ms:.3g}") for name, ms in costs.items()]
     figures: list[Column[str]] = [
         ("ms a sample", lambda stage: number(costs[stage], 1, 3 if whole >= 0.1 else 5)),
         ("share", lambda stage: f"{costs[stage] / whole:.0%}"),

@@ -16,12 +16,11 @@ from feedbench.commands.compare.jobs.rigs.base import Setup
 from feedbench.commands.compare.request import Request
 from feedbench.commands.compare.rows import data
 from feedbench.commands.tune import snippet
-from feedbench.commands.tune.jobs import timed
 from feedbench.commands.tune.jobs.stages import WorkloadStages
 from feedbench.commands.tune.jobs.timed import PipelineJob
 from feedbench.commands.tune.result import Stages
 from feedbench.commands.tune.search import PREFETCHES, Performance, Setting, parallel_counts
-from feedbench.commands.tune.trials import Target
+from feedbench.commands.tune.trials import Target, Weigh
 from feedbench.data.source import Array
 from feedbench.errors import FeedbenchError
 from feedbench.frameworks import FOR_MODELS
@@ -64,13 +63,13 @@ class PipelineTarget(Target):
         needed = STOCK[self._spec.name].requirement
         tensors = FOR_MODELS.get(self._spec.settings.get("framework", ""), needed)
         self._framework = needed.framework
-        self._server = ServerSpec(None, (PipelineJob.__module__, *tensors.modules))
+        self.server = ServerSpec(None, (PipelineJob.__module__, *tensors.modules))
 
     def described(self) -> dict[str, Any]:
         return data.described(self._work, self._request.screen, [])
 
     def floor(self, runner: Runner, steps: int) -> Performance:
-        found = self._run(runner, "Measuring the floor", None, (1, 1, steps), self.step_s, _mean)
+        found = self._run(runner, "Measuring the floor", None, (1, 1, steps), self.step_s)
         self._floor_bytes = found.memory_bytes
         return found
 
@@ -99,12 +98,12 @@ class PipelineTarget(Target):
     def trial(self, runner: Runner, title: str, setting: Setting, least_steps: int) -> Performance:
         warm_epochs = 1 + STOCK[setting.builder].settling_epochs
         lengths = plan.FEWEST_STEPS, warm_epochs, math.ceil(least_steps / plan.FEWEST_STEPS)
-        return self._run(runner, title, setting, lengths, self.step_s, _mean)
+        return self._run(runner, title, setting, lengths, self.step_s)
 
     def stages(self, runner: Runner) -> Stages:
         steps = math.ceil(_SAMPLES_FOR_STAGES / (self.gpus * self._work.batch_size))
         timing = WorkloadStages(self._sized_for(runner, steps)[1], self.gpus * steps)
-        (costs,) = runner.run("Timing each stage", timing, self._server).outcomes
+        (costs,) = runner.run("Timing each stage", timing, self.server).outcomes
         code = "feedbench's own code for the recipe, on one thread"
         if STOCK[self._spec.name].reader:
             code += f". {self._spec.name} has other operators, whose costs will differ"
@@ -147,7 +146,7 @@ class PipelineTarget(Target):
         setting: Setting | None,
         lengths: tuple[int, int, int],
         step_s: float,
-        weigh: Callable[[Array], float],
+        weigh: Weigh = np.mean,
     ) -> Performance:
         """Runs a setting on a part of the source, and scales its memory to the whole.
 
@@ -170,8 +169,7 @@ class PipelineTarget(Target):
             cold=variant.cold,
         )
         work = PipelineJob(setup, steps * warm_epochs)
-        finished = runner.run(title, work, self._server, work.processes)
-        found = timed.performance(finished, work.warm_up, weigh, step_s)
+        found = self._timed(runner, title, work, step_s, weigh)
         beside = found.memory_bytes - share * variant.memory_bytes
         beside += work.processes * (_held_bytes(self._work) - _held_bytes(part))
         whole = max(beside, self._floor_bytes) + variant.memory_bytes
@@ -195,10 +193,6 @@ def _spec_on_a_share(setting: Setting, share: float) -> PipelineSpec:
 def _held_bytes(work: Workload) -> int:
     array = getattr(work.source, "array", None)
     return array.nbytes if isinstance(array, np.ndarray) else 0
-
-
-def _mean(seconds: Array) -> float:
-    return float(seconds.mean())
 
 
 def cache_variants(

@@ -13,8 +13,8 @@ from feedbench.commands.tune.jobs import users_loader
 from feedbench.commands.tune.loader_target import LoaderTarget
 from feedbench.commands.tune.request import Limits, checked_limits, checked_target
 from feedbench.commands.tune.result import Choice, Stages, Trial, Tuning
-from feedbench.commands.tune.search import Goal, Performance, Search, Setting
-from feedbench.commands.tune.trials import Attempt, Measurer, Target
+from feedbench.commands.tune.search import Goal, Kind, Performance, Search, Setting
+from feedbench.commands.tune.trials import Measurer, Target
 from feedbench.devices.choice import DeviceSpec
 from feedbench.errors import FeedbenchError, require_count, require_duration
 from feedbench.jobs.host_load import HostLoad
@@ -76,11 +76,10 @@ class Tuner(CommandRun[Tuning]):
         super().__init__(began)
         self._target, self._limits, self._machine = target, limits, machine.describe()
         self.heading = banner(vars(target.device), self._machine)
-        self._attempts: list[Attempt] = []
-        self._space: list[Setting] = []
+        self._trials: list[Trial] = []
         self._search: Search | None = None
         self._floor: float | None = None
-        self._given: Performance | None = None
+        self._given_idle: float | None = None
         self._stages: Stages | None = None
         self._stopped_by: str | None = "interrupt"
 
@@ -103,14 +102,14 @@ class Tuner(CommandRun[Tuning]):
                 "memory_budget_bytes": limits.memory_bytes,
                 "max_idle": limits.max_idle,
                 "floor_idle_fraction": self._floor,
-                "settings": len(self._space),
+                "settings": len(search.space) if search else 0,
                 "log": str(self.log),
             },
-            trials=[self._trial(each, search.goal) for each in self._attempts] if search else [],
+            trials=list(self._trials),
             choice=choice,
-            given_idle_fraction=self._given.idle_fraction if self._given else None,
+            given_idle_fraction=self._given_idle,
             stages=self._stages,
-            cores_needed=self._cores_needed(choice),
+            cores_needed=_cores_needed(choice),
             not_tried=[each.label for each in search.untried] if search else [],
             notes=list(target.notes),
         )
@@ -133,20 +132,18 @@ class Tuner(CommandRun[Tuning]):
     def _search_and_explain(self, runner: Runner) -> None:
         budget_s, end = self._limits.budget_s, self.began + self._limits.budget_s
         runner.deadline = end - min(_MOST_FOR_STAGES_S, _SHARE_FOR_STAGES * budget_s)
-        measurer = Measurer(self._target, runner)
-        self._attempts = measurer.attempts
         try:
-            self._search = self._prepared(runner, measurer)
+            self._search = self._prepared(runner)
             self._search.run()
             self._stopped_by = None
         except OutOfTime:
             self._stopped_by = "budget"
         runner.deadline = end
         with suppress(OutOfTime):
-            self._explain(runner, measurer)
+            self._explain(runner)
 
-    def _prepared(self, runner: Runner, measurer: Measurer) -> Search:
-        target, limits = self._target, self._limits
+    def _prepared(self, runner: Runner) -> Search:
+        target, limits, measurer = self._target, self._limits, Measurer(self._target, runner)
         floor = measurer.floor()
         if floor.memory_bytes > limits.memory_bytes:
             raise FeedbenchError(
@@ -154,12 +151,18 @@ class Tuner(CommandRun[Tuning]):
                 f"{size_text(floor.memory_bytes)} before they load a batch. Raise it."
             )
         self._floor = floor.idle_fraction if target.step_s else 0.0
-        self._space = target.space(runner, limits.memory_bytes - floor.memory_bytes)
+        space = target.space(runner, limits.memory_bytes - floor.memory_bytes)
         most_idle, cores = self._floor + limits.max_idle, self._machine["usable_cores"]
         goal = Goal(target.step_s, most_idle, limits.memory_bytes, cores, target.gpus)
-        return Search(self._space, goal, measurer)
 
-    def _explain(self, runner: Runner, measurer: Measurer) -> None:
+        def measure(setting: Setting, kind: Kind) -> Performance:
+            began, reading = monotonic(), measurer(setting, kind)
+            self._trials.append(_trial(setting, kind, reading, monotonic() - began, goal))
+            return reading
+
+        return Search(space, goal, measure)
+
+    def _explain(self, runner: Runner) -> None:
         search, given = self._search, self._target.given
         if not search or not (choice := self._choice(search)):
             return
@@ -170,12 +173,11 @@ class Tuner(CommandRun[Tuning]):
             except JobFailed as failure:
                 self._target.notes.append(f"The stages could not be timed: {failure}.")
         if given and self._target.step_s:
-            reading = search.trials[given][-1] if given in search.trials else None
-            reading = reading or measurer(given, "as given")
-            self._given = None if reading.failure else reading
+            *_, reading = search.trials.get(given) or [search.measure(given, "as given")]
+            self._given_idle = None if reading.failure else reading.idle_fraction
 
     def _note_a_ceiling(self, search: Search, choice: Choice) -> None:
-        most, best = max(each.parallel for each in self._space), search.best()
+        most, best = max(each.parallel for each in search.space), search.best()
         has_cores = choice.cores_busy < _CORES_TO_SPARE * search.goal.cores
         if best and best[0].parallel == most > search.goal.cores and has_cores:
             self._target.notes.append(
@@ -203,36 +205,18 @@ class Tuner(CommandRun[Tuning]):
             cores_busy=reading.cores_busy,
         )
 
-    def _cores_needed(self, choice: Choice | None) -> float | None:
-        """Returns the cores that would keep up, if each batch took the CPU time of the choice's."""
-        if not choice or choice.fed or choice.idle_fraction is None:
-            return None
-        return choice.cores_busy / (1 - choice.idle_fraction)
 
-    def _trial(self, attempt: Attempt, goal: Goal) -> Trial:
-        reading = attempt.reading
-        if reading.failure:
-            return Trial(
-                attempt.setting.label, attempt.kind, "failed", attempt.seconds, reading.failure
-            )
-        if not goal.fits(reading):
-            verdict = "over memory"
-        elif not goal.step_s:
-            verdict = "flat out"
-        elif attempt.kind == "probe":
-            verdict = "in reach" if goal.is_in_reach(reading.steps_per_s) else "too slow"
-        else:
-            verdict = "fed" if goal.is_met(reading) else "not fed"
-        return Trial(
-            attempt.setting.label,
-            attempt.kind,
-            verdict,
-            attempt.seconds,
-            samples_per_s=reading.samples_per_s,
-            idle_fraction=reading.idle_fraction
-            if goal.step_s and attempt.kind != "probe"
-            else None,
-            peak_memory_bytes=reading.memory_bytes,
-            cores_busy=reading.cores_busy,
-            timed_steps=reading.timed_steps,
-        )
+def _cores_needed(choice: Choice | None) -> float | None:
+    """Returns the cores that would keep up, if each batch took the CPU time of the choice's."""
+    if not choice or choice.fed or choice.idle_fraction is None:
+        return None
+    return choice.cores_busy / (1 - choice.idle_fraction)
+
+
+def _trial(setting: Setting, kind: Kind, reading: Performance, seconds: float, goal: Goal) -> Trial:
+    trial = Trial(setting.label, kind, goal.verdict(reading, kind), seconds, reading.failure)
+    if not reading.failure:
+        trial.samples_per_s, trial.timed_steps = reading.samples_per_s, reading.timed_steps
+        trial.peak_memory_bytes, trial.cores_busy = reading.memory_bytes, reading.cores_busy
+        trial.idle_fraction = reading.idle_fraction if goal.step_s and kind != "probe" else None
+    return trial

@@ -15,8 +15,8 @@ PREFETCHES = (1, 2, 4, 8)
 USUAL_PREFETCH = 2
 Kind = Literal["probe", "trial", "confirmation", "as given"]
 _PROBE_ERROR = 0.15  # a probe is short, so it rules out only what misses by more than this
-_REAL_GAIN = 1.05
-_TIE = 0.98
+_REAL_GAIN = 1.05  # how many times as fast a dearer lane must probe to count as faster
+_TIE = 0.98  # a cheaper setting with this share of the fastest's speed is chosen in its place
 
 
 @dataclass(frozen=True, order=True)
@@ -82,6 +82,15 @@ class Goal:
     def is_in_reach(self, steps_per_s: float) -> bool:
         return steps_per_s * self.step_s >= (1 - _PROBE_ERROR) * (1 - self.most_idle)
 
+    def verdict(self, reading: Performance, kind: Kind) -> str:
+        if not self.fits(reading):
+            return "failed" if reading.failure else "over memory"
+        if not self.step_s:
+            return "flat out"
+        if kind == "probe":
+            return "in reach" if self.is_in_reach(reading.steps_per_s) else "too slow"
+        return "fed" if self.is_met(reading) else "not fed"
+
 
 class Search:
     """Searches a space of settings. If `measure` raises, what is known so far can be read."""
@@ -89,8 +98,8 @@ class Search:
     def __init__(
         self, space: Sequence[Setting], goal: Goal, measure: Callable[[Setting, Kind], Performance]
     ) -> None:
-        self._space, self.goal, self._measure = sorted(space), goal, measure
-        self._lanes = [list(lane) for _, lane in groupby(self._space, lambda each: each.lane)]
+        self.space, self.goal, self.measure = sorted(space), goal, measure
+        self._lanes = [list(lane) for _, lane in groupby(self.space, lambda each: each.lane)]
         self.probes: dict[Setting, Performance] = {}
         self.trials: dict[Setting, list[Performance]] = {}
         self.confirmed: Setting | None = None
@@ -111,7 +120,7 @@ class Search:
         return [each for lane in left for each in lane if each not in self.trials]
 
     def best(self) -> tuple[Setting, Performance] | None:
-        """Returns the cheapest setting that was always fed, or else that ties with the fastest."""
+        """Returns the cheapest setting that was always fed, or else the cheapest of the fastest."""
         fitting = {s: runs for s, runs in self.trials.items() if all(map(self.goal.fits, runs))}
         if fed := [each for each, runs in fitting.items() if all(map(self.goal.is_met, runs))]:
             return min(fed), fitting[min(fed)][-1]
@@ -154,16 +163,16 @@ class Search:
         for each in sorted(self.trials):
             if each.cache == cache and each.parallel and not self.trials[each][0].failure:
                 idle[each.parallel] = min(idle.get(each.parallel, 1), self._least_idle(each))
-        most = max(each.parallel for each in self._space if each.cache == cache)
+        most = max(each.parallel for each in self.space if each.cache == cache)
         return _best_case(idle, most) > self.goal.most_idle
 
     def _least_idle(self, setting: Setting) -> float:
         return min(run.idle_fraction for run in self.trials[setting])
 
     def _confirms(self, setting: Setting) -> bool:
-        runs = self.trials[setting] = [self._measure(setting, "trial")]
+        runs = self.trials[setting] = [self.measure(setting, "trial")]
         if self.goal.is_met(runs[0]):
-            runs.append(self._measure(setting, "confirmation"))
+            runs.append(self.measure(setting, "confirmation"))
             self.confirmed = setting if self.goal.is_met(runs[-1]) else None
         return self.confirmed is not None
 
@@ -176,7 +185,7 @@ class Search:
             if not self._is_closed(lane) and most > to_beat:
                 self._probe(lane)
         for probed in self.probed_by_promise():
-            alike = (each for each in self._space if each.lane == probed.lane and each <= probed)
+            alike = (each for each in self.space if each.lane == probed.lane and each <= probed)
             for setting in sorted(alike, reverse=True):
                 if setting not in self.trials and not self._is_too_large(setting):
                     self._confirms(setting)
@@ -187,7 +196,7 @@ class Search:
         """Tries the fastest with more prefetch, which may shorten a wait that it cannot end."""
         if self.confirmed or not (best := self.best()):
             return
-        alike = [s for s in self._space if (s.lane, s.lasting) == (best[0].lane, best[0].lasting)]
+        alike = [s for s in self.space if (s.lane, s.lasting) == (best[0].lane, best[0].lasting)]
         has_helped = any(each < best[0] and each in self.trials for each in alike)
         promise = max(self._promise(each) for each in self.probes if each.lane == best[0].lane)
         pauses = best[1].steps_per_s < (1 - _PROBE_ERROR / 2) * promise
@@ -198,7 +207,7 @@ class Search:
     def _probe(self, lane: list[Setting]) -> Performance:
         setting = max((each for each in lane if each.prefetch <= USUAL_PREFETCH), default=lane[-1])
         if setting not in self.probes:
-            self.probes[setting] = self._measure(setting, "probe")
+            self.probes[setting] = self.measure(setting, "probe")
         return self.probes[setting]
 
     def _probed_up_to(self, lane: list[Setting]) -> list[tuple[Setting, Performance]]:

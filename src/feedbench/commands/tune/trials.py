@@ -2,21 +2,27 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from time import monotonic
 from typing import Any
 
+import numpy as np
+
 from feedbench.commands.compare import plan
+from feedbench.commands.tune.jobs.timed import LoaderJob, PipelineJob
 from feedbench.commands.tune.result import Stages
 from feedbench.commands.tune.search import Kind, Performance, Setting
+from feedbench.data.source import Array
 from feedbench.devices.choice import DeviceSpec
 from feedbench.jobs.runner import JobFailed, Runner
+from feedbench.jobs.server_handle import ServerSpec
+from feedbench.timing import metrics
+from feedbench.timing.timeline import side_by_side
 
 SHORTEST_TRIAL_S, SHORTEST_PROBE_S = plan.SHORTEST_REPEAT_S, 0.2
 _FEWEST_STEPS, _MOST_STEPS_FOR_LENGTH = 4, 1000
 _TITLES = {"probe": "Probing", "confirmation": "Confirming"}
+Weigh = Callable[[Array], Any]  # turns the timed steps' seconds into a mean step's
 
 
 class Target(ABC):
@@ -25,6 +31,7 @@ class Target(ABC):
     device: DeviceSpec
     gpus: int
     notes: list[str]
+    server: ServerSpec
     given: Setting | None = None  # how the user runs it now
     cache_directories: Sequence[Path] = ()
 
@@ -62,24 +69,36 @@ class Target(ABC):
     def step_s(self) -> float:
         return (self.device.step_ms or 0) / 1000
 
-
-@dataclass(frozen=True)
-class Attempt:
-    """One run of one setting, as it was measured."""
-
-    setting: Setting
-    kind: Kind
-    reading: Performance
-    seconds: float
+    def _timed(
+        self,
+        runner: Runner,
+        title: str,
+        work: LoaderJob | PipelineJob,
+        step_s: float,
+        weigh: Weigh = np.mean,
+    ) -> Performance:
+        """Runs a job, and sums up its processes."""
+        finished = runner.run(title, work, self.server, work.processes)
+        outcomes = finished.outcomes
+        timeline = side_by_side([each.timeline for each in outcomes])
+        seconds = metrics.step_ms(timeline, work.warm_up) / 1000
+        mean_s = float(weigh(seconds))
+        return Performance(
+            steps_per_s=1 / mean_s,
+            samples_per_s=float(timeline.samples[:, work.warm_up :].sum(axis=0).mean()) / mean_s,
+            idle_fraction=max(0.0, 1 - step_s / mean_s),
+            memory_bytes=max(finished.untimed_peak_bytes, *(o.memory_bytes for o in outcomes)),
+            cores_busy=sum(each.cores_busy for each in outcomes),
+            timed_steps=len(seconds),
+        )
 
 
 class Measurer:
-    """Measures a setting whenever the Search calls it, and keeps a record of each attempt."""
+    """Measures a setting whenever the Search calls it, for as many steps as that needs."""
 
     def __init__(self, target: Target, runner: Runner) -> None:
         self._target, self._runner = target, runner
         self._batch_s: dict[tuple[int, int], float] = {}  # flat out, by lane
-        self.attempts: list[Attempt] = []
 
     def floor(self) -> Performance:
         step_s = self._target.step_s
@@ -87,13 +106,11 @@ class Measurer:
         return self._target.floor(self._runner, max(_FEWEST_STEPS, steps))
 
     def __call__(self, setting: Setting, kind: Kind) -> Performance:
-        began, title = monotonic(), f"{_TITLES.get(kind, 'Trying')} {setting.label}"
+        title = f"{_TITLES.get(kind, 'Trying')} {setting.label}"
         try:
-            reading = (self._probe if kind == "probe" else self._trial)(title, setting)
+            return (self._probe if kind == "probe" else self._trial)(title, setting)
         except JobFailed as failure:
-            reading = Performance(failure=str(failure))
-        self.attempts.append(Attempt(setting, kind, reading, monotonic() - began))
-        return reading
+            return Performance(failure=str(failure))
 
     def _probe(self, title: str, setting: Setting) -> Performance:
         target = self._target
@@ -109,9 +126,7 @@ class Measurer:
         if batch_s := self._batch_s.get(setting.lane):
             step_s = max(step_s, batch_s)
             steps = max(steps, _steps_to_last(SHORTEST_TRIAL_S, step_s))
-        self._runner.require_time(
-            steps * step_s
-        )  # or the rest of the budget would be spent in vain
+        self._runner.require_time(steps * step_s)  # or what is left would be spent in vain
         return self._target.trial(self._runner, title, setting, steps)
 
 

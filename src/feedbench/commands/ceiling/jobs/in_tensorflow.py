@@ -1,7 +1,7 @@
 """Runs a model's step, and each of its layers alone, in TensorFlow."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from time import monotonic
 from typing import Any
@@ -9,9 +9,11 @@ from typing import Any
 import tensorflow as tf
 
 from feedbench import pipelines
-from feedbench.commands.ceiling.jobs.model_step import LayerCall, Switches, Unsupported, tensors_in
+from feedbench.commands.ceiling.jobs.model_step import LayerCall, tensors_in
+from feedbench.commands.ceiling.rows import CeilingRow
 from feedbench.data.source import Array
 from feedbench.devices import with_tensorflow
+from feedbench.jobs.job import Unsupported
 from feedbench.models import sites
 from feedbench.models.in_tensorflow import Towers
 from feedbench.models.in_tensorflow.networks import KerasNetwork, Network
@@ -22,20 +24,18 @@ from feedbench.workloads.workload import Workload
 class TensorFlowStep:
     input_pipeline = "feed_dict"
 
-    def __init__(self, kind: str, switches: Switches, x_dtype: Any) -> None:
-        if switches.autotune is not None:
-            os.environ["TF_CUDNN_USE_AUTOTUNE"] = str(int(switches.autotune))
-        if switches.autotune is False:
-            os.environ["XLA_FLAGS"] = (
-                f"{os.environ.get('XLA_FLAGS', '')} --xla_gpu_autotune_level=0"
-            )
-        (self._device,) = with_tensorflow.start(kind, 1)
-        self._x_dtype, self._may_lack_layout = x_dtype, (kind, switches.layout) == ("cpu", "nchw")
-        tf.config.experimental.enable_tensor_float_32_execution(switches.precision != "float32")
-        if switches.layout:  # or Grappler would change it to the one that it prefers
+    def __init__(self, row: CeilingRow, x_dtype: Any) -> None:
+        if row.autotune is not None:
+            os.environ["TF_CUDNN_USE_AUTOTUNE"] = str(int(row.autotune))
+        if row.autotune is False:
+            os.environ["XLA_FLAGS"] = f"{os.getenv('XLA_FLAGS', '')} --xla_gpu_autotune_level=0"
+        (self._device,) = with_tensorflow.start(row.device_kind, 1)
+        self._x_dtype, self._may_lack_layout = x_dtype, not row.on_gpu and row.layout == "nchw"
+        tf.config.experimental.enable_tensor_float_32_execution(row.precision != "float32")
+        if row.layout:  # or Grappler would change it to the one that it prefers
             tf.config.optimizer.set_experimental_options({"layout_optimizer": False})
-        lacks_bfloat16 = kind == "cuda" and _gpu().get("compute_capability", (8, 0)) < (8, 0)
-        if switches.precision == "bfloat16" and lacks_bfloat16:
+        lacks_bfloat16 = row.on_gpu and _gpu().get("compute_capability", (8, 0)) < (8, 0)
+        if row.precision == "bfloat16" and lacks_bfloat16:
             raise Unsupported("this GPU has no bfloat16. Use --precision float16")
         with tf.device(self._device):
             tf.identity(0.0).numpy()  # starts the runtime, which is no part of a build
@@ -82,8 +82,12 @@ class TensorFlowStep:
     def late_state_bytes(self) -> int:
         return 0
 
-    def layer_calls(self) -> Iterator[LayerCall]:
-        return iter(_layer_calls(self._towers, self._batch["x"], self._device))
+    def layer_calls(self) -> Iterable[LayerCall]:
+        network, x = self._towers.network, self._batch["x"]
+        with tf.device(self._device):
+            if isinstance(network, KerasNetwork):
+                return _calls_of_keras(network, x, self._device)
+            return _calls_of_layers(network, self._towers.each[0].weights, x, self._device)
 
     def first_input_s(self, work: Workload) -> float:
         with tf.Graph().as_default() as graph:
@@ -98,13 +102,6 @@ class TensorFlowStep:
 
 def _gpu() -> dict[str, Any]:
     return dict(tf.config.experimental.get_device_details(tf.config.get_visible_devices("GPU")[0]))
-
-
-def _layer_calls(towers: Towers, x: Any, device: str) -> list[LayerCall]:
-    with tf.device(device):
-        if isinstance(towers.network, KerasNetwork):
-            return _calls_of_keras(towers.network, x, device)
-        return _calls_of_layers(towers.network, towers.each[0].weights, x, device)
 
 
 def _calls_of_layers(

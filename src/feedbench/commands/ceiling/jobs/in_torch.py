@@ -13,9 +13,11 @@ import torch
 import torch._dynamo  # which the optimiser would import, and so be slow to build
 
 from feedbench import pipelines
-from feedbench.commands.ceiling.jobs.model_step import LayerCall, Switches, Unsupported, tensors_in
+from feedbench.commands.ceiling.jobs.model_step import LayerCall, tensors_in
+from feedbench.commands.ceiling.rows import CeilingRow
 from feedbench.data.source import Array
 from feedbench.devices import with_torch
+from feedbench.jobs.job import Unsupported
 from feedbench.models import sites
 from feedbench.models.in_torch import Leaf, Replica
 from feedbench.models.layers import Model
@@ -25,18 +27,18 @@ from feedbench.workloads.workload import Workload
 class TorchStep:
     input_pipeline = "dataloader:workers=0"
 
-    def __init__(self, kind: str, switches: Switches, folder: Path) -> None:
-        self._device, self._compiled = with_torch.start(kind, 0, 1, folder), switches.compiled
-        self._on_gpu = kind == "cuda"
+    def __init__(self, row: CeilingRow, folder: Path) -> None:
+        self._device = with_torch.start(row.device_kind, 0, 1, folder)
+        self._on_gpu, self._compiled = row.on_gpu, row.compiled
         if self._on_gpu:
-            torch.backends.cudnn.benchmark = bool(switches.autotune)
-            if switches.precision == "float32":
+            torch.backends.cudnn.benchmark = bool(row.autotune)
+            if row.precision == "float32":
                 torch.set_float32_matmul_precision("highest")
                 torch.backends.cudnn.allow_tf32 = False
-            if switches.precision == "bfloat16" and torch.cuda.get_device_capability() < (8, 0):
+            if row.precision == "bfloat16" and torch.cuda.get_device_capability() < (8, 0):
                 raise Unsupported("this GPU has no bfloat16. Use --precision float16")
             torch.zeros(1, device=self._device)  # opens the context, which is no part of a build
-        if switches.compiled:
+        if row.compiled:
             _require_compiler(on_gpu=self._on_gpu)
             # Or an earlier row's kernels would hide the cost of compiling.
             os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(folder / "inductor")

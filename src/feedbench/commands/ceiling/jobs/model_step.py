@@ -1,26 +1,12 @@
 """A ModelStep is one model on one device with its batch in place, in a process of its own."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 from feedbench.data.source import Array
 from feedbench.models.layers import Model
 from feedbench.workloads.workload import Workload
-
-
-class Unsupported(Exception):
-    """This combination cannot run here. The message is the cause and the way on."""
-
-
-@dataclass(frozen=True)
-class Switches:
-    """The choices of layout, precision and compiler that a row's model runs with."""
-
-    layout: str | None  # None where it is left to the framework
-    precision: str
-    compiled: bool
-    autotune: bool | None  # None on a CPU
 
 
 @dataclass(frozen=True)
@@ -58,7 +44,7 @@ class ModelStep(Protocol):
     def late_state_bytes(self) -> int:
         """Returns the size of the optimiser's state, if only the first step allocates that."""
 
-    def layer_calls(self) -> Iterator[LayerCall]: ...
+    def layer_calls(self) -> Iterable[LayerCall]: ...
 
     def first_input_s(self, work: Workload) -> float:
         """Returns the time from asking a real pipeline for a batch until it is on the device."""

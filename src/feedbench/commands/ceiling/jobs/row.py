@@ -5,13 +5,12 @@ import statistics
 import traceback
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from time import monotonic
 
 import numpy as np
 
-from feedbench.commands.ceiling.jobs.model_step import Unsupported
 from feedbench.commands.ceiling.jobs.timer import StepTimer
 from feedbench.commands.ceiling.rows import CeilingRow, FirstStep, LayerTime
 from feedbench.errors import FeedbenchError
@@ -26,16 +25,15 @@ _LONGEST_CAUSE = 200
 
 @dataclass(frozen=True)
 class RowJob:
+    """Returns its row with the figures filled in."""
+
     row: CeilingRow
     stored: Path
     seconds: float  # its share of the budget. Past that, it takes fewer steps and times no layers.
 
-    def run(self, context: job.Context) -> CeilingRow | Unsupported:
+    def run(self, context: job.Context) -> CeilingRow:
         end, context.heartbeat.timing = monotonic() + self.seconds, True
-        try:
-            return _measured(replace(self.row), StepTimer(self.row, self.stored, context), end)
-        except Unsupported as cause:
-            return cause
+        return _measured(self.row, StepTimer(self.row, self.stored, context), end)
 
 
 def _measured(row: CeilingRow, timer: StepTimer, end: float) -> CeilingRow:
@@ -46,8 +44,8 @@ def _measured(row: CeilingRow, timer: StepTimer, end: float) -> CeilingRow:
     at_rest = timer.memory()
     first_s = timer.seconds(lambda: losses.append(model_step.step()))
     kind, row.device_name = model_step.ran_on()
-    if kind != timer.kind:
-        raise FeedbenchError(f"it ran on {kind}, not on {timer.kind}, so its time is left out")
+    if kind != row.device_kind:
+        raise FeedbenchError(f"it ran on {kind}, not on {row.device_kind}, so its time is left out")
 
     timer.memory()  # compiling and autotuning have a peak of their own
     steps = timer.repeated(model_step.step, 1, _WARM_S)
@@ -61,19 +59,16 @@ def _measured(row: CeilingRow, timer: StepTimer, end: float) -> CeilingRow:
     step_s = statistics.fmean(steps)
     row.status, row.steps, row.total_ms = "ok", len(steps), 1000 * step_s
     row.samples_per_s = row.batch_size / step_s
-    row.rounds_ms = [
-        1000 * float(p.mean()) for p in np.array_split(steps, min(len(steps), _ROUNDS))
-    ]
+    rounds = np.array_split(steps, min(len(steps), _ROUNDS))
+    row.rounds_ms = [1000 * float(each.mean()) for each in rounds]
     if max(row.rounds_ms) > _UNSTEADY * min(row.rounds_ms):
         spread = f"{min(row.rounds_ms):,.4g} to {max(row.rounds_ms):,.4g} ms"
         row.notes.append(f"its steps were unsteady, from {spread}. Is the machine busy?")
     row.first_loss = losses[0] if math.isfinite(losses[0]) else None
 
     timer.seconds(model_step.forward)
-    forward_s = statistics.fmean(
-        timer.repeated(model_step.forward, 2 if has_time else 1, _FORWARD_S)
-    )
-    if forward_s < step_s:
+    forwards = timer.repeated(model_step.forward, 2 if has_time else 1, _FORWARD_S)
+    if (forward_s := statistics.fmean(forwards)) < step_s:
         row.forward_ms, row.backward_ms = 1000 * forward_s, 1000 * (step_s - forward_s)
     else:
         row.notes.append("its forward pass timed no shorter than its step, so neither is shown")
@@ -95,7 +90,7 @@ def _measured(row: CeilingRow, timer: StepTimer, end: float) -> CeilingRow:
 def _layers(timer: StepTimer, end: float) -> list[LayerTime]:
     def require_time() -> None:
         if monotonic() > end:
-            raise Unsupported("its share of the budget ran out. Raise --budget")
+            raise job.Unsupported("its share of the budget ran out. Raise --budget")
 
     require_time()
     known, times = dict[Hashable, float](), dict[str, LayerTime]()
@@ -122,6 +117,6 @@ def _optional(row: CeilingRow, part: str) -> Iterator[None]:
         yield
     except Exception as error:
         traceback.print_exc()
-        is_plain = isinstance(error, Unsupported | FeedbenchError)
+        is_plain = isinstance(error, FeedbenchError)
         cause = str(error) if is_plain else f"{type(error).__name__}: {error}"[:_LONGEST_CAUSE]
         row.notes.append(f"{part} could not be timed: {' '.join(cause.split())}")

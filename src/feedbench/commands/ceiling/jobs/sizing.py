@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from feedbench.commands.ceiling.jobs.model_step import Unsupported
 from feedbench.commands.ceiling.jobs.timer import StepTimer
 from feedbench.commands.ceiling.rows import CeilingRow
 from feedbench.jobs import job
@@ -46,13 +45,8 @@ class SizingJob:
     row: CeilingRow  # with the largest batch size that is of interest
     stored: Path
 
-    def run(self, context: job.Context) -> CostLine | Unsupported:
-        try:
-            return self._trial(StepTimer(self.row, self.stored, context))
-        except Unsupported as cause:
-            return cause
-
-    def _trial(self, timer: StepTimer) -> CostLine:
+    def run(self, context: job.Context) -> CostLine:
+        timer = StepTimer(self.row, self.stored, context)
         timer.model_step.build(timer.model)
         first = last = _cost(timer, _FIRST_SIZE)
         enough_s = min(max(_SHORT_S, _CLEAR_GROWTH * first.step_s), _LONG_S)

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from feedbench.commands.ceiling.jobs.model_step import ModelStep, Switches
+from feedbench.commands.ceiling.jobs.model_step import ModelStep
 from feedbench.commands.ceiling.rows import CeilingRow
 from feedbench.data.source import Array
 from feedbench.jobs import job
@@ -27,25 +27,25 @@ class StepTimer:
     """Holds a row's ModelStep, makes its batches, and times calls."""
 
     def __init__(self, row: CeilingRow, stored: Path, context: job.Context) -> None:
-        _volunteer_for_oom_killer()
-        self.kind, _, index = row.device.partition(":")
-        if index:
-            hide_all_but(int(index))
+        # If memory runs out before the parent notices, this process goes and not the user's others.
+        with suppress(OSError):
+            (_SELF / "oom_score_adj").write_text("1000")
+        if row.on_gpu:
+            hide_all_but(row.gpu_index)
         self._work: Workload = job.fetch(stored)
-        self._beat = context.heartbeat.beat
+        self._on_gpu, self._beat = row.on_gpu, context.heartbeat.beat
         lowered: dict[str, Any] = {"layout": row.layout, "xla": row.compiled}
         lowered["precision"] = "float32" if row.precision == "tf32" else row.precision
         self.model = replace(self._work.model, **lowered)
-        switches = Switches(row.layout, row.precision, row.compiled, row.autotune)
         self.model_step: ModelStep
         if row.framework == "torch":
             from feedbench.commands.ceiling.jobs.in_torch import TorchStep
 
-            self.model_step = TorchStep(self.kind, switches, context.folder)
+            self.model_step = TorchStep(row, context.folder)
         else:
             from feedbench.commands.ceiling.jobs.in_tensorflow import TensorFlowStep
 
-            self.model_step = TensorFlowStep(self.kind, switches, self._work.recipe.dtype)
+            self.model_step = TensorFlowStep(row, self._work.recipe.dtype)
 
     def work(self, batch_size: int) -> Workload:
         """Returns the workload at this batch size, tiled if the source is smaller than a batch."""
@@ -60,7 +60,7 @@ class StepTimer:
     def memory(self) -> tuple[int, int] | None:
         """Returns the bytes in use now and the most since the last call, if they can be known."""
         gc.collect()  # now, and not in a timed step
-        return self.model_step.gpu_bytes() if self.kind == "cuda" else _resident_bytes()
+        return self.model_step.gpu_bytes() if self._on_gpu else _resident_bytes()
 
     def seconds(self, call: Callable[[], object]) -> float:
         self._beat()
@@ -89,12 +89,6 @@ def _resident_bytes() -> tuple[int, int] | None:
         return _status("VmRSS"), most
     except (OSError, IndexError):
         return None
-
-
-def _volunteer_for_oom_killer() -> None:
-    # If memory runs out before the parent notices, this process goes and not the user's others.
-    with suppress(OSError):
-        (_SELF / "oom_score_adj").write_text("1000")
 
 
 def _status(key: str) -> int:

@@ -17,18 +17,14 @@ from feedbench.commands.compare.jobs.observer import Evictor, Observer
 from feedbench.commands.compare.jobs.rigs import rig_for
 from feedbench.commands.compare.jobs.rigs.base import Rig, Setup, Steps
 from feedbench.commands.tune.jobs import users_loader
-from feedbench.commands.tune.search import Performance
-from feedbench.data.source import Array
 from feedbench.devices import loop
 from feedbench.devices.ahead import is_read_ahead, placed_ahead
 from feedbench.devices.batches import sample_count
 from feedbench.devices.emulated import Emulated, LockStep
 from feedbench.errors import FeedbenchError
 from feedbench.jobs import job
-from feedbench.jobs.runner import Finished
 from feedbench.machine import memory
-from feedbench.timing import metrics
-from feedbench.timing.timeline import Timeline, side_by_side
+from feedbench.timing.timeline import Timeline
 
 
 @dataclass(frozen=True)
@@ -44,15 +40,15 @@ def timed_steps(
     steps: Iterator[loop.Step],
     device: loop.Device,
     observe: Callable[[list[Any]], int],
-    counts: tuple[int, int],
+    warm_up: int,
+    due: int,
 ) -> TimedSteps:
-    """Runs and records the steps. `counts` are those of warm-up, and those in all."""
-    warm_up, due = counts
+    """Runs and records `due` steps, of which the first `warm_up` are not timed."""
     since: list[float] = []
 
     def marked() -> Iterator[loop.Step]:
         for number, step in zip(range(1, due + 1), steps, strict=False):
-            if number == warm_up:  # while the last untimed step can hide the performance
+            if number == warm_up:  # while the last untimed step can hide the time that this takes
                 since[:] = _cpu_s(), monotonic()
             yield step
 
@@ -61,24 +57,6 @@ def timed_steps(
         raise FeedbenchError(f"it ran out of data at step {timeline.steps} of {due}")
     cores_busy = (_cpu_s() - since[0]) / (monotonic() - since[1])
     return TimedSteps(timeline, max(0.0, cores_busy), memory.tree_bytes(os.getppid()))
-
-
-def performance(
-    finished: Finished[TimedSteps], warm_up: int, weigh: Callable[[Array], float], step_s: float
-) -> Performance:
-    """Sums up a job's processes. `weigh` turns the timed steps' seconds into a mean step's."""
-    processes: Sequence[TimedSteps] = finished.outcomes
-    timeline = side_by_side([each.timeline for each in processes])
-    seconds = metrics.step_ms(timeline, warm_up) / 1000
-    mean_s = weigh(seconds)
-    return Performance(
-        steps_per_s=1 / mean_s,
-        samples_per_s=float(timeline.samples[:, warm_up:].sum(axis=0).mean()) / mean_s,
-        idle_fraction=max(0.0, 1 - step_s / mean_s),
-        memory_bytes=max(finished.untimed_peak_bytes, *(each.memory_bytes for each in processes)),
-        cores_busy=sum(each.cores_busy for each in processes),
-        timed_steps=len(seconds),
-    )
 
 
 def _cpu_s() -> float:
@@ -110,7 +88,7 @@ class PipelineJob:
         observer = Observer(meters, rig.steps_per_epoch, heartbeat, evictor=evictor)
         with closing(steps):
             rig.barrier()
-            seen = timed_steps(steps, device, observer, (self.warm_up, rig.due))
+            seen = timed_steps(steps, device, observer, self.warm_up, rig.due)
             observer.finish()
             rig.part()
         return seen
@@ -141,25 +119,24 @@ class LoaderJob:
     loader: Path
     keywords: Mapping[str, Any] | None  # None for batches that are already in place
     step_ms: float
-    world: int
+    processes: int  # one for each replica
     warm_up: int
     timed: int
     epoch_steps: int | None = None  # at which to end each epoch early
 
     def run(self, context: job.Context) -> TimedSteps:
         keywords, due = self.keywords or {}, self.warm_up + self.timed
-        arguments = users_loader.unpacked(
-            self.loader, with_workers=bool(keywords.get("num_workers"))
-        )
+        has_workers = bool(keywords.get("num_workers"))
+        arguments = users_loader.unpacked(self.loader, with_workers=has_workers)
         batches = repeat(None) if self.keywords is None else self._epochs(arguments | {**keywords})
-        device = Emulated(self.step_ms, others=_lock_step(context, self.world, due))
+        device = Emulated(self.step_ms, others=_lock_step(context, self.processes, due))
         context.heartbeat.timing = True  # its memory is read at the end
 
         def observe(step: list[Any]) -> int:
             context.heartbeat.beat()
             return sample_count(step[0])
 
-        return timed_steps(loop.eager_steps([batches]), device, observe, (self.warm_up, due))
+        return timed_steps(loop.eager_steps([batches]), device, observe, self.warm_up, due)
 
     def _epochs(self, arguments: dict[str, Any]) -> Iterator[Any]:
         from torch.utils.data import DataLoader
