@@ -10,17 +10,23 @@ from types import SimpleNamespace
 
 import pytest
 
+from feedbench.jobs.job import Unsupported
 from feedbench.jobs.runner import JobFailed, OutOfTime, opened
 from feedbench.jobs.server_handle import ServerSpec
 
 BARE = ServerSpec(None, ())
 SAYS_ITS_PROCESS = SimpleNamespace(run=attrgetter("process"))
-# What may run in a framework's own Python, which need not have the libraries that draw reports.
+# A job may run in a framework's own Python, which need not have the libraries that draw reports.
 JOBS = [
     *(f"commands.compare.jobs.{name}" for name in ("check", "timed", "side")),
     *(f"commands.ceiling.jobs.{name}" for name in ("row", "sizing")),
+    *(f"commands.tune.jobs.{name}" for name in ("timed", "stages", "sharding")),
     "jobs.fork_server",
 ]
+
+
+def refuse(context):
+    raise Unsupported("no bfloat16")
 
 
 def test_a_fault_costs_one_job_and_nothing_outlasts_the_runner(tmp_path):
@@ -31,6 +37,12 @@ def test_a_fault_costs_one_job_and_nothing_outlasts_the_runner(tmp_path):
         assert runner.run("second", SAYS_ITS_PROCESS, BARE, processes=2).outcomes == [0, 1]
     assert titles == ["first", "second"] and not runner.scratch.exists()
     assert "==== first" in (tmp_path / "log").read_text()
+
+
+def test_a_job_that_cannot_run_here_has_not_failed(tmp_path):
+    refuses = SimpleNamespace(run=refuse)
+    with opened(tmp_path / "log", 600) as runner, pytest.raises(Unsupported, match="no bfloat16"):
+        runner.run("refused", refuses, BARE)
 
 
 def test_no_job_starts_after_the_deadline(tmp_path):

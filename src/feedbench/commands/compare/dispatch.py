@@ -8,9 +8,8 @@ from time import monotonic
 from typing import Any
 
 from feedbench.commands.compare.candidate import Candidate
-from feedbench.commands.compare.cluster import leading
 from feedbench.commands.compare.cluster.messages import JOBS, Order
-from feedbench.commands.compare.cluster.team import Team
+from feedbench.commands.compare.cluster.team import Share, Team
 from feedbench.commands.compare.jobs.rigs.base import CacheOptions, Setup
 from feedbench.commands.compare.plan import EpochPlan
 from feedbench.commands.compare.request import Request
@@ -85,12 +84,12 @@ class Dispatcher:
         order = Order(job_name, candidate.label, epoch, device, next(self._numbers))
         own_share = self.share_of(title, order, candidate, watch)
         if self.team and epoch.gpus > 1:
-            return leading.run_on_ranks(self.team, epoch.gpus, order, own_share)
+            return self.team.lead_job(epoch.gpus, order, own_share)
         return own_share(lambda: None)
 
     def share_of(
         self, title: str, order: Order, candidate: Candidate, watch: CacheOptions | None = None
-    ) -> leading.Share:
+    ) -> Share:
         """Does whatever is slow first, and returns a function that runs this launch's part."""
         world, launch = order.epoch.gpus, self.request.launch
         setup = Setup(

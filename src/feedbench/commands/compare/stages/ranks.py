@@ -18,9 +18,8 @@ import numpy as np
 
 from feedbench.cache.size import spread_rows
 from feedbench.commands.compare.candidate import Candidate, candidate_for
-from feedbench.commands.compare.cluster import leading
 from feedbench.commands.compare.cluster.messages import Order
-from feedbench.commands.compare.cluster.team import RunFinished, Team
+from feedbench.commands.compare.cluster.team import LEADER, RunFinished, Team
 from feedbench.commands.compare.dispatch import Dispatcher
 from feedbench.commands.compare.jobs.check import Checked
 from feedbench.commands.compare.request import Request
@@ -32,7 +31,6 @@ from feedbench.errors import FeedbenchError
 from feedbench.jobs import run, runner
 
 _ROWS_COMPARED = 1024
-_LEADER = [0]
 
 
 def _terms(request: Request) -> dict[str, Any]:
@@ -99,11 +97,7 @@ def follow(
 
 
 def _follow(request: Request, team: Team, log: Path) -> None:
-    def stop_if_told() -> None:
-        if team.unheard(_LEADER):
-            raise leading.PeerFailed
-
-    team.tell(_LEADER, _terms(request))
+    team.tell(LEADER, _terms(request))
     request = replace(request, budget_s=None)  # rank 0 keeps the time
     candidates = [candidate_for(spec, request) for spec in request.specs]
     by_label = {each.label: each for each in candidates}
@@ -112,14 +106,11 @@ def _follow(request: Request, team: Team, log: Path) -> None:
     with opened as own_runner, suppress(RunFinished):
         own = Dispatcher(request, candidates, own_runner, monotonic(), team)
         checking.check_candidates(own)
-        team.tell(_LEADER, _verdicts(candidates))
+        team.tell(LEADER, _verdicts(candidates))
         while True:
-            if isinstance(order := team.hear(_LEADER)[0], Order):  # a stop may come too late
+            if isinstance(order := team.hear(LEADER)[0], Order):  # a stop may come too late
                 title = f"{order.pipeline} on {order.epoch.gpus}: {order.job}"
-                share = own.share_of(title, order, by_label.get(order.pipeline, synthetic))
-                team.tell(_LEADER, "ready")
-                team.hear(_LEADER)
-                team.tell(_LEADER, leading.attempt(share, stop_if_told))
+                team.follow_job(own.share_of(title, order, by_label.get(order.pipeline, synthetic)))
 
 
 def _digest(source: Source) -> str:
