@@ -28,8 +28,6 @@ from .places import Tally
 OPENED, BATCH, ENDED = "opened", "batch", "ended"  # how a call to a loader came out
 
 STARTUP, FIRST_STEP, STEP, BETWEEN_PASSES = "start-up", "first step", "step", "between passes"
-_AFTER_A_BATCH = {STARTUP: FIRST_STEP, FIRST_STEP: STEP, STEP: STEP, BETWEEN_PASSES: STEP}
-_AFTER_ANOTHER_CALL = {**dict.fromkeys(_AFTER_A_BATCH, BETWEEN_PASSES), STARTUP: STARTUP}
 _IN_LOOP = (STEP, BETWEEN_PASSES)
 
 _ADJACENT_S = 0.001  # between an opening and a call that count as one wait
@@ -39,21 +37,18 @@ _BOOKED_AT_ONCE, _QUEUED_AFTER_BATCHES = 32, 32
 
 
 class _Gap:
-    """The open gap: the call that it follows, and what has happened in it so far."""
+    """The open gap: the call that it follows, and what has happened in it so far. Each call opens
+    the same one again, since making an object would add to the cost of every step.
+    """
 
-    compiling_s = 0.0
-    marks = 0
-    marked = 0.0  # the moment of the latest
-
-    def __init__(
-        self,
-        call: tuple[Loader | None, str, int, float],
-        began: float,
-        collected_s: float,
-    ) -> None:
-        self.loader, self.outcome, self.steps, self.call_began = call
-        self.began = began
+    def __init__(self, collected_s: float) -> None:
+        self.loader: Loader | None = None
+        self.outcome, self.steps, self.call_began = ENDED, 1, 0.0
+        self.began = 0.0
         self.collected_s = collected_s  # its start, on the garbage collector's clock
+        self.compiling_s = 0.0
+        self.marks = 0
+        self.marked = 0.0  # the moment of the latest, in any gap
 
     @property
     def is_unfed(self) -> bool:
@@ -65,7 +60,6 @@ class _Training:
     """Decides from the marks which batches were trained on."""
 
     def __init__(self) -> None:
-        self.has_begun = False
         self.steps = 0
         self.marks_a_step = 0
         self.unfed_s = 0.0
@@ -101,7 +95,7 @@ class Clock:
         """
         self._loaders, self._stacks, self._collected_s = loaders, stacks, collected_s
         self.state = STARTUP
-        self.gap = _Gap((None, ENDED, 1, 0.0), 0.0, collected_s[0])
+        self.gap = _Gap(collected_s[0])
         self._training = _Training()
         self._first_step: dict[str, Any] = {}
         # Each is a loader, a gap's seconds, marks and steps, and the wait that ended it.
@@ -125,19 +119,22 @@ class Clock:
             self._book_gap(began, loader, outcome)
             if state != STARTUP:
                 loader.book_wait(began, ended - began, outcome == BATCH)
-        if gap.outcome == OPENED and began - gap.began <= _ADJACENT_S:
-            began = gap.call_began
-        self.gap = _Gap((loader, outcome, steps, began), ended, self._collected_s[0])
+        if gap.outcome != OPENED or began - gap.began > _ADJACENT_S:
+            gap.call_began = began
+        gap.marks, gap.compiling_s, gap.collected_s = 0, 0.0, self._collected_s[0]
+        gap.loader, gap.outcome = loader, outcome
+        gap.steps, gap.began = steps, ended
         if outcome == BATCH:
-            self.state = _AFTER_A_BATCH[state]
             loader.passes += loader.fresh
             loader.batches += steps
             loader.fresh = loader.epoch_ended = False
             pending[loader] = pending.get(loader, 0) + steps
-            if self.state == FIRST_STEP:
+            if state == STARTUP:
                 self._enter_first_step()
+            else:
+                self.state = STEP
         else:
-            self.state = _AFTER_ANOTHER_CALL[state]
+            self.state = STARTUP if state == STARTUP else BETWEEN_PASSES
             loader.fresh = True
             pending.pop(loader, None)
 
@@ -145,7 +142,7 @@ class Clock:
         """Notes a backward pass or an update."""
         gap, training = self.gap, self._training
         gap.marks += 1
-        gap.marked, training.has_begun = now, True
+        gap.marked = now
         if training.pending:
             if not training.steps and gap.loader in training.pending:
                 self._enter_first_step()
@@ -155,8 +152,8 @@ class Clock:
         """Books the gap before a call to `loader` that a limit prevents."""
         gap = self.gap
         self._book_gap(now, loader, ENDED)
-        call = gap.loader, gap.outcome, gap.steps, gap.call_began
-        self.gap = _Gap(call, now, self._collected_s[0])
+        gap.marks, gap.compiling_s, gap.collected_s = 0, 0.0, self._collected_s[0]
+        gap.began = now
         if self.state == FIRST_STEP:
             self.state = STEP
 
@@ -193,7 +190,7 @@ class Clock:
             "last_step_s": open_s,
             "unfed_s": self._training.unfed_s + open_s * (gap.marks >= MANY_MARKS),
             "after_loop": after.record(),
-            "saw_gradients": self._training.has_begun,
+            "saw_gradients": bool(gap.marked),
         }
 
     # The booking.

@@ -6,13 +6,18 @@ process. Both are saved as JSON, so a tuple is read back as a list, and both mus
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass
-from typing import Any, Generic, List, Optional, Tuple, TypedDict, TypeVar
+from typing import Any, Generic, List, NamedTuple, Optional, Tuple, TypedDict, TypeVar
 
 Site = Tuple[str, int]  # a file of the user's, and a line
 Checksums = List[Optional[int]]  # one for each part of a sample
 AMPLIFIED_FROM = 4  # bytes read from files for each byte delivered
 Content = TypeVar("Content")
+
+
+def site_text(site: Site) -> str:
+    return f"{os.path.basename(site[0])}:{site[1]}"
 
 
 @dataclass(eq=False)
@@ -39,11 +44,11 @@ class Times:
         return self.pause_s + self.compile_s + self.between_s
 
 
-class Explanation(TypedDict, total=False):
-    """What a hook says of why its loader is slow."""
+class Cause(NamedTuple):
+    """Says why a loader is slow, and what to do about it."""
 
-    cause: str
-    cause_site: Site | None
+    text: str  # a clause
+    site: Site | None
     fix: str
     side_effects: str
 
@@ -77,7 +82,7 @@ class DataLoaderFacts(TypedDict, total=False):
 
 
 class StageFacts:
-    """One stage of a tf.data dataset. The probe's Stage and the rules' Stage both extend it."""
+    """One stage of a tf.data dataset. The attributes that are declared here are recorded."""
 
     name: str
     call: str  # with the name of its function
@@ -95,6 +100,17 @@ class StageFacts:
     traced_draw: bool = False  # its function drew in Python as it was traced
     remade: bool = False  # in a later build of the dataset
     reseeded: bool = False  # and then with another seed, or none
+
+    def __init__(self, consumer: StageFacts | None, **facts: Any) -> None:
+        vars(self).update(facts)
+        # The stages that its elements go through, nearest first.
+        self.after: list[StageFacts] = [consumer, *consumer.after] if consumer else []
+
+    def __str__(self) -> str:
+        return self.call + (f" at {site_text(self.site)}" if self.site else "")
+
+    def first_after(self, *names: str) -> StageFacts | None:
+        return next((each for each in self.after if each.name in names), None)
 
 
 class CacheFacts(TypedDict):
@@ -138,7 +154,7 @@ class DaliFacts(TypedDict, total=False):
     readers: list[list[DaliReader]]  # by pipeline
 
 
-class LoaderFacts(Explanation, DataLoaderFacts, TensorFlowFacts, DaliFacts):
+class LoaderFacts(DataLoaderFacts, TensorFlowFacts, DaliFacts):
     """All that a loader's facts may hold. Each hook fills in the keys of its own framework."""
 
 
@@ -218,9 +234,8 @@ class SectionKey(Generic[Content]):
         self.name = name
 
 
-FREED: SectionKey[list[tuple[float, int]]] = SectionKey(
-    "freed"
-)  # moments, and bytes that glibc holds
+# Moments, and the freed bytes that glibc held at each.
+FREED: SectionKey[list[tuple[float, int]]] = SectionKey("freed")
 FETCHES: SectionKey[FetchFacts] = SectionKey("fetches")
 WINDOW: SectionKey[WindowFacts] = SectionKey("device")
 TORCH_COMPILES: SectionKey[list[TorchCompileFacts]] = SectionKey("compiles")

@@ -7,7 +7,7 @@ import collections
 from typing import Any, Hashable
 
 from . import places
-from .facts import LoaderFacts, Site, Times
+from .facts import Cause, LoaderFacts, Site, Times
 
 PAUSE_FROM_S = 0.03  # beyond twice the usual step
 MANY_MARKS = 16  # backward passes and updates in one gap
@@ -49,6 +49,7 @@ class Loader:
     def __init__(self, number: int, kind: str, site: Site | None) -> None:
         self.number, self.kind, self.site = number, kind, site
         self.facts: LoaderFacts = {}
+        self.cause: Cause | None = None  # set by a hook that can tell without a rule's help
         self.stages = places.Tally()  # where the making of its batches takes its time
         self.passes = 0  # that gave a batch
         self.batches = 0
@@ -130,13 +131,13 @@ class Loader:
         group.count += 1
         group.seconds += seconds
         group.at.append((step, moment))
-        for place, share in seen.seconds.items():
-            group.places.add(place, share)
+        group.places.merge(seen)
 
     def record(self) -> dict[str, Any]:
-        plain = ("number", "kind", "site", "facts", "passes", "batches", "background_batches")
+        plain = ("number", "kind", "site", "facts", "cause", "trained", "evaluated")
+        counts = ("passes", "batches", "background_batches")
         return {
-            **{name: getattr(self, name) for name in (*plain, "trained", "evaluated")},
+            **{name: getattr(self, name) for name in plain + counts},
             **vars(self.times),
             "typical_wait_s": self.typical_wait.value,
             "typical_first_wait_s": self.typical_first_wait.value,

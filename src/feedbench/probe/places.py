@@ -92,6 +92,10 @@ class Tally:
         self.seconds[place] = self.seconds.get(place, 0) + seconds
         self.samples += 1
 
+    def merge(self, other: Tally) -> None:
+        for place, seconds in other.seconds.items():
+            self.add(place, seconds)
+
     def record(self) -> list[dict[str, Any]]:
         keys = ("file", "line", "function", "call", "innermost")
         each = self.seconds.copy().items()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import atexit
-import functools
 import gc
 import json
 import os
@@ -13,7 +12,7 @@ import time
 import weakref
 from typing import Any, Callable, Hashable
 
-from . import Stop, collector, handlers
+from . import Stop, collector, handlers, heap
 from .clock import BATCH, Clock
 from .facts import FREED, Content, SectionKey, Site
 from .hook import Hook
@@ -24,7 +23,6 @@ from .sampler import Sampler
 _LOADERS_KEPT = 64
 _RANK_VARIABLES = (("RANK", "WORLD_SIZE"), ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"))
 _HEAP_BATCHES, _HEAP_READ_EVERY = 250, 10  # a reading walks the heap's free lists
-_FIELDS, _FREE_FIELD = 10, 8  # of struct mallinfo2, where it is fordblks
 
 
 class Recorder:
@@ -58,8 +56,7 @@ class Recorder:
         self._unseen: list[str] = []
         self._waiting: tuple[int, float] | None = None
         self._own_s = 0.0  # of that wait
-        self._stopped_by: str | None = None
-        self._finished = False
+        self._stopped = self._finished = False
         self._writing = threading.Lock()
         self._file = os.path.join(self.folder, f"{os.getpid()}-{time.monotonic_ns()}.json")
 
@@ -142,7 +139,7 @@ class Recorder:
         self.clock.called(loader, began, ended, outcome, steps)
         is_early = loader.batches <= _HEAP_BATCHES and outcome == BATCH
         if is_early and loader.batches % _HEAP_READ_EVERY == 1:
-            self._heap.call(_read_heap, self._freed)
+            self._heap.call(heap.read, self._freed)
         if self.window_rests:
             self.window_rests -= 1
         elif self.window:
@@ -174,11 +171,10 @@ class Recorder:
         steps = self.clock.trained_steps
         if not steps and loader and not loader.evaluated:
             steps = loader.batches
-        reached = self._limits.reached(steps, now, self.world)
-        if reached:
-            if loader and not self._stopped_by:
+        if self._limits.reached(steps, now, self.world):
+            if loader and not self._stopped:
                 self.clock.stopped(now, loader)
-            self._stopped_by = reached
+            self._stopped = True
             raise Stop(0)
 
     def save(self) -> float:
@@ -204,7 +200,6 @@ class Recorder:
             "world": self.world,
             "saved": time.monotonic(),
             "finished": self._finished,
-            "stopped_by": self._stopped_by,
             "waiting": self._waiting,
             "imported": self.imported,
             "loaders": [loader.record() for loader in list(self._loaders)],
@@ -244,25 +239,3 @@ class Recorder:
         atexit.unregister(self._at_exit)
         for hook in reversed(self._hooks):
             hook.remove()
-
-
-@functools.lru_cache(maxsize=None)
-def _mallinfo() -> Callable[[], Any] | None:
-    try:
-        import ctypes
-
-        function = ctypes.CDLL(None).mallinfo2
-    except (ImportError, AttributeError, OSError, TypeError) as error:  # not glibc 2.33 or later
-        if handlers.raised(error):
-            raise
-        return None
-    fields = [("sizes", ctypes.c_size_t * _FIELDS)]
-    function.restype = type("Sizes", (ctypes.Structure,), {"_fields_": fields})
-    return function
-
-
-def _read_heap(readings: list[tuple[float, int]]) -> None:
-    """Notes how much freed memory glibc still holds, which looks like a leak from outside."""
-    mallinfo = _mallinfo()
-    if mallinfo:
-        readings.append((time.monotonic(), mallinfo().sizes[_FREE_FIELD]))

@@ -67,8 +67,8 @@ def test_each_batch_of_an_iterator_counts_once(auto_reset, files, runs):
     loader = only_loader(runs)
     assert (loader.batches, loader.trained, loader.background_batches) == (16, 16, 0)
     assert (loader.kind, loader.passes, loader.site[0]) == ("DALI pipeline", 2, __file__)
-    assert "fn.readers.numpy" in loader.facts["cause"]
-    assert "not measured" in loader.facts["cause"]
+    assert "fn.readers.numpy" in loader.cause.text
+    assert "not measured" in loader.cause.text
     assert "duplicate-samples" not in codes(profile.result)
     assert any("augmentation" in each and "DALI" in each for each in profile.result.not_checked)
 
@@ -98,8 +98,8 @@ def test_a_bare_pipeline_waits_for_its_external_source(fetch, runs):
     loader = only_loader(runs)
     assert (loader.batches, loader.passes, loader.background_batches) == (20, 1, 0)
     assert profile.result.input_wait_fraction > 0.6
-    assert "`slow_source` in the training thread" in loader.facts["cause"]
-    assert loader.facts["cause_site"] == [__file__, slow_source.__code__.co_firstlineno]
+    assert "`slow_source` in the training thread" in loader.cause.text
+    assert loader.cause.site == (__file__, slow_source.__code__.co_firstlineno)
     assert max(loader.stages, key=lambda each: each.seconds).function == "slow_source"
 
 
@@ -114,7 +114,7 @@ def test_a_python_function_is_named(files, runs):
 
     with fb.profile():
         train(iterator(blurred()))
-    assert "Python function `blur`" in only_loader(runs).facts["cause"]
+    assert "Python function `blur`" in only_loader(runs).cause.text
 
 
 def test_a_limit_ends_the_loop(files, runs):

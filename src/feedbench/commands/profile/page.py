@@ -4,8 +4,8 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from feedbench.commands.profile.records.processes import site_text
 from feedbench.commands.profile.result import Figures, ProfileResult, rank_names
+from feedbench.probe.facts import site_text
 from feedbench.report import about, charts
 from feedbench.report.finding import Finding
 from feedbench.report.page import Chart, Findings, Page, Section, plain_keys

@@ -7,7 +7,7 @@ import os
 from typing import Any, Optional, Tuple
 
 from .. import places
-from ..facts import DaliReader, LoaderFacts, Site
+from ..facts import Cause, DaliReader, LoaderFacts, Site
 from ..loader import Loader
 
 SOURCE, WORKERS, FUNCTION = "source", "workers", "function"  # the parts that are Python
@@ -62,7 +62,7 @@ class PipelineCosts:
             self._seconds[key] = self._seconds.get(key, 0) + seconds
 
     def explain(self) -> None:
-        """Sets the loader's facts and stages to what has cost the most so far."""
+        """Sets the loader's cause and stages to what has cost the most so far."""
         seconds, loader = self._seconds.copy(), self.loader
         by_part = {part: sum(s for key, s in seconds.items() if key[0] == part) for part in _ADVICE}
         part = max(by_part, key=by_part.__getitem__)
@@ -70,14 +70,11 @@ class PipelineCosts:
             key = max((key for key in seconds if key[0] == part), key=seconds.__getitem__)
             cause, fix, effects = _ADVICE[part]
             share = min(1, by_part[part] / (self.total_s or 1))
-            cause, site = cause.format(name=key[1] and f" `{key[1]}`", share=share), key[2]
+            cause = cause.format(name=key[1] and f" `{key[1]}`", share=share)
+            loader.cause = Cause(cause, key[2], fix, effects)
             loader.stages = self.stacks if part == SOURCE else places.Tally()
         else:
-            cause, fix, effects = _of_operators(loader.facts)
-            loader.stages, site = places.Tally(), None
-        loader.facts.update(
-            {"cause": cause, "cause_site": site, "fix": fix, "side_effects": effects}
-        )
+            loader.cause, loader.stages = _of_operators(loader.facts), places.Tally()
 
 
 def _key_of(part: str, function: Any) -> _Key:
@@ -92,7 +89,7 @@ def _work_of(kind: type) -> Any:
     return next((each[name] for each in methods for name in names if name in each), None)
 
 
-def _of_operators(facts: LoaderFacts) -> tuple[str, str, str]:
+def _of_operators(facts: LoaderFacts) -> Cause:
     threads, operators = facts.get("threads"), facts.get("operators")
     cause = f"most of the wait is for DALI's own operators, with num_threads={threads}"
     if operators:
@@ -105,7 +102,7 @@ def _of_operators(facts: LoaderFacts) -> tuple[str, str, str]:
     if facts.get("decodes_on_cpu"):
         fix += ' With a GPU, decode images with `device="mixed"`.'
         side_effects += " Decoding on the GPU takes some of its memory and changes pixels slightly."
-    return cause, fix, side_effects
+    return Cause(cause, None, fix, side_effects)
 
 
 def facts_of(pipelines: list[Any]) -> LoaderFacts:

@@ -71,7 +71,7 @@ class CacheWatch:
         facts = self.facts
         if facts["writes"] <= 1:
             facts["first_write_batches"] = max(facts["first_write_batches"], batches)
-        cut = any(each.name in ("take", "take_while", "zip") for each in self.stage.after())
+        cut = self.stage.first_after("take", "take_while", "zip")
         if self._has_index() or (read_to_end and not cut and not self.local):
             facts["state"] = "complete"
         self._most_batches = max(self._most_batches, batches)

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import os
 import threading
 import weakref
 from typing import Any
 
 from .. import places
-from ..facts import LoaderFacts, Site
+from ..facts import Cause, Site, site_text
 from ..loader import Loader, Typical
 from ..sampler import Sampler
 
@@ -17,16 +16,16 @@ _UNORDERED = "With several threads the order of the elements differs between run
 _COMPARED_FROM_S = 0.0005  # a shorter gap is not worth a look at what is fed
 _VALUES_COMPARED, _ENOUGH_SAMPLES = 61, 300
 
-BETWEEN_RUNS: LoaderFacts = {
-    "cause": "that is Python between Session.run calls, during which the graph is idle",
-    "cause_site": None,
-    "fix": "Make the batches ahead of the step, in a thread or with tf.data and prefetch(), or do "
-    "less for each.",
-    "side_effects": "Batches that are made ahead take memory, and random draws may change order.",
-}
+BETWEEN_RUNS = Cause(
+    "that is Python between Session.run calls, during which the graph is idle",
+    None,
+    "Make the batches ahead of the step, in a thread or with tf.data and prefetch(), or do less "
+    "for each.",
+    "Batches that are made ahead take memory, and random draws may change order.",
+)
 
 
-def explain_feed(name: str, value: Any, dtype: Any, site: Any) -> LoaderFacts:
+def explain_feed(name: str, value: Any, dtype: Any, site: Site | None) -> Cause:
     have = getattr(value, "dtype", None)
     if have is not None and have == dtype.as_numpy_dtype:
         what, fix = "copies the arrays", "Feed less, such as bytes that the graph casts."
@@ -34,25 +33,19 @@ def explain_feed(name: str, value: Any, dtype: Any, site: Any) -> LoaderFacts:
         kind = f"Python {type(value).__name__}s" if have is None else f"{have} arrays"
         what = f"converts the {kind}"
         fix = f"Convert the data to a {dtype.name} NumPy array once, and feed slices of it."
-    return {
-        "cause": f"Session.run {what} fed to '{name}' at every step",
-        "cause_site": site,
-        "fix": fix,
-        "side_effects": "None on the results. The whole array must fit in memory.",
-    }
+    effects = "None on the results. The whole array must fit in memory."
+    return Cause(f"Session.run {what} fed to '{name}' at every step", site, fix, effects)
 
 
-def explain_runners(queue: Any) -> LoaderFacts:
+def explain_runners(queue: Any) -> Cause | None:
     """Explains a queue from the graph, since its runners do not go through Session.run."""
     runners = queue.graph.get_collection("queue_runners")
     threads = sum(len(each.enqueue_ops) for each in runners if each.queue.queue_ref.op is queue)
     if not threads:
-        return {}
-    return {
-        "cause": f"in the graph, a queue runner fills '{queue.name}' from {_threads(threads)}",
-        "fix": "Raise num_threads, make the elements faster, or move to tf.data.",
-        "side_effects": _UNORDERED,
-    }
+        return None
+    text = f"in the graph, a queue runner fills '{queue.name}' from {_threads(threads)}"
+    fix = "Raise num_threads, make the elements faster, or move to tf.data."
+    return Cause(text, None, fix, _UNORDERED)
 
 
 def _threads(count: int) -> str:
@@ -80,10 +73,10 @@ class Producers:
         self._calls += 1
         self._rows += rows
 
-    def explain(self, queue: str) -> LoaderFacts:
+    def explain(self, queue: str) -> Cause:
         threads, rows, site = len(self._threads), self._rows / self._calls, self._site
         who = _threads(threads) + (" fills" if threads == 1 else " fill")
-        where = f"at {os.path.basename(site[0])}:{site[1]}" if site else "in a library"
+        where = f"at {site_text(site)}" if site else "in a library"
         each = "one element" if rows == 1 else f"{rows:,.0f} elements"
         fix = "Enqueue a whole batch at each call, with enqueue_many."
         effects = "None on the results."
@@ -91,7 +84,7 @@ class Producers:
             fix = "Make the elements faster, fill the queue from more threads, or move to tf.data."
             effects = _UNORDERED
         cause = f"{who} the queue '{queue}' {where}, with {each} for each Session.run"
-        return {"cause": cause, "cause_site": site, "fix": fix, "side_effects": effects}
+        return Cause(cause, site, fix, effects)
 
 
 class FeedGaps:
@@ -119,8 +112,7 @@ class FeedGaps:
         self._beyond_conversion_s += steady - converting
         is_telling = is_long and steady == gap > converting
         if is_telling and loader.stages.samples < _ENOUGH_SAMPLES and loader.is_slow:
-            for place, seconds in self._sampler.between(began, ended).seconds.items():
-                loader.stages.add(place, seconds)
+            loader.stages.merge(self._sampler.between(began, ended))
         return steady
 
     def _is_fed_again(self, fed: Any) -> bool:

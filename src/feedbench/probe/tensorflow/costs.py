@@ -7,7 +7,7 @@ import re
 import sys
 from typing import Any
 
-from ..facts import LoaderFacts
+from ..facts import Cause
 from ..loader import Loader
 from .stages import Stage
 
@@ -20,14 +20,14 @@ _KINDS = {
     "batch": "[Bb]atch",
     "source": "TensorSlice|from_tensor_slices",
 }
-_READS_AHEAD = "Each batch that is read ahead takes memory."
-_OF_KERAS_ARRAYS: LoaderFacts = {  # none of whose stages the user wrote
-    "cause": "Keras builds this dataset from the arrays that it is given, opens it again for each "
-    "epoch, and copies each batch out of them",
-    "fix": "Pass a tf.data dataset that ends with repeat() and prefetch(tf.data.AUTOTUNE), and "
-    "set steps_per_epoch. If the steps are very short, raise batch_size.",
-    "side_effects": "The order of the samples, and so the loss, changes.",
-}
+_OF_KERAS_ARRAYS = Cause(  # none of whose stages the user wrote
+    "Keras builds this dataset from the arrays that it is given, opens it again for each epoch, "
+    "and copies each batch out of them",
+    None,
+    "Pass a tf.data dataset that ends with repeat() and prefetch(tf.data.AUTOTUNE), and set "
+    "steps_per_epoch. If the steps are very short, raise batch_size.",
+    "The order of the samples, and so the loss, changes.",
+)
 
 
 def _kind(name: str) -> str | None:
@@ -127,7 +127,7 @@ class StageCosts:
 
     def _explain(self, stage: Stage, cause: str) -> None:
         if any(each.of_keras_arrays for each in self._stages):
-            self._loader.facts.update(_OF_KERAS_ARRAYS)
+            self._loader.cause = _OF_KERAS_ARRAYS
             return
         if stage.tokens:
             cause += ", and runs Python, which holds the interpreter lock"
@@ -152,7 +152,5 @@ class StageCosts:
         if not stage.first_after("prefetch"):
             cause += ", with no prefetch() after it"
             fix += " End the dataset with prefetch(tf.data.AUTOTUNE)."
-            effects += f" {_READS_AHEAD}"
-        self._loader.facts.update(
-            {"cause": cause, "cause_site": stage.site, "fix": fix, "side_effects": effects}
-        )
+            effects += " Each batch that is read ahead takes memory."
+        self._loader.cause = Cause(cause, stage.site, fix, effects)

@@ -101,11 +101,8 @@ def _identity(iterator: Any) -> Any:
 
 def _source(distributed: Any) -> Any:
     original = getattr(distributed, "_original_dataset", None)
-    return (
-        (getattr(distributed, "_datasets", None) or [distributed])[0]
-        if original is None
-        else original
-    )
+    parts = getattr(distributed, "_datasets", None) or [distributed]
+    return parts[0] if original is None else original
 
 
 def _worker() -> tuple[int, int] | None:

@@ -38,9 +38,18 @@ class Traced:
         inner = [graphs.definition(each).attr for each in graph._functions.values()]
         attrs = [concrete.function_def.attr, *inner]
         self.xla = any("_XlaMustCompile" in each and each["_XlaMustCompile"].b for each in attrs)
-        self.signatures = Signatures(graph, self.xla)
         self.group: CompileCounter | None = None
         self.announced = False
+        given = graph.inputs[: len(graph.inputs) - len(graph.captures)] if self.xla else []
+        self._open = [at for at, each in enumerate(given) if not each.shape.is_fully_defined()]
+        self._seen: set[Hashable] = set()
+
+    def meets_new_shapes(self, inputs: Any) -> bool:
+        """Tells whether XLA has to compile it again for these inputs, and remembers them."""
+        known = len(self._seen)
+        if self._open and known < _SIGNATURES_KEPT:
+            self._seen.add(tuple(tuple(inputs[at].shape) for at in self._open if at < len(inputs)))
+        return len(self._seen) > known
 
 
 class _Thread(threading.local):
@@ -134,13 +143,13 @@ def install(recorder: Recorder, hook: Hook) -> None:
         group, new_trace = traced.group, traced.group is None
         if group is None:
             group = traced.group = compiles.group(function, places.callers())
-        shapes = traced.signatures.new(inputs)
+        is_new_shape = traced.meets_new_shapes(inputs)
         if new_trace and function.experimental_get_tracing_count() > traces_before:
             cause = "trace" if traces_before else "function"
             tracing = traced_until - began
-            return group.compiled(cause, Signatures.text(inputs), tracing, seconds, traced.xla)
-        if shapes and not new_trace:
-            return group.compiled("shape", shapes, 0.0, seconds, True)
+            return group.compiled(cause, _shapes_text(inputs), tracing, seconds, traced.xla)
+        if is_new_shape and not new_trace:
+            return group.compiled("shape", _shapes_text(inputs), 0.0, seconds, True)
         group.ran(seconds)
         return 0.0
 
@@ -155,27 +164,9 @@ def install(recorder: Recorder, hook: Hook) -> None:
     hook.observe(concrete, "_call_flat", running, ran)
 
 
-class Signatures:
-    """Remembers the shapes that one trace was called with. XLA compiles it again for each."""
-
-    def __init__(self, graph: Any, xla: bool) -> None:
-        given = graph.inputs[: len(graph.inputs) - len(graph.captures)] if xla else []
-        self._open = [at for at, each in enumerate(given) if not each.shape.is_fully_defined()]
-        self._seen: set[Hashable] = set()
-
-    def new(self, inputs: Any) -> str | None:
-        if not self._open or len(self._seen) >= _SIGNATURES_KEPT:
-            return None
-        shapes = tuple(tuple(inputs[at].shape) for at in self._open if at < len(inputs))
-        if shapes in self._seen:
-            return None
-        self._seen.add(shapes)
-        return self.text(inputs)
-
-    @staticmethod
-    def text(inputs: Any) -> str:
-        tensors = [each for each in inputs if each.dtype.name not in ("resource", "variant")]
-        return " ".join(str(list(each.shape)) for each in tensors[:4])
+def _shapes_text(inputs: Any) -> str:
+    tensors = [each for each in inputs if each.dtype.name not in ("resource", "variant")]
+    return " ".join(str(list(each.shape)) for each in tensors[:4])
 
 
 class CompileCounter:

@@ -268,14 +268,13 @@ class Sessions:
         if loader.kind == "queue":
             queue = plan.reads[0].inputs[0].op
             producers = known.producers.get(queue.name)
-            said = producers.explain(queue.name) if producers else explain_runners(queue)
-            loader.facts.update(said)
+            loader.cause = producers.explain(queue.name) if producers else explain_runners(queue)
         elif plan.gaps and plan.gaps.outweigh_conversion:
-            loader.facts.update(BETWEEN_RUNS)
+            loader.cause = BETWEEN_RUNS
         elif loader.kind == "feed_dict" and self._thread.slowest:
             _, value, array = self._thread.slowest
             for tensor in (key.deref() for key, each in fed.items() if each is array):
-                loader.facts.update(explain_feed(tensor.op.name, value, tensor.dtype, loader.site))
+                loader.cause = explain_feed(tensor.op.name, value, tensor.dtype, loader.site)
 
 
 def install(recorder: Recorder, hook: Hook) -> None:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import os
 import re
 import sys
 import weakref
 import zlib
-from typing import Any, Iterator
+from typing import Any
 
 from .. import places
 from ..facts import StageFacts
@@ -60,12 +59,12 @@ def _is_computed(tensor: Any) -> bool:
 
 class Stage(StageFacts):
     def __init__(self, dataset: Any, callers: Any, consumer: Stage | None) -> None:
+        super().__init__(consumer)
         words = re.sub(r"^_|Parallel|Dataset|V\d$", "", type(dataset).__name__)
         name = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=TF)(?=R)", "_", words).lower()
         self.name = _NAMES.get(name, name)
         self.callers = callers or ()
         self.site = callers[0] if callers else None
-        self.consumer = consumer
         self.function: str | None = None
         self.tokens: list[str] = []  # of its Python callbacks
         self.of_keras_arrays = False
@@ -112,22 +111,9 @@ class Stage(StageFacts):
             self.remade, self._dataset = True, new._dataset
             self.reseeded = self.reseeded or unseeded or differs
 
-    def __str__(self) -> str:
-        where = f" at {os.path.basename(self.site[0])}:{self.site[1]}" if self.site else ""
-        return self.call + where
-
-    def after(self) -> Iterator[Stage]:
-        stage = self.consumer
-        while stage:
-            yield stage
-            stage = stage.consumer
-
-    def first_after(self, name: str) -> Stage | None:
-        return next((each for each in self.after() if each.name == name), None)
-
     def _count_per_batch(self) -> int | None:
         count = 1
-        for stage in self.after():
+        for stage in self.after:
             if stage.name in ("batch", "padded_batch", "map_and_batch") and stage.size:
                 count *= stage.size
             elif re.search("batch|filter|flat_map|interleave|window|concatenate", stage.name):
@@ -149,9 +135,10 @@ def stages_of(dataset: Any, built: Any) -> list[tuple[Stage, Any]]:
 
 
 def record(stages: list[Stage]) -> list[tuple[dict[str, Any], int | None]]:
-    numbers: dict[Stage | None, int] = {stage: number for number, stage in enumerate(stages)}
-    names = StageFacts.__annotations__
-    return [({name: getattr(x, name) for name in names}, numbers.get(x.consumer)) for x in stages]
+    """Returns each stage's facts, with the number of the stage that consumes it."""
+    numbers: dict[StageFacts, int] = {stage: number for number, stage in enumerate(stages)}
+    facts = [{name: getattr(each, name) for name in StageFacts.__annotations__} for each in stages]
+    return list(zip(facts, (numbers[each.after[0]] if each.after else None for each in stages)))
 
 
 def _tensors(dataset: Any) -> list[Any]:

@@ -14,6 +14,8 @@ from ..hook import Hook
 from ..recorder import Recorder
 
 _FUNCTIONS_KEPT, _RECOMPILES_KEPT = 64, 64
+# A script that switches between training and evaluation, or in and out of no_grad or autocast, is
+# rightly compiled once for each mode. A compile for which only such guards failed is not counted.
 _OF_MODE = re.compile(r"grad_mode|\.training\b|requires_grad|dispatch key set|autocast")
 
 

@@ -43,15 +43,38 @@ def of(run: Run, process: Process, loader: Loader) -> Fetches:
     return gathered
 
 
-def whole_openings(loader: Loader) -> list[int]:
-    """Returns the numbers of the passes that were epochs of one training, and not a look at one
-    batch.
-    """
-    openings = loader.facts.get("openings", [])
+@dataclass(frozen=True)
+class Epoch:
+    """What one rank read from a DataLoader in one epoch."""
+
+    process: Process
+    loader: Loader
+    indices: list[int]
+    passes: list[PassFacts]  # one for each worker
+
+    @property
+    def is_augmented(self) -> bool:
+        return draws_throughout(self.passes)
+
+    @property
+    def by_worker(self) -> list[PassFacts]:
+        return sorted(self.passes, key=lambda each: each["worker"] or 0)
+
+    @property
+    def by_index(self) -> dict[int, Checksums]:
+        return {at: sums for each in self.passes for at, sums in each["sums"] if at is not None}
+
+
+def epochs(run: Run, process: Process, loader: Loader) -> list[Epoch]:
+    """Returns the early passes that were epochs of one training, and not a look at one batch."""
+    openings, passes = loader.facts.get("openings", []), of(run, process, loader).passes
     most = max((each["batches"] for each in openings), default=0)
     whole = [at for at, each in enumerate(openings) if each["batches"] >= max(1, min(2, most))]
     trainings = groupby(whole, key=lambda at: openings[at]["training"])
-    return max((list(epochs) for _, epochs in trainings), key=len, default=[])
+    return [
+        Epoch(process, loader, openings[at]["indices"], [x for x in passes if x["opening"] == at])
+        for at in max((list(numbers) for _, numbers in trainings), key=len, default=[])
+    ]
 
 
 def draws_throughout(passes: list[PassFacts]) -> bool:
@@ -61,7 +84,3 @@ def draws_throughout(passes: list[PassFacts]) -> bool:
 
 def checksums(one: PassFacts) -> list[Checksums]:
     return [sums for _, sums in one["sums"]]
-
-
-def by_index(passes: list[PassFacts]) -> dict[int, Checksums]:
-    return {index: sums for each in passes for index, sums in each["sums"] if index is not None}

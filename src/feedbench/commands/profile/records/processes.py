@@ -9,7 +9,16 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from feedbench.commands.profile.records.memory import Memory
-from feedbench.probe.facts import Content, LoaderFacts, SectionKey, Site, Times
+from feedbench.probe.facts import (
+    Cause,
+    Content,
+    LoaderFacts,
+    SectionKey,
+    Site,
+    StageFacts,
+    Times,
+    site_text,
+)
 
 # Facts are checked by mypy and not as they are read, so that one odd value cannot cost a record.
 if TYPE_CHECKING:
@@ -18,10 +27,6 @@ else:
     Facts = dict[str, Any]
 
 _FEWEST_STEPS, _SHORTEST_LOOP_S = 3, 0.05
-
-
-def site_text(site: Site) -> str:
-    return f"{Path(site[0]).name}:{site[1]}"
 
 
 @dataclass(frozen=True)
@@ -53,6 +58,7 @@ class Loader(Times):
     kind: str
     site: Site | None
     facts: Facts
+    cause: Cause | None
     passes: int
     batches: int
     background_batches: int
@@ -63,17 +69,18 @@ class Loader(Times):
     stages: list[Place]
     pauses: list[Pauses]
     # Now and then: the steps so far, and the seconds of input wait, of steps and of the rest.
-    totals: list[tuple[float, float, float, float]] = field(default_factory=list)
+    totals: list[tuple[float, float, float, float]]
 
     def __str__(self) -> str:
         return f"the {self.kind}" + (f" at {site_text(self.site)}" if self.site else "")
 
-    @property
-    def later_wait_share(self) -> float | None:
-        """Returns the share of wait after the first pass, which may have filled a cache."""
-        wait_s = self.input_wait_s - self.first_pass_wait_s
-        step_s = self.step_s - self.first_pass_step_s
-        return wait_s / (wait_s + step_s) if self.passes > 1 and step_s > 0 else None
+    @cached_property
+    def tf_stages(self) -> list[StageFacts]:
+        """Returns a tf.data dataset's stages, from the last one back."""
+        stages: list[StageFacts] = []
+        for facts, consumer in self.facts.get("tf_stages", ()):
+            stages.append(StageFacts(None if consumer is None else stages[consumer], **facts))
+        return stages
 
     @property
     def mean_step_s(self) -> float:
@@ -100,7 +107,6 @@ class Process:
     world: int
     saved: float
     finished: bool  # or else it was killed, and what followed `saved` is lost
-    stopped_by: str | None
     waiting: tuple[int, float] | None  # the loader that it was in when saved, and since when
     imported: list[str]
     first_step: FirstStep | None

@@ -6,11 +6,7 @@ from collections.abc import Iterator
 from feedbench.commands.profile.records import fetches
 from feedbench.commands.profile.records.processes import Loader, Process, Run
 from feedbench.commands.profile.rules import blame
-from feedbench.commands.profile.rules.outcomes import (
-    WORTH_REPORTING,
-    Verdict,
-    site_keys,
-)
+from feedbench.commands.profile.rules.outcomes import WORTH_REPORTING, Verdict, site_keys
 from feedbench.probe.facts import AMPLIFIED_FROM
 from feedbench.report.finding import Finding
 from feedbench.units import size_text

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
-from feedbench.commands.profile.records.processes import Place, site_text
-from feedbench.probe.facts import Site
+from feedbench.commands.profile.records.processes import Place
+from feedbench.probe.facts import Site, site_text
 
 _WORTH_NAMING = 0.15
 

@@ -4,14 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from feedbench.commands.profile.records.processes import Loader, Run
-from feedbench.commands.profile.rules.outcomes import (
-    WRONG_DATA,
-    NotChecked,
-    site_keys,
-)
+from feedbench.commands.profile.rules.outcomes import NotChecked, site_keys
 from feedbench.report.finding import Finding
-
-HARM = {"duplicate-samples": WRONG_DATA + 3}
 
 
 def rule(run: Run) -> Iterator[Finding | NotChecked]:

@@ -2,17 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from feedbench.commands.profile.records import fetches, sameness
-from feedbench.commands.profile.records.processes import Loader, Process, Run
-from feedbench.commands.profile.rules.outcomes import (
-    WRONG_DATA,
-    NotChecked,
-    Verdict,
-    site_keys,
-)
-from feedbench.probe.facts import Checksums, PassFacts
+from feedbench.commands.profile.records.fetches import Epoch
+from feedbench.commands.profile.records.processes import Loader, Run
+from feedbench.commands.profile.rules.outcomes import WRONG_DATA, NotChecked, Verdict, site_keys
+from feedbench.probe.facts import Checksums
 from feedbench.report.finding import Finding
 
 HARM = {"duplicate-samples": WRONG_DATA + 3}
@@ -24,34 +19,14 @@ _BY_RANK = (
 )
 
 
-class _RankEpoch(NamedTuple):
-    """What one rank read in its first epoch."""
-
-    process: Process
-    loader: Loader
-    indices: list[int]
-    passes: list[PassFacts]
-
-    @property
-    def is_augmented(self) -> bool:
-        return fetches.draws_throughout(self.passes)
-
-
 def rule(run: Run) -> Iterator[Verdict]:
-    by_role: dict[int, list[_RankEpoch]] = defaultdict(list)
+    by_role: dict[int, list[Epoch]] = defaultdict(list)
     for process in run.ranks:
         for role, loader in enumerate(process.training):
-            if loader.kind == "DataLoader" and (epochs := fetches.whole_openings(loader)):
-                passes = fetches.of(run, process, loader).passes
-                share = _RankEpoch(
-                    process,
-                    loader,
-                    loader.facts["openings"][epochs[0]]["indices"],
-                    [each for each in passes if each["opening"] == epochs[0]],
-                )
-                yield from _across_workers(share)
+            for epoch in fetches.epochs(run, process, loader)[:1]:
+                yield from _across_workers(epoch)
                 if process.world > 1:
-                    by_role[role].append(share)
+                    by_role[role].append(epoch)
     for first, *others in by_role.values():
         if others := [each for each in others if each.process.rank != first.process.rank]:
             check = _streams if first.loader.facts["size"] is None else _indexed
@@ -59,16 +34,16 @@ def rule(run: Run) -> Iterator[Verdict]:
             yield from [each for each in verdicts if isinstance(each, Finding)][:1] or verdicts[:1]
 
 
-def _across_workers(share: _RankEpoch) -> Iterator[Verdict]:
-    process, loader = share.process, share.loader
+def _across_workers(epoch: Epoch) -> Iterator[Verdict]:
+    process, loader = epoch.process, epoch.loader
     if loader.facts["size"] is not None or (workers := loader.facts["workers"]) < 2:
         return
-    readers = [fetches.checksums(each) for each in share.passes if each["sums"]]
-    if len(readers) == 1 and len(share.passes) == workers:
+    readers = [fetches.checksums(each) for each in epoch.passes if each["sums"]]
+    if len(readers) == 1 and len(epoch.passes) == workers:
         return  # the others were given nothing
-    shared = sameness.shared_samples(readers, augmented=share.is_augmented)
+    shared = sameness.shared_samples(readers, augmented=epoch.is_augmented)
     if shared is None:
-        yield NotChecked(_indistinct("workers", loader))
+        yield _indistinct("workers", loader)
     elif shared:
         is_whole = shared >= 0.9 * min(map(len, readers))
         yield Finding(
@@ -85,25 +60,24 @@ def _across_workers(share: _RankEpoch) -> Iterator[Verdict]:
         )
 
 
-def _streams(first: _RankEpoch, second: _RankEpoch) -> Iterator[Verdict]:
-    def given(share: _RankEpoch) -> list[Checksums]:
+def _streams(first: Epoch, second: Epoch) -> Iterator[Verdict]:
+    def given(epoch: Epoch) -> list[Checksums]:
         # Copies within a rank have their own finding.
-        by_worker = sorted(share.passes, key=lambda each: each["worker"] or 0)
-        streams = [fetches.checksums(each) for each in by_worker]
-        if sameness.shared_samples(streams, augmented=share.is_augmented):
+        streams = [fetches.checksums(each) for each in epoch.by_worker]
+        if sameness.shared_samples(streams, augmented=epoch.is_augmented):
             return streams[0]
         return [sums for stream in streams for sums in stream]
 
     shared = sameness.shared_samples([given(first), given(second)], augmented=first.is_augmented)
     if shared is None:
-        yield NotChecked(_indistinct("ranks", first.loader))
+        yield _indistinct("ranks", first.loader)
     elif shared:
         evidence = f"read the same stream: {shared:,} of the samples checked came from both"
         fix = "Give each rank its own part of the stream, by its rank and the world size."
         yield _of_ranks(first, second, evidence, fix)
 
 
-def _indexed(first: _RankEpoch, second: _RankEpoch) -> Iterator[Verdict]:
+def _indexed(first: Epoch, second: Epoch) -> Iterator[Verdict]:
     facts, world = first.loader.facts, first.process.world
     if (size := facts["size"]) is None or size != second.loader.facts["size"]:
         return
@@ -113,10 +87,10 @@ def _indexed(first: _RankEpoch, second: _RankEpoch) -> Iterator[Verdict]:
     overlaps = len(both) >= max(world, sameness.ENOUGH)
     if not in_step and (facts["replacement"] or not (takes_all or overlaps)):
         return
-    ours, theirs = fetches.by_index(first.passes), fetches.by_index(second.passes)
+    ours, theirs = first.by_index, second.by_index
     same, compared = sameness.same_by_index(ours, theirs)
     if compared < sameness.ENOUGH or not sameness.varied(list(ours.values())):
-        yield NotChecked(_indistinct("ranks", first.loader))
+        yield _indistinct("ranks", first.loader)
     elif same == compared or (first.is_augmented and sameness.share_a_part(ours, theirs)):
         evidence = f"each go through all {size:,} samples of one dataset"
         if not takes_all:
@@ -124,17 +98,17 @@ def _indexed(first: _RankEpoch, second: _RankEpoch) -> Iterator[Verdict]:
         fix = "Use a DistributedSampler with one seed on all ranks, and call its set_epoch."
         yield _of_ranks(first, second, evidence, fix)
     elif first.is_augmented:
-        yield NotChecked(_indistinct("ranks", first.loader))
+        yield _indistinct("ranks", first.loader)
 
 
-def _of_ranks(first: _RankEpoch, second: _RankEpoch, evidence: str, fix: str) -> Finding:
+def _of_ranks(first: Epoch, second: Epoch, evidence: str, fix: str) -> Finding:
     ranks = f"ranks {first.process.rank} and {second.process.rank}"
     evidence = f"in {first.loader}, {ranks} {evidence}"
     return Finding("duplicate-samples", evidence, fix, _BY_RANK, **site_keys(first.loader.site))
 
 
-def _indistinct(between: str, loader: Loader) -> str:
-    return (
+def _indistinct(between: str, loader: Loader) -> NotChecked:
+    return NotChecked(
         f"duplicates across the {between} of {loader}, since too few of its samples "
         "could be recognised"
     )

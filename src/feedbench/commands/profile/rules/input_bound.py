@@ -1,110 +1,101 @@
 """`input-bound`: the loop waits for its batches, and what makes them slow."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from feedbench.commands.profile.records import fetches
 from feedbench.commands.profile.records.processes import Loader, Process, Run
 from feedbench.commands.profile.rules import blame, device
 from feedbench.commands.profile.rules.outcomes import Note, Verdict, site_keys
-from feedbench.probe.facts import Site
+from feedbench.probe.facts import Cause
 from feedbench.report.finding import Finding
 from feedbench.timing.metrics import INPUT_BOUND_FROM
 from feedbench.units import time_text
 
 _WORKERS_COST = "Each worker has its own copy of the dataset and its own random numbers."
-
-
-class Cause(NamedTuple):
-    text: str | None
-    site: Site | None
-    fix: str
-    side_effects: str
+_UNEXPLAINED = Cause(
+    "",
+    None,
+    "Make batches ahead of the step and in parallel, or do less for each.",
+    "That takes more cores and memory.",
+)
 
 
 def rule(run: Run) -> Iterator[Verdict]:
     for process in run.ranks:
-        loop = process.loop_s
-        is_bound = process.is_long_enough and process.input_wait_s >= INPUT_BOUND_FROM * loop
+        loop_s = process.loop_s
+        is_bound = process.is_long_enough and process.input_wait_s >= INPUT_BOUND_FROM * loop_s
         if is_bound and not device.hides_the_wait(process) and not only_fills_a_cache(process):
-            loader = _slowest(process)
-            cause = _cause(run, process, loader)
-            if _is_slow_only_at_first(loader):
-                cause = cause._replace(
-                    fix="Only the first epoch waits, as when a cache fills. A long run can ignore "
-                    f"it. Otherwise: {cause.fix}"
-                )
-            elif _waits_most_to_fill_a_cache(loader):
-                cause = Cause(
-                    "most of that was in the epoch that filled its cache, and later epochs wait "
-                    f"{loader.later_wait_share:.0%}",
-                    loader.site,
-                    "A long run pays for the first epoch once. For the rest, end the dataset with "
-                    "prefetch(), and use repeat() so that epochs do not start it again.",
-                    "A repeated dataset needs a count of the steps in an epoch.",
-                )
-            each_s = process.input_wait_s / process.training[0].steps
-            evidence = (
-                f"the loop waited for {loader} {process.input_wait_s / loop:.0%} of "
-                f"the time, {time_text(each_s)} for each "
-                f"step of {time_text(process.mean_step_s)}"
-            ) + (f"; {cause.text}" if cause.text else "")
-            yield Finding(
-                "input-bound",
-                evidence,
-                cause.fix,
-                cause.side_effects,
-                process.input_wait_s,
-                **site_keys(cause.site or loader.site),
-                rank=process.rank,
-            )
+            yield _finding(run, process, _slowest(process))
         for loader in process.loaders:
-            if loader not in process.training and loader.input_wait_s > INPUT_BOUND_FROM * loop:
-                cause = _cause(run, process, loader)
+            if loader not in process.training and loader.input_wait_s > INPUT_BOUND_FROM * loop_s:
+                text = _cause(run, process, loader).text
                 yield Note(
                     f"Waiting for {loader}, which does not feed training, took "
-                    f"{loader.input_wait_s / loop:.0%} of the loop"
-                    f"{f'; {cause.text}' if cause.text else ''}."
+                    f"{loader.input_wait_s / loop_s:.0%} of the loop{text and f'; {text}'}."
                 )
+
+
+def _finding(run: Run, process: Process, loader: Loader) -> Finding:
+    text, site, fix, effects = _cause(run, process, loader)
+    later = _later_wait_share(loader)
+    if later is not None and later < INPUT_BOUND_FROM:
+        fix = (
+            "Only the first epoch waits, as when a cache fills. A long run can ignore it. "
+            f"Otherwise: {fix}"
+        )
+    elif later is not None and _has_cache(loader):
+        site, effects = None, "A repeated dataset needs a count of the steps in an epoch."
+        text = (
+            "most of that was in the epoch that filled its cache, and later epochs wait "
+            f"{later:.0%}"
+        )
+        fix = (
+            "A long run pays for the first epoch once. For the rest, end the dataset with "
+            "prefetch(), and use repeat() so that epochs do not start it again."
+        )
+    return Finding(
+        "input-bound",
+        f"the loop waited for {loader} {process.input_wait_share:.0%} of the time, "
+        f"{time_text(process.input_wait_s / process.training[0].steps)} for each step of "
+        f"{time_text(process.mean_step_s)}{text and f'; {text}'}",
+        fix,
+        effects,
+        process.input_wait_s,
+        **site_keys(site or loader.site),
+        rank=process.rank,
+    )
 
 
 def _slowest(process: Process) -> Loader:
     return max(process.training, key=lambda each: each.input_wait_s)
 
 
-def _is_slow_only_at_first(loader: Loader) -> bool:
-    later = loader.later_wait_share
-    is_mostly_first = loader.first_pass_wait_s > loader.input_wait_s / 2
-    return is_mostly_first and later is not None and later < INPUT_BOUND_FROM
+def _later_wait_share(loader: Loader) -> float | None:
+    """Returns later passes' share of wait, if most of the wait was in the first."""
+    wait_s = loader.input_wait_s - loader.first_pass_wait_s
+    step_s = loader.step_s - loader.first_pass_step_s
+    is_mostly_first = loader.passes > 1 and loader.first_pass_wait_s > loader.input_wait_s / 2
+    return wait_s / (wait_s + step_s) if is_mostly_first and step_s > 0 else None
 
 
-def _waits_most_to_fill_a_cache(loader: Loader) -> bool:
-    has_cache = any(each["state"] == "complete" for each in loader.facts.get("caches", ()))
-    is_mostly_first = loader.first_pass_wait_s > loader.input_wait_s / 2
-    return has_cache and is_mostly_first and loader.later_wait_share is not None
+def _has_cache(loader: Loader) -> bool:
+    return any(each["state"] == "complete" for each in loader.facts.get("caches", ()))
 
 
 def only_fills_a_cache(process: Process) -> float | None:
     """Returns later epochs' share of wait, if the epoch that filled a cache had the rest."""
-    loader = _slowest(process)
-    is_only = _waits_most_to_fill_a_cache(loader) and _is_slow_only_at_first(loader)
-    return loader.later_wait_share if is_only else None
+    later = _later_wait_share(loader := _slowest(process))
+    return later if later is not None and later < INPUT_BOUND_FROM and _has_cache(loader) else None
 
 
 def _cause(run: Run, process: Process, loader: Loader) -> Cause:
     if loader.kind == "DataLoader":
         return _of_dataloader(run, process, loader)
-    facts, stages = loader.facts, loader.stages
-    if "cause" in facts:  # which names the stage already
-        stages = [each for each in stages if each.function]
-    blamed = blame.of(stages)
-    parts = [facts.get("cause"), blamed.clause("the time goes to")]
-    return Cause(
-        "; ".join(filter(None, parts)) or None,
-        facts.get("cause_site") or blamed.site,
-        facts.get("fix", "Make batches ahead of the step and in parallel, or do less for each."),
-        facts.get("side_effects", "That takes more cores and memory."),
-    )
+    # A hook's cause names the stage already, so only Python's functions are added to it.
+    blamed = blame.of([each for each in loader.stages if each.function or not loader.cause])
+    cause = loader.cause or _UNEXPLAINED
+    text = "; ".join(filter(None, [cause.text, blamed.clause("the time goes to")]))
+    return cause._replace(text=text, site=cause.site or blamed.site)
 
 
 def _of_dataloader(run: Run, process: Process, loader: Loader) -> Cause:

@@ -5,12 +5,7 @@ from collections.abc import Iterator
 from feedbench.commands.profile.records import memory_growth
 from feedbench.commands.profile.records.memory_growth import TRAINING, WORKERS, MemoryGrowth
 from feedbench.commands.profile.records.processes import Process, Run
-from feedbench.commands.profile.rules.outcomes import (
-    ENDS_THE_RUN,
-    NotChecked,
-    Verdict,
-    site_keys,
-)
+from feedbench.commands.profile.rules.outcomes import ENDS_THE_RUN, NotChecked, Verdict, site_keys
 from feedbench.report.finding import Finding
 from feedbench.units import plural, rough_time_text, size_text
 

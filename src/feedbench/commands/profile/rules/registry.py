@@ -1,7 +1,8 @@
 """Lists the rules, runs them, and ranks their findings by harm.
 
 A rule is a module with `rule(run)`, which yields Findings, Notes and what was NotChecked. If a
-finding does more harm than lose time, the module's `HARM` says so. To add one, name it below.
+code does more harm than lose time, the `HARM` of one module that yields it says so. To add a rule,
+name it below.
 """
 
 from collections import defaultdict

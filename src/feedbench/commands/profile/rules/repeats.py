@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from itertools import combinations, pairwise
 
 from feedbench.commands.profile.records import fetches, sameness
+from feedbench.commands.profile.records.fetches import Epoch
 from feedbench.commands.profile.records.processes import Loader, Process, Run
 from feedbench.commands.profile.rules.outcomes import (
     WRONG_DATA,
@@ -30,47 +31,40 @@ def rule(run: Run) -> Iterator[Verdict]:
     for process in run.ranks:
         for loader in process.training:
             if loader.kind == "DataLoader":
-                yield from _of_loader(run, process, loader)
+                yield from _of_loader(process, loader, fetches.epochs(run, process, loader))
 
 
-def _of_loader(run: Run, process: Process, loader: Loader) -> Iterator[Verdict]:
-    epochs, passes = fetches.whole_openings(loader), fetches.of(run, process, loader).passes
-    passes = [each for each in passes if each["opening"] in epochs]
-    by_epoch = [[each for each in passes if each["opening"] == epoch] for epoch in epochs]
-    name = str(loader)
-    if not passes:
-        yield NotChecked(f"the samples of {name}, since none was seen where they are made")
+def _of_loader(process: Process, loader: Loader, epochs: list[Epoch]) -> Iterator[Verdict]:
+    if not any(each.passes for each in epochs):
+        yield NotChecked(f"the samples of {loader}, since none was seen where they are made")
     if len(epochs) < 2:
         yield NotChecked(
-            f"whether order and augmentation change between epochs, since {name} ran only once"
+            f"whether order and augmentation change between epochs, since {loader} ran only once"
         )
-    order = [] if len(epochs) < 2 else list(_order(process, loader, epochs, by_epoch))
+    order = [] if len(epochs) < 2 else list(_order(process, loader, epochs))
     yield from order
     is_stream_frozen = loader.facts["size"] is None and any(isinstance(x, Finding) for x in order)
-    frozen = None if is_stream_frozen else _frozen_draws(by_epoch) or _frozen_samples(by_epoch)
-    if evidence := _cloned_draws(by_epoch) or frozen:
-        text, fix = evidence
-        site = loader.facts["dataset_site"] or loader.site
+    frozen = None if is_stream_frozen else _frozen_draws(epochs) or _frozen_samples(epochs)
+    if found := _cloned_draws(epochs) or frozen:
+        text, fix = found
         yield Finding(
             "frozen-augmentation",
-            f"in {name}, {text}",
+            f"in {loader}, {text}",
             fix,
             _CHANGES_THE_LOSS,
-            **site_keys(site),
+            **site_keys(loader.facts["dataset_site"] or loader.site),
             rank=process.rank,
         )
 
 
-def _first_workers(by_epoch: list[list[PassFacts]]) -> list[PassFacts]:
-    return [min(each, key=lambda one: one["worker"] or 0) for each in by_epoch if each]
+def _first_workers(epochs: list[Epoch]) -> list[PassFacts]:
+    return [each.by_worker[0] for each in epochs if each.passes]
 
 
-def _order(
-    process: Process, loader: Loader, epochs: list[int], by_epoch: list[list[PassFacts]]
-) -> Iterator[Verdict]:
-    name, facts = str(loader), loader.facts
+def _order(process: Process, loader: Loader, epochs: list[Epoch]) -> Iterator[Verdict]:
+    facts = loader.facts
     if facts["size"] is None:
-        firsts = _first_workers(by_epoch)
+        firsts = _first_workers(epochs)
         streams = [fetches.checksums(each) for each in firsts]
         same = [sameness.same_start(*pair) for pair in pairwise(streams)]
         if not all(map(sameness.varied, streams)):
@@ -80,29 +74,29 @@ def _order(
             for each in firsts
             for generator, states in each["draws"].items()
         )
-        what = f"the stream of {name} has a random generator, yet gave the same samples in"
+        what = f"the stream of {loader} has a random generator, yet gave the same samples in"
         fix = "Seed the stream's generator with the epoch as well, or do not seed it again."
-        site = loader.facts["dataset_site"] or loader.site
+        site = facts["dataset_site"] or loader.site
     else:
-        orders = [facts["openings"][epoch]["indices"] for epoch in epochs]
-        same = [sameness.same_start(*pair) for pair in pairwise(orders)]
-        shuffles = facts["shuffles"] and not sameness.is_sorted(orders[0])
-        what, site = f"the sampler `{facts['sampler']}` of {name} shuffles, yet gave", loader.site
+        same = [sameness.same_start(a.indices, b.indices) for a, b in pairwise(epochs)]
+        shuffles = facts["shuffles"] and not sameness.is_sorted(epochs[0].indices)
+        what, site = f"the sampler `{facts['sampler']}` of {loader} shuffles, yet gave", loader.site
         fix = "Seed the shuffle once, before the first epoch, and draw a new order for each."
         if facts["has_set_epoch"]:
             fix = "Call sampler.set_epoch(epoch) before each epoch."
     if not same or None in same:
-        yield NotChecked(f"the order of {name}, since too few of its samples could be told apart")
+        yield NotChecked(f"the order of {loader}, since too few of its samples could be told apart")
     elif all(same) and shuffles:
         evidence = f"{what} the same order in each of {len(epochs)} epochs"
         yield Finding(
             "frozen-order", evidence, fix, _CHANGES_THE_LOSS, **site_keys(site), rank=process.rank
         )
     elif all(same):
-        yield Note(f"Training is not shuffled again: {name} gives one order in every epoch.")
+        yield Note(f"Training is not shuffled again: {loader} gives one order in every epoch.")
 
 
-def _generator_text(name: str) -> str:
+def _generator_text(names: set[str]) -> str:
+    name = min(names)
     return name if name in _GLOBAL_GENERATORS else f"the generator `{name}`"
 
 
@@ -115,34 +109,28 @@ def _drew_alike(first: PassFacts, second: PassFacts, least: int) -> set[str]:
     }
 
 
-def _cloned_draws(by_epoch: list[list[PassFacts]]) -> tuple[str, str] | None:
-    for first, second in (pair for workers in by_epoch for pair in combinations(workers[:4], 2)):
+def _cloned_draws(epochs: list[Epoch]) -> tuple[str, str] | None:
+    for first, second in (pair for each in epochs for pair in combinations(each.passes[:4], 2)):
         # Workers of a stream rightly share one shuffle, which they then split.
         is_stream = bool(first["sums"]) and first["sums"][0][0] is None
-        if fetches.draws_throughout([first]) and (
-            alike := _drew_alike(first, second, 3 if is_stream else 1)
-        ):
-            return (
-                f"every worker draws the same numbers from {_generator_text(min(alike))}",
-                _RESEED,
-            )
+        alike = _drew_alike(first, second, 3 if is_stream else 1)
+        if alike and fetches.draws_throughout([first]):
+            return f"every worker draws the same numbers from {_generator_text(alike)}", _RESEED
     return None
 
 
-def _frozen_draws(by_epoch: list[list[PassFacts]]) -> tuple[str, str] | None:
-    firsts = _first_workers(by_epoch)
-    alike = [_drew_alike(first, second, 2) for first, second in pairwise(firsts)]
+def _frozen_draws(epochs: list[Epoch]) -> tuple[str, str] | None:
+    alike = [_drew_alike(first, second, 2) for first, second in pairwise(_first_workers(epochs))]
     if alike and (always := set.intersection(*alike)):
-        return f"every epoch draws the same numbers from {_generator_text(min(always))}", _RESEED
+        return f"every epoch draws the same numbers from {_generator_text(always)}", _RESEED
     return None
 
 
-def _frozen_samples(by_epoch: list[list[PassFacts]]) -> tuple[str, str] | None:
-    if not any(map(fetches.draws_throughout, by_epoch)):
+def _frozen_samples(epochs: list[Epoch]) -> tuple[str, str] | None:
+    if not any(each.is_augmented for each in epochs):
         return None
-    epochs = [fetches.by_index(passes) for passes in by_epoch]
-    readable = [sums for epoch in epochs[:1] for sums in epoch.values() if None not in sums]
-    counts = [sameness.same_by_index(*pair) for pair in pairwise(epochs)]
+    readable = [sums for sums in epochs[0].by_index.values() if None not in sums]
+    counts = [sameness.same_by_index(a.by_index, b.by_index) for a, b in pairwise(epochs)]
     same, both = sum(each[0] for each in counts), sum(each[1] for each in counts)
     if same < max(both, 2 * sameness.ENOUGH) or not sameness.varied(readable):
         return None

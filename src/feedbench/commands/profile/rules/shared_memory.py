@@ -8,11 +8,7 @@ from feedbench.commands.profile.records.memory import Memory
 from feedbench.commands.profile.records.memory_growth import SHARED, queue_bytes
 from feedbench.commands.profile.records.processes import Loader, Run
 from feedbench.commands.profile.rules.memory import HARMLESS_AFTER_S, outlook, rate_text
-from feedbench.commands.profile.rules.outcomes import (
-    ENDS_THE_RUN,
-    Verdict,
-    site_keys,
-)
+from feedbench.commands.profile.rules.outcomes import ENDS_THE_RUN, Verdict, site_keys
 from feedbench.report.finding import Finding
 from feedbench.units import size_text
 

@@ -139,9 +139,10 @@ def _in_input(loader: Loader, pauses: Pauses) -> _Stall | None:
     # Workers that cannot keep up deliver in bursts, of one batch each.
     if not period or period <= 2 * max(1, workers):
         return None
-    # Each worker starts a little after the last, which delays its first batch of every epoch.
+    # Each new worker starts a little after the last, which delays its first batch of the epoch.
+    restarts = loader.facts.get("worker_starts", 0) > 1
     is_an_epoch = loader.passes > 1 and math.ceil(loader.batches / period) == loader.passes
-    if is_an_epoch and all(step % period < workers for step, _ in pauses.at):
+    if restarts and is_an_epoch and all(step % period < workers for step, _ in pauses.at):
         return None
     blamed = blame.of([] if workers else loader.stages)
     ran = f"the wait for {loader}" + blamed.clause(", in")

@@ -26,6 +26,8 @@ def rule(run: Run) -> Iterator[Verdict]:
     for process in ranks:
         share = process.input_wait_share
         others = statistics.median(each.input_wait_share for each in ranks if each is not process)
+        # The difference alone would blame one rank for a loader that is slow on all of them (62%
+        # against 50%). The ratio alone would blame one for a wait that costs little (2% to 0.5%).
         if share - others >= INPUT_BOUND_FROM and share >= 2 * others:
             yield Finding(
                 "straggler",

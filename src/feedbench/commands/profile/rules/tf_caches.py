@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from feedbench.commands.profile.records.processes import Loader, Process, Run
-from feedbench.commands.profile.records.tf_stages import Stage, stages_of
 from feedbench.commands.profile.rules.outcomes import (
     ENDS_THE_RUN,
     WRONG_DATA,
@@ -11,7 +10,7 @@ from feedbench.commands.profile.rules.outcomes import (
     Verdict,
     site_keys,
 )
-from feedbench.probe.facts import CacheFacts
+from feedbench.probe.facts import CacheFacts, StageFacts
 from feedbench.report.finding import Finding
 from feedbench.units import size_text
 
@@ -28,15 +27,19 @@ def rule(run: Run) -> Iterator[Verdict]:
             if "lockfile" in loader.facts:
                 yield _locked(process, loader)
                 continue
-            stages = stages_of(loader)
             for facts in loader.facts.get("caches", ()):
-                yield from _judge(process, loader, stages, facts)
+                yield from _judge(process, loader, facts)
 
 
-def _judge(
-    process: Process, loader: Loader, stages: list[Stage], facts: CacheFacts
-) -> Iterator[Verdict]:
-    cache, rank = stages[facts["stage"]], process.rank_if_several
+def served(loader: Loader) -> list[StageFacts]:
+    """Returns the caches from which later epochs are read."""
+    caches = (each for each in loader.facts["caches"] if not _is_thrown_away(loader, each))
+    stages = (loader.tf_stages[each["stage"]] for each in caches)
+    return [each for each in stages if not _repeat_before(each, loader)]
+
+
+def _judge(process: Process, loader: Loader, facts: CacheFacts) -> Iterator[Verdict]:
+    cache, rank = loader.tf_stages[facts["stage"]], process.rank_if_several
     if facts["stale"]:
         yield Finding(
             "cache-stale",
@@ -50,17 +53,17 @@ def _judge(
         )
     elif facts["unread"]:
         yield NotChecked(f"what {facts['path']} holds, since its index is large or unreadable")
-    if repeat := repeat_before(cache, stages):
+    if repeat := _repeat_before(cache, loader):
         yield _growing(cache, repeat, facts, rank)
-    elif is_thrown_away(loader, cache, facts):
+    elif _is_thrown_away(loader, facts):
         yield _incomplete(process, loader, cache, facts)
     elif facts["state"] != "complete" and loader.batches > 1 and loader in process.training:
         yield NotChecked(f"whether {cache} is ever finished, since the run did not show it")
 
 
-def repeat_before(cache: Stage, stages: list[Stage]) -> Stage | None:
+def _repeat_before(cache: StageFacts, loader: Loader) -> StageFacts | None:
     """Returns a repeat() that makes the cache hold copies, if there is one."""
-    for stage in stages:
+    for stage in loader.tf_stages:
         if stage.name == "repeat" and stage.count not in (None, 0, 1) and cache in stage.after:
             between = stage.after[: stage.after.index(cache)]
             bounded = any(each.name in ("take", "take_while", "zip") for each in between)
@@ -70,18 +73,19 @@ def repeat_before(cache: Stage, stages: list[Stage]) -> Stage | None:
     return None
 
 
-def is_thrown_away(loader: Loader, cache: Stage, facts: CacheFacts) -> bool:
+def _is_thrown_away(loader: Loader, facts: CacheFacts) -> bool:
     if facts["writes"] < 2:
         return False
     if facts["kind"] == "memory" and loader.facts["builds"] > 1:
         return True
     # A short look at the data before training also begins the cache, and does no harm.
-    only_a_look = facts["writes"] == 2 and loader.passes == 2 and not cache.first_after("take")
+    is_cut = loader.tf_stages[facts["stage"]].first_after("take")
+    only_a_look = facts["writes"] == 2 and loader.passes == 2 and not is_cut
     only_a_look = only_a_look and facts["first_write_batches"] < loader.facts["most_batches"] / 2
     return facts["state"] != "complete" and not only_a_look
 
 
-def _growing(cache: Stage, repeat: Stage, facts: CacheFacts, rank: int | None) -> Finding:
+def _growing(cache: StageFacts, repeat: StageFacts, facts: CacheFacts, rank: int | None) -> Finding:
     copies = "can never be finished" if repeat.count == -1 else f"holds {repeat.count} copies"
     evidence = f"{cache} comes after {repeat}, so it {copies} and is not read while it grows"
     sizes = facts["bytes_by_epoch"]
@@ -98,9 +102,8 @@ def _growing(cache: Stage, repeat: Stage, facts: CacheFacts, rank: int | None) -
     )
 
 
-def _incomplete(process: Process, loader: Loader, cache: Stage, facts: CacheFacts) -> Finding:
+def _incomplete(process: Process, loader: Loader, cache: StageFacts, facts: CacheFacts) -> Finding:
     take = cache.first_after("take", "take_while")
-    effects = "Every epoch then has the same elements, and the cache keeps its space."
     if facts["kind"] == "memory" and loader.facts["builds"] > 1 and not take:
         why, fix = "the dataset is built anew", "Build the dataset once, before the epochs."
     elif take:
@@ -114,7 +117,7 @@ def _incomplete(process: Process, loader: Loader, cache: Stage, facts: CacheFact
         "cache-incomplete",
         f"{cache} was begun at least {facts['writes']} times and never served, because {why}",
         fix,
-        effects,
+        "Every epoch then has the same elements, and the cache keeps its space.",
         seconds_lost=loader.input_wait_s * edges / (edges + 1) if later else None,
         **site_keys(cache.site),
         rank=process.rank_if_several,

@@ -3,24 +3,17 @@
 from collections.abc import Iterator
 
 from feedbench.commands.profile.records.processes import Loader, Process, Run
-from feedbench.commands.profile.records.tf_stages import Stage, training_datasets
+from feedbench.commands.profile.rules import tf_caches
 from feedbench.commands.profile.rules.outcomes import (
     WORTH_REPORTING,
-    WRONG_DATA,
     NotChecked,
     Note,
     Verdict,
     site_keys,
 )
-from feedbench.commands.profile.rules.tf_caches import is_thrown_away, repeat_before
+from feedbench.probe.facts import StageFacts
 from feedbench.report.finding import Finding
 from feedbench.units import time_text
-
-HARM = {
-    "duplicate-samples": WRONG_DATA + 3,
-    "frozen-augmentation": WRONG_DATA + 1,
-    "frozen-order": WRONG_DATA,
-}
 
 _REFILL_FROM_S = 0.1  # each time
 _REFILL_FROM_BATCHES = 4
@@ -30,44 +23,60 @@ _OWN_SEEDS = (
 )
 
 
+class _Dataset:
+    """A tf.data dataset that one rank trains on."""
+
+    def __init__(self, process: Process, loader: Loader) -> None:
+        self.process, self.loader, self.stages = process, loader, loader.tf_stages
+        self._served = tf_caches.served(loader)
+        self.live = [each for each in self.stages if not self.cache_after(each)]  # in every epoch
+        self.repeats = any(each.name == "repeat" for each in self.stages)
+
+    def cache_after(self, stage: StageFacts) -> StageFacts | None:
+        """Returns the cache that replays a stage's first epoch, if one does."""
+        return next((each for each in stage.after if each in self._served), None)
+
+    def frozen(
+        self,
+        code: str,
+        stage: StageFacts,
+        evidence: str,
+        fix: str,
+        effects: str = "The loss changes.",
+    ) -> Finding | Note:
+        """Returns the finding that epochs repeat, or a note of it if the run had only one."""
+        caches = self.loader.facts["caches"]
+        reread = any(each["state"] == "complete" and each["writes"] == 0 for each in caches)
+        if not (self.loader.passes > 1 or reread or self.repeats):
+            return Note(f"The run had one epoch. With more, {evidence}. {fix}")
+        rank = self.process.rank_if_several
+        return Finding(code, evidence, fix, effects, **site_keys(stage.site), rank=rank)
+
+
 def rule(run: Run) -> Iterator[Verdict]:
-    for process, loader, stages in training_datasets(run):
-        served = [
-            stages[facts["stage"]]
-            for facts in loader.facts["caches"]
-            if not is_thrown_away(loader, stages[facts["stage"]], facts)
-            and not repeat_before(stages[facts["stage"]], stages)
-        ]
-        found = [*_augmentation(process, stages, served), *_order(process, loader, stages, served)]
-        found += _repeated_draws(process, stages, served)
-        reread = any(
-            each["state"] == "complete" and each["writes"] == 0 for each in loader.facts["caches"]
-        )
-        again = loader.passes > 1 or reread or any(each.name == "repeat" for each in stages)
-        for each in found:
-            if again or not isinstance(each, Finding):
-                yield each
-            else:
-                yield Note(f"The run had one epoch. With more, {each.evidence}. {each.fix}")
-        yield from _refill(process, loader, stages)
-    yield from _duplicates(run)
+    datasets = [
+        _Dataset(process, loader)
+        for process in run.ranks
+        for loader in process.training
+        if loader.evaluated < loader.batches / 2 and loader.tf_stages
+    ]
+    for dataset in datasets:
+        for check in (_augmentation, _order, _repeated_draws, _refill):
+            yield from check(dataset)
+    busiest = [each for each in datasets if each.loader is each.process.training[0]]
+    if any(each.process.world > 1 for each in busiest):
+        yield _duplicates(list({each.process.rank: each.loader for each in busiest}.values()))
 
 
-def _duplicates(run: Run) -> Iterator[Verdict]:
-    busiest = [each for each in training_datasets(run) if each[1] is each[0].training[0]]
-    ranks = {process.rank: (loader, stages) for process, loader, stages in busiest}
-    if not any(process.world > 1 for process, _, _ in busiest):
-        return
-    loader, stages = next(iter(ranks.values()))
+def _duplicates(ranks: list[Loader]) -> Verdict:
+    loader = ranks[0]
     # These may choose by rank, and ranks that shuffle differently get different batches.
     choosing = ("shard", "skip", "filter", "data_service")
-    plain = not any(each.name in choosing or each.reorders for each in stages)
+    plain = not any(each.name in choosing or each.reorders for each in loader.tf_stages)
     seeded = all(any(pair) for pair in loader.facts.get("seeds", ()))
-    sources = {
-        (each.facts.get("source"), str(each.facts.get("seeds"))) for each, _ in ranks.values()
-    }
+    sources = {(each.facts.get("source"), str(each.facts.get("seeds"))) for each in ranks}
     if len(ranks) > 1 and len(sources) == 1 and loader.facts.get("source") and plain and seeded:
-        yield Finding(
+        return Finding(
             "duplicate-samples",
             f"{len(ranks)} ranks read the same source in the same order through "
             f"{loader}, which has no shard()",
@@ -75,53 +84,43 @@ def _duplicates(run: Run) -> Iterator[Verdict]:
             "Each rank's epoch is then shorter, and the ranks must still take equally many steps.",
             **site_keys(loader.site),
         )
-    else:
-        yield NotChecked(
-            "duplicates between TensorFlow workers beyond their datasets' graphs, since no batch "
-            "is looked at"
-        )
+    return NotChecked(
+        "duplicates between TensorFlow workers beyond their datasets' graphs, since no batch "
+        "is looked at"
+    )
 
 
-def _served_after(stage: Stage, served: list[Stage]) -> Stage | None:
-    return next((each for each in stage.after if each in served), None)
-
-
-def _augmentation(process: Process, stages: list[Stage], served: list[Stage]) -> Iterator[Verdict]:
-    for stage in stages:
-        cache = _served_after(stage, served)
+def _augmentation(dataset: _Dataset) -> Iterator[Verdict]:
+    for stage in dataset.stages:
+        cache = dataset.cache_after(stage)
         if stage.draw and cache and stage.name == "from_generator":
             yield Note(
                 f"{stage} draws random numbers before {cache}. If they augment the data, every "
                 "epoch replays the first one's."
             )
         elif stage.draw and cache:
-            yield Finding(
+            yield dataset.frozen(
                 "frozen-augmentation",
+                stage,
                 f"{stage} draws from {stage.draw} before {cache}, so every epoch replays the "
                 "first one's draws",
                 "Move the random part into a map() after cache().",
                 "It then runs in every epoch, which takes time, and the loss changes.",
-                **site_keys(stage.site),
-                rank=process.rank_if_several,
             )
         elif stage.fixed_draw:
-            yield Finding(
+            yield dataset.frozen(
                 "frozen-augmentation",
+                stage,
                 f"{stage} draws with a stateless operation from a constant seed, so every "
                 "element gets the same draw in every epoch",
                 "Give each element a seed, by zipping the dataset with "
                 "tf.data.Dataset.random(rerandomize_each_iteration=True).batch(2).",
-                "The loss changes.",
-                **site_keys(stage.site),
-                rank=process.rank_if_several,
             )
 
 
-def _order(
-    process: Process, loader: Loader, stages: list[Stage], served: list[Stage]
-) -> Iterator[Finding]:
+def _order(dataset: _Dataset) -> Iterator[Verdict]:
+    loader, stages, live = dataset.loader, dataset.stages, dataset.live
     shuffles = [each for each in stages if each.name == "shuffle" and each.size != 1]
-    live = [each for each in stages if not _served_after(each, served)]
     if not shuffles or any(each.reorders for each in live):
         return
     repeated = {after for each in stages if each.name == "repeat" for after in each.after}
@@ -136,28 +135,24 @@ def _order(
         fix = "Add the epoch to the seed."
         if shuffle.reshuffles:
             fix = "Build the dataset once, or add the epoch to the seed."
-    elif cache := _served_after(shuffle, served):
+    elif cache := dataset.cache_after(shuffle):
         why, fix = f"comes before {cache}, with none after it", "Call shuffle() after cache()."
     else:
         why = "has reshuffle_each_iteration=False"
         fix = "Leave reshuffle_each_iteration at True."
         if shuffle.first_after("take", "skip"):  # reshuffling there would mix the two parts
             fix = "Keep it for the split, and add another shuffle() after take() or skip()."
-    yield Finding(
-        "frozen-order",
-        f"{shuffle} {why}, so every epoch has the same order",
-        fix,
-        "The loss changes, and a shuffle buffer takes memory.",
-        **site_keys(shuffle.site),
-        rank=process.rank_if_several,
-    )
+    evidence = f"{shuffle} {why}, so every epoch has the same order"
+    effects = "The loss changes, and a shuffle buffer takes memory."
+    yield dataset.frozen("frozen-order", shuffle, evidence, fix, effects)
 
 
-def _refill(process: Process, loader: Loader, stages: list[Stage]) -> Iterator[Finding]:
+def _refill(dataset: _Dataset) -> Iterator[Verdict]:
+    process, loader = dataset.process, dataset.loader
     # A buffer that starts empty makes the first batch of each pass wait for all of it.
     buffers = [
         (each.size / (each.per_batch or 1) if each.size > 0 else float("inf"), each)
-        for each in stages
+        for each in dataset.stages
         if each.name == "shuffle" and each.size and not each.first_after("cache")
     ]
     batches, shuffle = max(buffers, key=lambda each: each[0], default=(0, None))
@@ -184,21 +179,17 @@ def _refill(process: Process, loader: Loader, stages: list[Stage]) -> Iterator[F
     )
 
 
-def _repeated_draws(
-    process: Process, stages: list[Stage], served: list[Stage]
-) -> Iterator[Verdict]:
+def _repeated_draws(dataset: _Dataset) -> Iterator[Verdict]:
     """Yields the draws in a `map()` that repeat although no cache replays them."""
-    live = [each for each in stages if not _served_after(each, served)]
-    # Within one iterator the draws go on, and repeat() is how a script keeps one.
-    goes_on = any(each.name == "repeat" for each in stages)
-    for stage in stages:
+    for stage in dataset.stages:
         if stage.traced_draw:
-            yield _traced(process, stage)
-        elif stage.restarts and stage in live and not (goes_on or stage.reseeded):
-            yield _restarted(process, stage, [each for each in live if stage in each.after])
+            yield _traced(dataset, stage)
+        # Within one iterator the draws go on, and repeat() is how a script keeps one.
+        elif stage.restarts and stage in dataset.live and not (dataset.repeats or stage.reseeded):
+            yield _restarted(dataset, stage)
 
 
-def _traced(process: Process, stage: Stage) -> Verdict:
+def _traced(dataset: _Dataset, stage: StageFacts) -> Verdict:
     evidence = (
         f"{stage} draws from a NumPy or Python generator, which happens once, as the function is "
         "traced, so every element gets the same draw"
@@ -206,10 +197,11 @@ def _traced(process: Process, stage: Stage) -> Verdict:
     fix = "Draw with tf.random, or call that Python through tf.numpy_function."
     if stage.remade:
         return Note(f"{evidence} until the dataset is built again. {fix}")
-    return _frozen(process, stage, f"{evidence} in every epoch", fix)
+    return dataset.frozen("frozen-augmentation", stage, f"{evidence} in every epoch", fix)
 
 
-def _restarted(process: Process, stage: Stage, before: list[Stage]) -> Verdict:
+def _restarted(dataset: _Dataset, stage: StageFacts) -> Verdict:
+    before = [each for each in dataset.live if stage in each.after]
     evidence = (
         f"{stage} draws from {stage.draw} with a seed, its own or tf.random.set_seed's, so each "
         "epoch's iterator repeats the same draws"
@@ -223,20 +215,13 @@ def _restarted(process: Process, stage: Stage, before: list[Stage]) -> Verdict:
             f"many samples keep theirs. {_OWN_SEEDS}"
         )
     fix = f"Call shuffle() before this map(), or repeat() and keep one iterator. Or: {_OWN_SEEDS}"
-    return _frozen(process, stage, f"{evidence} for the same samples", fix)
+    return dataset.frozen("frozen-augmentation", stage, f"{evidence} for the same samples", fix)
 
 
-def _may_reorder(stage: Stage, stages: list[Stage]) -> bool:
+def _may_reorder(stage: StageFacts, stages: list[StageFacts]) -> bool:
     if stage.name == "shuffle":
         return stage.size != 1 and (stage.reshuffles or stage.reseeded)
     # A source that is made again may hold the samples in another order, as may another shard.
     chooses = stage.name in ("shard", "skip") or not any(stage in each.after for each in stages)
     is_new = stage.remade and chooses
     return is_new or stage.reorders or stage.is_fed or stage.name == "from_generator"
-
-
-def _frozen(process: Process, stage: Stage, evidence: str, fix: str) -> Finding:
-    effects, rank = "The loss changes.", process.rank_if_several
-    return Finding(
-        "frozen-augmentation", evidence, fix, effects, **site_keys(stage.site), rank=rank
-    )

@@ -69,11 +69,8 @@ def _recompilation(process: Process, group: TfCompileFacts) -> Iterator[Finding]
 
 
 def _growth(process: Process, growth: GraphGrowthFacts) -> Iterator[Finding]:
-    if (
-        process.first_step
-        and growth["runs_grown"] * 200 < growth["runs"]
-        and (growth["seconds"] < WORTH_REPORTING * process.loop_s)
-    ):
+    is_rare = growth["runs_grown"] * 200 < growth["runs"]
+    if process.first_step and is_rare and growth["seconds"] < WORTH_REPORTING * process.loop_s:
         return
     yield Finding(
         "graph-growth",

@@ -10,6 +10,7 @@ from feedbench.units import plural, time_text
 
 # One makes a size dynamic, and another may serve a last batch of one sample.
 _REPEATED = 3
+_RESUMED = "torch_dynamo_resume_in_"  # starts the name of the part after a break in the graph
 
 _FOR_SHAPES = (
     "Pad batches to a few fixed shapes, or declare the dimension that varies with "
@@ -46,8 +47,9 @@ def _of(process: Process, among_ranks: bool) -> Finding | None:
     worst = max(faulty, key=lambda each: (each["limit"], sum(late(each))))
     if not worst["limit"] and lost < WORTH_REPORTING * process.loop_s:
         return None
-    name = worst["name"].removeprefix("torch_dynamo_resume_in_").rsplit("_at_", 1)[0]
-    name = name if worst["name"].startswith("torch_dynamo_resume_in_") else worst["name"]
+    name = worst["name"]
+    if name.startswith(_RESUMED):
+        name = name.removeprefix(_RESUMED).rsplit("_at_", 1)[0]
     if times := late(worst):
         evidence = (
             f"torch.compile compiled `{name}` again {plural(len(times), 'time')} after the first "
