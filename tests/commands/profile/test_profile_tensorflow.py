@@ -93,6 +93,7 @@ def on_demand(data):
     """Keeps tf.data from reading ahead, which would advance a fake clock at any moment."""
     options = tf.data.Options()
     options.experimental_optimization.inject_prefetch = False
+    options.experimental_optimization.map_and_batch_fusion = False  # the fused stage reads ahead
     return data.with_options(options)
 
 
@@ -166,6 +167,8 @@ def test_a_healthy_loop_has_no_finding():
     data = rows().cache().shuffle(96).map(lambda row: row + tf.random.normal([4])).batch(16)
     result = train(data.prefetch(2), epochs=2, pause=0.06)
     assert not codes(result) and result.input_wait_fraction < 0.01
+    result = train(on_demand(slowly(rows().shuffle(96)).batch(8)), epochs=2, pause=0.96)
+    assert not codes(result) and result.most_speedup == pytest.approx(1.05, abs=0.005)
 
 
 @pytest.mark.parametrize("kind", ["numpy", "optional", "distributed", "in a function"])

@@ -9,6 +9,7 @@ import tensorflow.compat.v1 as tf
 from profiling import codes, fake_clock, finding
 
 import feedbench as fb
+from feedbench.probe.tensorflow.plans import RunPlan
 
 ROWS = np.random.default_rng(0).random((256, 512), dtype="float32")
 
@@ -82,6 +83,18 @@ def test_a_queue_in_a_finalized_graph():
     evidence = finding(diagnosed(queued, 0.03, 0), "input-bound")["evidence"]
     assert "2 threads fill the queue 'waiting'" in evidence and "one element" in evidence
     assert "input-bound" not in on_a_fake_clock(queued, 0, 60)
+
+
+def test_only_the_read_in_a_traced_run_is_its_wait():
+    with tf.Graph().as_default():
+        batch = tf.FIFOQueue(8, tf.float32, shapes=[512]).dequeue_many(8)
+        loss, update = model(batch)
+    plan, trace = RunPlan([update], [loss], []), tf.RunMetadata()
+    nodes = trace.step_stats.dev_stats.add().node_stats
+    nodes.add(node_name=batch.op.name, all_end_rel_micros=100_000)
+    nodes.add(node_name=loss.op.name, all_end_rel_micros=900_000)
+    assert [plan.waited(1, trace.SerializeToString()) for _ in range(2)] == [0.1, 0.1]
+    assert plan.waited(2, None) == pytest.approx(0.2)  # a run with no trace is like those before
 
 
 def iterated(delay, pause, reshuffle, losses):

@@ -94,10 +94,11 @@ def test_the_sampler_gets_the_gil_at_once_while_a_slow_loader_runs():
 
 @fake_clock(__name__)
 def test_a_quick_loader_is_called_fine_with_a_bound():
-    result = train(DataLoader(range(40), 2, shuffle=True), 2, 0.02)
+    quick = Calling(40, lambda index: time.sleep(0.0005) or index)
+    result = train(DataLoader(quick, 2, shuffle=True), 2, 0.02)
     assert codes(result) == set()
-    assert result.conclusion.startswith("Your loader is fine: ending its wait would save at most")
-    assert 1 <= result.most_speedup < 1.11
+    assert "Your loader is fine: ending its wait would save at most 5%" in result.conclusion
+    assert result.most_speedup == pytest.approx(1.05, abs=0.005)
 
 
 @fake_clock(__name__)
@@ -182,6 +183,9 @@ def test_workers_that_are_slow_to_fork_hide_no_line_and_are_no_stall(monkeypatch
     for batch, is_a_stall in ((1, False), (5, True)):  # of each epoch, counted from 0
         late = Pauses("input", 3, 60, [(10 * epoch + batch, epoch) for epoch in range(3)], [])
         assert bool(findings(stalls.rule, pauses=[late])) == is_a_stall
+    persistent = process.loaders[0].facts | {"worker_starts": 1}
+    late = Pauses("input", 3, 60, [(10 * epoch + 1, epoch) for epoch in range(3)], [])
+    assert findings(stalls.rule, pauses=[late], facts=persistent)
 
 
 def test_a_slow_first_batch_is_not_put_down_to_the_restart():
