@@ -12,39 +12,22 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from feedbench import pipelines
-    from feedbench.cache.cached import cached
-    from feedbench.cache.inspection import Inspection, inspect_cache
-    from feedbench.commands.cache.run import cache_growth
-    from feedbench.commands.compare.result import Result
-    from feedbench.commands.compare.run import compare
-    from feedbench.commands.profile.run import profile
-    from feedbench.commands.tune.result import Tuning
-    from feedbench.commands.tune.run import tune
-    from feedbench.devices.measure import Measurement, measure
-    from feedbench.errors import FeedbenchError
-    from feedbench.workloads.catalog import workload
-    from feedbench.workloads.defining import define_workload
-    from feedbench.workloads.workload import Workload
-
-__all__ = [
-    "FeedbenchError",
-    "Inspection",
-    "Measurement",
-    "Result",
-    "Tuning",
-    "Workload",
-    "cache_growth",
-    "cached",
-    "compare",
-    "define_workload",
-    "inspect_cache",
-    "measure",
-    "pipelines",
-    "profile",
-    "tune",
-    "workload",
-]
+    from feedbench import pipelines as pipelines
+    from feedbench.cache.cached import cached as cached
+    from feedbench.cache.inspection import Inspection as Inspection
+    from feedbench.cache.inspection import inspect_cache as inspect_cache
+    from feedbench.commands.cache.run import cache_growth as cache_growth
+    from feedbench.commands.compare.result import Result as Result
+    from feedbench.commands.compare.run import compare as compare
+    from feedbench.commands.profile.run import profile as profile
+    from feedbench.commands.tune.result import Tuning as Tuning
+    from feedbench.commands.tune.run import tune as tune
+    from feedbench.devices.measure import Measurement as Measurement
+    from feedbench.devices.measure import measure as measure
+    from feedbench.errors import FeedbenchError as FeedbenchError
+    from feedbench.workloads.catalog import workload as workload
+    from feedbench.workloads.defining import define_workload as define_workload
+    from feedbench.workloads.workload import Workload as Workload
 
 # Each is imported on first use, so that the command's help need not wait for NumPy.
 _MODULES = {
@@ -66,6 +49,7 @@ _MODULES = {
 }
 
 if not TYPE_CHECKING:  # or a type checker would accept any name
+    __all__ = sorted([*_MODULES, "pipelines"])
 
     def __getattr__(name: str) -> object:
         if name == "pipelines":

@@ -8,6 +8,10 @@ class FeedbenchError(Exception):
     """Bad usage or input. The message names the cause and the way on."""
 
 
+class BadFunction(FeedbenchError):
+    """A usage error that shows only once a user's file has been run."""
+
+
 class RankLost(Exception):
     """A run over several launches cannot go on. The message names the rank and the cause."""
 
@@ -37,7 +41,3 @@ def first_few(names: Sequence[str], most: int, count: int | None = None) -> str:
     """Returns "a, b and 7 more" or the like. `count` is for when `names` is only their start."""
     rest = (len(names) if count is None else count) - len(shown := names[:most])
     return ", ".join(shown) + (f" and {rest:,} more" if rest else "")
-
-
-class BadFunction(FeedbenchError):
-    """A usage error that shows only once a user's file has been run."""

@@ -23,6 +23,8 @@ from trace_files import training, write
 from typer.testing import CliRunner
 
 from feedbench.cli import app
+from feedbench.report import terminal
+from feedbench.report.page import Bullets, Facts, Page, Paragraph, Section
 from feedbench.report.result import BaseResult
 
 WITH_TABLES = [
@@ -66,6 +68,26 @@ def test_long_names_wrap_at_their_punctuation(width):
     parts = table.count("dataloader:")
     assert parts > 0
     assert [table.count(each) for each in ("workers=16", "prefetch=4", "pin=1")] == [parts] * 3
+    wide = "".join(each for each in result.rows[1].pipeline if not each.isascii())
+    assert "".join(each for each in table if each in wide) == wide * parts
+
+
+def test_a_row_that_becomes_a_sentence_keeps_each_figure_with_its_heading():
+    text = shown(BaseResult.load(RESULTS / "schema-1-ceiling.json"), 37)
+    assert "; batch 50" in text
+    assert not re.search(r"(ms|samples/s|batch|input)\n +\d", text)
+
+
+def test_a_label_with_no_value_and_a_closing_colon_are_shown():
+    blocks = [Facts([("comment", "")]), Paragraph("It ends so:"), Bullets([])]
+    text = terminal.as_text(Page("title", [], [Section("title", blocks)]))
+    assert text == "comment\n\nIt ends so:\n"
+
+
+def test_a_chart_with_nothing_to_draw_does_not_cost_the_report():
+    result = BaseResult.load(RESULTS / "schema-1-trace.json")
+    result.gpus, result.findings = [], []
+    assert "Costliest kernels" in shown(result)
 
 
 @each_result

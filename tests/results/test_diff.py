@@ -39,6 +39,13 @@ def diff(tmp_path):
     return ran
 
 
+def test_a_file_is_compared_though_its_own_page_cannot_be_made(diff):
+    result = BaseResult.load(RESULTS / "schema-1-profile.json")
+    result.ranks[0]["timeline"] = {"steps": []}
+    status, text = diff(result, result)
+    assert (status, "No speed changed" in text) == (0, True)
+
+
 def test_students_t_matches_its_table():
     asked = [(1, 0.05), (4, 0.05), (10, 0.05), (4, 0.01), (2, 0.001), (120, 0.05)]
     published = [12.706, 2.776, 2.228, 4.604, 31.599, 1.980]

@@ -1,4 +1,4 @@
-"""The `feedbench` command: one thin file for each subcommand.
+"""Defines the `feedbench` command, with a file of flags for each subcommand.
 
 Each imports what it needs when it runs, so that help is quick.
 """

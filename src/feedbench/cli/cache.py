@@ -1,6 +1,5 @@
 """Defines the flags of `feedbench cache`, and of its subcommands for caches on disk."""
 
-from collections.abc import Iterable
 from pathlib import Path
 from time import monotonic
 from typing import Annotated
@@ -10,7 +9,7 @@ from typer import Argument, Option
 
 from feedbench import names
 from feedbench.cli import common, options
-from feedbench.report.printable import plain
+from feedbench.cli.options import flag
 
 _EXAMPLES = """
 feedbench cache --workload speech --data train.csv --plot cache.png
@@ -18,103 +17,61 @@ feedbench cache --scenario after-repeat
 feedbench cache --data train.csv --pipelines datasets,my_input.py:build
 """
 Directory = Annotated[
-    Path | None,
-    Option(
-        metavar="FOLDER",
-        help="The `directory` that the builder was given.",
-        show_default="feedbench's home",
-    ),
+    Path | None, flag("FOLDER", "The `directory` that the builder was given.", "feedbench's home")
 ]
-
 _SUMMARY = "Run several epochs, and show how each cache grows, what it costs and what it saves."
 
 app = typer.Typer(help=_SUMMARY, short_help=_SUMMARY, epilog=common.epilog(_EXAMPLES))
 
 
 @app.callback(invoke_without_command=True)
+@common.for_typer
+@common.one_interrupt()
 def cache(
+    *,
     context: typer.Context,
-    pipelines: Annotated[
-        str | None,
-        Option(
-            metavar="LIST", help=options.PIPELINES, show_default="tf.data with each cache and none"
-        ),
-    ] = None,
+    pipelines: Annotated[str | None, options.pipelines("tf.data with each cache and none")] = None,
     scenario: Annotated[
-        str | None,
-        Option(metavar="LIST", help=f"Run real mistakes too: {', '.join(names.SCENARIOS)}."),
+        str | None, flag("LIST", f"Run real mistakes too: {', '.join(names.SCENARIOS)}.")
     ] = None,
-    workload: Annotated[
-        str | None,
-        Option(metavar="NAME", help=options.WORKLOAD, show_default="what fits --data, or speech"),
-    ] = None,
+    workload: Annotated[str | None, options.workload("speech")] = None,
     data: options.Data = None,
-    gpus: options.Gpus = "1",
-    device: options.Device = None,
-    step_ms: options.StepMs = None,
+    gpus: Annotated[str, options.gpus()] = "1",
     batch_size: options.BatchSize = None,
+    each_row: options.RunOptions,
     epochs: Annotated[
-        int, Option(metavar="N", help="All of them, with the one that fills the cache.")
+        int, flag("N", "All of them, with the one that fills the cache.")
     ] = names.DEFAULT_CACHE_EPOCHS,
-    repeats: Annotated[int, Option(metavar="N", help="Runs of each row.")] = 1,
-    budget: options.Budget = None,
-    timeout: options.Timeout = names.DEFAULT_TIMEOUT_S,
-    tile: options.Tile = True,
-    in_flight: options.InFlight = 1,
+    repeats: Annotated[int, flag("N", "Runs of each row.")] = 1,
     keep: Annotated[bool, Option("--keep", help="Keep feedbench's finished disk caches.")] = False,
-    sequence_length: options.SequenceLength = None,
-    cold: options.Cold = False,
-    skip_bad: options.SkipBad = False,
-    format: options.Format = None,
-    sample_key: options.SampleKey = None,
-    label_key: options.LabelKey = None,
-    encoding: options.Encoding = None,
-    image_shape: options.ImageShape = None,
+    reading: options.ReadOptions,
     json: options.Json = None,
-    plot: Annotated[
-        Path | None, Option(metavar="FILE", help="Draw the curves, as .png, .svg or .pdf.")
-    ] = None,
+    plot: Annotated[Path | None, flag("FILE", "Draw the curves, as .png, .svg or .pdf.")] = None,
 ) -> None:
     if context.invoked_subcommand:
         return
     began = monotonic()
-    with common.plain_errors(), common.one_interrupt():
-        common.require_fork("cache")
-        from feedbench.cli import running
-        from feedbench.commands.cache import run
-        from feedbench.commands.compare import request as requests
-        from feedbench.report import files, formats
+    common.require_fork("cache")
+    from feedbench.cli import running
+    from feedbench.commands.cache import run
+    from feedbench.commands.compare import request as requests
+    from feedbench.report import files, formats
 
-        if pipelines:
-            requests.pipeline_specs(pipelines)  # before the data is read, which can be slow
-        hints = options.hints(format, sample_key, label_key, encoding, image_shape)
-        counts = options.gpu_counts(gpus)
-        files.require_usable(json, "json", [data, label_key])
-        picture = formats.by_suffix(plot, formats.PICTURES) if plot else ""
-        files.require_usable(plot, picture, [data, label_key, json])
-        work = running.read_workload(
-            workload, "speech", data, batch_size, sequence_length, hints, skip_bad
-        )
-        if plot and plot.expanduser().is_file():  # a sample may be a plot too, as a spectrogram is
-            files.require_usable(plot, picture, work.source.files())
-        request = run.growth_request(
-            work,
-            pipelines,
-            scenario,
-            epochs,
-            gpus=counts,
-            device=device,
-            step_ms=step_ms,
-            repeats=repeats,
-            budget_s=budget,
-            timeout_s=timeout,
-            tile=tile,
-            in_flight=in_flight,
-            cold=cold,
-        )
-        watching = run.CacheRun(request, began, keep=keep)
-        result = running.reported(watching, json, plot)
-        raise typer.Exit(common.ROW_FAILED if watching.has_failed(result) else 0)
+    if pipelines:
+        requests.pipeline_specs(pipelines)  # before the data is read, which can be slow
+    counts = options.gpu_counts(gpus)
+    files.require_usable(json, "json", [data, reading.label_key])
+    picture = formats.by_suffix(plot, formats.PICTURES) if plot else ""
+    files.require_usable(plot, picture, [data, reading.label_key, json])
+    work = reading.workload(workload, data, batch_size, default="speech")
+    if plot and plot.expanduser().is_file():  # a sample may be a plot too, as a spectrogram is
+        files.require_usable(plot, picture, work.source.files())
+    request = run.growth_request(
+        work, pipelines, scenario, epochs, gpus=counts, repeats=repeats, **vars(each_row)
+    )
+    watching = run.CacheRun(request, began, keep=keep)
+    result = running.reported(watching, json, plot)
+    raise typer.Exit(common.ROW_FAILED if watching.has_failed(result) else 0)
 
 
 def inspect(
@@ -124,26 +81,25 @@ def inspect(
     json: options.Json = None,
 ) -> None:
     """Explain any tf.data cache on disk. It changes nothing."""
-    with common.plain_errors():
-        common.require_fork("cache inspect")
-        from feedbench.cache.inspection import inspect_cache
-        from feedbench.report import files, terminal
+    common.require_fork("cache inspect")
+    from feedbench.cache.inspection import inspect_cache
+    from feedbench.report import files, terminal
 
-        found = inspect_cache(prefix)
-        own = [each.path for part in (found.files, found.leftovers, found.locks) for each in part]
-        files.require_usable(json, "json", own)
-        terminal.show(found.page(brief=True))
-        if json:
-            found.save(json)
+    found = inspect_cache(prefix)
+    own = [each.path for part in (found.files, found.leftovers, found.locks) for each in part]
+    files.require_usable(json, "json", own)
+    terminal.show(found.page(brief=True))
+    if json:
+        found.save(json)
 
 
 def list_caches(directory: Directory = None) -> None:
     """List the disk caches that feedbench wrote, and its unpacked copies of your data."""
-    with common.plain_errors():
-        common.require_fork("cache list")
-        from feedbench.commands.cache import listing
+    common.require_fork("cache list")
+    from feedbench.commands.cache import listing
+    from feedbench.report import terminal
 
-        _print(listing.listed(directory))
+    terminal.print_unwrapped(listing.listed(directory))
 
 
 def clear(
@@ -154,17 +110,11 @@ def clear(
     directory: Directory = None,
 ) -> None:
     """Remove disk caches and unpacked copies, unless they are in use. Nothing else is touched."""
-    with common.plain_errors():
-        common.require_fork("cache clear")
-        from feedbench.commands.cache import listing
+    common.require_fork("cache clear")
+    from feedbench.commands.cache import listing
+    from feedbench.report import terminal
 
-        _print(listing.cleared(directory, caches))
-
-
-def _print(lines: Iterable[str]) -> None:
-    from feedbench.report.terminal import print_unwrapped, results_console
-
-    print_unwrapped(results_console(), "\n".join(map(plain, lines)))
+    terminal.print_unwrapped(listing.cleared(directory, caches))
 
 
 common.add(app, inspect, "feedbench cache inspect /data/cache/train")

@@ -1,12 +1,13 @@
 """Defines the flags of `feedbench ceiling`."""
 
 from time import monotonic
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Exit, Option
 
 from feedbench import names
 from feedbench.cli import common, options
+from feedbench.cli.options import flag
 from feedbench.errors import require_duration
 
 EXAMPLES = """
@@ -18,82 +19,66 @@ feedbench ceiling --workload resnet50 --device cuda --json step.json
 _TIMEOUT_S = 600  # autotuning can be silent for minutes
 
 
-def _listed(text: str, default: str) -> Any:
-    return Option(metavar="LIST", help=text, show_default=default)
-
-
-def _python(title: str) -> Any:
-    return Option(metavar="PATH", help=f"An environment, or its Python, for {title}'s jobs.")
-
-
+@common.one_interrupt()
 def ceiling(
-    workload: Annotated[str | None, _listed(options.WORKLOAD, "what fits --data, or fcn5")] = None,
+    *,
+    workload: Annotated[str | None, options.workload("fcn5", "LIST")] = None,
     data: options.Data = None,
-    framework: Annotated[str | None, _listed("tensorflow, torch.", "both")] = None,
-    device: Annotated[str | None, _listed("cpu, cuda, cuda:N.", "cpu, and cuda if there")] = None,
+    framework: Annotated[str | None, flag("LIST", "tensorflow, torch.", "both")] = None,
+    device: Annotated[
+        str | None, flag("LIST", "cpu, cuda, cuda:N.", "cpu, and cuda if there")
+    ] = None,
     batch_size: Annotated[
-        str | None, _listed("Such as 1,8,64.", "the workload's, or less on a slow CPU")
+        str | None, flag("LIST", "Such as 1,8,64.", "the workload's, or less on a slow CPU")
     ] = None,
-    sequence_length: options.SequenceLength = None,
-    layout: Annotated[str | None, _listed("nhwc, nchw.", "as compare has it")] = None,
+    layout: Annotated[str | None, flag("LIST", "nhwc, nchw.", "as compare has it")] = None,
     precision: Annotated[
-        str | None,
-        _listed("float32, tf32, bfloat16, float16.", "tf32 on cuda, else float32"),
+        str | None, flag("LIST", "float32, tf32, bfloat16, float16.", "tf32 on cuda, else float32")
     ] = None,
-    compile: Annotated[str | None, _listed("on, off: XLA, or torch.compile.", "off")] = None,
+    compile: Annotated[str | None, flag("LIST", "on, off: XLA, or torch.compile.", "off")] = None,
     xla: Annotated[bool, Option("--xla", help="Compile TensorFlow's rows only.")] = False,
-    autotune: Annotated[str | None, _listed("on, off: cuDNN's search.", "on")] = None,
+    autotune: Annotated[str | None, flag("LIST", "on, off: cuDNN's search.", "on")] = None,
     budget: Annotated[
         float | None,
-        Option(
-            metavar="SECONDS",
-            help="End within this time, by smaller batches on a CPU, then fewer rows.",
-            show_default=f"skip a CPU's row that alone needs {names.DEFAULT_BUDGET_S}",
+        flag(
+            "SECONDS",
+            "End within this time, by smaller batches on a CPU, then fewer rows.",
+            f"skip a CPU's row that alone needs {names.DEFAULT_BUDGET_S}",
         ),
     ] = None,
     timeout: Annotated[
-        float, Option(metavar="SECONDS", help="Fail a row whose build or step takes this long.")
+        float, flag("SECONDS", "Fail a row whose build or step takes this long.")
     ] = _TIMEOUT_S,
-    tensorflow_python: Annotated[str | None, _python("TensorFlow")] = None,
-    torch_python: Annotated[str | None, _python("PyTorch")] = None,
-    skip_bad: options.SkipBad = False,
-    format: options.Format = None,
-    sample_key: options.SampleKey = None,
-    label_key: options.LabelKey = None,
-    encoding: options.Encoding = None,
-    image_shape: options.ImageShape = None,
+    tensorflow_python: options.TensorFlowPython = None,
+    torch_python: options.TorchPython = None,
+    reading: options.ReadOptions,
     json: options.Json = None,
 ) -> None:
     """Time the model alone, on data already in place: the rate that a pipeline has to reach."""
     began = monotonic()
-    with common.plain_errors(), common.one_interrupt():
-        common.require_fork("ceiling")
-        from feedbench.cli import running
-        from feedbench.commands.ceiling import request
-        from feedbench.commands.ceiling.run import CeilingRun
-        from feedbench.jobs import pythons
-        from feedbench.report import files
+    common.require_fork("ceiling")
+    from feedbench.cli import running
+    from feedbench.commands.ceiling import request
+    from feedbench.commands.ceiling.run import CeilingRun
+    from feedbench.jobs import pythons
+    from feedbench.report import files
 
-        choices = request.checked_choices(
-            framework=framework,
-            device=device,
-            batch_size=batch_size,
-            layout=layout,
-            precision=precision,
-            compile=compile,
-            autotune=autotune,
-            xla=xla,
-        )
-        require_duration("The timeout", timeout)
-        if budget is not None:
-            require_duration("The budget", budget)
-        files.require_usable(json, "json", [data, label_key])
-        chosen = pythons.chosen({"tensorflow": tensorflow_python, "torch": torch_python})
-        hints = options.hints(format, sample_key, label_key, encoding, image_shape)
-        named: list[str | None] = [*request.items(workload, "--workload")]
-        works = [
-            running.read_workload(name, "fcn5", data, None, sequence_length, hints, skip_bad)
-            for name in named or [None]
-        ]
-        run = CeilingRun(works, choices, chosen, budget, timeout, began)
-        raise Exit(common.ROW_FAILED if run.has_failed(running.reported(run, json)) else 0)
+    choices = request.checked_choices(
+        framework=framework,
+        device=device,
+        batch_size=batch_size,
+        layout=layout,
+        precision=precision,
+        compile=compile,
+        autotune=autotune,
+        xla=xla,
+    )
+    require_duration("The timeout", timeout)
+    if budget is not None:
+        require_duration("The budget", budget)
+    files.require_usable(json, "json", [data, reading.label_key])
+    chosen = pythons.chosen({"tensorflow": tensorflow_python, "torch": torch_python})
+    named: list[str | None] = [*request.items(workload, "--workload")]
+    works = [reading.workload(name, data, default="fcn5") for name in named or [None]]
+    run = CeilingRun(works, choices, chosen, budget, timeout, began)
+    raise Exit(common.ROW_FAILED if run.has_failed(running.reported(run, json)) else 0)

@@ -1,6 +1,8 @@
-"""What every command does alike: errors, signals and where output goes."""
+"""Does what every command does alike: its registration, errors, signals and messages."""
 
 import errno
+import functools
+import inspect
 import io
 import os
 import signal
@@ -8,6 +10,7 @@ import sys
 import textwrap
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import fields, is_dataclass
 from typing import Any
 
 import typer
@@ -17,6 +20,48 @@ from feedbench.jobs import interrupts
 from feedbench.report import invocation, masking
 from feedbench.report.printable import plain_lines
 
+ROW_FAILED, BAD_USAGE, INTERRUPTED = 1, 2, 130
+_WAYS_ON = {
+    errno.ENOSPC: "Free some space, or write to another disk.",
+    errno.EDQUOT: "Free some space, or write to another disk.",
+    errno.EROFS: "Write to another folder.",
+}
+
+
+def add(app: typer.Typer, command: Callable[..., None], examples: str, **settings: Any) -> None:
+    """Adds a command. Its summary is given outright, or the list of commands would cut it short."""
+    summary = (command.__doc__ or "").partition("\n")[0]
+    app.command(short_help=summary, epilog=epilog(examples), **settings)(for_typer(command))
+
+
+def for_typer(command: Callable[..., None]) -> Callable[..., None]:
+    """Returns a command whose errors become messages, and whose groups of options become flags.
+
+    A group is a parameter whose type is a dataclass. Each of its fields is a flag.
+    """
+    parameters = inspect.signature(command).parameters.values()
+    groups = {each.name: each.annotation for each in parameters if is_dataclass(each.annotation)}
+
+    @functools.wraps(command)
+    def run(**given: Any) -> None:
+        for name, group in groups.items():
+            given[name] = group(**{field.name: given.pop(field.name) for field in fields(group)})
+        with _plain_errors():
+            command(**given)
+
+    flags = []
+    for each in parameters:
+        is_group = each.name in groups
+        flags += inspect.signature(each.annotation).parameters.values() if is_group else [each]
+    keywords = [each.replace(kind=each.KEYWORD_ONLY) for each in flags]
+    run.__signature__ = inspect.Signature(keywords)  # type: ignore[attr-defined]
+    return run
+
+
+def epilog(examples: str) -> str:
+    """Returns the end of a help, with the mark that keeps Typer from wrapping the examples."""
+    return "\b\nExamples:\n" + textwrap.indent(examples.strip(), "  ")
+
 
 def require_fork(command: str) -> None:
     """Refuses a system with no fork, where importing what runs jobs would fail less clearly."""
@@ -24,14 +69,6 @@ def require_fork(command: str) -> None:
         raise FeedbenchError(
             f"`feedbench {command}` needs fork, which this system lacks. On Windows, run it in WSL."
         )
-
-
-ROW_FAILED, BAD_USAGE, INTERRUPTED = 1, 2, 130
-_WAYS_ON = {
-    errno.ENOSPC: "Free some space, or write to another disk.",
-    errno.EDQUOT: "Free some space, or write to another disk.",
-    errno.EROFS: "Write to another folder.",
-}
 
 
 def say(message: str) -> None:
@@ -57,7 +94,7 @@ def emit(contents: bytes) -> None:
 
 
 @contextmanager
-def plain_errors() -> Iterator[None]:
+def _plain_errors() -> Iterator[None]:
     """Turns the errors that users can mend into a message and an exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a "±" or a path must not cost the whole report
@@ -104,14 +141,3 @@ def _flush_output() -> None:
     except OSError as error:
         interrupts.drop_output(1)
         raise OSError(error.errno, error.strerror, "standard output") from error
-
-
-def add(app: typer.Typer, command: Callable[..., None], examples: str, **settings: Any) -> None:
-    """Adds a command. Its summary is given outright, or the list of commands would cut it short."""
-    summary = (command.__doc__ or "").partition("\n")[0]
-    app.command(short_help=summary, epilog=epilog(examples), **settings)(command)
-
-
-def epilog(examples: str) -> str:
-    """Returns the end of a help, with the mark that keeps Typer from wrapping the examples."""
-    return "\b\nExamples:\n" + textwrap.indent(examples.strip(), "  ")

@@ -1,13 +1,14 @@
-"""`feedbench profile`."""
+"""Defines the flags of `feedbench profile`."""
 
 import sys
-from contextlib import redirect_stdout, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
 from feedbench.cli import common, options
+from feedbench.cli.options import flag
 from feedbench.errors import FeedbenchError, require_count, require_duration
 
 if TYPE_CHECKING:
@@ -24,23 +25,17 @@ SETTINGS = {"allow_interspersed_args": False}  # what follows the command's name
 def profile(
     command: Annotated[
         list[str] | None,
-        Argument(
-            metavar="-- COMMAND",
-            help="What you would type to start training.",
-            show_default=False,
-        ),
+        Argument(metavar="-- COMMAND", help="What you would type to start training."),
     ] = None,
     json: options.Json = None,
     max_seconds: Annotated[
-        float | None,
-        Option(metavar="SECONDS", help="End the script this long after its start, between steps."),
+        float | None, flag("SECONDS", "End the script this long after its start, between steps.")
     ] = None,
     max_steps: Annotated[
-        int | None, Option(metavar="N", help="End the script after this many training steps.")
+        int | None, flag("N", "End the script after this many training steps.")
     ] = None,
     max_idle: Annotated[
-        str | None,
-        Option(metavar="SHARE", help="Exit 1 if training idles more than this, as 10% or 0.1."),
+        str | None, flag("SHARE", "Exit 1 if training idles more than this, as 10% or 0.1.")
     ] = None,
     no_device_window: Annotated[
         bool, Option("--no-device-window", help="Do not run the GPU's profiler for a few steps.")
@@ -51,24 +46,21 @@ def profile(
     The report goes to stderr when the script has ended. The exit status is the script's, or 1 if
     the script succeeds and --max-idle fails.
     """
-    with common.plain_errors():
-        common.require_fork("profile")
-        from feedbench.commands.profile.run import profiled
-        from feedbench.report import files
+    common.require_fork("profile")
+    from feedbench.commands.profile.run import profiled
+    from feedbench.report import files
 
-        if not command:
-            raise FeedbenchError("Name the command to run: feedbench profile -- python train.py")
-        if max_seconds is not None:
-            require_duration("--max-seconds", max_seconds)
-        if max_steps is not None:
-            require_count("--max-steps", max_steps)
-        idle_limit = options.share("--max-idle", max_idle)
-        named = [*command, *(word.partition("=")[2] for word in command)]
-        files.require_usable(json, "json", named)
-        with profiled(
-            command, max_seconds, max_steps, device_window=not no_device_window
-        ) as result:
-            status = _deliver(result, json, idle_limit)
+    if not command:
+        raise FeedbenchError("Name the command to run: feedbench profile -- python train.py")
+    if max_seconds is not None:
+        require_duration("--max-seconds", max_seconds)
+    if max_steps is not None:
+        require_count("--max-steps", max_steps)
+    idle_limit = options.share("--max-idle", max_idle)
+    named = [*command, *(word.partition("=")[2] for word in command)]
+    files.require_usable(json, "json", named)
+    with profiled(command, max_seconds, max_steps, device_window=not no_device_window) as result:
+        status = _deliver(result, json, idle_limit)
     raise Exit(status)
 
 
@@ -86,10 +78,9 @@ def _deliver(result: "ProfileResult", json: Path | None, max_idle: float | None)
         unsaved = error
     if sys.stderr is not None:
         with suppress(OSError, SystemExit):  # the terminal has hung up, or rich met a closed pipe
-            with redirect_stdout(sys.stderr):
-                console = terminal.results_console()
-                console.line()
-                terminal.show(result.page(brief=True), console)
+            console = terminal.results_console(stderr=True)
+            console.line()
+            terminal.show(result.page(brief=True), console)
             if gate:
                 common.say(gate.text)
             if unsaved:

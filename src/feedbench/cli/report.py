@@ -1,4 +1,4 @@
-"""`feedbench report`."""
+"""Defines the flags of `feedbench report`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from feedbench.cli import common
+from feedbench.cli.options import flag
 from feedbench.errors import unknown_name
 
 EXAMPLES = """
@@ -17,9 +18,7 @@ _PRINTED = ("md", "csv")
 
 
 def report(
-    result: Annotated[
-        Path, Argument(metavar="RESULT", help="A file that --json wrote.", show_default=False)
-    ],
+    result: Annotated[Path, Argument(metavar="RESULT", help="A file that --json wrote.")],
     output: Annotated[
         Path | None,
         Option(
@@ -31,30 +30,24 @@ def report(
         ),
     ] = None,
     format: Annotated[
-        str | None,
-        Option(
-            metavar="NAME",
-            help="html, md, csv, png, svg or pdf.",
-            show_default="the output's suffix, or html",
-        ),
+        str | None, flag("NAME", "html, md, csv, png, svg or pdf.", "the output's suffix, or html")
     ] = None,
 ) -> None:
     """Make a result into one HTML page that opens offline, or into Markdown, CSV or plots."""
-    with common.plain_errors():
-        from feedbench.report import files, formats, stored
-        from feedbench.report.result import BaseResult
+    from feedbench.report import files, formats, stored
+    from feedbench.report.result import BaseResult
 
-        if format is not None and format not in formats.NAMES:
-            raise unknown_name("format", format, formats.NAMES)
-        loaded = BaseResult.load(result)
-        format = format or (formats.by_suffix(output) if output else "html")
-        if not output and format not in _PRINTED:
-            output = result.with_suffix(f".{format}")
-        files.require_usable(output, format, [result])
-        with stored.damage_named(result):
-            contents = formats.contents(loaded.page(), format)
-        if output:
-            files.write_whole(output, format, contents)
-            common.say(f"Wrote {output}")
-        else:
-            common.emit(contents)
+    if format is not None and format not in formats.NAMES:
+        raise unknown_name("format", format, formats.NAMES)
+    loaded = BaseResult.read(result)
+    format = format or (formats.by_suffix(output) if output else "html")
+    if not output and format not in _PRINTED:
+        output = result.with_suffix(f".{format}")
+    files.require_usable(output, format, [result])
+    with stored.damage_named(result):
+        contents = formats.contents(loaded.page(), format)
+    if output:
+        files.write_whole(output, format, contents)
+        common.say(f"Wrote {output}")
+    else:
+        common.emit(contents)

@@ -1,4 +1,4 @@
-"""Reads the workload, shows the progress and prints the report, for each command that measures."""
+"""Shows the progress and prints the report, for each command that measures."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,30 +10,10 @@ from rich.live import Live
 from rich.text import Text
 
 from feedbench.cli.common import say
-from feedbench.data.found import Hints
 from feedbench.errors import FeedbenchError, RankLost
 from feedbench.jobs.run import CommandRun, ResultT, RunStopped
 from feedbench.report import masking, terminal
 from feedbench.report.printable import plain
-from feedbench.workloads import catalog
-from feedbench.workloads.workload import Workload
-
-_MOST_SCREENED_AT_ONCE = 20_000  # of more, a run decodes only the samples that it uses
-
-
-def read_workload(
-    name: str | None,
-    without_data: str,
-    data: str | None,
-    batch_size: int | None,
-    sequence_length: int | None,
-    hints: Hints,
-    skip_bad: bool,
-) -> Workload:
-    """Returns the workload that a command's flags name. `without_data` is its default name."""
-    name = name or (without_data if data is None else None)
-    work = catalog.unscreened(name, data, batch_size, sequence_length, hints, skip_bad=skip_bad)
-    return catalog.screened(work) if len(work) <= _MOST_SCREENED_AT_ONCE else work
 
 
 def reported(

@@ -1,11 +1,11 @@
-"""`feedbench trace`."""
+"""Defines the flags of `feedbench trace`."""
 
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from feedbench.cli import common, options
+from feedbench.cli import options
 
 EXAMPLES = """
 feedbench trace trace.json.gz
@@ -20,7 +20,6 @@ def trace(
         Argument(
             metavar="PATH",
             help="PyTorch's .json or .json.gz, TensorFlow's .xplane.pb, or a folder of them.",
-            show_default=False,
         ),
     ],
     every_step: Annotated[
@@ -29,13 +28,12 @@ def trace(
     json: options.Json = None,
 ) -> None:
     """Read a profiler trace, and show when each GPU was idle and why. It needs no GPU."""
-    with common.plain_errors():
-        from feedbench.commands.trace import run
-        from feedbench.report import files, terminal
-        from feedbench.traces import load
+    from feedbench.commands.trace import run
+    from feedbench.report import files, terminal
+    from feedbench.traces import load
 
-        files.require_usable(json, "json", [path])
-        result = run.result(path, load.load(path))
-        if json:
-            result.save(json)
-        terminal.show(result.page(brief=True, every_step=every_step))
+    files.require_usable(json, "json", [path])
+    result = run.result(path, load.load(path))
+    if json:
+        result.save(json)
+    terminal.show(result.page(brief=True, every_step=every_step))

@@ -1,6 +1,5 @@
 """Defines the flags of `feedbench tune`."""
 
-from pathlib import Path
 from time import monotonic
 from typing import Annotated
 
@@ -8,7 +7,7 @@ from typer import Exit, Option
 
 from feedbench import names
 from feedbench.cli import common, options
-from feedbench.names import DEFAULT_MAX_IDLE
+from feedbench.cli.options import flag
 
 EXAMPLES = """
 feedbench tune --workload alexnet --data photos/ --step-ms 40
@@ -18,73 +17,54 @@ feedbench tune --pipeline datasets:prefetch=2 --memory-mb 8000 --budget 60 --jso
 _PIPELINE = "Any of compare's but datasets_service. Settings after colons stay fixed."
 
 
+@common.one_interrupt()
 def tune(
+    *,
     pipeline: Annotated[
         str, Option("--pipeline", "--pipelines", metavar="NAME", help=_PIPELINE)
     ] = "fast",
-    workload: Annotated[
-        str | None,
-        Option(metavar="NAME", help=options.WORKLOAD, show_default="what fits --data, or fcn5"),
-    ] = None,
+    workload: Annotated[str | None, options.workload("fcn5")] = None,
     data: options.Data = None,
-    gpus: Annotated[int, Option(metavar="N", help="Emulated GPUs for this host to feed.")] = 1,
+    gpus: Annotated[int, flag("N", "Emulated GPUs for this host to feed.")] = 1,
     step_ms: options.StepMs = None,
-    step_from: Annotated[
-        Path | None,
-        Option(metavar="FILE", help="Emulate the step that `feedbench ceiling --json` measured."),
-    ] = None,
+    step_from: options.StepFrom = None,
     batch_size: options.BatchSize = None,
     budget: Annotated[
-        float, Option(metavar="SECONDS", help="End within this time, with the best so far.")
+        float, flag("SECONDS", "End within this time, with the best so far.")
     ] = names.DEFAULT_BUDGET_S,
     memory_mb: Annotated[
-        float | None,
-        Option(
-            metavar="MB",
-            help="For all the replicas and any cache.",
-            show_default="80% of what is free",
-        ),
+        float | None, flag("MB", "For all the replicas and any cache.", "80% of what is free")
     ] = None,
     max_idle: Annotated[
-        str, Option(metavar="SHARE", help="The idle time over the floor that still counts as fed.")
-    ] = f"{DEFAULT_MAX_IDLE:.0%}",
+        str, flag("SHARE", "The idle time over the floor that still counts as fed.")
+    ] = f"{names.DEFAULT_MAX_IDLE:.0%}",
     cache: Annotated[bool, Option(help="Try the cached builders of fast and datasets.")] = True,
     timeout: options.Timeout = names.DEFAULT_TIMEOUT_S,
-    sequence_length: options.SequenceLength = None,
-    skip_bad: options.SkipBad = False,
-    format: options.Format = None,
-    sample_key: options.SampleKey = None,
-    label_key: options.LabelKey = None,
-    encoding: options.Encoding = None,
-    image_shape: options.ImageShape = None,
+    reading: options.ReadOptions,
     json: options.Json = None,
 ) -> None:
     """Find a pipeline's cheapest setting that keeps emulated GPUs fed, as code to paste."""
     began = monotonic()
-    with common.plain_errors(), common.one_interrupt():
-        common.require_fork("tune")
-        from feedbench.cli import running
-        from feedbench.commands.tune import request
-        from feedbench.commands.tune.run import Tuner
-        from feedbench.report import files
+    common.require_fork("tune")
+    from feedbench.cli import running
+    from feedbench.commands.tune import request
+    from feedbench.commands.tune.run import Tuner
+    from feedbench.report import files
 
-        request.checked_pipeline(pipeline)  # before the data is read, which can be slow
-        most_idle = options.share("--max-idle", max_idle) or 0
-        limits = request.checked_limits(budget, memory_mb, most_idle, timeout)
-        hints = options.hints(format, sample_key, label_key, encoding, image_shape)
-        files.require_usable(json, "json", [data, label_key, step_from])
-        work = running.read_workload(
-            workload, "fcn5", data, batch_size, sequence_length, hints, skip_bad
-        )
-        made_by = {
-            "name": workload or work.name,
-            "data": data,
-            "batch_size": work.batch_size,
-            "sequence_length": sequence_length,
-            "skip_bad": skip_bad,
-            **vars(hints),
-        }
-        step = step_ms, step_from
-        target = request.checked_target(work, pipeline, gpus, step, cache=cache, made_by=made_by)
-        run = Tuner(target, limits, began)
-        raise Exit(common.ROW_FAILED if run.has_failed(running.reported(run, json)) else 0)
+    request.checked_pipeline(pipeline)  # before the data is read, which can be slow
+    most_idle = options.share("--max-idle", max_idle) or 0
+    limits = request.checked_limits(budget, memory_mb, most_idle, timeout)
+    files.require_usable(json, "json", [data, reading.label_key, step_from])
+    work = reading.workload(workload, data, batch_size, default="fcn5")
+    made_by = {
+        "name": workload or work.name,
+        "data": data,
+        "batch_size": work.batch_size,
+        "sequence_length": reading.sequence_length,
+        "skip_bad": reading.skip_bad,
+        **vars(reading.hints()),
+    }
+    step = step_ms, step_from
+    target = request.checked_target(work, pipeline, gpus, step, cache=cache, made_by=made_by)
+    run = Tuner(target, limits, began)
+    raise Exit(common.ROW_FAILED if run.has_failed(running.reported(run, json)) else 0)

@@ -1,4 +1,7 @@
-"""The few kinds of chart that pages are made of."""
+"""Makes the few kinds of chart that pages have.
+
+Each leaves its work to `draw`, since a Page is also made for a terminal, which draws no chart.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -6,9 +9,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from feedbench.report import wrapping
 from feedbench.report.drawing import NARROW, WIDE, literal
 from feedbench.report.page import Chart
-from feedbench.report.printable import name_in_lines
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 BLUE, ORANGE, GREEN, RED = "#0072b2", "#e69f00", "#009e73", "#d55e00"
@@ -81,14 +84,14 @@ def bars(title: str, every: Sequence[Bar], unit: str, caption: str = "") -> Char
     drawn = [bar for bar in every if id(bar) in extremes]
     caption += left_out(drawn, every, "longest and shortest")
 
-    def draw(axes: Any) -> None:
+    def draw(axes: Any) -> float:
         for place, bar in enumerate(drawn):
             axes.barh(place, bar.value, 0.7, xerr=bar.error, color=bar.colour, capsize=2.5)
             _write_after(axes, bar.value + (bar.error or 0), place, bar.text)
-        _name_rows(axes, [bar.name for bar in drawn], unit)
         axes.set_xlim(0, 1.22 * max(bar.value + (bar.error or 0) for bar in drawn) or 1)
+        return _name_rows(axes, [bar.name for bar in drawn], unit)
 
-    return Chart(title, draw, _inches([bar.name for bar in drawn]), caption)
+    return Chart(title, draw, caption)
 
 
 def stacked_bars(
@@ -100,20 +103,19 @@ def stacked_bars(
 ) -> Chart:
     rows = worst(every, _MOST_BARS, lambda row: sum(row[1]))
     caption += left_out(rows, every, "longest")
-    names, values = [name for name, _ in rows], np.array([each for _, each in rows], float)
 
-    def draw(axes: Any) -> None:
-        ends = np.zeros(len(rows))
+    def draw(axes: Any) -> float:
+        ends, values = np.zeros(len(rows)), np.array([each for _, each in rows], float)
         for (name, colour), widths in zip(parts.items(), values.T, strict=True):
             if widths.any():
                 axes.barh(range(len(rows)), widths, 0.7, ends, color=colour, label=name)
                 ends = ends + widths
         for place, end in enumerate(ends):
             _write_after(axes, end, place, f"{end:,.{1 if ends.max() >= 10 else 2}f}")
-        _name_rows(axes, names, unit)
         axes.set_xlim(0, 1.15 * ends.max() or 1)
+        return _name_rows(axes, [name for name, _ in rows], unit)
 
-    return Chart(title, draw, _inches(names), caption)
+    return Chart(title, draw, caption)
 
 
 def timelines(
@@ -125,9 +127,8 @@ def timelines(
     busy: str = "busy",
 ) -> Chart:
     """Returns a chart in which each row has a strip for each of its devices, from the top."""
-    names, most = [name for name, _ in rows], max(len(strips) for _, strips in rows)
 
-    def draw(axes: Any) -> None:
+    def draw(axes: Any) -> float:
         boxes: dict[str, list[Any]] = {name: [] for name in (busy, *parts)}
         for place, (_, strips) in enumerate(rows):
             for number, strip in enumerate(strips):
@@ -142,11 +143,12 @@ def timelines(
         for name, colour in {busy: PALE, **parts}.items():
             if boxes[name]:
                 _fill(axes, boxes[name], facecolor=colour, label=name)
-        _name_rows(axes, names, unit)
         axes.margins(x=0)
         axes.grid(False)
+        most = max(len(strips) for _, strips in rows)
+        return _name_rows(axes, [name for name, _ in rows], unit, max(0.3, 0.13 * most))
 
-    return Chart(title, draw, _inches(names, max(0.3, 0.13 * most)), caption, is_wide=True)
+    return Chart(title, draw, caption, is_wide=True)
 
 
 def step_times(
@@ -169,6 +171,24 @@ def step_times(
         axes.locator_params("x", integer=True)
 
     return Chart(title, draw, caption=caption)
+
+
+def cache_sizes(every: Sequence[tuple[str, Sequence[int]]]) -> Chart:
+    """Returns a chart of each named cache's bytes at the end of each epoch."""
+    caches = worst(every, _MOST_CACHES, lambda cache: max(cache[1], default=0))
+
+    def draw(axes: Any) -> None:
+        for place, (name, by_epoch) in enumerate(caches):
+            width = 1.5 + 2.5 * (1 - (place + 1) / len(caches))  # so none hides an earlier one
+            style = {"lw": width, "label": legend_name(name), **line_style(place)}
+            epochs = range(1, len(by_epoch) + 1)
+            axes.plot(epochs, np.divide(by_epoch, 1e6), marker="o", ms=4, **style)
+        top = axes.get_ylim()[1]
+        axes.set(xlabel="epochs done", ylabel="MB", ylim=(-0.02 * top, 1.04 * top))
+        axes.locator_params("x", integer=True)
+
+    rest = left_out(caches, every, "largest")
+    return Chart("Cache size", draw, caption=f"At the end of each epoch.{rest}")
 
 
 def bands(title: str, drawn: Sequence[Band], caption: str) -> Chart:
@@ -244,39 +264,20 @@ def _write_after(axes: Any, end: float, place: int, text: str) -> None:
     axes.annotate(text, (end, place), (3, 0), textcoords="offset points", va="center", size=8)
 
 
-def _name_rows(axes: Any, names: Sequence[str], unit: str) -> None:
-    axes.set_yticks(range(len(names)), [_wrapped(name) for name in names])
+def _name_rows(axes: Any, names: Sequence[str], unit: str, each: float = 0.23) -> float:
+    """Labels the axes, and returns the height in inches that rows of `each` or more need."""
+    labels = [_wrapped(name) for name in names]
+    axes.set_yticks(range(len(names)), labels)
     axes.set(ylim=(len(names) - 0.5, -0.5), xlabel=unit)
     axes.tick_params("y", length=0)
     axes.grid(False, axis="y")
     axes.locator_params("x", nbins=5)
     axes.xaxis.set_major_formatter(lambda value, _: f"{value:,.8g}")
-
-
-def _inches(names: Sequence[str], each: float = 0.23) -> float:
-    lines = max(_wrapped(name).count("\n") + 1 for name in names)
+    lines = max(label.count("\n") + 1 for label in labels)
     return 0.95 + len(names) * max(each, 0.16 * lines)
 
 
 def _wrapped(name: str, letters: int = _NAME_WIDTH) -> str:
     half = _LONGEST_NAME // 2
     short = name if len(name) <= _LONGEST_NAME else f"{name[:half]}…{name[-half:]}"
-    return "\n".join(map(literal, name_in_lines(short, letters)))
-
-
-def cache_sizes(every: Sequence[tuple[str, Sequence[int]]]) -> Chart:
-    """Returns a chart of each named cache's bytes at the end of each epoch."""
-    caches = worst(every, _MOST_CACHES, lambda cache: max(cache[1]))
-
-    def draw(axes: Any) -> None:
-        for place, (name, by_epoch) in enumerate(caches):
-            width = 1.5 + 2.5 * (1 - (place + 1) / len(caches))  # so none hides an earlier one
-            style = {"lw": width, "label": legend_name(name), **line_style(place)}
-            epochs = range(1, len(by_epoch) + 1)
-            axes.plot(epochs, np.divide(by_epoch, 1e6), marker="o", ms=4, **style)
-        top = axes.get_ylim()[1]
-        axes.set(xlabel="epochs done", ylabel="MB", ylim=(-0.02 * top, 1.04 * top))
-        axes.locator_params("x", integer=True)
-
-    rest = left_out(caches, every, "largest")
-    return Chart("Cache size", draw, caption=f"At the end of each epoch.{rest}")
+    return "\n".join(map(literal, wrapping.lines(short, letters, wrapping.NAME)))

@@ -14,6 +14,7 @@ from feedbench.report.page import Chart, Page
 from feedbench.report.printable import plain
 
 NARROW, WIDE = 4.7, 10.0  # inches; a narrow chart is still legible on a phone
+_HEIGHT = 2.7  # inches, without the legend, of a chart that asks for none
 _STYLE: Any = {
     "font.size": 9,
     "axes.spines.top": False,
@@ -110,7 +111,7 @@ def _figure(width: float) -> Any:
 def _draw(chart: Chart, figure: Any, inches: float) -> float:
     """Draws a chart with its title and legend, and returns the height that it needs."""
     axes = figure.subplots()
-    height = chart.draw(axes) or chart.inches
+    height = chart.draw(axes) or _HEIGHT
     title = _wrapped(chart.title, int(_LETTERS_AN_INCH * (inches - 0.6)))
     figure.suptitle("\n".join(map(literal, title)), x=0.01, ha="left", size=9.5, weight="bold")
     handles, names = axes.get_legend_handles_labels()

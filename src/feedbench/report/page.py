@@ -62,8 +62,7 @@ class Findings:
 @dataclass(frozen=True)
 class Chart:
     title: str
-    draw: Callable[[Any], float | None]  # on Matplotlib's axes; it may give its own `inches`
-    inches: float = 2.7  # of height, without its legend
+    draw: Callable[[Any], float | None]  # on Matplotlib's axes; it may return its inches of height
     caption: str = ""
     is_wide: bool = False
 

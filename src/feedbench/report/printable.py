@@ -3,7 +3,6 @@
 import os
 import re
 import shlex
-import textwrap
 
 _IN_ASCII = {"±": "+-", "…": "...", "µ": "u"}
 
@@ -29,13 +28,6 @@ def encodable(text: str, encoding: str) -> str:
         if not sign.encode(encoding, "ignore"):
             text = text.replace(sign, spelled)
     return text.encode(encoding, "replace").decode(encoding)
-
-
-def name_in_lines(name: str, width: int) -> list[str]:
-    """Breaks a path or a pipeline's name after its colons, slashes and spaces."""
-    wrapper = textwrap.TextWrapper(max(1, width))
-    wrapper.wordsep_re = re.compile(r"(\s+)|(?<=[:/])")
-    return wrapper.wrap(name) or [""]
 
 
 def quoted(word: str) -> str:

@@ -1,12 +1,11 @@
-"""The base of every command's result, and the list of their kinds."""
+"""Defines the base of every command's result, and the list of their kinds."""
 
 import json
-import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any, ClassVar, Self, cast
+from typing import Any, ClassVar, Self
 
 import msgspec
 
@@ -88,19 +87,26 @@ class BaseResult:
         files.write_whole(path, "json", f"{text}\n".encode())
 
     @classmethod
-    def load(
-        cls,
-        path: str | os.PathLike[str],
-        way_on: str = "Open it with `feedbench report`, or json.load",
+    def load(cls, path: files.Named) -> Self:
+        """Opens a file from any release so far, and refuses one that is damaged."""
+        result = cls.read(path)
+        with stored.damage_named(path):
+            result.page()  # a nested value of the wrong kind fails here, and not in the caller
+        return result
+
+    @classmethod
+    def read(
+        cls, path: files.Named, way_on: str = "Open it with `feedbench report`, or json.load"
     ) -> Self:
-        """Opens a file from any release so far. `way_on` ends the error for another class's."""
+        """Opens a file without making its Page, so use the result within `stored.damage_named`.
+
+        `way_on` ends the error for a file of another class.
+        """
         keys = stored.read(path, KINDS)
         kind = resolve_name(f"feedbench.{KINDS[keys['command']][0]}")
         if not issubclass(kind, cls):
             cause = f"it is a result of `feedbench {keys['command']}`. {way_on}"
             raise stored.unreadable(path, cause)
         with stored.damage_named(path):
-            # An earlier release stored secrets.
-            result = masking.of_result(msgspec.convert({"command_line": None, **keys}, kind))
-            result.page()  # a value of the wrong kind fails here, and not in the caller
-        return cast(Self, result)
+            result: Self = msgspec.convert({"command_line": None, **keys}, kind)
+            return masking.of_result(result)  # an earlier release stored secrets

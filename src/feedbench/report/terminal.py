@@ -2,19 +2,27 @@
 
 import io
 import os
-import re
-import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from rich.console import Console, RenderableType
 from rich.text import Text
 
-from feedbench.report import terminal_table
-from feedbench.report.page import Block, Bullets, Code, Facts, Findings, Page, Paragraph, Section
-from feedbench.report.printable import encodable, name_in_lines, plain, plain_lines, plain_paragraph
+from feedbench.report import terminal_table, wrapping
+from feedbench.report.page import (
+    Block,
+    Bullets,
+    Chart,
+    Code,
+    Facts,
+    Findings,
+    Page,
+    Paragraph,
+    Section,
+)
+from feedbench.report.printable import encodable, plain, plain_lines, plain_paragraph
 from feedbench.report.table import Table
 
-WIDTH = 100
+_WIDTH = 100
 _LONGEST_LABEL = 20
 
 # A blank line parts one passage from the next.
@@ -29,10 +37,10 @@ class _Results(Console):
             os.dup2(nowhere.fileno(), self.file.fileno())  # or the flush at exit would fail too
 
 
-def results_console() -> Console:
-    """Returns a console on stdout that is no wider than the tables."""
-    console = _Results(highlight=False)
-    console.width = min(console.width, WIDTH) if console.is_terminal else WIDTH
+def results_console(*, stderr: bool = False) -> Console:
+    """Returns a console that is no wider than the tables."""
+    console = _Results(highlight=False, stderr=stderr)
+    console.width = min(console.width, _WIDTH) if console.is_terminal else _WIDTH
     return console
 
 
@@ -46,17 +54,20 @@ def show(page: Page, console: Console | None = None) -> None:
 
 def as_text(page: Page) -> str:
     text = io.StringIO()
-    show(page, Console(file=text, width=WIDTH, force_terminal=False, force_jupyter=False))
+    show(page, Console(file=text, width=_WIDTH, force_terminal=False, force_jupyter=False))
     return text.getvalue()
 
 
-def print_wrapped(console: Console, text: str, indent: str = "") -> None:
-    console.print(_Layout(console).wrapped(text, indent=indent), soft_wrap=True)
+def print_wrapped(paragraphs: Iterable[str]) -> None:
+    console = results_console()
+    for each in paragraphs:
+        console.print(_Layout(console).wrapped(each, indent="  "), soft_wrap=True)
 
 
-def print_unwrapped(console: Console, text: str) -> None:
-    """Prints paths or code, which must be whole to be copied."""
-    console.print(_Layout(console).unwrapped(text), soft_wrap=True)
+def print_unwrapped(lines: Iterable[str]) -> None:
+    """Prints lines with paths or code, which must be whole to be copied."""
+    console, text = results_console(), "\n".join(map(plain, lines))
+    console.print(Text(encodable(text, console.encoding)), soft_wrap=True)
 
 
 class _Layout:
@@ -77,7 +88,7 @@ class _Layout:
         else:
             yield self._bullets([*_in_a_line_each(page.findings), *page.notes, *page.not_checked])
         indent = "  " if page.conclusion[1:] else ""
-        yield [self.wrapped(line, "bold", indent) for line in page.conclusion]
+        yield [self.wrapped(line, "bold", indent=indent) for line in page.conclusion]
         for section in page.sections:
             if section.in_terminal == "last":
                 yield from self._of_section(section)
@@ -85,10 +96,12 @@ class _Layout:
     def _of_section(self, section: Section) -> Iterator[Passage]:
         """Yields its passages. A title, or a paragraph that ends in a colon, joins the next one."""
         lead: Passage = [self.wrapped(section.title, "bold")] * (section.in_terminal == "titled")
-        for block in section.filled().blocks:
+        blocks = [block for block in section.filled().blocks if not isinstance(block, Chart)]
+        for block in blocks:
+            is_lead = isinstance(block, Paragraph) and block.text.endswith(":")
             for passage in self._of_block(block):
                 lead = [*lead, *passage]
-                if not (isinstance(block, Paragraph) and block.text.endswith(":")):
+                if not is_lead or block is blocks[-1]:
                     yield lead
                     lead = []
 
@@ -99,52 +112,43 @@ class _Layout:
             case Bullets(items):
                 yield self._bullets(items)
             case Code(text):
-                yield [self.unwrapped(text)]
+                yield [Text(encodable(plain_lines(text), self._console.encoding))]
             case Facts(pairs):
                 room = min(_LONGEST_LABEL, max(len(label) for label, _ in pairs))
-                yield [self._fact(f"{plain(label):<{room}}  ", text, room) for label, text in pairs]
+                yield [self._fact(label, text, room) for label, text in pairs]
+            case Table() if parts := terminal_table.fitted(block, self._console):
+                yield from ([part] for part in parts)
             case Table():
-                parts = terminal_table.fitted(block, self._console)
-                for part in parts:
-                    yield [part]
-                if not parts:
-                    yield self._bullets(terminal_table.as_sentences(block))
+                yield self._bullets(terminal_table.as_sentences(block), wrapping.ROW)
 
     def _ranked(self, findings: Findings) -> Iterator[Passage]:
         for number, (heading, each) in enumerate(findings.headed(), 1):
             lines = [each.evidence, f"Fix: {each.fix}"]
             lines += [f"Side effects: {each.side_effects}"] if each.side_effects else []
             yield [
-                self.wrapped(f"{number}. {heading}", "bold yellow", "   "),
-                *(self.wrapped(f"   {line}", indent="   ") for line in lines),
-                self.wrapped(f"   More: docs/findings.md#{each.code}", "dim"),
+                self.wrapped(heading, "bold yellow", f"{number}. ", "   "),
+                *(self.wrapped(line, "", "   ", "   ") for line in lines),
+                self.wrapped(f"More: docs/findings.md#{each.code}", "dim", "   ", "   "),
             ]
 
-    def _bullets(self, items: Sequence[str]) -> Passage:
-        return [self.wrapped(f"- {item}", indent="  ") for item in items]
-
     def _fact(self, label: str, text: str, room: int) -> Text:
-        # A count stays on the line of the name before it, and a path stays whole.
-        wrapper = textwrap.TextWrapper(
-            self._console.width,
-            label,
-            " " * (room + 2),
-            break_long_words=False,
-            break_on_hyphens=False,
-        )
-        return self.unwrapped(wrapper.fill(plain(text).replace(" (", "\0(")).replace("\0", " "))
+        start, indent = f"{plain(label):<{room}}  ", " " * (room + 2)
+        return self.wrapped(plain(text), "", start, indent, wrapping.FACT)
 
-    def wrapped(self, text: str, style: str = "", indent: str = "") -> Text:
-        width = self._console.width
-        shown = encodable(plain_paragraph(text), self._console.encoding)
-        room = max(1, width - len(indent))
-        # A word that no line can hold, such as a path, is broken at its punctuation.
-        shown = re.sub(rf"\S{{{room + 1},}}", lambda w: " ".join(name_in_lines(w[0], room)), shown)
-        lines = textwrap.fill(shown, width, subsequent_indent=indent, break_on_hyphens=False)
-        return Text(lines, style)
+    def _bullets(self, items: Sequence[str], breaks: Sequence[str] = wrapping.PROSE) -> Passage:
+        return [self.wrapped(item, "", "- ", "  ", breaks) for item in items]
 
-    def unwrapped(self, text: str) -> Text:
-        return Text(encodable(plain_lines(text), self._console.encoding))
+    def wrapped(
+        self,
+        text: str,
+        style: str = "",
+        start: str = "",
+        indent: str = "",
+        breaks: Sequence[str] = wrapping.PROSE,
+    ) -> Text:
+        width, encoding = self._console.width, self._console.encoding
+        start, text = (encodable(plain_paragraph(each), encoding) for each in (start, text))
+        return Text("\n".join(wrapping.lines(text, width, breaks, start, indent)), style)
 
 
 def _in_a_line_each(findings: Findings | None) -> Iterator[str]:

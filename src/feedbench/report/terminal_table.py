@@ -10,7 +10,8 @@ from rich.console import Console, ConsoleOptions, RenderResult
 from rich.measure import Measurement
 from rich.text import Text
 
-from feedbench.report.printable import encodable, name_in_lines, plain
+from feedbench.report import wrapping
+from feedbench.report.printable import encodable, plain
 from feedbench.report.table import Table
 
 _NAME_KEPT_WHOLE = 16  # a name this short is worth another part
@@ -34,7 +35,8 @@ class _Name:
         return Measurement(1, self.text.cell_len)
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        yield Text("\n".join(name_in_lines(self.text.plain, options.max_width)), self.text.style)
+        lines = wrapping.lines(self.text.plain, options.max_width, wrapping.NAME)
+        yield Text("\n".join(lines), self.text.style)
 
 
 def fitted(table: Table, console: Console) -> list[rich.table.Table]:

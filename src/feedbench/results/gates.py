@@ -1,4 +1,4 @@
-"""`--max-idle`: whether a run kept its devices busy enough."""
+"""Judges `--max-idle`: whether a run kept its devices busy enough."""
 
 from typing import NamedTuple
 

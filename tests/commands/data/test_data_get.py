@@ -7,11 +7,10 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 import rich.progress
-import typer
 from paths import ROOT
 from typer.testing import CliRunner
 
-from feedbench.cli import data_get
+from feedbench.cli import app
 from feedbench.commands.data.get import cards, download
 from feedbench.errors import FeedbenchError
 
@@ -74,8 +73,7 @@ def get(card, *arguments):
 
 
 def run(*arguments):
-    (app := typer.Typer()).command()(data_get.get)
-    return CliRunner().invoke(app, list(map(str, arguments)))
+    return CliRunner().invoke(app, ["data", "get", *map(str, arguments)])
 
 
 def test_files_appear_together_and_are_not_fetched_again(card, server, tmp_path):

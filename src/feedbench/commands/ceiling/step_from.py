@@ -15,7 +15,7 @@ from feedbench.report import stored
 
 def load(path: str | os.PathLike[str]) -> CeilingResult:
     """Opens a result of `ceiling`, and refuses one with an impossible row."""
-    result = CeilingResult.load(path, "Use one of `feedbench ceiling --json FILE`")
+    result = CeilingResult.read(path, "Use one of `feedbench ceiling --json FILE`")
     with stored.damage_named(path):
         for number, row in enumerate(result.rows):
             has_time = row.status != "ok" or (row.total_ms or 0) > 0

@@ -1,4 +1,4 @@
-"""What changed between what two runs timed, beyond their noise."""
+"""Pairs the rows of two runs, and tells what changed in each beyond the noise."""
 
 import math
 from collections import defaultdict

@@ -1,4 +1,4 @@
-"""How two runs differ beyond their work, which may explain a change in what they measured."""
+"""Tells how two runs differ beyond their work, which may explain a change in what they measured."""
 
 from collections.abc import Iterator
 

@@ -1,7 +1,7 @@
 """Takes from any result what it timed, with the figures by which two runs are compared."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from feedbench.commands.ceiling.result import CeilingResult
 from feedbench.commands.compare.labels import label
@@ -33,7 +33,7 @@ class TimedRow:
     cache_bytes: int | None = None
     first_step: Figure | None = None
     idle_method: str | None = None
-    findings: frozenset[str] = field(default_factory=frozenset)
+    findings: frozenset[str] = frozenset()
     is_ceiling: bool = False  # it has no input, so its change is the model's or the machine's
 
 

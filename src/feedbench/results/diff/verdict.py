@@ -1,30 +1,27 @@
-"""A Diff is all that `feedbench diff` says of two results."""
+"""Makes the Page of `feedbench diff`, and judges `--max-regression`."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from feedbench.commands.compare.result import Result
 from feedbench.commands.compare.views import setting
 from feedbench.commands.tune.result import Tuning
 from feedbench.errors import FeedbenchError, first_few
+from feedbench.report.page import Bullets, Page, Section
 from feedbench.report.result import BaseResult
+from feedbench.report.table import Cell, Column, Table, Tone
 from feedbench.results.diff import changes, conditions, timed, work
 from feedbench.results.diff.changes import Change
 from feedbench.results.gates import percent
-from feedbench.units import plural
+from feedbench.units import number, plural
 
 _MOST_NAMED = 4
+_TONES: dict[str, Tone] = {"slower": "bad", "unclear": "doubtful", "faster": "good"}
 
 
-@dataclass(frozen=True)
-class Diff:
-    unit: str
-    caution: str
-    changes: Sequence[Change]
-    warnings: Sequence[str]
-    notes: Sequence[str]
-    conclusion: Sequence[str]
-    has_tripped: bool
+class Diff(NamedTuple):
+    page: Page
+    has_tripped: bool  # whether --max-regression failed
 
 
 def of(old: BaseResult, new: BaseResult, max_regression: float | None) -> Diff:
@@ -45,8 +42,34 @@ def of(old: BaseResult, new: BaseResult, max_regression: float | None) -> Diff:
     if max_regression is not None:
         gate, tripped = _gate(judged, max_regression, other_work)
         conclusion.append(gate)
-    notes = [*_notes(found), *conditions.notes(old, new)]
-    return Diff(now.unit, _caution(old, new), found, unlike, notes, conclusion, tripped)
+    remarks = [*(f"Warning: {each}" for each in unlike), *_notes(found)]
+    remarks += conditions.notes(old, new)
+    section = Section("Changes", [_table(found, now.unit), Bullets(remarks)], is_key=True)
+    return Diff(Page("feedbench diff", conclusion, [section], _caution(old, new)), tripped)
+
+
+def _table(found: Sequence[Change], unit: str) -> Table:
+    def rate(row: timed.TimedRow | None) -> str:
+        value = row.rate.value if row and row.rate else None
+        return number(value, 1, 0 if value is None or value >= 100 else 2)
+
+    def verdict(change: Change) -> Cell:
+        return Cell(change.verdict, "bad" if change.is_broken else _TONES.get(change.verdict, ""))
+
+    figures: list[Column[Change]] = [
+        (f"old\n{unit}", lambda change: rate(change.old)),
+        (f"new\n{unit}", lambda change: rate(change.new)),
+        ("change", lambda change: "-" if change.speed is None else f"{change.speed:+z.1%}"),
+        ("noise", lambda change: "-" if change.noise is None else f"±{change.noise:.1%}"),
+        ("verdict", verdict),
+    ]
+    return Table.of(
+        found,
+        [("", lambda change: change.latest.name)],
+        figures,
+        gap=2,
+        tone=lambda change: "minor" if change.latest.is_ceiling else "",
+    )
 
 
 def _caution(old: BaseResult, new: BaseResult) -> str:

@@ -1,4 +1,4 @@
-"""Whether two runs did the same work, without which their speeds say nothing of each other.
+"""Tells whether two runs did the same work, without which their speeds do not compare.
 
 Where a checkout lies is no part of the work, so that two checkouts of one project compare.
 """
