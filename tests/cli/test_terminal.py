@@ -74,8 +74,9 @@ def test_long_names_wrap_at_their_punctuation(width):
 
 def test_a_row_that_becomes_a_sentence_keeps_each_figure_with_its_heading():
     text = shown(BaseResult.load(RESULTS / "schema-1-ceiling.json"), 37)
-    assert "; batch 50" in text
-    assert not re.search(r"(ms|samples/s|batch|input)\n +\d", text)
+    rows = text.partition("Slowest layers")[0]
+    assert "; batch 50" in rows
+    assert not re.search(r"[^;]\n +\d", rows)
 
 
 def test_a_label_with_no_value_and_a_closing_colon_are_shown():

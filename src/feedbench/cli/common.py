@@ -40,7 +40,9 @@ def for_typer(command: Callable[..., None]) -> Callable[..., None]:
     A group is a parameter whose type is a dataclass. Each of its fields is a flag.
     """
     parameters = inspect.signature(command).parameters.values()
-    groups = {each.name: each.annotation for each in parameters if is_dataclass(each.annotation)}
+    groups: dict[str, Any] = {
+        each.name: each.annotation for each in parameters if is_dataclass(each.annotation)
+    }
 
     @functools.wraps(command)
     def run(**given: Any) -> None:
@@ -49,7 +51,7 @@ def for_typer(command: Callable[..., None]) -> Callable[..., None]:
         with _plain_errors():
             command(**given)
 
-    flags = []
+    flags: list[inspect.Parameter] = []
     for each in parameters:
         is_group = each.name in groups
         flags += inspect.signature(each.annotation).parameters.values() if is_group else [each]

@@ -117,7 +117,8 @@ class _Layout:
                 room = min(_LONGEST_LABEL, max(len(label) for label, _ in pairs))
                 yield [self._fact(label, text, room) for label, text in pairs]
             case Table() if parts := terminal_table.fitted(block, self._console):
-                yield from ([part] for part in parts)
+                for part in parts:
+                    yield [part]
             case Table():
                 yield self._bullets(terminal_table.as_sentences(block), wrapping.ROW)
 
