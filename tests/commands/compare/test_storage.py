@@ -17,8 +17,7 @@ import feedbench as fb
 from feedbench.cache import keys
 from feedbench.commands.compare import plan
 from feedbench.commands.compare.screen import Screen
-from feedbench.data import limits
-from feedbench.data.arrays import values
+from feedbench.data import limits, stored
 from feedbench.data.compact import Paths
 from feedbench.machine import memory
 from feedbench.workloads import catalog
@@ -78,7 +77,7 @@ def test_what_only_pillow_would_decode_is_bad_or_left_to_it(tmp_path):
 
 def test_standardised_images_keep_their_dark_half_and_nan_is_bad(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "HELD_BYTES", 0)
-    monkeypatch.setattr(values, "_BLOCK_BYTES", 1)  # so that the reader sees only a few rows
+    monkeypatch.setattr(stored, "rows_in_a_block", lambda _: 1)  # so that only a few are scanned
     rows = np.tile(np.linspace(-2, 2, 64, dtype=np.float32).reshape(8, 8), (20, 1, 1))
     rows[7, 3, 3] = np.nan
     np.save(tmp_path / "images.npy", rows)
