@@ -21,6 +21,7 @@ JOBS = [
     *(f"commands.compare.jobs.{name}" for name in ("check", "timed", "side")),
     *(f"commands.ceiling.jobs.{name}" for name in ("row", "sizing")),
     *(f"commands.tune.jobs.{name}" for name in ("timed", "stages", "sharding")),
+    "commands.cache.scenarios",
     "jobs.fork_server",
 ]
 

@@ -3,9 +3,8 @@
 import shutil
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from itertools import product
-from pathlib import Path
 from time import monotonic
 from typing import Any
 
@@ -22,11 +21,9 @@ from feedbench.commands.compare.request import Request, names_in
 from feedbench.commands.compare.result import CANNOT_WIN, Result
 from feedbench.commands.compare.run import Comparison
 from feedbench.errors import FeedbenchError, require_count
-from feedbench.jobs import job
 from feedbench.jobs.runner import JobFailed
 from feedbench.machine import memory
 from feedbench.names import DEFAULT_CACHE_EPOCHS, DEFAULT_TIMEOUT_S
-from feedbench.pipelines._registry import PipelineSpec
 from feedbench.workloads.workload import Workload
 
 _PIPELINES = ("datasets", "datasets_memory", "datasets_disk")
@@ -78,18 +75,6 @@ def growth_request(
     planted = [scenarios.spec_of(name, work) for name in dict.fromkeys(names)]
     request.specs = (request.specs if beside else []) + planted
     return request
-
-
-@dataclass(frozen=True)
-class _HistoryJob:
-    """Runs what came before a scenario. It is not isolated, since it is meant to leave files."""
-
-    spec: PipelineSpec
-    workload: Path
-    world: int
-
-    def run(self, context: job.Context) -> None:
-        self.spec.users_function()(job.fetch(self.workload), self.world)
 
 
 class CacheRun(Comparison):
@@ -145,7 +130,7 @@ class CacheRun(Comparison):
             log = dispatcher.runner.scratch / f"named-{number}-on-{epoch.gpus}"
             candidate.runs[epoch.gpus].watch = CacheOptions(as_found, log, self._keep)
             if history := scenarios.history_of(candidate.spec):
-                earlier = _HistoryJob(history, dispatcher.sized(epoch)[1], epoch.gpus)
+                earlier = scenarios.HistoryJob(history, dispatcher.sized(epoch)[1], epoch.gpus)
                 with suppress(JobFailed):  # one of them is killed on purpose
                     dispatcher.run(f"Setting the scene for {candidate.label}", earlier, candidate)
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from feedbench.errors import FeedbenchError, unknown_name
+from feedbench.jobs import job
 from feedbench.pipelines._registry import PipelineSpec
 from feedbench.workloads.workload import Workload
 
@@ -56,3 +57,15 @@ def history_of(spec: PipelineSpec) -> PipelineSpec | None:
     """Returns the function that must run before a scenario, if it has one."""
     history = SCENARIOS[spec.label].history if is_scenario(spec) else None
     return PipelineSpec(spec.label, history, {}, _BUILDERS) if history else None
+
+
+@dataclass(frozen=True)
+class HistoryJob:
+    """Runs what came before a scenario. It is not isolated, since it is meant to leave files."""
+
+    spec: PipelineSpec
+    workload: Path
+    world: int
+
+    def run(self, context: job.Context) -> None:
+        self.spec.users_function()(job.fetch(self.workload), self.world)
