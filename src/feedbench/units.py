@@ -27,7 +27,8 @@ def rough_time_text(seconds: float) -> str:
     """Returns a forecast time in the largest unit of which it is at least two."""
     for unit, length in (("days", 86400), ("hours", 3600), ("minutes", 60)):
         if seconds >= 2 * length:
-            return f"{seconds / length:,.0f} {unit}"
+            count = seconds / length
+            return f"{count:{'.2g' if count < 10 else ',.0f'}} {unit}"
     return f"{seconds:.3g} s"
 
 

@@ -132,7 +132,7 @@ def test_the_wheel_has_every_file_of_the_package(wheel):
         for name in names
         if "__pycache__" not in folder
     }
-    assert "feedbench/data/downloads/datasets/mnist.toml" in files
+    assert "feedbench/commands/data/get/datasets/mnist.toml" in files
     with zipfile.ZipFile(wheel) as archive:
         assert {name for name in archive.namelist() if ".dist-info/" not in name} == files
 

@@ -22,7 +22,7 @@ FORKING = str(Path(__file__).with_name("forking.py"))
 FEEDBENCH = [sys.executable, __file__]
 SOCKETS = "WARM_TEMPLATES"
 JOBS = [each.__name__ for each in (fork_server, check, timed)]
-# The first optimizer of a process spec PyTorch's compiler, which takes as long as PyTorch.
+# The first optimizer of a process imports PyTorch's compiler, which takes as long as PyTorch.
 TEMPLATES = {"tensorflow": [*JOBS, "tensorflow"], "torch": [*JOBS, "torch", "torch._dynamo"]}
 
 
