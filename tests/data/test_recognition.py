@@ -163,7 +163,7 @@ TOY_READER = """
 import numpy as np
 
 from feedbench.data.files import choosing
-from feedbench.data.registry import Format, Rank
+from feedbench.data.registry import Format, Precedence
 from feedbench.data.source import ArraySource
 
 
@@ -175,17 +175,17 @@ def read(path, hints):
 
 FORMAT = Format(
     read=read,
-    rank=Rank.CONTAINER,
+    precedence=Precedence.CONTAINER,
     matches_bytes=lambda file: file.start.startswith(b"TOY1"),
     usual_name="[.]toy$",
 )
 """
 
 
-@pytest.mark.parametrize("rank", ["CONTAINER", "TEXT"])
+@pytest.mark.parametrize("precedence", ["CONTAINER", "TEXT"])
 @pytest.mark.parametrize("path", ["train/a.toy", "train", "."])
 def test_a_new_format_takes_one_file_and_one_registration(
-    path, rank, tmp_path, monkeypatch, request
+    path, precedence, tmp_path, monkeypatch, request
 ):
     rows = [bytes([number % 3]) + image.tobytes() for number, image in enumerate(PIXELS)]
     files = {"train/a.toy": b"TOY1" + b"".join(rows), "words.txt": "a\n" * 9000}
@@ -193,7 +193,7 @@ def test_a_new_format_takes_one_file_and_one_registration(
     with pytest.raises(FeedbenchError, match="no known format"):
         formats.read(data / "train/a.toy")
 
-    reader = TOY_READER.replace("CONTAINER", rank)
+    reader = TOY_READER.replace("CONTAINER", precedence)
     monkeypatch.syspath_prepend(made(tmp_path / "code", {"toy_reader.py": reader}))
     request.addfinalizer(lambda: sys.modules.pop("toy_reader"))
     monkeypatch.setitem(names.FORMATS, "toy", "toy_reader")

@@ -11,7 +11,7 @@ import feedbench as fb
 from feedbench.devices.ahead import placed_ahead
 from feedbench.devices.handover import HandedOver, Handover
 from feedbench.pipelines._prefetching import prefetches
-from feedbench.pipelines._registry import DEFAULT, parse
+from feedbench.pipelines._specs import DEFAULT, parse
 
 OWN_BUILDER = """
 import threading

@@ -10,7 +10,7 @@ from reference_checks import NAMES, assert_reference, read
 import feedbench as fb
 from feedbench.commands.compare.checks import ids, values
 from feedbench.devices.batches import to_array
-from feedbench.pipelines._registry import parse
+from feedbench.pipelines._specs import parse
 from feedbench.workloads import evaluation
 from feedbench.workloads.workload import resized
 

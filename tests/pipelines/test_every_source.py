@@ -13,7 +13,7 @@ import feedbench as fb
 from feedbench.commands.compare.checks import ids
 from feedbench.data import limits
 from feedbench.pipelines._callbacks import in_python
-from feedbench.pipelines._registry import parse
+from feedbench.pipelines._specs import parse
 
 SENTENCES = [
     "It's GOOD,really-good!",

@@ -11,7 +11,7 @@ from paths import SUPPORT
 
 import feedbench as fb
 from feedbench.commands.compare.request import pipeline_specs
-from feedbench.pipelines._registry import DEFAULT, STOCK, parse
+from feedbench.pipelines._specs import DEFAULT, STOCK, parse
 
 
 def test_it_conforms_and_its_servers_behave(isolated, tmp_path):

@@ -20,7 +20,7 @@ from packaging.utils import canonicalize_name
 from paths import ROOT
 
 from feedbench.jobs import pythons
-from feedbench.pipelines._registry import DEFAULT
+from feedbench.pipelines._specs import DEFAULT
 
 PACKAGE = ROOT / "src" / "feedbench"
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]

@@ -12,7 +12,7 @@ from small import slim
 import feedbench as fb
 from feedbench import names
 from feedbench.commands.cache.scenarios import SCENARIOS
-from feedbench.pipelines._registry import DEFAULT, STOCK
+from feedbench.pipelines._specs import DEFAULT, STOCK
 
 
 @pytest.mark.parametrize(

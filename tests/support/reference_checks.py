@@ -5,7 +5,7 @@ from itertools import islice
 
 from feedbench.commands.compare.checks import values
 from feedbench.devices.batches import to_array
-from feedbench.pipelines._registry import DEFAULT, STOCK
+from feedbench.pipelines._specs import DEFAULT, STOCK
 
 # The others start servers, so test_service.py runs these tests for them in a network of their own.
 NAMES = tuple(STOCK) if os.environ.get("IN_OWN_NETWORK") else DEFAULT

@@ -14,7 +14,7 @@ from small import slim
 import feedbench as fb
 from feedbench.commands.compare.checks import ids, values
 from feedbench.data import audio
-from feedbench.pipelines._registry import parse
+from feedbench.pipelines._specs import parse
 from feedbench.workloads import buckets, recipe, reference
 from feedbench.workloads.workload import resized
 

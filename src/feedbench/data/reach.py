@@ -31,6 +31,8 @@ _LONGEST_PATH, _MOST_LOOKUP_STEPS = 4096, 8
 
 
 class Reach:
+    """All that some objects lead to: their values, their code, and the paths that they name."""
+
     def __init__(self, *roots: object, skim: bool = False) -> None:
         """Follows `roots`. With `skim` it reads no array's numbers, and no uncalled method."""
         self.texts: set[str] = set()  # any of which may be a path

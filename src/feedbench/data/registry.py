@@ -17,8 +17,8 @@ from feedbench.data.source import Data
 _JSON = re.compile(rb'(\xef\xbb\xbf)?\s*(\{\s*"|\[\s*\{)')
 
 
-class Rank(Enum):
-    """Says which format wins in a folder that holds several. An earlier rank beats a later one."""
+class Precedence(Enum):
+    """Says which format wins in a folder that holds several. An earlier precedence beats a later one."""
 
     MANIFEST = auto()  # it lists samples that are in other files
     CONTAINER = auto()  # it holds many samples, and leaves no doubt that they are data
@@ -60,10 +60,10 @@ class SniffedFile:
 
 @dataclass(frozen=True, kw_only=True)
 class Format:
-    """Says how a format is read and recognised. Most need `read`, `rank` and one way to match."""
+    """Says how a format is read and recognised. Most need `read`, `precedence` and one way to match."""
 
     read: Callable[[Path, Hints], Data]  # it is given a file or a folder
-    rank: Rank
+    precedence: Precedence
     matches_bytes: Callable[[SniffedFile], bool] | None = None  # asked of every file
     matches_text: Callable[[SniffedFile], bool] | None = None  # asked of a text that is unclaimed
     # Both are searched for in a file's name in lower case. The first leads recognition into the
@@ -88,9 +88,9 @@ def load_all() -> dict[str, Format]:
     return {name: load(name) for name in names.FORMATS}
 
 
-def of_rank(rank: Rank) -> list[str]:
-    """Returns the names of the formats that have this rank."""
-    return [name for name, format in load_all().items() if format.rank is rank]
+def of_precedence(precedence: Precedence) -> list[str]:
+    """Returns the names of the formats that have this precedence."""
+    return [name for name, format in load_all().items() if format.precedence is precedence]
 
 
 def container_names() -> re.Pattern[str]:

@@ -39,7 +39,7 @@ class Settings:
     @property
     def depth(self) -> int:
         """Returns the most batches that the pipeline holds ready. The settings must be resolved."""
-        return int(vars(self)["prefetch"])
+        return int(vars(self).get("prefetch", 0))
 
 
 @dataclass(frozen=True)

@@ -84,6 +84,8 @@ class _Training:
 
 
 class Clock:
+    """Books each call, mark and compile of the training thread to its loaders' Times."""
+
     def __init__(
         self,
         loaders: list[Loader],

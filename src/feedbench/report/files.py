@@ -14,26 +14,15 @@ from pathlib import Path
 from feedbench import atomic
 from feedbench.errors import FeedbenchError
 from feedbench.home import NO_ROOM
+from feedbench.report.formats import FORMATS
 
 _END_BYTES = 1 << 16
-_FIRST_COLUMNS = (
-    rb"pipeline,gpus,workload|pipeline,kind,verdict|workload,framework,device|rank,world,pid"
-    rb"|rank,device,name|path,format,kind|prefix,state,problem"
+# Early results did not start with their command.
+_JSON = (
+    "a feedbench result",
+    rb'\{\s*"schema": *\d+,\s*("command": *"|"script": *[\[n]'
+    rb'|"created": *"[^"]*",\s*"(workload|machine)"|"path": *"[^"]*",\s*"files")',
 )
-# For each kind, its name and how its files look. Early results did not start with their command.
-_KINDS = {
-    "json": (
-        "a feedbench result",
-        rb'\{\s*"schema": *\d+,\s*("command": *"|"script": *[\[n]'
-        rb'|"created": *"[^"]*",\s*"(workload|machine)"|"path": *"[^"]*",\s*"files")',
-    ),
-    "html": ("a feedbench page", rb"<!doctype html>.*<title>feedbench "),
-    "md": ("a feedbench report in Markdown", rb"### feedbench "),
-    "csv": ("a feedbench report in CSV", rb"(%b)," % _FIRST_COLUMNS),
-    "png": ("a plot in PNG", rb"\x89PNG.*Matplotlib"),
-    "svg": ("a plot in SVG", rb"<\?xml.*<svg.*Matplotlib"),
-    "pdf": ("a plot in PDF", rb"%PDF.*Matplotlib"),
-}
 
 Named = str | os.PathLike[str]
 
@@ -86,7 +75,7 @@ def _require_kind(path: Path, kind: str) -> None:
         ends = file.read(_END_BYTES)
         file.seek(max(file.tell(), path.stat().st_size - _END_BYTES))
         ends += file.read()
-    name, looks = _KINDS[kind]
+    name, looks = _JSON if kind == "json" else (FORMATS[kind].name, FORMATS[kind].looks)
     if ends.strip() and not re.match(looks, ends, re.DOTALL):
         raise FeedbenchError(
             f"The output would overwrite {path}, which is not {name}. Name another file, or "

@@ -16,7 +16,7 @@ from typer.testing import CliRunner
 
 import feedbench as fb
 from feedbench.cli import app
-from feedbench.pipelines._registry import DEFAULT
+from feedbench.pipelines._specs import DEFAULT
 
 pytestmark = pytest.mark.usefixtures("warm_servers")
 

@@ -16,7 +16,7 @@ from feedbench.cli import app
 from feedbench.commands.tune import pipeline_target, trials
 from feedbench.commands.tune.search import Setting
 from feedbench.jobs import host_load
-from feedbench.pipelines._registry import parse
+from feedbench.pipelines._specs import parse
 from feedbench.workloads.workload import resized
 
 pytestmark = pytest.mark.usefixtures("warm_servers")

@@ -17,7 +17,7 @@ from feedbench.data.source import Array
 from feedbench.jobs.pythons import Python
 from feedbench.jobs.runner import Finished
 from feedbench.jobs.server_handle import ServerSpec
-from feedbench.pipelines._registry import PipelineSpec
+from feedbench.pipelines._specs import PipelineSpec
 from feedbench.timing import metrics, timeline
 from feedbench.workloads import buckets, layout
 from feedbench.workloads.workload import Workload

@@ -16,7 +16,7 @@ from feedbench.errors import FeedbenchError, require_count, require_duration, un
 from feedbench.jobs import pythons
 from feedbench.machine import disk
 from feedbench.names import DEFAULT_TIMEOUT_S
-from feedbench.pipelines import _registry
+from feedbench.pipelines import _specs
 from feedbench.pipelines._settings import Stock
 from feedbench.units import plural
 from feedbench.workloads.workload import Workload
@@ -182,13 +182,13 @@ class Request:
                 raise FeedbenchError(f"{spec.label} cannot run: {advice}")
 
 
-def pipeline_specs(pipelines: Iterable[str] | None) -> list[_registry.PipelineSpec]:
+def pipeline_specs(pipelines: Iterable[str] | None) -> list[_specs.PipelineSpec]:
     """Parses the names of pipelines. None gives the default set, installed or not."""
     if pipelines is None:
-        return [_registry.parse(name) for name in _registry.DEFAULT]
-    specs = list({spec.label: spec for spec in map(_registry.parse, names_in(pipelines))}.values())
+        return [_specs.parse(name) for name in _specs.DEFAULT]
+    specs = list({spec.label: spec for spec in map(_specs.parse, names_in(pipelines))}.values())
     if not specs:
-        raise FeedbenchError(f"Name at least one pipeline: {', '.join(_registry.STOCK)}.")
+        raise FeedbenchError(f"Name at least one pipeline: {', '.join(_specs.STOCK)}.")
     return specs
 
 
@@ -199,7 +199,7 @@ def names_in(names: Iterable[str]) -> list[str]:
     return list(names)
 
 
-def _native(spec: _registry.PipelineSpec) -> str | None:
+def _native(spec: _specs.PipelineSpec) -> str | None:
     return spec.stock.requirement.framework if spec.stock else None
 
 

@@ -28,7 +28,7 @@ from feedbench.jobs.runner import Runner
 from feedbench.jobs.server_handle import ServerSpec
 from feedbench.machine.cores import cores_per_replica
 from feedbench.machine.disk import CAN_EVICT
-from feedbench.pipelines._registry import STOCK, PipelineSpec
+from feedbench.pipelines._specs import STOCK, PipelineSpec
 from feedbench.units import size_text
 from feedbench.workloads import layout
 from feedbench.workloads.workload import Workload, only_gathers

@@ -9,7 +9,7 @@ from feedbench.commands.compare import request
 from feedbench.commands.tune.pipeline_target import PipelineTarget
 from feedbench.errors import FeedbenchError, require_count, require_duration
 from feedbench.machine import memory
-from feedbench.pipelines import _registry
+from feedbench.pipelines import _specs
 from feedbench.workloads.workload import Workload
 
 _SHARE_OF_FREE_MEMORY = 0.8  # the model's process needs some too
@@ -46,7 +46,7 @@ def checked_pipeline(pipeline: str | None) -> str:
         raise FeedbenchError(
             f"tune takes one pipeline, not '{pipeline}'. Use compare to choose among several."
         )
-    spec = _registry.parse("fast" if pipeline is None else pipeline)
+    spec = _specs.parse("fast" if pipeline is None else pipeline)
     if not spec.stock:
         raise FeedbenchError(
             f"tune does not know the settings of {spec.label}. List some for compare, as in "

@@ -17,7 +17,7 @@ from feedbench.data import limits
 from feedbench.data.files import labels, streams, unpacked
 from feedbench.data.files.choosing import PACKED, words
 from feedbench.data.found import BadSample
-from feedbench.data.registry import Format, Rank
+from feedbench.data.registry import Format, Precedence
 from feedbench.data.stored import BLOCK_BYTES, Array, MappedRows, Rows, rows_in_a_block
 from feedbench.errors import FeedbenchError
 
@@ -92,7 +92,7 @@ class ArrayFormat(Format):
     description: str  # what messages call its files
     file_name: str  # the files of a folder that are read have this pattern in their names
     list_arrays: Callable[[Path], Sequence[ListedArray]]
-    rank: Rank = Rank.CONTAINER
+    precedence: Precedence = Precedence.CONTAINER
     keys_name_splits: bool = True
 
     def is_named_so(self, file: Path) -> bool:

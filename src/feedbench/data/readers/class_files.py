@@ -12,7 +12,7 @@ from feedbench.data.files import choosing, labels, listing, training_split
 from feedbench.data.files.choosing import unpacked_name
 from feedbench.data.files.labels import Labels
 from feedbench.data.found import NO_HINTS, Hints, Metadata
-from feedbench.data.registry import Format, Rank
+from feedbench.data.registry import Format, Precedence
 from feedbench.data.source import TextSource
 from feedbench.data.text import decoding, parsed
 from feedbench.errors import FeedbenchError
@@ -118,4 +118,4 @@ def _write(files: list[Path], hints: Hints, are_classes: bool, folder: Path) -> 
 
 
 # No one file shows this format, so `recognition.by_texts` tells it from the whole folder.
-FORMAT = Format(read=read, rank=Rank.TEXT)
+FORMAT = Format(read=read, precedence=Precedence.TEXT)

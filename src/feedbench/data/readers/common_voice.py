@@ -5,7 +5,7 @@ from pathlib import Path
 from feedbench.data import clip_lists
 from feedbench.data.files import listing
 from feedbench.data.found import NO_HINTS, Hints
-from feedbench.data.registry import Format, Rank
+from feedbench.data.registry import Format, Precedence
 from feedbench.data.source import ClipSource
 
 
@@ -26,5 +26,7 @@ def _clips_in(folder: Path) -> Path:
 
 
 FORMAT = Format(
-    read=read, rank=Rank.MANIFEST, matches_text=lambda file: file.table_kind == "common-voice"
+    read=read,
+    precedence=Precedence.MANIFEST,
+    matches_text=lambda file: file.table_kind == "common-voice",
 )

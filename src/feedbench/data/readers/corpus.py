@@ -7,7 +7,7 @@ import numpy as np
 
 from feedbench.data.files import choosing
 from feedbench.data.found import NO_HINTS, Hints, Metadata
-from feedbench.data.registry import Format, Rank
+from feedbench.data.registry import Format, Precedence
 from feedbench.data.source import Corpus
 from feedbench.data.stored import MappedRows, loaded_if_small
 from feedbench.data.text import decoding, parsed
@@ -48,6 +48,6 @@ def _write(file: Path, hints: Hints, known: str, folder: Path) -> Metadata:
 # It needs no way to match, since any text that no other format claims is a corpus.
 FORMAT = Format(
     read=read,
-    rank=Rank.TEXT,
+    precedence=Precedence.TEXT,
     may_be_stray=lambda file, _: bool(choosing.ABOUT_TEXT.fullmatch(file.name)),
 )

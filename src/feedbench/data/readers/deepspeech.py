@@ -4,7 +4,7 @@ from pathlib import Path
 
 from feedbench.data import clip_lists
 from feedbench.data.found import NO_HINTS, Hints
-from feedbench.data.registry import Format, Rank
+from feedbench.data.registry import Format, Precedence
 from feedbench.data.source import ClipSource
 
 COLUMNS = ("wav_filename", "wav_filesize", "transcript")
@@ -15,5 +15,7 @@ def read(path: Path, hints: Hints = NO_HINTS) -> ClipSource:
 
 
 FORMAT = Format(
-    read=read, rank=Rank.MANIFEST, matches_text=lambda file: file.table_kind == "deepspeech"
+    read=read,
+    precedence=Precedence.MANIFEST,
+    matches_text=lambda file: file.table_kind == "deepspeech",
 )

@@ -12,7 +12,7 @@ from feedbench.data.compact import Paths
 from feedbench.data.files import listing
 from feedbench.data.files.listing import FEW_IMAGES, Listing, some
 from feedbench.data.found import NO_HINTS, Hints, Metadata
-from feedbench.data.registry import Format, Rank
+from feedbench.data.registry import Format, Precedence
 from feedbench.data.source import ImageSource
 from feedbench.errors import FeedbenchError
 from feedbench.units import plural
@@ -208,4 +208,4 @@ def _with_images(folder: Listing) -> Iterator[str]:
     return (name for name in folder.folders if listing.peek(folder.path / name)["images"])
 
 
-FORMAT = Format(read=read, rank=Rank.IMAGES)
+FORMAT = Format(read=read, precedence=Precedence.IMAGES)

@@ -9,7 +9,7 @@ from pathlib import Path
 from feedbench.data.clip_lists import ClipList
 from feedbench.data.files import choosing, listing
 from feedbench.data.found import NO_HINTS, Bad, Hints, Metadata
-from feedbench.data.registry import Format, Rank
+from feedbench.data.registry import Format, Precedence
 from feedbench.data.source import ClipSource
 from feedbench.data.text import decoding
 from feedbench.errors import FeedbenchError
@@ -110,6 +110,6 @@ def _entries(folder: Path) -> tuple[list[str], list[str]]:
 
 FORMAT = Format(
     read=read,
-    rank=Rank.MANIFEST,
+    precedence=Precedence.MANIFEST,
     matches_text=lambda file: file.path.name.lower().endswith(listing.TRANSCRIPTS_SUFFIX),
 )

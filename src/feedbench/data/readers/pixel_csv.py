@@ -17,7 +17,7 @@ from feedbench.data.delimited.number_rows import StagedNumbers
 from feedbench.data.delimited.tables import Table
 from feedbench.data.files import labels, listing, streams
 from feedbench.data.found import NO_HINTS, Hints, Metadata
-from feedbench.data.registry import Format, Rank
+from feedbench.data.registry import Format, Precedence
 from feedbench.data.source import ArraySource
 from feedbench.data.stored import Array, MappedRows, loaded_if_small
 from feedbench.data.text import parsed
@@ -212,7 +212,7 @@ def _may_be_stray(file: Path, is_beside_images: bool) -> bool:
 
 FORMAT = Format(
     read=read,
-    rank=Rank.CONTAINER,
+    precedence=Precedence.CONTAINER,
     matches_text=lambda file: file.table_kind == "pixel-csv",
     may_be_stray=_may_be_stray,
 )

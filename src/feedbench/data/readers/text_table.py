@@ -15,7 +15,7 @@ from feedbench.data.delimited.label_cells import LabelCells
 from feedbench.data.delimited.tables import Table, simplified
 from feedbench.data.files import labels
 from feedbench.data.found import NO_HINTS, Hints, Metadata
-from feedbench.data.registry import Format, Rank
+from feedbench.data.registry import Format, Precedence
 from feedbench.data.source import TextSource
 from feedbench.data.stored import Array
 from feedbench.data.text import parsed
@@ -171,5 +171,5 @@ def _may_be_names(cells: list[str]) -> bool:
 
 
 FORMAT = Format(
-    read=read, rank=Rank.TEXT, matches_text=lambda file: file.table_kind == "text-table"
+    read=read, precedence=Precedence.TEXT, matches_text=lambda file: file.table_kind == "text-table"
 )

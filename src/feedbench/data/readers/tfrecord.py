@@ -17,7 +17,7 @@ from feedbench.data.records import tfrecord_features as choice
 from feedbench.data.records.indexing import RecordIndex
 from feedbench.data.records.shard import Shard
 from feedbench.data.records.tfrecord_file import Features, Record
-from feedbench.data.registry import Format, Rank
+from feedbench.data.registry import Format, Precedence
 from feedbench.data.source import ArraySource, RecordSource
 from feedbench.data.span import Span
 
@@ -134,7 +134,7 @@ def _offset(record: Record, value: bytes) -> int:
 
 FORMAT = Format(
     read=read,
-    rank=Rank.CONTAINER,
+    precedence=Precedence.CONTAINER,
     matches_bytes=lambda file: _holds_records(file.path),
     usual_name=r"tfrec|\d-of-\d",
     sure_name=r"\.tfrec|\d-of-\d+$",

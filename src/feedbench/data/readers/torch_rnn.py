@@ -8,7 +8,7 @@ from feedbench.data import limits
 from feedbench.data.files import choosing, streams
 from feedbench.data.found import NO_HINTS, BadSample, Hints, Metadata
 from feedbench.data.readers import hdf5
-from feedbench.data.registry import Format, Rank, SniffedFile
+from feedbench.data.registry import Format, Precedence, SniffedFile
 from feedbench.data.source import Corpus
 from feedbench.data.stored import Rows, blocks
 from feedbench.errors import FeedbenchError
@@ -128,5 +128,8 @@ def _is_vocabulary(file: SniffedFile) -> bool:
 
 
 FORMAT = Format(
-    read=read, rank=Rank.CONTAINER, matches_bytes=_matches_bytes, matches_text=_is_vocabulary
+    read=read,
+    precedence=Precedence.CONTAINER,
+    matches_bytes=_matches_bytes,
+    matches_text=_is_vocabulary,
 )

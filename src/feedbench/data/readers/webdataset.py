@@ -14,7 +14,7 @@ from feedbench.data.records import indexing, tar_file
 from feedbench.data.records.indexing import RecordIndex
 from feedbench.data.records.shard import Shard
 from feedbench.data.records.tar_file import TarSample
-from feedbench.data.registry import Format, Rank
+from feedbench.data.registry import Format, Precedence
 from feedbench.data.source import RecordSource
 from feedbench.errors import FeedbenchError
 
@@ -154,7 +154,7 @@ def _bytes(sample: TarSample, suffix: str) -> bytes:
 
 FORMAT = Format(
     read=read,
-    rank=Rank.CONTAINER,
+    precedence=Precedence.CONTAINER,
     matches_bytes=lambda file: file.is_tar and not tar_file.holds_a_folder(file.path),
     usual_name=r"\.(tar|tgz)\b",
     sure_name=r"\.(tar(\.gz)?|tgz)$",

@@ -13,7 +13,7 @@ from feedbench.data.files.listing import FEW_IMAGES, Listing, some
 from feedbench.data.found import Hints
 from feedbench.data.recognition import by_texts, refusals
 from feedbench.data.recognition.contents import FolderContents, FormatChoice
-from feedbench.data.registry import Rank
+from feedbench.data.registry import Precedence
 from feedbench.errors import FeedbenchError
 
 Subfolders = dict[str, FormatChoice]  # the data in each, by its name
@@ -37,8 +37,8 @@ def choose(folder: Listing, hints: Hints, depth: int = 0) -> FormatChoice:
 
 def _declared(folder: Listing, seen: FolderContents) -> FormatChoice | None:
     """Returns the format of a manifest or a container in the folder, if it has one."""
-    rivals = seen.ranked(Rank.MANIFEST)
-    if not rivals and (rivals := seen.ranked(Rank.CONTAINER)) and seen.images > FEW_IMAGES:
+    rivals = seen.ranked(Precedence.MANIFEST)
+    if not rivals and (rivals := seen.ranked(Precedence.CONTAINER)) and seen.images > FEW_IMAGES:
         rivals |= _as_images(folder, seen)
     if len(rivals) > 1:
         raise refusals.ambiguous(folder, rivals)
@@ -103,7 +103,7 @@ def _inner_or_text(folder: Listing, seen: FolderContents, inner: Subfolders) -> 
         raise seen.errors[0]
     has_audio = seen.clips > (FEW_IMAGES if has_text else 0)
     rivals = _by_format(inner)
-    if has_audio and rivals.keys().isdisjoint(registry.of_rank(Rank.MANIFEST)):
+    if has_audio and rivals.keys().isdisjoint(registry.of_precedence(Precedence.MANIFEST)):
         raise refusals.of_folder(folder, {"clip": []})
     if has_text and rivals.keys() & {"npy", "hdf5"}:  # which may have been made from the text
         rivals |= seen.texts
@@ -123,7 +123,7 @@ def _inner_or_text(folder: Listing, seen: FolderContents, inner: Subfolders) -> 
 
 def _last_resort(seen: FolderContents) -> FormatChoice:
     """Takes what looked like a stray for the data, since there is nothing else."""
-    formats = [*reversed(registry.of_rank(Rank.CONTAINER)), "corpus"]
+    formats = [*reversed(registry.of_precedence(Precedence.CONTAINER)), "corpus"]
     kinds = [kind for kind in formats if kind in seen.doubtful]
     has_a_cause = seen.kinds.keys() - {"unknown", "empty", "json", "log"}
     if kinds and not (has_a_cause and kinds[0] == "corpus"):

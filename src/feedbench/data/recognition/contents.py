@@ -10,7 +10,7 @@ from feedbench.data.files import choosing, listing
 from feedbench.data.files.listing import Listing
 from feedbench.data.found import Hints
 from feedbench.data.recognition import sniffing
-from feedbench.data.registry import Rank
+from feedbench.data.registry import Precedence
 from feedbench.errors import FeedbenchError
 from feedbench.names import FORMATS
 
@@ -30,7 +30,7 @@ class FormatChoice(NamedTuple):
     @property
     def is_declared(self) -> bool:
         """Returns whether the data is a manifest or a container, whose contents leave no doubt."""
-        return registry.load(self.format).rank in (Rank.MANIFEST, Rank.CONTAINER)
+        return registry.load(self.format).precedence in (Precedence.MANIFEST, Precedence.CONTAINER)
 
     def noting(self, note: str) -> "FormatChoice":
         return self._replace(notes=(note, *self.notes))
@@ -52,13 +52,17 @@ class FolderContents:
         self.empty_because: list[FeedbenchError] = []  # of its folders
         for name in _to_sniff(folder, containers):
             self._sniff(folder.path / name)
-        self.texts = self.ranked(Rank.TEXT)
+        self.texts = self.ranked(Precedence.TEXT)
         self.text_files = self.files(*self.texts)
         self.has_much_text = self.size(*self.text_files) > choosing.SIDECAR_BYTES
 
-    def ranked(self, rank: Rank) -> dict[str, list[str]]:
-        """Returns the files in each format of that rank."""
-        return {name: self.kinds[name] for name in registry.of_rank(rank) if name in self.kinds}
+    def ranked(self, precedence: Precedence) -> dict[str, list[str]]:
+        """Returns the files in each format of that precedence."""
+        return {
+            name: self.kinds[name]
+            for name in registry.of_precedence(precedence)
+            if name in self.kinds
+        }
 
     def files(self, *kinds: str) -> list[str]:
         return [name for kind in kinds for name in self.kinds.get(kind, ())]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from feedbench.errors import FeedbenchError, unknown_name
 from feedbench.jobs import job
-from feedbench.pipelines._registry import PipelineSpec
+from feedbench.pipelines._specs import PipelineSpec
 from feedbench.workloads.workload import Workload
 
 _BUILDERS = Path(__file__).with_name("mistakes.py")

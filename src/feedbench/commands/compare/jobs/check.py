@@ -18,7 +18,7 @@ from feedbench.errors import BadFunction
 from feedbench.jobs import job
 from feedbench.pipelines import GraphInput
 from feedbench.pipelines._prefetching import prefetches
-from feedbench.pipelines._registry import PipelineSpec
+from feedbench.pipelines._specs import PipelineSpec
 from feedbench.workloads import layout
 from feedbench.workloads.workload import Workload, resized
 

@@ -23,7 +23,7 @@ from feedbench.data.own import OwnSource
 from feedbench.data.source import EncodedSource, SampleSource, Source, TextSource
 from feedbench.machine import memory
 from feedbench.pipelines import _callbacks
-from feedbench.pipelines._registry import STOCK, PipelineSpec
+from feedbench.pipelines._specs import STOCK, PipelineSpec
 from feedbench.units import plural, size_text
 from feedbench.workloads.workload import Workload, only_gathers
 

@@ -17,7 +17,7 @@ from feedbench.devices.handover import HandedOver, Handover
 from feedbench.devices.loop import Profiler
 from feedbench.devices.peers import Peers
 from feedbench.jobs import job
-from feedbench.pipelines._registry import PipelineSpec
+from feedbench.pipelines._specs import PipelineSpec
 from feedbench.workloads.layout import synthetic_batches
 from feedbench.workloads.workload import Workload
 
