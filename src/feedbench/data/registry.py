@@ -18,7 +18,7 @@ _JSON = re.compile(rb'(\xef\xbb\xbf)?\s*(\{\s*"|\[\s*\{)')
 
 
 class Precedence(Enum):
-    """Says which format wins in a folder that holds several. An earlier precedence beats a later one."""
+    """Says which format wins in a folder that holds several. An earlier one beats a later one."""
 
     MANIFEST = auto()  # it lists samples that are in other files
     CONTAINER = auto()  # it holds many samples, and leaves no doubt that they are data
@@ -60,7 +60,7 @@ class SniffedFile:
 
 @dataclass(frozen=True, kw_only=True)
 class Format:
-    """Says how a format is read and recognised. Most need `read`, `precedence` and one way to match."""
+    """Says how a format is read and recognised. Most need only its first three fields."""
 
     read: Callable[[Path, Hints], Data]  # it is given a file or a folder
     precedence: Precedence
