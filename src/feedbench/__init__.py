@@ -3,7 +3,7 @@
 A *workload* is data, a recipe for each sample, a model and a batch size. A *pipeline* is one
 framework's way of delivering a workload's batches. `compare` proves pipelines equivalent and times
 them; `measure` times any iterable; `cache_growth` follows their caches from epoch to epoch;
-`tune` finds the cheapest setting that keeps a GPU fed.
+`tune` finds the cheapest setting that keeps a GPU fed. `DataLoader` is PyTorch's, made faster.
 
 The public API is the names below and those in `feedbench.pipelines`. Importing loads no framework.
 """
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from feedbench.devices.measure import Measurement as Measurement
     from feedbench.devices.measure import measure as measure
     from feedbench.errors import FeedbenchError as FeedbenchError
+    from feedbench.loader.dataloader import DataLoader as DataLoader
     from feedbench.workloads.catalog import workload as workload
     from feedbench.workloads.defining import define_workload as define_workload
     from feedbench.workloads.workload import Workload as Workload
@@ -54,6 +55,9 @@ if not TYPE_CHECKING:  # or a type checker would accept any name
     def __getattr__(name: str) -> object:
         if name == "pipelines":
             return importlib.import_module("feedbench.pipelines")
+        if name == "DataLoader":  # which is not in __all__, since it needs PyTorch
+            importlib.import_module("feedbench.frameworks").TORCH.require("feedbench.DataLoader")
+            return importlib.import_module("feedbench.loader.dataloader").DataLoader
         if name not in _MODULES:
             raise AttributeError(f"module 'feedbench' has no attribute '{name}'")
         return getattr(importlib.import_module(f"feedbench.{_MODULES[name]}"), name)

@@ -14,6 +14,7 @@ from feedbench.data.own import as_sample
 from feedbench.data.source import Array
 from feedbench.workloads import filters, geometry, recipe
 
+IMAGE_TOLERANCE = 1.0  # mean absolute error of each image, in 255ths of full scale
 _MOST_RESIZED_PIXELS = 10_000_000  # a sliver of an image would grow to gigabytes
 
 

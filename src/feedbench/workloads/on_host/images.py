@@ -1,32 +1,20 @@
 """Lowers the image recipes to SIMD calls. Only the part that a recipe keeps is resampled."""
 
-import math
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
 import numpy as np
-from cykooz_resizer import (
-    CropBox,
-    FilterType,
-    ImageData,
-    PixelType,
-    ResizeAlg,
-    ResizeOptions,
-    Resizer,
-)
+from PIL.Image import Resampling
 
 from feedbench.data.jpeg import Jpeg
 from feedbench.data.source import Array, EncodedSource, SampleSource
 from feedbench.data.span import bytes_of
 from feedbench.workloads import geometry, recipe
 from feedbench.workloads.on_host.base import BatchPart, Lowering, Samples
+from feedbench.workloads.on_host.resampling import Side, resampled
 from feedbench.workloads.workload import Workload
 
-Extent = tuple[float, float]  # where a box starts along one side of an image, and its length
-_BILINEAR = ResizeAlg.convolution(FilterType.bilinear)
-_own = threading.local()  # a Resizer has buffers
 Draws = Mapping[str, int]
 Opened = tuple[int, int, Callable[[int], Array]]  # the height, the width, and so many top rows
 _CROPS_AT_ONCE, _RESIZES_AT_ONCE = 32, 4
@@ -94,48 +82,20 @@ def _whole(pixels: Array) -> Opened:
 def _patch(image: Opened, size: int, draws: Draws) -> Array:
     top, left, height, width = geometry.patch(image[0], image[1], draws, geometry.PYTHON)
     patch = image[2](top + height)[top : top + height, left : left + width]
-    return resized(patch, size, (0, height), (0, width))
+    return resized(patch, Side(height, 0, height, size), Side(width, 0, width, size))
 
 
 def _window(image: Opened, operations: Sequence[recipe.Operation], draws: Draws) -> Array:
     height, width, top_rows = image
     kept = geometry.window(operations, height, width, draws)
-    tall, wide = height / kept.resized_height, width / kept.resized_width
-    down, across = (kept.top * tall, kept.size * tall), (kept.left * wide, kept.size * wide)
-    pixels = top_rows(_reach(down, kept.size, height).stop)
-    return resized(pixels, kept.size, down, across)
+    down = Side.kept(height, kept.resized_height, slice(kept.top, kept.top + kept.size))
+    across = Side.kept(width, kept.resized_width, slice(kept.left, kept.left + kept.size))
+    rows, columns = down.reach(Resampling.BILINEAR), across.reach(Resampling.BILINEAR)
+    return resized(top_rows(rows.stop)[rows, columns], down, across)
 
 
-def _reach(extent: Extent, size: int, side: int) -> slice:
-    """Returns the pixels along a `side` that go into resampling this extent to `size`."""
-    start, length = extent
-    support = max(1, length / size)
-    return slice(max(0, int(start - support)), min(side, math.ceil(start + length + support)))
-
-
-def resized(pixels: Array, size: int, down: Extent, across: Extent) -> Array:
-    """Resamples a box of the image to a square, as Pillow's antialiased bilinear filter does."""
-    rows, columns = _reach(down, size, len(pixels)), _reach(across, size, pixels.shape[1])
-    near = pixels[rows, columns]
-    (top, height), (left, width) = _within(down, rows), _within(across, columns)
-    if not hasattr(_own, "resizer"):
-        _own.resizer = Resizer()
-    square = ImageData(size, size, PixelType.U8x3)
-    _own.resizer.resize(
-        ImageData(near.shape[1], len(near), PixelType.U8x3, near.tobytes()),
-        square,
-        ResizeOptions(_BILINEAR, crop_box=CropBox(left, top, width, height)),
-    )
-    return np.ndarray((size, size, 3), np.uint8, square.get_buffer())
-
-
-def _within(extent: Extent, pixels: slice) -> Extent:
-    """Returns an extent from the start of `pixels`, kept inside them.
-
-    Rounding may carry a box just past the last pixel, which the resizer would refuse.
-    """
-    start, room = extent[0] - pixels.start, pixels.stop - pixels.start
-    return start, extent[1] if start + extent[1] <= room else (room - start) * (1 - 1e-12)
+def resized(near: Array, down: Side, across: Side) -> Array:
+    return resampled(near, down, across, Resampling.BILINEAR)
 
 
 @cache

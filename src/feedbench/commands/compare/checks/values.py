@@ -8,9 +8,9 @@ from feedbench.commands.compare.checks import Problem
 from feedbench.commands.compare.checks.ids import range_problem
 from feedbench.data.source import Array
 from feedbench.workloads import layout, recipe
+from feedbench.workloads.reference import IMAGE_TOLERANCE
 from feedbench.workloads.workload import Workload, targets
 
-IMAGE_TOLERANCE = 1.0  # mean absolute error of each image, in 255ths of full scale
 MFCC_TOLERANCE = 0.01  # mean absolute error of each clip
 LOSS_TOLERANCE = 1e-3  # relative
 

@@ -1,0 +1,126 @@
+"""Defines `feedbench.DataLoader`."""
+
+import os
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch.utils import data
+
+from feedbench.errors import FeedbenchError
+from feedbench.loader import in_accelerate, verdicts
+from feedbench.loader.draws import Generators
+from feedbench.loader.fetcher import Fetcher, Plan
+from feedbench.loader.gather import Gather
+from feedbench.loader.iterators import InProcess, WithWorkers
+from feedbench.loader.verdicts import GATHER
+from feedbench.machine.cores import cores_per_replica
+from feedbench.units import plural
+
+_MOST_THREADS = 8  # the Python around each sample cannot keep more of them busy
+_WORTH_A_WORKER_BYTES = 2_000_000  # a smaller batch is quicker to gather than to receive
+_LOOKED_AT = 8
+
+
+class DataLoader(data.DataLoader):
+    """PyTorch's DataLoader, which fetches its batches in the fastest way that is safe.
+
+    The order and the random draws are those of PyTorch's own. A faster way is used only once it has
+    given what the dataset gives. `cache=True` keeps what comes before the first random step.
+    """
+
+    # Lightning reads the arguments from this signature, to make a copy with another sampler.
+    def __init__(
+        self,
+        dataset: Any,
+        batch_size: int | None = 1,
+        shuffle: bool | None = None,
+        sampler: Iterable[Any] | None = None,
+        batch_sampler: Iterable[Any] | None = None,
+        num_workers: int = 0,
+        collate_fn: Callable[[Any], Any] | None = None,
+        *arguments: Any,
+        cache: bool = False,
+        **keywords: Any,
+    ) -> None:
+        if not isinstance(cache, bool):
+            raise FeedbenchError(f"cache must be True or False, not {cache!r}.")
+        order = batch_size, shuffle, sampler, batch_sampler
+        super().__init__(dataset, *order, num_workers, collate_fn, *arguments, **keywords)
+        self._begin(cache)
+        in_accelerate.install(DataLoader)
+
+    def _begin(self, cache: bool) -> None:
+        self.cache, self._plan = cache, Plan(cache)
+
+    @property
+    def ways(self) -> tuple[str, ...]:
+        """Names the faster ways that have been seen in use so far."""
+        return verdicts.used(self._plan.verdicts)
+
+    def explain(self) -> str:
+        """Says what the loader does for this dataset, and why not more.
+
+        Before the first batch it fetches a few samples to find out, and leaves the seeds alone.
+        """
+        name = type(self.dataset).__name__
+        if obstacle := self._obstacle():
+            return f"{name} is loaded just as PyTorch's DataLoader loads it, since {obstacle}."
+        found = self._plan.verdicts
+        if not self.ways and set(found) <= {GATHER}:
+            found = self._looked_at()
+        where = f"by {plural(self.num_workers, 'worker')}"
+        if not self.num_workers:
+            where = "in this process while the loop waits; with num_workers it would load meanwhile"
+        elif self._needs_no_workers():
+            where = "in this process, which is quicker than to receive such batches from workers"
+        how = "" if verdicts.used(found) else "just as PyTorch's DataLoader loads it, "
+        return verdicts.explanation(f"{name} is loaded {how}{where}.", found)
+
+    def _obstacle(self) -> str | None:
+        if isinstance(self.dataset, data.IterableDataset | data.MapDataPipe):
+            return "it is a stream or a DataPipe, and the faster ways need samples by index"
+        return None if self._auto_collation else "with batch_size=None it makes its own batches"
+
+    def _get_iterator(self) -> Any:
+        if self._obstacle():
+            return super()._get_iterator()
+        plan = self._plan
+        cores = cores_per_replica(int(os.getenv("WORLD_SIZE") or 1))
+        plan.threads = min(_MOST_THREADS, max(1, cores // max(1, self.num_workers)))
+        plan.verdicts.pop(GATHER, None)  # the dataset may have changed
+        if not self.num_workers or self._needs_no_workers():
+            return InProcess(self, Fetcher(self.dataset, self.collate_fn, plan))
+        self.check_worker_number_rationality()
+        return WithWorkers(self, plan)
+
+    def _needs_no_workers(self) -> bool:
+        gather = Gather(self.dataset, self.collate_fn, self._plan.verdicts)
+        size = getattr(self.batch_sampler, "batch_size", None)
+        if GATHER not in self.ways or self.worker_init_fn or self.timeout or gather.reads_files:
+            return False
+        return isinstance(size, int) and size * gather.sample_bytes < _WORTH_A_WORKER_BYTES
+
+    def _looked_at(self) -> verdicts.Verdicts:
+        """Returns the verdicts of a copy that has fetched one batch, in a worker if this would."""
+        count = len(self.dataset) if hasattr(self.dataset, "__len__") else 0
+        size = min(count, self.batch_size or _LOOKED_AT, _LOOKED_AT)
+        if not size:
+            return {}
+        copy = DataLoader(
+            self.dataset,
+            batch_sampler=[[count * step // size for step in range(size)]],
+            num_workers=min(1, self.num_workers),
+            collate_fn=self.collate_fn,
+            worker_init_fn=self.worker_init_fn,
+            multiprocessing_context=self.multiprocessing_context,
+            generator=torch.Generator(),
+            cache=self.cache,
+        )
+        generators = Generators(self.dataset)
+        before = generators.states()
+        try:
+            list(copy)
+        finally:
+            generators.restore(before)
+        return copy._plan.verdicts

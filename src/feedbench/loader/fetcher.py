@@ -1,0 +1,119 @@
+"""Makes batches from indices in the fastest way that is safe, in the script or in a worker."""
+
+import uuid
+import weakref
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch.utils.data import default_collate, get_worker_info
+
+from feedbench.loader import subsets, verdicts
+from feedbench.loader.gather import Gather
+from feedbench.loader.handover import ArrivesAs, Segments
+from feedbench.loader.images.way import Images
+from feedbench.loader.in_flight import InFlight
+from feedbench.loader.verdicts import GATHER, IMAGES, Verdicts
+from feedbench.pipelines._host_batches import Buffers
+
+_plans: weakref.WeakValueDictionary[str, "Plan"] = weakref.WeakValueDictionary()
+
+
+@dataclass(eq=False)
+class Plan:
+    """What a loader tells its fetchers. A worker has a copy, and sends back what it finds out."""
+
+    cache: bool
+    threads: int = 1  # that one fetcher may keep busy
+    verdicts: Verdicts = field(default_factory=dict)
+    name: str = ""
+
+    def listen(self) -> None:
+        """Makes this the copy that hears from the workers that start next."""
+        if _plans.get(self.name) is not self:
+            self.name = uuid.uuid4().hex
+            _plans[self.name] = self
+
+
+class Fetcher:
+    """Lasts as long as its process has the dataset, and so over a persistent worker's passes."""
+
+    def __init__(self, dataset: Any, collate_fn: Any, plan: Plan) -> None:
+        self._dataset, self._inner, self._collate_fn = dataset, subsets.inner(dataset), collate_fn
+        self._plan, self._told = plan, dict(plan.verdicts)
+        worker = get_worker_info()
+        self._segments = Segments() if worker and worker.dataset is dataset else None
+        is_ruled_out = GATHER in plan.verdicts and not plan.verdicts[GATHER].is_used
+        self._gather = None if is_ruled_out else Gather(dataset, collate_fn, plan.verdicts)
+        # Any other collate_fn makes a batch of its own.
+        lend = (self._segments or Buffers(1)).lend if collate_fn is default_collate else None
+        self._images = Images(self._inner, plan.verdicts, plan.threads, lend)
+        self._in_flight = InFlight(self._inner, plan.verdicts)
+
+    def in_place_of(self, stock: Any) -> "_Pass":
+        return _Pass(self, stock)
+
+    def batch(self, indices: Sequence[Any]) -> Any:
+        if self._gather and (batch := self._gather.batch(indices)) is not None:
+            return batch
+        indices = subsets.inner_indices(self._dataset, indices)
+        if not self._images.may_help:
+            return self._collate_fn(self._samples(indices))
+        with self._images.batch(indices) as images:
+            samples = images.finished(self._in_flight.samples(images.samples, len(indices)))
+        return images.collated(samples, self._collate_fn)
+
+    def _samples(self, indices: Sequence[Any]) -> Any:
+        def get(part: slice) -> Any:
+            is_whole = part.stop - part.start == len(indices)
+            return subsets.samples(self._inner, indices if is_whole else indices[part])
+
+        return self._in_flight.samples(get, len(indices))
+
+    def to_send(self, batch: Any) -> Any:
+        """Returns what PyTorch is to hand to the training loop for a batch."""
+        if self._segments is None:
+            return batch
+        found = self._plan.verdicts
+        if self._collate_fn is default_collate and {GATHER, IMAGES} & {*verdicts.used(found)}:
+            batch = self._segments.packed(batch)
+        if found == self._told:
+            return batch
+        news = {way: each for way, each in found.items() if each != self._told.get(way)}
+        self._told = dict(found)
+        return ArrivesAs(_with_news, (self._plan.name, news, batch))
+
+
+def _with_news(name: str, news: Verdicts, batch: Any) -> Any:
+    if plan := _plans.get(name):
+        # A difference that one worker has found is not undone by another's passing its check.
+        is_refused = IMAGES in plan.verdicts and not plan.verdicts[IMAGES].is_used
+        plan.verdicts |= {
+            way: each for way, each in news.items() if way != IMAGES or not is_refused
+        }
+    return batch
+
+
+class _Pass:
+    """Stands for PyTorch's fetcher of one pass. It works through that, which `profile` watches."""
+
+    def __init__(self, fetcher: Fetcher, stock: Any) -> None:
+        self._fetcher, self._stock = fetcher, stock
+        stock.dataset, stock.collate_fn = _Batches(fetcher, stock.dataset), _itself
+
+    def fetch(self, indices: Any) -> Any:
+        return self._fetcher.to_send(self._stock.fetch(indices))
+
+
+class _Batches:
+    def __init__(self, fetcher: Fetcher, dataset: Any) -> None:
+        self._fetcher, self.dataset = fetcher, dataset
+
+    def __getitems__(self, indices: Any) -> Any:
+        can_be_cut = isinstance(indices, Sequence | torch.Tensor) or hasattr(indices, "__array__")
+        return self._fetcher.batch(indices if can_be_cut else list(indices))
+
+
+def _itself(batch: Any) -> Any:
+    return batch

@@ -1,0 +1,111 @@
+"""Hands a worker's batch to the training process, in shared memory that is used again.
+
+PyTorch makes a new segment for each tensor of each batch, and fresh pages cost more than a crop.
+Here a segment's first byte says whether the training process still has the batch in it.
+"""
+
+import os
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils._pytree import tree_map_only
+
+from feedbench.data.source import Array
+
+_FREE, _SENT, _GIVEN_UP = range(3)
+_HEADER_BYTES = 64  # which keeps the batch aligned
+_MOST_SEGMENTS = 16
+_BY_VALUE_BYTES = 200_000  # a smaller tensor is quicker to pickle than to share
+_IN_NUMPY = (torch.float32, torch.float64, torch.int64, torch.int32, torch.uint8, torch.bool)
+_forks = 0
+
+
+def _count_fork() -> None:
+    global _forks
+    _forks += 1
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_count_fork)
+
+
+@dataclass(frozen=True)
+class ArrivesAs:
+    """Is unpickled as the result of a call."""
+
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.function, self.arguments
+
+
+class _Segment:
+    def __init__(self, size: int) -> None:
+        storage = torch.UntypedStorage._new_shared(_HEADER_BYTES + size)
+        self.tensor, self.size = torch.empty(0, dtype=torch.uint8).set_(storage), size
+        self.bytes = self.tensor.numpy()
+        self.lent: Callable[[], Array | None] = lambda: None
+
+    def is_free(self) -> bool:
+        return bool(self.bytes[0] == _FREE) and self.lent() is None
+
+
+class Segments:
+    """A worker's shared memory."""
+
+    def __init__(self) -> None:
+        self._segments: list[_Segment] = []
+
+    def lend(self, size: int) -> Array:
+        """Returns bytes that nothing in this process or the training process is using."""
+        kept = [each for each in self._segments if each.bytes[0] != _GIVEN_UP]
+        free = [each for each in kept if each.is_free()]
+        fitting = [each for each in free if size <= each.size]
+        chosen = min(fitting, key=lambda each: each.size) if fitting else _Segment(size)
+        dropped = [chosen] if fitting else free
+        self._segments = [*(each for each in kept if each not in dropped), chosen][-_MOST_SEGMENTS:]
+        lent = _past_header(chosen.bytes, size)
+        chosen.lent = weakref.ref(lent)
+        return lent
+
+    def packed(self, batch: Any) -> Any:
+        """Returns what to send in place of a batch that this worker has just collated."""
+        return tree_map_only(torch.Tensor, self._packed, batch)
+
+    def _packed(self, tensor: Any) -> Any:
+        is_plain = type(tensor) is torch.Tensor and tensor.layout == torch.strided
+        if not is_plain or not tensor.is_cpu or tensor.requires_grad:
+            return tensor
+        for segment in self._segments:
+            if tensor.data_ptr() == segment.tensor.data_ptr() + _HEADER_BYTES:
+                segment.bytes[0] = _SENT
+                return ArrivesAs(_borrowed, (segment.tensor, tensor.dtype, tuple(tensor.shape)))
+        if tensor.nbytes <= _BY_VALUE_BYTES and tensor.dtype in _IN_NUMPY:
+            return ArrivesAs(_copied, (tensor.numpy(),))
+        return tensor
+
+
+def _past_header(segment: Array, size: int) -> Array:
+    # Through a memoryview, so that every view and tensor of the batch keeps this array alive.
+    return np.frombuffer(segment.data, np.uint8, size, _HEADER_BYTES)
+
+
+def _copied(values: Array) -> Any:
+    return torch.from_numpy(values).clone()
+
+
+def _borrowed(segment: Any, dtype: Any, shape: tuple[int, ...]) -> Any:
+    whole = segment.numpy()
+    lent = _past_header(whole, int(np.prod(shape)) * dtype.itemsize)
+    weakref.finalize(lent, _give_back, whole, _forks).atexit = False
+    return torch.from_numpy(lent).view(dtype).view(shape)
+
+
+def _give_back(segment: Array, forks: int) -> None:
+    # A process that was forked meanwhile may still read the batch.
+    segment[0] = _FREE if forks == _forks else _GIVEN_UP

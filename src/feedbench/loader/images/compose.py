@@ -1,0 +1,147 @@
+"""Runs a torchvision Compose, and joins its conversions and Normalize into one write."""
+
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from PIL import Image
+
+from feedbench.data.source import Array
+from feedbench.loader.images.lazy import LazyImage
+from feedbench.loader.images.picture import Decoded, Picture
+
+_RESIZES = ("Resize", "RandomResizedCrop")
+_FLIPS = ("RandomHorizontalFlip", "RandomVerticalFlip")
+_CHANNELS = {"RGB": 3, "L": 1}
+
+
+@dataclass(frozen=True)
+class Tone:
+    """How bytes become a tensor's values: each channel is multiplied by a scale, plus a bias."""
+
+    is_float: bool = False
+    scale: tuple[float, ...] = (1.0,)
+    bias: tuple[float, ...] = (0.0,)
+    is_tv_image: bool = False  # of torchvision's own class
+
+    def write(self, picture: Picture, out: Array) -> None:
+        """Renders a picture into an array of channels by height by width."""
+        planes = np.atleast_3d(picture.unflipped()).transpose(2, 0, 1)
+        if picture.is_upside_down:
+            planes = planes[:, ::-1]
+        # Bytes are quicker to move than floats, and to convert once they lie side by side.
+        out[...] = planes[..., ::-1].copy() if picture.is_mirrored else planes
+        if self.is_float:
+            out *= np.array(self.scale, np.float32)[:, None, None]
+            if any(self.bias):
+                out += np.array(self.bias, np.float32)[:, None, None]
+
+
+class Maker(Protocol):
+    """The fetch on whose behalf a Compose runs."""
+
+    def lazy(self, image: Any, *, even_if_loaded: bool, as_rgb: bool = False) -> Any:
+        """Returns an RGB image as a lazy one if it can be, and anything else as it is."""
+
+    def tensor(self, picture: Picture, channels: int, tone: Tone, *, is_last: bool) -> Any:
+        """Returns the picture as a tensor. The last of a Compose goes into the batch."""
+
+    def ran_as_written(self, transform: Any) -> None: ...
+
+
+def run(compose: Any, value: Any, maker: Maker) -> Any:
+    """Returns what `compose(value)` would. While there is a tone, `value` stands for a tensor."""
+    tone: Tone | None = None
+    for transform in _flattened(compose):
+        name = _name_in_torchvision(transform)
+        if tone is None and name in ("ToTensor", "PILToTensor", "ToImage"):
+            value = maker.lazy(value, even_if_loaded=False)
+            if tone := _first_tone(name, value):
+                continue
+        elif tone and (later := _next_tone(name, transform, tone, _CHANNELS[value.mode])):
+            tone = later
+            continue
+        if tone and not _frames_alike(name, transform, tone):
+            value, tone = _as_tensor(value, tone, maker, is_last=False), None
+        was_lazy = type(value := maker.lazy(value, even_if_loaded=name in _RESIZES)) is LazyImage
+        value = transform(value)
+        if not (was_lazy and type(value) is LazyImage) and name not in _FLIPS:
+            maker.ran_as_written(transform)
+    return _as_tensor(value, tone, maker, is_last=True) if tone else value
+
+
+def _flattened(compose: Any) -> Iterator[Any]:
+    for transform in compose.transforms:
+        if _name_in_torchvision(transform) == "Compose":
+            yield from _flattened(transform)
+        else:
+            yield transform
+
+
+def _name_in_torchvision(transform: Any) -> str | None:
+    """Returns the name of a transform that is torchvision's own, with nothing hooked to it."""
+    kind, state = type(transform), getattr(transform, "__dict__", {})
+    if any(map(state.get, ("_forward_hooks", "_forward_pre_hooks", "forward"))):
+        return None
+    return kind.__name__ if kind.__module__.startswith("torchvision.transforms.") else None
+
+
+def _is_v2(transform: Any) -> bool:
+    return ".v2." in type(transform).__module__
+
+
+def _first_tone(name: str, value: Any) -> Tone | None:
+    if not isinstance(value, Image.Image) or value.mode not in _CHANNELS or not all(value.size):
+        return None
+    if name != "ToTensor":
+        return Tone(is_tv_image=name == "ToImage")
+    return Tone(True, (1 / 255,)) if torch.get_default_dtype() == torch.float32 else None
+
+
+def _next_tone(name: str | None, transform: Any, tone: Tone, channels: int) -> Tone | None:
+    if name is None or (tone.is_tv_image and not _is_v2(transform)):
+        return None
+    if name in ("ToImage", "ToPureTensor"):
+        return replace(tone, is_tv_image=name == "ToImage")
+    if name in ("ToDtype", "ConvertImageDtype"):
+        if transform.dtype == (torch.float32 if tone.is_float else torch.uint8):
+            return tone
+        if transform.dtype == torch.float32:
+            is_scaled = getattr(transform, "scale", True)
+            return replace(tone, is_float=True, scale=(1 / 255 if is_scaled else 1.0,))
+    if name == "Normalize" and tone.is_float:
+        mean, deviation = (np.asarray(each, float) for each in (transform.mean, transform.std))
+        shapes = {mean.shape, deviation.shape}
+        if shapes <= {(), (1,), (channels,)} and deviation.all():
+            scale, bias = tone.scale / deviation, (tone.bias - mean) / deviation
+            return replace(tone, scale=tuple(scale.tolist()), bias=tuple(bias.tolist()))
+    return None
+
+
+def _frames_alike(name: str | None, transform: Any, tone: Tone) -> bool:
+    """Returns whether a transform does to an image what it would do to the image's tensor."""
+    if name is None or (tone.is_tv_image and not _is_v2(transform)):
+        return False
+    if name in _RESIZES:
+        # A float is not clipped where a sharper filter overshoots.
+        filters = ("bilinear",) if tone.is_float else ("bilinear", "bicubic")
+        filter = getattr(transform.interpolation, "value", transform.interpolation)
+        return transform.antialias is True and filter in filters
+    if name == "RandomCrop":
+        return not transform.padding and not transform.pad_if_needed
+    return name in _FLIPS or (name == "CenterCrop" and not any(tone.bias))  # which pads with zeros
+
+
+def _as_tensor(image: Any, tone: Tone, maker: Maker, *, is_last: bool) -> Any:
+    if type(image) is LazyImage:
+        picture = image.picture
+    else:
+        picture = Picture(Decoded(np.asarray(image)), image.height, image.width)
+    return maker.tensor(picture, _CHANNELS[image.mode], tone, is_last=is_last)
+
+
+def tv_image(tensor: Any) -> Any:
+    return tensor.as_subclass(sys.modules["torchvision.tv_tensors"].Image)

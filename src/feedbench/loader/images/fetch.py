@@ -1,0 +1,100 @@
+"""A Fetch is one call into the user's dataset, during which its images are lazy."""
+
+import weakref
+from collections.abc import Callable
+from concurrent.futures import Executor, Future
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch.utils._pytree import tree_leaves, tree_map
+
+from feedbench.loader.images import compose, hooks, lazy, pending
+from feedbench.loader.images.compose import Tone
+from feedbench.loader.images.lazy import LazyImage
+from feedbench.loader.images.picture import Decoded, Encoded, Picture
+from feedbench.loader.images.rows import Rows
+
+_WORTH_IT_FROM_PIXELS = 128 * 128  # Pillow is as quick with a smaller image that is decoded
+
+
+class Fetch:
+    def __init__(
+        self, places: slice, rows: Rows | None, threads: Executor | None, *, wants_whole: bool
+    ) -> None:
+        """Fetches the samples at these places of a batch. With `threads`, it does not wait."""
+        self._places, self._rows, self._threads = places, rows, threads
+        self._wants_whole = wants_whole
+        self._images: list[weakref.ref[Any]] = []
+        self._results: list[weakref.ref[Any]] = []  # of each Compose
+        self.sources: list[Encoded] = []
+        self.writes: list[Future[None]] = []
+        self.as_written: dict[str, None] = {}  # the names of transforms, in their order
+        self.has_framed = self.has_converted = False  # by cropping or resizing; to a tensor
+        self.full_scale = 1.0  # the widest span from black to white in any of its tensors
+
+    def run(self, call: Callable[[], Any]) -> Any:
+        outer, hooks.current.maker = hooks.current.maker, self
+        try:
+            samples = call()
+        finally:
+            hooks.current.maker = outer
+        for reference in self._images:  # one that the dataset keeps or returns is decoded once
+            if type(image := reference()) is LazyImage:
+                image.load()
+        return tree_map(_real, samples) if self.writes else samples
+
+    def are_results_in(self, samples: Any) -> bool:
+        """Returns whether what each Compose made is itself a part of a plain sample."""
+        parts = set(map(id, tree_leaves(samples)))
+        results = [reference() for reference in self._results]
+        return bool(results) and all(each is not None and id(each) in parts for each in results)
+
+    def add(self, image: LazyImage) -> None:
+        self._images.append(weakref.ref(image))
+        self.has_framed |= bool(image.picture.steps)
+
+    def lazy(self, image: Any, *, even_if_loaded: bool, as_rgb: bool = False) -> Any:
+        if type(image) is LazyImage or not isinstance(image, Image.Image):
+            return image
+        if not as_rgb and image.mode != "RGB":
+            return image
+        source: Encoded | Decoded
+        if encoded := lazy.encoded_in(image):
+            source, encoded.is_wanted_whole = encoded, self._wants_whole
+            self.sources.append(encoded)
+        elif even_if_loaded and image.width * image.height >= _WORTH_IT_FROM_PIXELS:
+            source = Decoded(np.asarray(image))
+        else:
+            return image
+        return LazyImage(Picture(source, image.height, image.width), image.info, self)
+
+    def tensor(self, picture: Picture, channels: int, tone: Tone, *, is_last: bool) -> Any:
+        shape, out = (channels, picture.height, picture.width), None
+        dtype = np.float32 if tone.is_float else np.uint8
+        if is_last and self._rows:
+            first, count = self._places.start, self._places.stop - self._places.start
+            view, place = divmod(len(self._results), count)
+            out = self._rows.row(view, first + place, shape, dtype)
+        out = np.empty(shape, dtype) if out is None else out
+        tensor = torch.from_numpy(out)
+        tensor = compose.tv_image(tensor) if tone.is_tv_image else tensor
+        self.has_converted = True
+        self.full_scale = max(self.full_scale, *(255 * abs(each) for each in tone.scale))
+        if is_last:
+            self._results.append(weakref.ref(tensor))
+        is_long = picture.steps or not isinstance(picture.source, Decoded)
+        if not (is_last and is_long and self._threads):
+            tone.write(picture, out)
+            return tensor
+        # A view, so that a thread which has yet to let go does not seem to keep the row.
+        self.writes.append(written := self._threads.submit(tone.write, picture, out[...]))
+        return pending.of(tensor, written)
+
+    def ran_as_written(self, transform: Any) -> None:
+        self.as_written[getattr(transform, "__name__", type(transform).__name__)] = None
+
+
+def _real(value: Any) -> Any:
+    return value.target if isinstance(value, pending.Pending) else value

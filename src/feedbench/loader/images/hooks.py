@@ -1,0 +1,76 @@
+"""Sends Pillow's and torchvision's calls to the fetch that makes them, while a batch is fetched.
+
+Other threads pass straight through, and between batches both libraries are as they were.
+"""
+
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from PIL import Image, ImageFile
+
+from feedbench.loader.images import compose
+
+_COMPOSES = {
+    "torchvision.transforms.transforms": "__call__",
+    "torchvision.transforms.v2": "forward",
+}
+
+
+class _Current(threading.local):
+    maker: compose.Maker | None = None
+
+
+current = _Current()
+_lock, _undo, _users = threading.Lock(), ExitStack(), 0
+
+
+@contextmanager
+def installed() -> Iterator[None]:
+    global _users
+    with _lock:
+        if not _users:
+            _install()
+        _users += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _users -= 1
+            if not _users:
+                _undo.close()
+
+
+def _install() -> None:
+    for name in ("convert", "crop", "resize"):
+        if name not in vars(ImageFile.ImageFile):
+            setattr(ImageFile.ImageFile, name, _lazily(name))
+            _undo.callback(delattr, ImageFile.ImageFile, name)
+    for module, name in _COMPOSES.items():
+        if kind := getattr(sys.modules.get(module), "Compose", None):
+            _undo.callback(setattr, kind, name, original := getattr(kind, name))
+            setattr(kind, name, _joined(original))
+
+
+def _lazily(name: str) -> Callable[..., Any]:
+    def method(image: Any, *arguments: Any, **keywords: Any) -> Any:
+        if maker := current.maker:
+            makes_rgb = name == "convert" and (*arguments, *keywords.values()) == ("RGB",)
+            if makes_rgb or name != "convert":
+                lazy = maker.lazy(image, even_if_loaded=False, as_rgb=makes_rgb)
+                if lazy is not image:
+                    return getattr(lazy, name)(*arguments, **keywords)
+        return getattr(Image.Image, name)(image, *arguments, **keywords)
+
+    return method
+
+
+def _joined(original: Callable[..., Any]) -> Callable[..., Any]:
+    def call(self: Any, *inputs: Any, **keywords: Any) -> Any:
+        if (maker := current.maker) and len(inputs) == 1 and not keywords:
+            return compose.run(self, inputs[0], maker)
+        return original(self, *inputs, **keywords)
+
+    return call

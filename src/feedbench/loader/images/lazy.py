@@ -1,0 +1,118 @@
+"""A LazyImage is a Pillow image that notes crops, resizes and flips until its pixels are read."""
+
+import io
+from dataclasses import replace
+from typing import Any
+
+from PIL import Image, ImageFile
+
+from feedbench.data.jpeg import Jpeg
+from feedbench.loader.images.picture import Encoded, Picture
+from feedbench.workloads.on_host.resampling import FILTERS
+
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP")
+_MIRROR, _UPSIDE_DOWN = Image.Transpose.FLIP_LEFT_RIGHT, Image.Transpose.FLIP_TOP_BOTTOM
+
+
+class LazyImage(Image.Image):
+    """Whatever it does not note goes through `load` or `im`, which make it an ordinary image."""
+
+    def __init__(self, picture: Picture, info: Any, family: Any) -> None:
+        """`family` is told of this image and of each that is made from it."""
+        self.picture, self._family = picture, family
+        vars(self).update(vars(Image.Image()), info=dict(info))
+        self._mode, self._size = "RGB", (picture.width, picture.height)
+        family.add(self)
+
+    def _then(self, picture: Picture) -> "LazyImage":
+        return LazyImage(picture, self.info, self._family)
+
+    def load(self) -> Any:
+        picture = self.picture
+        if isinstance(picture.source, Encoded) and not picture.steps:
+            real = picture.source.by_pillow()
+        else:
+            real = Image.fromarray(picture.unflipped())
+        real = real.transpose(_MIRROR) if picture.is_mirrored else real
+        real = real.transpose(_UPSIDE_DOWN) if picture.is_upside_down else real
+        self._become_ordinary().im = real.im
+        return self.load()
+
+    def _become_ordinary(self) -> Any:
+        del self.picture, self._family
+        self.__class__ = Image.Image  # type: ignore[assignment]
+        return self
+
+    def _loaded(self) -> Any:
+        self.load()
+        return self
+
+    @property  # type: ignore[misc]
+    def im(self) -> Any:
+        return self._loaded().im
+
+    def close(self) -> None:
+        self._become_ordinary().close()
+
+    def __eq__(self, other: object) -> bool:
+        return bool(self._loaded() == (other._loaded() if type(other) is LazyImage else other))
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self._loaded().__reduce_ex__(protocol)
+
+    def copy(self) -> Any:
+        return self._then(self.picture)
+
+    def convert(self, mode: Any = None, *arguments: Any, **keywords: Any) -> Any:
+        if mode == "RGB" and not arguments and not keywords:
+            return self.copy()
+        return self._loaded().convert(mode, *arguments, **keywords)
+
+    def crop(self, box: Any = None) -> Any:
+        if type(box) is tuple and len(box) == 4 and all(type(each) is int for each in box):
+            left, top, right, bottom = box
+            if 0 <= left < right <= self.width and 0 <= top < bottom <= self.height:
+                return self._then(self.picture.cropped(top, left, bottom - top, right - left))
+        return self._loaded().crop(box)
+
+    def resize(
+        self, size: Any, resample: Any = None, box: Any = None, reducing_gap: Any = None
+    ) -> Any:
+        filter = Image.Resampling.BICUBIC if resample is None else resample
+        is_plain = box is None and reducing_gap is None and isinstance(filter, int)
+        if is_plain and filter in FILTERS and type(size) in (tuple, list) and len(size) == 2:
+            width, height = size
+            if type(width) is type(height) is int and min(size) > 0:
+                return self._then(self.picture.resized(height, width, Image.Resampling(filter)))
+        return self._loaded().resize(size, resample, box, reducing_gap)
+
+    def transpose(self, method: Any) -> Any:
+        picture = self.picture
+        if method == _MIRROR:
+            return self._then(replace(picture, is_mirrored=not picture.is_mirrored))
+        if method == _UPSIDE_DOWN:
+            return self._then(replace(picture, is_upside_down=not picture.is_upside_down))
+        return self._loaded().transpose(method)
+
+
+def encoded_in(image: Any) -> Encoded | None:
+    """Returns the bytes of an image that has just been opened, or None if it is anything more."""
+    if not isinstance(image, ImageFile.ImageFile) or image.format not in _FORMATS:
+        return None
+    is_untouched = image.tile and image.fp and not image.decoderconfig and not image.tell()
+    if not is_untouched or "transparency" in image.info or image.mode.startswith("I"):
+        return None
+    file: Any = image.fp
+    file.seek(0)
+    encoded = file.read()
+    # The image may yet be loaded, and loading is what would have closed its file.
+    image.fp = io.BytesIO(encoded)
+    if getattr(image, "_fp", None) is file:
+        image._fp = image.fp
+    if image._exclusive_fp:
+        file.close()
+    if image.format != "JPEG":
+        return Encoded(encoded, None)
+    jpeg = Jpeg.of(bytearray(encoded))
+    # An unusual one may be cut short, which the dataset must find out where it expects to.
+    return Encoded(encoded, jpeg) if jpeg and (jpeg.width, jpeg.height) == image.size else None

@@ -1,0 +1,114 @@
+"""A Picture is an image's source and the steps taken on it, and can render any part of itself."""
+
+import io
+import threading
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from PIL import Image
+
+from feedbench.data.jpeg import Jpeg
+from feedbench.data.source import Array
+from feedbench.workloads.on_host import resampling
+
+
+class Source(Protocol):
+    def top_rows(self, count: int) -> Array:
+        """Returns at least the first `count` rows, as RGB bytes."""
+
+
+class Decoded(NamedTuple):
+    pixels: Array
+
+    def top_rows(self, count: int) -> Array:
+        return self.pixels
+
+
+class Encoded:
+    """An image file's bytes. An ordinary JPEG is decoded only as far down as it is needed."""
+
+    def __init__(self, encoded: bytes, jpeg: Jpeg | None) -> None:
+        self._encoded, self._jpeg = encoded, jpeg
+        self._pixels: Array | None = None
+        self._sound_rows, self._lock = 0, threading.Lock()
+        self.views = 0  # how many pictures of it were rendered
+        self.is_wanted_whole = False  # as when several views are cut from it
+        self.has_failed = False
+
+    def top_rows(self, count: int) -> Array:
+        with self._lock:
+            self.views += 1
+            if self._pixels is None or count > self._sound_rows:
+                if self._jpeg:
+                    is_whole = self.is_wanted_whole or self._pixels is not None
+                    self._sound_rows = self._jpeg.height if is_whole else count
+                    self._pixels = self._jpeg.top_rows(self._sound_rows)
+                if not self._jpeg or self._pixels is None:
+                    self._pixels = np.asarray(self.by_pillow())
+                    self._sound_rows = len(self._pixels)
+            return self._pixels
+
+    def by_pillow(self) -> Image.Image:
+        try:
+            return Image.Image.convert(Image.open(io.BytesIO(self._encoded)), "RGB")
+        except Exception:
+            self.has_failed = True
+            raise
+
+
+class Crop(NamedTuple):
+    top: int
+    left: int
+    height: int
+    width: int
+
+
+class Resize(NamedTuple):
+    before: tuple[int, int]  # the height and the width
+    after: tuple[int, int]
+    filter: Image.Resampling
+
+
+@dataclass(frozen=True)
+class Picture:
+    """Flips commute with the steps, so they are kept apart and done last, while writing."""
+
+    source: Source
+    height: int
+    width: int
+    steps: tuple[Crop | Resize, ...] = ()
+    is_mirrored: bool = False
+    is_upside_down: bool = False
+
+    def cropped(self, top: int, left: int, height: int, width: int) -> "Picture":
+        top = self.height - top - height if self.is_upside_down else top
+        left = self.width - left - width if self.is_mirrored else left
+        steps = (*self.steps, Crop(top, left, height, width))
+        return replace(self, height=height, width=width, steps=steps)
+
+    def resized(self, height: int, width: int, filter: Image.Resampling) -> "Picture":
+        if (height, width) == (self.height, self.width):
+            return self
+        steps = (*self.steps, Resize((self.height, self.width), (height, width), filter))
+        return replace(self, height=height, width=width, steps=steps)
+
+    def unflipped(self) -> Array:
+        """Returns its pixels before any flip. They may be the source's own, so leave them alone."""
+        return _region(self.source, self.steps, slice(0, self.height), slice(0, self.width))
+
+
+def _region(source: Source, steps: tuple[Crop | Resize, ...], rows: slice, columns: slice) -> Array:
+    """Returns a part of the image that the steps lead to. No step makes more than is needed."""
+    if not steps:
+        return source.top_rows(rows.stop)[rows, columns]
+    earlier, last = steps[:-1], steps[-1]
+    if isinstance(last, Crop):
+        return _region(source, earlier, _moved(rows, last.top), _moved(columns, last.left))
+    down, across = map(resampling.Side.kept, last.before, last.after, (rows, columns))
+    near = _region(source, earlier, down.reach(last.filter), across.reach(last.filter))
+    return resampling.resampled(near, down, across, last.filter)
+
+
+def _moved(part: slice, by: int) -> slice:
+    return slice(part.start + by, part.stop + by)

@@ -1,0 +1,174 @@
+"""Decides whether a dataset's images are made in one pass, and fetches its batches that way."""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+from torch.utils.data import default_collate
+
+from feedbench.loader import subsets
+from feedbench.loader.draws import Generators
+from feedbench.loader.images import hooks
+from feedbench.loader.images.fetch import Fetch
+from feedbench.loader.images.rows import Lend, Rows
+from feedbench.loader.sameness import Differs, require_same
+from feedbench.loader.verdicts import IMAGES, Verdict, Verdicts
+from feedbench.units import plural
+
+_CHECKED, _LOOKED_AT = 4, 8  # samples
+_NO_IMAGES = "The dataset neither resizes a Pillow image nor converts one in a torchvision Compose."
+
+
+class Images:
+    def __init__(self, dataset: Any, verdicts: Verdicts, threads: int, lend: Lend | None) -> None:
+        self.dataset, self._verdicts, self._lend = dataset, verdicts, lend
+        self.takes_batches = subsets.takes_batches(dataset)
+        self._thread_count = threads
+        self._threads: ThreadPoolExecutor | None = None
+        self._wants_whole = False
+        self._looked_at = 0
+        self._errors: list[float] = []  # of each sample that was checked
+        self._as_written: dict[str, None] = {}
+        self.is_on_trial = IMAGES not in verdicts
+
+    @property
+    def may_help(self) -> bool:
+        return self.is_on_trial or self._verdicts[IMAGES].is_used
+
+    @contextmanager
+    def batch(self, indices: Sequence[Any]) -> Iterator["Batch"]:
+        batch = Batch(self, indices, self._lend and Rows(len(indices), self._lend))
+        try:
+            with hooks.installed():
+                yield batch
+        finally:
+            wait([each for fetch in batch.unfinished.values() for each in fetch.writes])
+
+    def fetched(
+        self, indices: Sequence[Any], places: slice, rows: Rows | None
+    ) -> tuple[Any, Fetch]:
+        """Returns the samples of one call into the dataset, which may not be written yet."""
+        call = partial(subsets.samples, self.dataset, indices)
+        fetch = Fetch(places, rows, self._threads, wants_whole=self._wants_whole)
+        if not self.may_help:
+            return call(), fetch
+        if self.is_on_trial:
+            return self._checked(call, fetch, len(indices)), fetch
+        samples = _or_as_written(call, fetch)
+        self._learn_from(fetch, samples)
+        return samples, fetch
+
+    def _learn_from(self, fetch: Fetch, samples: Any) -> None:
+        self._wants_whole |= any(source.views > 1 for source in fetch.sources)
+        if self._thread_count > 1:
+            # Other threads can write an image that goes straight into a plain sample.
+            if fetch.are_results_in(samples):
+                self._threads = ThreadPoolExecutor(self._thread_count, "feedbench-loader")
+            self._thread_count = 1
+
+    def _checked(self, call: Any, fetch: Fetch, count: int) -> Any:
+        generators = Generators(self.dataset)
+        before, failure = generators.states(), None
+        try:
+            samples = fetch.run(call)
+        except Exception as error:
+            if not (fetch.sources or fetch.has_framed or fetch.has_converted):
+                raise
+            samples, failure = None, error
+        self._looked_at += count
+        if not failure and not (fetch.has_framed or fetch.has_converted):
+            if self._looked_at >= _LOOKED_AT and self._errors:
+                self.is_on_trial = False
+            elif not self._errors:
+                self._verdicts[IMAGES] = Verdict(False, _NO_IMAGES)
+                self.is_on_trial = self._looked_at < _LOOKED_AT
+            return samples
+        after = generators.states()
+        generators.restore(before)
+        expected = call()
+        if any(source.has_failed for source in fetch.sources):
+            return expected
+        try:
+            if failure:
+                raise Differs(f"it raised {failure!r}")
+            self._errors += [require_same(*_unwrapped(samples, expected), fetch.full_scale)] * count
+            if generators.states() != after:
+                raise Differs("it drew other random numbers")
+        except Differs as difference:
+            self.is_on_trial = False
+            self._verdicts[IMAGES] = Verdict(False, _differing(difference))
+            return expected
+        self._as_written |= fetch.as_written
+        self.is_on_trial = len(self._errors) < _CHECKED
+        self._verdicts[IMAGES] = Verdict(True, self._described(fetch))
+        return samples
+
+    def _described(self, fetch: Fetch) -> str:
+        text = "Only what is kept of each image is " if fetch.sources else "Each image is "
+        done = ["decoded"] * bool(fetch.sources) + ["resampled"] * fetch.has_framed
+        text += " and ".join(done + ["converted in one write"] * fetch.has_converted) + ". "
+        if not fetch.sources:
+            text += "The dataset decodes it by itself. "
+        if self._as_written:
+            text += f"These run as written: {', '.join(self._as_written)}. "
+        checked = plural(len(self._errors), "sample")
+        worst = f"{max(self._errors):.2f}/255"
+        return f"{text}With the same draws, {checked} were within {worst} of the dataset's own."
+
+
+class Batch:
+    """The fetching of one batch."""
+
+    def __init__(self, way: Images, indices: Sequence[Any], rows: Rows | None) -> None:
+        self._way, self._indices, self._rows = way, indices, rows
+        self.unfinished: dict[tuple[int, int], Fetch] = {}
+
+    def samples(self, places: slice) -> Any:
+        """Returns the samples at some places. Their images are whole only after `finished`."""
+        if self._way.takes_batches:
+            return self._of_one_call(places)
+        singles = (slice(place, place + 1) for place in range(places.start, places.stop))
+        return [self._of_one_call(each)[0] for each in singles]
+
+    def _of_one_call(self, places: slice) -> Any:
+        samples, fetch = self._way.fetched(self._indices[places], places, self._rows)
+        if fetch.writes:
+            self.unfinished[places.start, places.stop] = fetch
+        return samples
+
+    def finished(self, samples: Any) -> Any:
+        """Waits for the images, and leaves any that cannot be decoded to the dataset itself."""
+        for (start, stop), fetch in self.unfinished.items():
+            if any([each.exception() for each in fetch.writes]):  # noqa: C419 - waits for them all
+                samples[start:stop] = subsets.samples(self._way.dataset, self._indices[start:stop])
+        return samples
+
+    def collated(self, samples: Any, collate_fn: Any) -> Any:
+        self.unfinished.clear()
+        if self._rows and collate_fn is default_collate and type(samples) is list:
+            # A list that the dataset made may be one that it keeps.
+            return self._rows.collated(list(samples) if self._way.takes_batches else samples)
+        return collate_fn(samples)
+
+
+def _or_as_written(call: Any, fetch: Fetch) -> Any:
+    try:
+        return fetch.run(call)
+    except Exception:
+        if not any(source.has_failed for source in fetch.sources):
+            raise
+    return call()  # so that a broken file fails where the dataset expects it to
+
+
+def _unwrapped(samples: Any, expected: Any) -> tuple[Any, Any]:
+    is_single = type(samples) is type(expected) is list and len(samples) == len(expected) == 1
+    return (samples[0], expected[0]) if is_single else (samples, expected)
+
+
+def _differing(difference: Differs) -> str:
+    return (
+        f"With the same draws, the result was not the dataset's own: {difference}. That also "
+        "happens if the dataset keeps a state, or draws from a generator that it does not hold."
+    )
