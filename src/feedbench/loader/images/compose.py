@@ -15,6 +15,14 @@ from feedbench.loader.images.picture import Decoded, Picture
 
 _RESIZES = ("Resize", "RandomResizedCrop")
 _FLIPS = ("RandomHorizontalFlip", "RandomVerticalFlip")
+_TO_TENSOR = ("ToTensor", "PILToTensor", "ToImage")
+# These keep a difference of one level small. Others, such as Solarize, may make much of it.
+_GENTLE = {
+    *(*_RESIZES, *_FLIPS, *_TO_TENSOR, "CenterCrop", "RandomCrop", "Pad", "RandomErasing"),
+    *("ToDtype", "ConvertImageDtype", "Normalize", "ToPureTensor", "RGB", "GaussianBlur"),
+    *("RandomRotation", "RandomAffine", "RandomPerspective", "Grayscale", "RandomGrayscale"),
+    "ColorJitter",
+}
 _CHANNELS = {"RGB": 3, "L": 1}
 
 
@@ -43,6 +51,8 @@ class Tone:
 class Maker(Protocol):
     """The fetch on whose behalf a Compose runs."""
 
+    may_round: bool
+
     def lazy(self, image: Any, *, even_if_loaded: bool, as_rgb: bool = False) -> Any:
         """Returns an RGB image as a lazy one if it can be, and anything else as it is."""
 
@@ -54,31 +64,41 @@ class Maker(Protocol):
 
 def run(compose: Any, value: Any, maker: Maker) -> Any:
     """Returns what `compose(value)` would. While there is a tone, `value` stands for a tensor."""
+    transforms = list(_flattened(compose))
+    names = [name for name, _ in transforms]
+    is_gentle = _GENTLE.issuperset(names) and any(name in _TO_TENSOR for name in names)
+    outer, maker.may_round = maker.may_round, is_gentle
+    try:
+        return _run(transforms, value, maker)
+    finally:
+        maker.may_round = outer
+
+
+def _run(transforms: list[tuple[str | None, Any]], value: Any, maker: Maker) -> Any:
     tone: Tone | None = None
-    for transform in _flattened(compose):
-        name = _name_in_torchvision(transform)
-        if tone is None and name in ("ToTensor", "PILToTensor", "ToImage"):
+    for name, transform in transforms:
+        if tone is None and name in _TO_TENSOR:
             value = maker.lazy(value, even_if_loaded=False)
             if tone := _first_tone(name, value):
                 continue
         elif tone and (later := _next_tone(name, transform, tone, _CHANNELS[value.mode])):
             tone = later
             continue
-        if tone and not _frames_alike(name, transform, tone):
+        if tone and not (maker.may_round and _frames_alike(name, transform, tone)):
             value, tone = _as_tensor(value, tone, maker, is_last=False), None
-        was_lazy = type(value := maker.lazy(value, even_if_loaded=name in _RESIZES)) is LazyImage
-        value = transform(value)
+        value = maker.lazy(value, even_if_loaded=maker.may_round and name in _RESIZES)
+        was_lazy, value = type(value) is LazyImage, transform(value)
         if not (was_lazy and type(value) is LazyImage) and name not in _FLIPS:
             maker.ran_as_written(transform)
     return _as_tensor(value, tone, maker, is_last=True) if tone else value
 
 
-def _flattened(compose: Any) -> Iterator[Any]:
+def _flattened(compose: Any) -> Iterator[tuple[str | None, Any]]:
     for transform in compose.transforms:
-        if _name_in_torchvision(transform) == "Compose":
+        if (name := _name_in_torchvision(transform)) == "Compose":
             yield from _flattened(transform)
         else:
-            yield transform
+            yield name, transform
 
 
 def _name_in_torchvision(transform: Any) -> str | None:
@@ -93,7 +113,7 @@ def _is_v2(transform: Any) -> bool:
     return ".v2." in type(transform).__module__
 
 
-def _first_tone(name: str, value: Any) -> Tone | None:
+def _first_tone(name: str | None, value: Any) -> Tone | None:
     if not isinstance(value, Image.Image) or value.mode not in _CHANNELS or not all(value.size):
         return None
     if name != "ToTensor":
@@ -126,17 +146,16 @@ def _frames_alike(name: str | None, transform: Any, tone: Tone) -> bool:
     if name is None or (tone.is_tv_image and not _is_v2(transform)):
         return False
     if name in _RESIZES:
-        # A float is not clipped where a sharper filter overshoots.
-        filters = ("bilinear",) if tone.is_float else ("bilinear", "bicubic")
+        # A sharper filter overshoots, which a tensor's kernels clip in ways of their own.
         filter = getattr(transform.interpolation, "value", transform.interpolation)
-        return transform.antialias is True and filter in filters
+        return transform.antialias is True and filter == "bilinear"
     if name == "RandomCrop":
         return not transform.padding and not transform.pad_if_needed
     return name in _FLIPS or (name == "CenterCrop" and not any(tone.bias))  # which pads with zeros
 
 
 def _as_tensor(image: Any, tone: Tone, maker: Maker, *, is_last: bool) -> Any:
-    if type(image) is LazyImage:
+    if type(image) is LazyImage and (maker.may_round or not image.picture.is_resized):
         picture = image.picture
     else:
         picture = Picture(Decoded(np.asarray(image)), image.height, image.width)

@@ -32,6 +32,7 @@ class Fetch:
         self.writes: list[Future[None]] = []
         self.as_written: dict[str, None] = {}  # the names of transforms, in their order
         self.has_framed = self.has_converted = False  # by cropping or resizing; to a tensor
+        self.may_round = False  # whether a resized pixel may now be one level from Pillow's
         self.full_scale = 1.0  # the widest span from black to white in any of its tensors
 
     def run(self, call: Callable[[], Any]) -> Any:

@@ -7,18 +7,17 @@ from typing import Any
 from PIL import Image, ImageFile
 
 from feedbench.data.jpeg import Jpeg
-from feedbench.loader.images.picture import Encoded, Picture
+from feedbench.loader.images.picture import MIRROR, UPSIDE_DOWN, Encoded, Picture
 from feedbench.workloads.on_host.resampling import FILTERS
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP")
-_MIRROR, _UPSIDE_DOWN = Image.Transpose.FLIP_LEFT_RIGHT, Image.Transpose.FLIP_TOP_BOTTOM
 
 
 class LazyImage(Image.Image):
     """Whatever it does not note goes through `load` or `im`, which make it an ordinary image."""
 
     def __init__(self, picture: Picture, info: Any, family: Any) -> None:
-        """`family` is told of this image and of each that is made from it."""
+        """`family` is the Fetch, which is told of this image and of each that is made from it."""
         self.picture, self._family = picture, family
         vars(self).update(vars(Image.Image()), info=dict(info))
         self._mode, self._size = "RGB", (picture.width, picture.height)
@@ -29,12 +28,10 @@ class LazyImage(Image.Image):
 
     def load(self) -> Any:
         picture = self.picture
-        if isinstance(picture.source, Encoded) and not picture.steps:
-            real = picture.source.by_pillow()
+        if picture.steps and self._family.may_round:
+            real = picture.flipped(Image.fromarray(picture.unflipped()))
         else:
-            real = Image.fromarray(picture.unflipped())
-        real = real.transpose(_MIRROR) if picture.is_mirrored else real
-        real = real.transpose(_UPSIDE_DOWN) if picture.is_upside_down else real
+            real = picture.by_pillow()
         self._become_ordinary().im = real.im
         return self.load()
 
@@ -88,9 +85,9 @@ class LazyImage(Image.Image):
 
     def transpose(self, method: Any) -> Any:
         picture = self.picture
-        if method == _MIRROR:
+        if method == MIRROR:
             return self._then(replace(picture, is_mirrored=not picture.is_mirrored))
-        if method == _UPSIDE_DOWN:
+        if method == UPSIDE_DOWN:
             return self._then(replace(picture, is_upside_down=not picture.is_upside_down))
         return self._loaded().transpose(method)
 

@@ -3,6 +3,7 @@
 import io
 import threading
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -11,6 +12,8 @@ from PIL import Image
 from feedbench.data.jpeg import Jpeg
 from feedbench.data.source import Array
 from feedbench.workloads.on_host import resampling
+
+MIRROR, UPSIDE_DOWN = Image.Transpose.FLIP_LEFT_RIGHT, Image.Transpose.FLIP_TOP_BOTTOM
 
 
 class Source(Protocol):
@@ -45,11 +48,15 @@ class Encoded:
                     self._sound_rows = self._jpeg.height if is_whole else count
                     self._pixels = self._jpeg.top_rows(self._sound_rows)
                 if not self._jpeg or self._pixels is None:
-                    self._pixels = np.asarray(self.by_pillow())
+                    self._pixels = np.asarray(self._by_pillow())
                     self._sound_rows = len(self._pixels)
             return self._pixels
 
     def by_pillow(self) -> Image.Image:
+        self.views += 1
+        return self._by_pillow()
+
+    def _by_pillow(self) -> Image.Image:
         try:
             return Image.Image.convert(Image.open(io.BytesIO(self._encoded)), "RGB")
         except Exception:
@@ -81,6 +88,10 @@ class Picture:
     is_mirrored: bool = False
     is_upside_down: bool = False
 
+    @property
+    def is_resized(self) -> bool:
+        return any(isinstance(step, Resize) for step in self.steps)
+
     def cropped(self, top: int, left: int, height: int, width: int) -> "Picture":
         top = self.height - top - height if self.is_upside_down else top
         left = self.width - left - width if self.is_mirrored else left
@@ -94,8 +105,34 @@ class Picture:
         return replace(self, height=height, width=width, steps=steps)
 
     def unflipped(self) -> Array:
-        """Returns its pixels before any flip. They may be the source's own, so leave them alone."""
+        """Returns its pixels before any flip. They may be the source's own, so leave them alone.
+
+        About a quarter of those that were resized are one level from Pillow's.
+        """
         return _region(self.source, self.steps, slice(0, self.height), slice(0, self.width))
+
+    def by_pillow(self) -> Image.Image:
+        """Returns exactly Pillow's image, for code that could make much of a small difference."""
+        first = self.steps[0] if self.steps else None
+        if isinstance(first, Crop):
+            cut = Picture(self.source, first.height, first.width, (first,))
+            image, steps = Image.fromarray(cut.unflipped()), self.steps[1:]
+        elif isinstance(self.source, Encoded) and not self.source.is_wanted_whole:
+            image, steps = self.source.by_pillow(), self.steps
+        else:
+            height = first.before[0] if first else self.height
+            image, steps = Image.fromarray(self.source.top_rows(height)), self.steps
+        for step in steps:
+            if isinstance(step, Crop):
+                top, left, height, width = step
+                image = image.crop((left, top, left + width, top + height))
+            else:
+                image = image.resize(step.after[::-1], step.filter)
+        return self.flipped(image)
+
+    def flipped(self, image: Image.Image) -> Image.Image:
+        image = image.transpose(MIRROR) if self.is_mirrored else image
+        return image.transpose(UPSIDE_DOWN) if self.is_upside_down else image
 
 
 def _region(source: Source, steps: tuple[Crop | Resize, ...], rows: slice, columns: slice) -> Array:
@@ -107,7 +144,27 @@ def _region(source: Source, steps: tuple[Crop | Resize, ...], rows: slice, colum
         return _region(source, earlier, _moved(rows, last.top), _moved(columns, last.left))
     down, across = map(resampling.Side.kept, last.before, last.after, (rows, columns))
     near = _region(source, earlier, down.reach(last.filter), across.reach(last.filter))
-    return resampling.resampled(near, down, across, last.filter)
+    if last.filter == Image.Resampling.BILINEAR or _goes_down_first(last):
+        return resampling.resampled(near, down, across, last.filter)
+    # A sharper filter overshoots and is clipped after each pass, so their order must be Pillow's.
+    narrowed = resampling.resampled(near, _unchanged(len(near)), across, last.filter)
+    return resampling.resampled(narrowed, down, _unchanged(across.size), last.filter)
+
+
+def _unchanged(size: int) -> resampling.Side:
+    return resampling.Side(size, 0, size, size)
+
+
+def _goes_down_first(resize: Resize) -> bool:
+    rows_lost, columns_lost = (old - new for old, new in zip(*resize[:2], strict=True))
+    return rows_lost > max(0, 2 * columns_lost) and _pillow_chooses_its_order()
+
+
+@cache
+def _pillow_chooses_its_order() -> bool:
+    """Returns whether this Pillow resamples a tall image down first. Older ones never do."""
+    tall = Image.fromarray(np.random.default_rng(0).integers(0, 256, (64, 9), np.uint8))
+    return tall.resize((9, 8)).resize((8, 8)) == tall.resize((8, 8))
 
 
 def _moved(part: slice, by: int) -> slice:
