@@ -21,7 +21,7 @@ app = typer.Typer(
     context_settings={"max_content_width": 100},
 )
 common.add(app, compare.compare, compare.EXAMPLES)
-common.add(app, tune.tune, tune.EXAMPLES)
+common.add(app, tune.tune, tune.EXAMPLES, context_settings=tune.SETTINGS)
 common.add(app, ceiling.ceiling, ceiling.EXAMPLES)
 common.add(app, trace.trace, trace.EXAMPLES)
 common.add(app, profile.profile, profile.EXAMPLES, context_settings=profile.SETTINGS)

@@ -20,6 +20,7 @@ MAX_STEPS = "FEEDBENCH_PROFILE_MAX_STEPS"
 DEADLINE = "FEEDBENCH_PROFILE_DEADLINE"  # on time.monotonic's clock
 NO_WINDOW = "FEEDBENCH_PROFILE_NO_WINDOW"
 SAVE_EVERY = "FEEDBENCH_PROFILE_SAVE_EVERY"  # seconds, at most
+TURNS = "FEEDBENCH_TUNE_FOLDER"  # which is set in place of those by `tune`
 BOOT = os.path.join(os.path.dirname(os.path.abspath(__file__)), "boot")
 ATTACHED = "attached"  # a file in the folder, which any Python that loads the probe leaves
 # Files in the folder: that steps are counted towards their limit, and that so many only evaluated.
@@ -39,3 +40,12 @@ def attach() -> Attachment:
     folder = os.environ[FOLDER]
     os.close(os.open(os.path.join(folder, ATTACHED), os.O_CREAT | os.O_WRONLY, 0o600))
     return Attachment(folder, int(steps) if steps else None, float(deadline) if deadline else None)
+
+
+def take_turns() -> None:
+    """Lets `tune` feed this process's training loop."""
+    from . import imports
+
+    folder = os.environ[TURNS]
+    os.close(os.open(os.path.join(folder, ATTACHED), os.O_CREAT | os.O_WRONLY, 0o600))
+    imports.take_turns(folder)

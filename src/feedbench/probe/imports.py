@@ -7,7 +7,7 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from typing import Any, Callable, Iterable
 
     from .recorder import Recorder
 
@@ -41,25 +41,20 @@ HOOKS: dict[str, tuple[str, ...]] = {
 }
 
 
-class Attachment:
+class ImportWatch:
     """An import finder that finds nothing, and only learns when a module has been run."""
 
-    def __init__(self, folder: str, max_steps: int | None, deadline: float | None) -> None:
-        self._settings = folder, max_steps, deadline
-        self._awaited = set(HOOKS)
-        self.recorder: Recorder | None = None
+    def __init__(self, names: Iterable[str], then: Callable[[str], object]) -> None:
+        self._awaited, self._then = set(names), then
         sys.meta_path.insert(0, self)
-        for name in HOOKS:
+        for name in names:
             if sys.modules.get(name):
                 self._imported(name)
 
-    def detach(self) -> None:
-        """Saves the record, and leaves the frameworks as they were."""
+    def end(self) -> None:
         self._awaited.clear()
         if self in sys.meta_path:
             sys.meta_path.remove(self)
-        if self.recorder:
-            self.recorder.close()
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         if name not in self._awaited:
@@ -81,9 +76,26 @@ class Attachment:
         return spec
 
     def _imported(self, name: str) -> None:
-        if name not in self._awaited:
-            return
-        self._awaited.remove(name)
+        if name in self._awaited:
+            self._awaited.remove(name)
+            self._then(name)
+
+
+class Attachment:
+    """Has a recorder and its hooks follow each framework's import."""
+
+    def __init__(self, folder: str, max_steps: int | None, deadline: float | None) -> None:
+        self._settings = folder, max_steps, deadline
+        self.recorder: Recorder | None = None
+        self._watch = ImportWatch(HOOKS, self._imported)
+
+    def detach(self) -> None:
+        """Saves the record, and leaves the frameworks as they were."""
+        self._watch.end()
+        if self.recorder:
+            self.recorder.close()
+
+    def _imported(self, name: str) -> None:
         try:
             if self.recorder is None:
                 from .recorder import Recorder
@@ -103,3 +115,12 @@ class Attachment:
 
     def _install(self, module: str, hook: Any) -> None:
         importlib.import_module(f".{module}", __package__).install(self.recorder, hook)
+
+
+def take_turns(folder: str) -> ImportWatch:
+    """Has `tune`'s hook, and no other, follow PyTorch's import."""
+
+    def install(_: str) -> None:
+        importlib.import_module(".turns.session", __package__).install(folder)
+
+    return ImportWatch(["torch"], install)

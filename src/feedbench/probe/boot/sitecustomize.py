@@ -21,7 +21,10 @@ def _load_probe() -> None:
     assert spec and spec.loader
     sys.modules[spec.name] = probe = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(probe)
-    probe.attachment = probe.attach()  # type: ignore[attr-defined]
+    if probe.TURNS in os.environ and probe.FOLDER not in os.environ:
+        probe.take_turns()
+    else:
+        probe.attachment = probe.attach()  # type: ignore[attr-defined]
 
 
 def _run_the_one_this_hides() -> None:

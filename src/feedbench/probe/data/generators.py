@@ -20,7 +20,7 @@ _OBJECTS_SEARCHED, _ITEMS_SEARCHED = 400, 12
 def find(roots: dict[str, Any]) -> dict[str, Any]:
     """Returns generators by name: the global ones, and those of the `roots` and their modules."""
     found = dict(_global_ones())
-    kinds = _kinds()
+    known = kinds()
     queue = collections.deque(roots.items())
     seen = set(map(id, found.values()))
     for _ in range(_OBJECTS_SEARCHED):
@@ -30,10 +30,10 @@ def find(roots: dict[str, Any]) -> dict[str, Any]:
         if id(value) in seen:
             continue
         seen.add(id(value))
-        if issubclass(type(value), kinds):
+        if issubclass(type(value), known):
             found[name] = value
         else:
-            queue.extend(_held(name, value, kinds))
+            queue.extend(_held(name, value, known))
     return found
 
 
@@ -47,13 +47,13 @@ def _global_ones() -> Iterator[tuple[str, Any]]:
             yield name, getattr(sys.modules[module], attribute)
 
 
-def _kinds() -> tuple[type, ...]:
+def kinds() -> tuple[type, ...]:
     names = [("random", "Random"), ("torch", "Generator")]
     names += [("numpy.random", "Generator"), ("numpy.random", "RandomState")]
     return tuple(getattr(sys.modules[m], n) for m, n in names if hasattr(sys.modules.get(m), n))
 
 
-def _held(name: str, value: Any, kinds: tuple[type, ...]) -> list[tuple[str, Any]]:
+def _held(name: str, value: Any, known: tuple[type, ...]) -> list[tuple[str, Any]]:
     kind = type(value)
     if kind in (list, tuple):
         return [(f"{name}[{at}]", item) for at, item in enumerate(value[:_ITEMS_SEARCHED])]
@@ -71,7 +71,7 @@ def _held(name: str, value: Any, kinds: tuple[type, ...]) -> list[tuple[str, Any
         return held
     home = sys.modules.get(module)
     shared = {**(vars(home) if home else {}), **vars(kind)}
-    return held + [(key, item) for key, item in shared.items() if issubclass(type(item), kinds)]
+    return held + [(key, item) for key, item in shared.items() if issubclass(type(item), known)]
 
 
 def states(generators: dict[str, Any]) -> dict[str, int]:

@@ -65,8 +65,8 @@ def _missed(loader: Loader, copy: _Copy, now: Snapshot) -> MissedChange | None:
     for path in snapshots.changes(copy.snapshot, now):
         if path in copy.harmless or len(copy.harmless) >= _MOST_JUDGED:
             continue
-        matters, site = _matters(path, copy.snapshot, now)
-        if not matters:
+        does_matter, site = matters(path, copy.snapshot, now)
+        if not does_matter:
             copy.harmless.add(path)
             continue
         named = max(at for at, (kind, _) in enumerate(path) if kind in (ATTRIBUTE, VARIABLE))
@@ -74,7 +74,7 @@ def _missed(loader: Loader, copy: _Copy, now: Snapshot) -> MissedChange | None:
         before, after = texts if named == len(path) - 1 and all(texts) else (None, None)
         return {
             "loader": loader.number,
-            "name": _name(path[: named + 1]),
+            "name": name_of(path[: named + 1]),
             "before": before,
             "after": after,
             "passes": copy.passes,
@@ -83,7 +83,7 @@ def _missed(loader: Loader, copy: _Copy, now: Snapshot) -> MissedChange | None:
     return None
 
 
-def _matters(path: Path, before: Snapshot, after: Snapshot) -> tuple[bool, Site | None]:
+def matters(path: Path, before: Snapshot, after: Snapshot) -> tuple[bool, Site | None]:
     """Tells whether the making of a sample reads what changed, and where. What it writes itself,
     such as a cache or a counter, does not count, since each worker keeps its own.
     """
@@ -122,7 +122,7 @@ def _is_passed_on(path: Path, now: Snapshot) -> bool:
     return not snapshots.is_users(holder.kind)
 
 
-def _name(path: Path) -> str:
+def name_of(path: Path) -> str:
     name = ""
     for kind, key in path:
         if kind == VARIABLE:

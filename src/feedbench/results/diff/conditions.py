@@ -7,6 +7,7 @@ from feedbench.commands.compare.result import Result
 from feedbench.commands.profile.result import ProfileResult
 from feedbench.commands.trace.result import TraceResult
 from feedbench.commands.tune.result import Tuning
+from feedbench.commands.tune.script.result import ScriptTuning
 from feedbench.report.result import BaseResult
 from feedbench.results.diff.work import Traits, changed
 from feedbench.units import size_text
@@ -27,7 +28,7 @@ def warnings(old: BaseResult, new: BaseResult) -> Iterator[str]:
             yield f"The {age} run did not finish."
         if isinstance(result, Result) and result.run.get("host_was_busy"):
             yield f"Other programs took cores from the {age} run, so its figures are too low."
-        if isinstance(result, Tuning) and result.run["stopped_by"]:
+        if isinstance(result, Tuning | ScriptTuning) and result.run["stopped_by"]:
             yield f"The {age} search was cut short, so a better setting may not have been tried."
 
 

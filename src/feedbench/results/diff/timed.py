@@ -10,6 +10,7 @@ from feedbench.commands.profile.result import ProfileResult, rank_names
 from feedbench.commands.trace import result as trace_result
 from feedbench.commands.trace.result import TraceResult
 from feedbench.commands.tune.result import Tuning
+from feedbench.commands.tune.script.result import ScriptTuning
 from feedbench.errors import FeedbenchError
 from feedbench.report.result import BaseResult
 
@@ -52,6 +53,8 @@ def of(result: BaseResult) -> TimedRun:
             return TimedRun("samples/s", "idle", list(_of_ceiling(result)))
         case Tuning():
             return TimedRun("samples/s", "idle", [_of_tuning(result)])
+        case ScriptTuning():
+            return TimedRun("steps/s", "idle", list(_of_script_tuning(result)))
         case ProfileResult():
             return TimedRun("steps/s", "input wait", list(_of_profile(result)))
         case TraceResult():
@@ -114,6 +117,16 @@ def _of_tuning(tuning: Tuning) -> TimedRow:
         cache_bytes=choice.cache_bytes,
         findings=frozenset([] if choice.fed else ["not fed"]),
     )
+
+
+def _of_script_tuning(tuning: ScriptTuning) -> Iterator[TimedRow]:
+    if not tuning.step_s:
+        yield TimedRow("the script", "failed" if tuning.run["failure"] else "not timed")
+        return
+    yield TimedRow("the script", rate=Figure(1 / tuning.step_s))
+    yield TimedRow("with its best fix", rate=Figure(tuning.gain / tuning.step_s))
+    if tuning.ceiling:
+        yield TimedRow("the ceiling", rate=Figure(tuning.ceiling / tuning.step_s), is_ceiling=True)
 
 
 def _of_profile(result: ProfileResult) -> Iterator[TimedRow]:

@@ -14,6 +14,7 @@ from feedbench.commands.compare.result import Result
 from feedbench.commands.profile.result import ProfileResult
 from feedbench.commands.trace.result import TraceResult
 from feedbench.commands.tune.result import Tuning
+from feedbench.commands.tune.script.result import ScriptTuning
 from feedbench.report.result import BaseResult
 from feedbench.units import size_text
 
@@ -35,7 +36,9 @@ _PATH = re.compile(r"(?<![^\s=,'\"])[^\s=:,'\"/]*/[^\s=:,'\"]*")
 
 def differences(old: BaseResult, new: BaseResult) -> list[str]:
     found = list(changed(_traits(old), _traits(new)))
-    if isinstance(old, ProfileResult) and isinstance(new, ProfileResult):
+    if isinstance(old, ProfileResult | ScriptTuning) and isinstance(
+        new, ProfileResult | ScriptTuning
+    ):
         found += _of_commands(old.script or [], new.script or [])
     if isinstance(old, Result) and isinstance(new, Result):
         found += _of_sizes(old, new)

@@ -8,6 +8,7 @@ import subprocess
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import IO
 
 from feedbench.commands.profile.launch import proc
 from feedbench.commands.profile.launch.signals import Relay
@@ -19,7 +20,16 @@ CHECK_S = 0.5
 
 
 class Script:
-    def __init__(self, command: list[str], environment: dict[str, str], tree: proc.Tree) -> None:
+    def __init__(
+        self,
+        command: list[str],
+        environment: dict[str, str],
+        tree: proc.Tree,
+        *,
+        log: IO[bytes] | None = None,
+        run_by: str = "profile",
+    ) -> None:
+        # With a `log`, it writes there, and has no terminal to read.
         self._tree = tree
         for pid in tree.members():  # a shell's `2> >(tee log)` is a child already
             tree.disown(pid)
@@ -28,11 +38,14 @@ class Script:
             self._process = subprocess.Popen(
                 command,
                 env=environment,
+                stdin=subprocess.DEVNULL if log else None,
+                stdout=log,
+                stderr=log,
                 close_fds=False,
                 preexec_fn=processes.die_with_parent,  # SIGKILL cannot be passed on
             )
         except OSError as error:
-            raise FeedbenchError(_cannot_start(command, error)) from error
+            raise FeedbenchError(_cannot_start(command, error, run_by)) from error
 
     @property
     def pid(self) -> int | None:
@@ -68,10 +81,10 @@ class Script:
         return members | ({self.pid} if self.pid else set())
 
 
-def _cannot_start(command: list[str], error: OSError) -> str:
+def _cannot_start(command: list[str], error: OSError, run_by: str) -> str:
     name = command[0]
     if name.endswith(".py"):
-        way = f"feedbench profile -- python {shlex.join(command)}"
+        way = f"feedbench {run_by} -- python {shlex.join(command)}"
         return f"Cannot run {name} by itself. Put its Python before it: {way}"
     if error.errno == errno.ENOENT and not Path(name).is_file():
         quoted = " Give it without quotes around the whole." if " " in name else ""
@@ -79,6 +92,6 @@ def _cannot_start(command: list[str], error: OSError) -> str:
     if Path(name).is_file():
         if error.errno == errno.ENOENT and os.sep not in name:
             return f"'{name}' is not on PATH. Write ./{name}, or put its interpreter before it."
-        way = f"feedbench profile -- bash {shlex.join(command)}"
+        way = f"feedbench {run_by} -- bash {shlex.join(command)}"
         return f"Cannot run {name}: {error.strerror}. Put its interpreter before it, as in: {way}"
     return f"Cannot run {name}: {error.strerror}. Name a program, as in: python train.py"

@@ -50,7 +50,11 @@ class Relay:
     def __init__(self, disown: Callable[[int], None]) -> None:
         self._disown = disown
         self._earlier: dict[int, Any] = {}
-        self.was_terminated = False
+        self.heard: set[int] = set()
+
+    @property
+    def was_terminated(self) -> bool:
+        return signal.SIGTERM in self.heard
 
     def __enter__(self) -> "Relay":
         self._arrivals, self._wake = os.pipe()
@@ -79,7 +83,7 @@ class Relay:
     def wait(self, seconds: float, script: int | None) -> None:
         """Waits so long, or until a signal comes or a child ends, and passes signals on."""
         arrived = self._arrived(seconds)
-        self.was_terminated |= signal.SIGTERM in arrived
+        self.heard.update(arrived)
         if not arrived or script is None or self._witness is None:
             return
         witness, self._witness = self._witness, self._new_witness()  # a pending signal stays so

@@ -1,0 +1,1 @@
+"""`feedbench tune -- COMMAND`, which measures fixes in the training script itself."""

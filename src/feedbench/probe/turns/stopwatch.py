@@ -1,0 +1,100 @@
+"""Times the steps of one turn, and reads what its workers did."""
+
+from __future__ import annotations
+
+import os
+import statistics
+import threading
+import time
+from typing import Any
+
+from .. import handlers
+from ..data import samples
+from . import Turn
+from .training_loader import await_device
+
+_LEAST_PAUSE_S, _PAUSE_STEPS = 0.05, 8
+FEWEST_STEPS = 4
+
+
+class Stopwatch:
+    """It waits for the device only at the start, and at both ends of the steady steps."""
+
+    def __init__(self, steps: int, head: int, tail: int, workers: int) -> None:
+        # Workers deliver in rounds, so only whole rounds show their rate.
+        self._round = max(1, workers)
+        rounds = (steps - 1 - tail - head) // self._round
+        if rounds < 1:
+            head, rounds = 0, (steps - 1) // self._round
+        self._steady = head, head + rounds * self._round if rounds else steps - 1
+        self._given: list[float] = []
+        self._asked: list[float] = []
+        _await_device()
+        self.began = time.monotonic()
+
+    @property
+    def steps(self) -> int:
+        return len(self._given)
+
+    @property
+    def first_s(self) -> float:
+        return self._given[0] - self.began
+
+    def giving(self) -> None:
+        if self.steps in self._steady:
+            _await_device()
+        self._given.append(time.monotonic())
+
+    def asked(self) -> None:
+        self._asked.append(time.monotonic())
+
+    def read(self, closing_s: float = 0) -> Turn:
+        """Returns the times up to the last batch, whose step is taken to be an ordinary one."""
+        given, steps = self._given, self.steps
+        if steps < FEWEST_STEPS:
+            return {"steps": steps}
+        cycles = [later - earlier for earlier, later in zip(given, given[1:])]
+        in_script = [asked - gave for gave, asked in zip(given[:-1], self._asked)]
+        longest = max(_LEAST_PAUSE_S, _PAUSE_STEPS * statistics.median(cycles))
+        usual = statistics.median(in_script)
+        pauses = [each - usual if each > longest else 0 for each in in_script]
+        cycles = [cycle - pause for cycle, pause in zip(cycles, pauses)]
+        first, last = self._steady if self._steady[1] < steps else (0, steps - 1)
+        return {
+            "steps": steps,
+            "seconds": self.first_s + sum(cycles) + usual + closing_s,
+            "step_s": statistics.fmean(cycles[first:last]),
+            "pause_s": sum(pauses),
+        }
+
+
+def _await_device() -> None:
+    if threading.current_thread() is threading.main_thread():  # another has no device of its own
+        await_device()
+
+
+def of_batch(batch: Any) -> Turn:
+    parts = list(samples.parts(batch))
+    sizes = (getattr(part, "nbytes", 0) for part in parts)
+    return {"batch_bytes": sum(n for n in sizes if type(n) is int), "batch_parts": len(parts)}
+
+
+def of_workers(iterator: Any, seconds: float) -> Turn:
+    """Returns what the workers have done in the `seconds` since they started. Only Linux tells."""
+    pids = [each.pid for each in getattr(iterator, "_workers", ())]
+    cores: set[int] = set()
+    first = others = 0
+    with handlers.suppress(OSError, AttributeError):
+        for pid in pids:
+            cores |= os.sched_getaffinity(pid)
+            for thread in os.listdir(f"/proc/{pid}/task"):
+                with open(f"/proc/{pid}/task/{thread}/stat", "rb") as stat:
+                    ticks = sum(map(int, stat.read().rpartition(b")")[2].split()[11:13]))
+                if int(thread) == pid:
+                    first += ticks
+                else:
+                    others += ticks
+        if whole := os.sysconf("SC_CLK_TCK") * seconds * len(pids):
+            loads = first / whole, others / whole
+            return {"worker_cores": len(cores), "worker_load": loads[0], "pool_load": loads[1]}
+    return {}
