@@ -93,7 +93,8 @@ class Steps(Player):
 
     def __init__(self, source: Any, order: Order, report: Report, is_first: bool) -> None:
         super().__init__(source, order, report)
-        variant, self._feed, self._loader = order.variant, Feed(source), None
+        variant, self._feed = order.variant, Feed(source)
+        self._loader: Any = None
         pays_once = order.kind != CEILING and (variant.persistent or variant.fast)
         self._priming = max(_WARMING_STEPS * is_first, pays_once * max(1, variant.workers))
         self._once_s: float | None = None
@@ -129,7 +130,7 @@ class Steps(Player):
     def _prime(self, indices: Indices) -> Batches:
         self._feed.coming, self._priming = indices.take(self._priming), 0
         began = time.monotonic()
-        for batch in self._loader:  # type: ignore[attr-defined]
+        for batch in self._loader:
             self._once_s = self._once_s or time.monotonic() - began
             self._feed.undelivered.popleft()
             yield batch

@@ -298,12 +298,13 @@ class Session:
 def install(folder: str) -> Hook:
     torch = sys.modules["torch"]
     data, origins = torch.utils.data, Origins()
-    hook, sessions = Hook("turns", bool), []
+    hook = Hook("turns", lambda: None)
+    sessions: list[Session] = []
 
     def session() -> Session:
         if not sessions or sessions[0].pid != os.getpid():  # a rank may be forked
             sessions[:] = [Session(folder, origins)]
-        return sessions[0]  # type: ignore[no-any-return]
+        return sessions[0]
 
     original = data.DataLoader.__iter__
 

@@ -121,6 +121,7 @@ def pools() -> list[tuple[str, int, Callable[[int], Any]]]:
                 if hasattr(library, name.format("set")):
                     count, limit = (getattr(library, name.format(verb)) for verb in ("get", "set"))
                     found.append(("OPENBLAS_NUM_THREADS", count(), limit))
-    if hasattr(cv2 := sys.modules.get("cv2"), "setNumThreads"):
+    cv2: Any = sys.modules.get("cv2")
+    if hasattr(cv2, "setNumThreads"):
         found.append(("OPENCV_FOR_THREADS_NUM", cv2.getNumThreads(), cv2.setNumThreads))
     return [each for each in found if each[1] > 1]

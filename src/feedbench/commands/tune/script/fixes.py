@@ -73,8 +73,8 @@ def _obstacles(variant: Variant, known: Known) -> Iterator[str]:
                 "it there, which needs Python 3.11, and tune again."
             )
     if library in OPTIONS:
-        for name in made.keys() & ({*ARGUMENTS, "all_cores"} - OPTIONS[library].keys()):
-            what = ARGUMENTS.get(name, "the workers' affinity")
+        for setting in made.keys() & ({*ARGUMENTS, "all_cores"} - OPTIONS[library].keys()):
+            what = ARGUMENTS.get(setting, "the workers' affinity")
             yield f"{library} has no option for {what}, so that was not tried."
     if variant.workers > own.workers and own.workers <= 1 and loader["holds"]:
         yield f"More workers were not tried, since {loader['holds']}."

@@ -70,8 +70,9 @@ class Known:
         self.ranks = max(self.ranks, len(ranks))
         for each in reversed(ranks):
             self.record.update({k: v for k, v in each.items() if k in _FACTS})  # type: ignore[typeddict-item]
-            for key in ("passes", "longest_pass"):
-                self.record[key] = max(self.record.get(key, 0), each.get(key, 0))
+            self.record["passes"] = max(self.record.get("passes", 0), each["passes"])
+            longest = max(self.record.get("longest_pass", 0), each.get("longest_pass", 0))
+            self.record["longest_pass"] = longest
 
     def learn_length(self, record: Record) -> None:
         self.steps_a_run, self.passes_a_run = record["steps"], max(1, record["passes"])

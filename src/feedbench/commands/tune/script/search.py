@@ -41,19 +41,13 @@ class Search:
     def run(self) -> None:
         if not self._take(self._own):
             raise Over("too-short")
-        self._take(None)
-        if self._is_near_ceiling(1.25):
-            self._take(self._own)
-            self._take(None)
-            if self._is_near_ceiling(WORTH_AN_EDIT):
-                return
+        for variant in (None, self._own, None):  # twice, which shows how much turns vary
+            self._take(variant)
         for improve in self._ways() * 2:  # one change may make room for an earlier one
             if self._is_done():
                 break
             improve()
         self._simplify()
-        for variant in (self._own, None, self.best):
-            self._take_twice(variant)
         if self.best != self._own:
             self._await_the_end()
             self._confirm()
@@ -67,7 +61,7 @@ class Search:
             lambda: self._consider(changed(self.best, pin=self.best.pin or self._can_pin)),
             self._try_torch_threads,
             lambda: self._consider(changed(self.best, fast=True, cache=True)),
-            lambda: self._consider(changed(self.best, prefetch=max(4, self._own.prefetch))),
+            self._try_prefetch,
         ]
 
     @property
@@ -85,8 +79,6 @@ class Search:
 
     def _is_done(self) -> bool:
         """Tells whether a further change could hardly earn its place."""
-        if self._is_near_ceiling(_NEAR_ENOUGH):
-            self._take_twice(None)
         return self._is_near_ceiling(_NEAR_ENOUGH if self.best != self._own else WORTH_AN_EDIT)
 
     def _latest(self, variant: Variant) -> Turn:
@@ -127,7 +119,8 @@ class Search:
                 return
         if (workers := self.best.workers) > self._cores:
             self._consider(changed(self.best, workers=self._cores))
-        if workers and (self.best.fast or self._latest(self.best).get("worker_load", 1) < _WAITS):
+        are_idle = self._latest(self.best).get("worker_load", 1) < _WAITS
+        if 0 < workers <= self._own.workers and (self.best.fast or are_idle):
             self._consider(changed(self.best, workers=0))  # to receive may cost more than to make
 
     def _more_workers(self) -> int:
@@ -139,6 +132,11 @@ class Search:
         wanted = min(math.ceil(1.25 * behind * max(1, workers)), max(8, 4 * workers), most)
         shards = known.loader["shards"]
         return min(wanted, shards) if shards and shards > workers else wanted
+
+    def _try_prefetch(self) -> None:
+        deeper = changed(self.best, prefetch=max(4, self._own.prefetch))
+        if deeper.workers * deeper.prefetch <= self._a_pass() // 2:
+            self._consider(deeper)
 
     def _try_torch_threads(self) -> None:
         spare = max(1, self._cores - self.best.workers)
@@ -179,6 +177,8 @@ class Search:
             return False
         if variant not in taken and self._has_room():
             self._take(variant)
+        elif variant not in taken:
+            self.is_cut_short = True
         is_usable = not fixes.is_idle(variant, known) and not self._has_failed(variant)
         return bool(known.turns(variant)) and is_usable
 
@@ -197,16 +197,11 @@ class Search:
 
     def _has_room(self) -> bool:
         known = self._known
-        has_room = known.left_s() > self._kept_s and known.runs < MOST_RUNS - 2 * _WHOLE_PAIRS
-        self.is_cut_short |= not has_room
-        return has_room
+        return known.left_s() > self._kept_s and known.runs < MOST_RUNS - 2 * _WHOLE_PAIRS
 
-    def _take_twice(self, variant: Variant | None) -> bool:
-        was_cut_short = self.is_cut_short
+    def _take_twice(self, variant: Variant) -> None:
         if len(self._known.turns(variant)) == 1 and self._has_room():
             self._take(variant)
-        self.is_cut_short = was_cut_short
-        return bool(self._known.turns(variant))
 
     def _take(self, variant: Variant | None, stage: Stage = "search") -> bool:
         """Gives a turn to a variant, or with None to the ceiling. Tells whether it was timed."""
@@ -245,7 +240,7 @@ class Search:
         room = self._buffer_bytes // known.ranks // max(1, own.get("batch_bytes", 1))
         steps = min(steps, room, max(_FEWEST_BUFFERED, _MOST_PARTS // own.get("batch_parts", 1)))
         if steps < _FEWEST_BUFFERED:
-            self.not_tried.append("The ceiling was not timed, since too few batches fit in memory.")
+            self.not_tried.append("The ceiling was not timed: too few batches fit in memory.")
             return None
         return Order(changed(self._own, pin=self._own.pin or self._can_pin), CEILING, steps)
 

@@ -151,7 +151,7 @@ class Source:
         old, new = ([x.decode() for x in io.BytesIO(each)] for each in (self._bytes, edited))
         return "".join(
             line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n"
-            for line in difflib.unified_diff(old, new, *(_named(side, name) for side in "ab"))
+            for line in difflib.unified_diff(old, new, _named("a", name), _named("b", name))
         )
 
     def _imports(self) -> list[ast.Import | ast.ImportFrom]:
