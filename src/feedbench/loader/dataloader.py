@@ -1,7 +1,8 @@
 """Defines `feedbench.DataLoader`."""
 
-import os
 from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ from feedbench.loader.fetcher import Fetcher, Plan
 from feedbench.loader.gather import Gather
 from feedbench.loader.iterators import InProcess, WithWorkers
 from feedbench.loader.verdicts import GATHER
+from feedbench.machine import launcher
 from feedbench.machine.cores import cores_per_replica
 from feedbench.units import plural
 
@@ -86,8 +88,7 @@ class DataLoader(data.DataLoader):
         if self._obstacle():
             return super()._get_iterator()
         plan = self._plan
-        cores = cores_per_replica(int(os.getenv("WORLD_SIZE") or 1))
-        plan.threads = min(_MOST_THREADS, max(1, cores // max(1, self.num_workers)))
+        plan.threads = min(_MOST_THREADS, max(1, _cores() // max(1, self.num_workers)))
         plan.verdicts.pop(GATHER, None)  # the dataset may have changed
         if not self.num_workers or self._needs_no_workers():
             return InProcess(self, Fetcher(self.dataset, self.collate_fn, plan))
@@ -124,3 +125,12 @@ class DataLoader(data.DataLoader):
         finally:
             generators.restore(before)
         return copy._plan.verdicts
+
+
+@cache
+def _cores() -> int:
+    """Returns this rank's share of the host's cores."""
+    with suppress(FeedbenchError):
+        if launched := launcher.in_environment():
+            return cores_per_replica(launched.world)
+    return cores_per_replica(1)

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from operator import sub, truediv
 from typing import Any, Protocol
 
 import numpy as np
@@ -23,6 +24,7 @@ _GENTLE = {
     *("RandomRotation", "RandomAffine", "RandomPerspective", "Grayscale", "RandomGrayscale"),
     "ColorJitter",
 }
+_NUMBERS = (int, float, np.floating)
 _CHANNELS = {"RGB": 3, "L": 1}
 
 
@@ -104,7 +106,7 @@ def _flattened(compose: Any) -> Iterator[tuple[str | None, Any]]:
 def _name_in_torchvision(transform: Any) -> str | None:
     """Returns the name of a transform that is torchvision's own, with nothing hooked to it."""
     kind, state = type(transform), getattr(transform, "__dict__", {})
-    if any(map(state.get, ("_forward_hooks", "_forward_pre_hooks", "forward"))):
+    if state.get("_forward_hooks") or state.get("_forward_pre_hooks") or "forward" in state:
         return None
     return kind.__name__ if kind.__module__.startswith("torchvision.transforms.") else None
 
@@ -133,12 +135,21 @@ def _next_tone(name: str | None, transform: Any, tone: Tone, channels: int) -> T
             is_scaled = getattr(transform, "scale", True)
             return replace(tone, is_float=True, scale=(1 / 255 if is_scaled else 1.0,))
     if name == "Normalize" and tone.is_float:
-        mean, deviation = (np.asarray(each, float) for each in (transform.mean, transform.std))
-        shapes = {mean.shape, deviation.shape}
-        if shapes <= {(), (1,), (channels,)} and deviation.all():
-            scale, bias = tone.scale / deviation, (tone.bias - mean) / deviation
-            return replace(tone, scale=tuple(scale.tolist()), bias=tuple(bias.tolist()))
+        mean, deviation = (_for_each(channels, each) for each in (transform.mean, transform.std))
+        if mean and deviation and all(deviation):
+            scale = map(truediv, _for_each(channels, tone.scale), deviation)
+            bias = map(truediv, map(sub, _for_each(channels, tone.bias), mean), deviation)
+            return Tone(True, tuple(scale), tuple(bias), tone.is_tv_image)
     return None
+
+
+def _for_each(channels: int, values: Any) -> tuple[float, ...]:
+    """Returns a number for each channel, or none if the values are anything but that or one."""
+    values = values.tolist() if hasattr(values, "tolist") else values
+    values = values if isinstance(values, list | tuple) else [values]
+    if len(values) not in (1, channels) or not all(isinstance(each, _NUMBERS) for each in values):
+        return ()
+    return tuple(map(float, values)) * (channels // len(values))
 
 
 def _frames_alike(name: str | None, transform: Any, tone: Tone) -> bool:

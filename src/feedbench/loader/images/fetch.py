@@ -2,7 +2,8 @@
 
 import weakref
 from collections.abc import Callable
-from concurrent.futures import Executor, Future
+from concurrent.futures import Executor
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,7 @@ class Fetch:
         self._images: list[weakref.ref[Any]] = []
         self._results: list[weakref.ref[Any]] = []  # of each Compose
         self.sources: list[Encoded] = []
-        self.writes: list[Future[None]] = []
+        self.writes: list[pending.Write] = []
         self.as_written: dict[str, None] = {}  # the names of transforms, in their order
         self.has_framed = self.has_converted = False  # by cropping or resizing; to a tensor
         self.may_round = False  # whether a resized pixel may now be one level from Pillow's
@@ -89,9 +90,9 @@ class Fetch:
         if not (is_last and is_long and self._threads):
             tone.write(picture, out)
             return tensor
-        # A view, so that a thread which has yet to let go does not seem to keep the row.
-        self.writes.append(written := self._threads.submit(tone.write, picture, out[...]))
-        return pending.of(tensor, written)
+        self.writes.append(write := pending.Write(partial(tone.write, picture, out)))
+        self._threads.submit(write.finish)
+        return pending.of(tensor, write)
 
     def ran_as_written(self, transform: Any) -> None:
         self.as_written[getattr(transform, "__name__", type(transform).__name__)] = None

@@ -1,7 +1,6 @@
 """A LazyImage is a Pillow image that notes crops, resizes and flips until its pixels are read."""
 
 import io
-from dataclasses import replace
 from typing import Any
 
 from PIL import Image, ImageFile
@@ -10,6 +9,7 @@ from feedbench.data.jpeg import Jpeg
 from feedbench.loader.images.picture import MIRROR, UPSIDE_DOWN, Encoded, Picture
 from feedbench.workloads.on_host.resampling import FILTERS
 
+_BLANK = vars(Image.Image())
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP")
 
 
@@ -19,7 +19,7 @@ class LazyImage(Image.Image):
     def __init__(self, picture: Picture, info: Any, family: Any) -> None:
         """`family` is the Fetch, which is told of this image and of each that is made from it."""
         self.picture, self._family = picture, family
-        vars(self).update(vars(Image.Image()), info=dict(info))
+        vars(self).update(_BLANK, info=dict(info))
         self._mode, self._size = "RGB", (picture.width, picture.height)
         family.add(self)
 
@@ -84,11 +84,10 @@ class LazyImage(Image.Image):
         return self._loaded().resize(size, resample, box, reducing_gap)
 
     def transpose(self, method: Any) -> Any:
-        picture = self.picture
         if method == MIRROR:
-            return self._then(replace(picture, is_mirrored=not picture.is_mirrored))
+            return self._then(self.picture.mirrored())
         if method == UPSIDE_DOWN:
-            return self._then(replace(picture, is_upside_down=not picture.is_upside_down))
+            return self._then(self.picture.upside_down())
         return self._loaded().transpose(method)
 
 

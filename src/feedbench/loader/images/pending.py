@@ -1,6 +1,7 @@
 """A Pending is a tensor that another thread is still writing. Any use of it waits for that."""
 
-from concurrent.futures import Future
+import threading
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -8,11 +9,29 @@ import torch
 from torch.utils._pytree import tree_map
 
 
+class Write:
+    """The writing of one tensor, which is done by whichever thread comes to it first."""
+
+    def __init__(self, work: Callable[[], None]) -> None:
+        self._work: Callable[[], None] | None = work
+        self._lock = threading.Lock()
+        self.error: Exception | None = None
+
+    def finish(self) -> None:
+        with self._lock:
+            try:
+                if self._work:
+                    self._work()
+            except Exception as error:
+                self.error = error
+            self._work = None
+
+
 class Pending(torch.Tensor):
     """It has no memory of its own, so not even a call that goes round both hooks reads too soon."""
 
     target: Any
-    written: Future[None]
+    write: Write
 
     @classmethod
     def __torch_function__(
@@ -24,12 +43,12 @@ class Pending(torch.Tensor):
     __torch_dispatch__ = __torch_function__
 
 
-def of(real: Any, written: Future[None]) -> Pending:
+def of(real: Any, write: Write) -> Pending:
     kind: type = type(real)
     pending: Pending = torch.Tensor._make_wrapper_subclass(
         _pending_kind(kind), real.shape, dtype=real.dtype
     )
-    pending.target, pending.written = real, written
+    pending.target, pending.write = real, write
     return pending
 
 
@@ -41,5 +60,7 @@ def _pending_kind(kind: type) -> type:
 def _when_written(value: Any) -> Any:
     if not isinstance(value, Pending):
         return value
-    value.written.result()
+    value.write.finish()
+    if value.write.error:
+        raise value.write.error
     return value.target

@@ -2,7 +2,7 @@
 
 import io
 import threading
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple, Protocol
 
@@ -96,13 +96,21 @@ class Picture:
         top = self.height - top - height if self.is_upside_down else top
         left = self.width - left - width if self.is_mirrored else left
         steps = (*self.steps, Crop(top, left, height, width))
-        return replace(self, height=height, width=width, steps=steps)
+        return Picture(self.source, height, width, steps, self.is_mirrored, self.is_upside_down)
 
     def resized(self, height: int, width: int, filter: Image.Resampling) -> "Picture":
         if (height, width) == (self.height, self.width):
             return self
         steps = (*self.steps, Resize((self.height, self.width), (height, width), filter))
-        return replace(self, height=height, width=width, steps=steps)
+        return Picture(self.source, height, width, steps, self.is_mirrored, self.is_upside_down)
+
+    def mirrored(self) -> "Picture":
+        flips = not self.is_mirrored, self.is_upside_down
+        return Picture(self.source, self.height, self.width, self.steps, *flips)
+
+    def upside_down(self) -> "Picture":
+        flips = self.is_mirrored, not self.is_upside_down
+        return Picture(self.source, self.height, self.width, self.steps, *flips)
 
     def unflipped(self) -> Array:
         """Returns its pixels before any flip. They may be the source's own, so leave them alone.

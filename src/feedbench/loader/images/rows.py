@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils.data import default_collate
 from torch.utils.data._utils.collate import collate, collate_tensor_fn, default_collate_fn_map
 
 from feedbench.data.source import Array
@@ -38,7 +39,9 @@ class Rows:
             return row
 
     def collated(self, samples: list[Any]) -> Any:
-        """Returns what `default_collate` would, and empties the list."""
+        """Returns what `default_collate` would. It may empty the list."""
+        if not self._arrays:
+            return default_collate(samples)
         uncopied = []
 
         def stacked(tensors: Sequence[Any], **keywords: Any) -> Any:
@@ -51,7 +54,7 @@ class Rows:
 
         is_stock = default_collate_fn_map[torch.Tensor] is collate_tensor_fn
         ours = {torch.Tensor: stacked} if is_stock else {}
-        batch = collate(samples, collate_fn_map=default_collate_fn_map | ours)
+        batch = collate(list(samples), collate_fn_map=default_collate_fn_map | ours)
         samples.clear()
         if any(row() is not None for row in self._lent.values()):
             for each in uncopied:  # the dataset has kept a sample, which the loop must not change

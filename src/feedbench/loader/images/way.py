@@ -1,7 +1,7 @@
 """Decides whether a dataset's images are made in one pass, and fetches its batches that way."""
 
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -39,12 +39,8 @@ class Images:
 
     @contextmanager
     def batch(self, indices: Sequence[Any]) -> Iterator["Batch"]:
-        batch = Batch(self, indices, self._lend and Rows(len(indices), self._lend))
-        try:
-            with hooks.installed():
-                yield batch
-        finally:
-            wait([each for fetch in batch.unfinished.values() for each in fetch.writes])
+        with hooks.installed():
+            yield Batch(self, indices, self._lend and Rows(len(indices), self._lend))
 
     def fetched(
         self, indices: Sequence[Any], places: slice, rows: Rows | None
@@ -65,7 +61,7 @@ class Images:
         if self._thread_count > 1:
             # Other threads can write an image that goes straight into a plain sample.
             if fetch.are_results_in(samples):
-                self._threads = ThreadPoolExecutor(self._thread_count, "feedbench-loader")
+                self._threads = ThreadPoolExecutor(self._thread_count - 1, "feedbench-loader")
             self._thread_count = 1
 
     def _checked(self, call: Any, fetch: Fetch, count: int) -> Any:
@@ -123,7 +119,7 @@ class Batch:
 
     def __init__(self, way: Images, indices: Sequence[Any], rows: Rows | None) -> None:
         self._way, self._indices, self._rows = way, indices, rows
-        self.unfinished: dict[tuple[int, int], Fetch] = {}
+        self._unfinished: dict[tuple[int, int], Fetch] = {}
 
     def samples(self, places: slice) -> Any:
         """Returns the samples at some places. Their images are whole only after `finished`."""
@@ -135,18 +131,22 @@ class Batch:
     def _of_one_call(self, places: slice) -> Any:
         samples, fetch = self._way.fetched(self._indices[places], places, self._rows)
         if fetch.writes:
-            self.unfinished[places.start, places.stop] = fetch
+            self._unfinished[places.start, places.stop] = fetch
         return samples
 
     def finished(self, samples: Any) -> Any:
         """Waits for the images, and leaves any that cannot be decoded to the dataset itself."""
-        for (start, stop), fetch in self.unfinished.items():
-            if any([each.exception() for each in fetch.writes]):  # noqa: C419 - waits for them all
+        fetches = sorted(self._unfinished.items())
+        for _, fetch in reversed(fetches):  # the other threads work from the front
+            for write in fetch.writes:
+                write.finish()
+        for (start, stop), fetch in fetches:
+            if any(write.error for write in fetch.writes):
                 samples[start:stop] = subsets.samples(self._way.dataset, self._indices[start:stop])
         return samples
 
     def collated(self, samples: Any, collate_fn: Any) -> Any:
-        self.unfinished.clear()
+        self._unfinished.clear()
         if self._rows and collate_fn is default_collate and type(samples) is list:
             # A list that the dataset made may be one that it keeps.
             return self._rows.collated(list(samples) if self._way.takes_batches else samples)
