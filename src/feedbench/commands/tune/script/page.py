@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import PurePath
 
 from feedbench.commands.tune.script.result import ScriptTuning, Trial
-from feedbench.commands.tune.script.search import WORTH_AN_EDIT
+from feedbench.commands.tune.script.search import WELL_FED
 from feedbench.report import about, charts
 from feedbench.report.page import Block, Code, Page, Paragraph, Section, plain_keys
 from feedbench.report.table import Cell, Column, Table, Tone
@@ -111,7 +111,7 @@ def _conclusion(tuning: ScriptTuning) -> Iterator[str]:
             f"With {choice.name}, training is {tuning.gain:.2f} times as fast "
             f"({low:.2f} to {high:.2f}). {checked}{most}"
         )
-    elif ceiling and ceiling < WORTH_AN_EDIT:
+    elif ceiling and ceiling < WELL_FED:
         yield f"Nothing helps, since the script hardly waits for data.{most}"
     elif stopped_by:
         yield f"Nothing that was tried helps beyond the noise.{most}"

@@ -9,8 +9,9 @@ from feedbench.commands.tune.script.fixes import changed
 from feedbench.commands.tune.script.known import MOST_RUNS, Known, Over, Stage, Taken
 from feedbench.probe.turns import CEILING, PASSES, STEPS, Order, Turn, Variant, window
 
-WORTH_AN_EDIT = 1.05
-_ALIKE, _NEAR_ENOUGH = 1.03, 1.1
+WORTH_AN_EDIT = 1.03  # the least gain that is reported, however sure it is
+_ALIKE, _CLEARLY, _SURELY = 1.03, 1.05, 1.25  # ratios between single turns
+WELL_FED, _NEAR_ENOUGH = 1.05, 1.1  # to the ceiling: of the script as it is, and of a fix
 _SEARCH_SHARE = 0.6  # of the budget that is left once the script trains
 _TURNS_A_BUDGET, _SHORTEST_TURN_S, _LONGEST_TURN_S = 150, 0.5, 5.0
 _MOST_STEPS, _FEWEST_BUFFERED, _MOST_PARTS = 2000, 6, 400  # a part may keep a file open
@@ -48,9 +49,9 @@ class Search:
                 break
             improve()
         self._simplify()
-        if self.best != self._own:
-            self._await_the_end()
-            self._confirm()
+        self._await_the_end()
+        self._reconsider()
+        self._confirm()
 
     def _ways(self) -> list[Callable[[], object]]:
         return [
@@ -79,7 +80,7 @@ class Search:
 
     def _is_done(self) -> bool:
         """Tells whether a further change could hardly earn its place."""
-        return self._is_near_ceiling(_NEAR_ENOUGH if self.best != self._own else WORTH_AN_EDIT)
+        return self._is_near_ceiling(_NEAR_ENOUGH if self.best != self._own else WELL_FED)
 
     def _latest(self, variant: Variant) -> Turn:
         turns = self._known.turns(variant)
@@ -154,11 +155,11 @@ class Search:
                 tried.append(further)
         before = self.best
         for each in tried:
-            if self._is_faster(each, WORTH_AN_EDIT):
-                if not self._is_faster(each, 1.25):  # so near that one turn may mislead
+            if self._is_faster(each, _CLEARLY):
+                if not self._is_faster(each, _SURELY):
                     self._take_twice(each)
                     self._take_twice(self.best)
-                self.best = each if self._is_faster(each, WORTH_AN_EDIT) else self.best
+                self.best = each if self._is_faster(each, _CLEARLY) else self.best
         return self.best != before
 
     def _is_faster(self, variant: Variant, ratio: float) -> bool:
@@ -189,9 +190,7 @@ class Search:
         """Drops each change that the best variant does as well without."""
         for name in fixes.changes(self.best, self._own):
             simpler = changed(self.best, **{name: getattr(self._own, name)})
-            is_smaller = len(fixes.changes(simpler, self._own)) < len(
-                fixes.changes(self.best, self._own)
-            )
+            is_smaller = simpler != self._own and self._size(simpler) < self._size(self.best)
             if is_smaller and self._is_timed(simpler) and self._is_faster(simpler, 1 / _ALIKE):
                 self.best = simpler
 
@@ -252,18 +251,28 @@ class Search:
             passes = min(_PASSES_AWAITED, int(known.left_s() / 2 / pass_s))
             if passes >= 3:
                 self._script.take(Order(self.best, PASSES, passes), "how many epochs there are")
-        self._reconsider()
 
     def _reconsider(self) -> None:
-        """Takes the best of those that may still be chosen, by all that is known by now."""
-        known = self._known
-        timed = {each.variant for each in known.taken if each.kind == STEPS}
-        if fixes.obstacle(self.best, known) or self._has_failed(self.best):
-            self._is_timed(self.best)  # which notes why
-            self.best = self._own
-        for variant in sorted(timed, key=lambda each: (len(fixes.changes(each, self._own)), each)):
-            if self._is_timed(variant) and self._is_faster(variant, WORTH_AN_EDIT):
-                self.best = variant
+        """Takes the smallest edit that is about as fast as any, by all that is known by now.
+
+        Short turns cannot tell a small gain from none, so the confirmation also gets one that is
+        only a little faster, or that mends what the workers showed.
+        """
+        known, own = self._known, self._own
+        timed = {each.variant for each in known.taken if each.kind == STEPS} - {own}
+        hopeful = [
+            each
+            for each in sorted(timed)
+            if self._is_timed(each)
+            and known.step_s(own) / known.step_s(each)
+            > (1 / _ALIKE if each == self._remedied(own) else _ALIKE)
+        ]
+        fastest_s = min(map(known.step_s, hopeful), default=0)
+        alike = (each for each in hopeful if known.step_s(each) <= _CLEARLY * fastest_s)
+        self.best = min(alike, key=self._size, default=own)
+
+    def _size(self, variant: Variant) -> tuple[int, int]:
+        return len(fixes.changes(variant, self._own)), variant.workers
 
     def _confirm(self) -> None:
         """Times the best and the script's own afresh, since the best may only have been lucky."""
