@@ -65,6 +65,8 @@ class Origins:
             code = frame.f_code
             if places.is_users(code.co_filename):
                 lines += [] if code in own else [(code.co_filename, frame.f_lineno)]
+            elif not lines and any(each is source for each in _arguments(frame)[:1]):
+                pass  # a wrapper of its constructor, such as Lightning's
             elif not lines and len(functions) < _FUNCTIONS_KEPT and _may_rebuild(code):
                 functions.append(code)
                 if original := self._rebuilt_from(frame, source, collate):

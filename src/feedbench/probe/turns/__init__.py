@@ -34,6 +34,7 @@ class Order(NamedTuple):
     variant: Variant
     kind: str
     count: int  # type: ignore[assignment]  # of steps, or of passes
+    group: int = 1  # the batches that the script takes before it trains on them
     timeout_s: float = 0  # for a batch from a worker
     cores: tuple[int, ...] = ()  # all that workers may use
     home: str = ""  # for a cache
@@ -86,6 +87,7 @@ class Record(TypedDict, total=False):
     loaders_seen: int
     rank: int
     world: int
+    group: int
     loader: Loader
     playing: int  # the last order that has begun
     turns: dict[str, Turn]
@@ -98,12 +100,14 @@ class Record(TypedDict, total=False):
     changed_between: str
 
 
-def window(variant: Variant, is_stream: bool) -> tuple[int, int, int]:
+def window(order: Order, is_stream: bool) -> tuple[int, int, int]:
     """Returns the steps before and after those that are steady, and the fewest for a turn.
 
     At first the workers start together, and at the end they have nothing left to prefetch. A
     stream has no such end, but may begin with batches that were prefetched.
     """
-    workers, ahead = variant.workers, variant.workers * variant.prefetch
+    workers = 0 if order.kind == CEILING else order.variant.workers
+    ahead = workers * order.variant.prefetch
     head, tail = (workers + ahead, 0) if is_stream else (workers, ahead - workers)
-    return head, tail, head + max(4, 2 * workers) + tail + 1
+    head = max(1, head)
+    return head, tail, head + max(4, 2 * workers, 2 * order.group) + tail + 1

@@ -96,7 +96,8 @@ class Steps(Player):
         variant, self._feed = order.variant, Feed(source)
         self._loader: Any = None
         pays_once = order.kind != CEILING and (variant.persistent or variant.fast)
-        self._priming = max(_WARMING_STEPS * is_first, pays_once * max(1, variant.workers))
+        warming = _WARMING_STEPS * order.group * is_first
+        self._priming = max(warming, pays_once * max(1, variant.workers))
         self._once_s: float | None = None
         self._started = time.monotonic()
 
@@ -107,7 +108,7 @@ class Steps(Player):
             if self._loader is None:
                 self._loader = variants.build(self.source, self.order, self._feed)
                 self._started = time.monotonic()
-            least = self._window()[2]
+            least = window(self.order, False)[2]
             if indices.left is not None and indices.total:
                 timed = indices.left - self._priming
                 if timed < min(least, indices.total):  # too few are left, so it waits for a pass
@@ -124,9 +125,6 @@ class Steps(Player):
             if self.is_over:
                 _close(getattr(self._loader, "_iterator", None))
 
-    def _window(self) -> tuple[int, int, int]:
-        return (1, 0, 6) if self.order.kind == CEILING else window(self.order.variant, False)
-
     def _prime(self, indices: Indices) -> Batches:
         self._feed.coming, self._priming = indices.take(self._priming), 0
         began = time.monotonic()
@@ -136,21 +134,20 @@ class Steps(Player):
             yield batch
 
     def _time(self, indices: Indices) -> Batches:
-        order, feed, (head, tail, _) = self.order, self._feed, self._window()
-        steps, workers = min(order.count, indices.left or order.count), order.variant.workers
+        order, feed = self.order, self._feed
+        steps = min(order.count, indices.left or order.count)
         feed.coming, batches = indices.take(steps), self._loader
         found: Turn = {}
         if order.kind == CEILING:
-            batches, workers = _drained(collections.deque(batches)), 0
+            batches = _drained(collections.deque(batches))
         elif order.home:  # its cache gets these samples, and the script does not yet
             began = time.monotonic()
-            found["fill_s"] = 0
             if count := sum(1 for _ in batches):
                 found["fill_s"] = (time.monotonic() - began) / count
             indices.give_back(feed.undelivered)
             feed.undelivered.clear()
             feed.coming = indices.take(steps)
-        watch = Stopwatch(steps, head, tail, workers)
+        watch = Stopwatch(order, steps, is_stream=False)
         since = self._started if order.variant.persistent else watch.began
         iterator = iter(batches)
         try:
@@ -180,7 +177,7 @@ class Stream(Player):
     def play(self, iterator: Any, started: float, is_first: bool) -> Batches:
         self.is_playing = True
         try:
-            yield from itertools.islice(iterator, _WARMING_STEPS * is_first)
+            yield from itertools.islice(iterator, _WARMING_STEPS * self.order.group * is_first)
             yield from self._time(iterator, started)
         except Exception as error:  # no other loader can take up a stream where it broke off
             self.fail(error)
@@ -188,11 +185,10 @@ class Stream(Player):
 
     def _time(self, iterator: Any, started: float) -> Batches:
         order = self.order
-        head, tail, _ = window(order.variant, True)
-        batches, workers = itertools.islice(iterator, order.count), order.variant.workers
+        batches: Iterator[Any] = itertools.islice(iterator, order.count)
         if order.kind == CEILING:
-            batches, head, workers = _drained(collections.deque(batches)), 1, 0  # type: ignore[assignment]
-        watch = Stopwatch(order.count, head, tail, workers)
+            batches = _drained(collections.deque(batches))
+        watch = Stopwatch(order, order.count, is_stream=True)
         try:
             for batch in batches:
                 watch.giving()

@@ -96,13 +96,15 @@ class Session:
 
     def _watch(self, source: Any, iterator: Any) -> Batches:
         """Yields a loader's batches untouched, until backward passes show it to be the one."""
-        trained = given = 0
+        given, trained_at = 0, []
         for batch in iterator:
             before, given = self._backward, given + 1
             yield batch
-            trained += self._backward > before
-            if trained >= _STEPS_TO_TELL and not self._wanted:
+            if self._backward > before and not self._wanted:
+                trained_at.append(given)
+            if len(trained_at) >= _STEPS_TO_TELL and not self._wanted:
                 self._wanted = self._key(source)
+                self._record["group"] = given - trained_at[-2]
                 self._adopt(source)
                 self._steps = self._in_pass = given
                 self._passes, self._state = 1, training_loader.snapshot(source)

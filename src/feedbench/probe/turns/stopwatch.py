@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import statistics
 import threading
@@ -10,7 +11,7 @@ from typing import Any
 
 from .. import handlers
 from ..data import samples
-from . import Turn
+from . import CEILING, Order, Turn, window
 from .training_loader import await_device
 
 _LEAST_PAUSE_S, _PAUSE_STEPS = 0.05, 8
@@ -20,13 +21,14 @@ FEWEST_STEPS = 4
 class Stopwatch:
     """It waits for the device only at the start, and at both ends of the steady steps."""
 
-    def __init__(self, steps: int, head: int, tail: int, workers: int) -> None:
-        # Workers deliver in rounds, so only whole rounds show their rate.
-        self._round = max(1, workers)
-        rounds = (steps - 1 - tail - head) // self._round
-        if rounds < 1:
-            head, rounds = 0, (steps - 1) // self._round
-        self._steady = head, head + rounds * self._round if rounds else steps - 1
+    def __init__(self, order: Order, steps: int, is_stream: bool) -> None:
+        head, tail, _ = window(order, is_stream)
+        workers, self._group = 0 if order.kind == CEILING else order.variant.workers, order.group
+        # Workers deliver in rounds and the script may train in groups, so only whole ones count.
+        both = self._group * max(1, workers) // math.gcd(self._group, max(1, workers))
+        spans = [(head, steps - 1 - tail, both), (0, steps - 1, both), (0, steps - 1, self._group)]
+        whole = ((a, b - (b - a) % size) for a, b, size in spans if b - a >= size)
+        self._steady = next(whole, (0, steps - 1))
         self._given: list[float] = []
         self._asked: list[float] = []
         _await_device()
@@ -53,18 +55,21 @@ class Stopwatch:
         given, steps = self._given, self.steps
         if steps < FEWEST_STEPS:
             return {"steps": steps}
-        cycles = [later - earlier for earlier, later in zip(given, given[1:])]
         in_script = [asked - gave for gave, asked in zip(given[:-1], self._asked)]
-        longest = max(_LEAST_PAUSE_S, _PAUSE_STEPS * statistics.median(cycles))
-        usual = statistics.median(in_script)
-        pauses = [each - usual if each > longest else 0 for each in in_script]
-        cycles = [cycle - pause for cycle, pause in zip(cycles, pauses)]
+        waits = [gave - asked for asked, gave in zip(self._asked, given[1:])]
+        # Only one gap in each group holds any training.
+        groups = max(1, len(in_script) // self._group)
+        usual = statistics.median(sorted(in_script)[-groups:])
+        longest = max(_LEAST_PAUSE_S, _PAUSE_STEPS * (usual + statistics.fmean(waits)))
+        kept = [usual if each > longest else each for each in in_script]
         first, last = self._steady if self._steady[1] < steps else (0, steps - 1)
+        trained = sum(each > usual / 2 for each in kept) * self._group if self._group > 1 else 0
+        a_step = sum(kept) / (trained or len(kept))
         return {
             "steps": steps,
-            "seconds": self.first_s + sum(cycles) + usual + closing_s,
-            "step_s": statistics.fmean(cycles[first:last]),
-            "pause_s": sum(pauses),
+            "seconds": self.first_s + sum(waits) + steps * a_step + closing_s,
+            "step_s": (sum(kept[first:last]) + sum(waits[first:last])) / (last - first),
+            "pause_s": sum(in_script) - sum(kept),
         }
 
 

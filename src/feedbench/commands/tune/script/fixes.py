@@ -104,7 +104,7 @@ def _against_keeping(known: Known) -> Iterator[str]:
     if record.get("is_rebuilt"):
         yield "the script builds its loader anew for an epoch"
     if record.get("passes", 0) < 2:
-        yield "no second epoch was seen, and so nor was whether the dataset changes for it"
+        yield "no second epoch came, to show whether the script changes its dataset for one"
 
 
 def side_effects(variant: Variant, known: Known) -> Iterator[str]:
@@ -118,8 +118,8 @@ def side_effects(variant: Variant, known: Known) -> Iterator[str]:
     if made.get("persistent"):
         yield (
             "With persistent workers, the same seed gives another order and other random numbers "
-            "from the second epoch on. They also miss any change to the dataset in a later epoch "
-            "than were run here."
+            "from the second epoch on. They also miss any change that the script makes to its "
+            "dataset, though it made none in the epochs that were run here."
         )
     if made.get("fast"):
         has_images = any("images" in each.turn.get("ways", ()) for each in known.taken)

@@ -12,7 +12,7 @@ from feedbench.timing.significance import SMALLEST_REAL, students_t
 MOST_RUNS = 10
 _RECURRING = 3  # turns with a pause, for pauses to be a part of the loop
 _FALSE_ALARMS = 0.05
-_FACTS = ("world", "between_s", "is_rebuilt", "changed_in_pass", "changed_between")
+_FACTS = ("world", "group", "between_s", "is_rebuilt", "changed_in_pass", "changed_between")
 
 Stage = Literal["search", "confirmation"]
 

@@ -80,7 +80,7 @@ class ScriptTuner(CommandRun[ScriptTuning]):
                 "log": str(self.log),
                 "patch": None,
             },
-            not_tried=list(dict.fromkeys(search.not_tried)) if search else [],
+            not_tried=summary.not_tried(search.passed_over, known) if search else [],
             notes=[],
         )
         if search and known.turns(known.own):

@@ -14,10 +14,13 @@ _ALIKE, _CLEARLY, _SURELY = 1.03, 1.05, 1.25  # ratios between single turns
 WELL_FED, _NEAR_ENOUGH = 1.05, 1.1  # to the ceiling: of the script as it is, and of a fix
 _SEARCH_SHARE = 0.6  # of the budget that is left once the script trains
 _TURNS_A_BUDGET, _SHORTEST_TURN_S, _LONGEST_TURN_S = 150, 0.5, 5.0
-_MOST_STEPS, _FEWEST_BUFFERED, _MOST_PARTS = 2000, 6, 400  # a part may keep a file open
+_MOST_STEPS = 2000
+_MOST_PARTS = 400  # of the batches in a buffer, since each may keep a file open
+_PATIENCE_S = 10  # for a batch from a variant's worker, beyond what the script's own have needed
 _FEWEST_PAIRS, _MOST_PAIRS, _NARROW = 3, 10, 1.05
 _WHOLE_PAIRS = 2
 _PASSES_AWAITED = 40
+_SPARE = 1.25  # times the workers that would just keep up
 _MOST_WAITING_WORKERS, _WAITS, _POOL_IS_BUSY = 32, 0.35, 0.1
 
 
@@ -33,7 +36,7 @@ class Search:
     def __init__(self, script: Script, known: Known, buffer_bytes: int) -> None:
         self._script, self._known, self._buffer_bytes = script, known, buffer_bytes
         self.best = self._own = known.own
-        self.not_tried: list[str] = []
+        self.passed_over: list[Variant] = []
         self.is_cut_short = False
         left_s = known.left_s()
         self._kept_s = left_s * (1 - _SEARCH_SHARE)
@@ -129,8 +132,11 @@ class Search:
         known, workers = self._known, self.best.workers
         waits = self._latest(self.best).get("worker_load", 1) < _WAITS
         most = max(self._cores, _MOST_WAITING_WORKERS // known.ranks) if waits else self._cores
-        behind = known.step_s(self.best) / known.step_s(None) if known.turns(None) else 4
-        wanted = min(math.ceil(1.25 * behind * max(1, workers)), max(8, 4 * workers), most)
+        ceiling_s = min((each.turn["step_s"] for each in known.turns(None)), default=0)
+        behind = self._latest(self.best)["step_s"] / ceiling_s if ceiling_s else 4
+        if behind < _NEAR_ENOUGH and workers:  # they keep up, once they have started
+            return workers
+        wanted = min(math.ceil(_SPARE * behind * max(1, workers)), max(8, 4 * workers), most)
         shards = known.loader["shards"]
         return min(wanted, shards) if shards and shards > workers else wanted
 
@@ -167,8 +173,8 @@ class Search:
 
     def _is_timed(self, variant: Variant) -> bool:
         """Gives a variant its first turn if it may have one, and tells whether it can be chosen."""
-        if obstacle := fixes.obstacle(variant, self._known):
-            self.not_tried.append(obstacle)
+        if fixes.obstacle(variant, self._known):
+            self.passed_over.append(variant)
             return False
         known = self._known
         taken = {each.variant for each in known.taken if each.kind == STEPS}
@@ -210,7 +216,7 @@ class Search:
         turn: Turn = {}
         for _ in range(3):  # the end of a pass may cut a turn short
             turn = self._script.take(order, title + ", again" * (stage == "confirmation"))
-            if "failure" in turn or turn["steps"] >= min(self._fewest(variant), self._a_pass()):
+            if "failure" in turn or turn["steps"] >= min(self._fewest(order), self._a_pass()):
                 break
         else:
             turn = {"steps": 0}
@@ -220,12 +226,15 @@ class Search:
     def _a_pass(self) -> int:
         return self._known.steps_a_pass or _MOST_STEPS
 
-    def _fewest(self, variant: Variant | None) -> int:
-        return window(variant, self._known.loader["is_stream"])[2] if variant else _FEWEST_BUFFERED
+    def _fewest(self, order: Order) -> int:
+        return window(order, self._known.loader["is_stream"])[2]
 
     def _order(self, variant: Variant | None, stage: Stage) -> Order | None:
         known, own = self._known, self._latest(self._own)
-        steps = self._fewest(variant)
+        pinned = changed(self._own, pin=self._own.pin or self._can_pin)
+        kind, group = STEPS if variant else CEILING, known.record.get("group", 1)
+        order = Order(variant or pinned, kind, 0, group)
+        steps = fewest = self._fewest(order)
         if own:
             like = self._latest(variant or self.best) or self._latest(self.best)
             seconds = self._turn_s * (2 if stage == "confirmation" else 1)
@@ -233,15 +242,12 @@ class Search:
             is_short = stage == "search" and known.record.get("passes", 0) <= 5
             most = min(_MOST_STEPS, self._a_pass() // (3 if is_short else 1))
             steps = max(steps, min(most, round(seconds / like["step_s"])))
-        if variant:
-            timeout_s = 0 if variant == self._own else 10 + 5 * own["seconds"] + known.startup_s
-            return Order(variant, STEPS, steps, timeout_s)
-        room = self._buffer_bytes // known.ranks // max(1, own.get("batch_bytes", 1))
-        steps = min(steps, room, max(_FEWEST_BUFFERED, _MOST_PARTS // own.get("batch_parts", 1)))
-        if steps < _FEWEST_BUFFERED:
-            self.not_tried.append("The ceiling was not timed: too few batches fit in memory.")
-            return None
-        return Order(changed(self._own, pin=self._own.pin or self._can_pin), CEILING, steps)
+        if not variant:
+            room = self._buffer_bytes // known.ranks // max(1, own.get("batch_bytes", 1))
+            steps = min(steps, room, max(fewest, _MOST_PARTS // max(1, own.get("batch_parts", 1))))
+        elif variant != self._own:
+            order = order._replace(timeout_s=_PATIENCE_S + 5 * own["seconds"] + known.startup_s)
+        return order._replace(count=steps) if steps >= fewest else None
 
     def _await_the_end(self) -> None:
         """Lets a script of short epochs run on, since what a cache gains depends on their number."""

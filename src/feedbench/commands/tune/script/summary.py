@@ -71,11 +71,18 @@ def loader(known: Known) -> dict[str, Any]:
     }
 
 
+def not_tried(passed_over: list[Variant], known: Known) -> list[str]:
+    obstacles = (fixes.obstacle(each, known) for each in passed_over)
+    return list(dict.fromkeys(filter(None, obstacles)))
+
+
 def notes(chosen: Variant | None, is_whole: bool, known: Known) -> Iterator[str]:
     """`is_whole` tells whether the gain comes from whole runs."""
     fast = [each.turn for each in known.taken if "explanation" in each.turn]
     if fast and not any(turn["ways"] for turn in fast):
         yield "fb.DataLoader has no faster way for this dataset. Its explain() says why."
+    if len(known.taken) > 1 and all(t.kind != CEILING for t in known.taken):
+        yield "The ceiling was not timed, since too few batches fit in memory."
     if not chosen:
         return
     if "cache" in fixes.changes(chosen, known.own):
