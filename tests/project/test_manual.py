@@ -33,6 +33,7 @@ LONG_WORK = [
     "commands.compare.run.Comparison.__init__",
     "commands.ceiling.run.CeilingRun.__init__",
     "commands.tune.run.Tuner.__init__",
+    "commands.tune.script.run.ScriptTuner.__init__",
     "commands.profile.run.profiled",
     "commands.data.get.download.get",
 ]

@@ -12,6 +12,7 @@ from feedbench.report.table import Cell, Column, Table, Tone
 from feedbench.units import number, plural, sentence, three_digits
 
 _TONES: dict[str, Tone] = {"faster": "good", "slower": "doubtful", "failed": "bad"}
+_SEEMS_REAL = 1.1
 _PROFILE = "`feedbench profile` says whether it waits for data, and why."
 _NOTHING_TIMED = {
     "not-attached": (
@@ -111,6 +112,12 @@ def _conclusion(tuning: ScriptTuning) -> Iterator[str]:
             f"With {choice.name}, training is {tuning.gain:.2f} times as fast "
             f"({low:.2f} to {high:.2f}). {checked}{most}"
         )
+    elif unclear := _unclear(tuning.trials):
+        yield (
+            f"Nothing was shown to help. With {unclear.name}, training seemed {unclear.gain:.2f} "
+            "times as fast, but its times varied too much to tell. Tune again on a quieter host, "
+            f"or with a larger --budget.{most}"
+        )
     elif ceiling and ceiling < WELL_FED:
         yield f"Nothing helps, since the script hardly waits for data.{most}"
     elif stopped_by:
@@ -120,6 +127,13 @@ def _conclusion(tuning: ScriptTuning) -> Iterator[str]:
         yield f"Nothing helps: no fix was faster beyond the noise.{most}{way_on}"
     if stopped_by in _CUT_SHORT:
         yield _CUT_SHORT[stopped_by]
+
+
+def _unclear(trials: list[Trial]) -> Trial | None:
+    """Returns the fix that seemed to gain most in the last stage, if it seemed to gain much."""
+    last = (each for each in trials if each.kind == trials[-1].kind and each.verdict == "tie")
+    seeming = (each for each in last if each.kind != "ceiling" and (each.gain or 0) > _SEEMS_REAL)
+    return max(seeming, key=lambda each: each.gain or 0, default=None)
 
 
 def _edit(tuning: ScriptTuning) -> Iterator[Block]:

@@ -108,7 +108,7 @@ class ScriptTuner(CommandRun[ScriptTuning]):
                     self._patch.write_bytes(os.fsencode(code))
                     result.run["patch"] = str(self._patch)
         if known.turns(None):  # whose noise must not put it below a speed that was reached
-            result.ceiling = max(result.gain, result.step_s / known.step_s(None))
+            result.ceiling = max(result.gain, known.gain(None).value)
         result.notes = list(summary.notes(chosen, is_whole, known))
 
 

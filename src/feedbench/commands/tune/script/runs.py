@@ -22,7 +22,7 @@ from feedbench.probe.turns import CEILING, PASSES, Order, Record, Turn
 _POLL_S = 0.03
 _TO_END_S = 4.0  # of the budget, for the script to finish its step and exit
 _GRACE_S = 10.0  # for that, while the budget allows
-_FOR_RANKS_S = 5.0
+_FOR_RANKS_S, _FOR_A_PASS_S = 5.0, 1.0
 _INTERRUPTS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT}
 _ERROR = re.compile(
     r"^(?:\[rank\d+\]: )?((?!\S*ChildFailedError)[\w.]*(?:Error|Exception)\b.*)", re.M
@@ -92,7 +92,9 @@ class Runs:
         self._command, self._log, self._known, self._say = command, log, known, say
         self._run: _Run | None = None
         self._ending = known.deadline - min(_TO_END_S, known.left_s() / 4)
-        self._crashes: list[str] = []
+        self._patience_s = 0.0  # for a stream's next pass
+        self._crashes: list[tuple[str, int]] = []  # each with the steps that came before it
+        self._most_steps = 0
         self._records: list[Record] = []
         self._ranks: list[Record] = []  # those of the processes that train
 
@@ -103,6 +105,7 @@ class Runs:
             status = self._look(run)
             if status is not None and not self._known.record:
                 raise self._without_loader(run, status)
+        self._patience_s = max(_FOR_A_PASS_S, self._known.startup_s)
         if self._known.record.get("world", 1) > self._ranks_here(run):
             raise Over("several-machines")
 
@@ -145,6 +148,7 @@ class Runs:
         self._ranks = [each for each in self._records if "loader" in each]
         if self._ranks:
             self._known.learn(self._ranks, monotonic() - run.began)
+            self._most_steps = max(self._most_steps, self._ranks[0]["steps"])
         if status is None and monotonic() >= self._ending:
             raise Over("budget")
         return status
@@ -183,8 +187,9 @@ class Runs:
             elif status is not None:
                 crash = self._ended(run, status, order if is_playing else None)
                 return {"steps": 0, "failure": crash} if crash else _slowest(done) if done else None
-            elif awaits_a_pass and not is_playing and monotonic() - given > known.startup_s:
-                self.end()  # a new run may well be nearer
+            elif awaits_a_pass and not is_playing and monotonic() - given > self._patience_s:
+                self._patience_s = _FOR_A_PASS_S  # its passes are so long that a new run is nearer
+                self.end()
                 return None
 
     def _ended(self, run: _Run, status: int, playing: Order | None) -> str | None:
@@ -197,9 +202,11 @@ class Runs:
             return None
         crash = run.crash(status)
         is_own = not playing or playing.kind == CEILING or playing.variant == self._known.own
-        if is_own or crash in self._crashes:
+        steps = max((each["steps"] for each in self._ranks), default=0)
+        # The same error at a step that no run has passed is the script's, whichever turn it is.
+        if is_own or ((crash, steps) in self._crashes and steps >= self._most_steps):
             raise Over("failure", crash)
-        self._crashes.append(crash)
+        self._crashes.append((crash, steps))
         return crash
 
     def _without_loader(self, run: _Run, status: int) -> Over:

@@ -136,7 +136,8 @@ class Search:
         behind = self._latest(self.best)["step_s"] / ceiling_s if ceiling_s else 4
         if behind < _NEAR_ENOUGH and workers:  # they keep up, once they have started
             return workers
-        wanted = min(math.ceil(_SPARE * behind * max(1, workers)), max(8, 4 * workers), most)
+        needed = behind * workers or behind - 1  # with none, a step also waits for its own batch
+        wanted = min(math.ceil(_SPARE * needed), max(8, 4 * workers), most)
         shards = known.loader["shards"]
         return min(wanted, shards) if shards and shards > workers else wanted
 
@@ -250,7 +251,7 @@ class Search:
         return order._replace(count=steps) if steps >= fewest else None
 
     def _await_the_end(self) -> None:
-        """Lets a script of short epochs run on, since what a cache gains depends on their number."""
+        """Lets a script of short epochs run on, since a cache's gain depends on their number."""
         known = self._known
         if not known.steps_a_run and "cache" in fixes.changes(self.best, self._own):
             pass_s = self._a_pass() * known.step_s(self.best)

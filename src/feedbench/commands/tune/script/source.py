@@ -25,6 +25,7 @@ class Source:
         self._lines = self._bytes.splitlines(keepends=True)
         self._newline = "\r\n" if self._lines and self._lines[0].endswith(b"\r\n") else "\n"
         self._edits: list[tuple[int, int, str]] = []
+        self._libraries_from = 1  # the first line at which one may be imported
 
     def call(self, is_wanted: Callable[[str], bool], line: int | None = None) -> ast.Call:
         """Returns the one call, on that line, of something whose real name is wanted."""
@@ -111,6 +112,7 @@ class Source:
         is_standard = module in sys.stdlib_module_names
         alike = [each for each in imports if _is_standard(each)] if is_standard else imports
         at = (alike[-1].end_lineno or 0) + 1 if alike else self._first_line()
+        at = at if is_standard else max(at, self._libraries_from)
         self._insert(at, f"import {module}{f' as {alias}' * bool(alias)}\n")
         return alias or module
 
@@ -120,6 +122,7 @@ class Source:
             nodes = (n for n in ast.walk(statement) if isinstance(n, ast.Import | ast.ImportFrom))
             if not all(map(_is_standard, nodes)):
                 name = self.imported("os", before=statement)
+                self._libraries_from = _top(statement)
                 self._insert(_top(statement), "".join(f"{name}.{line}\n" for line in lines))
                 return
         raise CannotEdit
