@@ -1,5 +1,6 @@
 """Turns in a real loop, in this process. The orders are written beforehand."""
 
+import itertools
 import json
 import os
 import time
@@ -233,3 +234,12 @@ def test_training_on_a_group_of_batches_is_no_pause(monkeypatch):
     steps = [0.8 * (number % 8 == 2) for number in range(21)]
     turn = timed(monkeypatch, Order(OWN, STEPS, 21, group=8), [0.01] * 21, steps)
     assert (turn["step_s"], turn["pause_s"], turn["seconds"]) == pytest.approx((0.11, 0, 21 * 0.11))
+
+
+def test_a_script_that_leaves_each_pass_early_is_timed_on_what_it_takes(tmp_path):
+    with ordered(tmp_path, *[Order(Variant(1), STEPS, 30)] * 2) as record:
+        loader = DataLoader(Ids(50))
+        epochs = [train(itertools.islice(loader, 10))[0] for _ in range(3)]
+    assert epochs == [list(range(10))] * 3
+    assert [record()["turns"][number]["steps"] for number in "12"] == [8, 10]
+    assert record()["longest_pass"] == 10

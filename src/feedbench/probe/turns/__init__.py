@@ -57,7 +57,6 @@ class Turn(TypedDict, total=False):
     batch_bytes: int
     batch_parts: int
     ways: list[str]
-    explanation: str
     spoils: bool  # it changed the dataset in a way that the script's workers would inherit
 
 

@@ -70,11 +70,17 @@ class Player:
     def __init__(self, source: Any, order: Order, report: Report) -> None:
         self.source, self.order, self._report = source, order, report
         self.is_over = self.is_playing = False
+        # Of a pass that the script has left. It is reported with the next, unless that was a crash.
+        self.so_far: Turn = {"steps": 0}
 
     def finish(self, turn: Turn) -> None:
         if not self.is_over:
             self.is_over = True
             self._report(turn)
+
+    def leave(self) -> None:
+        """Ends a turn that its pass has cut short."""
+        self.finish(self.so_far)
 
     def fail(self, error: Exception) -> None:
         """Reports a variant's error. The script's own loader would have raised its own too."""
@@ -165,10 +171,13 @@ class Steps(Player):
                 feed.undelivered.popleft()
                 yield batch
                 watch.asked()
-        except GeneratorExit:  # the script has left the pass
-            self.finish({**found, **watch.read(), **_ways(self._loader)})
-            raise
-        self.finish({**found, **watch.read(), **_ways(self._loader)})
+        finally:
+            self.so_far = {**found, **watch.read()}
+        self.leave()
+
+    def leave(self) -> None:
+        if not self.is_over:
+            self.finish({**self.so_far, **_ways(self._loader)})
 
 
 class Stream(Player):
@@ -197,10 +206,9 @@ class Stream(Player):
                     self.finish({**watch.read(), **used, **stopwatch.of_batch(batch)})
                 yield batch
                 watch.asked()
-        except GeneratorExit:  # the script has left the pass
-            self.finish(watch.read())
-            raise
-        self.finish(watch.read())
+        finally:
+            self.so_far = watch.read()
+        self.leave()
 
 
 class Passes(Player):
@@ -251,7 +259,7 @@ def _close(iterator: Any) -> None:
 def _ways(loader: Any) -> Turn:
     if not variants.is_fast(type(loader)):
         return {}
-    return {"ways": list(loader.ways), "explanation": loader.explain()}
+    return {"ways": list(loader.ways)}
 
 
 def _last_line(error: Exception) -> str:

@@ -151,7 +151,7 @@ class Session:
     def _drive(self, source: Any) -> Batches:
         self._begin_pass(source)
         if self._player and self._player.is_playing:  # in a pass that the script has left
-            self._player.finish({"steps": 0})
+            self._player.leave()
         player = self._current(source)
         if isinstance(player, Passes):
             self._begin(player)

@@ -61,7 +61,7 @@ class Modelled:
         return 0
 
     def seen(self, variant):
-        return {"ways": [], "explanation": ""} if variant.fast else {}
+        return {"ways": []} if variant.fast else {}
 
     def take(self, order, title):
         self.orders.append(order)

@@ -78,7 +78,7 @@ def not_tried(passed_over: list[Variant], known: Known) -> list[str]:
 
 def notes(chosen: Variant | None, is_whole: bool, known: Known) -> Iterator[str]:
     """`is_whole` tells whether the gain comes from whole runs."""
-    fast = [each.turn for each in known.taken if "explanation" in each.turn]
+    fast = [each.turn for each in known.taken if "ways" in each.turn]
     if fast and not any(turn["ways"] for turn in fast):
         yield "fb.DataLoader has no faster way for this dataset. Its explain() says why."
     if len(known.taken) > 1 and all(t.kind != CEILING for t in known.taken):
