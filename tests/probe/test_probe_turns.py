@@ -243,3 +243,14 @@ def test_a_script_that_leaves_each_pass_early_is_timed_on_what_it_takes(tmp_path
     assert epochs == [list(range(10))] * 3
     assert [record()["turns"][number]["steps"] for number in "12"] == [8, 10]
     assert record()["longest_pass"] == 10
+
+
+def test_a_fault_in_the_data_reaches_the_script_whichever_turn_it_is(tmp_path):
+    class Corrupt(Ids):
+        def __getitem__(self, index):
+            return 1 // (index - 5), 0
+
+    with ordered(tmp_path, *[Order(Variant(1), STEPS, 9)] * 3) as record:  # noqa: SIM117
+        with pytest.raises(ZeroDivisionError):
+            train(DataLoader(Corrupt(20)))
+    assert list(record()["turns"]) == ["1"]

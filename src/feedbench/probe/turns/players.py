@@ -8,7 +8,7 @@ import time
 from typing import Any, Callable, Generator, Iterator
 
 from .. import handlers
-from . import CEILING, Order, Turn, stopwatch, training_loader, variants, window
+from . import CEILING, PASSES, Order, Turn, stopwatch, training_loader, variants, window
 from .stopwatch import Stopwatch
 
 Batches = Generator[Any, None, None]
@@ -83,12 +83,11 @@ class Player:
         self.finish(self.so_far)
 
     def fail(self, error: Exception) -> None:
-        """Reports a variant's error. The script's own loader would have raised its own too."""
-        if handlers.raised(error) and "DataLoader worker" not in str(error):
+        """Reports a variant's error, and raises one that is the script's own."""
+        is_handlers = handlers.raised(error) and "DataLoader worker" not in str(error)
+        if is_handlers or self.order.variant == variants.own(self.source):
             raise error
         self.finish({"steps": 0, "failure": _last_line(error)})
-        if self.order.variant == variants.own(self.source):
-            raise error
 
 
 class Steps(Player):
@@ -110,6 +109,7 @@ class Steps(Player):
     def play(self, indices: Indices) -> Batches:
         """Yields batches until the turn or the pass is over."""
         self._feed.undelivered.clear()
+        lost = 0
         try:
             if self._loader is None:
                 self._loader = variants.build(self.source, self.order, self._feed)
@@ -127,9 +127,12 @@ class Steps(Player):
         except Exception as error:
             indices.give_back(self._feed.undelivered)
             self.fail(error)
+            lost = len(self._feed.undelivered)
         finally:
             if self.is_over:
                 _close(getattr(self._loader, "_iterator", None))
+        if lost:  # if the fault is in the data, the script now meets it as it would have
+            yield from as_it_is(self.source, indices, lost)
 
     def _prime(self, indices: Indices) -> Batches:
         self._feed.coming, self._priming = indices.take(self._priming), 0
@@ -243,8 +246,15 @@ class Passes(Player):
         self._began += seconds
 
     def tell(self) -> None:
-        seconds = self._last - self._began
-        self._report({"steps": self._steps, "passes": self._passes, "seconds": seconds})
+        if self._steps:
+            seconds = self._last - self._began
+            self._report({"steps": self._steps, "passes": self._passes, "seconds": seconds})
+
+
+def as_it_is(source: Any, indices: Indices, count: int | None = None) -> Any:
+    """Returns the script's own kind of loader for its next batches, or for all that are left."""
+    (feed := Feed(source)).coming = indices.take(count)
+    return variants.build(source, Order(variants.own(source), PASSES, 1), feed)
 
 
 def _drained(buffer: collections.deque[Any]) -> Iterator[Any]:

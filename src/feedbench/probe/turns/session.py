@@ -8,6 +8,7 @@ import json
 import os
 import sys
 import time
+import weakref
 from typing import Any
 
 from .. import Stop, handlers
@@ -28,7 +29,7 @@ from . import (
     training_loader,
     variants,
 )
-from .players import Batches, Feed, Indices, Passes, Player, Steps, Stream
+from .players import Batches, Indices, Passes, Player, Steps, Stream, as_it_is
 
 _STEPS_TO_TELL = 2  # with a backward pass, for a loader to be the training one
 _UNFED_PASSES, _UNFED_S = 50, 5.0  # of backward passes with no loader, for there to be none
@@ -58,6 +59,7 @@ class Session:
         self._record: Record = {"backward_passes": 0, "loaders_seen": 0, "turns": {}}
         self._wanted: str | None = self._read(WANTED)
         self._source: Any = None
+        self._watched: weakref.WeakSet[Pass] = weakref.WeakSet()  # which may yet prove to be its
         self._player: Any = None
         self._orders = self._steps = self._passes = self._in_pass = self._backward = 0
         self._backward_at_pass = self._gaps = 0
@@ -76,7 +78,8 @@ class Session:
         if self._wanted:
             return original(source)
         self._record["loaders_seen"] += 1
-        return Pass(source, self._watch(source, original(source)))
+        self._watched.add(watched := Pass(source, self._watch(source, original(source))))
+        return watched
 
     def trained(self) -> None:
         self._backward += 1
@@ -86,7 +89,8 @@ class Session:
         if self._backward == 1:
             self._first_backward = now
             self._save()
-        if self._backward >= _UNFED_PASSES and now - self._first_backward > _UNFED_S:
+        is_unfed = self._backward >= _UNFED_PASSES and not self._watched
+        if is_unfed and now - self._first_backward > _UNFED_S:
             self._end(self._backward)
         else:
             self._end_if_told(self._backward)
@@ -168,8 +172,7 @@ class Session:
         while indices.are_left():
             player = self._current(source)
             if isinstance(player, Passes):  # which begins with the next pass
-                (rest := Feed(source)).coming = indices.take(None)
-                yield from variants.build(source, Order(variants.own(source), PASSES, 1), rest)
+                yield from as_it_is(source, indices)
                 return
             self._begin(player)
             yield from player.play(indices)

@@ -6,6 +6,7 @@ import ctypes
 import functools
 import importlib
 import os
+import re
 import sys
 from typing import Any, Callable
 
@@ -115,7 +116,8 @@ def pools() -> list[tuple[str, int, Callable[[int], Any]]]:
     """
     found: list[tuple[str, int, Callable[[int], Any]]] = []
     with handlers.suppress(OSError), open("/proc/self/maps") as maps:
-        for path in sorted({line.split(None, 5)[-1].strip() for line in maps if "blas" in line}):
+        paths = {line.split(None, 5)[-1].strip() for line in maps}
+        for path in sorted(each for each in paths if re.search(r"openblas[^/]*\.so[^/]*$", each)):
             library = ctypes.CDLL(path)
             for name in _BLAS_NAMES:
                 if hasattr(library, name.format("set")):

@@ -246,7 +246,8 @@ class Search:
         if not variant:
             room = self._buffer_bytes // known.ranks // max(1, own.get("batch_bytes", 1))
             steps = min(steps, room, max(fewest, _MOST_PARTS // max(1, own.get("batch_parts", 1))))
-        elif variant != self._own:
+        elif variant != self._own and not (variant.fast and variant.workers == self._own.workers):
+            # A timeout would keep fb.DataLoader from doing without the workers that it was given.
             order = order._replace(timeout_s=_PATIENCE_S + 5 * own["seconds"] + known.startup_s)
         return order._replace(count=steps) if steps >= fewest else None
 
