@@ -254,3 +254,23 @@ def test_a_fault_in_the_data_reaches_the_script_whichever_turn_it_is(tmp_path):
         with pytest.raises(ZeroDivisionError):
             train(DataLoader(Corrupt(20)))
     assert list(record()["turns"]) == ["1"]
+
+
+def test_of_two_loaders_from_one_line_only_one_takes_turns(tmp_path):
+    with ordered(tmp_path, *[Order(Variant(1), STEPS, 9)] * 3) as record:
+        first, second = (DataLoader(Ids(15)) for _ in range(2))
+        for _ in range(3):
+            pairs = zip(first, second, strict=True)
+            assert train((one[0], other[1]) for one, other in pairs) == (
+                [*range(15)],
+                {os.getpid()},
+            )
+    assert [record()["turns"][number]["steps"] for number in "123"] == [9] * 3
+    assert "is_rebuilt" not in record()
+
+
+def test_a_loader_that_is_made_for_each_epoch_takes_turns(tmp_path):
+    with ordered(tmp_path, *[Order(Variant(1), STEPS, 9)] * 3) as record:
+        assert [train(DataLoader(Ids(15)))[0] for _ in range(3)] == [[*range(15)]] * 3
+    assert [record()["turns"][number]["steps"] for number in "123"] == [9] * 3
+    assert record()["is_rebuilt"]

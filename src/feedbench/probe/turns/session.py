@@ -63,7 +63,7 @@ class Session:
         self._player: Any = None
         self._orders = self._steps = self._passes = self._in_pass = self._backward = 0
         self._backward_at_pass = self._gaps = 0
-        self._first_backward = self._last_given = self._between_s = 0.0
+        self._first_backward = self._opened = self._last_given = self._between_s = 0.0
         self._state: Any = None  # the dataset's, when it was last looked at
         self._state_before: Any = None
         self._trained_before = 0
@@ -73,7 +73,10 @@ class Session:
 
     def open(self, source: Any, original: Any) -> Any:
         """Returns the iterator for a pass of any loader."""
-        if source is self._source or self._key(source) == self._wanted:
+        # One that was made beside the training loader is its twin, and not the next epoch's.
+        is_new = not self._opened or self._origins.of(source).moment > self._opened
+        if source is self._source or (is_new and self._key(source) == self._wanted):
+            self._opened = time.monotonic()
             return Pass(source, self._counted(self._drive(source)))
         if self._wanted:
             return original(source)
@@ -107,7 +110,7 @@ class Session:
             if self._backward > before and not self._wanted:
                 trained_at.append(given)
             if len(trained_at) >= _STEPS_TO_TELL and not self._wanted:
-                self._wanted = self._key(source)
+                self._wanted, self._opened = self._key(source), time.monotonic()
                 self._record["group"] = given - trained_at[-2]
                 self._adopt(source)
                 self._steps = self._in_pass = given

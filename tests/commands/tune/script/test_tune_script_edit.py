@@ -88,7 +88,8 @@ def test_no_workers_leaves_no_argument_that_needs_them(tmp_path):
 
 
 def test_threads_are_limited_before_any_library_loads(tmp_path):
-    text = "import sys\n\ntry:\n    import numpy\nfinally:\n    pass\ndef f():\n    return DataLoader(d)\n"
+    text = "import sys\n\ntry:\n    import numpy\nfinally:\n    pass\n"
+    text += "def f():\n    return DataLoader(d)\n"
     assert patched(tmp_path, text, {"one_thread": True, "torch_threads": 2}) == dedent("""\
         import sys
         import os

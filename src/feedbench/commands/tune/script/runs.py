@@ -111,7 +111,7 @@ class Runs:
 
     def take(self, order: Order, title: str) -> Turn:
         """Has an order carried out, in the present run if that lasts, and else in a new one."""
-        for _ in range(3):
+        for _ in range(2):
             run = self._run or self._start()
             self._say(f"Run {self._known.runs}: {title}")
             if (turn := self._carried_out(run, order)) is not None:

@@ -18,7 +18,7 @@ _MOST_STEPS = 2000
 _MOST_PARTS = 400  # of the batches in a buffer, since each may keep a file open
 _PATIENCE_S = 10  # for a batch from a variant's worker, beyond what the script's own have needed
 _FEWEST_PAIRS, _MOST_PAIRS, _NARROW = 3, 10, 1.05
-_WHOLE_PAIRS = 2
+_WHOLE_PAIRS, _WHOLE_NARROW = 2, 1.15
 _PASSES_AWAITED = 40
 _SPARE = 1.25  # times the workers that would just keep up
 _MOST_WAITING_WORKERS, _WAITS, _POOL_IS_BUSY = 32, 0.35, 0.1
@@ -214,13 +214,13 @@ class Search:
         if not (order := self._order(variant, stage)):
             return False
         title = fixes.label(variant, self._own) if variant else "the ceiling"
-        turn: Turn = {}
-        for _ in range(3):  # the end of a pass may cut a turn short
+        for tries in (1, 2, 3):  # the end of a pass may cut a turn short
             turn = self._script.take(order, title + ", again" * (stage == "confirmation"))
             if "failure" in turn or turn["steps"] >= min(self._fewest(order), self._a_pass()):
                 break
-        else:
             turn = {"steps": 0}
+            if stage == "search" and tries > 1 and not self._has_room():
+                break
         self._known.taken.append(Taken(order.variant, order.kind, stage, turn))
         return "seconds" in turn
 
@@ -287,10 +287,13 @@ class Search:
         while self.best != self._own:
             best = self.best
             if self._whole_pairs() >= _WHOLE_PAIRS:
-                self._in_pairs(self._take_whole, _WHOLE_PAIRS, self._whole_pairs())
+                self._in_pairs(self._take_whole, _WHOLE_PAIRS, self._whole_pairs(), _WHOLE_NARROW)
             else:
                 self._in_pairs(
-                    lambda each: self._take(each, "confirmation"), _FEWEST_PAIRS, _MOST_PAIRS
+                    lambda each: self._take(each, "confirmation"),
+                    _FEWEST_PAIRS,
+                    _MOST_PAIRS,
+                    _NARROW,
                 )
             if not fixes.obstacle(best, self._known) and not self._has_failed(best):
                 return
@@ -317,15 +320,17 @@ class Search:
         self._known.taken.append(Taken(variant, PASSES, "confirmation", turn))
         return "seconds" in turn
 
-    def _in_pairs(self, take: Callable[[Variant], bool], fewest: int, most: int) -> None:
+    def _in_pairs(
+        self, take: Callable[[Variant], bool], fewest: int, most: int, narrow: float
+    ) -> None:
+        """Times both until the fix is out, or is known to within the ratio `narrow`."""
         for pairs, pair in enumerate(self._pairs(most), 1):
             if not all(map(take, pair)) or fixes.obstacle(self.best, self._known):
                 return
             gain = self._known.gain(self.best, "confirmation")
             if pairs >= fewest and gain.interval:
                 low, high = gain.interval
-                is_enough = high / gain.value < _NARROW or fewest == _WHOLE_PAIRS
-                if high < WORTH_AN_EDIT or (low > 1 and is_enough):
+                if high < WORTH_AN_EDIT or (low > 1 and high < narrow * gain.value):
                     return
 
     def _pairs(self, most: int) -> Iterator[tuple[Variant, Variant]]:
