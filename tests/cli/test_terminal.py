@@ -40,7 +40,7 @@ ODD_AS_SHOWN = "[/oops][bold]?[2J??:smile:?"
 
 def widest(text):
     """The code that ends a tuning is left whole, to be pasted."""
-    return max(map(cell_len, text.partition("\nimport feedbench")[0].splitlines()))
+    return max(map(cell_len, re.split(r"\nimport feedbench|\n--- a/", text)[0].splitlines()))
 
 
 def figures(text):

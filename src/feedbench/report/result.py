@@ -34,7 +34,7 @@ KINDS = {
     "profile": ("commands.profile.result:ProfileResult", "commands.profile.page:page"),
     "trace": ("commands.trace.result:TraceResult", "commands.trace.page:page"),
     "tune": ("commands.tune.result:Tuning", "commands.tune.page:page"),
-    "tune -- COMMAND": (
+    "tune --": (
         "commands.tune.script.result:ScriptTuning",
         "commands.tune.script.page:page",
     ),

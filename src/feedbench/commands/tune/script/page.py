@@ -51,7 +51,7 @@ _CUT_SHORT = {
 def page(tuning: ScriptTuning, brief: bool) -> Page:
     failures = (f"{each.name} failed: {each.failure}" for each in tuning.trials if each.failure)
     return Page(
-        f"feedbench tune: {shlex.join(tuning.script)}",
+        f"feedbench tune -- {shlex.join(tuning.script)}",
         list(_conclusion(tuning)),
         [
             Section("The edit", list(_edit(tuning)), is_key=True, in_terminal="last"),

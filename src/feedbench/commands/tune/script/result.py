@@ -49,7 +49,7 @@ class ScriptTuning(BaseResult):
     run: dict[str, Any]
     not_tried: list[str]
     notes: list[str]
-    command: str = "tune -- COMMAND"
+    command: str = "tune --"
 
     def __repr__(self) -> str:
         return f"<feedbench.ScriptTuning with a gain of {self.gain:.2f}>"

@@ -19,6 +19,7 @@ _MOST_PARTS = 400  # of the batches in a buffer, since each may keep a file open
 _PATIENCE_S = 10  # for a batch from a variant's worker, beyond what the script's own have needed
 _FEWEST_PAIRS, _MOST_PAIRS, _NARROW = 3, 10, 1.05
 _WHOLE_PAIRS, _WHOLE_NARROW = 2, 1.15
+_CONFIRMING_TURNS = 6  # of the usual length, in all
 _PASSES_AWAITED = 40
 _SPARE = 1.25  # times the workers that would just keep up
 _MOST_WAITING_WORKERS, _WAITS, _POOL_IS_BUSY = 32, 0.35, 0.1
@@ -328,7 +329,10 @@ class Search:
             if not all(map(take, pair)) or fixes.obstacle(self.best, self._known):
                 return
             gain = self._known.gain(self.best, "confirmation")
-            if pairs >= fewest and gain.interval:
+            timed = (each.turn for each in self._known.taken if each.stage == "confirmation")
+            timed_s = sum(turn.get("seconds", 0) for turn in timed)
+            is_long = timed_s >= _CONFIRMING_TURNS * self._turn_s  # or a lull could sway them all
+            if pairs >= fewest and is_long and gain.interval:
                 low, high = gain.interval
                 if high < WORTH_AN_EDIT or (low > 1 and high < narrow * gain.value):
                     return
