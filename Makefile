@@ -3,7 +3,10 @@ VENV ?= .venv
 ARGS ?=
 
 BIN := $(VENV)/bin
+INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+# Each marks a finished install. The second adds the test libraries, which a user does not need.
 INSTALLED := $(VENV)/installed
+WITH_DEV := $(VENV)/installed-dev
 
 # TensorFlow's CUDA wheels would overwrite PyTorch's, so on a GPU host it gets its own environment.
 FOR_TENSORFLOW := $(abspath $(VENV))/tensorflow
@@ -17,34 +20,42 @@ endif
 run: $(INSTALLED) $(ON_GPUS)
 	$(BIN)/feedbench compare $(ARGS)
 
-test: $(INSTALLED)
+test: $(WITH_DEV)
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 # One at a time, since they time the GPU.
-test-gpu: $(INSTALLED) $(ON_GPUS)
+test-gpu: $(WITH_DEV) $(ON_GPUS)
 	$(BIN)/python -m pytest -m gpu $(ARGS)
 
-lint: $(INSTALLED)
+lint: $(WITH_DEV)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 
-notebooks: $(INSTALLED) $(ON_GPUS)
+notebooks: $(WITH_DEV) $(ON_GPUS)
 	PYTHONPATH=tests/support $(BIN)/python tests/project/test_notebooks.py $(ARGS)
 
-rendered: $(INSTALLED)
+rendered: $(WITH_DEV)
 	PYTHONPATH=tests/support $(BIN)/python tests/report/test_rendered.py
 
-env: $(INSTALLED) $(ON_GPUS)
+env: $(WITH_DEV) $(ON_GPUS)
 
-$(INSTALLED): pyproject.toml constraints.txt
+# Only once, since it would drop the line that TensorFlow's environment adds to this file.
+$(BIN)/activate:
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[all,dev]'
+
+$(INSTALLED): pyproject.toml constraints.txt | $(BIN)/activate
+	$(INSTALL) '.[all]'
 	touch $@
 
-$(FOR_TENSORFLOW)/installed: $(INSTALLED)
+$(WITH_DEV): pyproject.toml constraints.txt | $(BIN)/activate
+	$(INSTALL) '.[all,dev]'
+	touch $(INSTALLED) $@
+
+$(FOR_TENSORFLOW)/installed: pyproject.toml constraints.txt | $(BIN)/activate
 	$(PYTHON) -m venv $(FOR_TENSORFLOW)
 	$(FOR_TENSORFLOW)/bin/python -m pip install --quiet --constraint constraints.txt --editable '.[opencv]' 'tensorflow[and-cuda]'
-	echo 'export FEEDBENCH_TENSORFLOW_PYTHON="$(FOR_TENSORFLOW)"' >> $(BIN)/activate
+	grep -q FEEDBENCH_TENSORFLOW_PYTHON $(BIN)/activate || \
+		echo 'export FEEDBENCH_TENSORFLOW_PYTHON="$(FOR_TENSORFLOW)"' >> $(BIN)/activate
 	touch $@

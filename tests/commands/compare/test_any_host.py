@@ -1,5 +1,6 @@
 """Which device a run takes, on hosts whose GPUs NVML shows and the frameworks may not reach."""
 
+import re
 import subprocess
 
 import pytest
@@ -148,3 +149,12 @@ def test_make_gives_tensorflow_an_environment_of_its_own_on_a_gpu_host(
         [f"{tmp_path}/env/tensorflow/bin/python"] if listing else []
     )
     assert ("FEEDBENCH_TENSORFLOW_PYTHON" in plan) == bool(listing)
+
+
+@pytest.mark.parametrize(
+    ("targets", "extras"), [("run", "all"), ("lint test", "all,dev"), ("test-gpu", "all,dev")]
+)
+def test_make_installs_once_and_spares_a_user_the_test_libraries(targets, extras, tmp_path):
+    command = ["make", "--dry-run", *targets.split(), f"VENV={tmp_path / 'env'}"]
+    plan = subprocess.check_output(command, cwd=ROOT, text=True)
+    assert re.findall(r"--editable '\.\[(all.*)\]'", plan) == [extras]
