@@ -14,6 +14,7 @@ class Requirement:
     modules: tuple[str, ...]
     packages: str
     framework: str | None = None  # whose build of the model a pipeline on it feeds
+    if_broken: str = ""  # the usual cause, and the way on, when its last module fails to import
 
     @property
     def installed(self) -> bool:
@@ -30,9 +31,34 @@ class Requirement:
         if not self.installed:
             raise FeedbenchError(f"{user} cannot run: {self.advice}")
 
+    def load(self, user: str) -> None:
+        """Imports the modules, or raises an error that says how to install or mend them."""
+        self.require(user)
+        for module in self.modules:
+            try:
+                importlib.import_module(module)
+            except Exception as error:
+                failure = f"importing {module} raised {type(error).__name__}: {error}"
+                advice = self.advice_after(failure) or failure
+                raise FeedbenchError(f"{user} cannot run: {advice}") from error
+
+    def advice_after(self, failure: str) -> str | None:
+        """Returns how to mend the install, if a failure is the import that `if_broken` explains."""
+        if self.if_broken and failure.startswith(f"importing {self.modules[-1]} "):
+            return f"{self.title} is installed, but {failure.rstrip('.')}. {self.if_broken}"
+        return None
+
 
 TENSORFLOW = Requirement("TensorFlow", ("tensorflow",), "tensorflow", "tensorflow")
 TORCH = Requirement("PyTorch", ("torch",), "torch", "torch")
+TORCHVISION = Requirement(
+    "torchvision",
+    ("torch", "torchvision"),
+    "torchvision",
+    "torch",
+    "Each build of torchvision works with only one build of PyTorch. Install the one that matches "
+    "yours, from the same package index.",
+)
 DALI = Requirement(
     "DALI with PyTorch", ("torch", "nvidia.dali"), "nvidia-dali-cuda120 torch", "torch"
 )

@@ -12,6 +12,8 @@ def _registered_pipelines() -> tuple[str, ...]:
 
 
 PIPELINES = _registered_pipelines()
+# A row's note, which results store. Reports look for these very words to mark the row.
+BORROWED_DECODER = "it runs feedbench's own decoder and transforms, not those of a usual script"
 # Each format's module. A later format is asked first whether a file is its own.
 FORMATS = {
     "class-folders": "feedbench.data.readers.image_folder",

@@ -40,8 +40,9 @@ def build(work, notes, workers, **keywords):
 @pytest.mark.parametrize(
     "label", [*DEFAULT, "feed_dict:prefetch=2", "dataloader:workers=0", "dataloader:workers=1"]
 )
-def test_every_stock_pipeline_prefetches_unless_it_is_written_not_to(label, digits):
-    pipeline = parse(label).load()(fb.workload("fcn5", digits, 8))
+def test_every_stock_pipeline_prefetches_unless_it_is_written_not_to(label, digits, photos):
+    spec, work = parse(label), fb.workload("fcn5", digits, 8)
+    pipeline = spec.load()(fb.workload("alexnet", photos, 2) if spec.misfit(work) else work)
     assert prefetches(pipeline) == (label not in ("feed_dict", "dataloader:workers=0"))
 
 

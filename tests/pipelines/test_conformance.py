@@ -5,7 +5,7 @@ import threading
 
 import numpy as np
 import pytest
-from reference_checks import NAMES, assert_reference, read
+from reference_checks import FOR_ANY_DATA, NAMES, applying, assert_reference, read
 
 import feedbench as fb
 from feedbench.commands.compare.checks import ids, values
@@ -24,13 +24,24 @@ SETTINGS = [
 ]
 
 
-@pytest.fixture(params=["fcn5", "alexnet", "speech"])
+def on_every_workload(names):
+    pairs = applying(names, ["fcn5", "alexnet", "speech"], of_images=["alexnet"])
+    return pytest.mark.parametrize(("work", "name"), pairs, indirect=["work"])
+
+
+@pytest.fixture
+def for_it(name, digits, photos):
+    """The cheapest workload that the pipeline applies to, with batches of 8 or 2."""
+    return fb.workload(*(("fcn5", digits, 8) if name in FOR_ANY_DATA else ("resnet50", photos, 2)))
+
+
+@pytest.fixture
 def work(request, digits, photos, clips):
     data, size = {"fcn5": (digits, 8), "alexnet": (photos, 2), "speech": (clips, 2)}[request.param]
     return fb.workload(request.param, data, size)
 
 
-@pytest.mark.parametrize("name", [*NAMES, *SETTINGS])
+@on_every_workload([*NAMES, *SETTINGS])
 def test_builder_conforms(name, work):
     build, steps = parse(name).load(), work.steps_per_epoch(world=2)
     pipelines = [build(work, rank=rank, world=2, first_epoch=3, epochs=2) for rank in (0, 1)]
@@ -58,13 +69,13 @@ def test_builder_conforms(name, work):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_an_iterator_keeps_its_place(name, digits):
-    work = fb.workload("fcn5", digits, batch_size=8)
-    batches = iter(parse(name).load()(work, shuffle=False))
-    assert [batch["id"][0] for _ in range(2) for batch in read(batches, most=2)] == [0, 8, 16, 24]
+def test_an_iterator_keeps_its_place(name, for_it):
+    batches = iter(parse(name).load()(for_it, shuffle=False))
+    firsts = [batch["id"][0] for _ in range(2) for batch in read(batches, most=2)]
+    assert firsts == [step * for_it.batch_size for step in range(4)]
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", FOR_ANY_DATA)
 def test_default_shuffle_clears_the_floor(name):
     work = fb.workload("fcn5", batch_size=500)
     delivered = [to_array(batch["id"]) for batch in parse(name).load()(work, epochs=2)]
@@ -78,7 +89,7 @@ def test_unusual_files_are_delivered_as_the_reference_decodes_them(name, odd_pho
     assert_reference(work, read(parse(name).load()(work)), 0, steps=2)
 
 
-@pytest.mark.parametrize("name", NAMES)
+@on_every_workload(NAMES)
 def test_a_kept_batch_is_never_overwritten(name, work):
     kept = list(parse(name).load()(work))
     assert_reference(work, read(kept), 0, work.steps_per_epoch())
@@ -91,13 +102,13 @@ def test_a_kept_batch_is_never_overwritten(name, work):
         ({"rank": 2, "world": 2}, "rank must be below world"),
         ({"rank": 1}, "rank=1 is given without `world`, and no launcher gives it"),
         ({"epochs": 0}, "epochs must be a whole number of at least 1, not 0"),
-        ({"world": 100}, "too few for a batch of 8 on 100 replicas"),
+        ({"world": 100}, "too few for a batch of [82] on 100 replicas"),
         ({"prefetch": -1}, "prefetch must be a whole number"),
     ],
 )
-def test_bad_keywords_are_named(name, keywords, message, digits):
+def test_bad_keywords_are_named(name, keywords, message, for_it):
     with pytest.raises(fb.FeedbenchError, match=message):
-        getattr(fb.pipelines, name)(fb.workload("fcn5", digits, 8), **keywords)
+        getattr(fb.pipelines, name)(for_it, **keywords)
 
 
 @pytest.mark.parametrize("name", ["datasets_memory", "datasets_disk"])
@@ -123,7 +134,7 @@ def test_builders_return_their_frameworks_own_objects(digits):
     assert "FIFOQueueV2" in {op.type for op in fb.pipelines.queue(work).graph.get_operations()}
 
 
-@pytest.mark.parametrize("name", ["feed_dict:prefetch=2", "queue"])
+@on_every_workload(["feed_dict:prefetch=2", "queue"])
 def test_leaving_a_graph_input_early_stops_its_threads_and_it_runs_again(name, work):
     import tensorflow as tf
 
@@ -135,13 +146,16 @@ def test_leaving_a_graph_input_early_stops_its_threads_and_it_runs_again(name, w
             assert not [t for t in threading.enumerate() if t.name.startswith("feedbench")]
 
 
-@pytest.mark.parametrize("name", ["feed_dict", "queue", "dataloader:workers=1"])
+@pytest.mark.parametrize("name", ["feed_dict", "queue", "dataloader:workers=1", "torchvision"])
 def test_a_file_that_goes_missing_is_named(name, photos, tmp_path):
     (tmp_path / "link").symlink_to(photos / "class 0")
     pipeline = parse(name).load()(fb.workload("alexnet", tmp_path, batch_size=2))
     (tmp_path / "link").unlink()
     with pytest.raises(fb.FeedbenchError, match=r"Cannot read the image .*link"):
         read(pipeline)
+    # The error leaves it in a cycle, whose collection would wait 5 s for each worker.
+    if workers := getattr(pipeline, "_iterator", None):
+        workers._shutdown_workers()
 
 
 def test_dataloader_works_where_workers_are_spawned(digits):
@@ -152,15 +166,15 @@ def test_dataloader_works_where_workers_are_spawned(digits):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_it_takes_its_place_from_the_launcher(name, digits, monkeypatch):
-    work, build = fb.workload("fcn5", digits, 25), parse(name).load()
+def test_it_takes_its_place_from_the_launcher(name, for_it, monkeypatch):
+    work, build = for_it, parse(name).load()
     given = [batch["id"].tolist() for batch in read(build(work, rank=1, world=2))]
     monkeypatch.setenv("RANK", "1")
     monkeypatch.setenv("WORLD_SIZE", "2")
     assert [batch["id"].tolist() for batch in read(build(work))] == given
 
 
-@pytest.fixture(scope="module", params=["fcn5", "resnet50", "speech", "textcnn", "char-rnn", "own"])
+@pytest.fixture(scope="module")
 def nine_samples(request, digits, photos, clips, tmp_path_factory):
     if request.param == "own":
         functions = {"load": lambda n: np.full(3, n / 2), "augment": lambda x, r: x + r.random()}
@@ -172,7 +186,11 @@ def nine_samples(request, digits, photos, clips, tmp_path_factory):
     return resized(fb.workload(request.param, data, 2), 9)
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize(
+    ("nine_samples", "name"),
+    applying(NAMES, ["fcn5", "resnet50", "speech", "textcnn", "char-rnn", "own"], ["resnet50"]),
+    indirect=["nine_samples"],
+)
 def test_evaluation_gives_every_sample_once_as_the_reference_does(name, nine_samples):
     build, plain = parse(name).load(), evaluation.of(nine_samples)
     order = np.arange(9) if plain.lengths is None else np.argsort(plain.lengths, kind="stable")

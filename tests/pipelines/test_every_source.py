@@ -7,7 +7,7 @@ import h5py
 import numpy as np
 import pytest
 from PIL import Image
-from reference_checks import NAMES, assert_reference, read
+from reference_checks import NAMES, applying, assert_reference, read
 
 import feedbench as fb
 from feedbench.commands.compare.checks import ids
@@ -137,9 +137,12 @@ CASES = {
     "own rows": (own_rows, False, None, None),
     "own functions": (own_functions, False, "own functions", "own functions"),
 }
+OF_IMAGES = ("grey rows", "large channels first", "webdataset", "tfrecords", "awkward jpegs")
+# The queue is fed as feed_dict is, and the disk cache holds what the memory cache does.
+DISTINCT = [name for name in NAMES if name not in ("queue", "datasets_memory")]
 
 
-@pytest.fixture(scope="module", params=CASES)
+@pytest.fixture(scope="module")
 def case(request, tmp_path_factory):
     make, is_large, *in_python = CASES[request.param]
     with pytest.MonkeyPatch.context() as patch:
@@ -147,8 +150,7 @@ def case(request, tmp_path_factory):
         return make(tmp_path_factory.mktemp("source")), in_python
 
 
-# The queue is fed as feed_dict is, and the disk cache holds what the memory cache does.
-@pytest.mark.parametrize("name", [n for n in NAMES if n not in ("queue", "datasets_memory")])
+@pytest.mark.parametrize(("case", "name"), applying(DISTINCT, CASES, OF_IMAGES), indirect=["case"])
 def test_it_delivers_the_reference(case, name):
     work = case[0]
     pipeline, steps = parse(name).load()(work, first_epoch=1, epochs=2), work.steps_per_epoch()
@@ -162,6 +164,7 @@ def test_it_delivers_the_reference(case, name):
             assert_reference(work, read(pipeline, most=1), first_epoch, steps)
 
 
+@pytest.mark.parametrize("case", CASES, indirect=True)
 def test_calls_back_into_python_are_declared(case):
     work, expected = case
     for reader, words in zip(("tf.data", "dali"), expected, strict=True):

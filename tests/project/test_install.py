@@ -18,9 +18,9 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from paths import ROOT
+from reference_checks import FOR_ANY_DATA
 
 from feedbench.jobs import pythons
-from feedbench.pipelines._specs import DEFAULT
 
 PACKAGE = ROOT / "src" / "feedbench"
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
@@ -119,8 +119,8 @@ def test_compare_runs_the_pipelines_that_an_install_has(extra, environment, digi
     brief = ["--workload", "small.py:make", "--step-ms", "1", "--repeats", "1", "--epochs", "1"]
     said = run(command, "compare", "--device", "emulated", *brief, "--json", "r.json", cwd=tmp_path)
     rows = json.loads((tmp_path / "r.json").read_text())["rows"]
-    assert {row["pipeline"]: row["status"] for row in rows if row["pipeline"] in DEFAULT} == {
-        name: "ok" if name in RUNS_WITH[extra] else "skipped" for name in DEFAULT
+    assert {row["pipeline"]: row["status"] for row in rows if row["pipeline"] != "synthetic"} == {
+        name: "ok" if name in RUNS_WITH[extra] else "skipped" for name in FOR_ANY_DATA
     }
     assert "pip install nvidia-dali-cuda120" in " ".join(said.split())
 

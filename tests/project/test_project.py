@@ -38,8 +38,9 @@ def test_every_public_name_is_there_and_documented():
 
 
 @pytest.mark.parametrize("name", STOCK)
-def test_each_pipeline_has_an_example_that_learns(name, request, capfd):
+def test_each_pipeline_has_an_example_that_learns(name, request, photos, capfd, monkeypatch):
     example = ROOT / "pipelines" / f"train_with_{name}.py"
+    monkeypatch.setattr(sys, "argv", [str(example), *[str(photos)] * STOCK[name].needs_images])
     if name in DEFAULT:
         runpy.run_path(str(example), run_name="__main__")
     else:  # it starts servers

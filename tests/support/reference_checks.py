@@ -9,6 +9,17 @@ from feedbench.pipelines._specs import DEFAULT, STOCK
 
 # The others start servers, so test_service.py runs these tests for them in a network of their own.
 NAMES = tuple(STOCK) if os.environ.get("IN_OWN_NETWORK") else DEFAULT
+FOR_ANY_DATA = tuple(name for name in NAMES if not STOCK[name].needs_images)
+
+
+def applying(names, workloads, of_images):
+    """Each pipeline with each workload that it applies to, for `parametrize`."""
+    return [
+        (workload, name)
+        for workload in workloads
+        for name in names
+        if workload in of_images or not STOCK[name.partition(":")[0]].needs_images
+    ]
 
 
 def read(pipeline, most=None):

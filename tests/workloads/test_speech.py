@@ -8,7 +8,7 @@ import pytest
 import soundfile
 from hypothesis import given
 from hypothesis import strategies as st
-from reference_checks import NAMES, assert_reference, read
+from reference_checks import FOR_ANY_DATA, assert_reference, read
 from small import slim
 
 import feedbench as fb
@@ -55,7 +55,7 @@ def odd_clips(tmp_path_factory):
     return manifest(folder, "\n".join([HEADER, *rows]))
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", FOR_ANY_DATA)
 def test_every_pipeline_delivers_every_kind_of_clip(name, odd_clips):
     work = fb.workload("speech", odd_clips, batch_size=3)
     readers = [header.native_readers for header in work.source.headers()]
@@ -112,7 +112,7 @@ def test_every_batch_comes_from_one_bucket(lengths, global_batch):
     assert (np.diff(bucket_of[buckets.by_length(lengths)]) >= 0).all()
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", FOR_ANY_DATA)
 def test_replicas_take_their_batches_from_the_same_bucket(name, clips):
     work = fb.workload("speech", clips, batch_size=2)
     bucket_of = buckets.bucket_of_each(work.lengths, 4)

@@ -25,6 +25,7 @@ from feedbench.pipelines._queue import queue as queue
 from feedbench.pipelines._datasets import datasets as datasets
 from feedbench.pipelines._datasets import datasets_memory as datasets_memory
 from feedbench.pipelines._datasets import datasets_disk as datasets_disk
+from feedbench.pipelines._torchvision import torchvision as torchvision
 from feedbench.pipelines._dataloader import dataloader as dataloader
 from feedbench.pipelines._dali import dali as dali
 from feedbench.pipelines._service import datasets_service as datasets_service

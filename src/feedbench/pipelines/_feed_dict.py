@@ -25,7 +25,7 @@ class FeedDictSettings(Settings):
         return {"threads": threads, "prefetch": 0}
 
 
-@Stock(FeedDictSettings, frameworks.TENSORFLOW, uses_session=True)
+@Stock(FeedDictSettings, frameworks.TENSORFLOW, uses_session=True, borrows_decoder=True)
 def feed_dict(
     work: Workload,
     *,

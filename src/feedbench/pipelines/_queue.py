@@ -19,7 +19,7 @@ class QueueSettings(ThreadSettings):
         return int(self.prefetch) + (3 if self.threads > 1 else 1)
 
 
-@Stock(QueueSettings, frameworks.TENSORFLOW, uses_session=True)
+@Stock(QueueSettings, frameworks.TENSORFLOW, uses_session=True, borrows_decoder=True)
 def queue(
     work: Workload,
     *,

@@ -4,10 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, Self, TypeVar
 
+from feedbench.data.own import OwnSource
 from feedbench.data.source import SampleSource
 from feedbench.errors import require_count
 from feedbench.frameworks import Requirement
 from feedbench.machine.cores import cores_per_replica
+from feedbench.names import BORROWED_DECODER
+from feedbench.workloads import recipe
 from feedbench.workloads.workload import Workload
 
 Builder = TypeVar("Builder", bound=Callable[..., Any])
@@ -62,6 +65,8 @@ class Stock:
     settings: type[Settings]
     requirement: Requirement
     reader: str | None = None  # its own decoder, which hands unusual files to the reference's
+    borrows_decoder: bool = False  # whether a framework's loader runs `fast`'s code for a sample
+    needs_images: bool = False  # if so, it takes only recipes that decode an image
     cache: Literal["memory", "disk", "mapped"] | None = None  # a mapped one is shared by a host
     adds_cache_to: str | None = None  # the pipeline that it is without its cache
     settling_epochs: int = 0  # how many epochs are slower after the one that fills its cache
@@ -74,6 +79,20 @@ class Stock:
         self.builder = builder
         DECLARED[builder.__name__] = self
         return builder
+
+    def misfit(self, work: Workload) -> str | None:
+        """Returns why the pipeline does not apply to a workload, or None if it does."""
+        if self.needs_images and not recipe.find(recipe.DecodeImage, work.recipe.operations):
+            return (
+                f"it does not apply to {work.name}, since it has only the image workloads' "
+                "transforms. Use dataloader, or a workload such as resnet50."
+            )
+        return None
+
+    def decoder_note(self, work: Workload) -> str | None:
+        """Returns BORROWED_DECODER if that holds on this workload, or else None."""
+        decodes = isinstance(work.source, SampleSource) and not isinstance(work.source, OwnSource)
+        return BORROWED_DECODER if self.borrows_decoder and decodes else None
 
 
 DECLARED: dict[str, Stock] = {}

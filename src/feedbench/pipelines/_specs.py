@@ -32,6 +32,10 @@ class PipelineSpec:
     def stock(self) -> Stock | None:
         return None if self.file else STOCK[self.name]
 
+    def misfit(self, work: Workload) -> str | None:
+        """Returns why the pipeline does not apply to a workload, or None if it does."""
+        return self.stock.misfit(work) if self.stock else None
+
     def resolved_settings(self, work: Workload, world: int) -> Settings | None:
         return self.stock.settings(**self.settings).resolved(work, world) if self.stock else None
 

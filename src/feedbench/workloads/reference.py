@@ -14,7 +14,7 @@ from feedbench.data.own import as_sample
 from feedbench.data.source import Array
 from feedbench.workloads import filters, geometry, recipe
 
-_MOST_RESIZED_PIXELS = 10_000_000  # a sliver of an image would grow to gigabytes
+MOST_RESIZED_PIXELS = 10_000_000  # a sliver of an image would grow to gigabytes
 
 
 def apply(operations: Sequence[recipe.Operation], sample: Any, draws: Mapping[str, int]) -> Array:
@@ -25,7 +25,7 @@ def apply(operations: Sequence[recipe.Operation], sample: Any, draws: Mapping[st
                     sample if isinstance(sample, np.ndarray) else images.decode(sample)
                 )
             case recipe.ResizeAndCenterCrop(size):
-                sample = _resized_centre(Image.fromarray(sample), size)
+                sample = resized_centre(Image.fromarray(sample), size)
             case recipe.RandomCrop(size):
                 sample = _crop(sample, draws["crop_top"], draws["crop_left"], size)
             case recipe.RandomResizedCrop(size):
@@ -77,10 +77,10 @@ def _mfcc(wave: Array, mfcc: recipe.Mfcc) -> Array:
     return coefficients.astype(np.float32)
 
 
-def _resized_centre(image: Image.Image, size: int) -> Array:
+def resized_centre(image: Image.Image, size: int) -> Array:
     width, height = (int(n * size / min(image.size) + 0.5) for n in image.size)
     top, left = (height - size) // 2, (width - size) // 2
-    if width * height <= _MOST_RESIZED_PIXELS:
+    if width * height <= MOST_RESIZED_PIXELS:
         resized = image.resize((width, height), Image.Resampling.BILINEAR)
         return _crop(np.asarray(resized), top, left, size)
     across, down = image.width / width, image.height / height

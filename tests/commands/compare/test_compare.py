@@ -11,12 +11,12 @@ from pathlib import Path
 import pytest
 from outputs import shown
 from paths import RESULTS
+from reference_checks import FOR_ANY_DATA
 from small import AMPLE_S, BUILDERS, slim
 from typer.testing import CliRunner
 
 import feedbench as fb
 from feedbench.cli import app
-from feedbench.pipelines._specs import DEFAULT
 
 pytestmark = pytest.mark.usefixtures("warm_servers")
 
@@ -39,7 +39,7 @@ def every_pipeline(digits, tmp_path_factory):
 def test_every_pipeline_is_equivalent_and_measured(every_pipeline):
     stored = json.loads(every_pipeline[1].read_text())
     assert (stored["schema"], stored["device"]["kind"]) == (1, "emulated")
-    names = [*DEFAULT, "synthetic", "synthetic"]
+    names = [*FOR_ANY_DATA, "synthetic", "synthetic"]
     assert [(r["pipeline"], r["gpus"]) for r in stored["rows"]] == [
         (name, gpus) for gpus in (1, 2) for name in names
     ]
@@ -208,7 +208,7 @@ def test_a_missing_framework_is_skipped_with_its_install_command(without_tensorf
     assert ran.returncode == 0, ran.stderr
     statuses = {row.pipeline: row.status for row in fb.Result.load(tmp_path / "result.json").rows}
     running = dict.fromkeys(("dataloader", "fast", "fast_cached", "synthetic"), "ok")
-    assert statuses == dict.fromkeys(DEFAULT, "skipped") | running
+    assert statuses == dict.fromkeys(FOR_ANY_DATA, "skipped") | running
     assert "pip install tensorflow" in " ".join(ran.stdout.split())
 
 

@@ -159,7 +159,8 @@ def candidate_for(
     """Returns the candidate for a pipeline, or with no `spec` for a synthetic row."""
     missing = None
     if spec and spec.stock:
-        native, missing = spec.stock.requirement.framework, request.lack(spec.stock)
+        native = spec.stock.requirement.framework
+        missing = spec.misfit(request.work) or request.lack(spec.stock)
     framework, runs = request.framework or native, {gpus: Runs() for gpus in request.gpus}
     missing = missing or request.without_cuda.get(framework)
     python, on_gpu = request.pythons[framework], request.device.kind == "cuda"

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import cache
 
 from feedbench.commands.compare.result import SYNTHETIC, Result, Row
+from feedbench.names import BORROWED_DECODER
 from feedbench.units import plural
 
 UNITS = {"emulated": "emulated GPU", "cuda": "GPU", "cpu": "CPU replica"}
@@ -27,7 +28,13 @@ def label(row: Row, rows: Sequence[Row]) -> str:
 def described_label(row: Row, rows: Sequence[Row]) -> str:
     """Returns the label, with what a stock pipeline is built on where its name does not say."""
     stock = re.fullmatch(r"(datasets|queue|synthetic)(_[a-z]+)?(:.*)?", row.pipeline)
-    return label(row, rows) + (f" ({_BUILT_ON[stock[1]]})" if stock else "")
+    return label(row, rows) + (f" ({_BUILT_ON[stock[1]]})" if stock else decoder_mark(row))
+
+
+def decoder_mark(row: Row) -> str:
+    """Returns what must follow the label of a row that would pass for PyTorch's usual input."""
+    is_marked = row.pipeline.partition(":")[0] == "dataloader" and BORROWED_DECODER in row.notes
+    return " (feedbench decoder)" if is_marked else ""
 
 
 def label_with_count(row: Row, rows: Sequence[Row]) -> str:

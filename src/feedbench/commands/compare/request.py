@@ -58,6 +58,10 @@ class Request:
         self.launch, self.step_from, self.screen = launch, step_from, Screen()
         self.specs, self.gpus = pipeline_specs(pipelines), gpu_counts(gpus, launch)
         self._are_named = pipelines is not None
+        if pipelines is None:
+            self.specs = [each for each in self.specs if not each.misfit(work)]
+        elif all(each.misfit(work) for each in self.specs):
+            raise FeedbenchError(f"{self.specs[0].label} cannot run: {self.specs[0].misfit(work)}")
         if launch and pipelines is None and framework is None:
             self.specs = [each for each in self.specs if _native(each) in (launch.framework, None)]
         self._require_lengths(step_ms)
@@ -178,12 +182,12 @@ class Request:
         if self.device.kind != "emulated" and all(lacks.values()):
             raise FeedbenchError(f"Training on {self.device.kind} cannot run: {lacks['torch']}")
         for spec in self.specs if self._are_named else []:
-            if spec.stock and (advice := self.lack(spec.stock)):
+            if spec.stock and not spec.misfit(self.work) and (advice := self.lack(spec.stock)):
                 raise FeedbenchError(f"{spec.label} cannot run: {advice}")
 
 
 def pipeline_specs(pipelines: Iterable[str] | None) -> list[_specs.PipelineSpec]:
-    """Parses the names of pipelines. None gives the default set, installed or not."""
+    """Parses the names of pipelines. None gives every default one, whether it can run or not."""
     if pipelines is None:
         return [_specs.parse(name) for name in _specs.DEFAULT]
     specs = list({spec.label: spec for spec in map(_specs.parse, names_in(pipelines))}.values())

@@ -23,6 +23,7 @@ _AMPLIFIED_FROM = 4
 Work = Literal["gathers", "prepares", "decodes"]
 _PREFETCHING = {
     "feed_dict": "as feed_dict:prefetch=2 and datasets do",
+    "torchvision": "with workers",
     "dataloader": "with workers",
 }
 _FIXES = {

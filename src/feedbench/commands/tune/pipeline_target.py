@@ -24,7 +24,7 @@ from feedbench.commands.tune.trials import Target, Weigh
 from feedbench.data.source import Array
 from feedbench.errors import FeedbenchError
 from feedbench.frameworks import FOR_MODELS
-from feedbench.jobs.runner import Runner
+from feedbench.jobs.runner import JobFailed, Runner
 from feedbench.jobs.server_handle import ServerSpec
 from feedbench.machine.cores import cores_per_replica
 from feedbench.machine.disk import CAN_EVICT
@@ -60,6 +60,8 @@ class PipelineTarget(Target):
         self._variants: list[Variant] = []
         self._sized: dict[int, tuple[Workload, Path]] = {}
         self._floor_bytes = 0
+        if note := STOCK[self._spec.name].decoder_note(self._work):
+            self.notes.append(f"{self._spec.name}: {note}.")
         needed = STOCK[self._spec.name].requirement
         tensors = FOR_MODELS.get(self._spec.settings.get("framework", ""), needed)
         self._framework = needed.framework
@@ -69,7 +71,12 @@ class PipelineTarget(Target):
         return data.described(self._work, self._request.screen, [])
 
     def floor(self, runner: Runner, steps: int) -> Performance:
-        found = self._run(runner, "Measuring the floor", None, (1, 1, steps), self.step_s)
+        try:
+            found = self._run(runner, "Measuring the floor", None, (1, 1, steps), self.step_s)
+        except JobFailed as failure:
+            if advice := STOCK[self._spec.name].requirement.advice_after(str(failure)):
+                raise FeedbenchError(f"{self._spec.label} cannot run: {advice}") from failure
+            raise
         self._floor_bytes = found.memory_bytes
         return found
 
@@ -105,7 +112,7 @@ class PipelineTarget(Target):
         timing = WorkloadStages(self._sized_for(runner, steps)[1], self.gpus * steps)
         (costs,) = runner.run("Timing each stage", timing, self.server).outcomes
         code = "feedbench's own code for the recipe, on one thread"
-        if STOCK[self._spec.name].reader:
+        if self._framework and not STOCK[self._spec.name].borrows_decoder:
             code += f". {self._spec.name} has other operators, whose costs will differ"
         return Stages(costs, code)
 

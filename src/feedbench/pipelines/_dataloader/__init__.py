@@ -1,4 +1,4 @@
-"""`dataloader` is PyTorch's DataLoader, with whole batches made by each worker."""
+"""`dataloader` is PyTorch's DataLoader, whose workers make whole batches with `fast`'s code."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -27,8 +27,20 @@ class DataLoaderSettings(Settings):
     def depth(self) -> int:
         return int(self.workers * self.prefetch)
 
+    def arguments(self) -> dict[str, Any]:
+        """Returns the DataLoader's keywords for these settings, which must be resolved."""
+        import torch
 
-@Stock(DataLoaderSettings, frameworks.TORCH)
+        return {
+            "num_workers": self.workers,
+            "prefetch_factor": self.prefetch if self.workers else None,
+            "persistent_workers": self.workers > 0,
+            # Without workers there is no pinning thread, and the loop would wait for the copy.
+            "pin_memory": self.workers > 0 and torch.cuda.is_available(),
+        }
+
+
+@Stock(DataLoaderSettings, frameworks.TORCH, borrows_decoder=True)
 def dataloader(
     work: Workload,
     *,
@@ -43,6 +55,7 @@ def dataloader(
 ) -> Any:
     """Returns a `DataLoader` with `workers` lasting processes, each `prefetch` batches ahead.
 
+    Its workers decode and transform with feedbench's own code. `torchvision` has the usual code.
     For rows that are in memory it has no workers unless you ask for some, and the loop should take
     each batch during the step before, as a CUDA prefetcher does.
     """
@@ -57,11 +70,7 @@ def dataloader(
         Batches(schedule.work, is_read_ahead=workers is None),
         batch_size=None,
         sampler=ScheduleSampler(schedule),
-        num_workers=settings.workers,
-        prefetch_factor=settings.prefetch if settings.workers else None,
-        persistent_workers=settings.workers > 0,
-        # Without workers there is no pinning thread, and the loop would wait for the copy.
-        pin_memory=settings.workers > 0 and torch.cuda.is_available(),
+        **settings.arguments(),
     )
 
 

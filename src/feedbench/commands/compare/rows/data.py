@@ -115,6 +115,8 @@ def describe_pipeline(
         row.cached, row.prefetches = checked.has_cache, checked.prefetches
     if not row.repeats:
         return
+    if spec.stock and (note := spec.stock.decoder_note(request.work)):
+        row.notes.append(note)
     if work:
         _add_reads(row, candidate.runs[row.gpus].repeats, work)
         if spec.stock and spec.stock.cache == "mapped":

@@ -34,6 +34,7 @@ def check_candidates(dispatcher: Dispatcher) -> None:
                 candidate.missing = _NEEDS_A_SESSION + "so it cannot feed PyTorch's model"
             elif checked.uses_session and request.launch:
                 candidate.missing = _NEEDS_A_SESSION + "which cannot span workers"
+        _skip_if_broken(candidate)
     for framework in request.work.model.frameworks:
         _check_losses(dispatcher, framework, sample)
 
@@ -51,6 +52,13 @@ def _checked(dispatcher: Dispatcher, candidate: Candidate, sample: Path) -> Chec
             if not untried or not re.search("ModuleNotFoundError|is not installed", str(failure)):
                 raise
             candidate.python = untried.pop()
+
+
+def _skip_if_broken(candidate: Candidate) -> None:
+    """Treats a package that does not fit its framework as one that is not installed."""
+    stock = candidate.spec and candidate.spec.stock
+    if stock and (advice := stock.requirement.advice_after(candidate.failure or "")):
+        candidate.missing, candidate.failure = advice, None
 
 
 def _any_framework(request: Request) -> str | None:

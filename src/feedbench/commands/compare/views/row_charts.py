@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from feedbench.commands.compare.labels import UNITS, label, label_with_count
+from feedbench.commands.compare.labels import UNITS, decoder_mark, label, label_with_count
 from feedbench.commands.compare.result import SYNTHETIC, Result, Row
 from feedbench.report import charts
 from feedbench.report.page import Chart
@@ -126,7 +126,7 @@ def _unit(result: Result) -> str:
 
 
 def _name(row: Row, result: Result, *, count: bool = True) -> str:
-    name = (label_with_count if count else label)(row, result.rows)
+    name = (label_with_count if count else label)(row, result.rows) + decoder_mark(row)
     return name if row.status == "ok" else f"{name} ({row.status})"
 
 
