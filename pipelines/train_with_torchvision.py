@@ -1,9 +1,4 @@
-"""Train a linear classifier on photos, with torchvision's transforms in a DataLoader.
-
-python train_with_torchvision.py [FOLDER]
-"""
-
-import sys
+"""Train a linear classifier on photos, with torchvision's transforms in a DataLoader."""
 
 import torch
 
@@ -11,19 +6,17 @@ import feedbench as fb
 
 
 def main():
-    photos = sys.argv[1] if len(sys.argv) > 1 else None  # a folder for each class
-    work = fb.workload("resnet50", photos, batch_size=8)
+    work = fb.workload("resnet50", batch_size=50)
     loader = fb.pipelines.torchvision(work, workers=2)
-    torch.manual_seed(0)
     model = torch.nn.Sequential(
-        torch.nn.AdaptiveAvgPool2d(2), torch.nn.Flatten(), torch.nn.Linear(12, work.source.classes)
+        torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten(), torch.nn.Linear(3, work.source.classes)
     )
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    optimizer = torch.optim.Adam(model.parameters(), lr=0.05)
 
     for epoch in range(2):
         total = 0.0
         for batch in loader:
-            images = batch["x"].permute(0, 3, 1, 2) / 255  # they come as bytes, channels last
+            images = batch["x"].permute(0, 3, 1, 2) / 64 - 2  # they come as bytes, channels last
             loss = torch.nn.functional.cross_entropy(model(images), batch["y"])
             optimizer.zero_grad()
             loss.backward()

@@ -7,6 +7,7 @@ import pytest
 import warm
 from network import own_network
 from nvml_stand_in import host_with
+from paths import SUPPORT
 from PIL import Image
 from small import textured
 
@@ -20,6 +21,10 @@ from feedbench.machine.gpus import visible_gpus
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 # Tests read TensorFlow's log. It imports JAX where that is installed, and JAX would quieten it.
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "0")
+# Every Python that the tests start runs the sitecustomize there, and so do xdist's workers.
+os.environ["PYTHONPATH"] = os.pathsep.join(
+    filter(None, [str(SUPPORT / "startup"), os.environ.get("PYTHONPATH")])
+)
 
 # A forked worker that collected an earlier test's tf.data iterator would hang on its threads.
 os.register_at_fork(after_in_child=gc.freeze)
@@ -50,6 +55,10 @@ def pytest_configure(config):
         quick = {"derandomize": True, "max_examples": 40, "deadline": None, "database": None}
         settings.register_profile("quick", **quick)
         settings.load_profile("quick")
+
+
+def pytest_collection_finish():
+    gc.set_threshold(700)  # Python's own, now that the imports are done
 
 
 def place_of(item):

@@ -4,7 +4,6 @@ import gc
 import os
 import shutil
 import subprocess
-import sys
 from dataclasses import replace
 
 import numpy as np
@@ -261,11 +260,9 @@ def test_list_and_clear_touch_only_what_feedbench_wrote(tmp_path):
 
 
 @pytest.mark.parametrize("how", ["builder", "cached"])
-def test_a_program_that_fails_mid_epoch_exits(how, digits, tmp_path):
+def test_a_program_that_fails_mid_epoch_exits(how, digits, tmp_path, warm_python):
     path = digits if how == "builder" else tmp_path
-    script = SUPPORT / "leave_early.py"
-    ran = subprocess.run(
-        [sys.executable, script, how, path], capture_output=True, text=True, timeout=120
-    )
+    command = [*warm_python("tensorflow"), SUPPORT / "leave_early.py", how, path]
+    ran = subprocess.run(command, capture_output=True, text=True, timeout=120)
     assert ran.returncode == 1 and ran.stderr.count("Traceback") == 1, ran.stderr
     assert "the loop failed" in ran.stderr

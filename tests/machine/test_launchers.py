@@ -4,7 +4,6 @@ import json
 import os
 import pty
 import subprocess
-import sys
 from contextlib import contextmanager
 
 import numpy as np
@@ -200,7 +199,8 @@ pl.Trainer(accelerator="cpu", devices=2, strategy="ddp_fork", max_epochs=1, logg
 """
 
 
-def test_lightning_sees_every_sample_once(isolated, tmp_path):
-    subprocess.run([*isolated, sys.executable, "-c", LIGHTNING, tmp_path], check=True, timeout=200)
+def test_lightning_sees_every_sample_once(isolated, tmp_path, warm_python):
+    command = [*isolated, *warm_python("torch"), "-c", LIGHTNING, tmp_path]
+    subprocess.run(command, check=True, timeout=200)
     for stage, count in {"train": 12, "validate": 9}.items():
         assert sorted(map(int, (tmp_path / stage).read_text().split())) == list(range(count))

@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-import sys
 from dataclasses import replace
 
 import numpy as np
@@ -14,14 +13,15 @@ from feedbench.commands.compare.request import pipeline_specs
 from feedbench.pipelines._specs import DEFAULT, STOCK, parse
 
 
-def test_it_conforms_and_its_servers_behave(isolated, tmp_path):
+def test_it_conforms_and_its_servers_behave(isolated, tmp_path, warm_python):
     files = ["support/service_checks.py", "workloads/test_speech.py"]
     files += ["pipelines/test_conformance.py", "pipelines/test_every_source.py"]
     alike = "large or floats or grey or webdataset or resized or jpegs or rows"
     kinds = f"datasets_service and not ({alike})"
     options = ["-k", f"({kinds}) or service_checks", "-p", "no:cacheprovider", "-v"]
+    python = warm_python("tensorflow")
     ran = subprocess.run(
-        [*isolated, sys.executable, "-m", "pytest", *files, *options, f"--basetemp={tmp_path}"],
+        [*isolated, *python, "-m", "pytest", *files, *options, f"--basetemp={tmp_path}"],
         cwd=SUPPORT.parent,
         env=os.environ | {"IN_OWN_NETWORK": "1"},
         capture_output=True,

@@ -43,13 +43,13 @@ def make():
 """
 
 
-def run(*command, **options):
+def run(*command, status=0, **options):
     outside = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
     ran = subprocess.run(
         command, env=outside, capture_output=True, text=True, timeout=300, **options
     )
-    assert ran.returncode == 0, ran.stdout + ran.stderr
-    return ran.stdout
+    assert ran.returncode == status, ran.stdout + ran.stderr
+    return ran.stderr if status else ran.stdout
 
 
 def built(kind, source):
@@ -123,6 +123,17 @@ def test_compare_runs_the_pipelines_that_an_install_has(extra, environment, digi
         name: "ok" if name in RUNS_WITH[extra] else "skipped" for name in FOR_ANY_DATA
     }
     assert "pip install nvidia-dali-cuda120" in " ".join(said.split())
+    assert ("pip install tensorflow" in " ".join(said.split())) == (extra != "tensorflow")
+
+
+@pytest.mark.parametrize(
+    ("name", "package"), [("dali", "nvidia-dali-cuda120"), ("torchvision", "torchvision")]
+)
+def test_a_missing_package_is_an_error_when_named(name, package, environment, photos, tmp_path):
+    give_dependencies(environment, "torch", tmp_path / "links")
+    words = ["compare", "--data", photos, "--pipelines", name]
+    said = run(environment / "bin" / "feedbench", *words, status=2)
+    assert f"pip install {package}" in " ".join(said.split())
 
 
 def test_the_wheel_has_every_file_of_the_package(wheel):

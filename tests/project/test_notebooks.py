@@ -17,7 +17,7 @@ WARM_SERVERS = f"""
 import sys
 sys.path.append({str(SUPPORT)!r})
 import warm
-warm.servers().start();
+(on_warm_servers := warm.servers()).__enter__()
 """
 each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 

@@ -13,6 +13,7 @@ import feedbench as fb
 from feedbench import names
 from feedbench.commands.cache.scenarios import SCENARIOS
 from feedbench.pipelines._specs import DEFAULT, STOCK
+from feedbench.workloads.workload import resized
 
 
 @pytest.mark.parametrize(
@@ -38,14 +39,21 @@ def test_every_public_name_is_there_and_documented():
 
 
 @pytest.mark.parametrize("name", STOCK)
-def test_each_pipeline_has_an_example_that_learns(name, request, photos, capfd, monkeypatch):
+def test_each_pipeline_has_an_example_that_learns(name, request, capfd, monkeypatch):
     example = ROOT / "pipelines" / f"train_with_{name}.py"
-    monkeypatch.setattr(sys, "argv", [str(example), *[str(photos)] * STOCK[name].needs_images])
+    whole = fb.workload
+
+    def six_batches(*arguments, **options):
+        work = whole(*arguments, **options)
+        return resized(work, 6 * work.batch_size)
+
+    monkeypatch.setattr(fb, "workload", six_batches)
     if name in DEFAULT:
         runpy.run_path(str(example), run_name="__main__")
     else:  # it starts servers
         isolated = request.getfixturevalue("isolated")
-        subprocess.run([*isolated, sys.executable, example], check=True, timeout=300)
+        python = request.getfixturevalue("warm_python")("tensorflow")
+        subprocess.run([*isolated, *python, example], check=True, timeout=300)
     first, second = map(float, re.findall(r"loss ([\d.]+)", capfd.readouterr().out))
     assert second < first
 

@@ -120,6 +120,9 @@ def become(descriptors, arguments, folder, environment, numbers):
     sys.argv = [each for each in arguments if each != "-u"]
     if sys.argv[0] == "-c":
         exec(sys.argv.pop(1), {"__name__": "__main__"})
+    elif sys.argv[0] == "-m":
+        del sys.argv[0]
+        runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
     else:
         runpy.run_path(sys.argv[0], run_name="__main__")
 

@@ -6,13 +6,20 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+import feedbench as fb
+
 BUILDERS = Path(__file__).with_name("faulty_builders.py")
+SLIM_FCN5 = f"{__file__}:slim_fcn5"  # for --workload
 AMPLE_S = 3000  # a budget under which even a slow host runs whole epochs
 
 
 def slim(work):
     """With narrow hidden layers, for tests that would spend their time on a model they ignore."""
     return replace(work, model=slim_model(work.model))
+
+
+def slim_fcn5(data):
+    return slim(fb.workload("fcn5", data))
 
 
 def slim_model(model):

@@ -1,7 +1,7 @@
 """Real processes that skip a framework's import, for tests that are not about how one starts.
 
 They are forks of a template (see forking.py), so they see no GPU and are no descendants of their
-caller. FEEDBENCH is the command on such servers.
+caller. FEEDBENCH is the command on such servers. Runs on them time only briefly.
 """
 
 import os
@@ -15,13 +15,14 @@ from pathlib import Path
 from subprocess import Popen
 from unittest import mock
 
+from feedbench.commands.compare import plan
 from feedbench.commands.compare.jobs import check, timed
 from feedbench.jobs import fork_server, runner
 
 FORKING = str(Path(__file__).with_name("forking.py"))
 FEEDBENCH = [sys.executable, __file__]
 SOCKETS = "WARM_TEMPLATES"
-JOBS = [each.__name__ for each in (fork_server, check, timed)]
+JOBS = ["brief_jobs", *(each.__name__ for each in (fork_server, check, timed))]
 # The first optimizer of a process imports PyTorch's compiler, which takes as long as PyTorch.
 TEMPLATES = {"tensorflow": [*JOBS, "tensorflow"], "torch": [*JOBS, "torch", "torch._dynamo"]}
 
@@ -47,7 +48,7 @@ def templates():
 
 
 def python(framework, report="-"):
-    """The words to use in place of `sys.executable`, before a script or `-c`."""
+    """The words to use in place of `sys.executable`, before a script, `-m` or `-c`."""
     return [sys.executable, "-IS", FORKING, "run", f"{os.environ[SOCKETS]}/{framework}", report]
 
 
@@ -77,10 +78,15 @@ class Server(runner.Server):
             super().__init__(spec, log, environment)
 
 
+@contextmanager
 def servers(unnamed=None):
     """`unnamed` is the framework to have ready for users' builders, which import their own."""
     # Each look at a job reads its page tables, which is dear when done four times a second.
-    return mock.patch.multiple(runner, Server=partial(Server, unnamed=unnamed), _WATCH_S=1.0)
+    with (
+        mock.patch.multiple(runner, Server=partial(Server, unnamed=unnamed), _WATCH_S=1.0),
+        mock.patch.object(plan, "SHORTEST_REPEAT_S", 0.05),
+    ):
+        yield
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 from nvml_stand_in import host_with
 from paths import ROOT
-from small import BUILDERS
+from small import BUILDERS, SLIM_FCN5
 from typer.testing import CliRunner
 
 import feedbench as fb
@@ -28,6 +28,17 @@ def run(command, *arguments):
     return ran.exit_code, " ".join((ran.stdout + ran.stderr).split())
 
 
+def test_the_readmes_command_falls_back_and_says_why(digits, tmp_path):
+    small = ["--workload", SLIM_FCN5, "--data", digits, "--batch-size", 2, "--repeats", 1]
+    small += ["--epochs", 1, "--json", saved := tmp_path / "result.json"]
+    with host_with(1):
+        status, said = run("compare", "--pipelines", "feed_dict,datasets", "--gpus", 4, *small)
+    result = fb.Result.load(saved)
+    assert (status, result.device["kind"], len(result.machine["gpus"])) == (0, "emulated", 1)
+    assert [row.status for row in result.rows] == ["ok"] * 6
+    assert said.startswith("EMULATED GPUs") and result.device["fallback"] in said
+
+
 @pytest.mark.parametrize(
     ("gpus", "driver", "reason", "way_on"),
     [
@@ -37,20 +48,12 @@ def run(command, *arguments):
         (4, OLD_DRIVER, "needs CUDA 12, and driver 470.82 has 11.4", "Update the driver"),
     ],
 )
-def test_the_readmes_command_falls_back_and_says_why(
-    gpus, driver, reason, way_on, digits, tmp_path
-):
-    small = ["--data", digits, "--batch-size", 2, "--repeats", 1, "--epochs", 1]
-    saved = tmp_path / "result.json"
+def test_each_fallback_has_its_reason_and_its_way_on(gpus, driver, reason, way_on, digits):
     with host_with(gpus, **driver):
-        status, said = run(
-            "compare", "--pipelines", "feed_dict,datasets", "--gpus", 4, *small, "--json", saved
-        )
-    result = fb.Result.load(saved)
-    assert (status, result.device["kind"], len(result.machine["gpus"])) == (0, "emulated", gpus)
-    assert [row.status for row in result.rows] == ["ok"] * 6
-    assert said.startswith("EMULATED GPUs") and result.device["fallback"] in said
-    assert reason in result.device["fallback"] and way_on in result.device["fallback"]
+        made = requested(digits, ["feed_dict", "datasets"], gpus=4)
+    assert (made.device.kind, len(made.machine["gpus"])) == ("emulated", gpus)
+    assert reason in made.device.fallback and way_on in made.device.fallback
+    assert [candidate_for(spec, made).missing for spec in made.specs] == [None, None]
 
 
 @pytest.mark.parametrize(
@@ -66,8 +69,9 @@ def test_naming_cuda_stays_an_error(gpus, reason, digits):
 
 
 def test_ceiling_keeps_to_the_cpu_when_the_framework_cannot_reach_the_gpu(digits):
+    small = ["--workload", SLIM_FCN5, "--data", digits, "--batch-size", 2]
     with host_with(1):
-        status, said = run("ceiling", "--data", digits, "--framework", "torch", "--batch-size", 2)
+        status, said = run("ceiling", *small, "--framework", "torch")
     assert status == 0 and "PyTorch cannot use the GPU" in said and "cpu:" in said
 
 

@@ -1,22 +1,22 @@
 """`feedbench compare` as users run it."""
 
 import json
-import os
 import re
 import subprocess
 import sys
-import sysconfig
 from pathlib import Path
 
 import pytest
 from outputs import shown
 from paths import RESULTS
 from reference_checks import FOR_ANY_DATA
-from small import AMPLE_S, BUILDERS, slim
+from small import AMPLE_S, BUILDERS, SLIM_FCN5, slim
 from typer.testing import CliRunner
 
 import feedbench as fb
 from feedbench.cli import app
+from feedbench.commands.compare import plan
+from feedbench.commands.compare.plan import SHORTEST_REPEAT_S
 
 pytestmark = pytest.mark.usefixtures("warm_servers")
 
@@ -30,7 +30,7 @@ def compare(*arguments):
 @pytest.fixture(scope="module")
 def every_pipeline(digits, tmp_path_factory):
     saved = tmp_path_factory.mktemp("result") / "result.json"
-    options = ["--batch-size", 16, "--gpus", 2, "--step-ms", 2, "--repeats", 2, "--epochs", 2]
+    options = ["--batch-size", 16, "--gpus", 2, "--step-ms", 2, "--repeats", 1, "--epochs", 2]
     ran = compare("--data", digits, *options, "--budget", AMPLE_S, "--json", saved)
     assert ran.exit_code == 0, ran.output
     return ran, saved
@@ -49,7 +49,7 @@ def test_every_pipeline_is_equivalent_and_measured(every_pipeline):
             row[k] for k in ("pipeline", "framework", "gpus", "samples_per_s")
         )
         assert (row["status"], row["idle_method"]) == ("ok", "emulated")
-        assert [repeat["steps"] for repeat in row["repeats"]] == [40, 40]
+        assert [repeat["steps"] for repeat in row["repeats"]] == [40]
         assert rate == pytest.approx((1 - row["idle_fraction"]) * gpus * 16 / 0.002)
         assert row["scaling_efficiency"] == pytest.approx(rate / gpus / rates[name, framework, 1])
         assert row["ceiling_share"] == pytest.approx(rate / rates["synthetic", framework, gpus])
@@ -88,7 +88,10 @@ def test_the_verbose_report_has_the_rest(every_pipeline):
     ]
 
 
-def test_a_repeat_times_a_second_even_if_the_pipeline_was_slower_at_first(digits, tmp_path):
+def test_a_repeat_times_a_second_even_if_the_pipeline_was_slower_at_first(
+    digits, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(plan, "SHORTEST_REPEAT_S", SHORTEST_REPEAT_S)  # which warm.py shortens
     (file := tmp_path / "own.py").write_text(
         "import time, feedbench as fb\n"
         "def build(work, **keywords):\n"
@@ -97,6 +100,7 @@ def test_a_repeat_times_a_second_even_if_the_pipeline_was_slower_at_first(digits
         "        yield batch\n"
     )
     options = ["--data", digits, "--batch-size", 8, "--step-ms", 2, "--repeats", 1, "--verbose"]
+    options += ["--workload", SLIM_FCN5]
     ran = compare("--pipelines", f"{file}:build,fast", *options, "--json", tmp_path / "r.json")
     assert ran.exit_code == 0 and "p99" in ran.stdout
     rows = fb.Result.load(tmp_path / "r.json").rows
@@ -113,10 +117,15 @@ def test_a_cache_that_checks_its_samples_once_is_not_timed_doing_so(clips):
     ]
 
 
-def test_pipelines_take_turns(every_pipeline):
-    titles = [line for line in every_pipeline[0].stderr.splitlines() if "Repeat" in line]
-    order = [title.split(": ")[1] for title in titles]
-    assert len(order) == 44 and order[:22] == order[22:]
+def test_pipelines_take_turns(digits, tmp_path):
+    options = ["--workload", SLIM_FCN5, "--data", digits, "--batch-size", 16, "--gpus", 2]
+    options += ["--step-ms", 1, "--repeats", 2, "--epochs", 1, "--json", tmp_path / "r.json"]
+    ran = compare("--pipelines", "dataloader,fast", *options)
+    order = [line.split(": ")[1] for line in ran.stderr.splitlines() if "Repeat" in line]
+    assert len(order) == 12 and order[:6] == order[6:]
+    rows = fb.Result.load(tmp_path / "r.json").rows
+    assert [[each["steps"] for each in row.repeats] for row in rows] == [[20, 20]] * 6
+    assert max(map(len, ran.stdout.splitlines())) <= 100 and "±" in ran.stdout
 
 
 def test_framework_noise_goes_to_the_log(digits):
@@ -185,37 +194,6 @@ def test_a_different_row_gives_exit_status_1(digits):
     ran = compare("--pipelines", wrong, "--data", digits, "--batch-size", 8, *QUICK)
     assert ran.exit_code == 1
     assert "different" in ran.stdout and "There is no winner" in ran.stdout
-
-
-@pytest.fixture(scope="module")
-def without_tensorflow(tmp_path_factory):
-    """Runs the command in a Python that has every installed package but TensorFlow and DALI."""
-    packages = tmp_path_factory.mktemp("packages")
-    for entry in Path(sysconfig.get_path("purelib")).iterdir():
-        if not entry.name.startswith(("tensorflow", "nvidia")):
-            (packages / entry.name).symlink_to(entry)
-    path = f"{packages}{os.pathsep}{Path(fb.__file__).parents[1]}"
-    return lambda *arguments: subprocess.run(
-        [sys.executable, "-S", "-m", "feedbench", "compare", *arguments],
-        env=os.environ | {"PYTHONPATH": path},
-        capture_output=True,
-        text=True,
-    )
-
-
-def test_a_missing_framework_is_skipped_with_its_install_command(without_tensorflow, tmp_path):
-    ran = without_tensorflow("--step-ms", "1", *QUICK, "--json", tmp_path / "result.json")
-    assert ran.returncode == 0, ran.stderr
-    statuses = {row.pipeline: row.status for row in fb.Result.load(tmp_path / "result.json").rows}
-    running = dict.fromkeys(("dataloader", "fast", "fast_cached", "synthetic"), "ok")
-    assert statuses == dict.fromkeys(FOR_ANY_DATA, "skipped") | running
-    assert "pip install tensorflow" in " ".join(ran.stdout.split())
-
-
-def test_a_missing_framework_is_an_error_when_named(without_tensorflow):
-    ran = without_tensorflow("--pipelines", "dali")
-    assert ran.returncode == 2
-    assert "pip install nvidia-dali-cuda120" in ran.stderr
 
 
 @pytest.mark.parametrize(

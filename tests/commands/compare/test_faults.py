@@ -11,7 +11,7 @@ import psutil
 import pytest
 from faults import PATIENCE_S, comparing, is_alive, new_site, wait_until
 from outputs import row_of
-from small import BUILDERS
+from small import BUILDERS, SLIM_FCN5, slim
 
 import feedbench as fb
 
@@ -25,9 +25,9 @@ CAUSES = {
 
 
 @pytest.fixture(scope="module")
-def faulted(digits):
+def faulted(digits, warm_servers):
     names = [f"{BUILDERS}:{name}" for name in (*CAUSES, "correct")]
-    work = fb.workload("fcn5", digits, 8)
+    work = slim(fb.workload("fcn5", digits, 8))
     return fb.compare(work, names, gpus=2, step_ms=1, repeats=1, timeout_s=PATIENCE_S)
 
 
@@ -47,11 +47,11 @@ def test_the_other_rows_are_kept(faulted):
 def test_a_hang_fails_its_row_and_the_log_shows_where(digits, tmp_path_factory):
     # With no framework, whose start on a busy host could outlast so short a timeout.
     with new_site(tmp_path_factory) as site:
-        assert site.run([*comparing(digits, ":hangs", ":correct"), "--timeout", 10]) == 1
+        assert site.run([*comparing(digits, ":hangs", ":correct"), "--timeout", 5]) == 1
         result = fb.Result.load(site.folder / "out.json")
     assert [row.status for row in result.rows] == ["failed", "ok", "ok"]
     assert result.rows[0].samples_per_s is None
-    assert "it hung, with no progress for 10 s" in result.rows[0].reasons[0]
+    assert "it hung, with no progress for 5 s" in result.rows[0].reasons[0]
     assert "in hangs" in Path(result.run["log"]).read_text()
 
 
@@ -60,6 +60,7 @@ def test_a_signal_keeps_finished_rows_and_leaves_nothing_behind(number, digits, 
     command = subprocess.Popen(
         [
             *(sys.executable, "-m", "feedbench", "compare", "--data", digits, "--gpus", "2"),
+            *("--workload", SLIM_FCN5, "--epochs", "1"),
             *("--batch-size", "8", "--step-ms", "1", "--json", tmp_path / "out.json"),
             *("--pipelines", f"{BUILDERS}:stalls_with_resources:marker={tmp_path / 'stalled'}"),
         ],

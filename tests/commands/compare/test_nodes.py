@@ -14,7 +14,7 @@ from faults import PATIENCE_S, is_alive, wait_until
 from network import listeners
 from nodes import SECRET, command, send_to_all, two_nodes
 from outputs import row_of
-from small import BUILDERS
+from small import BUILDERS, SLIM_FCN5
 
 import feedbench as fb
 from feedbench.commands.compare.cluster import launch
@@ -31,7 +31,8 @@ def said(folder, node):
 
 
 def small(digits):
-    return ["--data", digits, "--batch-size", 4, "--no-tile", "--repeats", 1, "--epochs", 1]
+    work = ["--workload", SLIM_FCN5, "--data", digits, "--batch-size", 4]
+    return [*work, "--no-tile", "--repeats", 1, "--epochs", 1]
 
 
 @pytest.fixture(scope="module", params=STOCK)
@@ -104,7 +105,7 @@ def test_a_lost_rank_ends_the_run_and_is_named(engine, lost, number, digits, tmp
     builder = f"{BUILDERS}:marks_a_step_of_rank_1:marker={marker}"
     options = [*small(digits), "--step-ms", 1, "--pipelines", builder]
     # The timeout must also outlast the start of TensorFlow's jobs on a busy host.
-    options += ["--timeout", 45] if number == signal.SIGSTOP else []
+    options += ["--timeout", 15] if number == signal.SIGSTOP else []
     with two_nodes(engine, tmp_path, *options) as nodes:
         wait_until(lambda: marker.exists() or nodes[0].poll() is not None)
         family = psutil.Process(nodes[left].pid).children(recursive=True)

@@ -7,9 +7,11 @@ from profiling import codes
 
 
 @pytest.mark.parametrize("backend", ["tensorflow", "torch", "jax"])
-def test_steps_are_counted_and_only_training_input_is_waited_for(backend):
+def test_steps_are_counted_and_only_training_input_is_waited_for(backend, warm_python):
     if backend == "tensorflow":
         results = keras_loops.results()
+    elif backend == "torch":
+        results = printed_by("keras_loops.py", warm_python("torch"), KERAS_BACKEND=backend)
     else:
         results = printed_by("keras_loops.py", KERAS_BACKEND=backend)
     assert results.pop("stopped") == {"py_dataset": 5, "on_batch": 5}

@@ -223,8 +223,8 @@ TRAININGS = """
 """
 
 
-def test_ranks_that_share_a_seed_skip_samples_or_run_out(tmp_path, isolated):
-    command = [*isolated, sys.executable, script(tmp_path, TRAININGS)]
+def test_ranks_that_share_a_seed_skip_samples_or_run_out(tmp_path, isolated, warm_python):
+    command = [*isolated, *warm_python("torch"), script(tmp_path, TRAININGS)]
     ran = subprocess.run(command, capture_output=True, text=True, timeout=400, cwd=tmp_path)
     assert ran.returncode == 0, ran.stderr
     found = json.loads(ran.stdout.splitlines()[-1])
