@@ -32,9 +32,9 @@ os.register_at_fork(after_in_child=gc.freeze)
 
 # The files that take longest, in that order. They go first, so that the workers end together.
 LONGEST = [
-    *("compare", "cache_command", "nodes", "models", "service", "notebooks", "safe_caches"),
-    *("faults_signals", "faults_disks", "any_host"),
-    *("faults", "speech", "project", "manual", "install", "conformance", "profile_launchers"),
+    *("nodes", "cache_command", "compare", "conformance", "notebooks", "models", "service"),
+    *("faults_signals", "faults_disks", "any_host", "safe_caches", "scaling"),
+    *("faults", "speech", "project", "manual", "install", "profile_launchers"),
     *("profile_keras", "profile_jax"),
     *("profile_time", "profile_memory", "check", "profile_command", "one_model", "workloads"),
     *("profile_tensorflow", "own_workload", "storage", "ceiling", "fast", "fast_cache"),
