@@ -4,6 +4,7 @@ import threading
 
 import numpy as np
 import pytest
+import warm
 from faults import wait_until
 from small import slim
 
@@ -63,7 +64,7 @@ def test_a_users_pipeline_is_judged_by_what_it_is():
     assert [*map(prefetches, ahead + in_line)] == [True] * 4 + [False] * 5
 
 
-@pytest.mark.usefixtures("warm_servers")
+@pytest.mark.usefixtures("warm_python")
 @pytest.mark.parametrize(
     ("options", "is_ahead"),
     [({"step_ms": 2}, True), ({"device": "cpu"}, True), ({"step_ms": 0}, False)],
@@ -72,7 +73,8 @@ def test_the_timed_loop_takes_prefetched_batches_in_a_thread(options, is_ahead, 
     (file := tmp_path / "own.py").write_text(OWN_BUILDER)
     names = [f"{file}:build:workers={n}:notes={tmp_path}/{n}" for n in (0, 1)]
     work = slim(fb.workload("fcn5", digits, 8))
-    rows = fb.compare(work, names, repeats=1, epochs=1, **options).rows
+    with warm.servers(unnamed="torch"):
+        rows = fb.compare(work, names, repeats=1, epochs=1, **options).rows
     assert [(row.status, row.prefetches) for row in rows[:2]] == [("ok", False), ("ok", True)]
     in_the_loop = [set((tmp_path / f"{n}").read_text().split()[-50:]) for n in (0, 1)]
     assert in_the_loop == [{"True"}, {str(not is_ahead)}]
