@@ -26,6 +26,7 @@ def flag(metavar: str, help: str, default: str | bool = True) -> Any:
 def pipelines(default: str) -> Any:
     text = (
         f"Comma-separated, from {', '.join(names.PIPELINES)}. The datasets ones are tf.data. "
+        "torchvision is the usual PyTorch input, and dataloader has feedbench's own decoder. "
         "Settings follow colons (dataloader:workers=2); your own builder is FILE.py:FUNCTION."
     )
     return flag("LIST", text, default)

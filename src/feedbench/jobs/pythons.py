@@ -108,6 +108,7 @@ def _inspected(path: str, title: str) -> Python:
         raise unusable("there is no such program. Name an environment, or its bin/python.")
     executable = str(Path(found).absolute())
     wanted = [*_NEEDED, *frameworks.TENSORFLOW.modules, *frameworks.DALI.modules]
+    wanted += frameworks.TORCHVISION.modules
     command = [executable, "-c", _INSPECT, ",".join(wanted), ",".join(machine.PACKAGES)]
     try:
         ran = subprocess.run(
