@@ -13,8 +13,8 @@ from feedbench.loader import subsets, verdicts
 from feedbench.loader.gather import Gather
 from feedbench.loader.handover import ArrivesAs, Segments
 from feedbench.loader.images.way import Images
-from feedbench.loader.in_flight import InFlight
-from feedbench.loader.verdicts import GATHER, IMAGES, Verdicts
+from feedbench.loader.in_flight.way import InFlight, is_unsafe
+from feedbench.loader.verdicts import GATHER, IMAGES, IN_FLIGHT, Verdicts
 from feedbench.pipelines._host_batches import Buffers
 
 _plans: weakref.WeakValueDictionary[str, "Plan"] = weakref.WeakValueDictionary()
@@ -49,7 +49,7 @@ class Fetcher:
         # Any other collate_fn makes a batch of its own.
         lend = (self._segments or Buffers(1)).lend if collate_fn is default_collate else None
         self._images = Images(self._inner, plan.verdicts, plan.threads, lend)
-        self._in_flight = InFlight(self._inner, plan.verdicts)
+        self._in_flight = InFlight(self._inner, plan.verdicts, self._images.end_vain_trial)
 
     def in_place_of(self, stock: Any) -> "_Pass":
         return _Pass(self, stock)
@@ -61,7 +61,8 @@ class Fetcher:
         if not self._images.may_help:
             return self._collate_fn(self._samples(indices))
         with self._images.batch(indices) as images:
-            samples = images.finished(self._in_flight.samples(images.samples, len(indices)))
+            samples = self._in_flight.samples(images.samples, len(indices), images.wait)
+            samples = images.finished(samples)
         return images.collated(samples, self._collate_fn)
 
     def _samples(self, indices: Sequence[Any]) -> Any:
@@ -88,6 +89,8 @@ class Fetcher:
 def _with_news(name: str, news: Verdicts, batch: Any) -> Any:
     if plan := _plans.get(name):
         # A difference that one worker has found is not undone by another's passing its check.
+        if is_unsafe(plan.verdicts):
+            news.pop(IN_FLIGHT, None)
         is_refused = IMAGES in plan.verdicts and not plan.verdicts[IMAGES].is_used
         plan.verdicts |= {
             way: each for way, each in news.items() if way != IMAGES or not is_refused

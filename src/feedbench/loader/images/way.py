@@ -37,6 +37,12 @@ class Images:
     def may_help(self) -> bool:
         return self.is_on_trial or self._verdicts[IMAGES].is_used
 
+    def end_vain_trial(self) -> bool:
+        """Ends a trial that has met no image so far, and returns whether the trial is over."""
+        if IMAGES in self._verdicts and not self._verdicts[IMAGES].is_used:
+            self.is_on_trial = False
+        return not self.is_on_trial
+
     @contextmanager
     def batch(self, indices: Sequence[Any]) -> Iterator["Batch"]:
         batch = Batch(self, indices, self._lend and Rows(len(indices), self._lend))
@@ -44,7 +50,7 @@ class Images:
             with hooks.installed():
                 yield batch
         finally:
-            wait([each for fetch in batch.unfinished.values() for each in fetch.writes])
+            batch.wait()
 
     def fetched(
         self, indices: Sequence[Any], places: slice, rows: Rows | None
@@ -137,6 +143,9 @@ class Batch:
         if fetch.writes:
             self.unfinished[places.start, places.stop] = fetch
         return samples
+
+    def wait(self) -> None:
+        wait([each for fetch in self.unfinished.values() for each in fetch.writes])
 
     def finished(self, samples: Any) -> Any:
         """Waits for the images, and leaves any that cannot be decoded to the dataset itself."""

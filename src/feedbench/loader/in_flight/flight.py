@@ -1,0 +1,197 @@
+"""Runs some samples in threads until each parks, and then gives them their turns."""
+
+import contextvars
+import threading
+import traceback
+import weakref
+from collections.abc import Callable, Sequence
+from queue import SimpleQueue
+from types import FrameType
+from typing import Any
+
+import torch
+
+from feedbench.loader.draws import Generators
+from feedbench.loader.in_flight import sharing, watch
+from feedbench.loader.sameness import Differs, require_same
+
+Call = Callable[[], Any]
+
+
+class _CalledOff(BaseException):
+    """Unwinds a parked sample, which has changed nothing so far."""
+
+
+class Pool:
+    """Its threads are daemons, so that a request which never ends cannot hold up the exit."""
+
+    def __init__(self) -> None:
+        self._jobs: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        self._size = 0
+        weakref.finalize(self, self._jobs.put, None)
+
+    def start(self, jobs: Sequence[Callable[[], None]]) -> None:
+        for _ in range(self._size, len(jobs)):
+            name = "feedbench-in-flight"
+            threading.Thread(target=_serve, args=[self._jobs], name=name, daemon=True).start()
+            self._size += 1
+        for job in jobs:
+            self._jobs.put(job)
+
+
+def _serve(jobs: SimpleQueue[Callable[[], None] | None]) -> None:
+    while job := jobs.get():
+        job()
+        del job
+    jobs.put(None)
+
+
+class Ticket:
+    """One sample of a flight."""
+
+    def __init__(self, call: Callable[[], Any], *, is_followed_to_end: bool) -> None:
+        self._call, self._is_followed_to_end = call, is_followed_to_end
+        self._context, self._has_grad = contextvars.copy_context(), torch.is_grad_enabled()
+        self.at_rest, self._go, self.ended = (threading.Event() for _ in range(3))
+        self.is_called_off = self._is_unwanted = False
+        self._lock = threading.Lock()
+        self.watch = watch.Watch(self._park)
+        self.parked_at = ""  # where and why
+        self.has_turn = self._catches_all = False
+        self.samples: Any = None
+        self.error: BaseException | None = None
+
+    def run(self) -> None:
+        try:
+            torch.set_grad_enabled(self._has_grad)
+            self.samples = self._context.run(self.watch.run, self._call)
+        except _CalledOff:
+            pass
+        except BaseException as error:
+            self.error = error
+        del self._call, self.watch.stop  # which would keep the batch until a collection
+        self.ended.set()
+        self.at_rest.set()
+
+    def _park(self, frame: FrameType, why: str) -> bool:
+        if not self.has_turn:
+            self.parked_at, self._catches_all = why, _catches_all(frame)
+            with self._lock:
+                self.is_called_off |= self._is_unwanted and not self._catches_all
+                if not self.is_called_off:
+                    self.at_rest.set()
+            if not self.is_called_off:
+                self._go.wait()
+            if self.is_called_off:
+                raise _CalledOff
+        return self._is_followed_to_end
+
+    def obstacle(self) -> str:
+        """Says why the sample cannot take its turn, if it cannot."""
+        if self.is_called_off:
+            return "one of those in flight took very long, or needed a lock that another held"
+        if self.error:
+            return f"in a thread it raised {self.error!r}"
+        place = self.watch.stale_read()
+        return self.watch.bound_by or (place and f"{place} reads what an earlier sample changes")
+
+    def take_turn(self) -> None:
+        if not self.ended.is_set():
+            self.has_turn = True
+            self._go.set()
+
+    def call_off(self, *, is_last_resort: bool) -> None:
+        with self._lock:
+            self._is_unwanted = True
+        # A bare `except` would take the unwinding for a failed download, and act on it.
+        is_parked = self.at_rest.is_set() and not (self.has_turn or self.ended.is_set())
+        if is_last_resort or (is_parked and not self._catches_all):
+            self.is_called_off = not (self.has_turn or self.ended.is_set())
+            self._go.set()
+
+
+def _catches_all(frame: FrameType) -> bool:
+    return any(
+        sharing.is_followed(each.f_globals.get("__name__") or "")
+        and watch.read(each.f_code).catches_all
+        for each, _ in traceback.walk_stack(frame)
+    )
+
+
+class Flight:
+    def __init__(
+        self, calls: list[Call], generators: Generators, checked: int, settle: Call
+    ) -> None:
+        """The first `checked` calls are made again in this thread, if they change nothing."""
+        self._calls, self._generators, self._checked = calls, generators, checked
+        self._settle, self._patience_s = settle, 0.0
+        self.tickets = [
+            Ticket(call, is_followed_to_end=n < checked) for n, call in enumerate(calls)
+        ]
+        self.parts: list[Any] = []  # what the calls gave, as far as they have had their turns
+        self.compared = 0
+
+    def start(self, pool: Pool, patience_s: float) -> None:
+        """Returns when every sample has parked or ended."""
+        self._patience_s, before = patience_s, self._generators.states()
+        pool.start([each.run for each in self.tickets])
+        for each in reversed(self.tickets):  # so that this thread seldom has to wake
+            self._wait_for(each.at_rest)
+        if self._generators.states() != before:
+            self.land()
+            self._generators.restore(before)
+            raise Differs("random numbers were drawn out of turn, by a library or another thread")
+
+    def take_turns(self) -> str:
+        """Finishes the samples in order. If one must be fetched again, it stops and says why."""
+        for place, (ticket, call) in enumerate(zip(self.tickets, self._calls, strict=True)):
+            if obstacle := ticket.obstacle():
+                return obstacle
+            is_checked = place < self._checked
+            before = self._generators.states() if is_checked or ticket.parked_at else b""
+            ticket.take_turn()
+            self._wait_for(ticket.ended)
+            if ticket.error and "thread" in str(ticket.error).lower():
+                self._generators.restore(before)
+                raise Differs(f"in one it raised {ticket.error!r}")
+            if ticket.error:
+                raise ticket.error
+            if is_checked and ticket.watch.is_repeatable():
+                self._compare(ticket, call, before)
+            else:
+                self.parts.append(ticket.samples)
+        return ""
+
+    def _compare(self, ticket: Ticket, call: Call, before: bytes) -> None:
+        self._settle()
+        made, after = ticket.samples, self._generators.states()
+        self._generators.restore(before)
+        self.parts.append(call())
+        self._settle()
+        self.compared += 1
+        try:
+            require_same(made[0], self.parts[-1][0])
+        except Differs as difference:
+            raise Differs(f"fetched in one, {difference}") from None
+        if self._generators.states() != after:
+            raise Differs("fetched in one, a sample drew other random numbers")
+
+    def _wait_for(self, event: threading.Event) -> None:
+        """Waits for a sample. If that takes long, a parked one may hold a lock that it needs."""
+        for seconds, is_last_resort in ((self._patience_s, False), (10 * self._patience_s, True)):
+            if event.wait(seconds):
+                return
+            self.call_off(is_last_resort=is_last_resort)
+        event.wait()
+
+    def call_off(self, *, is_last_resort: bool = False) -> None:
+        for each in self.tickets:
+            each.call_off(is_last_resort=is_last_resort)
+
+    def land(self) -> bool:
+        """Ends the samples that have had no turn. Returns False if some must stay parked."""
+        self.call_off()
+        for each in self.tickets:
+            if each.is_called_off:
+                self._wait_for(each.ended)
+        return all(each.ended.is_set() for each in self.tickets)

@@ -1,0 +1,337 @@
+"""Follows one sample's bytecode, and stops before each step that must not overlap with others.
+
+It mirrors the top of the interpreter's stack, so it knows which object a step is about. An object
+counts as shared unless the sample is seen to have made it, and a change to an unknown one stops.
+"""
+
+import dis
+import functools
+import random
+import re
+import sys
+import threading
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import PurePath
+from types import CodeType, FrameType, FunctionType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from feedbench.loader.in_flight import sharing
+from feedbench.loader.in_flight.sharing import UNKNOWN
+
+_DRAWS = re.compile(
+    r"(.*_)?(rand.*|seed|rng_state|fork_rng|shuffle|choices?|r?sample|rvs|dropout.*)"
+    r"|normal|poisson|bernoulli|multinomial|rrelu"
+)
+_CHANGES = re.compile(
+    r"(append|extend|pop|insort|heap|write|save|send|recv|execute|fetch|put|upload|truncate).*"
+    r"|add|insert|remove|discard|clear|update|sort|reverse|rotate|move_to_end|fill|copyto|paste"
+    r"|l?seek|acquire|dump|imwrite|tofile|rename|unlink|rmtree|move|copy2|copyfile|chdir|system"
+    r"|run|call|check_call|Popen|urlretrieve|get_file|download_file|download_to_filename|exec"
+    r"|set(default|attr|_.*)|delattr|__(set|del|i)(attr|item|add)__|.*into|[a-z0-9_]*[a-z0-9]_"
+)
+_WRITING_MODE = re.compile(r"[wax][bt+]*|r[bt]?\+b?")
+_LOADS = ("LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL", "LOAD_CONST", "LOAD_SMALL_INT")
+_STORES = ("STORE_", "DELETE_")
+_OPERATORS = ("BINARY_", "BUILD_", "FORMAT_", "COMPARE_OP", "UNARY_", "PUSH_NULL", "CONVERT_")
+_IDLE = ("PRECALL", "KW_NAMES", "NOP", "RESUME", "NOT_TAKEN")
+_TARGET_DEPTH = {"ATTR": 1, "SUBSCR": 2, "SLICE": 3}
+_ALONE = 3 if sys.version_info < (3, 13) else 2  # references to what only one variable holds
+_GLOBAL_GENERATORS = (random.random.__self__, np.random.rand.__self__)  # type: ignore[attr-defined]
+_MOST_STEPS = 20_000  # a followed step is slow, so a long computation waits for its turn
+
+
+class Step(NamedTuple):
+    name: str
+    value: Any
+    effect: int  # on the depth of the stack
+    changes: str  # ATTR, SUBSCR, SLICE, GLOBAL, DEREF or FILE, if a change begins here
+
+
+class Code(NamedTuple):
+    steps: dict[int, Step]  # by offset
+    entered: set[str]  # the variables after `with ... as`, whose value the block holds too
+    catches_all: bool
+
+
+@functools.lru_cache(4096)
+def read(code: CodeType) -> Code:
+    every = list(dis.get_instructions(code))
+    lines = {each.offset: each.positions and each.positions.lineno for each in every}
+    stored = {(lines[s.offset], s.opname[6:], s.argval) for s in every if s.opname[:6] == "STORE_"}
+    opens = any("open" in name or name == "File" for name in code.co_names)
+    steps, entered, catches_all = {}, set(), "BaseException" in code.co_names
+    for each, after in zip(every, [*every[1:], every[-1]], strict=True):
+        name, value, kind = each.opname, each.argval, each.opname.partition("_")[2]
+        is_kept = kind in (*_TARGET_DEPTH, "GLOBAL", "DEREF")
+        # An update such as `self.count += 1` begins where it reads.
+        is_stored = is_kept and (lines[each.offset], kind, value) in stored
+        changes = kind if is_kept and (name.startswith(_STORES) or is_stored) else ""
+        if name == "BINARY_SUBSCR" or (name == "BINARY_OP" and each.argrepr == "[]"):
+            name, changes = "ITEM", ""
+        elif name == "BINARY_OP" and each.argrepr.endswith("="):
+            changes = "SUBSCR"  # whose target lies as deep
+        elif name == after.opname == "COPY" and value == after.argval == 2:
+            changes = "SUBSCR"
+        elif name == "LOAD_CONST" and opens and _WRITING_MODE.fullmatch(str(value)):
+            changes = "FILE"
+        effect = dis.stack_effect(each.opcode, each.arg, jump=False)
+        steps[each.offset] = Step(name, value, effect, changes)
+        catches_all |= (name, after.opname) == ("PUSH_EXC_INFO", "POP_TOP")
+        if name == "BEFORE_WITH":
+            entered.add(after.argval[0] if type(after.argval) is tuple else after.argval)
+    for each in reversed(every):  # a step with a long argument is announced at its prefix
+        if each.opname == "EXTENDED_ARG":
+            steps[each.offset] = steps.pop(each.offset + 2)
+    return Code(steps, entered, catches_all)
+
+
+class Watch:
+    def __init__(self, stop: Callable[[FrameType, str], bool]) -> None:
+        """`stop` is told where and why to stop, and returns whether to follow any further."""
+        self.stop, self._is_on, self._steps = stop, True, 0
+        self._own: set[int] = set()
+        self._own_cells: set[str] = set()
+        self._reads: list[tuple[Callable[[], Any], Any, str]] = []
+        self._wholes: dict[int, tuple[Any, list[Any], str]] = {}
+        self._has_hidden_effects = False
+        self.bound_by = ""  # what it did that works in one thread only
+
+    def run(self, call: Callable[[], Any]) -> Any:
+        outer = sys.gettrace()
+        sys._getframe().f_trace_opcodes = True  # without which Python 3.12 reports no steps
+        sys.settrace(self._on_call)
+        try:
+            return call()
+        finally:
+            sys.settrace(outer)
+
+    def stale_read(self) -> str:
+        """Says where the sample read something that has changed since, if it did."""
+        for look, then, place in self._reads:
+            if not sharing.are_same(look(), then):
+                return place
+        for value, parts, place in self._wholes.values():
+            now = sharing.contents(value)
+            if len(now) != len(parts) or not all(map(sharing.are_same, now, parts)):
+                return place
+        return ""
+
+    def is_repeatable(self) -> bool:
+        """Returns whether a sample that was followed to its end did no more than draw."""
+        return not self._has_hidden_effects and not self.stale_read()
+
+    def _halt(self, frame: FrameType, what: str) -> None:
+        if self._is_on and not self.stop(frame, f"{_place(frame)} {what}"):
+            self._is_on = False
+            self._reads.clear()
+            self._wholes.clear()
+            sys.settrace(None)
+        frame.f_locals  # noqa: B018 - or Python would write older values back to a closure
+
+    def _on_call(self, frame: FrameType, *_: Any) -> Any:
+        code, module = frame.f_code, frame.f_globals.get("__name__") or ""
+        if code.co_name == "__init__" and code.co_argcount:
+            self._own.add(id(frame.f_locals.get(code.co_varnames[0])))
+        if not sharing.is_followed(module):
+            if module == "signal":
+                self.bound_by = (
+                    f"{_place(frame.f_back or frame)} uses a signal, as only the main thread can"
+                )
+            if self.bound_by or sharing.is_transform(module):
+                self._halt(frame, "runs a transform")
+            return None
+        if _is_in_finalizer(frame):  # which has nothing to do with the sample
+            return None
+        self._own_cells.update(code.co_cellvars)
+        steps, stack = read(code).steps, list[Any]()
+
+        def on_step(frame: FrameType, event: str, _: Any) -> Any:
+            if event == "exception":
+                stack.clear()
+            elif event == "opcode" and self._is_on and (step := steps.get(frame.f_lasti)):
+                self._steps += 1
+                if self._steps < _MOST_STEPS:
+                    self._follow(frame, step, stack)
+                else:
+                    self._has_hidden_effects = True
+                    self._halt(frame, "computes at length")
+                    sys.settrace(None)
+            return on_step
+
+        frame.f_trace = on_step
+        frame.f_trace_lines, frame.f_trace_opcodes = False, True
+        return on_step
+
+    def _follow(self, frame: FrameType, step: Step, stack: list[Any]) -> None:
+        name, value, effect, changes = step
+        if changes:
+            self._change(frame, step, stack)
+        if name.startswith(_LOADS) and name != "LOAD_FAST_AND_CLEAR":
+            is_pair = type(value) is tuple and name != "LOAD_CONST"
+            for each in value if is_pair else [value] * effect:
+                stack.append(self._loaded(frame, name, each))
+        elif name in ("LOAD_ATTR", "LOAD_METHOD"):
+            (owner,) = _pop(stack, 1)
+            stack += [self._attribute(frame, owner, value), owner][: 1 + effect]
+            if not effect:  # as for an array's `T`, or a method that is called later
+                self._use(frame, [owner])
+        elif name == "ITEM":
+            container, key = _pop(stack, 2)
+            stack.append(self._item(frame, container, key))
+        elif name == "CONTAINS_OP":
+            key, container = _pop(stack, 2)
+            is_keyed = isinstance(container, dict | set)
+            self._item(frame, container, key if is_keyed else UNKNOWN)
+            stack.append(UNKNOWN)
+        elif name == "CALL":
+            stack.append(self._call(frame, *_pop(stack, value + 2)))
+        elif name == "COPY":
+            stack.append(stack[-value] if len(stack) >= value else UNKNOWN)
+        elif name in ("STORE_FAST", "IS_OP") or name.endswith("_NONE"):  # which read no contents
+            _pop(stack, 2 if name == "IS_OP" else 1)
+            self._use(frame, _pop(stack, len(stack)))
+        elif name.startswith(_OPERATORS):
+            self._use(frame, _pop(stack, 1 - effect))
+            stack.append(UNKNOWN)
+        elif name not in _IDLE:
+            self._use(frame, _pop(stack, len(stack)))
+
+    def _change(self, frame: FrameType, step: Step, stack: list[Any]) -> None:
+        if depth := _TARGET_DEPTH.get(step.changes):
+            target = stack[-depth] if len(stack) >= depth else UNKNOWN
+            if self._is_own(target) or isinstance(target, (*sharing.CONSTANTS, tuple, PurePath)):
+                return
+        elif step.changes == "DEREF" and step.value in self._own_cells:
+            return
+        if step.changes in ("ATTR", "GLOBAL", "DEREF"):
+            self._has_hidden_effects = True
+            self._halt(frame, f"sets `{step.value}`")
+        else:
+            self._halt(frame, "writes a file" if step.changes == "FILE" else "changes an object")
+
+    def _is_own(self, value: Any) -> bool:
+        if isinstance(value, (*sharing.ARRAYS, memoryview)):  # which may be a view of a shared one
+            return id(value) in self._own and getattr(value, "base", value) is None
+        return id(value) in self._own or isinstance(value, threading.local)
+
+    def _loaded(self, frame: FrameType, how: str, name: Any) -> Any:
+        if how in ("LOAD_CONST", "LOAD_SMALL_INT"):
+            return name
+        if how == "LOAD_GLOBAL":
+            space = frame.f_globals if name in frame.f_globals else frame.f_builtins
+            value = self._noted(frame, functools.partial(space.get, name, UNKNOWN))
+        elif how == "LOAD_DEREF" and name not in self._own_cells:
+            value = self._noted(frame, lambda: frame.f_locals.get(name, UNKNOWN))
+        else:
+            holders = sys.getrefcount(frame.f_locals.get(name)) - _ALONE
+            value = frame.f_locals.get(name, UNKNOWN)
+            if holders <= (name in read(frame.f_code).entered) or name == ".0":
+                self._own.add(id(value))
+            if not callable(value):
+                return self._shared(frame, value, name)
+            name = getattr(value, "__name__", name) if type(value) is type(len) else name
+        return self._named(frame, value, name)
+
+    def _attribute(self, frame: FrameType, owner: Any, name: str) -> Any:
+        if owner is UNKNOWN:
+            return self._named(frame, UNKNOWN, name)
+        if isinstance(owner, threading.local):
+            self._own.add(id(value := getattr(owner, name, None)))
+            return value
+        if isinstance(owner, sharing.CONSTANTS):
+            return UNKNOWN
+        if self._is_own(owner):
+            value = sharing.attribute(owner, name)
+            is_draw = _DRAWS.fullmatch(name) or name.endswith("into")
+            return self._named(frame, value, name) if is_draw else self._shared(frame, value, name)
+        value = self._noted(frame, functools.partial(sharing.attribute, owner, name))
+        return self._named(frame, value, name)
+
+    def _item(self, frame: FrameType, container: Any, key: Any) -> Any:
+        if not sharing.has_items(container, key):
+            if isinstance(container, defaultdict) and not self._is_own(container):
+                self._halt(frame, "may add to a defaultdict")
+            self._use(frame, [container])
+            return UNKNOWN
+        if self._is_own(container):
+            return self._shared(frame, sharing.item(container, key), "an item")
+        value = self._noted(frame, functools.partial(sharing.item, container, key))
+        if value is UNKNOWN and isinstance(container, defaultdict):
+            self._halt(frame, "may add to a defaultdict")
+        return self._shared(frame, value, "an item")
+
+    def _call(self, frame: FrameType, function: Any, owner: Any, *arguments: Any) -> Any:
+        if function is dict.get and arguments:
+            return self._item(frame, owner, arguments[0])
+        if (function is getattr or function is hasattr) and type(arguments[1]) is str:
+            value = self._attribute(frame, *arguments[:2])
+            return value if function is getattr else UNKNOWN
+        if not _is_in_sight(function):
+            self._use(frame, [owner, *arguments])
+        return UNKNOWN
+
+    def _noted(self, frame: FrameType, look: Callable[[], Any]) -> Any:
+        value = look()
+        self._reads.append((look, value, _place(frame)))
+        if isinstance(value, np.ndarray) and value.base is not None:
+            self._use(frame, [value])
+        return value
+
+    def _named(self, frame: FrameType, value: Any, name: str) -> Any:
+        if (value is UNKNOWN or callable(value)) and not _is_in_sight(value):
+            if _DRAWS.fullmatch(name):
+                self._halt(frame, f"draws a random number with `{name}`")
+            elif _CHANGES.fullmatch(name):
+                self._halt(frame, f"may change something with `{name}`")
+        return self._shared(frame, value, name)
+
+    def _shared(self, frame: FrameType, value: Any, name: str, depth: int = 0) -> Any:
+        if value is UNKNOWN or (id(value) in self._own and not callable(value) and not depth):
+            return value
+        found = sharing.unshareable_in(value, depth)
+        if found is None or id(found) in self._own:
+            return value
+        kind = type(found)
+        what = f"uses a shared {kind.__name__} ({name})"
+        if any(found is each for each in _GLOBAL_GENERATORS):
+            what = f"draws a random number with `{name}`"
+        else:
+            self._has_hidden_effects = True
+        if any(each.__module__ == "sqlite3" for each in kind.__mro__):
+            self.bound_by = f"{_place(frame)} {what}, which works in one thread only"
+        self._halt(frame, what)
+        return value
+
+    def _use(self, frame: FrameType, values: list[Any]) -> None:
+        """Notes that a step may read all that these values hold."""
+        for value in values:
+            if id(value) not in self._wholes and (parts := sharing.contents(value)):
+                if id(value) not in self._own and self._is_on:
+                    self._wholes[id(value)] = value, parts, _place(frame)
+                self._shared(frame, value, "an item", depth=1)
+
+
+def _pop(stack: list[Any], count: int) -> list[Any]:
+    taken = [stack.pop() if stack else UNKNOWN for _ in range(count)]
+    return taken[::-1]
+
+
+def _is_in_sight(callee: Any) -> bool:
+    """Returns whether a call will be followed or stopped, so that its name does not matter."""
+    is_function = type(callee) is FunctionType
+    module = str(callee.__globals__.get("__name__") if is_function else type(callee).__module__)
+    is_python = is_function or type(sharing.attribute(type(callee), "__call__")) is FunctionType
+    return is_python and (sharing.is_followed(module) or sharing.is_transform(module))
+
+
+def _is_in_finalizer(frame: FrameType | None) -> bool:
+    while frame and frame.f_code.co_name != "__del__":
+        frame = frame.f_back
+    return frame is not None
+
+
+def _place(frame: FrameType) -> str:
+    return f"{frame.f_code.co_qualname}, line {frame.f_lineno},"

@@ -1,0 +1,184 @@
+"""Decides from how long samples wait whether they go in flight, and fetches a batch that way."""
+
+import math
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from feedbench.loader import subsets
+from feedbench.loader.draws import Generators
+from feedbench.loader.in_flight.flight import Flight, Pool
+from feedbench.loader.in_flight.splitting import is_one_by_one
+from feedbench.loader.in_flight.watch import Watch
+from feedbench.loader.sameness import Differs
+from feedbench.loader.verdicts import IN_FLIGHT, Verdict, Verdicts
+from feedbench.probe import scheduler
+
+MOST_IN_FLIGHT = 64
+_LOOKED_AT, _CHECKED = 8, 2  # samples
+_LEAST_WAIT_S = 0.0005  # a sample's thread and watch cost about half of this
+_REST_S, _PAUSE_S, _PATIENCE_S = 0.25, 30.0, 2.0
+_WAITS_BETWEEN_LOOKS = 100
+_NO_WAIT = Verdict(False, "Its samples do not wait on storage.")
+_UNSAFE = "Threads are not safe for this dataset: "
+Get = Callable[[slice], Any]
+
+
+def is_unsafe(verdicts: Verdicts) -> bool:
+    return IN_FLIGHT in verdicts and verdicts[IN_FLIGHT].text.startswith(_UNSAFE)
+
+
+class _Stopwatch:
+    """Tells waiting on storage from computing, and from waiting for a core or for the GIL."""
+
+    def __init__(self, *, of_all_threads: bool = False) -> None:
+        # The thread that has the GIL may itself be waiting for a core.
+        self._threads = [each.native_id for each in threading.enumerate()] * of_all_threads
+        self._queued = [scheduler.times(each)[1] for each in self._threads or [None]]
+        self._cpu_s, self._start = time.process_time(), time.monotonic()
+
+    def wait_s(self, count: int = 1) -> float:
+        """Returns the wait of each of so many samples, or 0 if it is too short to matter."""
+        wall_s, cpu_s = time.monotonic() - self._start, time.process_time() - self._cpu_s
+        if wall_s - cpu_s < _LEAST_WAIT_S * count:
+            return 0
+        queued = (scheduler.times(each)[1] for each in self._threads or [None])
+        idle_s = (
+            wall_s - cpu_s - sum(max(0, a - b) for a, b in zip(queued, self._queued, strict=True))
+        )
+        return idle_s / count if idle_s >= max(_LEAST_WAIT_S * count, cpu_s / 4) else 0
+
+
+class InFlight:
+    def __init__(self, dataset: Any, verdicts: Verdicts, may_overlap: Callable[[], bool]) -> None:
+        """`may_overlap` is asked before each flight, since another way may be on trial."""
+        self._dataset, self._verdicts, self._may_overlap = dataset, verdicts, may_overlap
+        self._pool = Pool()
+        self._is_trusted = IN_FLIGHT in verdicts and verdicts[IN_FLIGHT].is_used
+        self._is_repeatable = self._was_poor = False
+        self._wait_s, self._waits, self._quick = 0.0, 0, 0  # the last two count timed samples
+        self._is_looking = verdicts.get(IN_FLIGHT) != _NO_WAIT
+        self._rests_until = math.inf if is_unsafe(verdicts) else 0.0
+        self._flies_until = 0.0
+
+    def samples(self, get: Get, count: int, settle: Callable[[], Any] = tuple) -> Any:
+        """Returns a batch's `count` samples. `get` fetches those at some of its places.
+
+        `settle` waits until all that `get` has returned is written.
+        """
+        if time.monotonic() < self._rests_until:
+            return get(slice(0, count))
+        if not (self._is_looking and count > 1 and self._can_split()):
+            return self._whole(get, count)
+        samples: list[Any] = []
+        place = 0
+        while place < count and self._is_looking:
+            if count - place > 1 and time.monotonic() < self._flies_until and self._may_overlap():
+                size = math.ceil((count - place) / math.ceil((count - place) / MOST_IN_FLIGHT))
+                parts = self._flown(get, range(place, place + size), settle)
+            else:
+                parts = [self._timed(partial(get, slice(place, place + 1)))]
+            samples += [sample for part in parts for sample in part]
+            place += len(parts)
+        if IN_FLIGHT not in self._verdicts:
+            few = Verdict(False, "Its samples seem to wait, but too few were fetched to be sure.")
+            self._verdicts[IN_FLIGHT] = few if self._waits else _NO_WAIT
+        return samples + get(slice(place, count)) if place < count else samples
+
+    def _can_split(self) -> bool:
+        return not subsets.takes_batches(self._dataset) or is_one_by_one(self._dataset.__getitems__)
+
+    def _whole(self, get: Get, count: int) -> Any:
+        stopwatch = _Stopwatch()
+        samples = get(slice(0, count))
+        if not (wait_s := stopwatch.wait_s(max(1, count))):
+            if not self._is_looking or IN_FLIGHT not in self._verdicts:
+                self._verdicts.setdefault(IN_FLIGHT, _NO_WAIT)
+                self._rest(_REST_S)
+        elif count > 1 and self._can_split():
+            self._is_looking = True
+        elif count > 1:
+            self._refuse(
+                f"A batch waits {_ms(wait_s * count)}, but __getitems__ may need it whole. If it "
+                "makes a request for each sample, write it as one list comprehension."
+            )
+        elif self._verdicts.get(IN_FLIGHT, _NO_WAIT) == _NO_WAIT:
+            text = f"A sample waits {_ms(wait_s)}, but only those of one batch can overlap."
+            self._verdicts[IN_FLIGHT] = Verdict(False, f"{text} Use larger batches.")
+        return samples
+
+    def _timed(self, call: Callable[[], Any]) -> Any:
+        """Fetches one sample in this thread. It takes two that wait to start the flights."""
+        stopwatch = _Stopwatch(of_all_threads=self._waits == 1)
+        watch = Watch(lambda *_: True) if self._waits and not self._is_trusted else None
+        samples = watch.run(call) if watch else call()
+        if not (wait_s := stopwatch.wait_s()):
+            self._quick += 1
+            if self._quick >= _LOOKED_AT:
+                self._verdicts[IN_FLIGHT] = _NO_WAIT
+                self._rest(_REST_S)
+            return samples
+        self._wait_s, self._waits, self._quick = wait_s, self._waits + 1, 0
+        if watch and watch.bound_by:
+            self._refuse(f"{_UNSAFE}{watch.bound_by}.")
+        elif watch or self._is_trusted:
+            self._is_repeatable = bool(watch and watch.is_repeatable())
+            self._flies_until = time.monotonic() + max(1, _WAITS_BETWEEN_LOOKS * wait_s)
+        return samples
+
+    def _rest(self, seconds: float) -> None:
+        self._rests_until, self._flies_until = time.monotonic() + seconds, 0.0
+        self._is_looking = self._is_trusted = False
+        self._waits = self._quick = 0
+
+    def _refuse(self, text: str) -> None:
+        self._verdicts[IN_FLIGHT] = Verdict(False, text)
+        self._rest(math.inf if is_unsafe(self._verdicts) else _PAUSE_S)
+
+    def _flown(self, get: Get, places: range, settle: Callable[[], Any]) -> list[Any]:
+        """Returns what `get` gives for each place, up to the first that must be fetched again."""
+        checked = _CHECKED if self._is_repeatable and not self._is_trusted else 0
+        calls = [partial(get, slice(place, place + 1)) for place in places]
+        flight = Flight(calls, Generators(self._dataset), checked, settle)
+        pool, self._pool = self._pool, Pool()  # for after Ctrl-C, which may leave threads busy
+        try:
+            flight.start(pool, max(_PATIENCE_S, _WAITS_BETWEEN_LOOKS * self._wait_s))
+            stopwatch = _Stopwatch()
+            obstacle = flight.take_turns()
+            waits_in_turns = stopwatch.wait_s() / self._wait_s - 1.7 * flight.compared
+            if not obstacle and waits_in_turns > 0.7 * (len(calls) - flight.compared):
+                why = Counter(each.parked_at for each in flight.tickets).most_common(1)[0][0]
+                obstacle = why and f"before that {why}. Do that after the download, if you can"
+            elif 2 * len(flight.parts) >= len(calls):
+                obstacle = ""
+            self._judge(obstacle, flight.compared)
+        except Differs as difference:
+            self._refuse(f"{_UNSAFE}{difference}.")
+        except BaseException as error:
+            flight.land() if isinstance(error, Exception) else flight.call_off()
+            raise
+        if flight.land():
+            self._pool = pool
+        elif not is_unsafe(self._verdicts):
+            self._refuse(f"{_UNSAFE}a sample had to start again, which a bare `except` prevents.")
+        if len(flight.parts) < len(calls):
+            self._flies_until = 0.0  # so the next sample is fetched in this thread
+        return flight.parts
+
+    def _judge(self, obstacle: str, compared: int) -> None:
+        waits = f"A sample waits about {_ms(self._wait_s)}"
+        if obstacle and (self._was_poor or not self._is_trusted):
+            self._refuse(f"{waits}, but {obstacle}.")
+        elif not obstacle and not self._is_trusted:
+            check = f"{compared} of them were fetched again one by one, and were the same."
+            check = check if compared else "None was fetched twice, as the dataset keeps a state."
+            text = f"{waits}, so those of a batch wait together, up to {MOST_IN_FLIGHT} at a time."
+            self._verdicts[IN_FLIGHT], self._is_trusted = Verdict(True, f"{text} {check}"), True
+        self._was_poor = bool(obstacle)
+
+
+def _ms(seconds: float) -> str:
+    return f"{float(f'{seconds * 1000:.2g}'):g} ms"

@@ -1,0 +1,437 @@
+"""Samples that wait go in flight, and whatever a dataset does, its batches are PyTorch's own."""
+
+import functools
+import http.server
+import io
+import itertools
+import os
+import random
+import signal
+import sqlite3
+import threading
+import time
+
+import fsspec
+import numpy as np
+import pytest
+import requests
+import torch
+from PIL import Image
+from torch.utils import data
+from torchvision import datasets, transforms
+
+import feedbench as fb
+from feedbench.loader.in_flight import way
+from feedbench.loader.in_flight.splitting import is_one_by_one
+from feedbench.loader.sameness import require_same
+from feedbench.loader.verdicts import IN_FLIGHT
+
+SIZE, BATCH = 36, 12
+
+
+def untraced(source):
+    """Returns the names of some code that passes for a storage client's."""
+    names = {"__name__": "botocore.mock"}
+    exec(source, names)
+    return names
+
+
+CLIENT = untraced("""
+import random, threading, time
+
+WAITED = []
+
+class BaseClient:
+    def __init__(self, seconds=0.003):
+        self.seconds, self.keys, self.waiting, self.most = seconds, [], [], 0
+
+    def get(self, key):
+        self.keys.append(key)
+        self.waiting.append(key)
+        self.most = max(self.most, len(self.waiting))
+        WAITED.append(self.seconds)
+        if self.seconds:
+            time.sleep(self.seconds * (1.5 - key % 4 / 4))  # so that they end out of order
+        self.waiting.remove(key)
+        return key
+
+    def get_with_jitter(self, key):
+        return self.get(key) + random.random()
+
+    def under_lock(self, call, lock=threading.Lock()):
+        with lock:
+            return call()
+""")
+Client, WAITED = CLIENT["BaseClient"], CLIENT["WAITED"]
+
+
+class Remote(data.Dataset):
+    def __init__(self, fetch, seconds=0.003, **state):
+        self.fetch, self.client = fetch, Client(seconds)
+        vars(self).update(state)
+
+    def __len__(self):
+        return SIZE
+
+    def __getitem__(self, index):
+        return self.fetch(self, index)
+
+
+def epoch(kind, dataset, **options):
+    """Returns a loader, and its batches followed by the next random numbers."""
+    for seed in (random.seed, np.random.seed, torch.manual_seed):
+        seed(5)
+    loader = kind(dataset, **({"batch_size": BATCH, "shuffle": True} | options))
+    return loader, [*loader, random.random(), np.random.rand(), torch.rand(1)]
+
+
+def same_as_stock(make, **options):
+    _, expected = epoch(data.DataLoader, make(0), **options)
+    loader, made = epoch(fb.DataLoader, make(0.003), **options)
+    require_same(made, expected)
+    return loader
+
+
+def verdict(loader):
+    return loader._plan.verdicts[IN_FLIGHT]
+
+
+def plain(self, index):
+    return self.client.get(index)
+
+
+def draws_afterwards(self, index):
+    return self.client.get(index) + torch.rand(1) + np.random.rand() + random.random()
+
+
+def draws_under_another_name(self, index, noise=random.gauss, more=np.random.beta):
+    return self.client.get(index) + noise(0, 1) + more(1, 1)
+
+
+def builds_a_dict(self, index):
+    sample, parts = {}, []
+    sample["index"] = index
+    parts.append(self.rows[index].sum())
+    sample["value"] = self.client.get(index) + parts[0]
+    return sample
+
+
+def makes_its_client_lazily(self, index):
+    if getattr(self, "lazy", None) is None:
+        self.lazy = self.client
+    return self.lazy.get(index)
+
+
+def keeps_a_memo(self, index):
+    if index not in self.memo:
+        self.memo[index] = self.client.get(index) + random.random()
+    return self.memo[index]
+
+
+def counts_afterwards(self, index):
+    value = self.client.get(index)
+    with self.lock:
+        self.count += 1
+        self.memo["calls"] = self.memo.get("calls", 0) + 1
+    return value, self.count, self.memo["calls"]
+
+
+def fills_a_scratch_buffer(self, index):
+    self.scratch[:] = self.client.get(index)
+    return self.scratch.copy()
+
+
+def draws_privately(self, index):
+    return self.client.get(index) + self.noise.integers(100) + next(self.ticks)
+
+
+def transforms_a_tensor(self, index):
+    return self.dropout(torch.full([8], float(self.client.get(index))))
+
+
+def draws_first(self, index):
+    return random.random() + self.client.get(index)
+
+
+def sets_current(self, index):
+    self.current = index
+    self.client.get(index)
+    return self.current
+
+
+def seeks(self, index):
+    self.file.seek(index)
+    self.client.get(index)
+    return self.file.read(1)[0]
+
+
+def reads_a_stream_from_a_table(self, index):
+    return self.client.get(index) + self.files.get(str(index % 1)).read(1)[0]
+
+
+def reads_before_it_counts(self, index):
+    count = self.count
+    value = self.client.get(index)
+    self.count = count + 1
+    return value, count
+
+
+def keeps_the_latest_shard(self, index):
+    if self.count != index % 3 + 1:
+        self.scratch = np.full(4, self.client.get(index % 3))
+        self.count = index % 3 + 1
+    return random.random(), self.scratch[0]
+
+
+def keeps_a_running_sum(self, index):
+    value = self.client.get(index) - self.scratch
+    self.scratch[index % 4] += 1
+    return value
+
+
+def writes_through_a_view(self, index):
+    view = self.rows[0]
+    np.add(np.zeros(2), index, view)
+    self.client.get(index)
+    return view.copy()
+
+
+def multiplies_into_a_buffer(self, index):
+    np.multiply(np.ones(4), index, self.scratch)
+    self.client.get(index)
+    return self.scratch.copy()
+
+
+def queries_sqlite(self, index):
+    value = self.client.get(index) + random.random()
+    try:
+        return value + self.database.execute("select ?", [index]).fetchone()[0]
+    except sqlite3.Error:
+        return -1.0
+
+
+def queries_sqlite_now_and_then(self, index):
+    value = self.client.get(index) + random.random()
+    return value + self.database.execute("select 1").fetchone()[0] if index == 20 else value
+
+
+def uses_a_scratch_file(self, index):
+    with open(self.path, "w") as file:  # noqa: PTH123
+        file.write("x" * self.client.get(index))
+    return len(self.path.read_text())
+
+
+def draws_inside_a_client(self, index):
+    return self.client.get_with_jitter(index)
+
+
+def depends_on_its_thread(self, index):
+    return self.client.get(index) + getattr(self.local, "offset", 0)
+
+
+def catches_everything(self, index):
+    try:
+        return reads_before_it_counts(self, index)
+    except:  # noqa: E722
+        self.count += 100
+        return -1, -1
+
+
+def parks_with_a_lock(self, index):
+    return self.client.get(index) + self.client.under_lock(lambda: random.random())
+
+
+def counts_in_a_closure():
+    count = 0
+
+    def fetch(self, index):
+        nonlocal count
+        value = self.client.get(index)
+        count += 1
+        return value, count
+
+    return fetch
+
+
+def stateful(fetch, seconds, tmp_path):
+    local = threading.local()
+    local.offset = 7
+    return Remote(
+        fetch() if fetch is counts_in_a_closure else fetch,
+        seconds,
+        **{"count": 0, "memo": {}, "scratch": np.zeros(4), "rows": np.ones((SIZE, 2))},
+        **{"noise": np.random.default_rng(1), "ticks": itertools.count(), "local": local},
+        **{"lock": threading.Lock(), "dropout": torch.nn.Dropout(), "path": tmp_path / "scratch"},
+        **{"file": io.BytesIO(bytes(range(99))), "files": {"0": io.BytesIO(bytes(range(99)))}},
+        database=sqlite3.connect(":memory:"),
+    )
+
+
+@pytest.fixture(autouse=True)
+def _on_any_host(monkeypatch):
+    """A busy host would hide these short waits, so a test's client is asked what it waited."""
+
+    class Stopwatch:
+        def __init__(self, **_):
+            self._before = sum(WAITED)
+
+        def wait_s(self, count=1):
+            return (sum(WAITED) - self._before) / count
+
+    WAITED.clear()
+    monkeypatch.setattr(way, "_Stopwatch", Stopwatch)
+
+
+@pytest.mark.parametrize(
+    "fetch",
+    [
+        *(plain, draws_afterwards, draws_under_another_name, builds_a_dict, keeps_a_memo),
+        *(makes_its_client_lazily, counts_afterwards, counts_in_a_closure, fills_a_scratch_buffer),
+        *(draws_privately, transforms_a_tensor, reads_a_stream_from_a_table),
+    ],
+)
+def test_samples_overlap_and_are_pytorchs(fetch, tmp_path):
+    loader = same_as_stock(functools.partial(stateful, fetch, tmp_path=tmp_path))
+    assert verdict(loader).is_used, verdict(loader).text
+    assert loader.dataset.client.most > 1
+    assert len(loader.dataset.client.keys) <= SIZE + 2
+
+
+@pytest.mark.parametrize(
+    ("fetch", "reason"),
+    [
+        (draws_first, "draws a random number"),
+        (sets_current, "sets `current`"),
+        (seeks, "uses a shared BytesIO (file)"),
+        (reads_before_it_counts, "reads what an earlier sample changes"),
+        (keeps_the_latest_shard, "reads what an earlier sample changes"),
+        (keeps_a_running_sum, "reads what an earlier sample changes"),
+        (writes_through_a_view, "reads what an earlier sample changes"),
+        (multiplies_into_a_buffer, "reads what an earlier sample changes"),
+        (queries_sqlite, "works in one thread only"),
+        (queries_sqlite_now_and_then, "same thread"),
+        (uses_a_scratch_file, "writes a file"),
+        (draws_inside_a_client, "drawn out of turn"),
+        (depends_on_its_thread, "sample has another value"),
+        (catches_everything, "bare `except`"),
+        (parks_with_a_lock, "needed a lock"),
+    ],
+)
+def test_what_threads_would_spoil_is_pytorchs_too(fetch, reason, tmp_path, monkeypatch):
+    if fetch is parks_with_a_lock:
+        monkeypatch.setattr(way, "_PATIENCE_S", 0.1)
+    loader = same_as_stock(functools.partial(stateful, fetch, tmp_path=tmp_path), shuffle=False)
+    assert not verdict(loader).is_used
+    assert reason in verdict(loader).text
+
+
+def test_a_memo_serves_an_index_that_a_batch_has_twice():
+    order = [*range(20), 19, 18, *range(20, 34)]
+    same_as_stock(lambda s: Remote(keeps_a_memo, s, memo={}), shuffle=False, sampler=order)
+
+
+@pytest.mark.parametrize("is_after_a_draw", [False, True])
+def test_the_first_failing_index_gives_the_error(is_after_a_draw):
+    def fetch(self, index):
+        value = self.client.get(index) + (is_after_a_draw and random.random())
+        if index in (16, 19):
+            raise KeyError(index)
+        return value
+
+    def outcome(kind):
+        random.seed(1)
+        batches = iter(kind(Remote(fetch), BATCH))
+        next(batches)
+        with pytest.raises(KeyError, match="16"):
+            next(batches)
+        return next(batches)
+
+    assert torch.equal(outcome(fb.DataLoader), outcome(data.DataLoader))
+
+
+def test_ctrl_c_does_not_wait_for_a_request():
+    answered = threading.Event()
+    hang = untraced("def hang(ready, wait): ready(); wait(60)")["hang"]
+    interrupt = functools.partial(signal.pthread_kill, threading.get_ident(), signal.SIGINT)
+    stuck = untraced("def stuck(): hang(interrupt, wait)")
+    stuck |= {"hang": hang, "interrupt": interrupt, "wait": answered.wait}
+    get = stuck["stuck"]
+    loader = fb.DataLoader(Remote(lambda self, i: get() if i == 20 else plain(self, i)), BATCH)
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            list(loader)
+        assert all(each.daemon for each in threading.enumerate() if "in-flight" in each.name)
+    finally:
+        answered.set()
+        signal.signal(signal.SIGINT, previous)
+
+
+def test_workers_that_start_again_trust_the_verdict():
+    def collate(samples):
+        client = data.get_worker_info().dataset.client
+        return samples, len(client.keys), client.most
+
+    options = {"num_workers": 1, "collate_fn": collate}
+    loader, first = epoch(fb.DataLoader, Remote(draws_afterwards), **options)
+    _, expected = epoch(data.DataLoader, Remote(draws_afterwards, 0), **options)
+    require_same([each[0] for each in first[:3]], [each[0] for each in expected[:3]])
+    *_, (_, requests_again, most) = loader
+    assert (first[2][1], requests_again) == (SIZE + 2, SIZE)
+    assert most > 1
+
+
+def test_a_dataset_may_start_and_stop_waiting(monkeypatch):
+    monkeypatch.setattr(way, "_REST_S", 0)
+    loader = fb.DataLoader(dataset := Remote(plain, 0), BATCH)
+    assert torch.cat(list(loader)).tolist() == dataset.client.keys  # and so no extra calls
+    assert "do not wait" in verdict(loader).text
+    for seconds in (0.003, 0):
+        dataset.client.seconds = seconds
+        list(loader)
+        assert verdict(loader).is_used == bool(seconds)
+
+
+class OneByOne(Remote):
+    def __getitems__(self, indices):
+        """Is a batch."""
+        if not self.is_pooled:
+            return [draws_afterwards(self, index) for index in indices]
+        return [self.client.get(indices[0])] * len(indices)
+
+
+@pytest.mark.parametrize("is_pooled", [False, True])
+def test_getitems_is_split_only_if_it_fetches_one_by_one(is_pooled):
+    loader = same_as_stock(lambda seconds: OneByOne(None, seconds, is_pooled=is_pooled))
+    assert verdict(loader).is_used != is_pooled
+    assert len(loader.dataset.client.keys) == (SIZE // BATCH if is_pooled else SIZE + 2)
+
+
+class Forms:
+    def mapped(self, indices):
+        return list(map(self.get, indices))
+
+    def looped(self, indices):
+        samples = []
+        for index in indices:
+            sample = self.get(index)
+            samples.append(sample)
+        return samples
+
+    def padded(self, indices):
+        samples = [self.get(index) for index in indices]
+        return self.pad(samples)
+
+    def mixed(self, indices):
+        return [self.get(index) + self.get(indices[0]) for index in indices]
+
+    def numbered(self, indices):
+        samples = []
+        for index in indices:
+            samples.append(self.get(index) + len(samples))
+        return samples
+
+
+def test_forms_of_getitems():
+    names = ("mapped", "looped", "padded", "mixed", "numbered")
+    assert [name for name in names if is_one_by_one(getattr(Forms(), name))] == ["mapped", "looped"]
