@@ -4,7 +4,6 @@ import functools
 import http.server
 import io
 import itertools
-import os
 import random
 import signal
 import sqlite3
@@ -27,6 +26,7 @@ from feedbench.loader.sameness import require_same
 from feedbench.loader.verdicts import IN_FLIGHT
 
 SIZE, BATCH = 36, 12
+STOPWATCH = way._Stopwatch
 
 
 def untraced(source):
@@ -241,6 +241,14 @@ def parks_with_a_lock(self, index):
     return self.client.get(index) + self.client.under_lock(lambda: random.random())
 
 
+def draws_in_a_cached_function():
+    @functools.cache
+    def shard(self, number):
+        return self.client.get(number) + random.random()
+
+    return lambda self, index: shard(self, index if index < 4 else index // 2)
+
+
 def counts_in_a_closure():
     count = 0
 
@@ -257,28 +265,35 @@ def stateful(fetch, seconds, tmp_path):
     local = threading.local()
     local.offset = 7
     return Remote(
-        fetch() if fetch is counts_in_a_closure else fetch,
+        fetch if fetch.__code__.co_argcount else fetch(),
         seconds,
-        **{"count": 0, "memo": {}, "scratch": np.zeros(4), "rows": np.ones((SIZE, 2))},
-        **{"noise": np.random.default_rng(1), "ticks": itertools.count(), "local": local},
-        **{"lock": threading.Lock(), "dropout": torch.nn.Dropout(), "path": tmp_path / "scratch"},
-        **{"file": io.BytesIO(bytes(range(99))), "files": {"0": io.BytesIO(bytes(range(99)))}},
+        count=0,
+        memo={},
+        scratch=np.zeros(4),
+        rows=np.ones((SIZE, 2)),
+        noise=np.random.default_rng(1),
+        ticks=itertools.count(),
+        local=local,
+        lock=threading.Lock(),
+        dropout=torch.nn.Dropout(),
+        path=tmp_path / "scratch",
+        file=io.BytesIO(bytes(range(99))),
+        files={"0": io.BytesIO(bytes(range(99)))},
         database=sqlite3.connect(":memory:"),
     )
 
 
 @pytest.fixture(autouse=True)
-def _on_any_host(monkeypatch):
-    """A busy host would hide these short waits, so a test's client is asked what it waited."""
+def _given_waits(monkeypatch):
+    """A busy host would hide such short waits, so the storage says how long it took."""
 
     class Stopwatch:
         def __init__(self, **_):
-            self._before = sum(WAITED)
+            self._before = len(WAITED)
 
         def wait_s(self, count=1):
-            return (sum(WAITED) - self._before) / count
+            return sum(WAITED[self._before :]) / count
 
-    WAITED.clear()
     monkeypatch.setattr(way, "_Stopwatch", Stopwatch)
 
 
@@ -314,6 +329,7 @@ def test_samples_overlap_and_are_pytorchs(fetch, tmp_path):
         (draws_inside_a_client, "drawn out of turn"),
         (depends_on_its_thread, "sample has another value"),
         (catches_everything, "bare `except`"),
+        (draws_in_a_cached_function, "would run twice"),
         (parks_with_a_lock, "needed a lock"),
     ],
 )
@@ -350,18 +366,17 @@ def test_the_first_failing_index_gives_the_error(is_after_a_draw):
 
 
 def test_ctrl_c_does_not_wait_for_a_request():
-    answered = threading.Event()
-    hang = untraced("def hang(ready, wait): ready(); wait(60)")["hang"]
-    interrupt = functools.partial(signal.pthread_kill, threading.get_ident(), signal.SIGINT)
-    stuck = untraced("def stuck(): hang(interrupt, wait)")
-    stuck |= {"hang": hang, "interrupt": interrupt, "wait": answered.wait}
-    get = stuck["stuck"]
-    loader = fb.DataLoader(Remote(lambda self, i: get() if i == 20 else plain(self, i)), BATCH)
+    answered, main = threading.Event(), threading.get_ident()
+    names = untraced("def hang(): interrupt(); wait(60)")
+    names |= {"interrupt": functools.partial(signal.pthread_kill, main, signal.SIGINT)}
+    names["wait"], hang = answered.wait, names["hang"]
+    loader = fb.DataLoader(Remote(lambda self, i: hang() if i == 20 else plain(self, i)), BATCH)
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
             list(loader)
-        assert all(each.daemon for each in threading.enumerate() if "in-flight" in each.name)
+        threads = [each for each in threading.enumerate() if "in-flight" in each.name]
+        assert {each.daemon for each in threads} == {True}
     finally:
         answered.set()
         signal.signal(signal.SIGINT, previous)
@@ -435,3 +450,103 @@ class Forms:
 def test_forms_of_getitems():
     names = ("mapped", "looped", "padded", "mixed", "numbered")
     assert [name for name in names if is_one_by_one(getattr(Forms(), name))] == ["mapped", "looped"]
+
+
+def test_waiting_for_the_gil_is_not_waiting_on_storage():
+    def compute(seconds):
+        end = time.thread_time() + seconds
+        while time.thread_time() < end:
+            pass
+
+    def waited_s():
+        start, done = threading.Event(), threading.Event()
+        threading.Thread(target=lambda: (start.wait(), compute(0.05), done.wait())).start()
+        stopwatch = STOPWATCH(of_all_threads=True)
+        start.set()
+        compute(0.05)  # and stands still for about as long
+        try:
+            return stopwatch.wait_s()
+        finally:
+            done.set()
+
+    assert any(waited_s() == 0 for _ in range(20))
+
+
+def test_sleeping_is_waiting():
+    def waited_s():
+        stopwatch = STOPWATCH()
+        time.sleep(0.02)
+        return stopwatch.wait_s()
+
+    assert any(waited_s() > 0.01 for _ in range(20))
+
+
+def photo(index):
+    pixels = np.random.default_rng(index).integers(0, 255, (6, 8, 3), np.uint8)
+    Image.fromarray(pixels).resize((64, 48)).save(file := io.BytesIO(), "JPEG")
+    return file.getvalue()
+
+
+def augmentation():
+    steps = [transforms.RandomResizedCrop(24), transforms.RandomHorizontalFlip()]
+    return transforms.Compose([*steps, transforms.ToTensor()])
+
+
+@pytest.fixture(scope="module")
+def url():
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            body = photo(Client().get(int(self.path[1:])))
+            self.send_response(200)
+            self.send_header("Content-Length", len(body))
+            self.end_headers()
+            self.wfile.write(body)
+
+        def log_message(self, *_):
+            pass
+
+    class Server(http.server.ThreadingHTTPServer):
+        request_queue_size = 64
+
+    with Server(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def with_requests(self, index):
+    image = Image.open(io.BytesIO(self.session.get(f"{self.url}/{index}").content))
+    return self.transform(image.convert("RGB")), index
+
+
+def with_fsspec(self, index):
+    with self.fs.open(f"{self.url}/{index}", size=self.sizes[index]) as file:
+        return self.transform(Image.open(io.BytesIO(file.read())).convert("RGB")), index
+
+
+def assert_both_ways_are_used(dataset):
+    _, expected = epoch(data.DataLoader, dataset)
+    loader, made = epoch(fb.DataLoader, dataset)
+    require_same(made, expected, image_scale=1)
+    assert loader.ways == ("images", IN_FLIGHT), verdict(loader).text
+    assert "2 of them were fetched again" in verdict(loader).text
+
+
+@pytest.mark.parametrize("fetch", [with_requests, with_fsspec])
+def test_photos_from_a_server(fetch, url):
+    with requests.Session() as session:
+        session.trust_env = False
+        state = {"session": session, "fs": fsspec.filesystem("http"), "url": url}
+        sizes = [len(photo(index)) for index in range(SIZE)]
+        assert_both_ways_are_used(Remote(fetch, sizes=sizes, transform=augmentation(), **state))
+
+
+def test_image_folder_on_a_slow_mount(tmp_path, monkeypatch):
+    (tmp_path / "cats").mkdir()
+    for index in range(SIZE):
+        (tmp_path / "cats" / f"{index}.jpg").write_bytes(photo(index))
+    mount = untraced("def slow_open(*arguments): client.get(0); return open(*arguments)")
+    mount["client"] = Client()
+    monkeypatch.setattr(datasets.folder, "open", mount["slow_open"], raising=False)
+    assert_both_ways_are_used(datasets.ImageFolder(tmp_path, augmentation()))
+    assert mount["client"].most > 1

@@ -1,6 +1,7 @@
 """Runs some samples in threads until each parks, and then gives them their turns."""
 
 import contextvars
+import gc
 import threading
 import traceback
 import weakref
@@ -31,6 +32,8 @@ class Pool:
         weakref.finalize(self, self._jobs.put, None)
 
     def start(self, jobs: Sequence[Callable[[], None]]) -> None:
+        if not self._size and torch.utils.data.get_worker_info():
+            gc.freeze()  # or flights would set off a collection that copies the parent's memory
         for _ in range(self._size, len(jobs)):
             name = "feedbench-in-flight"
             threading.Thread(target=_serve, args=[self._jobs], name=name, daemon=True).start()
@@ -92,6 +95,8 @@ class Ticket:
             return "one of those in flight took very long, or needed a lock that another held"
         if self.error:
             return f"in a thread it raised {self.error!r}"
+        if not (self.watch.steps or self.parked_at):
+            return "none of the dataset's code can be followed, to see whether threads are safe"
         place = self.watch.stale_read()
         return self.watch.bound_by or (place and f"{place} reads what an earlier sample changes")
 
@@ -120,7 +125,7 @@ def _catches_all(frame: FrameType) -> bool:
 
 class Flight:
     def __init__(
-        self, calls: list[Call], generators: Generators, checked: int, settle: Call
+        self, calls: Sequence[Call], generators: Generators, checked: int, settle: Call
     ) -> None:
         """The first `checked` calls are made again in this thread, if they change nothing."""
         self._calls, self._generators, self._checked = calls, generators, checked

@@ -16,8 +16,18 @@ _TRUSTED = sys.stdlib_module_names | {
     *("requests", "urllib3", "httpx", "httpcore", "httpx2", "httpcore2", "h11", "h2", "aiohttp"),
     *("idna", "certifi", "chardet", "charset_normalizer", "yarl", "multidict", "OpenSSL"),
     *("boto3", "botocore", "s3transfer", "jmespath", "dateutil", "google", "azure", "minio"),
-    *("fsspec", "s3fs", "gcsfs", "adlfs", "feedbench"),
-    *("numpy", "pandas", "pyarrow", "PIL", "cv2", "soundfile", "simplejpeg", "torch"),
+    *("fsspec", "s3fs", "gcsfs", "adlfs", "simplejson", "yaml", "feedbench"),
+    *(
+        "numpy",
+        "pandas",
+        "pyarrow",
+        "PIL",
+        "cv2",
+        "soundfile",
+        "simplejpeg",
+        "cykooz_resizer",
+        "torch",
+    ),
 }
 _TRANSFORMS = ("torch.nn.", "torchvision.transforms.", "feedbench.loader.images.compose")
 _THREAD_SAFE = {  # by package and class, with their subclasses
@@ -31,12 +41,13 @@ _THREAD_SAFE = {  # by package and class, with their subclasses
     *("torch.device", "pathlib.PurePath", "re.Pattern", "enum.Enum", "datetime.date"),
     *("logging.Logger", "os._Environ", "ssl.SSLContext", "_struct.Struct", "_thread._local"),
     *("argparse.Namespace", "types.SimpleNamespace", "requests.CaseInsensitiveDict"),
+    *("functools._lru_list_elem", "torch.OpOverloadPacket"),
 }
 _BASES = {"builtins.object", "typing.Generic", "typing.Protocol", "abc.ABC"}
 CONSTANTS = (type(None), bool, int, float, str, bytes, slice, range, type(...), np.generic)
 ARRAYS = (np.ndarray, torch.Tensor)
 _CONTAINERS = (dict, list, tuple, set, frozenset, deque)
-_WRAPPERS = (functools.partial, type(functools.cache(len)))
+CACHED = type(functools.cache(len))
 _IN_C = (types.BuiltinFunctionType, types.WrapperDescriptorType, types.MethodDescriptorType)
 _CODE = (types.FunctionType, types.ModuleType, type, staticmethod, classmethod, *_IN_C)
 _BOUND = (types.MethodType, types.BuiltinFunctionType, types.MethodWrapperType)
@@ -46,6 +57,7 @@ _MOST_PARTS, _MOST_ELEMENTS, _HEAP_TYPE = 64, 1024, 1 << 9
 @functools.cache
 def is_followed(module: str) -> bool:
     is_trusted = module.partition(".")[0] in _TRUSTED or is_transform(module)
+    is_trusted |= module.startswith("torchvision.io.")
     return not is_trusted or module == "torch.utils.data.dataset"
 
 
@@ -56,10 +68,10 @@ def is_transform(module: str) -> bool:
 
 def unshareable_in(value: Any, depth: int = 0) -> Any:
     """Returns the value, or a part of it down to some depth, if threads cannot share that."""
-    kind = type(value)
+    kind: type = type(value)
     if kind in _BOUND:
         return unshareable_in(value.__self__)
-    if issubclass(kind, _WRAPPERS):
+    if issubclass(kind, (functools.partial, CACHED)):
         parts, depth = gc.get_referents(value)[:_MOST_PARTS], 2
         parts = [each for each in parts if type(each) is not object]
     elif not _is_shareable(kind):
@@ -75,6 +87,8 @@ def _is_shareable(kind: type) -> bool:
     names = {
         f"{str(each.__module__).partition('.')[0]}.{each.__name__}": each for each in kind.__mro__
     }
+    if kind.__name__ == "cython_function_or_method":
+        return True
     if issubclass(kind, (*CONSTANTS, *_CONTAINERS, *_CODE)) or _THREAD_SAFE & names.keys():
         return True
     # An object that is all Python does nothing that a watch does not see.

@@ -13,6 +13,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable
 from pathlib import PurePath
+from traceback import walk_stack
 from types import CodeType, FrameType, FunctionType
 from typing import Any, NamedTuple
 
@@ -40,6 +41,7 @@ _IDLE = ("PRECALL", "KW_NAMES", "NOP", "RESUME", "NOT_TAKEN")
 _TARGET_DEPTH = {"ATTR": 1, "SUBSCR": 2, "SLICE": 3}
 _ALONE = 3 if sys.version_info < (3, 13) else 2  # references to what only one variable holds
 _GLOBAL_GENERATORS = (random.random.__self__, np.random.rand.__self__)  # type: ignore[attr-defined]
+_GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
 _MOST_STEPS = 20_000  # a followed step is slow, so a long computation waits for its turn
 
 
@@ -91,8 +93,9 @@ def read(code: CodeType) -> Code:
 class Watch:
     def __init__(self, stop: Callable[[FrameType, str], bool]) -> None:
         """`stop` is told where and why to stop, and returns whether to follow any further."""
-        self.stop, self._is_on, self._steps = stop, True, 0
+        self.stop, self._is_on, self.steps = stop, True, 0
         self._own: set[int] = set()
+        self._cached: set[CodeType | None] = set()
         self._own_cells: set[str] = set()
         self._reads: list[tuple[Callable[[], Any], Any, str]] = []
         self._wholes: dict[int, tuple[Any, list[Any], str]] = {}
@@ -124,6 +127,8 @@ class Watch:
         return not self._has_hidden_effects and not self.stale_read()
 
     def _halt(self, frame: FrameType, what: str) -> None:
+        if self._cached and any(each.f_code in self._cached for each, _ in walk_stack(frame)):
+            self.bound_by = f"{_place(frame)} {what} in a cached function, which would run twice"
         if self._is_on and not self.stop(frame, f"{_place(frame)} {what}"):
             self._is_on = False
             self._reads.clear()
@@ -152,14 +157,14 @@ class Watch:
             if event == "exception":
                 stack.clear()
             elif event == "opcode" and self._is_on and (step := steps.get(frame.f_lasti)):
-                self._steps += 1
-                if self._steps < _MOST_STEPS:
+                self.steps += 1
+                if self.steps < _MOST_STEPS:
                     self._follow(frame, step, stack)
                 else:
                     self._has_hidden_effects = True
                     self._halt(frame, "computes at length")
                     sys.settrace(None)
-            return on_step
+            return frame.f_trace  # to name itself would make a cycle, which keeps the images
 
         frame.f_trace = on_step
         frame.f_trace_lines, frame.f_trace_opcodes = False, True
@@ -245,8 +250,9 @@ class Watch:
             return UNKNOWN
         if self._is_own(owner):
             value = sharing.attribute(owner, name)
-            is_draw = _DRAWS.fullmatch(name) or name.endswith("into")
-            return self._named(frame, value, name) if is_draw else self._shared(frame, value, name)
+            may_draw = _DRAWS.fullmatch(name) and not isinstance(owner, _GENERATORS)
+            is_suspect = may_draw or name.endswith("into")
+            return (self._named if is_suspect else self._shared)(frame, value, name)
         value = self._noted(frame, functools.partial(sharing.attribute, owner, name))
         return self._named(frame, value, name)
 
@@ -281,6 +287,8 @@ class Watch:
         return value
 
     def _named(self, frame: FrameType, value: Any, name: str) -> Any:
+        if type(value) is sharing.CACHED:
+            self._cached.add(getattr(value.__wrapped__, "__code__", None))
         if (value is UNKNOWN or callable(value)) and not _is_in_sight(value):
             if _DRAWS.fullmatch(name):
                 self._halt(frame, f"draws a random number with `{name}`")

@@ -112,8 +112,10 @@ class InFlight:
 
     def _timed(self, call: Callable[[], Any]) -> Any:
         """Fetches one sample in this thread. It takes two that wait to start the flights."""
+        is_typical = self._waits < 2 or self._may_overlap()  # a trial fetches each sample twice
+        is_watched = is_typical and self._waits and not self._is_trusted
+        watch = Watch(lambda *_: True) if is_watched else None
         stopwatch = _Stopwatch(of_all_threads=self._waits == 1)
-        watch = Watch(lambda *_: True) if self._waits and not self._is_trusted else None
         samples = watch.run(call) if watch else call()
         if not (wait_s := stopwatch.wait_s()):
             self._quick += 1
@@ -122,7 +124,9 @@ class InFlight:
                 self._rest(_REST_S)
             return samples
         self._wait_s, self._waits, self._quick = wait_s, self._waits + 1, 0
-        if watch and watch.bound_by:
+        if not is_typical:
+            self._flies_until = 0.0
+        elif watch and watch.bound_by:
             self._refuse(f"{_UNSAFE}{watch.bound_by}.")
         elif watch or self._is_trusted:
             self._is_repeatable = bool(watch and watch.is_repeatable())
