@@ -529,7 +529,7 @@ def assert_both_ways_are_used(dataset):
     loader, made = epoch(fb.DataLoader, dataset)
     require_same(made, expected, image_scale=1)
     assert loader.ways == ("images", IN_FLIGHT), verdict(loader).text
-    assert "2 of them were fetched again" in verdict(loader).text
+    assert "fetching 2 again" in verdict(loader).text
 
 
 @pytest.mark.parametrize("fetch", [with_requests, with_fsspec])

@@ -33,6 +33,7 @@ _CHANGES = re.compile(
     r"|run|call|check_call|Popen|urlretrieve|get_file|download_file|download_to_filename|exec"
     r"|set(default|attr|_.*)|delattr|__(set|del|i)(attr|item|add)__|.*into|[a-z0-9_]*[a-z0-9]_"
 )
+_OPENS = re.compile(r"open|File$")
 _WRITING_MODE = re.compile(r"[wax][bt+]*|r[bt]?\+b?")
 _LOADS = ("LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL", "LOAD_CONST", "LOAD_SMALL_INT")
 _STORES = ("STORE_", "DELETE_")
@@ -63,7 +64,7 @@ def read(code: CodeType) -> Code:
     every = list(dis.get_instructions(code))
     lines = {each.offset: each.positions and each.positions.lineno for each in every}
     stored = {(lines[s.offset], s.opname[6:], s.argval) for s in every if s.opname[:6] == "STORE_"}
-    opens = any("open" in name or name == "File" for name in code.co_names)
+    opens = [s.offset for s in every if s.opcode in dis.hasname and _OPENS.search(s.argval)]
     steps, entered, catches_all = {}, set(), "BaseException" in code.co_names
     for each, after in zip(every, [*every[1:], every[-1]], strict=True):
         name, value, kind = each.opname, each.argval, each.opname.partition("_")[2]
@@ -77,8 +78,10 @@ def read(code: CodeType) -> Code:
             changes = "SUBSCR"  # whose target lies as deep
         elif name == after.opname == "COPY" and value == after.argval == 2:
             changes = "SUBSCR"
-        elif name == "LOAD_CONST" and opens and _WRITING_MODE.fullmatch(str(value)):
-            changes = "FILE"
+        elif (
+            name == "LOAD_CONST" and opens and type(value) is str and _WRITING_MODE.fullmatch(value)
+        ):
+            changes = "FILE" if len(value) > 1 or each.offset > opens[0] else ""  # not a key
         effect = dis.stack_effect(each.opcode, each.arg, jump=False)
         steps[each.offset] = Step(name, value, effect, changes)
         catches_all |= (name, after.opname) == ("PUSH_EXC_INFO", "POP_TOP")
@@ -167,7 +170,8 @@ class Watch:
             return frame.f_trace  # to name itself would make a cycle, which keeps the images
 
         frame.f_trace = on_step
-        frame.f_trace_lines, frame.f_trace_opcodes = False, True
+        # From 3.12 on, a thread that is not followed turns the steps off, and a line turns them on.
+        frame.f_trace_lines, frame.f_trace_opcodes = sys.version_info >= (3, 12), True
         return on_step
 
     def _follow(self, frame: FrameType, step: Step, stack: list[Any]) -> None:

@@ -95,7 +95,7 @@ class InFlight:
         stopwatch = _Stopwatch()
         samples = get(slice(0, count))
         if not (wait_s := stopwatch.wait_s(max(1, count))):
-            if not self._is_looking or IN_FLIGHT not in self._verdicts:
+            if not (self._is_trusted or self._waits):
                 self._verdicts.setdefault(IN_FLIGHT, _NO_WAIT)
                 self._rest(_REST_S)
         elif count > 1 and self._can_split():
@@ -177,7 +177,7 @@ class InFlight:
         if obstacle and (self._was_poor or not self._is_trusted):
             self._refuse(f"{waits}, but {obstacle}.")
         elif not obstacle and not self._is_trusted:
-            check = f"{compared} of them were fetched again one by one, and were the same."
+            check = f"With the same draws, fetching {compared} again alone gave the same."
             check = check if compared else "None was fetched twice, as the dataset keeps a state."
             text = f"{waits}, so those of a batch wait together, up to {MOST_IN_FLIGHT} at a time."
             self._verdicts[IN_FLIGHT], self._is_trusted = Verdict(True, f"{text} {check}"), True
