@@ -66,6 +66,7 @@ def read(code: CodeType) -> Code:
     stored = {(lines[s.offset], s.opname[6:], s.argval) for s in every if s.opname[:6] == "STORE_"}
     opens = [s.offset for s in every if s.opcode in dis.hasname and _OPENS.search(s.argval)]
     steps, entered, catches_all = {}, set(), "BaseException" in code.co_names
+    is_entering = False  # from Python 3.14 on, `with` takes several steps
     for each, after in zip(every, [*every[1:], every[-1]], strict=True):
         name, value, kind = each.opname, each.argval, each.opname.partition("_")[2]
         is_kept = kind in (*_TARGET_DEPTH, "GLOBAL", "DEREF")
@@ -85,7 +86,9 @@ def read(code: CodeType) -> Code:
         effect = dis.stack_effect(each.opcode, each.arg, jump=False)
         steps[each.offset] = Step(name, value, effect, changes)
         catches_all |= (name, after.opname) == ("PUSH_EXC_INFO", "POP_TOP")
-        if name == "BEFORE_WITH":
+        is_entering = is_entering or (name == "LOAD_SPECIAL" and each.argrepr == "__enter__")
+        if name == "BEFORE_WITH" or (is_entering and name == "CALL"):
+            is_entering = False
             entered.add(after.argval[0] if type(after.argval) is tuple else after.argval)
     for each in reversed(every):  # a step with a long argument is announced at its prefix
         if each.opname == "EXTENDED_ARG":
