@@ -68,7 +68,7 @@ def is_transform(module: str) -> bool:
 
 def unshareable_in(value: Any, depth: int = 0) -> Any:
     """Returns the value, or a part of it down to some depth, if threads cannot share that."""
-    kind: type = type(value)
+    kind: Any = type(value)
     if kind in _BOUND:
         return unshareable_in(value.__self__)
     if issubclass(kind, (functools.partial, CACHED)):

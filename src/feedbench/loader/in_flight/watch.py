@@ -44,6 +44,7 @@ _ALONE = 3 if sys.version_info < (3, 13) else 2  # references to what only one v
 _GLOBAL_GENERATORS = (random.random.__self__, np.random.rand.__self__)  # type: ignore[attr-defined]
 _GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
 _MOST_STEPS = 20_000  # a followed step is slow, so a long computation waits for its turn
+_passed: set[str] = set()  # modules whose code just runs
 
 
 class Step(NamedTuple):
@@ -146,13 +147,18 @@ class Watch:
         code, module = frame.f_code, frame.f_globals.get("__name__") or ""
         if code.co_name == "__init__" and code.co_argcount:
             self._own.add(id(frame.f_locals.get(code.co_varnames[0])))
+        if module in _passed:  # a client makes a thousand such calls for a request
+            return None
         if not sharing.is_followed(module):
             if module == "signal":
                 self.bound_by = (
                     f"{_place(frame.f_back or frame)} uses a signal, as only the main thread can"
                 )
-            if self.bound_by or sharing.is_transform(module):
+                self._halt(frame, "uses a signal")
+            elif sharing.is_transform(module):
                 self._halt(frame, "runs a transform")
+            else:
+                _passed.add(module)
             return None
         if _is_in_finalizer(frame):  # which has nothing to do with the sample
             return None
