@@ -541,6 +541,19 @@ def test_photos_from_a_server(fetch, url):
         assert_both_ways_are_used(Remote(fetch, sizes=sizes, transform=augmentation(), **state))
 
 
+def test_a_sample_is_followed_again_after_a_request(url):
+    def fetch(self, index):
+        with requests.Session() as session:
+            session.trust_env = False
+            size = len(session.request("GET", f"{url}/{index}").content)
+        self.count += 1
+        return size, self.count
+
+    before = requests.Session.request
+    assert verdict(same_as_stock(lambda _: Remote(fetch, count=0))).is_used
+    assert requests.Session.request is before
+
+
 def test_image_folder_on_a_slow_mount(tmp_path, monkeypatch):
     (tmp_path / "cats").mkdir()
     for index in range(SIZE):

@@ -118,6 +118,17 @@ class Watch:
         finally:
             sys.settrace(outer)
 
+    def aside(self, request: Callable[[], Any]) -> Any:
+        """Makes a request without following it. Its response is the sample's own."""
+        sys.settrace(None)
+        try:
+            response = request()
+            parts = response if type(response) is dict else getattr(response, "__dict__", {})
+            self._own.update(map(id, (response, *parts.values())))
+            return response
+        finally:
+            sys.settrace(self._on_call)
+
     def stale_read(self) -> str:
         """Says where the sample read something that has changed since, if it did."""
         for look, then, place in self._reads:

@@ -10,6 +10,7 @@ from typing import Any
 
 from feedbench.loader import subsets
 from feedbench.loader.draws import Generators
+from feedbench.loader.in_flight import clients
 from feedbench.loader.in_flight.flight import Flight, Pool
 from feedbench.loader.in_flight.splitting import is_one_by_one
 from feedbench.loader.in_flight.watch import Watch
@@ -78,7 +79,8 @@ class InFlight:
         while place < count and self._is_looking:
             if count - place > 1 and time.monotonic() < self._flies_until and self._may_overlap():
                 size = math.ceil((count - place) / math.ceil((count - place) / MOST_IN_FLIGHT))
-                parts = self._flown(get, range(place, place + size), settle)
+                with clients.unwatched():
+                    parts = self._flown(get, range(place, place + size), settle)
             else:
                 parts = [self._timed(partial(get, slice(place, place + 1)))]
             samples += [sample for part in parts for sample in part]
