@@ -8,7 +8,7 @@ from typing import Any
 
 from feedbench.loader.in_flight.watch import Watch
 
-# Later Pythons share their tracing between threads, and 3.12 can crash if it is switched often.
+# Later Pythons share their tracing between threads, so it is not switched for each request.
 _IS_WORTH_IT = sys.version_info < (3, 12)
 _REQUESTS = (
     ("requests.sessions", "Session", "request"),

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedbench.loader.in_flight import sharing
+from feedbench.loader.in_flight import sharing, steps
 from feedbench.loader.in_flight.sharing import UNKNOWN
 
 _DRAWS = re.compile(
@@ -66,7 +66,7 @@ def read(code: CodeType) -> Code:
     lines = {each.offset: each.positions and each.positions.lineno for each in every}
     stored = {(lines[s.offset], s.opname[6:], s.argval) for s in every if s.opname[:6] == "STORE_"}
     opens = [s.offset for s in every if s.opcode in dis.hasname and _OPENS.search(s.argval)]
-    steps, entered, catches_all = {}, set(), "BaseException" in code.co_names
+    known, entered, catches_all = {}, set(), "BaseException" in code.co_names
     is_entering = False  # from Python 3.14 on, `with` takes several steps
     for each, after in zip(every, [*every[1:], every[-1]], strict=True):
         name, value, kind = each.opname, each.argval, each.opname.partition("_")[2]
@@ -85,7 +85,7 @@ def read(code: CodeType) -> Code:
         ):
             changes = "FILE" if len(value) > 1 or each.offset > opens[0] else ""  # not a key
         effect = dis.stack_effect(each.opcode, each.arg, jump=False)
-        steps[each.offset] = Step(name, value, effect, changes)
+        known[each.offset] = Step(name, value, effect, changes)
         catches_all |= (name, after.opname) == ("PUSH_EXC_INFO", "POP_TOP")
         is_entering = is_entering or (name == "LOAD_SPECIAL" and each.argrepr == "__enter__")
         if name == "BEFORE_WITH" or (is_entering and name == "CALL"):
@@ -93,8 +93,8 @@ def read(code: CodeType) -> Code:
             entered.add(after.argval[0] if type(after.argval) is tuple else after.argval)
     for each in reversed(every):  # a step with a long argument is announced at its prefix
         if each.opname == "EXTENDED_ARG":
-            steps[each.offset] = steps.pop(each.offset + 2)
-    return Code(steps, entered, catches_all)
+            known[each.offset] = known.pop(each.offset + 2)
+    return Code(known, entered, catches_all)
 
 
 class Watch:
@@ -103,6 +103,7 @@ class Watch:
         self.stop, self._is_on, self.steps = stop, True, 0
         self._own: set[int] = set()
         self._cached: set[CodeType | None] = set()
+        self._followed: set[CodeType] = set()
         self._own_cells: set[str] = set()
         self._reads: list[tuple[Callable[[], Any], Any, str]] = []
         self._wholes: dict[int, tuple[Any, list[Any], str]] = {}
@@ -111,12 +112,12 @@ class Watch:
 
     def run(self, call: Callable[[], Any]) -> Any:
         outer = sys.gettrace()
-        sys._getframe().f_trace_opcodes = True  # without which Python 3.12 reports no steps
         sys.settrace(self._on_call)
         try:
             return call()
         finally:
             sys.settrace(outer)
+            steps.stop_listening()
 
     def aside(self, request: Callable[[], Any]) -> Any:
         """Makes a request without following it. Its response is the sample's own."""
@@ -147,8 +148,15 @@ class Watch:
     def _halt(self, frame: FrameType, what: str) -> None:
         if self._cached and any(each.f_code in self._cached for each, _ in walk_stack(frame)):
             self.bound_by = f"{_place(frame)} {what} in a cached function, which would run twice"
-        if self._is_on and not self.stop(frame, f"{_place(frame)} {what}"):
-            self._is_on = False
+        if self._is_on:
+            self._is_on = False  # and stays so if `stop` raises
+            steps.stop_listening()
+            self._is_on = self.stop(frame, f"{_place(frame)} {what}")
+        if self._is_on:
+            for each, _ in walk_stack(frame):
+                if each.f_trace and each.f_code in self._followed:
+                    steps.report(each)
+        else:
             self._reads.clear()
             self._wholes.clear()
             sys.settrace(None)
@@ -171,27 +179,33 @@ class Watch:
             else:
                 _passed.add(module)
             return None
-        if _is_in_finalizer(frame):  # which has nothing to do with the sample
+        if not self._is_on or _is_in_finalizer(frame):  # which is no part of the sample
             return None
         self._own_cells.update(code.co_cellvars)
-        steps, stack = read(code).steps, list[Any]()
+        known, stack = read(code).steps, list[Any]()
 
         def on_step(frame: FrameType, event: str, _: Any) -> Any:
             if event == "exception":
                 stack.clear()
-            elif event == "opcode" and self._is_on and (step := steps.get(frame.f_lasti)):
+            elif event == "opcode" and self._is_on and (step := known.get(frame.f_lasti)):
                 self.steps += 1
                 if self.steps < _MOST_STEPS:
-                    self._follow(frame, step, stack)
+                    try:
+                        self._follow(frame, step, stack)
+                    except Exception:  # which the dataset must not take for an error of its own
+                        self._has_hidden_effects = True
+                        self._halt(frame, "does something that cannot be followed")
                 else:
                     self._has_hidden_effects = True
                     self._halt(frame, "computes at length")
+                    self._is_on = False
+                    steps.stop_listening()
                     sys.settrace(None)
             return frame.f_trace  # to name itself would make a cycle, which keeps the images
 
         frame.f_trace = on_step
-        # From 3.12 on, a thread that is not followed turns the steps off, and a line turns them on.
-        frame.f_trace_lines, frame.f_trace_opcodes = sys.version_info >= (3, 12), True
+        self._followed.add(code)
+        steps.report(frame)
         return on_step
 
     def _follow(self, frame: FrameType, step: Step, stack: list[Any]) -> None:
