@@ -37,6 +37,12 @@ class Images:
     def may_help(self) -> bool:
         return self.is_on_trial or self._verdicts[IMAGES].is_used
 
+    def end_vain_trial(self) -> bool:
+        """Ends a trial that has met no image so far, and returns whether the trial is over."""
+        if IMAGES in self._verdicts and not self._verdicts[IMAGES].is_used:
+            self.is_on_trial = False
+        return not self.is_on_trial
+
     @contextmanager
     def batch(self, indices: Sequence[Any]) -> Iterator["Batch"]:
         with hooks.installed():
@@ -134,13 +140,15 @@ class Batch:
             self._unfinished[places.start, places.stop] = fetch
         return samples
 
+    def wait(self) -> None:
+        for place in sorted(self._unfinished, reverse=True):  # other threads work from the front
+            for write in self._unfinished[place].writes:
+                write.finish()
+
     def finished(self, samples: Any) -> Any:
         """Waits for the images, and leaves any that cannot be decoded to the dataset itself."""
-        fetches = sorted(self._unfinished.items())
-        for _, fetch in reversed(fetches):  # the other threads work from the front
-            for write in fetch.writes:
-                write.finish()
-        for (start, stop), fetch in fetches:
+        self.wait()
+        for (start, stop), fetch in sorted(self._unfinished.items()):
             if any(write.error for write in fetch.writes):
                 samples[start:stop] = subsets.samples(self._way.dataset, self._indices[start:stop])
         return samples
