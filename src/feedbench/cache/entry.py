@@ -85,6 +85,9 @@ class Entry:
             with atomic.replacing(self.folder / _SEAL) as file:
                 file.write(json.dumps({"sizes": sizes, "times": times}).encode())
 
+    def unseal(self) -> None:
+        (self.folder / _SEAL).unlink(missing_ok=True)
+
     def is_sound(self, passes_checksums: Callable[[Path], bool]) -> bool:
         """Returns whether the entry is complete and intact.
 
@@ -137,7 +140,7 @@ class Entry:
 
 @dataclass(frozen=True)
 class MappedEntry(Entry):
-    """An entry of fast_cached, which processes fill together and can use while it is partial."""
+    """An entry that processes fill together, and can use while it is partial."""
 
     kind = "mapped"
     _FINISHED = (".places", ".samples")

@@ -31,7 +31,7 @@ def _record_type(sides: int) -> np.dtype[Any]:
     return np.dtype([("id", "<i8"), ("offset", "<i8"), ("shape", "<u4", (sides,)), ("sum", "<u4")])
 
 
-def _checksum(row: int, sample: Array) -> int:
+def checksum(row: int, sample: Array) -> int:
     """Returns a CRC of a sample with its id and shape, so no record can pass for another's."""
     seed = crc32(" ".join(map(str, (row, *sample.shape))).encode())
     return int(crc32(sample.data.cast("B") if sample.size else b"", seed))
@@ -58,7 +58,8 @@ class MappedCache:
         self._samples, self._places = (
             os.open(path, access, 0o600) for path in (entry.samples, entry.places)
         )
-        weakref.finalize(self, _close, entry.hold(), self._samples, self._places).atexit = False
+        self._hold = entry.hold()
+        weakref.finalize(self, _close, self._hold, self._samples, self._places).atexit = False
         self._records = np.zeros(count, _record_type(sides))
         self._records["offset"], self._absent, self._read_up_to = ABSENT, count, 0
         self._checked_in = np.zeros(count, np.uint32)  # the edition, which rises with each change
@@ -97,7 +98,7 @@ class MappedCache:
         samples = [np.ascontiguousarray(sample, self.dtype) for sample in samples]
         records: Array = np.zeros(len(ids), self._records.dtype)
         records["id"], records["shape"] = ids, [sample.shape for sample in samples]
-        records["sum"] = list(map(_checksum, ids.tolist(), samples))
+        records["sum"] = list(map(checksum, ids.tolist(), samples))
         try:
             with self._adding:  # the file's lock does not tell one thread from another
                 if self._locked():
@@ -118,7 +119,7 @@ class MappedCache:
     def _append_new(self, records: Array, samples: list[Array], offsets_found: Array) -> None:
         with self._noting:
             self._note_new_records()
-            new = np.flatnonzero(self._records["offset"][records["id"]] == offsets_found)
+            new = np.flatnonzero(self._offsets_of(records["id"]) == offsets_found)
         records, samples = records[new], [samples[each] for each in new]
         start = os.fstat(self._samples).st_size
         sizes = np.array([sample.nbytes for sample in samples], np.int64)
@@ -140,6 +141,10 @@ class MappedCache:
         self._meter.tally = Counts(
             before.elements + fitting, written, fills=1, written_bytes=written
         )
+
+    def _offsets_of(self, ids: Array) -> Array:
+        offsets: Array = self._records["offset"][ids]
+        return offsets
 
     def _locked(self) -> bool:
         """Takes the file's lock, if it can. A suspended writer is waited for only once."""
@@ -165,11 +170,14 @@ class MappedCache:
             read = os.pread(self._places, end - self._read_up_to, self._read_up_to)
             new: Array = np.frombuffer(read, self._records.dtype, len(read) // size)
             end = self._read_up_to + new.nbytes
-            new = new[(new["id"] >= 0) & (new["id"] < len(self._records)) & (new["offset"] >= 0)]
-            ids, latest = np.unique(new["id"][::-1], return_index=True)
-            self._absent -= int((self._records["offset"][ids] == ABSENT).sum())
-            self._records[ids], self._checked_in[ids] = new[::-1][latest], 0
+            self._note(new)
         self._read_up_to = end
+
+    def _note(self, new: Array) -> None:
+        new = new[(new["id"] >= 0) & (new["id"] < len(self._records)) & (new["offset"] >= 0)]
+        ids, latest = np.unique(new["id"][::-1], return_index=True)
+        self._absent -= int((self._records["offset"][ids] == ABSENT).sum())
+        self._records[ids], self._checked_in[ids] = new[::-1][latest], 0
 
 
 class Lookup:
@@ -213,7 +221,7 @@ class Lookup:
         else:
             return None
         if not self._are_checked[place]:
-            if _checksum(row, sample) != self._records["sum"][place]:
+            if checksum(row, sample) != self._records["sum"][place]:
                 return None
             cache._checked_in[row] = self._edition
         return sample

@@ -83,7 +83,7 @@ class Store:
         return self.root.is_dir() and not os.access(self.root, os.W_OK)
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self, patience_s: float = -1) -> Iterator[None]:
         import fcntl  # Windows has none, and opening a result needs this module there too
 
         lock = self.root / ".lock"
@@ -94,7 +94,7 @@ class Store:
                         fcntl.flock(held.enter_context(lock.open()), fcntl.LOCK_SH)
                 else:
                     self.root.mkdir(parents=True, exist_ok=True)
-                    held.enter_context(FileLock(lock))
+                    held.enter_context(FileLock(lock, patience_s))
                 yield
         except OSError as error:
             raise self._unwritable(error.strerror or str(error)) from error

@@ -53,6 +53,11 @@ class DataLoader(data.DataLoader):
     def _begin(self, cache: bool) -> None:
         self.cache, self._plan = cache, Plan(cache)
 
+    def __iter__(self) -> Any:
+        if self.cache:
+            self._plan.keeper.begin_pass(self, self._obstacle(), self._plan.verdicts)
+        return super().__iter__()
+
     @property
     def ways(self) -> tuple[str, ...]:
         """Names the faster ways that have been seen in use so far."""
@@ -65,7 +70,8 @@ class DataLoader(data.DataLoader):
         """
         name = type(self.dataset).__name__
         if obstacle := self._obstacle():
-            return f"{name} is loaded just as PyTorch's DataLoader loads it, since {obstacle}."
+            text = f"{name} is loaded just as PyTorch's DataLoader loads it, since {obstacle}."
+            return text + " Nothing is cached." * self.cache
         found = self._plan.verdicts
         if not self.ways and set(found) <= {GATHER}:
             found = self._looked_at()

@@ -4,12 +4,14 @@ import uuid
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import torch
 from torch.utils.data import default_collate, get_worker_info
 
 from feedbench.loader import subsets, verdicts
+from feedbench.loader.cache.keeper import Keeper
 from feedbench.loader.gather import Gather
 from feedbench.loader.handover import ArrivesAs, Segments
 from feedbench.loader.images.way import Images
@@ -28,6 +30,7 @@ class Plan:
     threads: int = 1  # that one fetcher may keep busy
     verdicts: Verdicts = field(default_factory=dict)
     name: str = ""
+    keeper: Keeper = field(default_factory=Keeper)
 
     def listen(self) -> None:
         """Makes this the copy that hears from the workers that start next."""
@@ -52,17 +55,23 @@ class Fetcher:
         self._in_flight = InFlight(self._inner, plan.verdicts)
 
     def in_place_of(self, stock: Any) -> "_Pass":
+        self._images.cache, self._kept = self._plan.keeper.opened(self._inner, self._plan.verdicts)
         return _Pass(self, stock)
 
     def batch(self, indices: Sequence[Any]) -> Any:
         if self._gather and (batch := self._gather.batch(indices)) is not None:
             return batch
         indices = subsets.inner_indices(self._dataset, indices)
+        if self._kept:
+            return self._collate_fn(self._kept.samples(indices, partial(self._made, _itself)))
+        return self._made(self._collate_fn, indices)
+
+    def _made(self, collate_fn: Any, indices: Sequence[Any]) -> Any:
         if not self._images.may_help:
-            return self._collate_fn(self._samples(indices))
+            return collate_fn(self._samples(indices))
         with self._images.batch(indices) as images:
             samples = images.finished(self._in_flight.samples(images.samples, len(indices)))
-        return images.collated(samples, self._collate_fn)
+        return images.collated(samples, collate_fn)
 
     def _samples(self, indices: Sequence[Any]) -> Any:
         def get(part: slice) -> Any:

@@ -56,6 +56,9 @@ class Maker(Protocol):
     def lazy(self, image: Any, *, even_if_loaded: bool, as_rgb: bool = False) -> Any:
         """Returns an RGB image as a lazy one if it can be, and anything else as it is."""
 
+    def kept(self, path: Any) -> Any:
+        """Returns a file's image in RGB if the cache has it, or else None."""
+
     def tensor(self, picture: Picture, channels: int, tone: Tone, *, is_last: bool) -> Any:
         """Returns the picture as a tensor. The last of a Compose goes into the batch."""
 

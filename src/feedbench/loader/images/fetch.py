@@ -26,6 +26,7 @@ class Fetch:
         """Fetches the samples at these places of a batch. With `threads`, it does not wait."""
         self._places, self._rows, self._threads = places, rows, threads
         self._wants_whole = wants_whole
+        self.cache: Any = None  # a Finder, which gives sources that render from the cache
         self._images: list[weakref.ref[Any]] = []
         self._results: list[weakref.ref[Any]] = []  # of each Compose
         self.sources: list[Encoded] = []
@@ -52,6 +53,10 @@ class Fetch:
         results = [reference() for reference in self._results]
         return bool(results) and all(each is not None and id(each) in parts for each in results)
 
+    @property
+    def has_helped(self) -> bool:
+        return self.has_framed or self.has_converted or bool(self.cache and self.sources)
+
     def add(self, image: LazyImage) -> None:
         self._images.append(weakref.ref(image))
         self.has_framed |= bool(image.picture.steps)
@@ -62,7 +67,7 @@ class Fetch:
         if not as_rgb and image.mode != "RGB":
             return image
         source: Encoded | Decoded
-        if encoded := lazy.encoded_in(image):
+        if encoded := self.cache.opened(image) if self.cache else lazy.encoded_in(image):
             source, encoded.is_wanted_whole = encoded, self._wants_whole
             self.sources.append(encoded)
         elif even_if_loaded and image.width * image.height >= _WORTH_IT_FROM_PIXELS:
@@ -70,6 +75,13 @@ class Fetch:
         else:
             return image
         return LazyImage(Picture(source, image.height, image.width), image.info, self)
+
+    def kept(self, path: Any) -> Any:
+        if not (found := self.cache and self.cache.at(path)):
+            return None
+        source, size, info = found
+        self.sources.append(source)
+        return LazyImage(Picture(source, *size), info, self)
 
     def tensor(self, picture: Picture, channels: int, tone: Tone, *, is_last: bool) -> Any:
         shape, out = (channels, picture.height, picture.width), None

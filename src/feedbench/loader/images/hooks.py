@@ -17,6 +17,7 @@ _COMPOSES = {
     "torchvision.transforms.transforms": "__call__",
     "torchvision.transforms.v2": "forward",
 }
+_FOLDER = "torchvision.datasets.folder"
 
 
 class _Current(threading.local):
@@ -52,6 +53,10 @@ def _install() -> None:
         if kind := getattr(sys.modules.get(module), "Compose", None):
             _undo.callback(setattr, kind, name, original := getattr(kind, name))
             setattr(kind, name, _joined(original))
+    folder: Any = sys.modules.get(_FOLDER)
+    if folder and getattr(load := folder.pil_loader, "__globals__", None) is vars(folder):
+        _undo.callback(setattr, folder, "pil_loader", load)
+        folder.pil_loader = lambda path: (current.maker and current.maker.kept(path)) or load(path)
 
 
 def _lazily(name: str) -> Callable[..., Any]:

@@ -92,22 +92,29 @@ class LazyImage(Image.Image):
         return self._loaded().transpose(method)
 
 
-def encoded_in(image: Any) -> Encoded | None:
-    """Returns the bytes of an image that has just been opened, or None if it is anything more."""
+def is_just_opened(image: Any) -> bool:
     if not isinstance(image, ImageFile.ImageFile) or image.format not in _FORMATS:
-        return None
+        return False
     is_untouched = image.tile and image.fp and not image.decoderconfig and not image.tell()
-    if not is_untouched or "transparency" in image.info or image.mode.startswith("I"):
-        return None
-    file: Any = image.fp
-    file.seek(0)
-    encoded = file.read()
-    # The image may yet be loaded, and loading is what would have closed its file.
-    image.fp = io.BytesIO(encoded)
+    return bool(is_untouched) and "transparency" not in image.info and image.mode[0] != "I"
+
+
+def let_go_of_file(image: Any, stand_in: Any) -> None:
+    """The image may yet be loaded, and loading is what would have closed its file."""
+    file, image.fp = image.fp, stand_in
     if getattr(image, "_fp", None) is file:
-        image._fp = image.fp
+        image._fp = stand_in
     if image._exclusive_fp:
         file.close()
+
+
+def encoded_in(image: Any) -> Encoded | None:
+    """Returns the bytes of an image that has just been opened, or None if it is anything more."""
+    if not is_just_opened(image):
+        return None
+    image.fp.seek(0)
+    encoded = image.fp.read()
+    let_go_of_file(image, io.BytesIO(encoded))
     if image.format != "JPEG":
         return Encoded(encoded, None)
     jpeg = Jpeg.of(bytearray(encoded))

@@ -52,6 +52,10 @@ class Encoded:
                     self._sound_rows = len(self._pixels)
             return self._pixels
 
+    def shortened(self, picture: "Picture", *, is_exact: bool) -> "Picture":
+        """Returns an equal picture with fewer steps, if a cache has taken its first ones."""
+        return picture
+
     def by_pillow(self) -> Image.Image:
         self.views += 1
         return self._by_pillow()
@@ -109,10 +113,17 @@ class Picture:
 
         About a quarter of those that were resized are one level from Pillow's.
         """
-        return _region(self.source, self.steps, slice(0, self.height), slice(0, self.width))
+        short = self._shortened(is_exact=False)
+        return _region(short.source, short.steps, slice(0, self.height), slice(0, self.width))
+
+    def _shortened(self, *, is_exact: bool) -> "Picture":
+        source = self.source
+        return source.shortened(self, is_exact=is_exact) if isinstance(source, Encoded) else self
 
     def by_pillow(self) -> Image.Image:
         """Returns exactly Pillow's image, for code that could make much of a small difference."""
+        if (short := self._shortened(is_exact=True)) is not self:
+            return short.by_pillow()
         first = self.steps[0] if self.steps else None
         if isinstance(first, Crop):
             cut = Picture(self.source, first.height, first.width, (first,))

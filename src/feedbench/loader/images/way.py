@@ -32,6 +32,7 @@ class Images:
         self._errors: list[float] = []  # of each sample that was checked
         self._as_written: dict[str, None] = {}
         self.is_on_trial = IMAGES not in verdicts
+        self.cache: Any = None  # for each Fetch
 
     @property
     def may_help(self) -> bool:
@@ -52,6 +53,7 @@ class Images:
         """Returns the samples of one call into the dataset, which may not be written yet."""
         call = partial(subsets.samples, self.dataset, indices)
         fetch = Fetch(places, rows, self._threads, wants_whole=self._wants_whole)
+        fetch.cache = self.cache
         if not self.may_help:
             return call(), fetch
         if self.is_on_trial:
@@ -78,7 +80,7 @@ class Images:
                 raise
             samples, failure = None, error
         self._looked_at += count
-        if not failure and not (fetch.has_framed or fetch.has_converted):
+        if not failure and not fetch.has_helped:
             if self._looked_at >= _LOOKED_AT and self._errors:
                 self.is_on_trial = False
             elif not self._errors:

@@ -1,0 +1,176 @@
+"""Opens a loader's cache in the script's process, and tells its fetchers how to use it."""
+
+import pickle
+import warnings
+import weakref
+from contextlib import suppress
+from typing import Any
+
+import torch
+from torch.utils.data._utils import worker
+
+from feedbench.cache import states
+from feedbench.cache.keyed import KeyedCache
+from feedbench.errors import FeedbenchError
+from feedbench.loader import subsets
+from feedbench.loader.cache.hold import Hold
+from feedbench.loader.cache.images import KeptImages
+from feedbench.loader.cache.samples import KeptSamples
+from feedbench.loader.cache.survey import NothingToKeep, Survey, survey
+from feedbench.loader.cache.terms import OUTDATED, Terms
+from feedbench.loader.gather import Gather
+from feedbench.loader.verdicts import CACHE, GATHER, IMAGES, Verdict, Verdicts
+from feedbench.units import plural, sentence, size_text
+
+_TERMS_BYTES = 1 << 16
+_by_dataset: dict[int, Hold] = {}  # so that a new loader for each epoch finds the last one's cache
+
+
+class Keeper:
+    _survey: Survey | None = None
+    _hold: Hold | None = None
+    _terms: Terms | None = None
+    _shared: Any = None  # the terms again, where workers that are already running can read them
+    _workers_key, _restarts, _has_given_up = "", 0, False
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_terms": self._terms, "_shared": self._shared}
+
+    def begin_pass(self, loader: Any, obstacle: str | None, verdicts: Verdicts) -> None:
+        """Makes the cache ready. If nothing can be kept it warns, once, and the loader goes on."""
+        is_resumed = loader._iterator is not None
+        if not self._has_given_up:
+            try:
+                if obstacle:
+                    raise NothingToKeep(sentence(obstacle))
+                self._terms = self._next_terms(loader, verdicts, is_resumed)
+                verdicts[CACHE] = self._terms.verdict
+            except NothingToKeep as reason:
+                self._let_go(loader)
+                self._terms, self._has_given_up = None, True
+                verdicts[CACHE] = Verdict(False, str(reason))
+                name = type(subsets.inner(loader.dataset)).__name__
+                text = f"cache=True keeps nothing of {name}. {reason}"
+                warnings.warn(text, RuntimeWarning, stacklevel=1)
+        if loader.persistent_workers and not is_resumed:
+            self._shared = torch.zeros(_TERMS_BYTES, dtype=torch.uint8).share_memory_()
+        if self._shared is not None:
+            terms = pickle.dumps(self._terms)
+            self._shared.numpy().data[: len(terms)] = terms
+
+    def opened(self, dataset: Any, verdicts: Verdicts) -> tuple[Any, KeptSamples | None]:
+        """Returns what keeps a fetcher's images for one pass, and what keeps its whole samples."""
+        terms = self._terms if self._shared is None else pickle.loads(self._shared.numpy().data)
+        if not terms:
+            return None, None
+        try:
+            records = KeyedCache(terms.entry, terms.expected)
+        except OSError:  # it was removed, and the next pass begins another
+            return None, None
+        verdicts[CACHE] = terms.verdict
+        if terms.random_steps is None:
+            return None, KeptSamples(dataset, records, verdicts)
+        return KeptImages(terms, records, verdicts), None
+
+    def _next_terms(self, loader: Any, verdicts: Verdicts, is_resumed: bool) -> Terms:
+        last, terms = self._survey, self._terms
+        if last and terms:
+            for way in (CACHE,) if last.random_steps is None else (CACHE, IMAGES):
+                if way in verdicts and not verdicts[way].is_used:
+                    raise NothingToKeep(verdicts[way].text)
+            is_current = verdicts.get(CACHE) != OUTDATED and terms.entry.places.exists()
+            if last.random_steps is not None and is_current:
+                return terms
+        found = _surveyed(loader, last)
+        if not is_resumed:
+            self._workers_key = found.key
+        elif found.key != self._workers_key and not found.files:
+            # The workers still have the dataset as it was, so theirs are not this one's samples.
+            found = found._replace(key=states.digest([self._workers_key, found.key]))
+        is_same = last and terms and found.key == last.key and terms.entry.places.exists()
+        if terms and is_same and found.random_steps is None:
+            return terms
+        self._restarts += bool(last and not is_same)
+        self._let_go(loader)
+        dataset = subsets.inner(loader.dataset)
+        needed = found.bytes_each * found.records * min(1, len(loader.dataset) / len(dataset))
+        try:
+            hold = self._hold = Hold(found, type(dataset).__name__, needed)
+        except FeedbenchError as error:
+            if last:  # training has begun, and must not end for this
+                raise NothingToKeep(str(error)) from None
+            raise
+        self._survey = found
+        if not found.files and hasattr(type(dataset), "__weakref__"):
+            weakref.finalize(dataset, _by_dataset.pop, id(dataset), None)
+            _by_dataset[id(dataset)] = hold
+        inherited = hold.entry.samples.stat().st_size
+        if terms and terms.entry == hold.entry:
+            inherited = terms.inherited_bytes
+        verdict = Verdict(True, self._described(found, hold, needed))
+        how = found.random_steps, bool(found.files), inherited
+        return Terms(hold.entry, found.records, *how, verdict)
+
+    def _let_go(self, loader: Any) -> None:
+        if self._hold is _by_dataset.get(key := id(subsets.inner(loader.dataset))):
+            _by_dataset.pop(key, None)
+        self._hold = None
+
+    def _described(self, found: Survey, hold: Hold, needed: float) -> str:
+        text = f"It keeps {found.what}, about {size_text(needed)} in {hold.entry.folder}, "
+        if found.files:
+            text += "until their files change or `feedbench cache clear` is run."
+        else:
+            text += "for as long as this run has the dataset."
+        if found.unseen:
+            text += f" A change to a part of the dataset could go unseen: {found.unseen}."
+        if self._restarts:
+            text += f" It has started afresh {plural(self._restarts, 'time')}, after a change."
+        return text
+
+
+def _surveyed(loader: Any, last: Survey | None) -> Survey:
+    """Surveys the dataset in a worker, if there are any, since it may open what none can share."""
+    verdicts: Verdicts = {}
+    Gather(loader.dataset, loader.collate_fn, verdicts)
+    if verdicts[GATHER].is_used:
+        raise NothingToKeep("Its arrays are gathered as they are, which is quicker than a cache.")
+    if not hasattr(loader.dataset, "__len__") or not len(loader.dataset):
+        raise NothingToKeep("It has no length, so the size of a cache cannot be known.")
+    if loader.num_workers:
+        context = loader.multiprocessing_context or torch.multiprocessing
+        ours, theirs = context.Pipe(duplex=False)
+        arguments = theirs, loader.dataset, loader.num_workers, loader.worker_init_fn, last
+        process = context.Process(target=_as_worker, args=arguments, daemon=True)
+        process.start()
+        theirs.close()
+        found = None
+        try:
+            with ours, suppress(EOFError):
+                found = ours.recv() if ours.poll(loader.timeout or None) else None
+        finally:
+            process.kill()
+            process.join()
+    else:
+        found = _tried(loader.dataset, last)
+    if not isinstance(found, Survey):
+        raise NothingToKeep(found or "A worker that was to try a few samples gave no answer.")
+    return found
+
+
+def _tried(dataset: Any, last: Survey | None) -> Survey | str:
+    try:
+        return survey(subsets.inner(dataset), last)
+    except NothingToKeep as reason:
+        return str(reason)
+    except Exception as error:
+        return f"Trying a few samples raised {error!r}."
+
+
+def _as_worker(parent: Any, dataset: Any, workers: int, start: Any, last: Survey | None) -> None:
+    torch.set_num_threads(1)  # a fork has none of its parent's threads
+    worker._worker_info = worker.WorkerInfo(id=0, num_workers=workers, seed=0, dataset=dataset)
+    with suppress(KeyboardInterrupt, Exception):  # the real workers will report it
+        if start:
+            start(0)
+        parent.send(_tried(dataset, last))
