@@ -1,22 +1,24 @@
 """A KeyedCache is a MappedCache of bytes, whose ids are any 64-bit numbers and not just rows."""
 
 import math
+import mmap
 import os
 from typing import NamedTuple
 
 import numpy as np
 
 from feedbench.cache.entry import MappedEntry
-from feedbench.cache.mapped import ABSENT, MappedCache, checksum
+from feedbench.cache.mapped import ABSENT, MappedCache, checksum, most_mapped_bytes
 from feedbench.cache.meter import Meter
 from feedbench.data.source import Array
 
+_MAPPED_FROM_BYTES = 50_000  # a smaller value is as quick to read and check each time
 _MOST_RECENT = 50_000  # records in a dict, before they join the sorted ones, which take less room
 
 
 class Found(NamedTuple):
     offset: int  # of the id's record, or ABSENT
-    value: bytes | None  # None if it is absent or damaged
+    value: bytes | memoryview | None  # None if it is absent or damaged
 
 
 class KeyedCache(MappedCache):
@@ -24,12 +26,14 @@ class KeyedCache(MappedCache):
 
     def __init__(self, entry: MappedEntry, expected: int) -> None:
         """The entry is complete once it has `expected` ids, but can take more."""
-        super().__init__(entry, (0, 1, np.dtype(np.uint8)), math.inf, 0, Meter(None))
+        form = 0, 1, np.dtype(np.uint8)
+        super().__init__(entry, form, math.inf, most_mapped_bytes(), Meter(None))
         self._hold.close()
         self._expected = self._absent = expected
         self._ids = np.zeros(0, np.int64)  # sorted, and in step with the records
         self._recent: dict[int, tuple[int, int, int]] = {}
-        self._count = 0
+        self._checked: set[tuple[int, int, int]] = set()  # since the file last changed
+        self._count, self._view = 0, memoryview(b"")
         self._note_new_records()
 
     @property
@@ -38,19 +42,26 @@ class KeyedCache(MappedCache):
         return int(self._records["shape"].sum())
 
     def get(self, id: int) -> Found:
-        """Reads and checks a value each time, which costs about what a mapping's faults do."""
+        state = os.fstat(self._samples)
         with self._noting:
             if not (place := self._place(id)):
                 self._note_new_records()
-                place = self._place(id)
-        if not place:
-            return Found(ABSENT, None)
-        offset, size, expected = place
-        if offset + size > os.fstat(self._samples).st_size:
+                place, state = self._place(id), os.fstat(self._samples)
+            if not place or place[0] + place[1] > state.st_size:
+                return Found(place[0] if place else ABSENT, None)
+            offset, size, expected = place
+            if (state.st_size, state.st_ctime_ns) != self._state:
+                self._state, self._checked = (state.st_size, state.st_ctime_ns), set()
+            is_mapped = size >= _MAPPED_FROM_BYTES and state.st_size <= self._most_mapped
+            if is_mapped and len(self._view) < offset + size:
+                self._view = memoryview(mmap.mmap(self._samples, 0, access=mmap.ACCESS_READ))
+            checked, view = self._checked, self._view
+        value = view[offset : offset + size] if is_mapped else os.pread(self._samples, size, offset)
+        if place not in checked and checksum(id, np.frombuffer(value, np.uint8)) != expected:
             return Found(offset, None)
-        value = os.pread(self._samples, size, offset)
-        is_sound = checksum(id, np.frombuffer(value, np.uint8)) == expected
-        return Found(offset, value if is_sound else None)
+        if is_mapped:
+            checked.add(place)
+        return Found(offset, value)
 
     def put(self, id: int, value: bytes, offset_found: int) -> None:
         """Stores a value, unless another process has done so since `offset_found` was read."""

@@ -22,9 +22,15 @@ from isal.isal_zlib import crc32
 from feedbench.cache.entry import MappedEntry
 from feedbench.cache.meter import Counts, Meter
 from feedbench.data.source import Array
+from feedbench.machine import memory
 
 ABSENT = -1
 _PATIENCE_S, _RETRY_S = 2.0, 0.0002
+_MAPPED_SHARE_OF_MEMORY = 0.5
+
+
+def most_mapped_bytes() -> float:
+    return _MAPPED_SHARE_OF_MEMORY * memory.room().limit
 
 
 def _record_type(sides: int) -> np.dtype[Any]:

@@ -8,16 +8,14 @@ import numpy as np
 
 from feedbench.cache import isolation, keys, size, states
 from feedbench.cache.entry import MappedEntry
-from feedbench.cache.mapped import MappedCache
+from feedbench.cache.mapped import MappedCache, most_mapped_bytes
 from feedbench.cache.meter import Meter
 from feedbench.cache.store import NO_FILES, Directory
-from feedbench.machine import memory
 from feedbench.units import plural
 from feedbench.workloads import layout
 from feedbench.workloads.workload import Workload
 
 _LAYOUT = "mapped 1"
-_MAPPED_SHARE_OF_MEMORY = 0.5
 
 
 class MappedCacheOpener:
@@ -33,7 +31,7 @@ class MappedCacheOpener:
         # Not by a method: that cycle would keep the cache in use after its loader is dropped.
         self._meter = Meter(None)
         self._meter.files = partial(_written, self._meter)
-        self._most_mapped = _MAPPED_SHARE_OF_MEMORY * memory.room().limit
+        self._most_mapped = most_mapped_bytes()
         if job := isolation.current:
             job.meters.append(self._meter)
             self._most_mapped *= not job.cold  # a mapped page cannot leave the page cache

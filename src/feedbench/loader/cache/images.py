@@ -9,7 +9,6 @@ import io
 import marshal
 import os
 import time
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -149,7 +148,14 @@ class _Kept(Encoded):
                 except Exception:
                     self.has_failed = True
                     raise
-            return replace(picture, source=Decoded(self._kept), steps=steps[len(head.steps) :])
+            return Picture(
+                Decoded(self._kept),
+                picture.height,
+                picture.width,
+                steps[len(head.steps) :],
+                picture.is_mirrored,
+                picture.is_upside_down,
+            )
 
     def _made(self, steps: tuple[Any, ...], is_exact: bool) -> _Head:
         terms, records = self._images.terms, self._images.records

@@ -30,6 +30,8 @@ class Keeper:
     _survey: Survey | None = None
     _hold: Hold | None = None
     _terms: Terms | None = None
+    _records: KeyedCache | None = None
+    _opened_by: Terms | None = None
     _shared: Any = None  # the terms again, where workers that are already running can read them
     _workers_key, _restarts, _has_given_up = "", 0, False
 
@@ -63,10 +65,13 @@ class Keeper:
         terms = self._terms if self._shared is None else pickle.loads(self._shared.numpy().data)
         if not terms:
             return None, None
-        try:
-            records = KeyedCache(terms.entry, terms.expected)
-        except OSError:  # it was removed, and the next pass begins another
-            return None, None
+        records = self._records  # which remembers what it has checked
+        if not (records and records.is_usable and self._opened_by == terms):
+            try:
+                records = self._records = KeyedCache(terms.entry, terms.expected)
+            except OSError:  # it was removed, and the next pass begins another
+                return None, None
+            self._opened_by = terms
         verdicts[CACHE] = terms.verdict
         if terms.random_steps is None:
             return None, KeptSamples(dataset, records, verdicts)
@@ -114,7 +119,7 @@ class Keeper:
     def _let_go(self, loader: Any) -> None:
         if self._hold is _by_dataset.get(key := id(subsets.inner(loader.dataset))):
             _by_dataset.pop(key, None)
-        self._hold = None
+        self._hold = self._records = None
 
     def _described(self, found: Survey, hold: Hold, needed: float) -> str:
         text = f"It keeps {found.what}, about {size_text(needed)} in {hold.entry.folder}, "
