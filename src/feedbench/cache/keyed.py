@@ -81,6 +81,8 @@ class KeyedCache(MappedCache):
         return np.array([(self._place(id) or [ABSENT])[0] for id in ids.tolist()])
 
     def _append_new(self, records: Array, samples: list[Array], offsets_found: Array) -> None:
+        with self._noting:
+            self._note_new_records()
         if self._absent:  # a smaller dataset may have called it complete
             self._entry.unseal()
         super()._append_new(records, samples, offsets_found)

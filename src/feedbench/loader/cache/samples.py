@@ -40,9 +40,15 @@ class KeptSamples:
                 samples[place] = sample
                 # None is how a dataset says that a sample failed, which it may not the next time.
                 if sample is not None and self._verdicts[CACHE] != DRAWS:
-                    with suppress(pickle.PickleError, TypeError, AttributeError):
-                        self._records.put(ids[place], pickled(sample), found[place].offset)
+                    self._put(ids[place], sample, found[place].offset)
         return samples
+
+    def _put(self, id: int, sample: Any, offset_found: int) -> None:
+        try:
+            value = b"" if self._records.is_full else pickled(sample)
+        except Exception:  # it is then made afresh each time
+            return
+        self._records.put(id, value, offset_found)
 
 
 def pickled(sample: Any) -> bytes:

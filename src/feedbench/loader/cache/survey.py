@@ -1,14 +1,15 @@
 """Fetches a few samples to find out what can be kept, under which key, and how large it is."""
 
-import itertools
 import math
 import os
 import pickle
 from argparse import Namespace
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain, islice, takewhile
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from torch.utils.data import Dataset
@@ -124,12 +125,7 @@ def _of_images(dataset: Any, rows: list[int]) -> Survey | None:
     count = math.ceil(len(dataset) * per_round / len(rows))
     if files:
         root = os.path.commonpath(list(map(os.path.dirname, files)))
-        names = (name for _, _, names in os.walk(root, followlinks=True) for name in names)
-        suffixes = tuple(
-            {file[file.rfind(".") :][-5:] if "." in file[-5:] else "" for file in files}
-        )
-        images = (name for name in names if name.endswith(suffixes))
-        count = max(len(files), sum(1 for _ in itertools.islice(images, count)))
+        count = _files_in(root, files, at_most=count)
     else:
         root = ""
         form += [len(dataset), *(origin.name for origin in origins)]
@@ -138,10 +134,19 @@ def _of_images(dataset: Any, rows: list[int]) -> Survey | None:
     return Survey(key, what, count, each, varying, files, root)
 
 
+def _files_in(root: str, like: tuple[str, ...], at_most: int) -> int:
+    """Counts a folder's images, since a dataset may give each of them many times."""
+    walk = os.walk(root, followlinks=True)
+    names, limit = (name for _, *both in walk for name in chain(*both)), 4 * at_most + _LONG
+    suffixes = tuple({Path(file).suffix for file in like})
+    tally = Counter(name.endswith(suffixes) for name in islice(names, limit))
+    return at_most if tally.total() == limit else min(at_most, max(len(like), tally[True]))
+
+
 def _varying(views: list[_Seen]) -> int:
     """Returns how many of an image's last steps were not the same each time."""
     steps = [view.picture.steps for view in views]
-    same = itertools.takewhile(lambda each: len(set(each)) == 1, zip(*steps, strict=False))
+    same = takewhile(lambda each: len(set(each)) == 1, zip(*steps, strict=False))
     return max(map(len, steps)) - len(list(same))
 
 

@@ -103,7 +103,8 @@ class Fetch:
             tone.write(picture, out)
             return tensor
         self.writes.append(write := pending.Write(partial(tone.write, picture, out)))
-        self._threads.submit(write.finish)
+        if not self.cache:  # or else `Images.share_out` starts it
+            self._threads.submit(write.finish)
         return pending.of(tensor, write)
 
     def ran_as_written(self, transform: Any) -> None:

@@ -12,6 +12,7 @@ from feedbench.loader import subsets
 from feedbench.loader.draws import Generators
 from feedbench.loader.images import hooks
 from feedbench.loader.images.fetch import Fetch
+from feedbench.loader.images.pending import Write
 from feedbench.loader.images.rows import Lend, Rows
 from feedbench.loader.sameness import Differs, require_same
 from feedbench.loader.verdicts import IMAGES, Verdict, Verdicts
@@ -25,7 +26,7 @@ class Images:
     def __init__(self, dataset: Any, verdicts: Verdicts, threads: int, lend: Lend | None) -> None:
         self.dataset, self._verdicts, self._lend = dataset, verdicts, lend
         self.takes_batches = subsets.takes_batches(dataset)
-        self._thread_count = threads
+        self._thread_count, self._helpers = threads, threads - 1
         self._threads: ThreadPoolExecutor | None = None
         self._wants_whole = False
         self._looked_at = 0
@@ -58,12 +59,18 @@ class Images:
         self._learn_from(fetch, samples)
         return samples, fetch
 
+    def share_out(self, writes: list[Write]) -> None:
+        """Starts a batch's writes. With no decoding to overlap, sooner would slow the fetching."""
+        if self._threads and self.cache:
+            for first in range(self._helpers):
+                self._threads.submit(list, map(Write.finish, writes[first :: self._helpers]))
+
     def _learn_from(self, fetch: Fetch, samples: Any) -> None:
         self._wants_whole |= any(source.views > 1 for source in fetch.sources)
         if self._thread_count > 1:
             # Other threads can write an image that goes straight into a plain sample.
             if fetch.are_results_in(samples):
-                self._threads = ThreadPoolExecutor(self._thread_count - 1, "feedbench-loader")
+                self._threads = ThreadPoolExecutor(self._helpers, "feedbench-loader")
             self._thread_count = 1
 
     def _checked(self, call: Any, fetch: Fetch, count: int) -> Any:
@@ -139,6 +146,7 @@ class Batch:
     def finished(self, samples: Any) -> Any:
         """Waits for the images, and leaves any that cannot be decoded to the dataset itself."""
         fetches = sorted(self._unfinished.items())
+        self._way.share_out([write for _, fetch in fetches for write in fetch.writes])
         for _, fetch in reversed(fetches):  # the other threads work from the front
             for write in fetch.writes:
                 write.finish()
