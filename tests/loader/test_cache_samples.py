@@ -1,6 +1,7 @@
 """`fb.DataLoader(cache=True)` on whole samples, which it keeps only if they are repeatable."""
 
 import gc
+import multiprocessing
 import random
 import subprocess
 import sys
@@ -109,14 +110,16 @@ def test_a_change_to_one_sample_starts_afresh(features, options):
     features.gains[3] = 10  # which persistent workers do not see
     assert epoch(loader) == epoch(stock)
     assert epoch(cached(features))[3] == 30
-    assert "started afresh 3 times" in " ".join(loader.explain().split())
+    restarts = 2 if loader.persistent_workers else 3
+    assert f"started afresh {restarts} times" in " ".join(loader.explain().split())
     assert len(entries()) <= 2
 
 
 def test_with_workers_the_script_never_calls_the_dataset(features):
-    loader = cached(features, num_workers=1)
+    loader, others = cached(features, num_workers=1), set(multiprocessing.active_children())
     assert "Cache: yes" in loader.explain()
     assert epoch(loader) == epoch(loader) and features.calls == 0
+    assert set(multiprocessing.active_children()) <= others
 
 
 def test_a_change_that_only_the_samples_show_starts_afresh(monkeypatch):

@@ -3,20 +3,18 @@
 import pickle
 import warnings
 import weakref
-from contextlib import suppress
 from typing import Any
 
 import torch
-from torch.utils.data._utils import worker
 
-from feedbench.cache import states
 from feedbench.cache.keyed import KeyedCache
 from feedbench.errors import FeedbenchError
 from feedbench.loader import subsets
 from feedbench.loader.cache.hold import Hold
 from feedbench.loader.cache.images import KeptImages
 from feedbench.loader.cache.samples import KeptSamples
-from feedbench.loader.cache.survey import NothingToKeep, Survey, survey
+from feedbench.loader.cache.survey import NothingToKeep, Survey
+from feedbench.loader.cache.surveyor import Surveyor
 from feedbench.loader.cache.terms import OUTDATED, Terms
 from feedbench.loader.gather import Gather
 from feedbench.loader.verdicts import CACHE, GATHER, IMAGES, Verdict, Verdicts
@@ -33,7 +31,8 @@ class Keeper:
     _records: KeyedCache | None = None
     _opened_by: Terms | None = None
     _shared: Any = None  # the terms again, where workers that are already running can read them
-    _workers_key, _restarts, _has_given_up = "", 0, False
+    _surveyor: Surveyor | None = None
+    _restarts, _has_given_up = 0, False
 
     def __getstate__(self) -> dict[str, Any]:
         return {"_terms": self._terms, "_shared": self._shared}
@@ -49,7 +48,7 @@ class Keeper:
                 verdicts[CACHE] = self._terms.verdict
             except NothingToKeep as reason:
                 self._let_go(loader)
-                self._terms, self._has_given_up = None, True
+                self._terms, self._surveyor, self._has_given_up = None, None, True
                 verdicts[CACHE] = Verdict(False, str(reason))
                 name = type(subsets.inner(loader.dataset)).__name__
                 text = f"cache=True keeps nothing of {name}. {reason}"
@@ -86,12 +85,7 @@ class Keeper:
             is_current = verdicts.get(CACHE) != OUTDATED and terms.entry.places.exists()
             if last.random_steps is not None and is_current:
                 return terms
-        found = _surveyed(loader, last)
-        if not is_resumed:
-            self._workers_key = found.key
-        elif found.key != self._workers_key and not found.files:
-            # The workers still have the dataset as it was, so theirs are not this one's samples.
-            found = found._replace(key=states.digest([self._workers_key, found.key]))
+        found = self._surveyed(loader, is_resumed)
         is_same = last and terms and found.key == last.key and terms.entry.places.exists()
         if terms and is_same and found.random_steps is None:
             return terms
@@ -116,6 +110,21 @@ class Keeper:
         how = found.random_steps, bool(found.files), inherited
         return Terms(hold.entry, found.records, *how, verdict)
 
+    def _surveyed(self, loader: Any, is_resumed: bool) -> Survey:
+        Gather(loader.dataset, loader.collate_fn, verdicts := Verdicts())
+        if verdicts[GATHER].is_used:
+            raise NothingToKeep("Its arrays are gathered, which is quicker than a cache.")
+        if not hasattr(loader.dataset, "__len__") or not len(loader.dataset):
+            raise NothingToKeep("It has no length, so the size of a cache cannot be known.")
+        # Persistent workers keep the dataset as it was, and so must whatever takes its key.
+        earlier, self._surveyor = self._surveyor if is_resumed else None, None
+        found = (surveyor := earlier or Surveyor(loader)).survey(self._survey)
+        if found.random_steps is None and loader.persistent_workers:
+            if is_resumed and not earlier:
+                raise NothingToKeep("The dataset is no longer the one that its workers have.")
+            self._surveyor = surveyor
+        return found
+
     def _let_go(self, loader: Any) -> None:
         if self._hold is _by_dataset.get(key := id(subsets.inner(loader.dataset))):
             _by_dataset.pop(key, None)
@@ -132,50 +141,3 @@ class Keeper:
         if self._restarts:
             text += f" It has started afresh {plural(self._restarts, 'time')}, after a change."
         return text
-
-
-def _surveyed(loader: Any, last: Survey | None) -> Survey:
-    """Surveys the dataset in a worker, if there are any, since it may open what none can share."""
-    verdicts: Verdicts = {}
-    Gather(loader.dataset, loader.collate_fn, verdicts)
-    if verdicts[GATHER].is_used:
-        raise NothingToKeep("Its arrays are gathered as they are, which is quicker than a cache.")
-    if not hasattr(loader.dataset, "__len__") or not len(loader.dataset):
-        raise NothingToKeep("It has no length, so the size of a cache cannot be known.")
-    if loader.num_workers:
-        context = loader.multiprocessing_context or torch.multiprocessing
-        ours, theirs = context.Pipe(duplex=False)
-        arguments = theirs, loader.dataset, loader.num_workers, loader.worker_init_fn, last
-        process = context.Process(target=_as_worker, args=arguments, daemon=True)
-        process.start()
-        theirs.close()
-        found = None
-        try:
-            with ours, suppress(EOFError):
-                found = ours.recv() if ours.poll(loader.timeout or None) else None
-        finally:
-            process.kill()
-            process.join()
-    else:
-        found = _tried(loader.dataset, last)
-    if not isinstance(found, Survey):
-        raise NothingToKeep(found or "A worker that was to try a few samples gave no answer.")
-    return found
-
-
-def _tried(dataset: Any, last: Survey | None) -> Survey | str:
-    try:
-        return survey(subsets.inner(dataset), last)
-    except NothingToKeep as reason:
-        return str(reason)
-    except Exception as error:
-        return f"Trying a few samples raised {error!r}."
-
-
-def _as_worker(parent: Any, dataset: Any, workers: int, start: Any, last: Survey | None) -> None:
-    torch.set_num_threads(1)  # a fork has none of its parent's threads
-    worker._worker_info = worker.WorkerInfo(id=0, num_workers=workers, seed=0, dataset=dataset)
-    with suppress(KeyboardInterrupt, Exception):  # the real workers will report it
-        if start:
-            start(0)
-        parent.send(_tried(dataset, last))
