@@ -115,6 +115,16 @@ def test_a_change_to_one_sample_starts_afresh(features, options):
     assert len(entries()) <= 2
 
 
+def test_what_is_set_during_a_pass_is_followed_and_not_kept(features):
+    loader, usual = cached(features), features.gains
+    for _ in range(2):  # as it fills, and once it is full
+        batches = iter(loader)
+        features.gains = [2] * COUNT
+        assert epoch(batches) == [*range(0, 2 * COUNT, 2)]
+        features.gains = usual
+        assert epoch(loader) == [*range(COUNT)]
+
+
 def test_with_workers_the_script_never_calls_the_dataset(features):
     loader, others = cached(features, num_workers=1), set(multiprocessing.active_children())
     assert "Cache: yes" in loader.explain()

@@ -25,6 +25,8 @@ _by_dataset: dict[int, Hold] = {}  # so that a new loader for each epoch finds t
 
 
 class Keeper:
+    """Belongs to one loader. A worker has a copy, in which only the terms count."""
+
     _survey: Survey | None = None
     _hold: Hold | None = None
     _terms: Terms | None = None
@@ -73,7 +75,7 @@ class Keeper:
             self._opened_by = terms
         verdicts[CACHE] = terms.verdict
         if terms.random_steps is None:
-            return None, KeptSamples(dataset, records, verdicts)
+            return None, KeptSamples(dataset, terms, records, verdicts)
         return KeptImages(terms, records, verdicts), None
 
     def _next_terms(self, loader: Any, verdicts: Verdicts, is_resumed: bool) -> Terms:
@@ -107,7 +109,7 @@ class Keeper:
         if terms and terms.entry == hold.entry:
             inherited = terms.inherited_bytes
         verdict = Verdict(True, self._described(found, hold, needed))
-        how = found.random_steps, bool(found.files), inherited
+        how = found.random_steps, bool(found.files), inherited, found.changing
         return Terms(hold.entry, found.records, *how, verdict)
 
     def _surveyed(self, loader: Any, is_resumed: bool) -> Survey:

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from feedbench.cache.keyed import KeyedCache
-from feedbench.loader.cache.terms import DRAWS
+from feedbench.loader.cache.terms import DRAWS, Terms
 from feedbench.loader.draws import Generators
 from feedbench.loader.verdicts import CACHE, Verdicts
 
@@ -18,8 +18,10 @@ from feedbench.loader.verdicts import CACHE, Verdicts
 class KeptSamples:
     """One pass's use of the cache."""
 
-    def __init__(self, dataset: Any, records: KeyedCache, verdicts: Verdicts) -> None:
+    def __init__(self, dataset: Any, terms: Terms, records: KeyedCache, verdicts: Verdicts) -> None:
         self._generators, self._records, self._verdicts = Generators(dataset), records, verdicts
+        self._attributes = now = getattr(dataset, "__dict__", {})
+        self._at_first = [each for each in now.items() if f".{each[0]}" not in terms.changing]
 
     def samples(self, indices: Sequence[Any], make: Callable[[Sequence[Any]], Any]) -> Any:
         """Returns the samples, each a new object. `make` fetches those that are not kept yet."""
@@ -27,7 +29,8 @@ class KeptSamples:
             ids = list(map(operator.index, indices))
         except TypeError:
             return make(indices)
-        if self._verdicts[CACHE] == DRAWS:
+        has_changed = any(self._attributes.get(name) is not old for name, old in self._at_first)
+        if has_changed or self._verdicts[CACHE] == DRAWS:
             return make(indices)
         found = list(map(self._records.get, ids))
         samples = [value and pickle.loads(value) for _, value in found]

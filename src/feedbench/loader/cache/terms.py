@@ -15,4 +15,5 @@ class Terms(NamedTuple):
     random_steps: int | None  # how many of an image's last steps vary; None for whole samples
     of_files: bool  # whether the images are files, and not bytes in memory
     inherited_bytes: int  # that earlier runs wrote. Only those records may be replaced.
+    changing: frozenset[str]  # the attributes that the dataset changes by itself
     verdict: Verdict
