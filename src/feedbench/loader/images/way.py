@@ -12,6 +12,7 @@ from feedbench.loader import subsets
 from feedbench.loader.draws import Generators
 from feedbench.loader.images import hooks
 from feedbench.loader.images.fetch import Fetch
+from feedbench.loader.images.pending import Write
 from feedbench.loader.images.rows import Lend, Rows
 from feedbench.loader.sameness import Differs, require_same
 from feedbench.loader.verdicts import IMAGES, Verdict, Verdicts
@@ -25,13 +26,14 @@ class Images:
     def __init__(self, dataset: Any, verdicts: Verdicts, threads: int, lend: Lend | None) -> None:
         self.dataset, self._verdicts, self._lend = dataset, verdicts, lend
         self.takes_batches = subsets.takes_batches(dataset)
-        self._thread_count = threads
+        self._thread_count, self._helpers = threads, threads - 1
         self._threads: ThreadPoolExecutor | None = None
         self._wants_whole = False
         self._looked_at = 0
         self._errors: list[float] = []  # of each sample that was checked
         self._as_written: dict[str, None] = {}
         self.is_on_trial = IMAGES not in verdicts
+        self.cache: Any = None  # for each Fetch
 
     @property
     def may_help(self) -> bool:
@@ -54,6 +56,7 @@ class Images:
         """Returns the samples of one call into the dataset, which may not be written yet."""
         call = partial(subsets.samples, self.dataset, indices)
         fetch = Fetch(places, rows, self._threads, wants_whole=self._wants_whole)
+        fetch.cache = self.cache
         if not self.may_help:
             return call(), fetch
         if self.is_on_trial:
@@ -62,12 +65,18 @@ class Images:
         self._learn_from(fetch, samples)
         return samples, fetch
 
+    def share_out(self, writes: list[Write]) -> None:
+        """Starts a batch's writes. With no decoding to overlap, sooner would slow the fetching."""
+        if self._threads and self.cache:
+            for first in range(self._helpers):
+                self._threads.submit(list, map(Write.finish, writes[first :: self._helpers]))
+
     def _learn_from(self, fetch: Fetch, samples: Any) -> None:
         self._wants_whole |= any(source.views > 1 for source in fetch.sources)
         if self._thread_count > 1:
             # Other threads can write an image that goes straight into a plain sample.
             if fetch.are_results_in(samples):
-                self._threads = ThreadPoolExecutor(self._thread_count - 1, "feedbench-loader")
+                self._threads = ThreadPoolExecutor(self._helpers, "feedbench-loader")
             self._thread_count = 1
 
     def _checked(self, call: Any, fetch: Fetch, count: int) -> Any:
@@ -80,7 +89,7 @@ class Images:
                 raise
             samples, failure = None, error
         self._looked_at += count
-        if not failure and not (fetch.has_framed or fetch.has_converted):
+        if not failure and not fetch.has_helped:
             if self._looked_at >= _LOOKED_AT and self._errors:
                 self.is_on_trial = False
             elif not self._errors:
@@ -141,6 +150,7 @@ class Batch:
         return samples
 
     def wait(self) -> None:
+        self._way.share_out([each for fetch in self._unfinished.values() for each in fetch.writes])
         for place in sorted(self._unfinished, reverse=True):  # other threads work from the front
             for write in self._unfinished[place].writes:
                 write.finish()
