@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch.utils import data
@@ -20,9 +20,10 @@ from feedbench.units import plural
 _MOST_THREADS = 8  # the Python around each sample cannot keep more of them busy
 _WORTH_A_WORKER_BYTES = 2_000_000  # a smaller batch is quicker to gather than to receive
 _LOOKED_AT = 8
+_Sample_co = TypeVar("_Sample_co", covariant=True)
 
 
-class DataLoader(data.DataLoader):
+class DataLoader(data.DataLoader[_Sample_co]):
     """PyTorch's DataLoader, which fetches its batches in the fastest way that is safe.
 
     The order and the random draws are those of PyTorch's own. A faster way is used only once it has
@@ -39,16 +40,36 @@ class DataLoader(data.DataLoader):
         batch_sampler: Iterable[Any] | None = None,
         num_workers: int = 0,
         collate_fn: Callable[[Any], Any] | None = None,
-        *arguments: Any,
+        pin_memory: bool = False,
+        drop_last: bool = False,
+        timeout: float = 0,
+        worker_init_fn: Callable[[int], Any] | None = None,
+        multiprocessing_context: Any = None,
+        generator: Any = None,
+        *,
         cache: bool = False,
         **keywords: Any,
     ) -> None:
         if not isinstance(cache, bool):
             raise FeedbenchError(f"cache must be True or False, not {cache!r}.")
-        order = batch_size, shuffle, sampler, batch_sampler
-        super().__init__(dataset, *order, num_workers, collate_fn, *arguments, **keywords)
+        # By name, since Lightning may record this call and then replace some of its arguments.
+        super().__init__(
+            dataset,
+            batch_size=batch_size,
+            shuffle=shuffle,
+            sampler=sampler,
+            batch_sampler=batch_sampler,
+            num_workers=num_workers,
+            collate_fn=collate_fn,
+            pin_memory=pin_memory,
+            drop_last=drop_last,
+            timeout=timeout,
+            worker_init_fn=worker_init_fn,
+            multiprocessing_context=multiprocessing_context,
+            generator=generator,
+            **keywords,
+        )
         self._begin(cache)
-        in_accelerate.install(DataLoader)
 
     def _begin(self, cache: bool) -> None:
         self.cache, self._plan = cache, Plan(cache)
@@ -124,3 +145,6 @@ class DataLoader(data.DataLoader):
         finally:
             generators.restore(before)
         return copy._plan.verdicts
+
+
+in_accelerate.install(DataLoader)

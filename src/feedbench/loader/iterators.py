@@ -1,8 +1,9 @@
 """PyTorch's own iterators over a loader, each with a Fetcher in place of its fetcher."""
 
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import islice
 from typing import Any
 
 from torch.utils.data import _DatasetKind, get_worker_info
@@ -26,15 +27,31 @@ class InProcess(_SingleProcessDataLoaderIter, _WithNoWorkers):
 
     def __init__(self, loader: Any, fetcher: Fetcher) -> None:
         super().__init__(loader)
+        self._fetcher = fetcher
         self._dataset_fetcher: Any = fetcher.in_place_of(self._dataset_fetcher)
         if loader.num_workers:
             self._reset(loader, first_iter=True)
 
     def _reset(self, loader: Any, first_iter: bool = False) -> None:
-        # As with workers, the sampler starts anew and takes its seed now, so the order is the same.
+        # The sampler starts anew and runs as far ahead as for workers, so its draws are the same.
         super()._reset(loader, first_iter)
         indices: Any = self._sampler_iter
-        self._sampler_iter: Any = chain(list(islice(indices, 1)), indices)
+        ready = deque(islice(indices, loader.num_workers * loader.prefetch_factor))
+        self._sampler_iter: Any = _after(ready, indices)
+        if not first_iter:  # a persistent worker, too, makes a fetcher for each pass
+            how = self._auto_collation, self._collate_fn, self._drop_last
+            stock = _DatasetKind.create_fetcher(self._dataset_kind, self._dataset, *how)
+            self._dataset_fetcher = self._fetcher.in_place_of(stock)
+
+    def _shutdown_workers(self) -> None:
+        """Does nothing. Scripts call it to end a loader's persistent workers."""
+
+
+def _after(ready: deque[Any], later: Iterator[Any]) -> Iterator[Any]:
+    for each in later:
+        ready.append(each)
+        yield ready.popleft()
+    yield from ready
 
 
 @dataclass(frozen=True)
@@ -50,12 +67,12 @@ class WorkerStart:
         create, dataset = _DatasetKind.create_fetcher, get_worker_info().dataset
         made: list[Fetcher] = []
 
-        def create_faster(*arguments: Any) -> Any:
-            stock = create(*arguments)
-            if stock.dataset is not dataset:  # it is for a loader inside the dataset
+        def create_faster(kind: Any, its: Any, batches: bool, collate_fn: Any, drops: bool) -> Any:
+            stock = create(kind, its, batches, collate_fn, drops)
+            if its is not dataset:  # it is for a loader inside the dataset
                 return stock
             if not made:
-                made.append(Fetcher(dataset, stock.collate_fn, self.plan))
+                made.append(Fetcher(dataset, collate_fn, self.plan))
             return made[0].in_place_of(stock)
 
         _DatasetKind.create_fetcher = staticmethod(create_faster)  # in this worker only

@@ -1,19 +1,24 @@
 """Words the conclusion of a profile: what was measured, what it means, and what is left open."""
 
 import math
+import shlex
 
 from feedbench.commands.profile.records.processes import Process, Run
 from feedbench.commands.profile.rules import blame, blind_spots, device, input_bound, registry
 from feedbench.commands.profile.rules.outcomes import WRONG_DATA
+from feedbench.report import masking
 from feedbench.report.finding import Finding
 from feedbench.timing.metrics import INPUT_BOUND_FROM
 from feedbench.units import plural, time_text
 
 _MUCH = 0.25  # of the loop
+_BEYOND_SETTINGS = ("in-loop", "idle-workers")
 
 
-def of(run: Run, findings: list[Finding], failed_with: int | None) -> str:
-    """Returns the conclusion, given the status of a script that failed."""
+def of(
+    run: Run, findings: list[Finding], failed_with: int | None, script: list[str] | None = None
+) -> str:
+    """Returns the conclusion, given the status of a script that failed, and its command."""
     codes = list(dict.fromkeys(each.code for each in findings))
     wrong = [code for code in codes if registry.harm_of(code) >= WRONG_DATA]
     others = [code for code in codes if code not in (*wrong, "input-bound")]
@@ -32,7 +37,17 @@ def of(run: Run, findings: list[Finding], failed_with: int | None) -> str:
     said.append(_of_input(run))
     if others:
         said.append(f"See {', '.join(others)}.")
+    if _is_worth_tuning(run, findings):
+        command = shlex.join(masking.of_result({"script": script or ["COMMAND"]})["script"])
+        said.append(f"To measure what each fix gains, run: feedbench tune -- {command}")
     return " ".join(said)
+
+
+def _is_worth_tuning(run: Run, findings: list[Finding]) -> bool:
+    """Tells whether training waits for a DataLoader, for a cause that its settings may cure."""
+    has_loader = any(x.kind == "DataLoader" for each in run.ranks for x in each.training)
+    waits = (each for each in findings if each.code in ("input-bound", "worker-restart"))
+    return has_loader and any(each.cause not in _BEYOND_SETTINGS for each in waits)
 
 
 def _of_input(run: Run) -> str:

@@ -38,7 +38,7 @@ class FetchCheck:
     """Checks the fetches of one pass in one process. All that it keeps is bounded."""
 
     def __init__(self, fetcher: Any, tag: PassTag, budget_s: float, hook: Hook) -> None:
-        self._tag, size = tag, tag["size"]
+        self._tag, self._hook, size = tag, hook, tag["size"]
         self._is_stream = size is None
         # The same indices are chosen in every pass and rank, however they are shuffled.
         self._stride = max(1, (size or 0) // _SPREAD_SAMPLES)
@@ -65,14 +65,19 @@ class FetchCheck:
         collate = fetcher.collate_fn
 
         def sum_then_collate(data: Any) -> Any:
-            if self._looking:
-                began = time.monotonic()
-                hook.call(self._sum, data)
-                self.own_s += time.monotonic() - began
+            self.see(data)
             return collate(data)
 
         # Only the fetcher holds it, since a bound method would keep its dataset alive.
         fetcher.collate_fn, fetcher.feedbench_collate = sum_then_collate, collate
+        fetcher.feedbench_dataset = fetcher.dataset  # `feedbench.DataLoader` puts another there
+
+    def see(self, data: Any, indexed: Any = None) -> None:
+        """Takes a fetch's samples before they are collated, or a dataset to index for them."""
+        if self._looking:
+            began = time.monotonic()
+            self._hook.call(self._sum, data, indexed)
+            self.own_s += time.monotonic() - began
 
     def wants(self, indices: Any) -> bool:
         """Tells whether to look at a fetch. After the early ones, it must have a sample to sum."""
@@ -88,18 +93,18 @@ class FetchCheck:
         return self._looking
 
     def before(self, fetcher: Any, indices: Any) -> float:
-        self._indices, entered = indices, time.monotonic()
+        self._indices, dataset, entered = indices, fetcher.feedbench_dataset, time.monotonic()
         if self.fetches < 2:  # some generators are made during the first fetch
             stream = getattr(fetcher, "dataset_iter", None)
-            roots = {"dataset": fetcher.dataset, "collate_fn": fetcher.feedbench_collate}
+            roots = {"dataset": dataset, "collate_fn": fetcher.feedbench_collate}
             self._generators = generators.find({**roots, "stream": stream})
         if self.fetches < _FETCHES_WITH_STATES:
             self._states = generators.states(self._generators)
         if self.fetches == self._tag["opening"] == 1 and self._datasets_own:
-            self._may_seed = snapshots.mentions(snapshots.take({"": fetcher.dataset}), "seed")
+            self._may_seed = snapshots.mentions(snapshots.take({"": dataset}), "seed")
         if self._stores.is_on:
             some = indices if self._batched and type(indices) is list else [indices]
-            self._stores.before(fetcher.dataset, [each for each in some if type(each) is int])
+            self._stores.before(dataset, [each for each in some if type(each) is int])
         is_slow = self._fetch_s >= _SLOW_FETCH_S * (self.fetches - 1)
         self._reading = 0 < self.fetches <= _FETCHES_WITH_READS and is_slow
         if self._reading:
@@ -130,17 +135,19 @@ class FetchCheck:
             self._first_fetch_s = seconds
         self.fetches += 1
 
-    def _sum(self, data: Any) -> None:
+    def _sum(self, data: Any, indexed: Any) -> None:
         if self.fetches < _FETCHES_WITH_STATES:
             self._note_datasets_draws()
         if len(self._sums) >= _MOST_SAMPLES:
             return
-        if not self._batched:
+        if indexed is not None:
+            data = list(self._indices)
+        elif not self._batched:
             data, self._indices = [data], [self._indices]
         elif not isinstance(data, list):  # a dataset that makes whole batches
             return
         if data and not self._sums:
-            self._sample_bytes = samples.size_of(data[0])
+            self._sample_bytes = samples.size_of(data[0] if indexed is None else indexed[data[0]])
         if self._is_stream:
             self._sum_stream(data)
             return
@@ -152,6 +159,7 @@ class FetchCheck:
             number = index if type(index) is int else index_number(index)
             is_due = not number % stride or len(sums) < _FIRST_SAMPLES
             if is_due or (until and len(sums) < room and time.monotonic() < until):
+                sample = sample if indexed is None else indexed[index]
                 sums.append((number, samples.checksums(sample)))
         self._budget_s -= time.monotonic() - began
 

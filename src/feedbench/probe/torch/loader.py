@@ -19,7 +19,7 @@ from ..facts import LoaderFacts, Opening, PassTag
 from ..hook import Hook
 from ..loader import Loader
 from ..recorder import Recorder
-from . import settings, workers
+from . import settings, ways, workers
 from .endings import Endings
 from .fetch import index_number
 from .origins import ByIdentity, Origins
@@ -52,6 +52,7 @@ class DataLoaders:
         self._torch = sys.modules["torch"]
         self.origins, self._numbers = Origins(), settings.Numbers()
         self._states, self._passes = ByIdentity(), ByIdentity()  # the latter by their iterators
+        self._trials = ByIdentity()  # iterators that are not the script's own
         self._latest: dict[Hashable, _LoaderState] = {}
         self._opening: set[int] = set()  # iterators, by their ids
         self._endings = Endings(recorder, hook)
@@ -120,8 +121,14 @@ class DataLoaders:
             return None
         if data.get_worker_info() is not None:
             return None  # a loader inside a dataset is part of that dataset's work
+        if ways.is_a_trial(source):
+            self._trials.put(iterator, True)
+            return None
         followed = self._state_of(source)
         loader, facts = followed.loader, followed.loader.facts
+        # `feedbench.DataLoader` may do without those that it was given.
+        is_here = issubclass(type(iterator), data.dataloader._SingleProcessDataLoaderIter)
+        facts["workers"] = 0 if is_here else source.num_workers
         for listener in self.on_opening:
             listener(loader, source)
         began = self._recorder.begin(loader)
@@ -140,7 +147,7 @@ class DataLoaders:
             this.wants_indices = facts["size"] is not None
             if this.wants_indices and followed.numbered < _INDICES_KEPT:
                 this.numbering = self._numbers.of_samples(source.dataset)
-        if source.num_workers and self._passes.get(iterator) is None:
+        if facts["workers"] and self._passes.get(iterator) is None:
             facts["worker_starts"] = facts.get("worker_starts", 0) + 1
         self._passes.put(iterator, this)
         self._opening.add(id(iterator))
@@ -156,7 +163,7 @@ class DataLoaders:
         }
         workers.opening.tag = workers.process_config()[workers.TAG] = tag
         followed.openings += 1
-        if began is not None and not source.num_workers:
+        if began is not None and not facts["workers"]:
             self._recorder.sampler.watch(followed.starting, self._hook.observed_frame())
         return followed, began, id(iterator)
 
@@ -173,7 +180,7 @@ class DataLoaders:
     def fetching(self, iterator: Any) -> Any:
         this = self._passes.by_id.get(id(iterator))
         if this is None or this.followed.generation != self._recorder.generation:
-            if self._torch.utils.data.get_worker_info() is None:
+            if self._torch.utils.data.get_worker_info() is None and not self._trials.get(iterator):
                 self._recorder.not_checked("a pass over a DataLoader whose start was not seen")
             return None
         if self._opening and id(iterator) in self._opening:

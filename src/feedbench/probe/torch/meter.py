@@ -13,6 +13,7 @@ from .. import collector, scheduler
 from ..facts import PassTag
 from ..facts.costs import MeterFacts, SlowFetch
 from ..stages import StageTally
+from . import ways
 
 STAMPED = "feedbench_stamped"  # an attribute of a fetcher: the indices for its next fetch
 _ALWAYS_MEASURED, _MEASURED_A_SECOND = 64, 200
@@ -38,7 +39,7 @@ class FetchMeter:
         self.has_news = False  # which a worker should save, as it may be killed at any time
         self._is_stream = tag["size"] is None
         self._made, self._busy_s = time.monotonic(), 0.0
-        self._is_first, self._stamps = True, False
+        self._is_first, self._stamps, self._is_subset = True, False, False
         self._lengths: dict[int, tuple[int, float]] = {}  # by half-octave
         self._net_s, self._ticks = 0.0, scheduler.host_ticks()
         self._ticks_read_at = 0
@@ -68,6 +69,7 @@ class FetchMeter:
     def opened(self, fetcher: Any) -> None:
         self._is_first = self._is_first or self._is_stream
         self._stamps = not self._is_stream and _is_indexed_singly(fetcher.dataset)
+        self._is_subset = type(fetcher.dataset) is sys.modules["torch.utils.data"].Subset
 
     def is_busy(self, share: float) -> bool:
         return self._busy_s > share * (time.monotonic() - self._made)
@@ -79,7 +81,9 @@ class FetchMeter:
         if self._is_first or not closely or self.facts["measured"] >= allowed:
             return now, None, None
         indices = indices if fetcher.auto_collation else (indices,)
-        if self._stamps and type(indices) is list and len(indices) <= _MOST_STAMPED:
+        # `feedbench.DataLoader` looks up all of a Subset's indices before it fetches any sample.
+        stamps = self._stamps and not (self._is_subset and ways.is_ours(fetcher.dataset))
+        if stamps and type(indices) is list and len(indices) <= _MOST_STAMPED:
             indices = vars(fetcher)[STAMPED] = _Stamped(indices)
         return now, indices, self._clocks()
 

@@ -126,7 +126,7 @@ class SharedFiles:
 
     def opening(self, loader: Loader, source: Any) -> None:
         count = self._openings[loader] = self._openings.get(loader, 0) + 1
-        is_checked = source.num_workers > 1 and count <= _OPENINGS_CHECKED
+        is_checked = loader.facts["workers"] > 1 and count <= _OPENINGS_CHECKED
         self._opening = (os.getpid(), loader.number, count) if is_checked else None
 
     def worker_starts(self, *_: Any, **__: Any) -> None:

@@ -12,7 +12,7 @@ from .. import places, scheduler
 from ..data import samples
 from ..facts.costs import SourceFacts
 from ..loader import Loader
-from ..stages import StageTally
+from .ways import WaysTally
 
 _PARTS_COUNTED = 4096
 _SHARDED = ("datasets", "webdataset")
@@ -21,14 +21,14 @@ _SHARDED = ("datasets", "webdataset")
 class Source:
     def __init__(self, loader: Loader, source: Any) -> None:
         self.loader = loader
-        loader.stages = self.stages = StageTally()
+        loader.stages = self.stages = WaysTally()
         modules = {module for _, _, module, _ in places.stack_of(sys._getframe())}
         self._facts: SourceFacts = {
             "loader": loader.number,
             "is_trainers": "transformers.trainer" in modules,
             "library": _library(source.dataset),
             "in_order": getattr(source, "in_order", True) is not False,
-            "pins": bool(source.pin_memory and source.num_workers),
+            "pins": bool(source.pin_memory and loader.facts["workers"]),
             "dtypes": {},
             "taken_at": None,
             "parts": 0,

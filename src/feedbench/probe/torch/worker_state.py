@@ -37,7 +37,7 @@ class Changes:
         self._generation = -1
 
     def opening(self, loader: Loader, source: Any) -> None:
-        if not (source.num_workers and getattr(source, "persistent_workers", False)):
+        if not (loader.facts["workers"] and getattr(source, "persistent_workers", False)):
             return
         if self._generation != self._recorder.generation:
             self._generation = self._recorder.generation

@@ -17,10 +17,10 @@ from ..hook import Hook
 from ..loader import Loader
 from ..places import Tally
 from ..recorder import Recorder
-from ..stages import StageTally
 from .fetch import FetchCheck
 from .meter import STAMPED, FetchMeter
 from .sources import Pinning, Source
+from .ways import Ways, WaysTally
 
 CHECKED_PASSES = 5
 # A process hands its `_config` to its children however they are started, so this key in it tells
@@ -43,7 +43,7 @@ class Fetchers:
         self._recorder, self._hook = recorder, hook
         self._generation = -1
         self._worker: PassTag | None = None
-        self.pinning = Pinning()
+        self.pinning, self.ways = Pinning(), Ways(recorder)
 
     def _own_record(self) -> None:
         if self._generation != self._recorder.generation:
@@ -52,7 +52,7 @@ class Fetchers:
             self._checks: list[FetchCheck] = []
             self._sources: dict[int, Source] = {}  # by the loader's number, as are the meters
             self._meters: dict[int, FetchMeter] = {}
-            self._starting, self._stages = Tally(), StageTally()
+            self._starting, self._stages = Tally(), WaysTally()
             self._recorder.add_section(FETCHES, self._record)
             self._recorder.add_section(COSTS, self._costs)
 
@@ -128,6 +128,7 @@ class Fetchers:
             self._recorder.took_itself(time.monotonic() - entered)
         # The check comes second, or it would count the files that the meter reads.
         if check and check.wants(possibly_batched_index):
+            self.ways.show_samples(fetcher, check)
             began = check.before(fetcher, possibly_batched_index)
         elif timing:
             check = began = None
@@ -142,6 +143,7 @@ class Fetchers:
         if self._worker or is_watched:
             self._recorder.sampler.unwatch()
         if check:
+            self.ways.stop_showing()
             check.after(began, batch)
             self._recorder.took_itself(check.own_s)
         if timing:
@@ -189,6 +191,7 @@ def install(recorder: Recorder, hook: Hook) -> None:
     # That module imports this one, and is installed first.
     loaders = recorder.shared[sys.modules[f"{__package__}.loader"].DataLoaders]
     loaders.on_opening.append(functools.partial(hook.call, fetches.pass_opens))
+    loaders.on_opening.append(fetches.ways.opening)
     loaders.on_batch.append(fetches.batch_came)
     hook.observe(utils.worker, "_worker_loop", fetches.worker_starts)
     hook.observe(utils.pin_memory, "_pin_memory_loop", fetches.pinning.starts, fetches.pinning.ends)

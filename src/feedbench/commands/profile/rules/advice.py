@@ -23,6 +23,7 @@ _WORKERS_COST = "Each worker has its own copy of the dataset and its own random 
 _STAGES_NAMED, _WORTH_NAMING, _INDICES_NAMED = 3, 0.08, 8
 _MOST_WORKERS = 32  # that is worth suggesting for latency, since each takes memory
 _MANY_PARTS = 16
+_OF_IMAGES = ("PIL.", "torchvision.transforms.", "torchvision.datasets.folder.")
 _SHARDS = {
     "datasets": "Give the dataset at least {0} shards: to_iterable_dataset(num_shards={0}), or "
     "that many files.",
@@ -66,10 +67,47 @@ def explain(loading: Loading) -> Cause:
         # So that a line's share is of the same whole as a stage's, which includes the hand-over.
         places = [*places, Place(sum(x.seconds for x in places) * (whole_s / loading.wall_s - 1))]
     blamed = blame.of(places)
+    if cure := _by_our_loader(loading):
+        fix = f"{cure} Otherwise: {fix}"
     cores = loading.cost.cores_for_8_gpus
     if cores and loading.cause != "oversubscription":  # whose CPU time is mostly spinning
         fix = f"{fix} {cores_sentence(cores)}"
     return Cause(text + where(loading.shares, blamed), blamed.site, fix, effects, loading.cause)
+
+
+def _by_our_loader(loading: Loading) -> str | None:
+    """Returns how `feedbench.DataLoader` would cure the cause, if the script can turn to it."""
+    facts, source = loading.loader.facts, loading.cost.source
+    is_by_index = facts.get("size") is not None and loading.cost.of_a_fetch("samples") > 1
+    if not is_by_index or not source or source["is_trainers"] or has_slow_samples(loading):
+        return None
+    has_images = loading.cause == "cpu" and _is_mostly_images(loading)
+    if loading.ways is not None:
+        if has_images or (loading.cause == "cpu" and "images" in loading.ways):
+            keep = "Pass cache=True, which keeps what comes before the first random step."
+            return None if loading.may_cache else keep
+        is_curable = loading.cause in ("per-row", "latency") and not loading.ways
+        return "Print the loader's explain(), which says why it is no faster." * is_curable
+    use = "Use feedbench.DataLoader in place of PyTorch's. It"
+    if has_images:
+        return f"{use} decodes, crops and converts images in one pass, and can cache them."
+    if loading.cause == "per-row" and not source["library"]:
+        return f"{use} gathers a batch at once, if __getitem__ only indexes arrays."
+    if loading.cause == "latency":
+        return f"{use} keeps many requests in flight."
+    return None
+
+
+def _is_mostly_images(loading: Loading) -> bool:
+    """Tells whether Pillow and torchvision take most of the time, with some of it in decoding."""
+    places = loading.places
+    theirs = [
+        each
+        for each in places
+        if any((name or "").startswith(_OF_IMAGES) for name in (each.call, each.innermost))
+    ]
+    is_most = sum(each.seconds for each in theirs) > sum(each.seconds for each in places) / 2
+    return is_most and loading.shares.get(DECODE, 0) >= _WORTH_NAMING
 
 
 Words = tuple[str, str, str]  # the evidence, the fix and its side effects
@@ -121,6 +159,13 @@ def _cpu(loading: Loading) -> Words:
         text += f"{time_text(loading.queued_s)} for a core"
     else:
         text += ", mostly computing"
+    if loading.gathers and not loading.workers:  # which it would not start
+        return (
+            text,
+            "It already gathers each batch at once. Keep the tensors on the GPU, and slice them "
+            "in the loop.",
+            "The data then takes the GPU's memory, and the loop must shuffle it.",
+        )
     costliest = next(iter(loading.shares), "")
     if costliest == DECODE:
         cheaper = "Store the samples decoded or at the size that is used, or use a faster decoder."
@@ -146,10 +191,13 @@ def _latency(loading: Loading) -> Words:
     text += "otherwise waits, as for a disk or a network"
     if loading.workers and loading.is_mostly_at_starts:
         return text, *_at_starts(loading)[1:]
+    nearer = "Fetch several samples at a time, as with a thread pool in __getitems__, or copy"
+    if "in-flight" in (loading.ways or ()):
+        nearer = "A batch's requests are already in flight together, so copy"
     return (
         text,
-        "Fetch several samples at a time, as with a thread pool in __getitems__, or copy the data "
-        "to a local disk. A worker that waits needs no core, so more of them help too. "
+        f"{nearer} the data to a local disk. A worker that waits needs no core, so more of them "
+        "help too. "
         + _set_workers(loading, min(_needed(loading), max(_MOST_WORKERS, 2 * loading.workers))),
         f"The storage gets more requests at a time. {_WORKERS_COST}",
     )

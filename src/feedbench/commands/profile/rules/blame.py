@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from feedbench.commands.profile.records.processes import Place
 from feedbench.probe.facts import Site, site_text
+from feedbench.probe.facts.ways import ON_ITS_THREADS
 
 _WORTH_NAMING = 0.15
 
@@ -64,7 +65,7 @@ def _call_text(group: list[Place], total: float) -> str:
     """
     inner = _grouped(group, lambda each: each.innermost)[0]
     call, name = str(group[0].call), inner[0].innermost
-    is_news = name and name.partition(".")[0] != call.partition(".")[0]
+    is_news = name and name != ON_ITS_THREADS and name.partition(".")[0] != call.partition(".")[0]
     share = f"{_seconds(group) / total:.0%}"
     if is_news and _seconds(inner) > _seconds(group) / 2:
         inside = f"{_seconds(inner) / total:.0%}"

@@ -13,6 +13,7 @@ from feedbench.commands.profile.records import fetches, stages
 from feedbench.commands.profile.records.processes import Loader, Place, Process, Run
 from feedbench.machine import cores
 from feedbench.probe.facts.costs import COLLATE, COLLECTING, COSTS, HAND_OVER, READ, SlowFetch
+from feedbench.probe.facts.ways import WAYS
 
 _SHORT_OF_CORES = 0.2  # of the time in which a fetch could run, spent waiting for a core
 _SLOW_TIMES, _SLOW_FROM_S = 5, 0.03  # a slow fetch, against the usual one
@@ -51,6 +52,9 @@ class Loading:
         self.ranks = len({each.rank for each in run.ranks}) or 1
         self.host_cores = cores.usable_cores()
         self.cores = max(1, self.host_cores // self.ranks)  # of this rank
+        # Both are None unless it is `feedbench.DataLoader`.
+        ours = {each["loader"]: each for each in process.section(WAYS) or ()}.get(loader.number)
+        self.ways, self.may_cache = (ours["used"], ours["cache"]) if ours else (None, None)
 
     @cached_property
     def cause(self) -> str:
@@ -66,6 +70,10 @@ class Loading:
         has_drawn = any(any(each["draws"].values()) for each in self.seen.passes)
         called = [f"{each.call} {each.innermost}" for each in self.places]
         return has_drawn or any("rand" in name.lower() for name in (*self.shares, *called))
+
+    @property
+    def gathers(self) -> bool:
+        return "gather" in (self.ways or ())
 
     @property
     def blocked_s(self) -> float:
@@ -204,7 +212,7 @@ def _collects(loading: Loading) -> bool:
 
 
 def _goes_row_by_row(loading: Loading) -> bool:
-    rows = loading.cost.of_a_fetch("samples")
+    rows = 1 if loading.gathers else loading.cost.of_a_fetch("samples")
     if rows < _ROWS_FROM or loading.largest[1] > _SMALL_ROW_BYTES * rows or not _computes(loading):
         return False
     looking_up = sum(loading.shares.get(each, 0) for each in _LOOKING_UP)

@@ -1,0 +1,32 @@
+"""Gives the faster ways to torchdata's StatefulDataLoader, which Accelerate may be told to use."""
+
+from typing import Any
+
+from torchdata import stateful_dataloader as torchdata  # type: ignore[import-untyped]
+
+from feedbench.loader.dataloader import DataLoader
+from feedbench.loader.fetcher import Fetcher
+from feedbench.loader.iterators import WorkerStart
+
+
+class StatefulDataLoader(DataLoader[Any], torchdata.StatefulDataLoader):
+    """Its iterators are torchdata's own, so its checkpoints are too. They name each worker."""
+
+    def _needs_no_workers(self) -> bool:
+        return False
+
+    def _get_iterator(self) -> Any:
+        make, users = super(DataLoader, self)._get_iterator, self.worker_init_fn
+        if self._obstacle():
+            return make()
+        if not self.num_workers:
+            iterator, fetcher = make(), Fetcher(self.dataset, self.collate_fn, self._plan)
+            iterator._dataset_fetcher = fetcher.in_place_of(iterator._dataset_fetcher)
+            iterator._dataset_fetcher.dataset = self.dataset  # whose state torchdata saves
+            return iterator
+        self._plan.listen()
+        self.worker_init_fn: Any = WorkerStart(users, self._plan)
+        try:
+            return make()
+        finally:
+            self.worker_init_fn = users
