@@ -17,10 +17,11 @@ _VERDICTS: dict[str, Cell] = {
     "over memory": Cell("over memory", "doubtful"),
 }
 _SHORT_KEYWORDS = {
-    "DataLoader:num_workers": "workers",
+    "num_workers": "workers",
     "prefetch_factor": "prefetch",
     ":persistent_workers=False": "",
     "persistent_workers=True": "persistent",
+    "cache=True": "cache",
 }
 
 
@@ -129,8 +130,9 @@ def _stages(tuning: Tuning) -> Iterator[Block]:
 
 def _short_label(label: str) -> str:
     """Shortens a DataLoader's keywords, which would fold over two lines."""
-    if not label.startswith("DataLoader:"):
+    if "DataLoader:" not in label:
         return label
+    label = label.removeprefix("DataLoader:")
     for long, short in _SHORT_KEYWORDS.items():
         label = label.replace(long, short)
     return label

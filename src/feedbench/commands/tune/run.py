@@ -44,8 +44,8 @@ def tune(
     """Finds the cheapest setting that keeps emulated GPUs fed, or else the fastest.
 
     `work` is a workload, for which `pipeline` is tuned (`fast` by default), or your own PyTorch
-    DataLoader, which needs `step_ms` and is left as it is. The other arguments are the options of
-    `feedbench tune`.
+    DataLoader, which needs `step_ms` and is left as it is. `feedbench.DataLoader` and its cache are
+    tried in its place. The other arguments are the options of `feedbench tune`.
     """
     began, limits = monotonic(), checked_limits(budget_s, memory_mb, max_idle, timeout_s)
     target: Target
@@ -65,7 +65,7 @@ def tune(
         require_duration("The step time", step_ms, allow_zero=True)
         require_count("The number of GPUs", gpus)
         device = DeviceSpec("emulated", float(step_ms), "set by the user")
-        target = LoaderTarget(work, device, request.gpu_counts(gpus, None)[-1])
+        target = LoaderTarget(work, device, request.gpu_counts(gpus, None)[-1], cache=cache)
     return Tuner(target, limits, began).run()
 
 
@@ -89,6 +89,9 @@ class Tuner(CommandRun[Tuning]):
     def result(self) -> Tuning:
         target, limits, search = self._target, self._limits, self._search
         choice = self._choice(search) if search else None
+        chosen = (
+            [x for x in search.space if x.label == choice.pipeline] if search and choice else []
+        )
         return Tuning(
             created=self.created,
             workload=target.described(),
@@ -111,7 +114,7 @@ class Tuner(CommandRun[Tuning]):
             stages=self._stages,
             cores_needed=_cores_needed(choice),
             not_tried=[each.label for each in search.untried] if search else [],
-            notes=list(target.notes),
+            notes=[*(x for each in chosen for x in target.side_effects(each)), *target.notes],
         )
 
     def _measure(self, progress: Progress) -> None:

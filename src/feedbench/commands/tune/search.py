@@ -23,7 +23,7 @@ _TIE = 0.98  # a cheaper setting with this share of the fastest's speed is chose
 class Setting:
     """One way to run a pipeline or a loader. Settings sort from the cheapest to the dearest."""
 
-    cache: int  # 0 for the builder that was named, then each cached one
+    cache: int  # 0 for the builder or loader as it is, then each form that it may turn to
     parallel: int  # workers or threads, for each replica
     lasting: bool  # a DataLoader's persistent_workers
     prefetch: int

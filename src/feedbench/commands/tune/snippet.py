@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from feedbench.commands.tune.jobs.users_loader import CLASSES, FAST
 from feedbench.commands.tune.search import Setting
 
 _WIDTH = 96
@@ -21,11 +22,26 @@ def for_pipeline(setting: Setting, gpus: int, made_by: Mapping[str, Any] | None)
     return "\n".join([*lines, _call(f"batches = fb.pipelines.{setting.builder}", arguments)])
 
 
-def for_loader(setting: Setting, kept: Iterable[str]) -> str:
+def for_loader(setting: Setting, kept: Iterable[str], *, is_prepared: bool = False) -> str:
     """Returns the code for a new DataLoader, which takes the `kept` arguments from the old one."""
-    same = [f"{name}=loader.{name}" for name in kept]
-    call = _call("loader = DataLoader", ["loader.dataset", *same, *_keywords(setting.keywords)])
-    return f"from torch.utils.data import DataLoader\n\n{call}"
+    name = setting.builder if setting.builder == FAST else setting.builder.removeprefix("fb.")
+    imports = f"from {CLASSES[setting.builder]} import {name}"
+    lines = ["import feedbench as fb" if name == FAST else imports, ""]
+    if is_prepared:
+        lines.append("# Accelerate's wrapper stays. Preparing it again would split its data twice.")
+    same = [f"{each}=loader.{each}" for each in kept]
+    made = f"loader{'.base_dataloader' * is_prepared} = {name}"
+    return "\n".join([*lines, _call(made, ["loader.dataset", *same, *_keywords(setting.keywords)])])
+
+
+def for_trainer(setting: Setting, kept: Iterable[str]) -> str:
+    """Returns the code for transformers' Trainer, in its own options if it has them."""
+    if setting.builder.startswith("fb."):
+        code = for_loader(setting, kept, is_prepared=True)
+        return f"{code}\ntrainer.get_train_dataloader = lambda: loader"
+    usual = {"num_workers": 0, "prefetch_factor": None, "persistent_workers": False}
+    options = {**usual, **setting.keywords}.items()
+    return "\n".join(f"trainer.args.dataloader_{name} = {value}" for name, value in options)
 
 
 def _call(function: str, arguments: list[str]) -> str:

@@ -65,6 +65,10 @@ class Target(ABC):
         """Returns the bytes that the setting's cache of the whole source would take."""
         return 0
 
+    def side_effects(self, setting: Setting) -> list[str]:
+        """Returns a note on each thing besides speed that turning to a setting would change."""
+        return []
+
     @property
     def step_s(self) -> float:
         return (self.device.step_ms or 0) / 1000

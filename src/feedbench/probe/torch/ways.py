@@ -84,7 +84,7 @@ class Ways:
 
     def _install(self) -> None:
         def looking(*_: Any, **__: Any) -> Any:
-            return getattr(self._looking, "at", None)
+            return vars(self._looking).pop("at", None)  # so that only the outermost call counts
 
         def fetched(state: Any, samples: Any, error: BaseException | None) -> None:
             if not error:
@@ -93,6 +93,8 @@ class Ways:
         def gathered(state: Any, batch: Any, _: Any) -> None:
             if batch is not None:  # and so indexing the dataset has no side effects
                 state[1].see(None, state[0].feedbench_dataset)
+            else:
+                self._looking.at = state
 
         module = sys.modules[f"{_PACKAGE}.fetcher"]
         self._hook.observe(module.Fetcher, "_samples", looking, fetched)

@@ -1,12 +1,11 @@
 """The jobs that time one setting of a stock pipeline, or of a user's DataLoader."""
 
 import os
-import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice, repeat
+from itertools import chain, islice, repeat
 from pathlib import Path
 from time import monotonic, process_time
 from typing import Any
@@ -25,6 +24,8 @@ from feedbench.errors import FeedbenchError
 from feedbench.jobs import job
 from feedbench.machine import memory
 from feedbench.timing.timeline import Timeline
+
+_EPOCHS_TO_FILL = 2  # a cache checks each sample when it first serves it
 
 
 @dataclass(frozen=True)
@@ -114,9 +115,10 @@ def _lock_step(context: job.Context, world: int, steps: int) -> LockStep | None:
 
 @dataclass(frozen=True)
 class LoaderJob:
-    """Runs a copy of a user's DataLoader against the emulated device."""
+    """Runs a copy of a user's DataLoader against the emulated device. A cache is filled first."""
 
     loader: Path
+    class_name: str
     keywords: Mapping[str, Any] | None  # None for batches that are already in place
     step_ms: float
     processes: int  # one for each replica
@@ -125,10 +127,9 @@ class LoaderJob:
     epoch_steps: int | None = None  # at which to end each epoch early
 
     def run(self, context: job.Context) -> TimedSteps:
-        keywords, due = self.keywords or {}, self.warm_up + self.timed
-        has_workers = bool(keywords.get("num_workers"))
-        arguments = users_loader.unpacked(self.loader, with_workers=has_workers)
-        batches = repeat(None) if self.keywords is None else self._epochs(arguments | {**keywords})
+        due = self.warm_up + self.timed
+        loader = self._loader(self.keywords or {"num_workers": 0}, context)
+        batches = repeat(None) if self.keywords is None else self._epochs(loader)
         device = Emulated(self.step_ms, others=_lock_step(context, self.processes, due))
         context.heartbeat.timing = True  # its memory is read at the end
 
@@ -138,18 +139,27 @@ class LoaderJob:
 
         return timed_steps(loop.eager_steps([batches]), device, observe, self.warm_up, due)
 
-    def _epochs(self, arguments: dict[str, Any]) -> Iterator[Any]:
-        from torch.utils.data import DataLoader
+    def _loader(self, keywords: Mapping[str, Any], context: job.Context) -> Any:
+        loader = users_loader.rebuilt(self.loader, self.class_name, keywords)
+        if keywords.get("cache"):
+            steps = self.epoch_steps or self.warm_up + self.timed
+            users_loader.cut_short(loader, steps, repeats=True)
+            for _ in chain.from_iterable(repeat(loader, _EPOCHS_TO_FILL)):
+                context.heartbeat.beat()
+        elif self.epoch_steps and not users_loader.is_stream(loader.dataset):
+            users_loader.cut_short(loader, self.epoch_steps)
+        return loader
 
-        warnings.filterwarnings("ignore", "This DataLoader will create")
-        loader, most = DataLoader(**arguments), self.epoch_steps
-        if most and not users_loader.is_stream(loader.dataset):
-            # At the sampler: after a `break`, lasting workers would first finish what they began.
-            name = "sampler" if loader.batch_sampler is None else "batch_sampler"
-            vars(loader)[name], most = _CutShort(getattr(loader, name), most), None
-        is_ahead = is_read_ahead(loader, self.step_ms)
+    def _epochs(self, loader: Any) -> Iterator[Any]:
+        most = self.epoch_steps if users_loader.is_stream(loader.dataset) else None
         while True:
-            count, epoch = 0, islice(loader, most)
+            count, batches = 0, iter(loader)
+            # `fb.DataLoader` may do without the workers that it was given.
+            is_ahead = is_read_ahead(loader, self.step_ms) and (
+                batches._num_workers or not loader.num_workers
+            )
+            epoch = islice(batches, most)
+            del batches  # or its workers would outlast an epoch that is cut short
             for batch in placed_ahead(epoch) if is_ahead else epoch:
                 count += 1
                 yield batch
@@ -158,12 +168,3 @@ class LoaderJob:
                     "an epoch had no batches. Its dataset and its sampler must start again each "
                     "time that they are iterated"
                 )
-
-
-@dataclass(frozen=True)
-class _CutShort:
-    sampler: Iterable[Any]
-    steps: int
-
-    def __iter__(self) -> Iterator[Any]:
-        return islice(self.sampler, self.steps)
