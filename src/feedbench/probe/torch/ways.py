@@ -139,7 +139,9 @@ def _is_our_frame(frame: tuple[CodeType, int, str, int]) -> bool:
 
 def _waits_for_its_threads(stack: places.Stack) -> bool:
     caller = next((each for each in stack if not each[2].startswith(_OF_THREADS)), None)
-    return caller is not None and caller is not stack[0] and _is_our_frame(caller)
+    if caller is None or not _is_our_frame(caller):
+        return False
+    return caller is not stack[0] or names.called_at(caller[0], caller[3]) == "get"  # of a queue
 
 
 def _own_stage(stack: places.Stack) -> str | None:
