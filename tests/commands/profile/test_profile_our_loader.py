@@ -35,6 +35,8 @@ def train(monkeypatch):
                 for _ in loader:
                     model(torch.ones(1)).backward()
                     time.sleep(seconds)
+            if loader._iterator:  # so that its workers save all that they saw
+                loader._iterator._shutdown_workers()
         assert not [each for each in run.result.not_checked if "fail" in each or "start" in each]
         (process,) = runs[-1].ranks
         (trained,) = process.loaders

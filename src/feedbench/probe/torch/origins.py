@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from .. import objects, places
 from ..facts import Site
+from . import ways
 
 _LINES_KEPT, _FUNCTIONS_KEPT = 3, 3
 
@@ -53,7 +54,7 @@ class Origins:
 
     def of(self, source: Any) -> Origin:
         """Returns where it was made, or else where it is being used."""
-        return self._known.get(source) or Origin(places.callers()[:_LINES_KEPT], (), 0)
+        return self._known.get(source) or Origin(ways.callers()[:_LINES_KEPT], (), 0)
 
     def _find(self, source: Any, collate: Any) -> Origin:
         lines: list[Site] = []
