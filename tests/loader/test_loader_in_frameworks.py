@@ -19,6 +19,17 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 ROWS = data.TensorDataset(torch.ones(12, 1), torch.arange(12))
 
 
+class Listed(data.Dataset):
+    def __init__(self, rows):
+        self.rows = rows
+
+    def __len__(self):
+        return len(self.rows)
+
+    def __getitem__(self, index):
+        return self.rows[index]
+
+
 def ids(batches):
     return [indices.tolist() for _, indices in batches]
 
@@ -93,6 +104,15 @@ def test_accelerates_stateful_loader_resumes_from_the_stock_ones_checkpoint(work
     ours = [prepared(fb.DataLoader, cache=True) for _ in range(2)]
     assert rest(*ours) == expected == rest(prepared(data.DataLoader), ours[0])
     assert all(map(is_fast, ours))
+
+
+@pytest.mark.parametrize("stateful", [False, True])
+def test_a_prepared_loaders_lasting_worker_uses_the_cache(stateful):
+    rows = [(f"row {at}", at) for at in range(12)]
+    loader = fb.DataLoader(Listed(rows), 4, num_workers=1, persistent_workers=True, cache=True)
+    prepared = prepare_data_loader(loader, use_stateful_dataloader=stateful)
+    assert ids(prepared) == ids(data.DataLoader(rows, 4))
+    assert prepared._plan.keeper._terms.entry.samples.stat().st_size > 0
 
 
 def test_accelerate_may_be_imported_after_the_loader_is_made(warm_python):

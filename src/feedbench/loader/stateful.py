@@ -12,6 +12,11 @@ from feedbench.loader.iterators import WorkerStart
 class StatefulDataLoader(DataLoader[Any], torchdata.StatefulDataLoader):
     """Its iterators are torchdata's own, so its checkpoints are too. They name each worker."""
 
+    def state_dict(self) -> Any:
+        if self.cache and self._iterator is None:  # torchdata then starts the next pass already
+            self._plan.keeper.begin_pass(self, self._obstacle(), self._plan.verdicts)
+        return super().state_dict()
+
     def _needs_no_workers(self) -> bool:
         return False
 
