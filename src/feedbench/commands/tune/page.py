@@ -17,6 +17,7 @@ _VERDICTS: dict[str, Cell] = {
     "over memory": Cell("over memory", "doubtful"),
 }
 _SHORT_KEYWORDS = {
+    "fb.DataLoader": "fb",
     "num_workers": "workers",
     "prefetch_factor": "prefetch",
     ":persistent_workers=False": "",

@@ -121,10 +121,11 @@ class WaysTally(StageTally):
     _is_on_threads, _turn = False, 0
 
     def see(self, stack: places.Stack, seconds: float) -> None:
-        helpers = self._of_a_busy_thread() if _waits_for_its_threads(stack) else []
-        if helpers:
-            stack = [x for x in (*helpers, *stack) if not x[2].startswith(_OF_THREADS)]
-        self._is_on_threads, self._own_stage = bool(helpers), _own_stage(stack)
+        self._is_on_threads = _waits_for_its_threads(stack)
+        if self._is_on_threads:
+            joined = self._of_a_busy_thread() + stack
+            stack = [each for each in joined if not each[2].startswith(_OF_THREADS)]
+        self._own_stage = _own_stage(stack)
         super().see(_as_stock(stack), seconds)
 
     def add(self, place: places.Place, seconds: float) -> None:
