@@ -129,7 +129,7 @@ class DataLoader(data.DataLoader[_Sample_co]):
         size = min(count, self.batch_size or _LOOKED_AT, _LOOKED_AT)
         if not size:
             return {}
-        copy = DataLoader(
+        copy = DataLoader[Any](
             self.dataset,
             batch_sampler=[[count * step // size for step in range(size)]],
             num_workers=min(1, self.num_workers),

@@ -50,12 +50,12 @@ class _OnImport:
         return spec
 
 
-def _keeping(kind: type[Any], rebuild: Any) -> Any:
+def _keeping(kind: Any, rebuild: Any) -> Any:
     @functools.wraps(rebuild)
     def rebuild_in_kind(dataloader: Any, *arguments: Any, **keywords: Any) -> Any:
         with ExitStack() as undo:
 
-            def build_with(module: str, name: str, ours: type[Any]) -> None:
+            def build_with(module: str, name: str, ours: Any) -> None:
                 names = vars(sys.modules[module])
                 undo.callback(names.update, {name: names[name]})
                 names[name] = functools.partial(ours, cache=dataloader.cache)

@@ -52,9 +52,9 @@ class Loading:
         self.ranks = len({each.rank for each in run.ranks}) or 1
         self.host_cores = cores.usable_cores()
         self.cores = max(1, self.host_cores // self.ranks)  # of this rank
-        # Both are None unless it is `feedbench.DataLoader`.
         ours = {each["loader"]: each for each in process.section(WAYS) or ()}.get(loader.number)
-        self.ways, self.may_cache = (ours["used"], ours["cache"]) if ours else (None, None)
+        self.ways = ours["used"] if ours else None  # None unless it is `feedbench.DataLoader`
+        self.may_cache = bool(ours and ours["cache"])
 
     @cached_property
     def cause(self) -> str:
