@@ -18,9 +18,9 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from paths import ROOT
+from reference_checks import FOR_ANY_DATA
 
 from feedbench.jobs import pythons
-from feedbench.pipelines._specs import DEFAULT
 
 PACKAGE = ROOT / "src" / "feedbench"
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
@@ -43,13 +43,13 @@ def make():
 """
 
 
-def run(*command, **options):
+def run(*command, status=0, **options):
     outside = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
     ran = subprocess.run(
         command, env=outside, capture_output=True, text=True, timeout=300, **options
     )
-    assert ran.returncode == 0, ran.stdout + ran.stderr
-    return ran.stdout
+    assert ran.returncode == status, ran.stdout + ran.stderr
+    return ran.stderr if status else ran.stdout
 
 
 def built(kind, source):
@@ -119,10 +119,21 @@ def test_compare_runs_the_pipelines_that_an_install_has(extra, environment, digi
     brief = ["--workload", "small.py:make", "--step-ms", "1", "--repeats", "1", "--epochs", "1"]
     said = run(command, "compare", "--device", "emulated", *brief, "--json", "r.json", cwd=tmp_path)
     rows = json.loads((tmp_path / "r.json").read_text())["rows"]
-    assert {row["pipeline"]: row["status"] for row in rows if row["pipeline"] in DEFAULT} == {
-        name: "ok" if name in RUNS_WITH[extra] else "skipped" for name in DEFAULT
+    assert {row["pipeline"]: row["status"] for row in rows if row["pipeline"] != "synthetic"} == {
+        name: "ok" if name in RUNS_WITH[extra] else "skipped" for name in FOR_ANY_DATA
     }
     assert "pip install nvidia-dali-cuda120" in " ".join(said.split())
+    assert ("pip install tensorflow" in " ".join(said.split())) == (extra != "tensorflow")
+
+
+@pytest.mark.parametrize(
+    ("name", "package"), [("dali", "nvidia-dali-cuda120"), ("torchvision", "torchvision")]
+)
+def test_a_missing_package_is_an_error_when_named(name, package, environment, photos, tmp_path):
+    give_dependencies(environment, "torch", tmp_path / "links")
+    words = ["compare", "--data", photos, "--pipelines", name]
+    said = run(environment / "bin" / "feedbench", *words, status=2)
+    assert f"pip install {package}" in " ".join(said.split())
 
 
 def test_the_wheel_has_every_file_of_the_package(wheel):

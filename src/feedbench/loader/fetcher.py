@@ -4,17 +4,19 @@ import uuid
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import torch
 from torch.utils.data import default_collate, get_worker_info
 
 from feedbench.loader import subsets, verdicts
+from feedbench.loader.cache.keeper import Keeper
 from feedbench.loader.gather import Gather
 from feedbench.loader.handover import ArrivesAs, Segments
 from feedbench.loader.images.way import Images
-from feedbench.loader.in_flight import InFlight
-from feedbench.loader.verdicts import GATHER, IMAGES, Verdicts
+from feedbench.loader.in_flight.way import InFlight, is_unsafe
+from feedbench.loader.verdicts import GATHER, IMAGES, IN_FLIGHT, Verdicts
 from feedbench.pipelines._host_batches import Buffers
 
 _plans: weakref.WeakValueDictionary[str, "Plan"] = weakref.WeakValueDictionary()
@@ -28,6 +30,7 @@ class Plan:
     threads: int = 1  # that one fetcher may keep busy
     verdicts: Verdicts = field(default_factory=dict)
     name: str = ""
+    keeper: Keeper = field(default_factory=Keeper)
 
     def listen(self) -> None:
         """Makes this the copy that hears from the workers that start next."""
@@ -49,20 +52,27 @@ class Fetcher:
         # Any other collate_fn makes a batch of its own.
         lend = (self._segments or Buffers(1)).lend if collate_fn is default_collate else None
         self._images = Images(self._inner, plan.verdicts, plan.threads, lend)
-        self._in_flight = InFlight(self._inner, plan.verdicts)
+        self._in_flight = InFlight(self._inner, plan.verdicts, self._images.end_vain_trial)
 
     def in_place_of(self, stock: Any) -> "_Pass":
+        self._images.cache, self._kept = self._plan.keeper.opened(self._inner, self._plan.verdicts)
         return _Pass(self, stock)
 
     def batch(self, indices: Sequence[Any]) -> Any:
         if self._gather and (batch := self._gather.batch(indices)) is not None:
             return batch
         indices = subsets.inner_indices(self._dataset, indices)
+        if self._kept:
+            return self._collate_fn(self._kept.samples(indices, partial(self._made, _itself)))
+        return self._made(self._collate_fn, indices)
+
+    def _made(self, collate_fn: Any, indices: Sequence[Any]) -> Any:
         if not self._images.may_help:
-            return self._collate_fn(self._samples(indices))
+            return collate_fn(self._samples(indices))
         with self._images.batch(indices) as images:
-            samples = images.finished(self._in_flight.samples(images.samples, len(indices)))
-        return images.collated(samples, self._collate_fn)
+            samples = self._in_flight.samples(images.samples, len(indices), images.wait)
+            samples = images.finished(samples)
+        return images.collated(samples, collate_fn)
 
     def _samples(self, indices: Sequence[Any]) -> Any:
         def get(part: slice) -> Any:
@@ -88,6 +98,8 @@ class Fetcher:
 def _with_news(name: str, news: Verdicts, batch: Any) -> Any:
     if plan := _plans.get(name):
         # A difference that one worker has found is not undone by another's passing its check.
+        if is_unsafe(plan.verdicts):
+            news.pop(IN_FLIGHT, None)
         is_refused = IMAGES in plan.verdicts and not plan.verdicts[IMAGES].is_used
         plan.verdicts |= {
             way: each for way, each in news.items() if way != IMAGES or not is_refused
