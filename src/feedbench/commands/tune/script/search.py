@@ -64,8 +64,8 @@ class Search:
             self._try_persistence,
             self._try_workers,
             lambda: self._consider(changed(self.best, pin=self.best.pin or self._can_pin)),
+            self._try_cache,
             self._try_torch_threads,
-            lambda: self._consider(changed(self.best, fast=True, cache=True)),
             self._try_prefetch,
         ]
 
@@ -141,6 +141,12 @@ class Search:
         wanted = min(math.ceil(_SPARE * needed), max(8, 4 * workers), most)
         shards = known.loader["shards"]
         return min(wanted, shards) if shards and shards > workers else wanted
+
+    def _try_cache(self) -> None:
+        """Tries it by itself first, since it may leave the workers nothing to do."""
+        self._consider(changed(self._own, fast=True, cache=True))
+        if not self._is_done():
+            self._consider(changed(self.best, fast=True, cache=True))
 
     def _try_prefetch(self) -> None:
         deeper = changed(self.best, prefetch=max(4, self._own.prefetch))
