@@ -159,6 +159,13 @@ def test_odd_files_give_what_pillow_makes_of_them(odd_photos):
     assert loader.ways == ("images",)
 
 
+def test_an_image_folders_transform_sees_the_files_tags(odd_photos):
+    upright = T.Compose([ImageOps.exif_transpose, T.CenterCrop(60), T.ToTensor()])
+    expected, made, loader = both(datasets.ImageFolder(odd_photos, upright))
+    assert_alike(expected, made, 1e-6)
+    assert loader.ways == ("images",)
+
+
 def pasted(self, path):
     image = rgb(path)
     before = image.crop((0, 0, 80, 80))

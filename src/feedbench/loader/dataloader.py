@@ -114,15 +114,21 @@ class DataLoader(data.DataLoader[_Sample_co]):
     def _get_iterator(self) -> Any:
         if self._obstacle():
             return super()._get_iterator()
-        plan = self._plan
-        plan.threads = min(_MOST_THREADS, max(1, _cores() // max(1, self.num_workers)))
-        plan.verdicts.pop(GATHER, None)  # the dataset may have changed
+        plan = self._next_plan()
         if not self.num_workers or self._needs_no_workers():
             return InProcess(self, Fetcher(self.dataset, self.collate_fn, plan))
         self.check_worker_number_rationality()
         return WithWorkers(self, plan)
 
+    def _next_plan(self) -> Plan:
+        plan = self._plan
+        plan.threads = min(_MOST_THREADS, max(1, _cores() // max(1, self.num_workers)))
+        plan.verdicts.pop(GATHER, None)  # the dataset may have changed
+        return plan
+
     def _needs_no_workers(self) -> bool:
+        if self._obstacle():
+            return False
         gather = Gather(self.dataset, self.collate_fn, self._plan.verdicts)
         size = getattr(self.batch_sampler, "batch_size", None)
         if GATHER not in self.ways or self.worker_init_fn or self.timeout or gather.reads_files:

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-import torch
 from torch.utils.data import default_collate, get_worker_info
 
 from feedbench.loader import subsets, verdicts
@@ -19,6 +18,7 @@ from feedbench.loader.in_flight.way import InFlight, is_unsafe
 from feedbench.loader.verdicts import GATHER, IMAGES, IN_FLIGHT, Verdicts
 from feedbench.pipelines._host_batches import Buffers
 
+_SEQUENCES = (list, Sequence)  # the first is far quicker to check
 _plans: weakref.WeakValueDictionary[str, "Plan"] = weakref.WeakValueDictionary()
 
 
@@ -123,7 +123,7 @@ class _Batches:
         self._fetcher, self.dataset = fetcher, dataset
 
     def __getitems__(self, indices: Any) -> Any:
-        can_be_cut = isinstance(indices, Sequence | torch.Tensor) or hasattr(indices, "__array__")
+        can_be_cut = isinstance(indices, _SEQUENCES) or hasattr(indices, "__array__")
         return self._fetcher.batch(indices if can_be_cut else list(indices))
 
 

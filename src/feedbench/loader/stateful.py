@@ -24,13 +24,14 @@ class StatefulDataLoader(DataLoader[Any], torchdata.StatefulDataLoader):
         make, users = super(DataLoader, self)._get_iterator, self.worker_init_fn
         if self._obstacle():
             return make()
+        plan = self._next_plan()
         if not self.num_workers:
-            iterator, fetcher = make(), Fetcher(self.dataset, self.collate_fn, self._plan)
+            iterator, fetcher = make(), Fetcher(self.dataset, self.collate_fn, plan)
             iterator._dataset_fetcher = fetcher.in_place_of(iterator._dataset_fetcher)
             iterator._dataset_fetcher.dataset = self.dataset  # whose state torchdata saves
             return iterator
-        self._plan.listen()
-        self.worker_init_fn: Any = WorkerStart(users, self._plan)
+        plan.listen()
+        self.worker_init_fn: Any = WorkerStart(users, plan)
         try:
             return make()
         finally:

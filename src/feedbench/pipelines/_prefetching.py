@@ -17,6 +17,8 @@ def prefetches(pipeline: Any) -> bool:
     if isinstance(pipeline, GraphInput):
         return pipeline.prefetches
     if _is_a(pipeline, "torch.utils.data", "DataLoader"):
+        if _is_a(pipeline, "feedbench.loader.dataloader", "DataLoader"):
+            return bool(pipeline.num_workers) and not pipeline._needs_no_workers()
         dataset = pipeline.dataset
         return pipeline.num_workers > 0 or (isinstance(dataset, Batches) and dataset.is_read_ahead)
     if _is_a(pipeline, "tensorflow.python.data.ops.dataset_ops", "DatasetV2"):

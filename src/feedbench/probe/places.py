@@ -20,6 +20,7 @@ Stack = List[Tuple[CodeType, int, str, int]]
 Place = Tuple[Optional[str], Optional[int], Optional[str], Optional[str], Optional[str]]
 
 PROBE = os.path.dirname(os.path.abspath(__file__)) + os.sep
+_LOADER = os.path.join(os.sep + "feedbench", "loader", "")  # which may not be in site-packages
 _STANDARD = os.path.dirname(os.__file__) + os.sep
 _PLUMBING = ("torch.utils.data.dataloader", "torch.utils.data._utils.fetch", "contextlib")
 _KEPT = 200
@@ -44,7 +45,7 @@ def stack_in(thread: int, above: FrameType | None = None) -> Stack:
 def is_users(file: str) -> bool:
     installed = "site-packages" in file or "dist-packages" in file
     generated = file.startswith("<frozen") or "__autograph_generated" in file
-    return not (installed or generated or file.startswith((PROBE, _STANDARD)))
+    return not (installed or generated or file.startswith((PROBE, _STANDARD)) or _LOADER in file)
 
 
 def place_of(stack: Stack) -> Place:

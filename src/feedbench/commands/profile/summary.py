@@ -42,9 +42,7 @@ def result(
         findings=findings,
         notes=list(dict.fromkeys(each.text for each in said if isinstance(each, Note))),
         not_checked=list(dict.fromkeys(each.text for each in said if isinstance(each, NotChecked))),
-        conclusion=conclusion.of(
-            run, findings, failed_with=exit_status if not stopped_by else None
-        ),
+        conclusion=conclusion.of(run, findings, exit_status if not stopped_by else None, script),
         machine=machine.describe(),
     )
     return masking.of_result(whole)

@@ -2,9 +2,9 @@
 
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from operator import sub, truediv
-from typing import Any, Protocol
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -24,12 +24,10 @@ _GENTLE = {
     *("RandomRotation", "RandomAffine", "RandomPerspective", "Grayscale", "RandomGrayscale"),
     "ColorJitter",
 }
-_NUMBERS = (int, float, np.floating)
 _CHANNELS = {"RGB": 3, "L": 1}
 
 
-@dataclass(frozen=True)
-class Tone:
+class Tone(NamedTuple):
     """How bytes become a tensor's values: each channel is multiplied by a scale, plus a bias."""
 
     is_float: bool = False
@@ -58,7 +56,7 @@ class Maker(Protocol):
     def lazy(self, image: Any, *, even_if_loaded: bool, as_rgb: bool = False) -> Any:
         """Returns an RGB image as a lazy one if it can be, and anything else as it is."""
 
-    def kept(self, path: Any) -> Any:
+    def at(self, path: Any) -> Any:
         """Returns a file's image in RGB if the cache has it, or else None."""
 
     def tensor(self, picture: Picture, channels: int, tone: Tone, *, is_last: bool) -> Any:
@@ -130,29 +128,31 @@ def _next_tone(name: str | None, transform: Any, tone: Tone, channels: int) -> T
     if name is None or (tone.is_tv_image and not _is_v2(transform)):
         return None
     if name in ("ToImage", "ToPureTensor"):
-        return replace(tone, is_tv_image=name == "ToImage")
+        return tone._replace(is_tv_image=name == "ToImage")
     if name in ("ToDtype", "ConvertImageDtype"):
         if transform.dtype == (torch.float32 if tone.is_float else torch.uint8):
             return tone
         if transform.dtype == torch.float32:
             is_scaled = getattr(transform, "scale", True)
-            return replace(tone, is_float=True, scale=(1 / 255 if is_scaled else 1.0,))
+            return tone._replace(is_float=True, scale=(1 / 255 if is_scaled else 1.0,))
     if name == "Normalize" and tone.is_float:
-        mean, deviation = (_for_each(channels, each) for each in (transform.mean, transform.std))
-        if mean and deviation and all(deviation):
-            scale = map(truediv, _for_each(channels, tone.scale), deviation)
-            bias = map(truediv, map(sub, _for_each(channels, tone.bias), mean), deviation)
-            return Tone(True, tuple(scale), tuple(bias), tone.is_tv_image)
+        with suppress(TypeError):  # such values as arrays of more sides
+            return _normalised(tone, channels, _numbers(transform.mean), _numbers(transform.std))
     return None
 
 
-def _for_each(channels: int, values: Any) -> tuple[float, ...]:
-    """Returns a number for each channel, or none if the values are anything but that or one."""
+def _numbers(values: Any) -> tuple[Any, ...]:
     values = values.tolist() if hasattr(values, "tolist") else values
-    values = values if isinstance(values, list | tuple) else [values]
-    if len(values) not in (1, channels) or not all(isinstance(each, _NUMBERS) for each in values):
-        return ()
-    return tuple(map(float, values)) * (channels // len(values))
+    return tuple(values) if isinstance(values, (list, tuple)) else (values,)
+
+
+@lru_cache(64)
+def _normalised(tone: Tone, channels: int, mean: Any, deviation: Any) -> Tone | None:
+    if {len(mean), len(deviation)} - {1, channels} or not all(deviation):
+        return None
+    mean, deviation = (np.array(list(map(float, each))) for each in (mean, deviation))
+    scale, bias = tone.scale / deviation, (tone.bias - mean) / deviation
+    return Tone(True, tuple(scale.tolist()), tuple(bias.tolist()), tone.is_tv_image)
 
 
 def _frames_alike(name: str | None, transform: Any, tone: Tone) -> bool:

@@ -4,12 +4,13 @@ import weakref
 from collections.abc import Callable
 from concurrent.futures import Executor
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
-from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from feedbench.loader.images import compose, hooks, lazy, pending
 from feedbench.loader.images.compose import Tone
@@ -46,7 +47,7 @@ class Fetch:
         for reference in self._images:  # one that the dataset keeps or returns is decoded once
             if type(image := reference()) is LazyImage:
                 image.load()
-        return tree_map(_real, samples) if self.writes else samples
+        return _with_targets(samples) if self.writes else samples
 
     def are_results_in(self, samples: Any) -> bool:
         """Returns whether what each Compose made is itself a part of a plain sample."""
@@ -77,10 +78,12 @@ class Fetch:
             return image
         return LazyImage(Picture(source, image.height, image.width), image.info, self)
 
-    def kept(self, path: Any) -> Any:
-        if not (found := self.cache and self.cache.at(path)):
+    def at(self, path: Any) -> Any:
+        """Returns a file as a lazy RGB image, if it need not be opened by Pillow for that."""
+        if not (found := self.cache.at(path) if self.cache else lazy.jpeg_at(path)):
             return None
         source, size, info = found
+        source.is_wanted_whole = self._wants_whole
         self.sources.append(source)
         return LazyImage(Picture(source, *size), info, self)
 
@@ -111,5 +114,11 @@ class Fetch:
         self.as_written[getattr(transform, "__name__", type(transform).__name__)] = None
 
 
-def _real(value: Any) -> Any:
-    return value.target if isinstance(value, pending.Pending) else value
+def _with_targets(value: Any) -> Any:
+    """Returns samples with each Pending replaced by the tensor that it stands for."""
+    kind = type(value)
+    if kind is tuple or kind is list:  # the usual ones, for which tree_map would take as long again
+        return kind(map(_with_targets, value))
+    if issubclass(kind, pending.Pending):
+        return value.target
+    return value if kind is int else tree_map_only(pending.Pending, attrgetter("target"), value)

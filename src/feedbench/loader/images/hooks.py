@@ -56,7 +56,7 @@ def _install() -> None:
     folder: Any = sys.modules.get(_FOLDER)
     if folder and getattr(load := folder.pil_loader, "__globals__", None) is vars(folder):
         _undo.callback(setattr, folder, "pil_loader", load)
-        folder.pil_loader = lambda path: (current.maker and current.maker.kept(path)) or load(path)
+        folder.pil_loader = lambda path: (current.maker and current.maker.at(path)) or load(path)
 
 
 def _lazily(name: str) -> Callable[..., Any]:

@@ -1,6 +1,9 @@
 """A LazyImage is a Pillow image that notes crops, resizes and flips until its pixels are read."""
 
 import io
+import math
+import os
+from contextlib import suppress
 from typing import Any
 
 from PIL import Image, ImageFile
@@ -9,7 +12,7 @@ from feedbench.data.jpeg import Jpeg
 from feedbench.loader.images.picture import MIRROR, UPSIDE_DOWN, Encoded, Picture
 from feedbench.workloads.on_host.resampling import FILTERS
 
-_BLANK = vars(Image.Image())
+_BLANK = {name: value for name, value in vars(Image.Image()).items() if name != "info"}
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP")
 
 
@@ -17,14 +20,26 @@ class LazyImage(Image.Image):
     """Whatever it does not note goes through `load` or `im`, which make it an ordinary image."""
 
     def __init__(self, picture: Picture, info: Any, family: Any) -> None:
-        """`family` is the Fetch, which is told of this image and of each that is made from it."""
+        """`family` is the Fetch, which is told of this image and of each that is made from it.
+
+        With no `info`, that is read from the source when it is asked for.
+        """
+        state = vars(self)
+        state.update(_BLANK, _mode="RGB", _size=(picture.width, picture.height))
         self.picture, self._family = picture, family
-        vars(self).update(_BLANK, info=dict(info))
-        self._mode, self._size = "RGB", (picture.width, picture.height)
+        if info is not None:
+            state["info"] = dict(info)
         family.add(self)
 
+    def __getattr__(self, name: str) -> Any:
+        if name != "info":
+            raise AttributeError(f"'Image' object has no attribute '{name}'")
+        source: Any = self.picture.source
+        self.info = source.opened().info
+        return self.info
+
     def _then(self, picture: Picture) -> "LazyImage":
-        return LazyImage(picture, self.info, self._family)
+        return LazyImage(picture, vars(self).get("info"), self._family)
 
     def load(self) -> Any:
         picture = self.picture
@@ -36,6 +51,7 @@ class LazyImage(Image.Image):
         return self.load()
 
     def _become_ordinary(self) -> Any:
+        self.info = self.info
         del self.picture, self._family
         self.__class__ = Image.Image  # type: ignore[assignment]
         return self
@@ -119,3 +135,14 @@ def encoded_in(image: Any) -> Encoded | None:
     jpeg = Jpeg.of(bytearray(encoded))
     # An unusual one may be cut short, which the dataset must find out where it expects to.
     return Encoded(encoded, jpeg) if jpeg and (jpeg.width, jpeg.height) == image.size else None
+
+
+def jpeg_at(path: Any) -> tuple[Encoded, tuple[int, int], None] | None:
+    """Returns the source and the size of an ordinary JPEG. Pillow takes long to read a header."""
+    with suppress(OSError, TypeError, ValueError):  # the dataset raises its own error
+        if os.fspath(path)[-5:].lower().endswith((".jpg", ".jpeg")):
+            with open(path, "rb") as file:  # noqa: PTH123 - as torchvision opens it
+                jpeg = Jpeg.of(bytearray(encoded := file.read()))
+            if jpeg and jpeg.height * jpeg.width <= (Image.MAX_IMAGE_PIXELS or math.inf):
+                return Encoded(encoded, jpeg), (jpeg.height, jpeg.width), None
+    return None

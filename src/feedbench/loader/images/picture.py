@@ -56,13 +56,16 @@ class Encoded:
         """Returns an equal picture with fewer steps, if a cache has taken its first ones."""
         return picture
 
+    def opened(self) -> Image.Image:
+        return Image.open(io.BytesIO(self._encoded))
+
     def by_pillow(self) -> Image.Image:
         self.views += 1
         return self._by_pillow()
 
     def _by_pillow(self) -> Image.Image:
         try:
-            return Image.Image.convert(Image.open(io.BytesIO(self._encoded)), "RGB")
+            return Image.Image.convert(self.opened(), "RGB")
         except Exception:
             self.has_failed = True
             raise
