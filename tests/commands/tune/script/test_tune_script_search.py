@@ -1,5 +1,6 @@
 """The search and its figures, against modelled scripts whose true times are known."""
 
+import itertools
 import random
 from time import monotonic
 
@@ -111,6 +112,18 @@ def test_a_healthy_script_is_told_so_after_four_turns(tuned):
 def test_noise_is_seldom_taken_for_a_gain(tuned):
     gains = [tuned(Modelled(0.16, own=[8], noise=0.1, seed=seed)).gain for seed in range(20)]
     assert sum(gain != 1.0 for gain in gains) <= 2
+
+
+def test_a_script_whose_own_times_have_a_long_tail_still_gets_its_gain(tuned):
+    class Erratic(Modelled):
+        own_s = itertools.cycle([0.013, 0.014, 0.04])
+
+        def step_s(self, variant):
+            return 0.01 if variant.prefetch == 4 else next(self.own_s) if variant == self.own else 1
+
+    result = tuned(Erratic(0, own=[8], epochs=2))
+    assert (result.choice.settings, result.choice.confirmed_by) == ({"prefetch": 4}, "runs")
+    assert 1.25 < result.interval[0] < result.gain < result.interval[1]
 
 
 def test_a_lucky_turn_does_not_survive_the_confirmation(tuned):

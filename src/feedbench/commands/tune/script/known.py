@@ -11,7 +11,7 @@ from feedbench.timing.significance import SMALLEST_REAL, students_t
 
 MOST_RUNS = 10
 _RECURRING = 3  # turns with a pause, for pauses to be a part of the loop
-_FALSE_ALARMS = 0.05
+_MISSES = 0.1  # of an interval, half of them on each side
 _FACTS = ("world", "group", "between_s", "is_rebuilt", "changed_in_pass", "changed_between")
 
 Stage = Literal["search", "confirmation"]
@@ -33,7 +33,7 @@ class Taken(NamedTuple):
 
 class Gain(NamedTuple):
     value: float
-    interval: tuple[float, float] | None  # which holds the true one 19 times in 20
+    interval: tuple[float, float] | None  # which holds the true one 9 times in 10
 
 
 @dataclass
@@ -93,18 +93,21 @@ class Known:
         return math.exp(statistics.fmean(logs)) if logs else math.inf
 
     def gain(self, variant: Variant | None, stage: Stage = "search") -> Gain:
-        """Returns a variant's speed over the script's own, from the turns of one stage. How much
-        turns vary is learnt from all the variants that took several.
+        """Returns a variant's speed over the script's own, from the turns of one stage. If it
+        took few, how much turns vary is learnt from all the variants that took several.
         """
         sides = self._logs(self.own, stage), self._logs(variant, stage)
         value = math.exp(statistics.fmean(sides[0]) - statistics.fmean(sides[1]))
+        if ends := _by_ranks(*sides):
+            least = math.exp(SMALLEST_REAL)
+            return Gain(value, (min(ends[0], value / least), max(ends[1], value * least)))
         groups = [self._logs(each, stage) for each in {None, *(t.variant for t in self.taken)}]
         groups = [logs for logs in groups if logs]
         if not (freedom := sum(len(logs) - 1 for logs in groups)):
             return Gain(value, None)
         variance = sum(len(logs) * statistics.pvariance(logs) for logs in groups) / freedom
         error = math.sqrt(sum(variance / len(logs) for logs in sides))
-        width = math.exp(max(SMALLEST_REAL, students_t(freedom, _FALSE_ALARMS) * error))
+        width = math.exp(max(SMALLEST_REAL, students_t(freedom, _MISSES) * error))
         return Gain(value, (value / width, value * width))
 
     def pauses_recur(self) -> bool:
@@ -130,3 +133,16 @@ class Known:
             timed = [each.turn for each in self.taken if "pause_s" in each.turn]
             step_s += sum(each["pause_s"] for each in timed) / sum(each["steps"] for each in timed)
         return step_s + (self.record.get("between_s", 0) / a_pass if a_pass else 0)
+
+
+def _by_ranks(slower: list[float], faster: list[float]) -> tuple[float, float] | None:
+    """Returns Mann and Whitney's interval for a ratio, from logarithms, if there are enough.
+
+    A starved script's times have a long tail, which would hide a sure gain from Student's t.
+    """
+    gaps = sorted(one - other for one in slower for other in faster)
+    spread = math.sqrt(len(gaps) * (len(slower) + len(faster) + 1) / 12)
+    outside = math.floor(
+        (len(gaps) - 1) / 2 + statistics.NormalDist().inv_cdf(_MISSES / 2) * spread
+    )
+    return (math.exp(gaps[outside]), math.exp(gaps[-1 - outside])) if outside >= 0 else None

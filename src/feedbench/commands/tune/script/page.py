@@ -89,7 +89,7 @@ def _method(tuning: ScriptTuning) -> Iterator[str]:
         yield f"The training loader is made{maker}{where}, with {workers}."
     run = tuning.run
     ran = f"The command ran {plural(run['runs'], 'time')} in {run['elapsed_s']:.0f} s."
-    gains = " A gain is the loop's speed over the script's own, with its 95% interval."
+    gains = " A gain is the loop's speed over the script's own, with its 90% interval."
     yield ran + gains * bool(tuning.trials)
 
 

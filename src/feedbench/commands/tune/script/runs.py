@@ -20,6 +20,7 @@ from feedbench.probe import turns
 from feedbench.probe.turns import CEILING, PASSES, Order, Record, Turn
 
 _POLL_S = 0.03
+_SELDOM_S = 0.5  # while a whole run is timed, since even waking up shifts threads between cores
 _TO_END_S = 4.0  # of the budget, for the script to finish its step and exit
 _GRACE_S = 10.0  # for that, while the budget allows
 _FOR_RANKS_S, _FOR_A_PASS_S = 5.0, 1.0
@@ -138,9 +139,9 @@ class Runs:
         known.runs += 1
         return self._run
 
-    def _look(self, run: _Run) -> int | None:
+    def _look(self, run: _Run, after_s: float = _POLL_S) -> int | None:
         """Waits a moment, reads the records, and returns the script's status if it has ended."""
-        run.relay.wait(_POLL_S, run.script.pid)
+        run.relay.wait(after_s, run.script.pid)
         if run.relay.heard & _INTERRUPTS:
             raise KeyboardInterrupt
         status = run.script.status()
@@ -171,7 +172,7 @@ class Runs:
         given, first_in = monotonic(), None
         awaits_a_pass = known.loader["is_stream"] and number > 1
         while True:
-            status = self._look(run)
+            status = self._look(run, _SELDOM_S if order.kind == PASSES else _POLL_S)
             done = [
                 each["turns"][str(number)] for each in self._ranks if str(number) in each["turns"]
             ]
