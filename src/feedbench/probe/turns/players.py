@@ -100,6 +100,7 @@ class Steps(Player):
         super().__init__(source, order, report)
         variant, self._feed = order.variant, Feed(source)
         self._loader: Any = None
+        self._iterator: Any = None
         pays_once = order.kind != CEILING and (variant.persistent or variant.fast)
         warming = _WARMING_STEPS * order.group * is_first
         self._priming = max(warming, pays_once * max(1, variant.workers))
@@ -109,7 +110,7 @@ class Steps(Player):
     def play(self, indices: Indices) -> Batches:
         """Yields batches until the turn or the pass is over."""
         self._feed.undelivered.clear()
-        lost = 0
+        self._iterator, lost = None, 0  # which ends the workers of a pass that was left
         try:
             if self._loader is None:
                 self._loader = variants.build(self.source, self.order, self._feed)
@@ -129,15 +130,19 @@ class Steps(Player):
             self.fail(error)
             lost = len(self._feed.undelivered)
         finally:
-            if self.is_over:
-                _close(getattr(self._loader, "_iterator", None))
+            if self.is_over:  # left to the collector, its workers would take seconds to end
+                _close(self._iterator)
         if lost:  # if the fault is in the data, the script now meets it as it would have
             yield from as_it_is(self.source, indices, lost)
+
+    def _opened(self) -> Any:
+        self._iterator = iter(self._loader)
+        return self._iterator
 
     def _prime(self, indices: Indices) -> Batches:
         self._feed.coming, self._priming = indices.take(self._priming), 0
         began = time.monotonic()
-        for batch in self._loader:
+        for batch in self._opened():
             self._once_s = self._once_s or time.monotonic() - began
             self._feed.undelivered.popleft()
             yield batch
@@ -145,20 +150,20 @@ class Steps(Player):
     def _time(self, indices: Indices) -> Batches:
         order, feed = self.order, self._feed
         steps = min(order.count, indices.left or order.count)
-        feed.coming, batches = indices.take(steps), self._loader
+        feed.coming, buffered = indices.take(steps), None
         found: Turn = {}
         if order.kind == CEILING:
-            batches = _drained(collections.deque(batches))
+            buffered = _drained(collections.deque(self._opened()))
         elif order.home:  # its cache gets these samples, and the script does not yet
             began = time.monotonic()
-            if count := sum(1 for _ in batches):
+            if count := sum(1 for _ in self._opened()):
                 found["fill_s"] = (time.monotonic() - began) / count
             indices.give_back(feed.undelivered)
             feed.undelivered.clear()
             feed.coming = indices.take(steps)
         watch = Stopwatch(order, steps, is_stream=False)
         since = self._started if order.variant.persistent else watch.began
-        iterator = iter(batches)
+        iterator = buffered or self._opened()
         try:
             for batch in iterator:
                 watch.giving()
