@@ -171,7 +171,7 @@ def test_every_import_is_declared():
     given = {re.split("[./]", top)[0] for each in distributions for top in top_entries(each)}
     imports = third_party_imports(PACKAGE)
     assert "numpy" in imports
-    assert imports - given == set()
+    assert imports - given == {"torchdata"}  # only once the user has told Accelerate to use it
 
 
 def test_another_python_is_asked_only_for_declared_packages():

@@ -17,7 +17,7 @@ class ReportFormat(NamedTuple):
 
 _FIRST_COLUMNS = (
     rb"pipeline,gpus,workload|pipeline,kind,verdict|workload,framework,device|rank,world,pid"
-    rb"|rank,device,name|path,format,kind|prefix,state,problem"
+    rb"|rank,device,name|path,format,kind|prefix,state,problem|name,kind,verdict"
 )
 FORMATS = {
     "html": ReportFormat("a feedbench page", rb"<!doctype html>.*<title>feedbench ", html.whole),
