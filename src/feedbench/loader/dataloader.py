@@ -13,8 +13,9 @@ from feedbench.loader import in_accelerate, verdicts
 from feedbench.loader.draws import Generators
 from feedbench.loader.fetcher import Fetcher, Plan
 from feedbench.loader.gather import Gather
+from feedbench.loader.images.way import DECODES
 from feedbench.loader.iterators import InProcess, WithWorkers
-from feedbench.loader.verdicts import GATHER
+from feedbench.loader.verdicts import CACHE, GATHER, IMAGES, Verdict
 from feedbench.machine import launcher
 from feedbench.machine.cores import cores_per_replica
 from feedbench.units import plural
@@ -22,6 +23,7 @@ from feedbench.units import plural
 _MOST_THREADS = 8  # the Python around each sample cannot keep more of them busy
 _WORTH_A_WORKER_BYTES = 2_000_000  # a smaller batch is quicker to gather than to receive
 _LOOKED_AT = 8
+_COULD_CACHE = Verdict(False, "With cache=True, each image would be decoded only once.")
 _Sample_co = TypeVar("_Sample_co", covariant=True)
 
 
@@ -97,7 +99,17 @@ class DataLoader(data.DataLoader[_Sample_co]):
             return text + " Nothing is cached." * self.cache
         found = self._plan.verdicts
         if not self.ways and set(found) <= {GATHER}:
-            found = self._looked_at()
+            try:
+                found = self._looked_at()
+            except FeedbenchError:
+                raise
+            except Exception as error:  # its own sampler may give other keys, or batches that fit
+                cause = f"a few samples of {name}, taken by number, raised {type(error).__name__}"
+                return f"Call this after the first batch, since {cause}."
+        if IMAGES in verdicts.used(found):
+            found = {way: each for way, each in found.items() if way != GATHER}
+            if DECODES in found[IMAGES].text:
+                found.setdefault(CACHE, _COULD_CACHE)
         where = f"by {plural(self.num_workers, 'worker')}"
         if not self.num_workers:
             where = "in this process while the loop waits; with num_workers it would load meanwhile"

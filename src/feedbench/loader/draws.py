@@ -4,6 +4,7 @@ import pickle
 import random
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -14,14 +15,17 @@ _Access = tuple[Callable[[], Any], Callable[[Any], Any]]  # reads a state, and s
 
 
 class Generators:
-    """The global generators, and those that a dataset or its transforms hold as attributes."""
+    """The global generators, and those that a dataset, its transforms or its module hold."""
 
     def __init__(self, dataset: object) -> None:
+        module = getattr(getattr(type(dataset), "__getitem__", None), "__globals__", {})
+        seen: set[int] = set()
         self._accesses: list[_Access] = [
             (random.getstate, random.setstate),
             (partial(np.random.get_state, legacy=False), np.random.set_state),
             _of_torch(torch.default_generator),
-            *_held_by(dataset, _DEPTH, set()),
+            *_held_by(dataset, _DEPTH, seen),
+            *(access for each in list(module.values()) for access in _held_by(each, 0, seen)),
         ]
 
     def states(self) -> bytes:
@@ -62,6 +66,8 @@ def _held_by(value: Any, depth: int, seen: set[int]) -> Iterator[_Access]:
 def _parts_of(value: Any) -> list[Any]:
     if type(value) in (list, tuple):
         return list(value[:_LONGEST_LIST])
+    if type(value) is dict:
+        return list(islice(value.values(), _LONGEST_LIST))
     try:
         return list(object.__getattribute__(value, "__dict__").values())  # runs none of its code
     except AttributeError:

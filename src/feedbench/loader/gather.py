@@ -6,15 +6,17 @@ their elements. Such code has no side effects, so it can be tried anywhere.
 
 import array
 import dis
-from collections.abc import Iterator, Sequence
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from inspect import getattr_static
 from types import CodeType, FunctionType
 from typing import Any
 
 import numpy as np
 import torch
-from torch.utils._pytree import tree_leaves, tree_map_only
-from torch.utils.data import default_collate, default_convert
+from torch.utils._pytree import tree_leaves
+from torch.utils.data import default_collate
 
 from feedbench.loader import subsets
 from feedbench.loader.sameness import Differs, require_same
@@ -33,6 +35,7 @@ _EFFECTS = ("STORE_ATTR", "STORE_GLOBAL", "STORE_SUBSCR", "STORE_SLICE", "DELETE
 _NOT_BY_ELEMENT = ("PUSH_EXC_INFO", "CONTAINS_OP", "FORMAT_")
 _CHECKED_SIZES = (3, 7)  # two, so that no other side can pass for the batch's
 _MOST_COLUMNS = 256
+_FEWEST_ROWS = 3  # fewer are quicker to take one at a time
 
 
 class _Refused(Exception):
@@ -42,36 +45,44 @@ class _Refused(Exception):
 class Gather:
     def __init__(self, dataset: Any, collate_fn: Any, verdicts: Verdicts) -> None:
         self._outer, self._dataset, self._verdicts = dataset, subsets.inner(dataset), verdicts
-        self._attributes: set[str] = set()  # of the dataset, that its code reads
+        self._collate_fn = collate_fn
+        self._judge()
+
+    def _judge(self) -> None:
+        self._readers: list[Callable[[], Any]] = []  # of each value that the dataset's code names
         self.sample_bytes, self.reads_files = 0, False
         try:
-            self._vet(collate_fn)
+            self._vet()
             self._check()
         except _Refused as refusal:
-            verdicts[GATHER] = Verdict(False, str(refusal))
+            self._verdicts[GATHER] = Verdict(False, str(refusal))
         else:
             text = "Each array is indexed once for a batch. That gave exactly the dataset's own "
-            verdicts[GATHER] = Verdict(True, f"{text}{sum(_CHECKED_SIZES)} samples.")
+            self._verdicts[GATHER] = Verdict(True, f"{text}{sum(_CHECKED_SIZES)} samples.")
+            self._judged = self._values()
+
+    def _values(self) -> list[Any]:
+        return [leaf for read in self._readers for leaf in _leaves(read())]
 
     def batch(self, indices: Sequence[Any]) -> Any:
         """Returns the collated batch, or None to leave it to the dataset, with any error."""
-        if not self._verdicts[GATHER].is_used:
-            return None
         try:
-            for name in self._attributes:  # a transform may have been set since
-                self._require_plain(name, getattr(self._dataset, name))
-            return self._gathered(subsets.inner_indices(self._outer, indices))
+            if self._verdicts[GATHER].is_used and not _are_same(self._values(), self._judged):
+                self._judge()  # a transform has been set, or a flag that leads to other code
+            if not self._verdicts[GATHER].is_used:
+                return None
+            indices = subsets.inner_indices(self._outer, indices)
+            if len(indices) < _FEWEST_ROWS:
+                return default_collate([self._dataset[index] for index in indices])
+            return self._gathered(indices)
         except Exception:
             return None
 
     def _gathered(self, indices: Sequence[Any]) -> Any:
         rows = np.frombuffer(array.array("q", indices), np.int64)  # which takes only integers
-        batch = default_convert(self._dataset[rows])
-        if any(len(column) != len(rows) for column in tree_leaves(batch)):
-            raise Differs("a part of the sample does not depend on the index")
-        return tree_map_only(torch.Tensor, torch.Tensor.contiguous, batch)
+        return _collated(self._dataset[rows], len(rows), set())
 
-    def _vet(self, collate_fn: Any) -> None:
+    def _vet(self) -> None:
         dataset, name = self._dataset, type(self._dataset).__name__
         function = getattr_static(type(dataset), "__getitem__", None)
         if type(dataset) in _ARRAYS:
@@ -80,30 +91,38 @@ class Gather:
             raise _Refused(f"{name} is not a dataset of arrays in memory.")
         else:
             self._vet_code(function)
-        if collate_fn is not default_collate:
+        if self._collate_fn is not default_collate:
             raise _Refused("Your collate_fn needs each sample by itself.")
 
     def _vet_code(self, function: FunctionType) -> None:
-        for name, cell in zip(
-            function.__code__.co_freevars, function.__closure__ or (), strict=True
-        ):
-            self._require_plain(name, cell.cell_contents)
-        for default in function.__defaults__ or ():
-            self._require_plain("an argument", default)
-        for step in _steps(function.__code__):
-            name, is_operator = step.argval, step.opname == "BINARY_OP"
-            if step.opname.startswith(_EFFECTS) or (is_operator and step.argrepr.endswith("=")):
+        code = function.__code__
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            self._watch(name, partial(getattr, cell, "cell_contents"))
+        self._require_plain("an argument", function.__defaults__)
+        steps = [each for each in _steps(code) if each.opname != "EXTENDED_ARG"]
+        for earlier, step, later in zip(steps, steps[1:], steps[2:], strict=False):
+            name, sign = step.argval, step.argrepr if step.opname == "BINARY_OP" else ""
+            if step.opname.startswith(_EFFECTS) or sign.endswith("="):
                 raise self._does_more("changes something in place")
-            if step.opname.startswith(_NOT_BY_ELEMENT) or (is_operator and step.argrepr == "@"):
+            is_strided = (step.opname, step.arg) == ("BUILD_SLICE", 3)  # blank rows would hide that
+            if step.opname.startswith(_NOT_BY_ELEMENT) or sign == "@" or is_strided:
                 raise self._does_more("works on a whole sample")
+            if sign == "**":
+                raise self._does_more("takes a power, whose last bit depends on the array's size")
+            if step.opname == "BUILD_LIST" and step.arg and later.opname != "RETURN_VALUE":
+                raise self._does_more("makes a list of values")
             if step.opname == "LOAD_GLOBAL":
                 if name in function.__globals__ or name not in _BUILT_INS:
-                    self._require_plain(name, function.__globals__.get(name, self))
-            elif step.opcode in dis.hasname:
-                value = getattr_static(self._dataset, name, self)
-                if value is not self or name not in _ELEMENTWISE:
-                    self._require_plain(name, value)
-                    self._attributes.add(name)
+                    self._watch(name, partial(function.__globals__.get, name, self))
+            elif step.opcode in dis.hasname and _loads(earlier, code.co_varnames[0]):
+                self._require_plain(name, getattr_static(self._dataset, name, self))  # no property
+                self._watch(name, partial(getattr, self._dataset, name))
+            elif step.opcode in dis.hasname and name not in _ELEMENTWISE:
+                raise self._does_more(f"uses `{name}`")
+
+    def _watch(self, name: str, read: Callable[[], Any]) -> None:
+        self._require_plain(name, read())
+        self._readers.append(read)
 
     def _require_plain(self, name: str, value: Any) -> None:
         kind = type(value)
@@ -131,6 +150,37 @@ class Gather:
         except Exception as error:
             cause = str(error).partition("\n")[0].rstrip(".")
             raise _Refused(f"The dataset cannot take many indices at once: {cause}.") from None
+
+
+def _collated(part: Any, size: int, seen: set[int]) -> Any:
+    """Returns what `default_collate` would make of the samples. No two parts share memory."""
+    if type(part) is dict:
+        return {key: _collated(each, size, seen) for key, each in part.items()}
+    if type(part) in (tuple, list):
+        return [_collated(each, size, seen) for each in part]
+    if type(part) not in _ARRAYS or part.shape[:1] != (size,):
+        raise Differs("a part of the sample is not an array's row")
+    column = (part if type(part) is torch.Tensor else torch.from_numpy(part)).contiguous()
+    if (place := column.data_ptr()) in seen:  # as for an autoencoder, whose input is its target
+        return column.clone()
+    seen.add(place)
+    return column
+
+
+def _leaves(value: Any) -> Sequence[Any]:
+    if type(value) not in (dict, list, tuple):
+        return (value,)
+    parts = value.values() if type(value) is dict else value
+    return [leaf for each in parts for leaf in _leaves(each)]
+
+
+def _are_same(values: list[Any], others: list[Any]) -> bool:
+    return len(values) == len(others) and all(map(operator.is_, values, others))
+
+
+def _loads(step: dis.Instruction, variable: str) -> bool:
+    last = step.argval[-1] if type(step.argval) is tuple and step.argval else step.argval
+    return ("LOAD_FAST" in step.opname or step.opname == "LOAD_DEREF") and last == variable
 
 
 def _steps(code: CodeType) -> Iterator[dis.Instruction]:

@@ -47,8 +47,8 @@ class ArrivesAs:
 class _Segment:
     def __init__(self, size: int) -> None:
         storage = torch.UntypedStorage._new_shared(_HEADER_BYTES + size)
-        self.tensor, self.size = torch.empty(0, dtype=torch.uint8).set_(storage), size
-        self.bytes = self.tensor.numpy()
+        self.tensor = torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage)
+        self.bytes, self.size = self.tensor.numpy(), size
         self.lent: Callable[[], Array | None] = lambda: None
 
     def is_free(self) -> bool:
@@ -63,6 +63,10 @@ class Segments:
 
     def lend(self, size: int) -> Array:
         """Returns bytes that nothing in this process or the training process is using."""
+        if torch.multiprocessing.get_sharing_strategy() == "file_system":
+            return np.empty(
+                size, np.uint8
+            )  # a worker ends without removing the files that it holds
         kept = [each for each in self._segments if each.bytes[0] != _GIVEN_UP]
         free = [each for each in kept if each.is_free()]
         fitting = [each for each in free if size <= each.size]
@@ -103,7 +107,7 @@ def _borrowed(segment: Any, dtype: Any, shape: tuple[int, ...]) -> Any:
     whole = segment.numpy()
     lent = _past_header(whole, int(np.prod(shape)) * dtype.itemsize)
     weakref.finalize(lent, _give_back, whole, _forks).atexit = False
-    return torch.from_numpy(lent).view(dtype).view(shape)
+    return torch.from_numpy(lent).view(dtype).view(shape).detach()  # a view refuses `detach_`
 
 
 def _give_back(segment: Array, forks: int) -> None:

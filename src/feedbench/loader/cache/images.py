@@ -121,6 +121,7 @@ class _Kept(Encoded):
         self._images, self._origin = images, origin
         self._original: Encoded | None = None
         self.head: _Head | None = None
+        self._resize_made: dict[object, Image.Image] = {}  # from the record's pixels
         self._offset, record = images.records.get(origin.id)
         self._is_taken = record is not None
         if record:
@@ -155,12 +156,14 @@ class _Kept(Encoded):
                 steps[len(head.steps) :],
                 picture.is_mirrored,
                 picture.is_upside_down,
+                self._resize_made,
             )
 
     def _made(self, steps: tuple[Any, ...], is_exact: bool) -> _Head:
         terms, records = self._images.terms, self._images.records
         start = picture_of(self._read(), self._size, steps, terms.random_steps or 0)
         self._kept = np.asarray(start.by_pillow()) if is_exact else start.unflipped()
+        self._resize_made = {}
         plain = (tuple(s) if isinstance(s, Crop) else (*s[:2], int(s[2])) for s in start.steps)
         how = tuple(plain), is_exact if start.is_resized else None, self._kept.shape
         self.head = _Head(tuple(self._origin), self._size, self._info, *how)

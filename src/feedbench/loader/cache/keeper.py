@@ -5,6 +5,7 @@ import warnings
 import weakref
 from typing import Any
 
+import numpy as np
 import torch
 
 from feedbench.cache.keyed import KeyedCache
@@ -56,7 +57,7 @@ class Keeper:
                 text = f"cache=True keeps nothing of {name}. {reason}"
                 warnings.warn(text, RuntimeWarning, stacklevel=1)
         if loader.persistent_workers and not is_resumed:
-            self._shared = torch.zeros(_TERMS_BYTES, dtype=torch.uint8).share_memory_()
+            self._shared = torch.from_numpy(np.zeros(_TERMS_BYTES, np.uint8)).share_memory_()
         if self._shared is not None:
             terms = pickle.dumps(self._terms)
             self._shared.numpy().data[: len(terms)] = terms

@@ -119,7 +119,8 @@ def _of_images(dataset: Any, rows: list[int]) -> Survey | None:
     is_cut = any(each.steps for each in kept)
     what = "images, " + ("resized" if resized else "cropped" if is_cut else "decoded")
     sizes = [(each.height, each.width) for each in kept]
-    form = [what, _in_common(resized), is_cut and _in_common(sizes), resized and firsts[0].is_exact]
+    is_exact = seen[origins[0]][-1].is_exact  # its first view may have been a trial of rounding
+    form = [what, _in_common(resized), is_cut and _in_common(sizes), resized and is_exact]
     files = tuple(os.fsdecode(origin.name) for origin in origins if origin.state)
     per_round = sum(len(notes.opened_in[origin]) for origin in origins) / 2
     count = math.ceil(len(dataset) * per_round / len(rows))

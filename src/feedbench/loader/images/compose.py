@@ -1,9 +1,11 @@
 """Runs a torchvision Compose, and joins its conversions and Normalize into one write."""
 
+import math
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -24,16 +26,24 @@ _GENTLE = {
     *("RandomRotation", "RandomAffine", "RandomPerspective", "Grayscale", "RandomGrayscale"),
     "ColorJitter",
 }
+_MOST_GAIN = 3  # of all ColorJitters together, since a resize is off by a quarter of a level
+_RANGES = attrgetter("brightness", "contrast", "saturation")
 _CHANNELS = {"RGB": 3, "L": 1}
 
 
 class Tone(NamedTuple):
-    """How bytes become a tensor's values: each channel is multiplied by a scale, plus a bias."""
+    """How bytes become a tensor's values: by torchvision's arithmetic, a step at a time."""
 
     is_float: bool = False
-    scale: tuple[float, ...] = (1.0,)
-    bias: tuple[float, ...] = (0.0,)
+    steps: tuple[tuple[np.ufunc, tuple[float, ...]], ...] = ()  # with a number for each channel
     is_tv_image: bool = False  # of torchvision's own class
+
+    def then(self, operation: np.ufunc, *numbers: float) -> "Tone":
+        return Tone(True, (*self.steps, (operation, numbers)), self.is_tv_image)
+
+    @property
+    def is_shifted(self) -> bool:
+        return any(operation is np.subtract for operation, _ in self.steps)
 
     def write(self, picture: Picture, out: Array) -> None:
         """Renders a picture into an array of channels by height by width."""
@@ -42,15 +52,36 @@ class Tone(NamedTuple):
             planes = planes[:, ::-1]
         # Bytes are quicker to move than floats, and to convert once they lie side by side.
         out[...] = planes[..., ::-1].copy() if picture.is_mirrored else planes
-        if self.is_float:
-            out *= np.array(self.scale, np.float32)[:, None, None]
-            if any(self.bias):
-                out += np.array(self.bias, np.float32)[:, None, None]
+        for operation, numbers in _arithmetic(self.steps, is_exact=not picture.is_resized):
+            operation(out, numbers, out)
+
+
+@lru_cache(64)
+def _arithmetic(steps: tuple[Any, ...], *, is_exact: bool) -> list[tuple[np.ufunc, Array]]:
+    """Returns a tone's steps for NumPy. Joining them is quicker, but changes the last bit."""
+    if steps and not is_exact:
+        black, one = _levels(steps, 0), _levels(steps, 1)
+        steps = ((np.multiply, one - black), (np.add, black))[: 1 + black.any()]
+    return [(each, np.array(numbers, np.float32)[:, None, None]) for each, numbers in steps]
+
+
+def _levels(steps: tuple[Any, ...], byte: int) -> Array:
+    values = np.array([byte], float)
+    for operation, numbers in steps:
+        values = operation(values, numbers)
+    return values
+
+
+@lru_cache(64)
+def span(tone: Tone) -> float:
+    """Returns the widest distance from black to white in any channel."""
+    return float(abs(_levels(tone.steps, 255) - _levels(tone.steps, 0)).max())
 
 
 class Maker(Protocol):
     """The fetch on whose behalf a Compose runs."""
 
+    is_exact: bool  # whether all resizing is left to Pillow
     may_round: bool
 
     def lazy(self, image: Any, *, even_if_loaded: bool, as_rgb: bool = False) -> Any:
@@ -64,17 +95,31 @@ class Maker(Protocol):
 
     def ran_as_written(self, transform: Any) -> None: ...
 
+    def rounded(self, result: Any) -> None:
+        """Hears of a Compose's result that may be a level from the dataset's own."""
+
 
 def run(compose: Any, value: Any, maker: Maker) -> Any:
     """Returns what `compose(value)` would. While there is a tone, `value` stands for a tensor."""
     transforms = list(_flattened(compose))
-    names = [name for name, _ in transforms]
-    is_gentle = _GENTLE.issuperset(names) and any(name in _TO_TENSOR for name in names)
-    outer, maker.may_round = maker.may_round, is_gentle
+    may_round = not maker.is_exact and getattr(value, "mode", None) == "RGB"
+    outer, maker.may_round = maker.may_round, may_round and _are_gentle(transforms)
     try:
-        return _run(transforms, value, maker)
+        result = _run(transforms, value, maker)
+        if maker.may_round:
+            maker.rounded(result)
+        return result
     finally:
         maker.may_round = outer
+
+
+def _are_gentle(transforms: list[tuple[str | None, Any]]) -> bool:
+    names = {name for name, _ in transforms}
+    jitters = (each for name, each in transforms if name == "ColorJitter")
+    ranges = (factors for each in jitters for factors in _RANGES(each))
+    if not names <= _GENTLE or names.isdisjoint(_TO_TENSOR):
+        return False
+    return math.prod(max(1, *each) for each in ranges if each) <= _MOST_GAIN
 
 
 def _run(transforms: list[tuple[str | None, Any]], value: Any, maker: Maker) -> Any:
@@ -89,7 +134,8 @@ def _run(transforms: list[tuple[str | None, Any]], value: Any, maker: Maker) -> 
             continue
         if tone and not (maker.may_round and _frames_alike(name, transform, tone)):
             value, tone = _as_tensor(value, tone, maker, is_last=False), None
-        value = maker.lazy(value, even_if_loaded=maker.may_round and name in _RESIZES)
+        if name:  # the user's own transform may need the file's name, or change the image in place
+            value = maker.lazy(value, even_if_loaded=maker.may_round and name in _RESIZES)
         was_lazy, value = type(value) is LazyImage, transform(value)
         if not (was_lazy and type(value) is LazyImage) and name not in _FLIPS:
             maker.ran_as_written(transform)
@@ -121,7 +167,7 @@ def _first_tone(name: str | None, value: Any) -> Tone | None:
         return None
     if name != "ToTensor":
         return Tone(is_tv_image=name == "ToImage")
-    return Tone(True, (1 / 255,)) if torch.get_default_dtype() == torch.float32 else None
+    return Tone().then(np.divide, 255) if torch.get_default_dtype() == torch.float32 else None
 
 
 def _next_tone(name: str | None, transform: Any, tone: Tone, channels: int) -> Tone | None:
@@ -133,8 +179,9 @@ def _next_tone(name: str | None, transform: Any, tone: Tone, channels: int) -> T
         if transform.dtype == (torch.float32 if tone.is_float else torch.uint8):
             return tone
         if transform.dtype == torch.float32:
-            is_scaled = getattr(transform, "scale", True)
-            return tone._replace(is_float=True, scale=(1 / 255 if is_scaled else 1.0,))
+            if not getattr(transform, "scale", True):
+                return tone._replace(is_float=True)
+            return tone.then(*(np.multiply, 1 / 255) if _is_v2(transform) else (np.divide, 255))
     if name == "Normalize" and tone.is_float:
         with suppress(TypeError):  # such values as arrays of more sides
             return _normalised(tone, channels, _numbers(transform.mean), _numbers(transform.std))
@@ -150,9 +197,7 @@ def _numbers(values: Any) -> tuple[Any, ...]:
 def _normalised(tone: Tone, channels: int, mean: Any, deviation: Any) -> Tone | None:
     if {len(mean), len(deviation)} - {1, channels} or not all(deviation):
         return None
-    mean, deviation = (np.array(list(map(float, each))) for each in (mean, deviation))
-    scale, bias = tone.scale / deviation, (tone.bias - mean) / deviation
-    return Tone(True, tuple(scale.tolist()), tuple(bias.tolist()), tone.is_tv_image)
+    return tone.then(np.subtract, *map(float, mean)).then(np.divide, *map(float, deviation))
 
 
 def _frames_alike(name: str | None, transform: Any, tone: Tone) -> bool:
@@ -165,7 +210,7 @@ def _frames_alike(name: str | None, transform: Any, tone: Tone) -> bool:
         return transform.antialias is True and filter == "bilinear"
     if name == "RandomCrop":
         return not transform.padding and not transform.pad_if_needed
-    return name in _FLIPS or (name == "CenterCrop" and not any(tone.bias))  # which pads with zeros
+    return name in _FLIPS or (name == "CenterCrop" and not tone.is_shifted)  # which pads with zeros
 
 
 def _as_tensor(image: Any, tone: Tone, maker: Maker, *, is_last: bool) -> Any:

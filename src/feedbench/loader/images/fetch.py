@@ -3,6 +3,7 @@
 import weakref
 from collections.abc import Callable
 from concurrent.futures import Executor
+from contextlib import suppress
 from functools import partial
 from operator import attrgetter
 from typing import Any
@@ -14,7 +15,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from feedbench.loader.images import compose, hooks, lazy, pending
 from feedbench.loader.images.compose import Tone
-from feedbench.loader.images.lazy import LazyImage
+from feedbench.loader.images.lazy import LateLoad, LazyImage
 from feedbench.loader.images.picture import Decoded, Encoded, Picture
 from feedbench.loader.images.rows import Rows
 
@@ -30,11 +31,14 @@ class Fetch:
         self._wants_whole = wants_whole
         self.cache: Any = None  # a Finder, which gives sources that render from the cache
         self._images: list[weakref.ref[Any]] = []
+        self._opened: list[weakref.ref[Any]] = []  # the images that lazy ones stand for
+        self.copies: list[tuple[Any, Any]] | None = None  # of what is rounded, during a trial
         self._results: list[weakref.ref[Any]] = []  # of each Compose
         self.sources: list[Encoded] = []
         self.writes: list[pending.Write] = []
         self.as_written: dict[str, None] = {}  # the names of transforms, in their order
         self.has_framed = self.has_converted = False  # by cropping or resizing; to a tensor
+        self.is_exact = self.is_resized_by_pillow = False
         self.may_round = False  # whether a resized pixel may now be one level from Pillow's
         self.full_scale = 1.0  # the widest span from black to white in any of its tensors
 
@@ -47,6 +51,10 @@ class Fetch:
         for reference in self._images:  # one that the dataset keeps or returns is decoded once
             if type(image := reference()) is LazyImage:
                 image.load()
+        for reference in self._opened:
+            if (image := reference()) is not None:
+                with suppress(Exception):  # it was closed, or fails again when it is used
+                    image.load()
         return _with_targets(samples) if self.writes else samples
 
     def are_results_in(self, samples: Any) -> bool:
@@ -54,6 +62,15 @@ class Fetch:
         parts = set(map(id, tree_leaves(samples)))
         results = [reference() for reference in self._results]
         return bool(results) and all(each is not None and id(each) in parts for each in results)
+
+    def rounded(self, result: Any) -> None:
+        if self.copies is not None:
+            self.copies.append((result, result.clone()))
+
+    def works_on_rounded(self, samples: Any) -> bool:
+        """Returns whether the dataset does more with a rounded tensor than put it in a sample."""
+        parts = set(map(id, tree_leaves(samples)))
+        return not all(id(now) in parts and now.equal(then) for now, then in self.copies or ())
 
     @property
     def has_helped(self) -> bool:
@@ -68,15 +85,19 @@ class Fetch:
             return image
         if not as_rgb and image.mode != "RGB":
             return image
-        source: Encoded | Decoded
-        if encoded := self.cache.opened(image) if self.cache else lazy.encoded_in(image):
-            source, encoded.is_wanted_whole = encoded, self._wants_whole
+        if type(load := vars(image).get("load")) is LateLoad:
+            picture = load.picture
+        elif encoded := self.cache.opened(image) if self.cache else lazy.encoded_in(image):
+            encoded.is_wanted_whole = self._wants_whole
             self.sources.append(encoded)
+            picture = Picture(encoded, image.height, image.width)
+            vars(image)["load"] = LateLoad(image, picture)
+            self._opened.append(weakref.ref(image))
         elif even_if_loaded and image.width * image.height >= _WORTH_IT_FROM_PIXELS:
-            source = Decoded(np.asarray(image))
+            picture = Picture(Decoded(np.asarray(image)), image.height, image.width)
         else:
             return image
-        return LazyImage(Picture(source, image.height, image.width), image.info, self)
+        return LazyImage(picture, image.info, self)
 
     def at(self, path: Any) -> Any:
         """Returns a file as a lazy RGB image, if it need not be opened by Pillow for that."""
@@ -98,7 +119,7 @@ class Fetch:
         tensor = torch.from_numpy(out)
         tensor = compose.tv_image(tensor) if tone.is_tv_image else tensor
         self.has_converted = True
-        self.full_scale = max(self.full_scale, *(255 * abs(each) for each in tone.scale))
+        self.full_scale = max(self.full_scale, compose.span(tone))
         if is_last:
             self._results.append(weakref.ref(tensor))
         is_long = picture.steps or not isinstance(picture.source, Decoded)

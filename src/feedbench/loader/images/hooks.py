@@ -63,7 +63,8 @@ def _lazily(name: str) -> Callable[..., Any]:
     def method(image: Any, *arguments: Any, **keywords: Any) -> Any:
         if maker := current.maker:
             makes_rgb = name == "convert" and (*arguments, *keywords.values()) == ("RGB",)
-            if makes_rgb or name != "convert":
+            # `thumbnail` gives a box, and relies on `resize` to load the image itself.
+            if makes_rgb or (name != "convert" and "box" not in keywords):
                 lazy = maker.lazy(image, even_if_loaded=False, as_rgb=makes_rgb)
                 if lazy is not image:
                     return getattr(lazy, name)(*arguments, **keywords)

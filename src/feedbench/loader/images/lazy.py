@@ -3,6 +3,7 @@
 import io
 import math
 import os
+import weakref
 from contextlib import suppress
 from typing import Any
 
@@ -47,6 +48,7 @@ class LazyImage(Image.Image):
             real = picture.flipped(Image.fromarray(picture.unflipped()))
         else:
             real = picture.by_pillow()
+            self._family.is_resized_by_pillow |= picture.is_resized
         self._become_ordinary().im = real.im
         return self.load()
 
@@ -63,6 +65,9 @@ class LazyImage(Image.Image):
     @property  # type: ignore[misc]
     def im(self) -> Any:
         return self._loaded().im
+
+    def thumbnail(self, *arguments: Any, **keywords: Any) -> None:
+        self._loaded().thumbnail(*arguments, **keywords)
 
     def close(self) -> None:
         self._become_ordinary().close()
@@ -107,11 +112,30 @@ class LazyImage(Image.Image):
         return self._loaded().transpose(method)
 
 
+class LateLoad:
+    """Is the `load` of an opened image that a lazy one stands for.
+
+    Pillow would have loaded it by now, so it must still load after its `with`, and not decode anew.
+    """
+
+    def __init__(self, image: Any, picture: Picture) -> None:
+        self._image, self._file, self.picture = weakref.ref(image), image.fp, picture
+
+    def __call__(self) -> Any:
+        image: Any = self._image()
+        if (image.format, image.mode) == ("JPEG", "RGB"):  # a PNG reads its tags as it loads
+            image.im, image.tile = self.picture.by_pillow().im, []
+        del image.load
+        image.fp = self._file
+        return image.load()
+
+
 def is_just_opened(image: Any) -> bool:
     if not isinstance(image, ImageFile.ImageFile) or image.format not in _FORMATS:
         return False
-    is_untouched = image.tile and image.fp and not image.decoderconfig and not image.tell()
-    return bool(is_untouched) and "transparency" not in image.info and image.mode[0] != "I"
+    is_untouched = image.tile and image.fp and not image.decoderconfig
+    is_plain = "transparency" not in image.info and image.mode[0] != "I"
+    return bool(is_untouched and is_plain and not getattr(image, "is_animated", False))
 
 
 def let_go_of_file(image: Any, stand_in: Any) -> None:
@@ -121,6 +145,7 @@ def let_go_of_file(image: Any, stand_in: Any) -> None:
         image._fp = stand_in
     if image._exclusive_fp:
         file.close()
+    image._exclusive_fp = False  # or its `with` would close the stand-in
 
 
 def encoded_in(image: Any) -> Encoded | None:

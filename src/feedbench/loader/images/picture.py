@@ -2,7 +2,7 @@
 
 import io
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import NamedTuple, Protocol
 
@@ -14,6 +14,7 @@ from feedbench.data.source import Array
 from feedbench.workloads.on_host import resampling
 
 MIRROR, UPSIDE_DOWN = Image.Transpose.FLIP_LEFT_RIGHT, Image.Transpose.FLIP_TOP_BOTTOM
+_ALL_ROWS = 1 << 31
 
 
 class Source(Protocol):
@@ -45,11 +46,11 @@ class Encoded:
             if self._pixels is None or count > self._sound_rows:
                 if self._jpeg:
                     is_whole = self.is_wanted_whole or self._pixels is not None
-                    self._sound_rows = self._jpeg.height if is_whole else count
+                    self._sound_rows = _ALL_ROWS if is_whole else count
                     self._pixels = self._jpeg.top_rows(self._sound_rows)
                 if not self._jpeg or self._pixels is None:
                     self._pixels = np.asarray(self._by_pillow())
-                    self._sound_rows = len(self._pixels)
+                    self._sound_rows = _ALL_ROWS
             return self._pixels
 
     def shortened(self, picture: "Picture", *, is_exact: bool) -> "Picture":
@@ -94,6 +95,8 @@ class Picture:
     steps: tuple[Crop | Resize, ...] = ()
     is_mirrored: bool = False
     is_upside_down: bool = False
+    # Pillow's last resize of the source, by its steps, since TenCrop cuts many views from one.
+    resize_made: dict[object, Image.Image] = field(default_factory=dict, compare=False)
 
     @property
     def is_resized(self) -> bool:
@@ -102,22 +105,24 @@ class Picture:
     def cropped(self, top: int, left: int, height: int, width: int) -> "Picture":
         top = self.height - top - height if self.is_upside_down else top
         left = self.width - left - width if self.is_mirrored else left
-        steps = (*self.steps, Crop(top, left, height, width))
-        return Picture(self.source, height, width, steps, self.is_mirrored, self.is_upside_down)
+        return self._then(Crop(top, left, height, width), height, width)
 
     def resized(self, height: int, width: int, filter: Image.Resampling) -> "Picture":
         if (height, width) == (self.height, self.width):
             return self
-        steps = (*self.steps, Resize((self.height, self.width), (height, width), filter))
-        return Picture(self.source, height, width, steps, self.is_mirrored, self.is_upside_down)
+        return self._then(Resize((self.height, self.width), (height, width), filter), height, width)
+
+    def _then(self, step: Crop | Resize, height: int, width: int) -> "Picture":
+        rest = self.is_mirrored, self.is_upside_down, self.resize_made
+        return Picture(self.source, height, width, (*self.steps, step), *rest)
 
     def mirrored(self) -> "Picture":
-        flips = not self.is_mirrored, self.is_upside_down
-        return Picture(self.source, self.height, self.width, self.steps, *flips)
+        rest = not self.is_mirrored, self.is_upside_down, self.resize_made
+        return Picture(self.source, self.height, self.width, self.steps, *rest)
 
     def upside_down(self) -> "Picture":
-        flips = self.is_mirrored, not self.is_upside_down
-        return Picture(self.source, self.height, self.width, self.steps, *flips)
+        rest = self.is_mirrored, not self.is_upside_down, self.resize_made
+        return Picture(self.source, self.height, self.width, self.steps, *rest)
 
     def unflipped(self) -> Array:
         """Returns its pixels before any flip. They may be the source's own, so leave them alone.
@@ -135,22 +140,24 @@ class Picture:
         """Returns exactly Pillow's image, for code that could make much of a small difference."""
         if (short := self._shortened(is_exact=True)) is not self:
             return short.by_pillow()
-        first = self.steps[0] if self.steps else None
-        if isinstance(first, Crop):
-            cut = Picture(self.source, first.height, first.width, (first,))
-            image, steps = Image.fromarray(cut.unflipped()), self.steps[1:]
-        elif isinstance(self.source, Encoded) and not self.source.is_wanted_whole:
-            image, steps = self.source.by_pillow(), self.steps
-        else:
-            height = first.before[0] if first else self.height
-            image, steps = Image.fromarray(self.source.top_rows(height)), self.steps
-        for step in steps:
-            if isinstance(step, Crop):
-                top, left, height, width = step
-                image = image.crop((left, top, left + width, top + height))
-            else:
-                image = image.resize(step.after[::-1], step.filter)
-        return self.flipped(image)
+        image = self.flipped(self._after(self.steps))
+        return image.copy() if image is self.resize_made.get(self.steps) else image
+
+    def _after(self, steps: tuple[Crop | Resize, ...]) -> Image.Image:
+        if not steps:
+            if isinstance(self.source, Encoded) and not self.source.is_wanted_whole:
+                return self.source.by_pillow()
+            return Image.fromarray(self.source.top_rows(_ALL_ROWS))
+        if isinstance(last := steps[-1], Resize):
+            if (image := self.resize_made.get(steps)) is None:
+                image = self._after(steps[:-1]).resize(last.after[::-1], last.filter)
+                self.resize_made.clear()
+                self.resize_made[steps] = image
+            return image
+        top, left, height, width = last
+        if all(isinstance(step, Crop) for step in steps):
+            return Image.fromarray(_region(self.source, steps, slice(0, height), slice(0, width)))
+        return self._after(steps[:-1]).crop((left, top, left + width, top + height))
 
     def flipped(self, image: Image.Image) -> Image.Image:
         image = image.transpose(MIRROR) if self.is_mirrored else image

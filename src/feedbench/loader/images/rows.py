@@ -19,13 +19,17 @@ Lend = Callable[[int], Array]  # gives so many bytes
 class Rows:
     """The memory of one batch: an array for the first image of each sample, and so on."""
 
-    def __init__(self, size: int, lend: Lend) -> None:
+    def __init__(self, size: int, lend: Lend, views: set[int]) -> None:
+        """Only these `views` get rows. It takes out those for which that proves a waste."""
+        self._views = views
         self._size, self._lend, self._lock = size, lend, threading.Lock()
         self._arrays: dict[int, Array] = {}
         self._lent: dict[tuple[int, int], weakref.ref[Array]] = {}
 
     def row(self, view: int, place: int, shape: tuple[int, ...], dtype: Any) -> Array | None:
         """Returns a row for a sample's image, or None if it is taken or of another form."""
+        if view not in self._views:
+            return None
         with self._lock:
             if view not in self._arrays:
                 size = self._size * math.prod(shape) * np.dtype(dtype).itemsize
@@ -43,6 +47,7 @@ class Rows:
         if not self._arrays:
             return default_collate(samples)
         uncopied = []
+        self._views -= self._arrays.keys() - self._views_in_use()
 
         def stacked(tensors: Sequence[Any], **keywords: Any) -> Any:
             for view, whole in self._arrays.items():
@@ -56,10 +61,14 @@ class Rows:
         ours = {torch.Tensor: stacked} if is_stock else {}
         batch = collate(list(samples), collate_fn_map=default_collate_fn_map | ours)
         samples.clear()
-        if any(row() is not None for row in self._lent.values()):
-            for each in uncopied:  # the dataset has kept a sample, which the loop must not change
+        if kept := self._views_in_use():
+            self._views -= kept  # or a dataset that keeps its samples would fill shared memory
+            for each in uncopied:  # the loop must not change them
                 each.set_(each.clone())
         return batch
+
+    def _views_in_use(self) -> set[int]:
+        return {view for (view, _), row in self._lent.items() if row() is not None}
 
 
 def _are_rows(tensors: Sequence[Any], batch: Any) -> bool:

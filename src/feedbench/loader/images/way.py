@@ -19,7 +19,24 @@ from feedbench.loader.verdicts import IMAGES, Verdict, Verdicts
 from feedbench.units import plural
 
 _CHECKED, _LOOKED_AT = 4, 8  # samples
-_NO_IMAGES = "The dataset neither resizes a Pillow image nor converts one in a torchvision Compose."
+_MOST_VIEWS = 12  # each takes a segment of shared memory, and so an open file
+_NO_IMAGES = (
+    "The first samples neither cut or resize a Pillow image, nor give one by itself to a "
+    "torchvision Compose that converts it."
+)
+DECODES = "Only what is kept of each image is "
+_EXACT = (
+    "Any resizing is left to Pillow, which is slower, since the Compose's result does not go "
+    "unchanged into a tuple, list or dict. "
+)
+_BY_PILLOW = (
+    "Pillow does the resizing, which is slower, since what follows could magnify a difference of "
+    "one level. "
+)
+
+
+class _MustBeExact(Exception):
+    """The dataset works on what its Compose makes, as by a threshold that makes a mask of it."""
 
 
 class Images:
@@ -29,6 +46,8 @@ class Images:
         self._thread_count, self._helpers = threads, threads - 1
         self._threads: ThreadPoolExecutor | None = None
         self._wants_whole = False
+        self._is_exact = IMAGES in verdicts and _EXACT in verdicts[IMAGES].text
+        self._views = set(range(_MOST_VIEWS))  # those that are worth a row of the batch
         self._looked_at = 0
         self._errors: list[float] = []  # of each sample that was checked
         self._as_written: dict[str, None] = {}
@@ -48,7 +67,7 @@ class Images:
     @contextmanager
     def batch(self, indices: Sequence[Any]) -> Iterator["Batch"]:
         with hooks.installed():
-            yield Batch(self, indices, self._lend and Rows(len(indices), self._lend))
+            yield Batch(self, indices, self._lend and Rows(len(indices), self._lend, self._views))
 
     def fetched(
         self, indices: Sequence[Any], places: slice, rows: Rows | None
@@ -56,11 +75,15 @@ class Images:
         """Returns the samples of one call into the dataset, which may not be written yet."""
         call = partial(subsets.samples, self.dataset, indices)
         fetch = Fetch(places, rows, self._threads, wants_whole=self._wants_whole)
-        fetch.cache = self.cache
+        fetch.cache, fetch.is_exact = self.cache, self._is_exact
         if not self.may_help:
             return call(), fetch
         if self.is_on_trial:
-            return self._checked(call, fetch, len(indices)), fetch
+            try:
+                return self._checked(call, fetch, len(indices)), fetch
+            except _MustBeExact:
+                self._is_exact = True
+            return self.fetched(indices, places, rows)
         samples = _or_as_written(call, fetch)
         self._learn_from(fetch, samples)
         return samples, fetch
@@ -81,7 +104,7 @@ class Images:
 
     def _checked(self, call: Any, fetch: Fetch, count: int) -> Any:
         generators = Generators(self.dataset)
-        before, failure = generators.states(), None
+        before, failure, fetch.copies = generators.states(), None, []
         try:
             samples = fetch.run(call)
         except Exception as error:
@@ -98,6 +121,9 @@ class Images:
             return samples
         after = generators.states()
         generators.restore(before)
+        if not failure and fetch.works_on_rounded(samples):
+            raise _MustBeExact
+        fetch.copies = None
         expected = call()
         if any(source.has_failed for source in fetch.sources):
             return expected
@@ -117,16 +143,18 @@ class Images:
         return samples
 
     def _described(self, fetch: Fetch) -> str:
-        text = "Only what is kept of each image is " if fetch.sources else "Each image is "
-        done = ["decoded"] * bool(fetch.sources) + ["resampled"] * fetch.has_framed
-        text += " and ".join(done + ["converted in one write"] * fetch.has_converted) + ". "
+        text = DECODES if fetch.sources else "Each image is "
+        done = ["decoded"] * bool(fetch.sources) + ["cut to size"] * fetch.has_framed
+        *first, last = done + ["converted in one write"] * fetch.has_converted
+        text += f"{', '.join(first)}{' and ' * bool(first)}{last}. "
         if not fetch.sources:
             text += "The dataset decodes it by itself. "
+        text += _EXACT if self._is_exact else _BY_PILLOW * fetch.is_resized_by_pillow
         if self._as_written:
             text += f"These run as written: {', '.join(self._as_written)}. "
-        checked = plural(len(self._errors), "sample")
-        worst = f"{max(self._errors):.2f}/255"
-        return f"{text}With the same draws, {checked} were within {worst} of the dataset's own."
+        checked, worst = plural(len(self._errors), "sample"), max(self._errors)
+        like = f"came within {worst:.2f}/255 of" if worst else "equalled"
+        return f"{text}With the same draws, {checked} {like} the dataset's own."
 
 
 class Batch:
