@@ -69,6 +69,15 @@ NOT_GATHERED = {
     "columns first": lambda: dataset(lambda self, i: self.x[:7, i % 7]),
     "a list": lambda: dataset(lambda self, i: self.names[i], names=list(map(str, range(70)))),
     "texts": lambda: dataset(lambda self, i: self.names[i], names=np.array(["a", "b"] * 35)),
+    "a label in a list": lambda: dataset(lambda self, i: torch.tensor([self.array[i]])),
+    "a method named as an attribute": lambda: dataset(
+        lambda self, i: self.x[i] / self.x[i].max(),
+        x=torch.ones(70, 7).index_fill(0, Y[5], 2),
+        max=1,
+    ),
+    "mirrored blanks": lambda: dataset(
+        lambda self, i: self.array[i][::-1].copy(), array=GLOBAL * (Y == 5).numpy()[:, None]
+    ),
     "in place": lambda: dataset(in_place),
     "counting": lambda: dataset(counting),
 }
@@ -80,6 +89,7 @@ def epochs(kind, data, **arguments):
     return [batch for _ in range(2) for batch in loader], loader
 
 
+@pytest.mark.filterwarnings("ignore:Creating a tensor from a list")
 @pytest.mark.parametrize("name", GATHERED | NOT_GATHERED)
 def test_the_batches_are_exactly_the_stock_loaders(name):
     make = (GATHERED | NOT_GATHERED)[name]
@@ -107,6 +117,23 @@ def test_a_transform_that_is_set_during_a_pass_gets_single_samples():
     next(batches)
     data.transform = lambda row: row.flip(0)
     assert torch.equal(next(batches)[0], X[7:14].flip(1))
+
+
+def test_a_flag_that_is_set_during_a_pass_is_checked_anew():
+    data = dataset(
+        lambda self, i: self.x[i] - self.x[i][0] if self.on["a"] else self.x[i], on={"a": 0}
+    )
+    batches = iter(fb.DataLoader(data, 7))
+    next(batches)
+    data.on["a"] = 1
+    assert torch.equal(next(batches), X[7:14] - X[7:14, :1])
+
+
+def test_an_input_that_is_also_the_target_can_be_changed_alone():
+    loader = fb.DataLoader(dataset(lambda self, i: (row := self.x[i], row.float())), 70)
+    for noisy, target in loader:
+        noisy += 1
+    assert torch.equal(target, X) and loader.ways == ("gather",)
 
 
 def test_changing_a_batch_leaves_the_dataset():

@@ -24,6 +24,16 @@ def test_memory_is_used_again_only_once_no_view_of_its_batch_is_left():
     assert sent(segments, 3)[0] == place and (other[1]["x"] == 2).all()
 
 
+def test_a_batch_can_be_detached_in_place():
+    assert sent(Segments(), 1)[1]["x"].detach_().sum() == 1000
+
+
+def test_no_segment_is_kept_if_it_would_be_a_file_that_outlasts_the_worker(monkeypatch):
+    monkeypatch.setattr(torch.multiprocessing, "get_sharing_strategy", lambda: "file_system")
+    monkeypatch.setattr(torch.UntypedStorage, "_new_shared", None)
+    assert len(Segments().lend(4000)) == 4000
+
+
 def test_any_number_of_batches_can_be_kept():
     segments = Segments()
     batches = [sent(segments, value)[1]["x"] for value in range(40)]

@@ -11,20 +11,23 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image, ImageFile, ImageOps
+from PIL import Image, ImageFile, ImageOps, ImageSequence
 from small import textured
 from torchvision import datasets, transforms, tv_tensors
 from torchvision.transforms import v2
 
 import feedbench as fb
+from feedbench.data.jpeg import Jpeg
 from feedbench.loader import dataloader
 from feedbench.loader.images import compose
 from feedbench.loader.images.picture import Decoded, Picture
+from feedbench.loader.images.way import Images
 
 T = transforms
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 LEVEL = 1 / 255 / min(STD)
 FLOATS = v2.ToDtype(torch.float32, scale=True)
+IN_MODULE = random.Random()
 BICUBIC = T.InterpolationMode.BICUBIC
 
 
@@ -42,7 +45,7 @@ def both(dataset, **arguments):
     """Two epochs of each class from the same seeds, and our loader."""
     passes = []
     for kind in (torch.utils.data.DataLoader, fb.DataLoader):
-        torch.manual_seed(0), random.seed(0), np.random.seed(0)
+        torch.manual_seed(0), random.seed(0), np.random.seed(0), IN_MODULE.seed(0)
         loader = kind(copy.deepcopy(dataset), **{"batch_size": 6, "shuffle": True, **arguments})
         passes.append([batch for _ in range(2) for batch in loader])
     return *passes, loader
@@ -142,7 +145,7 @@ def test_a_compose_gives_the_stock_batches_with_the_same_seed(photos, name):
     some = torch.utils.data.Subset(datasets.ImageFolder(photos, transform), range(0, 25, 2))
     expected, made, loader = both(some)
     assert_alike(expected, made, tolerance)
-    assert loader.ways == ("images",)
+    assert loader.ways == (() if name in ("no antialias", "v2 policy") else ("images",))
 
 
 @pytest.mark.parametrize("lasting", [False, True])
@@ -160,7 +163,7 @@ def test_odd_files_give_what_pillow_makes_of_them(odd_photos):
 
 
 def test_an_image_folders_transform_sees_the_files_tags(odd_photos):
-    upright = T.Compose([ImageOps.exif_transpose, T.CenterCrop(60), T.ToTensor()])
+    upright = T.Compose([ImageOps.exif_transpose, T.CenterCrop(64), T.ToTensor()])
     expected, made, loader = both(datasets.ImageFolder(odd_photos, upright))
     assert_alike(expected, made, 1e-6)
     assert loader.ways == ("images",)
@@ -215,15 +218,138 @@ LOADS = {
 def test_an_own_getitem_gives_the_stock_batches(photos, name):
     expected, made, loader = both(Own(photos, LOADS[name]))
     assert_alike(expected, made, LEVEL)
-    assert loader.ways == ("images",)
+    assert loader.ways == (() if name in ("no compose", "drafted") else ("images",))
 
 
-def test_a_generator_that_the_dataset_holds_is_not_moved_by_the_check(photos):
-    dataset = Own(photos, lambda self, path: (self.transform(rgb(path)), self.rng.random()))
-    dataset.rng = np.random.default_rng(0)
+def test_generators_that_the_dataset_or_its_module_hold_are_not_moved_by_the_check(photos):
+    def load(self, path):
+        return self.transform(rgb(path)), self.rngs["train"].random(), IN_MODULE.random()
+
+    dataset = Own(photos, load)
+    dataset.rngs = {"train": np.random.default_rng(0)}
     expected, made, loader = both(dataset)
     assert_alike(expected, made, LEVEL)
     assert loader.ways == ("images",)
+
+
+def some(folder, load, *steps):
+    dataset = Own(folder, load, T.Compose(steps))
+    dataset.paths = dataset.paths[:8]
+    return dataset
+
+
+def plainly(self, path):
+    return self.transform(rgb(path))
+
+
+def thresholded_in_place(self, path):
+    return self.transform(rgb(path)).round_()
+
+
+RESIZED = T.Resize((64, 64)), T.ToTensor()
+EXACT = {
+    "v1": (plainly, T.CenterCrop(64), T.ToTensor(), T.Normalize(MEAN, STD)),
+    "v2": (plainly, v2.ToImage(), v2.CenterCrop(64), FLOATS, v2.Normalize(MEAN, STD)),
+    "a mask": (lambda self, path: (self.transform(rgb(path)) > 0.5).float(), *RESIZED),
+    "a mask made in place": (thresholded_in_place, *RESIZED),
+    "strong jitter": (plainly, RESIZED[0], T.ColorJitter(0.8, 0.8, 0.8), RESIZED[1]),
+}
+
+
+@pytest.mark.parametrize("name", EXACT)
+def test_what_is_not_resized_or_could_magnify_a_difference_is_exact(photos, name):
+    expected, made, loader = both(some(photos, *EXACT[name]))
+    assert_alike(expected, made, 0)
+    assert loader.ways == ("images",)
+
+
+def thumbnail_of_opened(image):
+    image.thumbnail((50, 50))
+    return np.array(image).sum()
+
+
+def thumbnail_of_converted(image):
+    (image := image.convert("RGB")).thumbnail((50, 50), reducing_gap=None)
+    return np.array(image).sum()
+
+
+def read_after_its_with(image):
+    with image:
+        image.convert("RGB")
+    return np.array(image).sum()
+
+
+def all_frames(image):
+    return sum(np.array(each.convert("RGB")).sum() for each in ImageSequence.Iterator(image))
+
+
+@pytest.mark.parametrize(
+    "use", [thumbnail_of_opened, thumbnail_of_converted, read_after_its_with, all_frames]
+)
+def test_an_opened_image_is_still_pillows_after_the_check(photos, tmp_path, use):
+    first, second = textured(0, 120, 110), textured(1, 120, 110)
+    for name in ("a.jpg", "b.png"):
+        first.save(tmp_path / name)
+    first.save(tmp_path / "c.png", save_all=True, append_images=[second])
+
+    def load(self, path):
+        return plainly(self, path), use(Image.open(path)) if path.parent == tmp_path else 0
+
+    dataset = some(photos, load, *RESIZED)
+    dataset.paths[4:] = sorted(tmp_path.iterdir())
+    expected, made, loader = both(dataset, shuffle=False, batch_size=1)
+    assert_alike(expected, made, 1 / 255)
+    assert loader.ways == ("images",)
+
+
+def test_many_views_of_an_image_take_one_decode_and_one_resize(photos, monkeypatch):
+    def load(self, path):
+        image = Image.open(path)
+        corners = [image.crop((left, 0, left + 9, 9)).convert("RGB") for left in range(5)]
+        return [np.array(each) for each in [*corners, *self.transform(image.convert("RGB"))]]
+
+    dataset, calls = some(photos, load, T.Resize(40), T.TenCrop(32)), []
+
+    def counted(name, function):
+        return lambda *arguments: calls.append(name) or function(*arguments)
+
+    batches = iter(fb.DataLoader(dataset, batch_sampler=[range(5), [5]]))
+    next(batches)
+    monkeypatch.setattr(Jpeg, "top_rows", counted("decode", Jpeg.top_rows))
+    monkeypatch.setattr(Image.Image, "resize", counted("resize", Image.Image.resize))
+    next(batches)
+    assert calls == ["decode", "resize"]
+
+
+def test_small_images_are_left_to_the_dataset(photos):
+    small = textured(0, 32, 32)
+    loader = fb.DataLoader(some(photos, lambda self, _: self.transform(small), T.ToTensor()), 4)
+    assert "It would save nothing" in " ".join(loader.explain().split())
+
+
+@pytest.mark.parametrize("is_kept", [False, True])
+def test_no_memory_is_lent_for_images_that_are_stacked_or_kept(photos, is_kept):
+    def load(self, path):
+        kept.append(image := plainly(self, path))
+        return image if is_kept else torch.stack([kept.pop()])
+
+    kept, sizes = [], []
+    way = Images(
+        some(photos, load, *RESIZED),
+        {},
+        1,
+        lambda size: sizes.append(size) or np.empty(size, np.uint8),
+    )
+    for _ in range(3):
+        with way.batch(range(4)) as batch:
+            samples = batch.finished(batch.samples(slice(0, 4)))
+        batch.collated(samples, torch.utils.data.default_collate)
+    assert len(sizes) == 1
+
+
+def test_explain_does_not_fail_for_a_dataset_with_keys_of_its_own():
+    loader = fb.DataLoader({"a": 1, "b": 2}, sampler=["a", "b"])
+    assert "after the first batch" in loader.explain()
 
 
 def test_a_collate_fn_gets_whole_samples_of_the_usual_classes(photos):
@@ -289,7 +415,7 @@ def test_code_that_tells_a_lazy_image_from_a_real_one_is_left_alone(photos):
 def with_broken(tmp_path):
     for number in range(14):
         path = tmp_path / f"{number:02}.{'png' if number % 2 else 'jpg'}"
-        textured(number, 90, 80).save(path)
+        textured(number, 110, 100).save(path)
         if number in (1, 10, 11):
             path.write_bytes(path.read_bytes()[:1500])
     return tmp_path

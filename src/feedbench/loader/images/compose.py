@@ -26,6 +26,7 @@ _GENTLE = {
     *("RandomRotation", "RandomAffine", "RandomPerspective", "Grayscale", "RandomGrayscale"),
     "ColorJitter",
 }
+LARGE_FROM_PIXELS = 100 * 100  # Pillow is as quick with a smaller image
 _MOST_GAIN = 3  # of all ColorJitters together, since a resize is off by a quarter of a level
 _RANGES = attrgetter("brightness", "contrast", "saturation")
 _CHANNELS = {"RGB": 3, "L": 1}
@@ -102,7 +103,8 @@ class Maker(Protocol):
 def run(compose: Any, value: Any, maker: Maker) -> Any:
     """Returns what `compose(value)` would. While there is a tone, `value` stands for a tensor."""
     transforms = list(_flattened(compose))
-    may_round = not maker.is_exact and getattr(value, "mode", None) == "RGB"
+    is_photo = isinstance(value, Image.Image) and value.mode == "RGB"
+    may_round = is_photo and not maker.is_exact and value.width * value.height >= LARGE_FROM_PIXELS
     outer, maker.may_round = maker.may_round, may_round and _are_gentle(transforms)
     try:
         result = _run(transforms, value, maker)

@@ -16,10 +16,10 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from feedbench.loader.images import compose, hooks, lazy, pending
 from feedbench.loader.images.compose import Tone
 from feedbench.loader.images.lazy import LateLoad, LazyImage
-from feedbench.loader.images.picture import Decoded, Encoded, Picture
+from feedbench.loader.images.picture import Crop, Decoded, Encoded, Picture
 from feedbench.loader.images.rows import Rows
 
-_WORTH_IT_FROM_PIXELS = 128 * 128  # Pillow is as quick with a smaller image that is decoded
+_WORTH_A_WRITE_FROM_PIXELS = 64 * 64
 
 
 class Fetch:
@@ -38,6 +38,8 @@ class Fetch:
         self.writes: list[pending.Write] = []
         self.as_written: dict[str, None] = {}  # the names of transforms, in their order
         self.has_framed = self.has_converted = False  # by cropping or resizing; to a tensor
+        self.has_saved_work = False  # more than all this costs
+        self._has_large_jpeg = False
         self.is_exact = self.is_resized_by_pillow = False
         self.may_round = False  # whether a resized pixel may now be one level from Pillow's
         self.full_scale = 1.0  # the widest span from black to white in any of its tensors
@@ -78,7 +80,9 @@ class Fetch:
 
     def add(self, image: LazyImage) -> None:
         self._images.append(weakref.ref(image))
-        self.has_framed |= bool(image.picture.steps)
+        if steps := image.picture.steps:
+            self.has_framed = True
+            self.has_saved_work |= isinstance(steps[0], Crop) and self._has_large_jpeg
 
     def lazy(self, image: Any, *, even_if_loaded: bool, as_rgb: bool = False) -> Any:
         if type(image) is LazyImage or not isinstance(image, Image.Image):
@@ -93,7 +97,9 @@ class Fetch:
             picture = Picture(encoded, image.height, image.width)
             vars(image)["load"] = LateLoad(image, picture)
             self._opened.append(weakref.ref(image))
-        elif even_if_loaded and image.width * image.height >= _WORTH_IT_FROM_PIXELS:
+            is_large = image.width * image.height >= compose.LARGE_FROM_PIXELS
+            self._has_large_jpeg |= is_large and image.format == "JPEG"
+        elif even_if_loaded:
             picture = Picture(Decoded(np.asarray(image)), image.height, image.width)
         else:
             return image
@@ -105,6 +111,7 @@ class Fetch:
             return None
         source, size, info = found
         source.is_wanted_whole = self._wants_whole
+        self._has_large_jpeg |= size[0] * size[1] >= compose.LARGE_FROM_PIXELS
         self.sources.append(source)
         return LazyImage(Picture(source, *size), info, self)
 
@@ -115,6 +122,9 @@ class Fetch:
             first, count = self._places.start, self._places.stop - self._places.start
             view, place = divmod(len(self._results), count)
             out = self._rows.row(view, first + place, shape, dtype)
+        is_large = picture.height * picture.width >= _WORTH_A_WRITE_FROM_PIXELS
+        is_joined = out is not None or len(tone.steps) > 1
+        self.has_saved_work |= picture.is_resized or (is_large and is_joined)
         out = np.empty(shape, dtype) if out is None else out
         tensor = torch.from_numpy(out)
         tensor = compose.tv_image(tensor) if tone.is_tv_image else tensor

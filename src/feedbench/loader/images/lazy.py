@@ -46,6 +46,7 @@ class LazyImage(Image.Image):
         picture = self.picture
         if picture.steps and self._family.may_round:
             real = picture.flipped(Image.fromarray(picture.unflipped()))
+            self._family.has_saved_work |= picture.is_resized
         else:
             real = picture.by_pillow()
             self._family.is_resized_by_pillow |= picture.is_resized

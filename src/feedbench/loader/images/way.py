@@ -24,6 +24,10 @@ _NO_IMAGES = (
     "The first samples neither cut or resize a Pillow image, nor give one by itself to a "
     "torchvision Compose that converts it."
 )
+_NO_GAIN = (
+    "It would save nothing, since the images are small, or their resizing must be left to Pillow. "
+    "It gains most where a Compose crops, resizes and converts, and its result is returned as is."
+)
 DECODES = "Only what is kept of each image is "
 _EXACT = (
     "Any resizing is left to Pillow, which is slower, since the Compose's result does not go "
@@ -45,7 +49,7 @@ class Images:
         self.takes_batches = subsets.takes_batches(dataset)
         self._thread_count, self._helpers = threads, threads - 1
         self._threads: ThreadPoolExecutor | None = None
-        self._wants_whole = False
+        self._wants_whole = self._saves_work = False
         self._is_exact = IMAGES in verdicts and _EXACT in verdicts[IMAGES].text
         self._views = set(range(_MOST_VIEWS))  # those that are worth a row of the batch
         self._looked_at = 0
@@ -139,7 +143,9 @@ class Images:
             return expected
         self._as_written |= fetch.as_written
         self.is_on_trial = len(self._errors) < _CHECKED
-        self._verdicts[IMAGES] = Verdict(True, self._described(fetch))
+        self._saves_work |= fetch.has_saved_work or bool(self.cache and fetch.sources)
+        text = self._described(fetch) if self._saves_work else _NO_GAIN
+        self._verdicts[IMAGES] = Verdict(self._saves_work, text)
         return samples
 
     def _described(self, fetch: Fetch) -> str:
