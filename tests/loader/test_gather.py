@@ -131,8 +131,8 @@ def test_a_flag_that_is_set_during_a_pass_is_checked_anew():
 
 def test_an_input_that_is_also_the_target_can_be_changed_alone():
     loader = fb.DataLoader(dataset(lambda self, i: (row := self.x[i], row.float())), 70)
-    for noisy, target in loader:
-        noisy += 1
+    [(noisy, target)] = loader
+    noisy += 1
     assert torch.equal(target, X) and loader.ways == ("gather",)
 
 

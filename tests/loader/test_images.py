@@ -218,7 +218,7 @@ LOADS = {
 def test_an_own_getitem_gives_the_stock_batches(photos, name):
     expected, made, loader = both(Own(photos, LOADS[name]))
     assert_alike(expected, made, LEVEL)
-    assert loader.ways == (() if name in ("no compose", "drafted") else ("images",))
+    assert loader.ways == (() if name == "no compose" else ("images",))
 
 
 def test_generators_that_the_dataset_or_its_module_hold_are_not_moved_by_the_check(photos):
@@ -293,7 +293,7 @@ def test_an_opened_image_is_still_pillows_after_the_check(photos, tmp_path, use)
     first.save(tmp_path / "c.png", save_all=True, append_images=[second])
 
     def load(self, path):
-        return plainly(self, path), use(Image.open(path)) if path.parent == tmp_path else 0
+        return plainly(self, path), int(use(Image.open(path))) if path.parent == tmp_path else 0
 
     dataset = some(photos, load, *RESIZED)
     dataset.paths[4:] = sorted(tmp_path.iterdir())

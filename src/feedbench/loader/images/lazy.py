@@ -144,6 +144,8 @@ def let_go_of_file(image: Any, stand_in: Any) -> None:
     file, image.fp = image.fp, stand_in
     if getattr(image, "_fp", None) is file:
         image._fp = stand_in
+    if chunks := getattr(image, "png", None):  # which reads what follows the pixels
+        chunks.fp = stand_in
     if image._exclusive_fp:
         file.close()
     image._exclusive_fp = False  # or its `with` would close the stand-in
