@@ -1,9 +1,12 @@
 """Samples that wait go in flight, and whatever a dataset does, its batches are PyTorch's own."""
 
+import collections
+import datetime
 import functools
 import http.server
 import io
 import itertools
+import os
 import random
 import signal
 import sqlite3
@@ -11,7 +14,9 @@ import threading
 import time
 
 import fsspec
+import h5py
 import numpy as np
+import pyarrow as pa
 import pytest
 import requests
 import torch
@@ -20,6 +25,7 @@ from torch.utils import data
 from torchvision import datasets, transforms
 
 import feedbench as fb
+from feedbench.loader.images import lazy
 from feedbench.loader.in_flight import way
 from feedbench.loader.in_flight.splitting import is_one_by_one
 from feedbench.loader.sameness import require_same
@@ -37,9 +43,21 @@ def untraced(source):
 
 
 CLIENT = untraced("""
-import random, threading, time
+import functools, random, threading, time
 
 WAITED = []
+
+class Response:
+    def __init__(self, status_code, content):
+        self.status_code, self.content, self.ok = status_code, content, status_code == 200
+
+def checked(response):
+    if not response.ok:
+        raise ConnectionError(response.status_code)
+    return response.content
+
+def retried(function):
+    return functools.wraps(function)(lambda *arguments: function(*arguments))
 
 class BaseClient:
     def __init__(self, seconds=0.003):
@@ -58,11 +76,15 @@ class BaseClient:
     def get_with_jitter(self, key):
         return self.get(key) + random.random()
 
+    def get_unless_crowded(self, key):
+        is_crowded = len(self.waiting) > 3
+        return Response(429 if is_crowded else 200, self.get(key))
+
     def under_lock(self, call, lock=threading.Lock()):
         with lock:
             return call()
 """)
-Client, WAITED = CLIENT["BaseClient"], CLIENT["WAITED"]
+Client, WAITED, checked = CLIENT["BaseClient"], CLIENT["WAITED"], CLIENT["checked"]
 
 
 class Remote(data.Dataset):
@@ -149,6 +171,26 @@ def transforms_a_tensor(self, index):
     return self.dropout(torch.full([8], float(self.client.get(index))))
 
 
+@CLIENT["retried"]
+def fetch_sample(self, index):
+    return self.client.get(index)
+
+
+def calls_a_wrapped_function(self, index):
+    return fetch_sample(self, index)
+
+
+def seeds_a_generator_first(self, index):
+    return np.random.default_rng(index).random() + self.client.get(index)
+
+
+Key = collections.namedtuple("Key", "index zone")
+
+
+def makes_a_key(self, index):
+    return self.client.get(Key(int.from_bytes([index]), datetime.UTC)[0])
+
+
 def draws_first(self, index):
     return random.random() + self.client.get(index)
 
@@ -187,6 +229,27 @@ def keeps_a_running_sum(self, index):
     value = self.client.get(index) - self.scratch
     self.scratch[index % 4] += 1
     return value
+
+
+def keeps_a_cell_of_a_large_array(self, index):
+    value = self.client.get(index) + self.large[3, 1]
+    self.large[3, 1] = index
+    return value
+
+
+def keeps_a_generator_for_each_thread(self, index):
+    value = self.client.get(index)
+    self.count += 1
+    if not hasattr(self.local, "noise"):
+        self.local.noise = np.random.default_rng(0)
+    return value + self.local.noise.random()
+
+
+def counts_finally(self, index):
+    try:
+        return reads_before_it_counts(self, index)
+    finally:
+        self.count += 1
 
 
 def writes_through_a_view(self, index):
@@ -271,6 +334,7 @@ def stateful(fetch, seconds, tmp_path):
         memo={},
         scratch=np.zeros(4),
         rows=np.ones((SIZE, 2)),
+        large=np.zeros((5000, 2)),
         noise=np.random.default_rng(1),
         ticks=itertools.count(),
         local=local,
@@ -294,6 +358,9 @@ def _given_waits(monkeypatch):
         def wait_s(self, count=1):
             return sum(WAITED[self._before :]) / count
 
+        def wall_s(self):
+            return 0
+
     monkeypatch.setattr(way, "_Stopwatch", Stopwatch)
 
 
@@ -303,6 +370,7 @@ def _given_waits(monkeypatch):
         *(plain, draws_afterwards, draws_under_another_name, builds_a_dict, keeps_a_memo),
         *(makes_its_client_lazily, counts_afterwards, counts_in_a_closure, fills_a_scratch_buffer),
         *(draws_privately, transforms_a_tensor, reads_a_stream_from_a_table),
+        *(calls_a_wrapped_function, seeds_a_generator_first, makes_a_key),
     ],
 )
 def test_samples_overlap_and_are_pytorchs(fetch, tmp_path):
@@ -321,8 +389,11 @@ def test_samples_overlap_and_are_pytorchs(fetch, tmp_path):
         (reads_before_it_counts, "reads what an earlier sample changes"),
         (keeps_the_latest_shard, "reads what an earlier sample changes"),
         (keeps_a_running_sum, "reads what an earlier sample changes"),
+        (keeps_a_cell_of_a_large_array, "reads what an earlier sample changes"),
+        (counts_finally, "reads what an earlier sample changes"),
         (writes_through_a_view, "reads what an earlier sample changes"),
-        (multiplies_into_a_buffer, "reads what an earlier sample changes"),
+        (multiplies_into_a_buffer, "changes unseen"),
+        (keeps_a_generator_for_each_thread, "a random generator for each thread"),
         (queries_sqlite, "works in one thread only"),
         (queries_sqlite_now_and_then, "same thread"),
         (uses_a_scratch_file, "writes a file"),
@@ -336,9 +407,88 @@ def test_samples_overlap_and_are_pytorchs(fetch, tmp_path):
 def test_what_threads_would_spoil_is_pytorchs_too(fetch, reason, tmp_path, monkeypatch):
     if fetch is parks_with_a_lock:
         monkeypatch.setattr(way, "_PATIENCE_S", 0.1)
+    if fetch is catches_everything:
+        monkeypatch.setattr(way, "_MOST_LEFT_PARKED", 2)
     loader = same_as_stock(functools.partial(stateful, fetch, tmp_path=tmp_path), shuffle=False)
     assert not verdict(loader).is_used
     assert reason in verdict(loader).text
+
+
+def test_files_that_libraries_read_in_c_take_turns(tmp_path):
+    def fetch(self, index):
+        key = self.client.get(self.keys.slice(index, 1)[0][0].as_py())
+        return self.hdf5["rows"][key] + os.read(self.descriptor, 1)[0]
+
+    (path := tmp_path / "bytes").write_bytes(bytes(range(99)))
+    keys = pa.record_batch({"key": range(SIZE)})
+    with h5py.File(tmp_path / "h5", "w") as hdf5, path.open() as one, path.open() as other:
+        hdf5["rows"], files = np.arange(SIZE), [one, other]
+        loader = same_as_stock(
+            lambda s: Remote(fetch, s, keys=keys, hdf5=hdf5, descriptor=files.pop().fileno())
+        )
+    assert verdict(loader).is_used, verdict(loader).text
+
+
+def test_an_unseeded_generator_is_no_sign_that_threads_do_harm():
+    def fetch(self, index):
+        noise = np.random.default_rng()
+        return self.client.get(index) + noise.random()
+
+    loader, _ = epoch(fb.DataLoader, Remote(fetch))
+    assert verdict(loader).is_used, verdict(loader).text
+
+
+def catches_a_refusal(self, index):
+    try:
+        return checked(self.client.get_unless_crowded(index))
+    except OSError:
+        return -1
+
+
+def looks_for_a_refusal(self, index):
+    response = self.client.get_unless_crowded(index)
+    return response.content if response.ok else -1
+
+
+@pytest.mark.parametrize("fetch", [catches_a_refusal, looks_for_a_refusal])
+def test_a_request_that_a_crowded_server_refuses_gives_no_fallback_sample(fetch):
+    loader = same_as_stock(functools.partial(Remote, fetch))
+    assert loader.dataset.client.most > 1
+
+
+def test_a_missing_file_is_asked_for_once():
+    def fetch(self, index):
+        try:
+            return checked(CLIENT["Response"](404 if index % 2 else 200, self.client.get(index)))
+        except OSError:
+            return -1
+
+    assert len(same_as_stock(functools.partial(Remote, fetch)).dataset.client.keys) == SIZE + 2
+
+
+@pytest.mark.parametrize(("most", "is_used"), [(5, True), (0, False)])
+def test_flights_that_are_slower_than_no_flight_get_narrower(most, is_used, monkeypatch):
+    def wall_s(self):
+        return 1 if len(WAITED) - self._before > max(1, most) else 0
+
+    monkeypatch.setattr(way._Stopwatch, "wall_s", wall_s)
+    assert verdict(same_as_stock(functools.partial(Remote, plain))).is_used == is_used
+
+
+@pytest.mark.parametrize("is_before", [False, True])
+def test_a_long_computation_is_followed_only_if_the_request_comes_after_it(is_before):
+    def fetch(self, index):
+        value = is_before or self.client.get(index)
+        for _ in range(200):
+            pass
+        note()
+        return self.client.get(index) if is_before else value
+
+    followed = untraced("import sys; SEEN = []\ndef note(): SEEN.append(bool(sys.gettrace()))")
+    note = followed["note"]
+    loader = same_as_stock(functools.partial(Remote, fetch))
+    assert verdict(loader).is_used and loader.dataset.client.most > 1
+    assert followed["SEEN"][-BATCH:] == [is_before] * BATCH
 
 
 def test_a_memo_serves_an_index_that_a_batch_has_twice():
@@ -394,6 +544,24 @@ def test_workers_that_start_again_trust_the_verdict():
     *_, (_, requests_again, most) = loader
     assert (first[2][1], requests_again) == (SIZE + 2, SIZE)
     assert most > 1
+
+
+def test_a_draw_for_one_retry_costs_one_flight():
+    def fetch(self, index):
+        return self.client.get_with_jitter(index) if index == 15 else self.client.get(index) + 0.0
+
+    assert verdict(same_as_stock(functools.partial(Remote, fetch), shuffle=False)).is_used
+
+
+def test_a_sample_fetched_again_does_not_hang_on_a_parked_ones_lock(monkeypatch):
+    def fetch(self, index):
+        value = self.client.get(index)
+        if index == 11:
+            time.sleep(0.05)  # until the others have passed the lock
+        return value + self.client.under_lock(lambda: random.random() if index == 11 else 0.0)
+
+    monkeypatch.setattr(way, "_PATIENCE_S", 0.1)
+    same_as_stock(functools.partial(Remote, fetch), shuffle=False)
 
 
 def test_a_dataset_may_start_and_stop_waiting(monkeypatch):
@@ -560,6 +728,7 @@ def test_image_folder_on_a_slow_mount(tmp_path, monkeypatch):
         (tmp_path / "cats" / f"{index}.jpg").write_bytes(photo(index))
     mount = untraced("def slow_open(*arguments): client.get(0); return open(*arguments)")
     mount["client"] = Client()
-    monkeypatch.setattr(datasets.folder, "open", mount["slow_open"], raising=False)
+    for module in (datasets.folder, lazy):
+        monkeypatch.setattr(module, "open", mount["slow_open"], raising=False)
     assert_both_ways_are_used(datasets.ImageFolder(tmp_path, augmentation()))
     assert mount["client"].most > 1

@@ -6,6 +6,7 @@ import threading
 import traceback
 import weakref
 from collections.abc import Callable, Sequence
+from functools import partial
 from queue import SimpleQueue
 from types import FrameType
 from typing import Any
@@ -52,13 +53,15 @@ def _serve(jobs: SimpleQueue[Callable[[], None] | None]) -> None:
 class Ticket:
     """One sample of a flight."""
 
-    def __init__(self, call: Callable[[], Any], *, is_followed_to_end: bool) -> None:
+    def __init__(self, call: Call, most_steps: int, *, is_followed_to_end: bool) -> None:
         self._call, self._is_followed_to_end = call, is_followed_to_end
         self._context, self._has_grad = contextvars.copy_context(), torch.is_grad_enabled()
+        # A new thread would put tensors on the first GPU, whichever is this rank's.
+        self._stream = torch.cuda.current_stream() if torch.cuda.is_initialized() else None
         self.at_rest, self._go, self.ended = (threading.Event() for _ in range(3))
         self.is_called_off = self._is_unwanted = False
         self._lock = threading.Lock()
-        self.watch = watch.Watch(self._park)
+        self.watch = watch.Watch(self._park, watch.MOST_STEPS if is_followed_to_end else most_steps)
         self.parked_at = ""  # where and why
         self.has_turn = self._catches_all = False
         self.samples: Any = None
@@ -67,6 +70,8 @@ class Ticket:
     def run(self) -> None:
         try:
             torch.set_grad_enabled(self._has_grad)
+            if self._stream:
+                torch.cuda.set_stream(self._stream)
             self.samples = self._context.run(self.watch.run, self._call)
         except _CalledOff:
             pass
@@ -95,6 +100,8 @@ class Ticket:
             return "one of those in flight took very long, or needed a lock that another held"
         if self.error:
             return f"in a thread it raised {self.error!r}"
+        if self.watch.has_failed:
+            return "requests failed when many were in flight"
         if not (self.watch.steps or self.parked_at):
             return "none of the dataset's code can be followed, to see whether threads are safe"
         place = self.watch.stale_read()
@@ -108,7 +115,7 @@ class Ticket:
     def call_off(self, *, is_last_resort: bool) -> None:
         with self._lock:
             self._is_unwanted = True
-        # A bare `except` would take the unwinding for a failed download, and act on it.
+        # A bare `except` or a `finally` would take the unwinding for a download, and act on it.
         is_parked = self.at_rest.is_set() and not (self.has_turn or self.ended.is_set())
         if is_last_resort or (is_parked and not self._catches_all):
             self.is_called_off = not (self.has_turn or self.ended.is_set())
@@ -125,33 +132,47 @@ def _catches_all(frame: FrameType) -> bool:
 
 class Flight:
     def __init__(
-        self, calls: Sequence[Call], generators: Generators, checked: int, settle: Call
+        self,
+        calls: Sequence[Call],
+        generators: Generators,
+        checked: int,
+        settle: Call,
+        most_steps: int,
     ) -> None:
         """The first `checked` calls are made again in this thread, if they change nothing."""
         self._calls, self._generators, self._checked = calls, generators, checked
-        self._settle, self._patience_s = settle, 0.0
+        self._settle, self._patience_s, self._spoiled_by = settle, 0.0, ""
         self.tickets = [
-            Ticket(call, is_followed_to_end=n < checked) for n, call in enumerate(calls)
+            Ticket(call, most_steps, is_followed_to_end=n < checked) for n, call in enumerate(calls)
         ]
         self.parts: list[Any] = []  # what the calls gave, as far as they have had their turns
+        self.obstacles: list[str] = []  # one for each sample that had to be fetched again
         self.compared = 0
+        self.crowded_out = 0  # samples that failed among the others, and not alone
 
     def start(self, pool: Pool, patience_s: float) -> None:
-        """Returns when every sample has parked or ended."""
+        """Returns when every sample has parked or ended. None counts if anything has changed."""
         self._patience_s, before = patience_s, self._generators.states()
         pool.start([each.run for each in self.tickets])
         for each in reversed(self.tickets):  # so that this thread seldom has to wake
             self._wait_for(each.at_rest)
-        if self._generators.states() != before:
-            self.land()
-            self._generators.restore(before)
-            raise Differs("random numbers were drawn out of turn, by a library or another thread")
+        if self._generators.states() != before:  # as for the jitter of a client's retry
+            why = "random numbers were drawn out of turn, by a library or another thread"
+        elif place := next(filter(None, (each.watch.stale_read() for each in self.tickets)), ""):
+            why = f"{place} reads what another sample changes unseen"
+        else:
+            return
+        self.land()
+        self._generators.restore(before)
+        self._spoiled_by = why
 
-    def take_turns(self) -> str:
-        """Finishes the samples in order. If one must be fetched again, it stops and says why."""
+    def take_turns(self) -> None:
+        """Finishes the samples in order. One that cannot be trusted is fetched again here."""
         for place, (ticket, call) in enumerate(zip(self.tickets, self._calls, strict=True)):
-            if obstacle := ticket.obstacle():
-                return obstacle
+            if obstacle := self._spoiled_by or ticket.obstacle():
+                self.obstacles.append(obstacle)
+                self._replace(ticket, call)
+                continue
             is_checked = place < self._checked
             before = self._generators.states() if is_checked or ticket.parked_at else b""
             ticket.take_turn()
@@ -165,13 +186,31 @@ class Flight:
                 self._compare(ticket, call, before)
             else:
                 self.parts.append(ticket.samples)
-        return ""
+
+    def _replace(self, ticket: Ticket, call: Call) -> None:
+        ticket.call_off(is_last_resort=False)
+        if ticket.is_called_off:
+            self._wait_for(ticket.ended)
+        if not ticket.watch.has_failed:
+            self._fetch_here(call)
+            return
+        alone = watch.Watch(lambda *_: False)
+        self._fetch_here(partial(alone.run, call))
+        self.crowded_out += not alone.has_failed
+
+    def _fetch_here(self, call: Call) -> None:
+        done = threading.Event()  # this thread, too, may need a lock that a parked sample holds
+        threading.Thread(target=self._wait_for, args=[done], daemon=True).start()
+        try:
+            self.parts.append(call())
+        finally:
+            done.set()
 
     def _compare(self, ticket: Ticket, call: Call, before: bytes) -> None:
         self._settle()
         made, after = ticket.samples, self._generators.states()
         self._generators.restore(before)
-        self.parts.append(call())
+        self._fetch_here(call)
         self._settle()
         self.compared += 1
         try:
@@ -193,10 +232,10 @@ class Flight:
         for each in self.tickets:
             each.call_off(is_last_resort=is_last_resort)
 
-    def land(self) -> bool:
-        """Ends the samples that have had no turn. Returns False if some must stay parked."""
+    def land(self) -> int:
+        """Ends the samples that have had no turn. Returns how many must stay parked."""
         self.call_off()
         for each in self.tickets:
             if each.is_called_off:
                 self._wait_for(each.ended)
-        return all(each.ended.is_set() for each in self.tickets)
+        return sum(not each.ended.is_set() for each in self.tickets)

@@ -16,18 +16,9 @@ _TRUSTED = sys.stdlib_module_names | {
     *("requests", "urllib3", "httpx", "httpcore", "httpx2", "httpcore2", "h11", "h2", "aiohttp"),
     *("idna", "certifi", "chardet", "charset_normalizer", "yarl", "multidict", "OpenSSL"),
     *("boto3", "botocore", "s3transfer", "jmespath", "dateutil", "google", "azure", "minio"),
-    *("fsspec", "s3fs", "gcsfs", "adlfs", "simplejson", "yaml", "feedbench"),
-    *(
-        "numpy",
-        "pandas",
-        "pyarrow",
-        "PIL",
-        "cv2",
-        "soundfile",
-        "simplejpeg",
-        "cykooz_resizer",
-        "torch",
-    ),
+    *("fsspec", "s3fs", "gcsfs", "adlfs", "simplejson", "yaml", "tenacity", "backoff", "six"),
+    *("numpy", "pandas", "pyarrow", "PIL", "cv2", "soundfile", "simplejpeg", "cykooz_resizer"),
+    *("torch", "feedbench", "truststore", "awscrt"),
 }
 _TRANSFORMS = ("torch.nn.", "torchvision.transforms.", "feedbench.loader.images.compose")
 _THREAD_SAFE = {  # by package and class, with their subclasses
@@ -39,9 +30,11 @@ _THREAD_SAFE = {  # by package and class, with their subclasses
     *("pandas.NDFrame", "pandas.Index", "numpy.ndarray", "numpy.generic", "numpy.dtype"),
     *("numpy.ufunc", "numpy._ArrayFunctionDispatcher", "torch.Tensor", "torch.dtype"),
     *("torch.device", "pathlib.PurePath", "re.Pattern", "enum.Enum", "datetime.date"),
+    *("datetime.timedelta", "datetime.tzinfo", "uuid.UUID", "decimal.Decimal"),
     *("logging.Logger", "os._Environ", "ssl.SSLContext", "_struct.Struct", "_thread._local"),
     *("argparse.Namespace", "types.SimpleNamespace", "requests.CaseInsensitiveDict"),
-    *("functools._lru_list_elem", "torch.OpOverloadPacket"),
+    *("functools._lru_list_elem", "torch.OpOverloadPacket", "boto3.ServiceResource"),
+    *("pyarrow.RecordBatch", "pyarrow.Schema", "pyarrow.Field", "pyarrow.DataType"),
 }
 _BASES = {"builtins.object", "typing.Generic", "typing.Protocol", "abc.ABC"}
 CONSTANTS = (type(None), bool, int, float, str, bytes, slice, range, type(...), np.generic)
@@ -49,7 +42,11 @@ ARRAYS = (np.ndarray, torch.Tensor)
 _CONTAINERS = (dict, list, tuple, set, frozenset, deque)
 CACHED = type(functools.cache(len))
 _IN_C = (types.BuiltinFunctionType, types.WrapperDescriptorType, types.MethodDescriptorType)
-_CODE = (types.FunctionType, types.ModuleType, type, staticmethod, classmethod, *_IN_C)
+_CODE = (
+    *(types.FunctionType, types.ModuleType, type, staticmethod, classmethod, *_IN_C),
+    types.ClassMethodDescriptorType,
+)
+_IN_CYTHON = "cython_function_or_method"
 _BOUND = (types.MethodType, types.BuiltinFunctionType, types.MethodWrapperType)
 _MOST_PARTS, _MOST_ELEMENTS, _HEAP_TYPE = 64, 1024, 1 << 9
 
@@ -57,7 +54,7 @@ _MOST_PARTS, _MOST_ELEMENTS, _HEAP_TYPE = 64, 1024, 1 << 9
 @functools.cache
 def is_followed(module: str) -> bool:
     is_trusted = module.partition(".")[0] in _TRUSTED or is_transform(module)
-    is_trusted |= module.startswith("torchvision.io.")
+    is_trusted |= module.startswith(("torchvision.io.", "torchvision.utils", "namedtuple_"))
     return not is_trusted or module == "torch.utils.data.dataset"
 
 
@@ -87,7 +84,7 @@ def _is_shareable(kind: type) -> bool:
     names = {
         f"{str(each.__module__).partition('.')[0]}.{each.__name__}": each for each in kind.__mro__
     }
-    if kind.__name__ == "cython_function_or_method":
+    if kind.__name__ == _IN_CYTHON:
         return True
     if issubclass(kind, (*CONSTANTS, *_CONTAINERS, *_CODE)) or _THREAD_SAFE & names.keys():
         return True
@@ -97,7 +94,9 @@ def _is_shareable(kind: type) -> bool:
 
 def _is_in_sight(kind: type) -> bool:
     module = str(kind.__module__)
-    has_c = not kind.__flags__ & _HEAP_TYPE or any(type(v) in _IN_C for v in vars(kind).values())
+    has_c = not kind.__flags__ & _HEAP_TYPE or any(
+        type(each) in _IN_C or type(each).__name__ == _IN_CYTHON for each in vars(kind).values()
+    )
     is_seen = is_followed(module) or is_transform(module) or module == "collections.abc"
     return is_seen and not has_c
 
@@ -124,16 +123,20 @@ def item(container: Any, key: Any) -> Any:
         return dict.get(container, key, UNKNOWN)
     if type(container) is set:
         return key in container
-    return container[key] if -len(container) <= key < len(container) else UNKNOWN
+    try:
+        return container[key]
+    except IndexError:
+        return UNKNOWN
 
 
 def has_items(container: Any, key: Any) -> bool:
     """Returns whether `item` can look this key up."""
+    parts = key if type(key) is tuple else (key,)
     if issubclass(type(container), dict) or type(container) is set:
-        parts = key if type(key) is tuple else (key,)
         return all(isinstance(each, int | str | bytes | np.generic) for each in parts)
-    is_row = type(container) is np.ndarray and container.ndim > 0
-    return (is_row or type(container) in (list, tuple)) and isinstance(key, int | np.integer)
+    if type(container) is np.ndarray:
+        return all(isinstance(each, int | np.integer) for each in parts)
+    return type(container) in (list, tuple) and isinstance(key, int | np.integer)
 
 
 def contents(value: Any) -> list[Any]:

@@ -6,10 +6,12 @@ counts as shared unless the sample is seen to have made it, and a change to an u
 
 import dis
 import functools
+import os
 import random
 import re
 import sys
 import threading
+import uuid
 from collections import defaultdict
 from collections.abc import Callable
 from pathlib import PurePath
@@ -18,6 +20,7 @@ from types import CodeType, FrameType, FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
 from feedbench.loader.in_flight import sharing, steps
 from feedbench.loader.in_flight.sharing import UNKNOWN
@@ -43,7 +46,10 @@ _TARGET_DEPTH = {"ATTR": 1, "SUBSCR": 2, "SLICE": 3}
 _ALONE = 3 if sys.version_info < (3, 13) else 2  # references to what only one variable holds
 _GLOBAL_GENERATORS = (random.random.__self__, np.random.rand.__self__)  # type: ignore[attr-defined]
 _GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
-_MOST_STEPS = 20_000  # a followed step is slow, so a long computation waits for its turn
+_MAKE_GENERATORS = (np.random.default_rng, np.random.RandomState, random.Random)
+_OWN_GENERATOR = random.Random()  # stands for one that the sample has just made
+_MISSING = re.compile(r"\b(403|404|410|NoSuchKey)\b")
+MOST_STEPS = 20_000  # a followed step is slow, so a long computation waits for its turn
 _passed: set[str] = set()  # modules whose code just runs
 
 
@@ -57,7 +63,7 @@ class Step(NamedTuple):
 class Code(NamedTuple):
     steps: dict[int, Step]  # by offset
     entered: set[str]  # the variables after `with ... as`, whose value the block holds too
-    catches_all: bool
+    catches_all: bool  # with a bare `except`, or a `finally` that changes something
 
 
 @functools.lru_cache(4096)
@@ -67,6 +73,7 @@ def read(code: CodeType) -> Code:
     stored = {(lines[s.offset], s.opname[6:], s.argval) for s in every if s.opname[:6] == "STORE_"}
     opens = [s.offset for s in every if s.opcode in dis.hasname and _OPENS.search(s.argval)]
     known, entered, catches_all = {}, set(), "BaseException" in code.co_names
+    is_in_finally = False
     is_entering = False  # from Python 3.14 on, `with` takes several steps
     for each, after in zip(every, [*every[1:], every[-1]], strict=True):
         name, value, kind = each.opname, each.argval, each.opname.partition("_")[2]
@@ -87,6 +94,10 @@ def read(code: CodeType) -> Code:
         effect = dis.stack_effect(each.opcode, each.arg, jump=False)
         known[each.offset] = Step(name, value, effect, changes)
         catches_all |= (name, after.opname) == ("PUSH_EXC_INFO", "POP_TOP")
+        if name in ("PUSH_EXC_INFO", "WITH_EXCEPT_START", "CHECK_EXC_MATCH", "RERAISE"):
+            is_in_finally = name == "PUSH_EXC_INFO"
+        elif is_in_finally:
+            catches_all |= bool(changes or (type(value) is str and _CHANGES.fullmatch(value)))
         is_entering = is_entering or (name == "LOAD_SPECIAL" and each.argrepr == "__enter__")
         if name == "BEFORE_WITH" or (is_entering and name == "CALL"):
             is_entering = False
@@ -98,10 +109,13 @@ def read(code: CodeType) -> Code:
 
 
 class Watch:
-    def __init__(self, stop: Callable[[FrameType, str], bool]) -> None:
+    def __init__(self, stop: Callable[[FrameType, str], bool], most_steps: int = MOST_STEPS):
         """`stop` is told where and why to stop, and returns whether to follow any further."""
         self.stop, self._is_on, self.steps = stop, True, 0
-        self._own: set[int] = set()
+        self._most_steps = most_steps
+        self.is_cut_short = False  # for having taken that many steps
+        self.has_failed = False  # in a request, in a way that others beside it may have caused
+        self._own = {id(_OWN_GENERATOR)}
         self._cached: set[CodeType | None] = set()
         self._followed: set[CodeType] = set()
         self._own_cells: set[str] = set()
@@ -184,19 +198,20 @@ class Watch:
         self._own_cells.update(code.co_cellvars)
         known, stack = read(code).steps, list[Any]()
 
-        def on_step(frame: FrameType, event: str, _: Any) -> Any:
+        def on_step(frame: FrameType, event: str, raised: Any) -> Any:
             if event == "exception":
                 stack.clear()
+                self.has_failed |= self._is_on and _is_refusal(raised[1])
             elif event == "opcode" and self._is_on and (step := known.get(frame.f_lasti)):
                 self.steps += 1
-                if self.steps < _MOST_STEPS:
+                if self.steps < (MOST_STEPS if self._cached else self._most_steps):
                     try:
                         self._follow(frame, step, stack)
                     except Exception:  # which the dataset must not take for an error of its own
                         self._has_hidden_effects = True
                         self._halt(frame, "does something that cannot be followed")
                 else:
-                    self._has_hidden_effects = True
+                    self._has_hidden_effects = self.is_cut_short = True
                     self._halt(frame, "computes at length")
                     self._is_on = False
                     steps.stop_listening()
@@ -247,6 +262,7 @@ class Watch:
             target = stack[-depth] if len(stack) >= depth else UNKNOWN
             if self._is_own(target) or isinstance(target, (*sharing.CONSTANTS, tuple, PurePath)):
                 return
+            self._has_hidden_effects |= target is not UNKNOWN
         elif step.changes == "DEREF" and step.value in self._own_cells:
             return
         if step.changes in ("ATTR", "GLOBAL", "DEREF"):
@@ -283,10 +299,17 @@ class Watch:
             return self._named(frame, UNKNOWN, name)
         if isinstance(owner, threading.local):
             self._own.add(id(value := getattr(owner, name, None)))
+            if isinstance(value, (*_GENERATORS, torch.Generator)):
+                self.bound_by = f"{_place(frame)} keeps a random generator for each thread"
+                self._halt(frame, "draws a random number")
             return value
         if isinstance(owner, sharing.CONSTANTS):
             return UNKNOWN
         if self._is_own(owner):
+            for status in (sharing.attribute(owner, each) for each in ("status_code", "status")):
+                self.has_failed |= isinstance(status, int) and (
+                    status == 429 or 500 <= status < 600
+                )
             value = sharing.attribute(owner, name)
             may_draw = _DRAWS.fullmatch(name) and not isinstance(owner, _GENERATORS)
             is_suspect = may_draw or name.endswith("into")
@@ -315,6 +338,10 @@ class Watch:
             return value if function is getattr else UNKNOWN
         if not _is_in_sight(function):
             self._use(frame, [owner, *arguments])
+        # Before Python 3.13, a function of an imported module lies where an owner would.
+        if any(each is function or each is owner for each in (*_MAKE_GENERATORS, uuid.uuid4)):
+            self._has_hidden_effects |= not arguments  # unseeded, so no two fetches are alike
+            return _OWN_GENERATOR
         return UNKNOWN
 
     def _noted(self, frame: FrameType, look: Callable[[], Any]) -> Any:
@@ -330,7 +357,8 @@ class Watch:
         if (value is UNKNOWN or callable(value)) and not _is_in_sight(value):
             if _DRAWS.fullmatch(name):
                 self._halt(frame, f"draws a random number with `{name}`")
-            elif _CHANGES.fullmatch(name):
+            elif _CHANGES.fullmatch(name) or value is os.read:
+                self._has_hidden_effects |= value is os.read
                 self._halt(frame, f"may change something with `{name}`")
         return self._shared(frame, value, name)
 
@@ -367,10 +395,24 @@ def _pop(stack: list[Any], count: int) -> list[Any]:
 
 def _is_in_sight(callee: Any) -> bool:
     """Returns whether a call will be followed or stopped, so that its name does not matter."""
+    if type(callee) is functools.partial:
+        return _is_in_sight(callee.func)
+    if type(callee) in (FunctionType, sharing.CACHED) and "__wrapped__" in vars(callee):
+        return _is_in_sight(callee.__wrapped__)
     is_function = type(callee) is FunctionType
     module = str(callee.__globals__.get("__name__") if is_function else type(callee).__module__)
     is_python = is_function or type(sharing.attribute(type(callee), "__call__")) is FunctionType
     return is_python and (sharing.is_followed(module) or sharing.is_transform(module))
+
+
+def _is_refusal(error: BaseException) -> bool:
+    """Returns whether an error is the system's or a client's, and says more than "not found"."""
+    module = str(type(error).__module__)
+    is_clients = module != "builtins" and not sharing.is_followed(module)
+    if not (is_clients or isinstance(error, OSError)):
+        return False
+    is_about_the_file = isinstance(error, FileNotFoundError) or module.startswith("PIL")
+    return not (is_about_the_file or _MISSING.search(str(error)))
 
 
 def _is_in_finalizer(frame: FrameType | None) -> bool:

@@ -13,16 +13,19 @@ from feedbench.loader.draws import Generators
 from feedbench.loader.in_flight import clients
 from feedbench.loader.in_flight.flight import Flight, Pool
 from feedbench.loader.in_flight.splitting import is_one_by_one
-from feedbench.loader.in_flight.watch import Watch
+from feedbench.loader.in_flight.watch import MOST_STEPS, Watch
 from feedbench.loader.sameness import Differs
 from feedbench.loader.verdicts import IN_FLIGHT, Verdict, Verdicts
 from feedbench.probe import scheduler
 
 MOST_IN_FLIGHT = 64
+_MOST_LEFT_PARKED = 64  # threads, which last as long as the process
 _LOOKED_AT, _CHECKED = 8, 2  # samples
 _LEAST_WAIT_S = 0.0005  # a sample's thread and watch cost about half of this
 _REST_S, _PAUSE_S, _PATIENCE_S = 0.25, 30.0, 2.0
-_WAITS_BETWEEN_LOOKS = 100
+_WAITS_BETWEEN_LOOKS, _MOST_POOR = 100, 3
+_FIRST_STEPS = 300  # that a sample is followed for, unless its request turns out to come later
+_AMPLE_S = 5.0  # of time saved, which pays for a slow request now and then, or for a wider flight
 _NO_WAIT = Verdict(False, "Its samples do not wait on storage.")
 _UNSAFE = "Threads are not safe for this dataset: "
 Get = Callable[[slice], Any]
@@ -41,9 +44,12 @@ class _Stopwatch:
         self._queued = [scheduler.times(each)[1] for each in self._threads or [None]]
         self._cpu_s, self._start = time.process_time(), time.monotonic()
 
+    def wall_s(self) -> float:
+        return time.monotonic() - self._start
+
     def wait_s(self, count: int = 1) -> float:
         """Returns the wait of each of so many samples, or 0 if it is too short to matter."""
-        wall_s, cpu_s = time.monotonic() - self._start, time.process_time() - self._cpu_s
+        wall_s, cpu_s = self.wall_s(), time.process_time() - self._cpu_s
         if wall_s - cpu_s < _LEAST_WAIT_S * count:
             return 0
         queued = (scheduler.times(each)[1] for each in self._threads or [None])
@@ -59,11 +65,13 @@ class InFlight:
         self._dataset, self._verdicts, self._may_overlap = dataset, verdicts, may_overlap
         self._pool = Pool()
         self._is_trusted = IN_FLIGHT in verdicts and verdicts[IN_FLIGHT].is_used
-        self._is_repeatable = self._was_poor = False
+        self._is_repeatable, self._poor = False, 0  # flights in a row
         self._wait_s, self._waits, self._quick = 0.0, 0, 0  # the last two count timed samples
         self._is_looking = verdicts.get(IN_FLIGHT) != _NO_WAIT
         self._rests_until = math.inf if is_unsafe(verdicts) else 0.0
         self._flies_until = 0.0
+        self._alone_s = self._saved_s = 0.0  # a sample's time by itself; the flights' lead on that
+        self._width, self._most_steps, self._left_parked = MOST_IN_FLIGHT, _FIRST_STEPS, 0
 
     def samples(self, get: Get, count: int, settle: Callable[[], Any] = tuple) -> Any:
         """Returns a batch's `count` samples. `get` fetches those at some of its places.
@@ -78,7 +86,7 @@ class InFlight:
         place = 0
         while place < count and self._is_looking:
             if count - place > 1 and time.monotonic() < self._flies_until and self._may_overlap():
-                size = math.ceil((count - place) / math.ceil((count - place) / MOST_IN_FLIGHT))
+                size = math.ceil((count - place) / math.ceil((count - place) / self._width))
                 with clients.unwatched():
                     parts = self._flown(get, range(place, place + size), settle)
             else:
@@ -126,6 +134,7 @@ class InFlight:
                 self._rest(_REST_S)
             return samples
         self._wait_s, self._waits, self._quick = wait_s, self._waits + 1, 0
+        self._alone_s = stopwatch.wall_s()
         if not is_typical:
             self._flies_until = 0.0
         elif watch and watch.bound_by:
@@ -145,45 +154,69 @@ class InFlight:
         self._rest(math.inf if is_unsafe(self._verdicts) else _PAUSE_S)
 
     def _flown(self, get: Get, places: range, settle: Callable[[], Any]) -> list[Any]:
-        """Returns what `get` gives for each place, up to the first that must be fetched again."""
+        """Returns what `get` gives for each place, or for the first few if threads do harm."""
         checked = _CHECKED if self._is_repeatable and not self._is_trusted else 0
         calls = [partial(get, slice(place, place + 1)) for place in places]
-        flight = Flight(calls, Generators(self._dataset), checked, settle)
+        flight = Flight(calls, Generators(self._dataset), checked, settle, self._most_steps)
         pool, self._pool = self._pool, Pool()  # for after Ctrl-C, which may leave threads busy
         try:
+            whole = _Stopwatch()
             flight.start(pool, max(_PATIENCE_S, _WAITS_BETWEEN_LOOKS * self._wait_s))
-            stopwatch = _Stopwatch()
-            obstacle = flight.take_turns()
-            waits_in_turns = stopwatch.wait_s() / self._wait_s - 1.7 * flight.compared
-            if not obstacle and waits_in_turns > 0.7 * (len(calls) - flight.compared):
-                why = Counter(each.parked_at for each in flight.tickets).most_common(1)[0][0]
-                obstacle = why and f"before that {why}. Do that after the download, if you can"
-            elif 2 * len(flight.parts) >= len(calls):
-                obstacle = ""
-            self._judge(obstacle, flight.compared)
+            turns = _Stopwatch()
+            flight.take_turns()
+            self._learn_from(flight, whole.wall_s(), turns.wait_s())
         except Differs as difference:
             self._refuse(f"{_UNSAFE}{difference}.")
         except BaseException as error:
             flight.land() if isinstance(error, Exception) else flight.call_off()
             raise
-        if flight.land():
+        if not (left_parked := flight.land()):
             self._pool = pool
-        elif not is_unsafe(self._verdicts):
-            self._refuse(f"{_UNSAFE}a sample had to start again, which a bare `except` prevents.")
-        if len(flight.parts) < len(calls):
-            self._flies_until = 0.0  # so the next sample is fetched in this thread
+        self._left_parked += left_parked
+        if self._left_parked > _MOST_LEFT_PARKED and not is_unsafe(self._verdicts):
+            why = "samples had to start again, which a bare `except` or a `finally` prevents"
+            self._refuse(f"{_UNSAFE}{why}.")
         return flight.parts
+
+    def _learn_from(self, flight: Flight, wall_s: float, wait_in_turns_s: float) -> None:
+        """Fits the next flights to how this one went, or else judges whether they are worth it."""
+        count, again = len(flight.tickets), len(flight.obstacles) + flight.compared
+        waits_in_turns = wait_in_turns_s / self._wait_s - 1.7 * again
+        is_cut_short = any(each.watch.is_cut_short for each in flight.tickets)
+        saved_s = self._saved_s + (count + flight.compared) * self._alone_s - wall_s
+        self._saved_s, obstacle = min(max(0, saved_s), _AMPLE_S), ""
+        is_crowded = flight.crowded_out >= max(2, count / 4)
+        if is_cut_short and waits_in_turns > count / 4 and self._most_steps < MOST_STEPS:
+            self._most_steps = min(4 * self._most_steps, MOST_STEPS)
+            return
+        if 2 * len(flight.obstacles) > count and not is_crowded:
+            obstacle = _commonest(flight.obstacles)
+        elif waits_in_turns > 0.7 * max(1, count - again):
+            why = _commonest([each.parked_at for each in flight.tickets])
+            obstacle = why and f"before that {why}. Do that after the download, if you can"
+        elif is_crowded or saved_s < 0:
+            self._width, self._saved_s, self._flies_until = max(2, count // 2), 0.0, 0.0
+            if count > 3:
+                return
+            obstacle = "requests fail side by side" if is_crowded else "threads made it no faster"
+        elif saved_s > _AMPLE_S and self._width < MOST_IN_FLIGHT:
+            self._width, self._saved_s = min(2 * self._width, MOST_IN_FLIGHT), 0.0
+        self._judge(obstacle, flight.compared)
 
     def _judge(self, obstacle: str, compared: int) -> None:
         waits = f"A sample waits about {_ms(self._wait_s)}"
-        if obstacle and (self._was_poor or not self._is_trusted):
+        self._poor = self._poor + 1 if obstacle else 0
+        if obstacle and (self._poor >= _MOST_POOR or not self._is_trusted):
             self._refuse(f"{waits}, but {obstacle}.")
         elif not obstacle and not self._is_trusted:
             check = f"With the same draws, fetching {compared} again alone gave the same."
-            check = check if compared else "None was fetched twice, as the dataset keeps a state."
+            check = check if compared else "None was fetched twice, as it may keep a state."
             text = f"{waits}, so those of a batch wait together, up to {MOST_IN_FLIGHT} at a time."
             self._verdicts[IN_FLIGHT], self._is_trusted = Verdict(True, f"{text} {check}"), True
-        self._was_poor = bool(obstacle)
+
+
+def _commonest(texts: list[str]) -> str:
+    return Counter(texts).most_common(1)[0][0]
 
 
 def _ms(seconds: float) -> str:
