@@ -173,7 +173,8 @@ def test_changed_files_are_never_served_and_the_cache_stays_flat(folder, tmp_pat
     files[3].unlink()
     files[3].symlink_to(tmp_path / "0.bmp")
     shutil.copy(tmp_path / "0.bmp", files[2])
-    dataset = Own(files, thumbnail) if own else ImageFolder(folder, tensors(T.Resize((32, 32))))
+    names = list(map(str, files))  # Pillow 10.1 opens a Path that is a link by its target's name
+    dataset = Own(names, thumbnail) if own else ImageFolder(folder, tensors(T.Resize((32, 32))))
     loader = cached(dataset)
     before, size, times = epoch(loader), kept_bytes(), files[2].stat()
     files[2].write_bytes((tmp_path / "1.bmp").read_bytes())
