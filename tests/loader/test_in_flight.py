@@ -537,7 +537,7 @@ def test_workers_that_start_again_trust_the_verdict():
         client = data.get_worker_info().dataset.client
         return samples, len(client.keys), client.most
 
-    options = {"num_workers": 1, "collate_fn": collate}
+    options = {"num_workers": 1, "collate_fn": collate, "multiprocessing_context": "fork"}
     loader, first = epoch(fb.DataLoader, Remote(draws_afterwards), **options)
     _, expected = epoch(data.DataLoader, Remote(draws_afterwards, 0), **options)
     require_same([each[0] for each in first[:3]], [each[0] for each in expected[:3]])

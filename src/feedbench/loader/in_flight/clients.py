@@ -8,8 +8,6 @@ from typing import Any
 
 from feedbench.loader.in_flight.watch import Watch
 
-# Later Pythons share their tracing between threads, so it is not switched for each request.
-_IS_WORTH_IT = sys.version_info < (3, 12)
 _REQUESTS = (
     ("requests.sessions", "Session", "request"),
     ("httpx", "Client", "request"),
@@ -24,7 +22,7 @@ def unwatched() -> Iterator[None]:
         for module, owner, name in _REQUESTS:
             kind = getattr(sys.modules.get(module), owner, None)
             method = getattr(kind, name, None)
-            if method and _IS_WORTH_IT and not hasattr(method, "is_unwatched"):
+            if method and not hasattr(method, "is_unwatched"):
                 setattr(kind, name, _unwatched(method))
                 undo.callback(setattr, kind, name, method)
         yield
