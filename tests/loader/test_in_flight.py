@@ -651,7 +651,7 @@ def test_sleeping_is_waiting():
 
 def photo(index):
     pixels = np.random.default_rng(index).integers(0, 255, (6, 8, 3), np.uint8)
-    Image.fromarray(pixels).resize((64, 48)).save(file := io.BytesIO(), "JPEG")
+    Image.fromarray(pixels).resize((112, 96)).save(file := io.BytesIO(), "JPEG")
     return file.getvalue()
 
 

@@ -64,9 +64,8 @@ class Segments:
     def lend(self, size: int) -> Array:
         """Returns bytes that nothing in this process or the training process is using."""
         if torch.multiprocessing.get_sharing_strategy() == "file_system":
-            return np.empty(
-                size, np.uint8
-            )  # a worker ends without removing the files that it holds
+            # A worker ends without removing the files that it holds.
+            return np.empty(size, np.uint8)
         kept = [each for each in self._segments if each.bytes[0] != _GIVEN_UP]
         free = [each for each in kept if each.is_free()]
         fitting = [each for each in free if size <= each.size]
