@@ -274,3 +274,60 @@ def test_a_loader_that_is_made_for_each_epoch_takes_turns(tmp_path):
         assert [train(DataLoader(Ids(15)))[0] for _ in range(3)] == [[*range(15)]] * 3
     assert [record()["turns"][number]["steps"] for number in "123"] == [9] * 3
     assert record()["is_rebuilt"]
+
+
+@pytest.mark.parametrize("at", [3, 8])
+def test_a_pass_within_a_pass_takes_no_batch_from_it(tmp_path, at):
+    steps = itertools.count(1)
+    with ordered(tmp_path, *[Order(OWN, STEPS, 6)] * 9) as record:
+        loader = DataLoader(Ids(20))
+        ids, _ = train(loader, lambda: next(steps) == at and list(loader))
+    assert ids == list(range(20))
+    assert record()["overlaps"]
+
+
+@pytest.mark.parametrize("reuses", [True, False])
+def test_a_batch_that_is_written_over_is_noted(tmp_path, reuses):
+    def collate(rows, buffer=torch.zeros(1)):  # noqa: B008
+        return (buffer if reuses else buffer.clone()).fill_(rows[0][0]), 0
+
+    with ordered(tmp_path) as record:
+        train(DataLoader(Ids(9), collate_fn=collate))
+    assert record().get("overwrites", False) == reuses
+
+
+@pytest.mark.parametrize("counts_first", [True, False])
+def test_a_stream_that_counts_its_epochs_is_noted_in_the_first(tmp_path, counts_first):
+    class Stream(IterableDataset):
+        epoch = 0
+
+        def __iter__(self):
+            self.epoch += counts_first
+            yield from ((index + self.epoch, 0) for index in range(20))
+            self.epoch += not counts_first
+
+    with ordered(tmp_path, Order(OWN, STEPS, 6)) as record:
+        train(DataLoader(Stream()))
+    assert record()["changed_in_pass"] == "dataset.epoch"
+
+
+@pytest.mark.parametrize(("workers", "is_odd"), [(0, False), (1, True)])
+def test_another_loader_from_the_same_line_is_noted(tmp_path, workers, is_odd):
+    with ordered(tmp_path) as record:
+        both = [DataLoader(Ids(n), num_workers=count) for n, count in ((9, 0), (5, workers))]
+        train(both[0])
+    assert (record()["has_twin"], record().get("has_odd_twin", False)) == (True, is_odd)
+
+
+def test_a_subclass_and_a_dataset_that_reads_on_are_described(tmp_path):
+    class Own(DataLoader):
+        def __init__(self, rows, *, pin_memory=False):
+            super().__init__(rows)
+
+    (data := Ids(9)).rows = itertools.count()
+    with ordered(tmp_path) as record:
+        train(Own(data))
+    loader = record()["loader"]
+    assert (loader["places"], loader["iterator"]) == (["rows"], "dataset.rows")
+    assert {"num_workers", "pin_memory"} & set(loader["refuses"]) == {"num_workers"}
+    assert "has_twin" not in record()

@@ -73,6 +73,10 @@ class Loader(TypedDict):
     shards: int | None  # of a stream that is known to share them out among workers
     batches: int | None
     holds: str | None  # what must not be copied into workers
+    iterator: str | None  # the name of one that the dataset holds
+    places: list[str]  # the arguments that its class takes by position
+    refuses: list[str]  # those of PyTorch's class that it does not take
+    for_workers: list[str]  # those that it was given, and that are an error with no workers
     lacks_feedbench: bool
     can_pin: bool
     pools: list[str]  # the variables that limit the pools of threads which are loaded
@@ -95,6 +99,10 @@ class Record(TypedDict, total=False):
     longest_pass: int  # of those that are over
     between_s: float  # the mean time from one pass to the next
     is_rebuilt: bool  # the script makes its loader anew for a pass
+    overwrites: bool  # a batch is written into the memory of the one before it
+    overlaps: bool  # a pass went on after the script had opened another
+    has_twin: bool  # its line makes another loader too
+    has_odd_twin: bool  # for which the same workers may be wrong
     changed_in_pass: str  # a name in the dataset
     changed_between: str
 

@@ -70,6 +70,7 @@ class Player:
     def __init__(self, source: Any, order: Order, report: Report) -> None:
         self.source, self.order, self._report = source, order, report
         self.is_over = self.is_playing = False
+        self.is_taken = False  # by a pass that is under way
         # Of a pass that the script has left. It is reported with the next, unless that was a crash.
         self.so_far: Turn = {"steps": 0}
 
@@ -111,6 +112,7 @@ class Steps(Player):
         """Yields batches until the turn or the pass is over."""
         self._feed.undelivered.clear()
         self._iterator, lost = None, 0  # which ends the workers of a pass that was left
+        self.is_taken = True
         try:
             if self._loader is None:
                 self._loader = variants.build(self.source, self.order, self._feed)
@@ -130,6 +132,7 @@ class Steps(Player):
             self.fail(error)
             lost = len(self._feed.undelivered)
         finally:
+            self.is_taken = False
             if self.is_over:  # left to the collector, its workers would take seconds to end
                 _close(self._iterator)
         if lost:  # if the fault is in the data, the script now meets it as it would have

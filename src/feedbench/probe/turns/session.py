@@ -9,9 +9,10 @@ import os
 import sys
 import time
 import weakref
-from typing import Any
+from typing import Any, Literal, MutableMapping
 
 from .. import Stop, handlers
+from ..data import samples
 from ..hook import Hook
 from ..limits import StopLimits
 from ..torch.origins import Origins
@@ -36,6 +37,8 @@ _UNFED_PASSES, _UNFED_S = 50, 5.0  # of backward passes with no loader, for ther
 _PASSES_COMPARED = 100
 _POLL_S = 0.005
 
+Loaders = MutableMapping[int, Any]  # by id
+
 
 class Pass:
     """What `iter(loader)` gives the script."""
@@ -54,8 +57,8 @@ class Pass:
 
 
 class Session:
-    def __init__(self, folder: str, origins: Origins) -> None:
-        self.pid, self._folder, self._origins = os.getpid(), folder, origins
+    def __init__(self, folder: str, origins: Origins, made: Loaders) -> None:
+        self.pid, self._folder, self._origins, self._made = os.getpid(), folder, origins, made
         self._record: Record = {"backward_passes": 0, "loaders_seen": 0, "turns": {}}
         self._wanted: str | None = self._read(WANTED)
         self._source: Any = None
@@ -79,9 +82,12 @@ class Session:
             self._opened = time.monotonic()
             return Pass(source, self._counted(self._drive(source)))
         if self._wanted:
+            self._find_twins()
             return original(source)
         self._record["loaders_seen"] += 1
-        self._watched.add(watched := Pass(source, self._watch(source, original(source))))
+        # A stream may count its epochs as it is opened, which a worker's copy would forget.
+        state = training_loader.is_stream(source) and training_loader.snapshot(source)
+        self._watched.add(watched := Pass(source, self._watch(source, original(source), state)))
         return watched
 
     def trained(self) -> None:
@@ -101,20 +107,34 @@ class Session:
     def _key(self, source: Any) -> str:
         return training_loader.key(source, self._origins.of(source))
 
-    def _watch(self, source: Any, iterator: Any) -> Batches:
+    def _find_twins(self) -> None:
+        while self._source is not None and self._made:
+            with handlers.suppress(Exception):  # one may be only half made
+                other = self._made.popitem()[1]
+                if training_loader.is_twin(other, self._source, self._origins):
+                    self._record["has_twin"] = True
+                    if training_loader.is_odd(other, self._source):
+                        self._record["has_odd_twin"] = True
+
+    def _watch(self, source: Any, iterator: Any, state: Any) -> Batches:
         """Yields a loader's batches untouched, until backward passes show it to be the one."""
-        given, trained_at = 0, []
+        given, trained_at, last, sums, overwrites = 0, [], None, None, False
         for batch in iterator:
+            if last is not None:
+                overwrites, last = samples.checksums(last) != sums, None
             before, given = self._backward, given + 1
             yield batch
             if self._backward > before and not self._wanted:
                 trained_at.append(given)
+                last, sums = batch, samples.checksums(batch)
             if len(trained_at) >= _STEPS_TO_TELL and not self._wanted:
                 self._wanted, self._opened = self._key(source), time.monotonic()
                 self._record["group"] = given - trained_at[-2]
+                if overwrites:
+                    self._record["overwrites"] = True
                 self._adopt(source)
                 self._steps = self._in_pass = given
-                self._passes, self._state = 1, training_loader.snapshot(source)
+                self._passes, self._state = 1, state or training_loader.snapshot(source)
                 yield from self._counted(self._take_over(source, iterator, given))
                 return
 
@@ -128,15 +148,21 @@ class Session:
         elif source is not self._source:
             self._record["is_rebuilt"] = True
         self._source = source
+        self._find_twins()
         self._save()
 
     def _counted(self, batches: Batches) -> Batches:
+        opened = self._opened
         try:
             for batch in batches:
                 self._steps, self._in_pass = self._steps + 1, self._in_pass + 1
                 self._last_given = time.monotonic()
                 yield batch
+                if self._opened != opened:
+                    self._record["overlaps"] = True
                 self._end_if_told(self._steps)
+            if training_loader.is_stream(self._source):  # which may count its epochs as they end
+                self._note_change("changed_in_pass")
             self._last_given = time.monotonic()
         finally:
             if os.getpid() == self.pid:  # and not a worker that has inherited it
@@ -208,10 +234,13 @@ class Session:
             self._passes += 1
         self._in_pass, self._backward_at_pass = 0, self._backward
         self._adopt(source)
-        if self._state and self._passes <= _PASSES_COMPARED and (name := self._changed()):
-            self._record.setdefault("changed_between", name)
+        self._note_change("changed_between")
         if isinstance(self._player, Passes):
             self._player.leave_out(time.monotonic() - began)
+
+    def _note_change(self, when: Literal["changed_in_pass", "changed_between"]) -> None:
+        if self._state and self._passes <= _PASSES_COMPARED and (name := self._changed()):
+            self._record.setdefault(when, name)
 
     def _changed(self) -> str | None:
         before, self._state = self._state, training_loader.snapshot(self._source)
@@ -221,7 +250,7 @@ class Session:
         """Returns the player of the order in hand, or else waits for the next order."""
         if self._player and not self._player.is_over:
             is_stale = self._player.source is not source and isinstance(self._player, Steps)
-            if not is_stale:
+            if not is_stale and not self._player.is_taken:
                 return self._player
             order = self._player.order
         else:
@@ -308,10 +337,16 @@ def install(folder: str) -> Hook:
     data, origins = torch.utils.data, Origins()
     hook = Hook("turns", lambda: None)
     sessions: list[Session] = []
+    made: Loaders = weakref.WeakValueDictionary()
+
+    def setting(source: Any, name: str, value: Any) -> None:
+        origins.setting(source, name, value)
+        if name == "collate_fn":
+            made[id(source)] = source
 
     def session() -> Session:
         if not sessions or sessions[0].pid != os.getpid():  # a rank may be forked
-            sessions[:] = [Session(folder, origins)]
+            sessions[:] = [Session(folder, origins, made)]
         return sessions[0]
 
     original = data.DataLoader.__iter__
@@ -326,6 +361,6 @@ def install(folder: str) -> Hook:
         return session().open(source, original)
 
     hook.replace(data.DataLoader, "__iter__", opened)
-    hook.observe(data.DataLoader, "__setattr__", origins.setting)
+    hook.observe(data.DataLoader, "__setattr__", setting)
     hook.observe(torch.autograd, "backward", lambda *_, **__: session().trained())
     return hook

@@ -153,7 +153,7 @@ def test_a_loader_that_only_evaluates_is_not_tuned(tmp_path, tuned, warm_python)
 
 
 def test_a_command_that_never_trains_ends_with_the_budget(tmp_path, tuned):
-    _, said, result = tuned("sh", "-c", "echo $$ > pid; exec sleep 600", budget=2)
+    _, said, result = tuned("sh", "-c", "trap '' TERM; echo $$ > pid; exec sleep 600", budget=2)
     assert result["run"]["stopped_by"] == "budget" and "larger --budget" in said
     assert not psutil.pid_exists(int((tmp_path / "pid").read_text()))
 

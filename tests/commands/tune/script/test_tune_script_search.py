@@ -20,6 +20,10 @@ LOADER = {
     "shards": None,
     "batches": 100,
     "holds": None,
+    "iterator": None,
+    "places": [],
+    "refuses": [],
+    "for_workers": [],
     "lacks_feedbench": False,
     "can_pin": False,
     "pools": ["OPENBLAS_NUM_THREADS"],
@@ -166,6 +170,17 @@ def test_the_start_of_workers_counts_once_an_epoch(tuned):
     assert result.gain == pytest.approx(3, rel=0.03)
 
 
+def test_a_second_epoch_is_awaited_if_workers_are_dear_to_start(tuned):
+    class InItsFirst(Restarting):
+        def take(self, order, title):
+            self.known.record["passes"] += order.kind == PASSES
+            return super().take(order, title)
+
+    assert tuned(InItsFirst(0.01, [2], record={"passes": 1})).choice.settings == {
+        "persistent": True
+    }
+
+
 def test_validation_between_epochs_lessens_the_gain(tuned):
     result = tuned(Modelled(0.03, record={"between_s": 2.0}))
     assert result.gain == pytest.approx((4 + 2) / (1 + 2), rel=0.03)
@@ -182,6 +197,10 @@ def test_validation_between_epochs_lessens_the_gain(tuned):
         ),
         (Restarting(0.01, [2], record={"is_rebuilt": True}), "persistent", 0, "anew"),
         (Restarting(0.01, [2], record={"passes": 1}), "persistent", 0, "no second epoch"),
+        (Restarting(0.01, [2], record={"overlaps": True}), "persistent", 0, "within an epoch"),
+        (Modelled(0.03, record={"overwrites": True}), "workers", 0, "written over"),
+        (Modelled(0.03, iterator="dataset.rows"), "workers", 0, "repeat the items"),
+        (Modelled(0.03, iterator="dataset.rows"), "fast", 0, "use up items"),
         (Modelled(0.03, is_stream=True), "workers", 1, "each may read the whole stream"),
         (Modelled(0.08, is_stream=True, shards=2), "workers", 2, "shards"),
         (Modelled(0.03, holds="dataset.file is an open file"), "workers", 0, "open file"),
@@ -258,6 +277,23 @@ def test_the_end_of_the_budget_leaves_a_gain_unconfirmed(tuned):
     result = tuned(Late(0.03))
     assert (result.choice.confirmed_by, result.run["stopped_by"]) == (None, "budget")
     assert "It was not confirmed" in words(result)
+
+
+def test_one_fresh_pair_overrules_the_search(tuned):
+    class Late(Modelled):
+        def take(self, order, title):
+            if len(self.known.turns(self.own, "confirmation")) == 1:
+                raise Over("budget")
+            self.batch_s = 0.01 if "again" in title else 0.03
+            return super().take(order, title)
+
+    assert tuned(Late(0.03)).gain == pytest.approx(2, rel=0.03)
+
+
+def test_batches_that_share_their_memory_are_not_buffered(tuned):
+    result = tuned(script := Modelled(0.03, record={"overwrites": True}))
+    assert CEILING not in {order.kind for order in script.orders}
+    assert "cannot be buffered" in words(result)
 
 
 def test_large_batches_are_not_buffered_beyond_the_memory(tuned):

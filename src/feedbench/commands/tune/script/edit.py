@@ -2,42 +2,49 @@
 
 import ast
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from feedbench.commands.tune.script import fixes
 from feedbench.commands.tune.script.source import CannotEdit, Source
-from feedbench.probe.turns import Loader, Variant
+from feedbench.probe.turns import Loader, Record, Variant
 
-_PLACES = {"num_workers": 5, "pin_memory": 7, "worker_init_fn": 10}  # among DataLoader's arguments
 _OPTIONS_OF = {"transformers": "TrainingArguments", "ultralytics": "model.train"}
 _RESET = "use_all_cores"
+_ONLY_WITH_WORKERS = {"multiprocessing_context": "None", "timeout": "0"}
+_DATA_ARGUMENTS = 3  # the first of any loader, which say nothing of its workers
 
 
 class Edit(NamedTuple):
     code: str
-    folder: str | None  # in which a patch applies; None if the code is words
+    folder: str | None = None  # in which a patch applies; None if the code is words
+    patch: bytes = b""  # in the encodings of the files
 
 
-def of(variant: Variant, loader: Loader, cores: tuple[int, ...]) -> Edit:
+def of(variant: Variant, record: Record, cores: tuple[int, ...]) -> Edit:
     """`cores` are those that feedbench was allowed, which a worker's affinity is reset to."""
+    loader = record["loader"]
     made = fixes.changes(variant, Variant(*loader["own"]))
     allowed = "range(os.cpu_count())" if len(cores) == os.cpu_count() else str(list(cores))
-    try:
-        return _patch(made, _arguments(made, variant, loader), loader, allowed)
-    except CannotEdit:
-        return Edit(_words(made, _arguments(made, variant, loader), loader, allowed), None)
+    is_for_one = bool(record.get("has_odd_twin") and made.keys() & fixes.FOR_WORKERS)
+    with suppress(CannotEdit):
+        if not is_for_one:
+            return _patch(made, loader, allowed)
+    return Edit(_words(made, loader, allowed, is_for_one))
 
 
-def _arguments(made: dict[str, Any], variant: Variant, loader: Loader) -> dict[str, str]:
+def _arguments(made: dict[str, Any], loader: Loader) -> dict[str, str]:
     """Returns the arguments to set, by the names that their maker gives them."""
     names = fixes.OPTIONS.get(loader["library"] or "", fixes.ARGUMENTS | {"cache": "cache"})
-    # With no workers, PyTorch refuses any prefetch_factor, even the usual one.
-    values = made if variant.workers or "workers" not in made else made | {"prefetch": None}
-    return {argument: repr(values[name]) for name, argument in names.items() if name in values}
+    arguments = {argument: repr(made[name]) for name, argument in names.items() if name in made}
+    if made.get("workers") == 0:  # PyTorch then refuses these, even the usual prefetch_factor
+        arguments |= {names["prefetch"]: "None"} if "prefetch" in names else {}
+        arguments |= {name: _ONLY_WITH_WORKERS[name] for name in loader["for_workers"]}
+    return arguments
 
 
-def _patch(made: dict[str, Any], arguments: dict[str, str], loader: Loader, cores: str) -> Edit:
+def _patch(made: dict[str, Any], loader: Loader, cores: str) -> Edit:
     sources: dict[Path, Source] = {}
 
     def source_of(file: str | None) -> Source:
@@ -51,34 +58,28 @@ def _patch(made: dict[str, Any], arguments: dict[str, str], loader: Loader, core
         source_of(loader["main"]).before_libraries(lines)
     if made.keys() - {"one_thread"}:
         file, line = next(iter(loader["lines"]), (None, 0))
-        _edit_call(source_of(file), line, made, dict(arguments), loader, cores)
+        _edit_call(source_of(file), line, made, loader, cores)
     folder = Path.cwd().resolve()
     if not all(path.is_relative_to(folder) for path in sources):
         folder = Path(os.path.commonpath([path.parent for path in sources]))
-    diffs = (each.diff(path.relative_to(folder).as_posix()) for path, each in sources.items())
-    return Edit("".join(diffs), str(folder))
+    diffs = {each: each.diff(path.relative_to(folder).as_posix()) for path, each in sources.items()}
+    code = "".join(diff.decode(each.encoding, "replace") for each, diff in diffs.items())
+    return Edit(code, str(folder), b"".join(diffs.values()))
 
 
-def _edit_call(
-    source: Source,
-    line: int,
-    made: dict[str, Any],
-    arguments: dict[str, str],
-    loader: Loader,
-    cores: str,
-) -> None:
+def _edit_call(source: Source, line: int, made: dict[str, Any], loader: Loader, cores: str) -> None:
+    arguments, places = _arguments(made, loader), loader["places"]
     if loader["library"] == "transformers":
-        call, places = source.call(lambda name: name.endswith("TrainingArguments")), {}
+        call, places = source.call(lambda name: name.endswith("TrainingArguments")), []
     elif loader["library"]:
         raise CannotEdit
     else:
         call = source.call(lambda name: name in ("DataLoader", loader["kind"]), line)
-        places = _PLACES if loader["is_plain"] else {}
-        if not loader["is_plain"] and len(call.args) > 3:
+        if len(call.args) > max(_DATA_ARGUMENTS, len(places)):
             raise CannotEdit
     for name, value in list(arguments.items()):
         is_spread = any(each.arg is None for each in call.keywords)
-        if value == "None" and not is_spread and not source.argument(call, name, None):
+        if value == "None" and not is_spread and not source.argument(call, name, places):
             del arguments[name]
     if made.get("fast"):
         source.replace(call.func, f"{source.imported('feedbench', 'fb', before=call)}.DataLoader")
@@ -87,12 +88,14 @@ def _edit_call(
     if threads := made.get("torch_threads"):
         torch = source.imported("torch", before=call)
         source.before_statement(call, f"{torch}.set_num_threads({threads})")
+    if not loader["library"] and arguments.keys() & loader["refuses"]:
+        raise CannotEdit
     source.set_arguments(call, arguments, places)
 
 
-def _reset_affinity(source: Source, call: ast.Call, places: dict[str, int], cores: str) -> str:
+def _reset_affinity(source: Source, call: ast.Call, places: list[str], cores: str) -> str:
     """Defines a `worker_init_fn`, and not as a lambda, which a spawned worker cannot be given."""
-    given = source.argument(call, "worker_init_fn", places.get("worker_init_fn"))
+    given = source.argument(call, "worker_init_fn", places)
     if not given and any(each.arg is None for each in call.keywords):
         raise CannotEdit  # they may hold one
     name = source.imported("os", before=call)
@@ -106,8 +109,8 @@ def _reset_affinity(source: Source, call: ast.Call, places: dict[str, int], core
     return f"{source.imported('functools', before=call)}.partial({_RESET}, {source.text(given)})"
 
 
-def _words(made: dict[str, Any], arguments: dict[str, str], loader: Loader, cores: str) -> str:
-    library, lines = loader["library"], []
+def _words(made: dict[str, Any], loader: Loader, cores: str, is_for_one: bool) -> str:
+    arguments, library, lines = _arguments(made, loader), loader["library"], []
     where = "".join(f" at {file}:{line}" for file, line in loader["lines"][:1])
     if made.get("one_thread"):
         lines += ["# In the script's environment:"]
@@ -125,8 +128,12 @@ def _words(made: dict[str, Any], arguments: dict[str, str], loader: Loader, core
             lines += [f"# In the options of {library}:"]
         elif library:
             lines += [f"# In the training loader that {library} builds{where}:"]
+        elif arguments.keys() & loader["refuses"]:
+            maker = "super().__init__"
+            lines += [f"# In the constructor of {loader['kind']}, which is called{where}:"]
         else:
-            lines += [f"# In the training loader{where}:"]
+            only = ", and not in the others that this line makes" * is_for_one
+            lines += [f"# In the training loader{where}{only}:"]
         lines += ["import feedbench as fb"] * bool(made.get("fast"))
         given = ["...", *(f"{name}={value}" for name, value in arguments.items())]
         lines += [f"{_OPTIONS_OF.get(library or '', maker)}({', '.join(given)})"]

@@ -18,6 +18,7 @@ OPTIONS = {
     "ultralytics": {"workers": "workers"},
 }
 _OF_WORKERS = {"prefetch": 2, "persistent": False, "all_cores": False}
+FOR_WORKERS = {"workers", *_OF_WORKERS}
 
 
 def changed(variant: Variant, **settings: Any) -> Variant:
@@ -67,17 +68,25 @@ def _obstacles(variant: Variant, known: Known) -> Iterator[str]:
             yield f"fb.DataLoader was not tried, since the loader is a {loader['kind']}."
         if loader["is_stream"]:
             yield "fb.DataLoader was not tried, since it has no faster way for a stream."
+        elif name := loader["iterator"]:
+            yield f"fb.DataLoader was not tried, since its checks could use up items of {name}."
         if loader["lacks_feedbench"]:
             yield (
                 "fb.DataLoader was not tried, since the script's Python lacks feedbench. Install "
                 "it there, which needs Python 3.11, and tune again."
             )
+    if made.get("cache") and (name := record.get("changed_in_pass")):
+        yield f"The cache was not tried, since {name} changes during an epoch."
     if library in OPTIONS:
         for setting in made.keys() & ({*ARGUMENTS, "all_cores"} - OPTIONS[library].keys()):
             what = ARGUMENTS.get(setting, "the workers' affinity")
             yield f"{library} has no option for {what}, so that was not tried."
     if variant.workers > own.workers and own.workers <= 1 and loader["holds"]:
         yield f"More workers were not tried, since {loader['holds']}."
+    if variant.workers > own.workers and (name := loader["iterator"]):
+        yield f"More workers were not tried, since each would repeat the items of {name}."
+    if variant.workers > own.workers and record.get("overwrites"):
+        yield "More workers were not tried, since each batch is written over the one before it."
     if variant.workers and not own.workers and (name := record.get("changed_in_pass")):
         yield f"Workers were not tried, since {name} changes during an epoch, and they copy it."
     if loader["is_stream"] and max(1, variant.workers) != max(1, own.workers):
@@ -103,6 +112,8 @@ def _against_keeping(known: Known) -> Iterator[str]:
         yield f"they would miss the script's changes to {name}"
     if record.get("is_rebuilt"):
         yield "the script builds its loader anew for an epoch"
+    if record.get("overlaps"):
+        yield "the script opens its loader again within an epoch, which would restart them"
     if record.get("passes", 0) < 2:
         yield "no second epoch came, to show whether the script changes its dataset for one"
 
@@ -133,3 +144,5 @@ def side_effects(variant: Variant, known: Known) -> Iterator[str]:
         yield "With fewer threads, sums may round differently."
     if made.get("all_cores"):
         yield "The workers may then share cores with the training loop."
+    if known.record.get("has_twin") and made.keys() - {"one_thread", "torch_threads"}:
+        yield "The same line makes another loader, which was not timed with this edit."

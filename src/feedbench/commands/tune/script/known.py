@@ -12,7 +12,8 @@ from feedbench.timing.significance import SMALLEST_REAL, students_t
 MOST_RUNS = 10
 _RECURRING = 3  # turns with a pause, for pauses to be a part of the loop
 _MISSES = 0.1  # of an interval, half of them on each side
-_FACTS = ("world", "group", "between_s", "is_rebuilt", "changed_in_pass", "changed_between")
+_FACTS = {"world", "group", "between_s", "is_rebuilt", "changed_in_pass", "changed_between"}
+_FACTS |= {"overwrites", "overlaps", "has_twin", "has_odd_twin"}
 
 Stage = Literal["search", "confirmation"]
 
@@ -101,8 +102,9 @@ class Known:
         if ends := _by_ranks(*sides):
             least = math.exp(SMALLEST_REAL)
             return Gain(value, (min(ends[0], value / least), max(ends[1], value * least)))
-        groups = [self._logs(each, stage) for each in {None, *(t.variant for t in self.taken)}]
-        groups = [logs for logs in groups if logs]
+        stages: set[Stage] = {stage} if min(map(len, sides)) > 1 else {stage, "search"}
+        variants = {None, *(each.variant for each in self.taken)}
+        groups = [logs for each in variants for of in stages if (logs := self._logs(each, of))]
         if not (freedom := sum(len(logs) - 1 for logs in groups)):
             return Gain(value, None)
         variance = sum(len(logs) * statistics.pvariance(logs) for logs in groups) / freedom

@@ -21,7 +21,7 @@ _NOTHING_TIMED = {
     ),
     "no-loader": (
         "Nothing was tuned, since the script trains on no PyTorch DataLoader that tune can stand "
-        f"in for. {_PROFILE}"
+        f"in for, or on only one batch at a time from it. {_PROFILE}"
     ),
     "no-training": (
         "Nothing was tuned, since no DataLoader's batches led to a backward pass of PyTorch. "
@@ -31,7 +31,10 @@ _NOTHING_TIMED = {
         "Nothing was tuned, since some ranks run elsewhere and cannot take the same turns. Tune "
         "the script on one machine."
     ),
-    "too-short": "Nothing was tuned, since the passes over the loader are too short to time.",
+    "too-short": (
+        "Nothing was tuned, since the passes over the loader are too short to time. Tune it on "
+        "more data, with 50 batches an epoch or more."
+    ),
     "budget": (
         "Nothing was tuned, since the budget ended before a PyTorch DataLoader had fed enough "
         "training steps. If the script has one, give a larger --budget."
@@ -40,7 +43,7 @@ _NOTHING_TIMED = {
 _CUT_SHORT = {
     "budget": "The budget ended before all was tried. A larger --budget may find more.",
     "runs": "The script is so short that its runs ended before all was tried. Give it more epochs.",
-    "interrupt": "It was interrupted before all was tried.",
+    "interrupt": "It was interrupted before all was tried. A whole run may find more.",
     "trains-once": (
         "The script did not train when it was run again, as when it resumes from a checkpoint. "
         "Have it start afresh, or train for longer."
@@ -96,7 +99,7 @@ def _method(tuning: ScriptTuning) -> Iterator[str]:
 def _conclusion(tuning: ScriptTuning) -> Iterator[str]:
     stopped_by, choice, ceiling = tuning.run["stopped_by"], tuning.choice, tuning.ceiling
     if failure := tuning.run["failure"]:
-        yield f"{sentence(failure)} Its output is in {tuning.run['log']}."
+        yield f"{sentence(failure)} Read its output in {tuning.run['log']}."
     if tuning.step_s is None:
         if not failure:
             yield _NOTHING_TIMED.get(stopped_by, "Nothing was timed.")
@@ -119,7 +122,10 @@ def _conclusion(tuning: ScriptTuning) -> Iterator[str]:
             f"or with a larger --budget.{most}"
         )
     elif ceiling and ceiling < WELL_FED:
-        yield f"Nothing helps, since the script hardly waits for data.{most}"
+        yield f"Nothing helps, since the script hardly waits for data.{most} Keep its loader."
+        return
+    elif not any(each.settings for each in tuning.trials):
+        yield f"No fix was tried.{most}" + f" {_PROFILE}" * (not stopped_by)
     elif stopped_by:
         yield f"Nothing that was tried helps beyond the noise.{most}"
     else:
@@ -137,6 +143,8 @@ def _unclear(trials: list[Trial]) -> Trial | None:
 
 
 def _edit(tuning: ScriptTuning) -> Iterator[Block]:
+    if tuning.choice.code and not tuning.choice.folder:
+        yield Paragraph("Make this edit by hand:")
     yield Code(tuning.choice.code.replace("\r\n", "\n").rstrip("\n"))
     if (patch := tuning.run["patch"]) and (folder := tuning.choice.folder):
         yield Paragraph("To apply it:")

@@ -1,6 +1,5 @@
 """Tunes a training script: runs it, lets the variants take turns, and makes the result."""
 
-import os
 import shlex
 from contextlib import suppress
 from time import monotonic
@@ -94,7 +93,7 @@ class ScriptTuner(CommandRun[ScriptTuning]):
         gain = known.gain(best, stage)
         if summary.helps(gain) and not fixes.obstacle(best, known):
             chosen, result.gain, result.interval = best, gain.value, list(gain.interval or ())
-            code, folder = edit.of(best, known.loader, allowed_cores())
+            code, folder, patch = edit.of(best, known.record, allowed_cores())
             result.choice = Choice(
                 fixes.label(best, known.own),
                 fixes.changes(best, known.own),
@@ -105,7 +104,7 @@ class ScriptTuner(CommandRun[ScriptTuning]):
             )
             with suppress(OSError):
                 if folder:
-                    self._patch.write_bytes(os.fsencode(code))
+                    self._patch.write_bytes(patch)
                     result.run["patch"] = str(self._patch)
         if known.turns(None):  # whose noise must not put it below a speed that was reached
             result.ceiling = max(result.gain, known.gain(None).value)

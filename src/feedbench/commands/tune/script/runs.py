@@ -21,8 +21,9 @@ from feedbench.probe.turns import CEILING, PASSES, Order, Record, Turn
 
 _POLL_S = 0.03
 _SELDOM_S = 0.5  # while a whole run is timed, since even waking up shifts threads between cores
-_TO_END_S = 4.0  # of the budget, for the script to finish its step and exit
-_GRACE_S = 10.0  # for that, while the budget allows
+_TO_END_S = 5.0  # of the budget, for the script to finish its step and exit
+_GRACE_S = 15.0  # for that, while the budget allows
+_TO_REPORT_S = 1.0
 _FOR_RANKS_S, _FOR_A_PASS_S = 5.0, 1.0
 _INTERRUPTS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT}
 _ERROR = re.compile(
@@ -37,7 +38,7 @@ class _Run:
     def __init__(self, command: list[str], log: Path, wanted: str | None) -> None:
         self.began, self.orders, self._log = monotonic(), 0, log
         with ExitStack() as stack:
-            tree = proc.Tree()
+            self._tree = tree = proc.Tree()
             self.relay = stack.enter_context(Relay(tree.disown))
             self.folder, self.caches = home.new_temporary("feedbench-tune-"), home.new_scratch()
             mark = probe.TURNS, str(self.folder)
@@ -72,14 +73,18 @@ class _Run:
         return f"the script exited with status {status}: {lines[-1].strip()[:300]}".rstrip(": ")
 
     def end(self, grace_s: float) -> None:
-        """Asks the script to stop between two steps, and ends it if it does not."""
+        """Asks the script to stop between two steps. The last of the grace is for SIGTERM."""
         with self._open:
             self.write(turns.END, True)
-            until = monotonic() + grace_s
+            until = monotonic() + grace_s * 3 / 4
             while self.script.status() is None and monotonic() < until:
                 self.relay.wait(_POLL_S, self.script.pid)
             self.script.await_all(self.relay, min(1, max(0, until - monotonic())))
-            self.script.end(self.relay, signal.SIGTERM)
+            for pid in {*self._tree.members(), *filter(None, [self.script.pid])}:
+                with suppress(OSError):
+                    os.kill(pid, signal.SIGTERM)
+            self.script.await_all(self.relay, grace_s / 4)
+            self.script.end(self.relay)
         if self.relay.heard & _INTERRUPTS:
             raise KeyboardInterrupt
 
@@ -126,7 +131,7 @@ class Runs:
     def end(self) -> None:
         if run := self._run:
             self._run = None
-            run.end(min(_GRACE_S, max(0.1, self._known.left_s() - 1)))
+            run.end(min(_GRACE_S, max(0.1, self._known.left_s() - _TO_REPORT_S)))
 
     def _start(self) -> _Run:
         known = self._known

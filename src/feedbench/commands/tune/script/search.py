@@ -102,7 +102,14 @@ class Search:
         return changed(variant, one_thread=True) if is_busy and known.loader["pools"] else variant
 
     def _try_persistence(self) -> None:
-        self._consider(self._kept_alive(self.best))
+        known, kept = self._known, self._kept_alive(self.best)
+        is_unseen = known.record.get("passes", 0) < 2 and not known.steps_a_run
+        if kept != self.best and is_unseen and not known.loader["is_stream"]:
+            # Only a second epoch shows whether it is safe.
+            two_passes_s = 2 * self._a_pass() * known.step_s(self.best)
+            if two_passes_s < known.left_s() / 2:
+                self._script.take(Order(self.best, PASSES, 1), "on to a second epoch")
+        self._consider(kept)
 
     def _kept_alive(self, variant: Variant) -> Variant:
         """Returns it with persistent workers, if their start is a real part of an epoch."""
@@ -210,7 +217,8 @@ class Search:
 
     def _has_room(self) -> bool:
         known = self._known
-        return known.left_s() > self._kept_s and known.runs < MOST_RUNS - 2 * _WHOLE_PAIRS
+        kept_s = self._kept_s / (2 if self.best == self._own else 1)  # there may be none to confirm
+        return known.left_s() > kept_s and known.runs < MOST_RUNS - 2 * _WHOLE_PAIRS
 
     def _take_twice(self, variant: Variant) -> None:
         if len(self._known.turns(variant)) == 1 and self._has_room():
@@ -251,6 +259,8 @@ class Search:
             most = min(_MOST_STEPS, self._a_pass() // (3 if is_short else 1))
             steps = max(steps, min(most, round(seconds / like["step_s"])))
         if not variant:
+            if known.record.get("overwrites"):
+                return None
             room = self._buffer_bytes // known.ranks // max(1, own.get("batch_bytes", 1))
             steps = min(steps, room, max(fewest, _MOST_PARTS // max(1, own.get("batch_parts", 1))))
         elif variant != self._own and not (variant.fast and variant.workers == self._own.workers):

@@ -3,6 +3,7 @@
 import ast
 import difflib
 import io
+import os
 import sys
 import tokenize
 from collections.abc import Callable
@@ -16,10 +17,10 @@ class CannotEdit(Exception):
 class Source:
     def __init__(self, path: Path) -> None:
         try:
-            # Offsets in `ast` count the bytes of UTF-8.
-            self._bytes = path.read_bytes()
-            self._bytes.decode()
-            self.tree = ast.parse(self._bytes)
+            self._stored = path.read_bytes()
+            self.encoding = tokenize.detect_encoding(io.BytesIO(self._stored).readline)[0]
+            text = self._stored.decode(self.encoding)
+            self.tree, self._bytes = ast.parse(text), text.encode()  # its offsets count UTF-8
         except (OSError, ValueError, SyntaxError) as error:
             raise CannotEdit from error
         self._lines = self._bytes.splitlines(keepends=True)
@@ -50,17 +51,18 @@ class Source:
     def replace(self, node: ast.expr, text: str) -> None:
         self._edits.append((*self._span(node), text))
 
-    def argument(self, call: ast.Call, name: str, place: int | None) -> ast.expr | None:
-        if place is not None and any(isinstance(each, ast.Starred) for each in call.args):
+    def argument(self, call: ast.Call, name: str, places: list[str]) -> ast.expr | None:
+        """`places` names the arguments that may be given by position."""
+        if name in places and any(isinstance(each, ast.Starred) for each in call.args):
             raise CannotEdit
-        if place is not None and place < len(call.args):
-            return call.args[place]
+        if name in places[: len(call.args)]:
+            return call.args[places.index(name)]
         return next((each.value for each in call.keywords if each.arg == name), None)
 
-    def set_arguments(self, call: ast.Call, values: dict[str, str], places: dict[str, int]) -> None:
+    def set_arguments(self, call: ast.Call, values: dict[str, str], places: list[str]) -> None:
         new = {}
         for name, value in values.items():
-            if given := self.argument(call, name, places.get(name)):
+            if given := self.argument(call, name, places):
                 self.replace(given, value)
             else:
                 new[name] = value
@@ -105,9 +107,8 @@ class Source:
             for each in statement.names if isinstance(statement, ast.Import) else ():
                 if each.name == module or (each.name.startswith(f"{module}.") and not each.asname):
                     return each.asname or module
-        names = {
-            getattr(n, key, None) for n in ast.walk(self.tree) for key in ("id", "arg", "asname")
-        }
+        keys = ("id", "arg", "name", "asname")
+        names = {getattr(node, key, None) for node in ast.walk(self.tree) for key in keys}
         alias = None if alias in names else alias
         is_standard = module in sys.stdlib_module_names
         alike = [each for each in imports if _is_standard(each)] if is_standard else imports
@@ -135,26 +136,27 @@ class Source:
         ]
         line = _top(statement := around[-1])
         indent = self._indent(line)
-        if len(indent) != statement.col_offset or self._lines[line - 1].lstrip().startswith(
-            b"elif"
-        ):
+        is_branch = self._lines[line - 1].lstrip().startswith(b"elif")
+        if len(indent) != statement.col_offset or is_branch:
             raise CannotEdit  # it shares its line
         self._insert(line, "".join(f"{indent * bool(x)}{x}\n" for x in text.split("\n")))
 
-    def diff(self, name: str) -> str:
+    def diff(self, name: str) -> bytes:
+        """Returns the edits as a patch, in the file's own encoding."""
         edited, done = b"", 0
-        for start, end, text in sorted(dict.fromkeys(self._edits), key=lambda edit: edit[0]):
+        for start, end, text in sorted(dict.fromkeys(self._edits), key=lambda edit: edit[:2]):
             edited += self._bytes[done:start] + text.replace("\n", self._newline).encode()
             done = end
-        edited += self._bytes[done:]
+        edited = (edited + self._bytes[done:]).decode().encode(self.encoding)
         try:
             compile(edited, name, "exec", dont_inherit=True)
         except SyntaxError as error:
             raise CannotEdit from error
-        old, new = ([x.decode() for x in io.BytesIO(each)] for each in (self._bytes, edited))
-        return "".join(
-            line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n"
-            for line in difflib.unified_diff(old, new, _named("a", name), _named("b", name))
+        old, new = (list(io.BytesIO(each)) for each in (self._stored, edited))
+        names = _named("a", name), _named("b", name)
+        return b"".join(
+            line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n"
+            for line in difflib.diff_bytes(difflib.unified_diff, old, new, *names)
         )
 
     def _imports(self) -> list[ast.Import | ast.ImportFrom]:
@@ -172,8 +174,7 @@ class Source:
         return text[: len(text) - len(text.lstrip())]
 
     def _offset(self, line: int, column: int) -> int:
-        has_mark = line == 1 and self._bytes.startswith(b"\xef\xbb\xbf")
-        return sum(map(len, self._lines[: line - 1])) + column + 3 * has_mark
+        return sum(map(len, self._lines[: line - 1])) + column
 
     def _span(self, node: ast.expr) -> tuple[int, int]:
         end = self._offset(node.end_lineno or 0, node.end_col_offset or 0)
@@ -192,5 +193,5 @@ def _top(statement: ast.stmt) -> int:
     return min(each.lineno for each in (statement, *getattr(statement, "decorator_list", ())))
 
 
-def _named(side: str, name: str) -> str:
-    return f"{side}/{name}" + "\t" * (" " in name)  # or `patch` ends the name at the space
+def _named(side: str, name: str) -> bytes:
+    return os.fsencode(f"{side}/{name}" + "\t" * (" " in name))  # or `patch` stops at the space

@@ -12,9 +12,9 @@ from feedbench.units import plural, time_text
 
 
 def stage_of(best: Variant, known: Known) -> Stage:
-    """Returns the stage that judges the best variant: the confirmation, if it got far enough."""
-    counts = [len(known.turns(each, "confirmation")) for each in (best, known.own)]
-    return "confirmation" if min(counts) and sum(counts) >= 4 else "search"
+    """Returns the stage that judges the best variant: the confirmation, if it timed a pair."""
+    has_pair = all(known.turns(each, "confirmation") for each in (best, known.own))
+    return "confirmation" if has_pair else "search"
 
 
 def helps(gain: Gain) -> bool:
@@ -81,7 +81,9 @@ def notes(chosen: Variant | None, is_whole: bool, known: Known) -> Iterator[str]
     fast = [each.turn for each in known.taken if "ways" in each.turn]
     if fast and not any(turn["ways"] for turn in fast):
         yield "fb.DataLoader has no faster way for this dataset. Its explain() says why."
-    if len(known.taken) > 1 and all(t.kind != CEILING for t in known.taken):
+    if known.record.get("overwrites"):
+        yield "The ceiling was not timed, since batches that share their memory cannot be buffered."
+    elif len(known.taken) > 1 and all(t.kind != CEILING for t in known.taken):
         yield "The ceiling was not timed, since too few batches fit in memory."
     if not chosen:
         return
