@@ -152,6 +152,13 @@ def test_a_loader_that_only_evaluates_is_not_tuned(tmp_path, tuned, warm_python)
     assert tuned(*warm_python("torch"), "-c", WARM)[2]["run"]["stopped_by"] == "no-training"
 
 
+def test_a_script_of_a_few_steps_is_run_once(tmp_path, tuned, warm_python):
+    loop = "for _ in torch.utils.data.DataLoader(range(4)): torch.ones(1, requires_grad=True)"
+    script(tmp_path, f"import torch\n{loop}.backward()")
+    run = tuned(*warm_python("torch"), "-c", WARM)[2]["run"]
+    assert (run["stopped_by"], run["runs"]) == ("too-short", 1)
+
+
 def test_a_command_that_never_trains_ends_with_the_budget(tmp_path, tuned):
     _, said, result = tuned("sh", "-c", "trap '' TERM; echo $$ > pid; exec sleep 600", budget=2)
     assert result["run"]["stopped_by"] == "budget" and "larger --budget" in said

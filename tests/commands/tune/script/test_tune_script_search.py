@@ -270,13 +270,13 @@ def test_a_fix_that_fails_in_the_confirmation_gives_way_to_the_next(tuned):
 def test_the_end_of_the_budget_leaves_a_gain_unconfirmed(tuned):
     class Late(Modelled):
         def take(self, order, title):
-            if "again" in title:
+            if title == "as it is, again":
                 raise Over("budget")
             return super().take(order, title)
 
     result = tuned(Late(0.03))
     assert (result.choice.confirmed_by, result.run["stopped_by"]) == (None, "budget")
-    assert "It was not confirmed" in words(result)
+    assert "It was not confirmed" in words(result) and "(again)" not in words(result)
 
 
 def test_one_fresh_pair_overrules_the_search(tuned):

@@ -1,6 +1,7 @@
 """Makes the Page of `tune -- COMMAND`: each fix's gain, the verdict, and the edit."""
 
 import shlex
+import textwrap
 from collections.abc import Iterator
 from pathlib import PurePath
 
@@ -13,6 +14,7 @@ from feedbench.units import number, plural, sentence, three_digits
 
 _TONES: dict[str, Tone] = {"faster": "good", "slower": "doubtful", "failed": "bad"}
 _SEEMS_REAL = 1.1
+_LONGEST_COMMAND = 200  # since `python -c` may hold a whole script
 _PROFILE = "`feedbench profile` says whether it waits for data, and why."
 _NOTHING_TIMED = {
     "not-attached": (
@@ -21,7 +23,7 @@ _NOTHING_TIMED = {
     ),
     "no-loader": (
         "Nothing was tuned, since the script trains on no PyTorch DataLoader that tune can stand "
-        f"in for, or on only one batch at a time from it. {_PROFILE}"
+        f"in for, or on only one batch an epoch. {_PROFILE}"
     ),
     "no-training": (
         "Nothing was tuned, since no DataLoader's batches led to a backward pass of PyTorch. "
@@ -54,7 +56,7 @@ _CUT_SHORT = {
 def page(tuning: ScriptTuning, brief: bool) -> Page:
     failures = (f"{each.name} failed: {each.failure}" for each in tuning.trials if each.failure)
     return Page(
-        f"feedbench tune -- {shlex.join(tuning.script)}",
+        f"feedbench tune -- {_command(tuning)}",
         list(_conclusion(tuning)),
         [
             Section("The edit", list(_edit(tuning)), is_key=True, in_terminal="last"),
@@ -74,14 +76,18 @@ def _record(trial: Trial) -> dict[str, object]:
     return plain_keys(keys | {"gain_low": low, "gain_high": high})
 
 
+def _command(tuning: ScriptTuning) -> str:
+    return textwrap.shorten(shlex.join(tuning.script), _LONGEST_COMMAND, placeholder=" ...")
+
+
 def _setting(tuning: ScriptTuning) -> str:
     loader, machine = tuning.loader, tuning.machine
     host = f"{machine['cpu']}, {plural(machine['usable_cores'], 'usable core')}."
     if not loader:
-        return f"{shlex.join(tuning.script)}. {host}"
+        return f"{_command(tuning)}. {host}"
     ranks = f" in {loader['ranks']} ranks" * (loader["ranks"] > 1)
     device = "the CPU" if loader["device"] == "cpu" else loader["device"]
-    return f"{shlex.join(tuning.script)}, on {device}{ranks}. {host}"
+    return f"{_command(tuning)}, on {device}{ranks}. {host}"
 
 
 def _method(tuning: ScriptTuning) -> Iterator[str]:
@@ -123,7 +129,6 @@ def _conclusion(tuning: ScriptTuning) -> Iterator[str]:
         )
     elif ceiling and ceiling < WELL_FED:
         yield f"Nothing helps, since the script hardly waits for data.{most} Keep its loader."
-        return
     elif not any(each.settings for each in tuning.trials):
         yield f"No fix was tried.{most}" + f" {_PROFILE}" * (not stopped_by)
     elif stopped_by:
@@ -131,7 +136,7 @@ def _conclusion(tuning: ScriptTuning) -> Iterator[str]:
     else:
         way_on = " `feedbench profile` shows where a batch's time goes."
         yield f"Nothing helps: no fix was faster beyond the noise.{most}{way_on}"
-    if stopped_by in _CUT_SHORT:
+    if stopped_by in _CUT_SHORT and not (ceiling and ceiling < WELL_FED * tuning.gain):
         yield _CUT_SHORT[stopped_by]
 
 

@@ -30,6 +30,7 @@ _ERROR = re.compile(
     r"^(?:\[rank\d+\]: )?((?!\S*ChildFailedError)[\w.]*(?:Error|Exception)\b.*)", re.M
 )
 _LOG_END_BYTES = 1 << 16
+_FEWEST_STEPS = 9  # of a run, for it to warm up and take a turn
 
 
 class _Run:
@@ -137,6 +138,8 @@ class Runs:
         known = self._known
         if known.runs >= MOST_RUNS:
             raise Over("runs")
+        if known.steps_a_run and known.steps_a_run < _FEWEST_STEPS:
+            raise Over("too-short")
         if monotonic() + known.startup_s >= self._ending:
             raise Over("budget")
         self._say(f"Run {known.runs + 1}: starting the script")

@@ -24,10 +24,11 @@ def helps(gain: Gain) -> bool:
 def trials(known: Known) -> list[Trial]:
     groups: dict[tuple[Variant | None, Stage], list[Taken]] = {}
     for each in known.taken:
-        groups.setdefault((None if each.kind == CEILING else each.variant, each.stage), []).append(
-            each
-        )
-    return [_trial(known, variant, stage, taken) for (variant, stage), taken in groups.items()]
+        variant = None if each.kind == CEILING else each.variant
+        groups.setdefault((variant, each.stage), []).append(each)
+    made = (_trial(known, variant, stage, taken) for (variant, stage), taken in groups.items())
+    # The budget may end after half a pair, which says nothing.
+    return [each for each in made if each.gain or each.failure or not each.turns]
 
 
 def _trial(known: Known, variant: Variant | None, stage: Stage, taken: list[Taken]) -> Trial:
