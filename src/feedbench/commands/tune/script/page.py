@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import PurePath
 
 from feedbench.commands.tune.script.result import ScriptTuning, Trial
-from feedbench.commands.tune.script.search import WELL_FED
+from feedbench.commands.tune.script.search import NEAR_ENOUGH, WELL_FED
 from feedbench.report import about, charts
 from feedbench.report.page import Block, Code, Page, Paragraph, Section, plain_keys
 from feedbench.report.table import Cell, Column, Table, Tone
@@ -127,7 +127,7 @@ def _conclusion(tuning: ScriptTuning) -> Iterator[str]:
             "times as fast, but its times varied too much to tell. Tune again on a quieter host, "
             f"or with a larger --budget.{most}"
         )
-    elif ceiling and ceiling < WELL_FED:
+    elif ceiling and ceiling < NEAR_ENOUGH:
         yield f"Nothing helps, since the script hardly waits for data.{most} Keep its loader."
     elif not any(each.settings for each in tuning.trials):
         yield f"No fix was tried.{most}" + f" {_PROFILE}" * (not stopped_by)

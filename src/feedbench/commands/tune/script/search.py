@@ -11,7 +11,7 @@ from feedbench.probe.turns import CEILING, PASSES, STEPS, Order, Turn, Variant, 
 
 WORTH_AN_EDIT = 1.03  # the least gain that is reported, however sure it is
 _ALIKE, _CLEARLY, _SURELY = 1.03, 1.05, 1.25  # ratios between single turns
-WELL_FED, _NEAR_ENOUGH = 1.05, 1.1  # to the ceiling: of the script as it is, and of a fix
+WELL_FED, NEAR_ENOUGH = 1.05, 1.1  # to the ceiling: of the script as it is, and of a fix
 _SEARCH_SHARE = 0.6  # of the budget that is left once the script trains
 _TURNS_A_BUDGET, _SHORTEST_TURN_S, _LONGEST_TURN_S = 150, 0.5, 5.0
 _MOST_STEPS = 2000
@@ -84,7 +84,7 @@ class Search:
 
     def _is_done(self) -> bool:
         """Tells whether a further change could hardly earn its place."""
-        return self._is_near_ceiling(_NEAR_ENOUGH if self.best != self._own else WELL_FED)
+        return self._is_near_ceiling(NEAR_ENOUGH if self.best != self._own else WELL_FED)
 
     def _latest(self, variant: Variant) -> Turn:
         turns = self._known.turns(variant)
@@ -142,7 +142,7 @@ class Search:
         most = max(self._cores, _MOST_WAITING_WORKERS // known.ranks) if waits else self._cores
         ceiling_s = min((each.turn["step_s"] for each in known.turns(None)), default=0)
         behind = self._latest(self.best)["step_s"] / ceiling_s if ceiling_s else 4
-        if behind < _NEAR_ENOUGH and workers:  # they keep up, once they have started
+        if behind < NEAR_ENOUGH and workers:  # they keep up, once they have started
             return workers
         needed = behind * workers or behind - 1  # with none, a step also waits for its own batch
         wanted = min(math.ceil(_SPARE * needed), max(8, 4 * workers), most)
