@@ -1,11 +1,12 @@
 """Makes the Page of `tune -- COMMAND`: each fix's gain, the verdict, and the edit."""
 
 import shlex
+import textwrap
 from collections.abc import Iterator
 from pathlib import PurePath
 
 from feedbench.commands.tune.script.result import ScriptTuning, Trial
-from feedbench.commands.tune.script.search import WELL_FED
+from feedbench.commands.tune.script.search import NEAR_ENOUGH, WELL_FED
 from feedbench.report import about, charts
 from feedbench.report.page import Block, Code, Page, Paragraph, Section, plain_keys
 from feedbench.report.table import Cell, Column, Table, Tone
@@ -13,6 +14,7 @@ from feedbench.units import number, plural, sentence, three_digits
 
 _TONES: dict[str, Tone] = {"faster": "good", "slower": "doubtful", "failed": "bad"}
 _SEEMS_REAL = 1.1
+_LONGEST_COMMAND = 200  # since `python -c` may hold a whole script
 _PROFILE = "`feedbench profile` says whether it waits for data, and why."
 _NOTHING_TIMED = {
     "not-attached": (
@@ -21,7 +23,7 @@ _NOTHING_TIMED = {
     ),
     "no-loader": (
         "Nothing was tuned, since the script trains on no PyTorch DataLoader that tune can stand "
-        f"in for. {_PROFILE}"
+        f"in for, or on only one batch an epoch. {_PROFILE}"
     ),
     "no-training": (
         "Nothing was tuned, since no DataLoader's batches led to a backward pass of PyTorch. "
@@ -31,7 +33,10 @@ _NOTHING_TIMED = {
         "Nothing was tuned, since some ranks run elsewhere and cannot take the same turns. Tune "
         "the script on one machine."
     ),
-    "too-short": "Nothing was tuned, since the passes over the loader are too short to time.",
+    "too-short": (
+        "Nothing was tuned, since the passes over the loader are too short to time. Tune it on "
+        "more data, with 50 batches an epoch or more."
+    ),
     "budget": (
         "Nothing was tuned, since the budget ended before a PyTorch DataLoader had fed enough "
         "training steps. If the script has one, give a larger --budget."
@@ -40,7 +45,7 @@ _NOTHING_TIMED = {
 _CUT_SHORT = {
     "budget": "The budget ended before all was tried. A larger --budget may find more.",
     "runs": "The script is so short that its runs ended before all was tried. Give it more epochs.",
-    "interrupt": "It was interrupted before all was tried.",
+    "interrupt": "It was interrupted before all was tried. A whole run may find more.",
     "trains-once": (
         "The script did not train when it was run again, as when it resumes from a checkpoint. "
         "Have it start afresh, or train for longer."
@@ -51,7 +56,7 @@ _CUT_SHORT = {
 def page(tuning: ScriptTuning, brief: bool) -> Page:
     failures = (f"{each.name} failed: {each.failure}" for each in tuning.trials if each.failure)
     return Page(
-        f"feedbench tune -- {shlex.join(tuning.script)}",
+        f"feedbench tune -- {_command(tuning)}",
         list(_conclusion(tuning)),
         [
             Section("The edit", list(_edit(tuning)), is_key=True, in_terminal="last"),
@@ -71,14 +76,18 @@ def _record(trial: Trial) -> dict[str, object]:
     return plain_keys(keys | {"gain_low": low, "gain_high": high})
 
 
+def _command(tuning: ScriptTuning) -> str:
+    return textwrap.shorten(shlex.join(tuning.script), _LONGEST_COMMAND, placeholder=" ...")
+
+
 def _setting(tuning: ScriptTuning) -> str:
     loader, machine = tuning.loader, tuning.machine
     host = f"{machine['cpu']}, {plural(machine['usable_cores'], 'usable core')}."
     if not loader:
-        return f"{shlex.join(tuning.script)}. {host}"
+        return f"{_command(tuning)}. {host}"
     ranks = f" in {loader['ranks']} ranks" * (loader["ranks"] > 1)
     device = "the CPU" if loader["device"] == "cpu" else loader["device"]
-    return f"{shlex.join(tuning.script)}, on {device}{ranks}. {host}"
+    return f"{_command(tuning)}, on {device}{ranks}. {host}"
 
 
 def _method(tuning: ScriptTuning) -> Iterator[str]:
@@ -96,7 +105,7 @@ def _method(tuning: ScriptTuning) -> Iterator[str]:
 def _conclusion(tuning: ScriptTuning) -> Iterator[str]:
     stopped_by, choice, ceiling = tuning.run["stopped_by"], tuning.choice, tuning.ceiling
     if failure := tuning.run["failure"]:
-        yield f"{sentence(failure)} Its output is in {tuning.run['log']}."
+        yield f"{sentence(failure)} Read its output in {tuning.run['log']}."
     if tuning.step_s is None:
         if not failure:
             yield _NOTHING_TIMED.get(stopped_by, "Nothing was timed.")
@@ -118,14 +127,16 @@ def _conclusion(tuning: ScriptTuning) -> Iterator[str]:
             "times as fast, but its times varied too much to tell. Tune again on a quieter host, "
             f"or with a larger --budget.{most}"
         )
-    elif ceiling and ceiling < WELL_FED:
-        yield f"Nothing helps, since the script hardly waits for data.{most}"
+    elif ceiling and ceiling < NEAR_ENOUGH:
+        yield f"Nothing helps, since the script hardly waits for data.{most} Keep its loader."
+    elif not any(each.settings for each in tuning.trials):
+        yield f"No fix was tried.{most}" + f" {_PROFILE}" * (not stopped_by)
     elif stopped_by:
         yield f"Nothing that was tried helps beyond the noise.{most}"
     else:
         way_on = " `feedbench profile` shows where a batch's time goes."
         yield f"Nothing helps: no fix was faster beyond the noise.{most}{way_on}"
-    if stopped_by in _CUT_SHORT:
+    if stopped_by in _CUT_SHORT and not (ceiling and ceiling < WELL_FED * tuning.gain):
         yield _CUT_SHORT[stopped_by]
 
 
@@ -137,6 +148,8 @@ def _unclear(trials: list[Trial]) -> Trial | None:
 
 
 def _edit(tuning: ScriptTuning) -> Iterator[Block]:
+    if tuning.choice.code and not tuning.choice.folder:
+        yield Paragraph("Make this edit by hand:")
     yield Code(tuning.choice.code.replace("\r\n", "\n").rstrip("\n"))
     if (patch := tuning.run["patch"]) and (folder := tuning.choice.folder):
         yield Paragraph("To apply it:")

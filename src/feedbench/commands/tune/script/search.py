@@ -11,7 +11,7 @@ from feedbench.probe.turns import CEILING, PASSES, STEPS, Order, Turn, Variant, 
 
 WORTH_AN_EDIT = 1.03  # the least gain that is reported, however sure it is
 _ALIKE, _CLEARLY, _SURELY = 1.03, 1.05, 1.25  # ratios between single turns
-WELL_FED, _NEAR_ENOUGH = 1.05, 1.1  # to the ceiling: of the script as it is, and of a fix
+WELL_FED, NEAR_ENOUGH = 1.05, 1.1  # to the ceiling: of the script as it is, and of a fix
 _SEARCH_SHARE = 0.6  # of the budget that is left once the script trains
 _TURNS_A_BUDGET, _SHORTEST_TURN_S, _LONGEST_TURN_S = 150, 0.5, 5.0
 _MOST_STEPS = 2000
@@ -84,7 +84,7 @@ class Search:
 
     def _is_done(self) -> bool:
         """Tells whether a further change could hardly earn its place."""
-        return self._is_near_ceiling(_NEAR_ENOUGH if self.best != self._own else WELL_FED)
+        return self._is_near_ceiling(NEAR_ENOUGH if self.best != self._own else WELL_FED)
 
     def _latest(self, variant: Variant) -> Turn:
         turns = self._known.turns(variant)
@@ -102,7 +102,14 @@ class Search:
         return changed(variant, one_thread=True) if is_busy and known.loader["pools"] else variant
 
     def _try_persistence(self) -> None:
-        self._consider(self._kept_alive(self.best))
+        known, kept = self._known, self._kept_alive(self.best)
+        is_unseen = known.record.get("passes", 0) < 2 and not known.steps_a_run
+        if kept != self.best and is_unseen and not known.loader["is_stream"]:
+            # Only a second epoch shows whether it is safe.
+            two_passes_s = 2 * self._a_pass() * known.step_s(self.best)
+            if two_passes_s < known.left_s() / 2:
+                self._script.take(Order(self.best, PASSES, 1), "on to a second epoch")
+        self._consider(kept)
 
     def _kept_alive(self, variant: Variant) -> Variant:
         """Returns it with persistent workers, if their start is a real part of an epoch."""
@@ -135,7 +142,7 @@ class Search:
         most = max(self._cores, _MOST_WAITING_WORKERS // known.ranks) if waits else self._cores
         ceiling_s = min((each.turn["step_s"] for each in known.turns(None)), default=0)
         behind = self._latest(self.best)["step_s"] / ceiling_s if ceiling_s else 4
-        if behind < _NEAR_ENOUGH and workers:  # they keep up, once they have started
+        if behind < NEAR_ENOUGH and workers:  # they keep up, once they have started
             return workers
         needed = behind * workers or behind - 1  # with none, a step also waits for its own batch
         wanted = min(math.ceil(_SPARE * needed), max(8, 4 * workers), most)
@@ -210,7 +217,8 @@ class Search:
 
     def _has_room(self) -> bool:
         known = self._known
-        return known.left_s() > self._kept_s and known.runs < MOST_RUNS - 2 * _WHOLE_PAIRS
+        kept_s = self._kept_s / (2 if self.best == self._own else 1)  # there may be none to confirm
+        return known.left_s() > kept_s and known.runs < MOST_RUNS - 2 * _WHOLE_PAIRS
 
     def _take_twice(self, variant: Variant) -> None:
         if len(self._known.turns(variant)) == 1 and self._has_room():
@@ -251,6 +259,8 @@ class Search:
             most = min(_MOST_STEPS, self._a_pass() // (3 if is_short else 1))
             steps = max(steps, min(most, round(seconds / like["step_s"])))
         if not variant:
+            if known.record.get("overwrites"):
+                return None
             room = self._buffer_bytes // known.ranks // max(1, own.get("batch_bytes", 1))
             steps = min(steps, room, max(fewest, _MOST_PARTS // max(1, own.get("batch_parts", 1))))
         elif variant != self._own and not (variant.fast and variant.workers == self._own.workers):
