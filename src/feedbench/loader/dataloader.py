@@ -135,7 +135,6 @@ class DataLoader(data.DataLoader[_Sample_co]):
     def _next_plan(self) -> Plan:
         plan = self._plan
         plan.threads = min(_MOST_THREADS, max(1, _cores() // max(1, self.num_workers)))
-        plan.verdicts.pop(GATHER, None)  # the dataset may have changed
         return plan
 
     def _needs_no_workers(self) -> bool:

@@ -75,6 +75,9 @@ class Fetcher:
         return images.collated(samples, collate_fn)
 
     def _samples(self, indices: Sequence[Any]) -> Any:
+        if self._in_flight.is_resting():
+            return subsets.samples(self._inner, indices)
+
         def get(part: slice) -> Any:
             is_whole = part.stop - part.start == len(indices)
             return subsets.samples(self._inner, indices if is_whole else indices[part])

@@ -102,7 +102,7 @@ def _of_images(dataset: Any, rows: list[int]) -> Survey | None:
     for place, row in enumerate(rows * 2):
         notes.round = place // len(rows)
         with suppress(Exception), way.batch([row]) as batch:  # it is raised when a batch needs it
-            batch.samples(slice(0, 1))
+            batch.finished(batch.samples(slice(0, 1)))
         if not way.may_help or (place == _TRIED and not notes.seen):
             return None
     seen = {origin: views for origin, views in notes.seen.items() if views}

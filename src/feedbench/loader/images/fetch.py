@@ -2,7 +2,6 @@
 
 import weakref
 from collections.abc import Callable
-from concurrent.futures import Executor
 from contextlib import suppress
 from functools import partial
 from operator import attrgetter
@@ -23,11 +22,10 @@ _WORTH_A_WRITE_FROM_PIXELS = 64 * 64
 
 
 class Fetch:
-    def __init__(
-        self, places: slice, rows: Rows | None, threads: Executor | None, *, wants_whole: bool
-    ) -> None:
-        """Fetches the samples at these places of a batch. With `threads`, it does not wait."""
-        self._places, self._rows, self._threads = places, rows, threads
+    def __init__(self, places: slice, rows: Rows | None, *, wants_whole: bool) -> None:
+        """Fetches the samples at these places of a batch."""
+        self._places, self._rows = places, rows
+        self.defers = self.has_helpers = False  # whether its writes may wait; for other threads
         self._wants_whole = wants_whole
         self.cache: Any = None  # a Finder, which gives sources that render from the cache
         self._images: list[weakref.ref[Any]] = []
@@ -132,13 +130,14 @@ class Fetch:
         self.full_scale = max(self.full_scale, compose.span(tone))
         if is_last:
             self._results.append(weakref.ref(tensor))
-        is_long = picture.steps or not isinstance(picture.source, Decoded)
-        if not (is_last and is_long and self._threads):
+        if isinstance(picture.source, Encoded):  # a batch of large files would take much memory
+            may_wait = self.has_helpers or picture.source.is_small
+        else:
+            may_wait = self.has_helpers and bool(picture.steps)
+        if not (is_last and self.defers and may_wait):
             tone.write(picture, out)
             return tensor
         self.writes.append(write := pending.Write(partial(tone.write, picture, out)))
-        if not self.cache:  # or else `Images.share_out` starts it
-            self._threads.submit(write.finish)
         return pending.of(tensor, write)
 
     def ran_as_written(self, transform: Any) -> None:

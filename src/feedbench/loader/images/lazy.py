@@ -169,7 +169,7 @@ def jpeg_at(path: Any) -> tuple[Encoded, tuple[int, int], None] | None:
     """Returns the source and the size of an ordinary JPEG. Pillow takes long to read a header."""
     with suppress(OSError, TypeError, ValueError):  # the dataset raises its own error
         if os.fspath(path)[-5:].lower().endswith((".jpg", ".jpeg")):
-            with open(path, "rb") as file:  # noqa: PTH123 - as torchvision opens it
+            with open(path, "rb", 0) as file:  # noqa: PTH123 - as torchvision opens it
                 jpeg = Jpeg.of(bytearray(encoded := file.read()))
             if jpeg and jpeg.height * jpeg.width <= (Image.MAX_IMAGE_PIXELS or math.inf):
                 return Encoded(encoded, jpeg), (jpeg.height, jpeg.width), None

@@ -1,4 +1,4 @@
-"""A Pending is a tensor that another thread is still writing. Any use of it waits for that."""
+"""A Pending is a tensor that has yet to be written. Any use of it has that done first."""
 
 import threading
 from collections.abc import Callable

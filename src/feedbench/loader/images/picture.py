@@ -14,6 +14,7 @@ from feedbench.data.source import Array
 from feedbench.workloads.on_host import resampling
 
 MIRROR, UPSIDE_DOWN = Image.Transpose.FLIP_LEFT_RIGHT, Image.Transpose.FLIP_TOP_BOTTOM
+_SMALL_FILE_BYTES = 500_000
 _ALL_ROWS = 1 << 31
 
 
@@ -35,7 +36,7 @@ class Encoded:
     def __init__(self, encoded: bytes, jpeg: Jpeg | None) -> None:
         self._encoded, self._jpeg = encoded, jpeg
         self._pixels: Array | None = None
-        self._sound_rows, self._lock = 0, threading.Lock()
+        self._lock, self.is_small = threading.Lock(), len(encoded) < _SMALL_FILE_BYTES
         self.views = 0  # how many pictures of it were rendered
         self.is_wanted_whole = False  # as when several views are cut from it
         self.has_failed = False
@@ -43,15 +44,13 @@ class Encoded:
     def top_rows(self, count: int) -> Array:
         with self._lock:
             self.views += 1
-            if self._pixels is None or count > self._sound_rows:
-                if self._jpeg:
-                    is_whole = self.is_wanted_whole or self._pixels is not None
-                    self._sound_rows = _ALL_ROWS if is_whole else count
-                    self._pixels = self._jpeg.top_rows(self._sound_rows)
-                if not self._jpeg or self._pixels is None:
-                    self._pixels = np.asarray(self._by_pillow())
-                    self._sound_rows = _ALL_ROWS
-            return self._pixels
+            if self._pixels is not None:
+                return self._pixels
+            is_kept = self.is_wanted_whole or self.views > 1
+            pixels = self._jpeg.top_rows(_ALL_ROWS if is_kept else count) if self._jpeg else None
+            pixels = np.asarray(self._by_pillow()) if pixels is None else pixels
+            self._pixels = pixels if is_kept else None
+            return pixels
 
     def shortened(self, picture: "Picture", *, is_exact: bool) -> "Picture":
         """Returns an equal picture with fewer steps, if a cache has taken its first ones."""

@@ -47,8 +47,9 @@ class Images:
     def __init__(self, dataset: Any, verdicts: Verdicts, threads: int, lend: Lend | None) -> None:
         self.dataset, self._verdicts, self._lend = dataset, verdicts, lend
         self.takes_batches = subsets.takes_batches(dataset)
-        self._thread_count, self._helpers = threads, threads - 1
-        self._threads: ThreadPoolExecutor | None = None
+        self._helpers = threads - 1
+        self._threads = ThreadPoolExecutor(max(1, self._helpers), "feedbench-loader")
+        self._defers: bool | None = None  # until a sample has shown whether it may
         self._wants_whole = self._saves_work = False
         self._is_exact = IMAGES in verdicts and _EXACT in verdicts[IMAGES].text
         self._views = set(range(_MOST_VIEWS))  # those that are worth a row of the batch
@@ -78,7 +79,8 @@ class Images:
     ) -> tuple[Any, Fetch]:
         """Returns the samples of one call into the dataset, which may not be written yet."""
         call = partial(subsets.samples, self.dataset, indices)
-        fetch = Fetch(places, rows, self._threads, wants_whole=self._wants_whole)
+        fetch = Fetch(places, rows, wants_whole=self._wants_whole)
+        fetch.defers, fetch.has_helpers = bool(self._defers), self._helpers > 0
         fetch.cache, fetch.is_exact = self.cache, self._is_exact
         if not self.may_help:
             return call(), fetch
@@ -90,21 +92,23 @@ class Images:
             return self.fetched(indices, places, rows)
         samples = _or_as_written(call, fetch)
         self._learn_from(fetch, samples)
+        if self._helpers and not self.cache:
+            for write in fetch.writes:
+                self._threads.submit(write.finish)
         return samples, fetch
 
     def share_out(self, writes: list[Write]) -> None:
         """Starts a batch's writes. With no decoding to overlap, sooner would slow the fetching."""
-        if self._threads and self.cache:
+        if self.cache:
             for first in range(self._helpers):
                 self._threads.submit(list, map(Write.finish, writes[first :: self._helpers]))
 
     def _learn_from(self, fetch: Fetch, samples: Any) -> None:
         self._wants_whole |= any(source.views > 1 for source in fetch.sources)
-        if self._thread_count > 1:
-            # Other threads can write an image that goes straight into a plain sample.
-            if fetch.are_results_in(samples):
-                self._threads = ThreadPoolExecutor(self._helpers, "feedbench-loader")
-            self._thread_count = 1
+        if self._defers is None:
+            # An image that goes straight into a plain sample can be written later. Other threads
+            # can then help, and even one is quicker if Python and pixels do not take turns.
+            self._defers = fetch.are_results_in(samples)
 
     def _checked(self, call: Any, fetch: Fetch, count: int) -> Any:
         generators = Generators(self.dataset)

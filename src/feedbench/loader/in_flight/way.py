@@ -73,12 +73,15 @@ class InFlight:
         self._alone_s = self._saved_s = 0.0  # a sample's time by itself; the flights' lead on that
         self._width, self._most_steps, self._left_parked = MOST_IN_FLIGHT, _FIRST_STEPS, 0
 
+    def is_resting(self) -> bool:
+        return time.monotonic() < self._rests_until
+
     def samples(self, get: Get, count: int, settle: Callable[[], Any] = tuple) -> Any:
         """Returns a batch's `count` samples. `get` fetches those at some of its places.
 
         `settle` waits until all that `get` has returned is written.
         """
-        if time.monotonic() < self._rests_until:
+        if self.is_resting():
             return get(slice(0, count))
         if not (self._is_looking and count > 1 and self._can_split()):
             return self._whole(get, count)
