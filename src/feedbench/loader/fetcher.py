@@ -42,11 +42,11 @@ class Plan:
 class Fetcher:
     """Lasts as long as its process has the dataset, and so over a persistent worker's passes."""
 
-    def __init__(self, dataset: Any, collate_fn: Any, plan: Plan) -> None:
+    def __init__(self, dataset: Any, collate_fn: Any, plan: Plan, inbox: str | None = None) -> None:
         self._dataset, self._inner, self._collate_fn = dataset, subsets.inner(dataset), collate_fn
         self._plan, self._told = plan, dict(plan.verdicts)
         worker = get_worker_info()
-        self._segments = Segments() if worker and worker.dataset is dataset else None
+        self._segments = Segments(inbox) if worker and worker.dataset is dataset else None
         is_ruled_out = GATHER in plan.verdicts and not plan.verdicts[GATHER].is_used
         self._gather = None if is_ruled_out else Gather(dataset, collate_fn, plan.verdicts)
         # Any other collate_fn makes a batch of its own.

@@ -1,10 +1,11 @@
 """Hands a worker's batch to the training process, in shared memory that is used again.
 
 PyTorch makes a new segment for each tensor of each batch, and fresh pages cost more than a crop.
-Here a segment's first byte says whether the training process still has the batch in it.
+Here a segment is sent once, and its first byte says whether that process still has the batch in it.
 """
 
 import os
+import uuid
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -44,11 +45,24 @@ class ArrivesAs:
         return self.function, self.arguments
 
 
+class Inbox:
+    """Keeps the segments of one iterator's workers mapped in the training process."""
+
+    def __init__(self) -> None:
+        self.name = uuid.uuid4().hex
+        self.segments: dict[int, dict[str, Any]] = {}  # by the worker's process id, and by name
+        _inboxes[self.name] = self
+
+
+_inboxes: weakref.WeakValueDictionary[str, Inbox] = weakref.WeakValueDictionary()
+
+
 class _Segment:
     def __init__(self, size: int) -> None:
         storage = torch.UntypedStorage._new_shared(_HEADER_BYTES + size)
         self.tensor = torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage)
         self.bytes, self.size = self.tensor.numpy(), size
+        self.name, self.was_sent = uuid.uuid4().hex, False
         self.lent: Callable[[], Array | None] = lambda: None
 
     def is_free(self) -> bool:
@@ -58,7 +72,9 @@ class _Segment:
 class Segments:
     """A worker's shared memory."""
 
-    def __init__(self) -> None:
+    def __init__(self, inbox: str | None) -> None:
+        """With no `inbox`, a segment is sent with each of its batches."""
+        self._inbox = inbox
         self._segments: list[_Segment] = []
 
     def lend(self, size: int) -> Array:
@@ -87,10 +103,27 @@ class Segments:
         for segment in self._segments:
             if tensor.data_ptr() == segment.tensor.data_ptr() + _HEADER_BYTES:
                 segment.bytes[0] = _SENT
-                return ArrivesAs(_borrowed, (segment.tensor, tensor.dtype, tuple(tensor.shape)))
+                form = tensor.dtype, tuple(tensor.shape)
+                return ArrivesAs(_borrowed, (self._to_send(segment), *form))
         if tensor.nbytes <= _BY_VALUE_BYTES and tensor.dtype in _IN_NUMPY:
             return ArrivesAs(_copied, (tensor.numpy(),))
         return tensor
+
+    def _to_send(self, segment: _Segment) -> Any:
+        if not self._inbox:
+            return segment.tensor
+        new, segment.was_sent = None if segment.was_sent else segment.tensor, True
+        names = [each.name for each in self._segments]
+        return ArrivesAs(_from_inbox, (self._inbox, os.getpid(), names, segment.name, new))
+
+
+def _from_inbox(inbox: str, worker: int, names: list[str], name: str, new: Any) -> Any:
+    """Returns a segment, and forgets those that its worker no longer has among its `names`."""
+    if not (found := _inboxes.get(inbox)):
+        return new  # the iterator is gone, so nothing will read the batch
+    known = found.segments.get(worker, {}) | ({} if new is None else {name: new})
+    found.segments[worker] = {each: known[each] for each in names if each in known}
+    return known[name]
 
 
 def _past_header(segment: Array, size: int) -> Array:
@@ -103,6 +136,8 @@ def _copied(values: Array) -> Any:
 
 
 def _borrowed(segment: Any, dtype: Any, shape: tuple[int, ...]) -> Any:
+    if segment is None:
+        return None
     whole = segment.numpy()
     lent = _past_header(whole, int(np.prod(shape)) * dtype.itemsize)
     weakref.finalize(lent, _give_back, whole, _forks).atexit = False

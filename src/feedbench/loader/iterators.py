@@ -14,6 +14,7 @@ from torch.utils.data.dataloader import (
 )
 
 from feedbench.loader.fetcher import Fetcher, Plan
+from feedbench.loader.handover import Inbox
 
 
 class _WithNoWorkers(_BaseDataLoaderIter):
@@ -60,6 +61,7 @@ class WorkerStart:
 
     users: Callable[[int], Any] | None
     plan: Plan
+    inbox: str | None = None
 
     def __call__(self, worker: int) -> None:
         if self.users:
@@ -72,7 +74,7 @@ class WorkerStart:
             if its is not dataset:  # it is for a loader inside the dataset
                 return stock
             if not made:
-                made.append(Fetcher(dataset, collate_fn, self.plan))
+                made.append(Fetcher(dataset, collate_fn, self.plan, self.inbox))
             return made[0].in_place_of(stock)
 
         _DatasetKind.create_fetcher = staticmethod(create_faster)  # in this worker only
@@ -81,12 +83,17 @@ class WorkerStart:
 class WithWorkers(_MultiProcessingDataLoaderIter):
     def __init__(self, loader: Any, plan: Plan) -> None:
         self._plan = plan
+        self._inbox: Inbox | None = Inbox()
         plan.listen()
         super().__init__(loader)
 
+    def _shutdown_workers(self) -> None:
+        super()._shutdown_workers()
+        self._inbox = None  # a script may keep an iterator that has ended
+
     @property
     def _worker_init_fn(self) -> WorkerStart:
-        return WorkerStart(self._users_init_fn, self._plan)
+        return WorkerStart(self._users_init_fn, self._plan, self._inbox and self._inbox.name)
 
     @_worker_init_fn.setter
     def _worker_init_fn(self, users: Any) -> None:
