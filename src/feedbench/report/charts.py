@@ -35,6 +35,11 @@ class Bar:
     text: str
     error: float | None = None
     colour: str = BLUE
+    interval: Sequence[float] | None = None  # in place of an error, if it is lopsided
+
+    @property
+    def ends(self) -> Sequence[float]:
+        return self.interval or (self.value - (self.error or 0), self.value + (self.error or 0))
 
 
 @dataclass(frozen=True)
@@ -86,9 +91,11 @@ def bars(title: str, every: Sequence[Bar], unit: str, caption: str = "") -> Char
 
     def draw(axes: Any) -> float:
         for place, bar in enumerate(drawn):
-            axes.barh(place, bar.value, 0.7, xerr=bar.error, color=bar.colour, capsize=2.5)
-            _write_after(axes, bar.value + (bar.error or 0), place, bar.text)
-        axes.set_xlim(0, 1.22 * max(bar.value + (bar.error or 0) for bar in drawn) or 1)
+            low, high = bar.ends
+            errors = [[max(0, bar.value - low)], [max(0, high - bar.value)]] if low < high else None
+            axes.barh(place, bar.value, 0.7, xerr=errors, color=bar.colour, capsize=2.5)
+            _write_after(axes, high, place, bar.text)
+        axes.set_xlim(0, 1.22 * max(bar.ends[1] for bar in drawn) or 1)
         return _name_rows(axes, [bar.name for bar in drawn], unit)
 
     return Chart(title, draw, caption)

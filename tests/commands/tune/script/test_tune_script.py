@@ -199,3 +199,10 @@ def test_diff_sets_the_script_and_its_fix_against_an_earlier_tuning(tmp_path):
     files = [str(sample), str(tmp_path / "new.json")]
     ran = CliRunner().invoke(app, ["diff", *files, "--max-regression", "10%"])
     assert ran.exit_code == 1 and "Slower: the script (-50.0%), with its best fix" in ran.output
+
+
+def test_the_plot_shows_the_intervals_of_the_table():
+    result = BaseResult.load(RESULTS / "schema-1-tune-script.json")
+    lines = [each for axes in result.plot().axes for each in axes.collections]
+    drawn = [end for each in lines for end in each.get_segments()[0][:, 0]]
+    assert drawn == pytest.approx([end for trial in result.trials for end in trial.interval or ()])

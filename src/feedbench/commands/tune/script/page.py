@@ -163,8 +163,8 @@ def _chart(tuning: ScriptTuning) -> Iterator[Block]:
             trial.name + " (again)" * (trial.kind == "confirmation"),
             gain,
             f"{gain:.2f}",
-            gain - trial.interval[0] if trial.interval else None,
-            charts.GREY if trial.kind == "ceiling" else colour,
+            colour=charts.GREY if trial.kind == "ceiling" else colour,
+            interval=trial.interval,
         )
 
     if bars := [bar(trial, trial.gain) for trial in tuning.trials if trial.gain]:
