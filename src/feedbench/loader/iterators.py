@@ -93,7 +93,8 @@ class WithWorkers(_MultiProcessingDataLoaderIter):
 
     @property
     def _worker_init_fn(self) -> WorkerStart:
-        return WorkerStart(self._users_init_fn, self._plan, self._inbox and self._inbox.name)
+        inbox = self._inbox.name if self._inbox else None
+        return WorkerStart(self._users_init_fn, self._plan, inbox)
 
     @_worker_init_fn.setter
     def _worker_init_fn(self, users: Any) -> None:
