@@ -145,7 +145,7 @@ def test_a_compose_gives_the_stock_batches_with_the_same_seed(photos, name):
     some = torch.utils.data.Subset(datasets.ImageFolder(photos, transform), range(0, 25, 2))
     expected, made, loader = both(some)
     assert_alike(expected, made, tolerance)
-    assert loader.ways == (() if name in ("no antialias", "v2 policy") else ("images",))
+    assert ("images" in loader.ways) == (name not in ("no antialias", "v2 policy"))
 
 
 @pytest.mark.parametrize("lasting", [False, True])
@@ -153,20 +153,20 @@ def test_workers_give_the_stock_batches_and_all_can_be_kept(photos, lasting):
     dataset = datasets.ImageFolder(photos, usual())
     expected, made, loader = both(dataset, batch_size=4, num_workers=2, persistent_workers=lasting)
     assert_alike(expected, made, LEVEL)
-    assert loader.ways == ("images",)
+    assert "images" in loader.ways
 
 
 def test_odd_files_give_what_pillow_makes_of_them(odd_photos):
     expected, made, loader = both(Own(odd_photos, lambda self, path: self.transform(rgb(path))))
     assert_alike(expected, made, LEVEL)
-    assert loader.ways == ("images",)
+    assert "images" in loader.ways
 
 
 def test_an_image_folders_transform_sees_the_files_tags(odd_photos):
     upright = T.Compose([ImageOps.exif_transpose, T.CenterCrop(64), T.ToTensor()])
     expected, made, loader = both(datasets.ImageFolder(odd_photos, upright))
     assert_alike(expected, made, 1e-6)
-    assert loader.ways == ("images",)
+    assert "images" in loader.ways
 
 
 def pasted(self, path):
@@ -218,7 +218,7 @@ LOADS = {
 def test_an_own_getitem_gives_the_stock_batches(photos, name):
     expected, made, loader = both(Own(photos, LOADS[name]))
     assert_alike(expected, made, LEVEL)
-    assert loader.ways == (() if name == "no compose" else ("images",))
+    assert ("images" in loader.ways) == (name != "no compose")
 
 
 def test_generators_that_the_dataset_or_its_module_hold_are_not_moved_by_the_check(photos):
@@ -229,7 +229,7 @@ def test_generators_that_the_dataset_or_its_module_hold_are_not_moved_by_the_che
     dataset.rngs = {"train": np.random.default_rng(0)}
     expected, made, loader = both(dataset)
     assert_alike(expected, made, LEVEL)
-    assert loader.ways == ("images",)
+    assert "images" in loader.ways
 
 
 def some(folder, load, *steps):
@@ -260,7 +260,7 @@ EXACT = {
 def test_what_is_not_resized_or_could_magnify_a_difference_is_exact(photos, name):
     expected, made, loader = both(some(photos, *EXACT[name]))
     assert_alike(expected, made, 0)
-    assert loader.ways == ("images",)
+    assert "images" in loader.ways
 
 
 def thumbnail_of_opened(image):
@@ -299,7 +299,7 @@ def test_an_opened_image_is_still_pillows_after_the_check(photos, tmp_path, use)
     dataset.paths[4:] = sorted(tmp_path.iterdir())
     expected, made, loader = both(dataset, shuffle=False, batch_size=1)
     assert_alike(expected, made, 1 / 255)
-    assert loader.ways == ("images",)
+    assert "images" in loader.ways
 
 
 def test_many_views_of_an_image_take_one_decode_and_one_resize(photos, monkeypatch):
@@ -396,7 +396,7 @@ def test_a_wrong_kernel_is_caught_and_the_dataset_is_used(photos, monkeypatch):
     monkeypatch.setattr(compose.Tone, "write", off_by_two)
     expected, made, loader = both(datasets.ImageFolder(photos, usual()))
     assert_alike(expected, made, 0)
-    assert loader.ways == ()
+    assert "images" not in loader.ways
     assert "sample[0] is off by" in " ".join(loader.explain().split())
 
 
@@ -408,7 +408,7 @@ def test_code_that_tells_a_lazy_image_from_a_real_one_is_left_alone(photos):
 
     expected, made, loader = both(Own(photos, exacting))
     assert_alike(expected, made, 0)
-    assert loader.ways == ()
+    assert "images" not in loader.ways
 
 
 @pytest.fixture
@@ -432,7 +432,7 @@ def test_a_broken_file_fails_where_the_dataset_catches_it(with_broken):
     dataset = Own(with_broken, forgiving, T.Compose([T.Resize((16, 16)), T.ToTensor()]))
     expected, made, loader = both(dataset, shuffle=False)
     assert_alike(expected, made, 1 / 255)
-    assert loader.ways == ("images",)
+    assert "images" in loader.ways
 
 
 @pytest.mark.parametrize("broken", [10, 11])

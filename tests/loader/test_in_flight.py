@@ -3,6 +3,7 @@
 import collections
 import datetime
 import functools
+import gc
 import http.server
 import io
 import itertools
@@ -732,3 +733,18 @@ def test_image_folder_on_a_slow_mount(tmp_path, monkeypatch):
         monkeypatch.setattr(module, "open", mount["slow_open"], raising=False)
     assert_both_ways_are_used(datasets.ImageFolder(tmp_path, augmentation()))
     assert mount["client"].most > 1
+
+
+def test_a_librarys_callback_from_the_collector_is_not_taken_for_the_datasets(url):
+    def count(*_):
+        seen.collections += 1
+
+    seen, thresholds = Remote(with_requests, collections=0), gc.get_threshold()
+    gc.callbacks.append(count)
+    gc.set_threshold(10)
+    try:
+        test_photos_from_a_server(with_requests, url)
+    finally:
+        gc.callbacks.remove(count)
+        gc.set_threshold(*thresholds)
+    assert seen.collections and gc.isenabled()

@@ -5,12 +5,13 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
 from feedbench.loader import subsets
 from feedbench.loader.draws import Generators
-from feedbench.loader.in_flight import clients
+from feedbench.loader.in_flight import clients, collector
 from feedbench.loader.in_flight.flight import Flight, Pool
 from feedbench.loader.in_flight.splitting import is_one_by_one
 from feedbench.loader.in_flight.watch import MOST_STEPS, Watch
@@ -90,7 +91,7 @@ class InFlight:
         while place < count and self._is_looking:
             if count - place > 1 and time.monotonic() < self._flies_until and self._may_overlap():
                 size = math.ceil((count - place) / math.ceil((count - place) / self._width))
-                with clients.unwatched():
+                with clients.unwatched(), collector.paused():
                     parts = self._flown(get, range(place, place + size), settle)
             else:
                 parts = [self._timed(partial(get, slice(place, place + 1)))]
@@ -129,7 +130,8 @@ class InFlight:
         is_watched = is_typical and self._waits and not self._is_trusted
         watch = Watch(lambda *_: True) if is_watched else None
         stopwatch = _Stopwatch(of_all_threads=self._waits == 1)
-        samples = watch.run(call) if watch else call()
+        with collector.paused() if watch else nullcontext():
+            samples = watch.run(call) if watch else call()
         if not (wait_s := stopwatch.wait_s()):
             self._quick += 1
             if self._quick >= _LOOKED_AT:
