@@ -57,10 +57,6 @@ def pytest_configure(config):
         settings.load_profile("quick")
 
 
-def pytest_collection_finish():
-    gc.set_threshold(700)  # Python's own, now that the imports are done
-
-
 def place_of(item):
     name = item.path.stem.removeprefix("test_")
     return LONGEST.index(name) if name in LONGEST else len(LONGEST)

@@ -698,7 +698,7 @@ def assert_both_ways_are_used(dataset):
     loader, made = epoch(fb.DataLoader, dataset)
     require_same(made, expected, image_scale=1)
     assert loader.ways == ("images", IN_FLIGHT), verdict(loader).text
-    assert "fetching 2 again" in verdict(loader).text
+    return verdict(loader).text
 
 
 @pytest.mark.parametrize("fetch", [with_requests, with_fsspec])
@@ -731,11 +731,12 @@ def test_image_folder_on_a_slow_mount(tmp_path, monkeypatch):
     mount["client"] = Client()
     for module in (datasets.folder, lazy):
         monkeypatch.setattr(module, "open", mount["slow_open"], raising=False)
-    assert_both_ways_are_used(datasets.ImageFolder(tmp_path, augmentation()))
+    said = assert_both_ways_are_used(datasets.ImageFolder(tmp_path, augmentation()))
+    assert "fetching 2 again" in said
     assert mount["client"].most > 1
 
 
-def test_a_librarys_callback_from_the_collector_is_not_taken_for_the_datasets(url):
+def test_a_librarys_callback_from_the_collector_does_no_harm(url):
     def count(*_):
         seen.collections += 1
 

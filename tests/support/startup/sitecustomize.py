@@ -1,6 +1,5 @@
-"""Halves the import of a framework in each Python that the tests start. See conftest.py."""
+"""Shortens the import of TensorFlow in each Python that the tests start. See conftest.py."""
 
-import gc
 import sys
 
 
@@ -16,4 +15,3 @@ class WithoutWhatTensorFlowCanSpare:
 
 
 sys.meta_path.insert(0, WithoutWhatTensorFlowCanSpare)
-gc.set_threshold(100_000)  # as feedbench's own command does
