@@ -83,7 +83,10 @@ class Site:
         return " ".join((self.folder / output).read_text().split())
 
     def wait_for(self, text):
-        wait_until(lambda: text in self.said() or not self.processes())
+        def has_ended():  # asked twice, since a process shows no variables during its exec
+            return not self.processes() and not (time.sleep(0.5) or self.processes())
+
+        wait_until(lambda: text in self.said() or has_ended())
         assert text in self.said()
 
     def statuses(self, file="out.json"):
