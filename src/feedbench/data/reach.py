@@ -90,7 +90,7 @@ class Reach:
             if "<locals>" in function.__code__.co_qualname:
                 self._variables += [partial(_in_cell, cell) for cell in cells.values()]
             return self._named(function)
-        codes = list(_codes_in(function.__code__))
+        codes = list(codes_in(function.__code__))
         steps = [step for code in codes for step in dis.get_instructions(code)]
         self.names.update(_dotted_names(steps))
         for after, step in enumerate(steps, 1):
@@ -215,11 +215,11 @@ def _is_library(module: object) -> bool:
     return "site-packages" in str(places) or "dist-packages" in str(places)
 
 
-def _codes_in(code: CodeType) -> Iterator[CodeType]:
+def codes_in(code: CodeType) -> Iterator[CodeType]:
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _codes_in(constant)
+            yield from codes_in(constant)
 
 
 def _dotted_names(steps: list[dis.Instruction]) -> Iterator[str]:
@@ -257,11 +257,15 @@ def _stored_in(value: Any, is_attribute: bool, key: Any) -> Mapping[Any, Any]:
     return {} if is_code or is_librarys else getattr(value, "__dict__", {})
 
 
+def is_plain(kind: type) -> bool:
+    """Returns whether a class leaves the making and pickling of its objects to Python."""
+    return all(getattr(kind, name) is getattr(object, name) for name in _MAKERS)
+
+
 def _parts_of(read: Callable[[], Any]) -> list[Callable[[], object]]:
     """Splits a user's object into its attributes, or one counter would hide all the others."""
     kind = type(value := read())
-    is_plain = all(getattr(kind, name) is getattr(object, name) for name in _MAKERS)
-    if not is_plain or _is_library(kind.__module__) or type(value.__getstate__()) is not dict:
+    if not is_plain(kind) or _is_library(kind.__module__) or type(value.__getstate__()) is not dict:
         return [read]
     names = sorted(space := vars(value))
     return [partial(_itself, (kind, names)), *(partial(space.get, name) for name in names)]

@@ -18,6 +18,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 from torch.utils.data import default_collate
 
+from feedbench.data.reach import codes_in
 from feedbench.loader import subsets
 from feedbench.loader.sameness import Differs, require_same
 from feedbench.loader.verdicts import GATHER, Verdict, Verdicts
@@ -184,7 +185,4 @@ def _loads(step: dis.Instruction, variable: str) -> bool:
 
 
 def _steps(code: CodeType) -> Iterator[dis.Instruction]:
-    yield from dis.get_instructions(code)
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _steps(constant)
+    return (step for each in codes_in(code) for step in dis.get_instructions(each))

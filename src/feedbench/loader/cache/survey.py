@@ -16,7 +16,7 @@ from torch.utils.data import Dataset
 
 from feedbench.cache import keys, size, states
 from feedbench.data import randomness
-from feedbench.data.reach import Reach
+from feedbench.data.reach import Reach, is_plain
 from feedbench.loader import subsets
 from feedbench.loader.cache.images import Finder, Origin, picture_of
 from feedbench.loader.cache.samples import pickled
@@ -31,7 +31,6 @@ from feedbench.loader.verdicts import IMAGES, Verdicts
 _LAYOUT = "DataLoader 1"
 _SURVEYED, _TRIED = 16, 4  # samples at first, and for each later key
 _DEPTH, _LONG = 3, 4096
-_MAKERS = ("__new__", "__getstate__", "__reduce__", "__reduce_ex__")
 
 
 class NothingToKeep(Exception):
@@ -208,10 +207,9 @@ def _fetched(dataset: Any, rows: list[int]) -> dict[int, Any]:
 def _parts(value: Any, name: str, depth: int) -> Iterator[tuple[str, Any]]:
     """Yields an object's attributes apart, so that a counter or a handle hides none of the rest."""
     kind = type(value)
-    is_plain = all(getattr(kind, maker) is getattr(object, maker) for maker in _MAKERS)
     if depth and kind is list and value and isinstance(value[0], Dataset):
         inside = dict(enumerate(value))
-    elif depth and is_plain and kind is not Namespace and type(value.__getstate__()) is dict:
+    elif depth and is_plain(kind) and kind is not Namespace and type(value.__getstate__()) is dict:
         inside = vars(value)
     else:
         yield name, value
