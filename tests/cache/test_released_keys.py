@@ -15,8 +15,9 @@ import soundfile
 from PIL import Image
 
 import feedbench as fb
-from feedbench.cache import keys, states
-from feedbench.data import limits
+from feedbench.cache import keys
+from feedbench.data import limits, states
+from feedbench.data.rows import fingerprint_of
 from feedbench.data.stored import MappedRows
 from feedbench.data.text.parsed import TextRows
 
@@ -127,7 +128,7 @@ def test_a_key_is_what_it_was(name, write, held, folder, monkeypatch):
 def test_texts_on_disk_are_described_as_they_were(folder):
     """The path of their parsed copy differs between machines, so the rows are made directly."""
     (folder / "texts").write_bytes(bytes(100))
-    assert states.digest(keys._of_rows(TextRows(f"{folder}/texts", 3))).startswith(
+    assert states.digest(fingerprint_of(TextRows(f"{folder}/texts", 3))).startswith(
         "ad578ce8520022b8"
     )
 

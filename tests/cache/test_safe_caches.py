@@ -224,7 +224,7 @@ def test_a_sample_predicts_the_size_of_clips_sorted_by_length(clips, tmp_path, m
     assert len(work.source._headers) == predicted.sampled == 8
     checked_pass(work, tmp_path)
     assert predicted.disk_bytes == pytest.approx(Store.at(tmp_path).entries()[0].bytes, rel=0.05)
-    assert predicted.source_bytes == pytest.approx(size.source_bytes(work.source), rel=0.05)
+    assert predicted.source_bytes == pytest.approx(work.source.stored_bytes(), rel=0.05)
 
 
 def small_workload(folder):

@@ -164,7 +164,7 @@ import numpy as np
 
 from feedbench.data.files import choosing
 from feedbench.data.registry import Format, Precedence
-from feedbench.data.source import ArraySource
+from feedbench.data.rows import ArraySource
 
 
 def read(path, hints):

@@ -8,7 +8,8 @@ import feedbench as fb
 from feedbench.commands.compare.checks.values import content_problem
 from feedbench.data import screening, windows
 from feedbench.data.readers import hdf5
-from feedbench.data.source import ArraySource, Corpus
+from feedbench.data.rows import ArraySource
+from feedbench.data.source import Corpus
 
 
 def damaged_file(path, values, chunk, starts):

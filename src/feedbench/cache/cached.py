@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from feedbench import frameworks
-from feedbench.cache import keys, states
+from feedbench.cache import keys
 from feedbench.cache.store import Directory, Lineage, require_directory
+from feedbench.data import states
 from feedbench.data.reach import Reach
 from feedbench.errors import FeedbenchError
 

@@ -1,25 +1,22 @@
 """Makes a cache's key, which is a digest of everything that decides what the cache holds."""
 
-import io
-import pickle
 import uuid
 import warnings
 from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from feedbench.cache import states
-from feedbench.cache.states import digest
 from feedbench.cache.store import Lineage
+from feedbench.data import states
 from feedbench.data.found import BadSample
 from feedbench.data.own import OwnSource
-from feedbench.data.pixels import PixelSource
 from feedbench.data.reach import Reach
-from feedbench.data.source import Array, ArraySource, FileSource, RecordSource, Source
-from feedbench.data.stored import Rows, StoredRows
+from feedbench.data.rows import RowSource, fingerprint_of
+from feedbench.data.source import Array
+from feedbench.data.states import digest
 from feedbench.errors import FeedbenchError
 from feedbench.workloads import recipe
 from feedbench.workloads.workload import Workload
@@ -28,14 +25,6 @@ TRIED = 8  # samples that are made afresh for each key
 # Raise it when a lowering or the cached elements change, so that old samples are not served.
 _CONTENTS_VERSION = 1
 _AMOUNTS = ("shape", "files", "shards")  # the details that change as data is added
-# The first release hashed these beside the names of its classes. They are labels, not modules.
-_CLASS_LABELS = {
-    "MappedRows": "feedbench.data.stored",
-    "_Windows": "feedbench.data.windows",
-    "TextRows": "feedbench.data.text.text_rows",
-    "Hdf5Rows": "feedbench.data.arrays.hdf5_rows",
-    "Part": "feedbench.data.arrays.hdf5_rows",
-}
 
 
 def _no_check() -> None:
@@ -57,11 +46,11 @@ def identity(work: Workload, shard: Array, layout: object, part: object) -> Cach
     source, operations = work.source, work.recipe.before_cache
     fixed = [repr((_CONTENTS_VERSION, operations, layout)), shard.astype("<i8").tobytes()]
     if not isinstance(source, OwnSource):
-        return CacheIdentity(digest([*fixed, *_of_data(source, shard)]), _lineage(work, part))
+        return CacheIdentity(digest([*fixed, *source.fingerprint(shard)]), _lineage(work, part))
     reach = Reach(source.samples.unused(), source.load and source.load.unused())
     code = code_state(reach, [], partial(_fresh, source.for_a_cache(suspect=True)))
     check = partial(_require_unchanged, source, code.samples)
-    key = digest([*fixed, source.places[shard].astype("<i8").tobytes(), code.digest])
+    key = digest([*fixed, *source.fingerprint(shard), code.digest])
     loaded = recipe.find(recipe.Loaded, operations)
     is_versioned = loaded and loaded.definition.startswith(recipe.VERSIONED)
     if is_versioned and code.unseen:
@@ -119,9 +108,8 @@ def _lineage(work: Workload, part: object) -> Lineage:
     source, operations = work.source, work.recipe.before_cache
     # Not the operations themselves, since a vocabulary changes with the data.
     role = [part, source.origin, [type(each).__name__ for each in operations]]
-    if isinstance(source, FileSource | RecordSource):
+    if not isinstance(source, RowSource):
         return Lineage(digest(role), source.files(), grows=True)
-    assert isinstance(source, ArraySource | PixelSource)
     # An array's key outlives a touch of its file, so only the same choice from it may replace it.
     chosen = [each for each in source.found.details.items() if each[0] not in _AMOUNTS]
     role += [source.array.shape[1:], chosen, source.found.notes]
@@ -141,45 +129,8 @@ def _fresh(source: OwnSource) -> str:
 
     def loaded(row: int) -> str:
         try:
-            return digest(_of_rows(source.sample(row)))
+            return digest(fingerprint_of(source.sample(row)))
         except BadSample:  # it is named when a batch needs it
             return ""
 
     return digest(map(loaded, rows))
-
-
-def _of_data(source: Source, shard: Array) -> list[object]:
-    match source:
-        case FileSource():
-            return [digest(states.of_files(source.paths[row] for row in shard))]
-        case RecordSource():
-            return [*states.of_files(source.shards), source.spans[shard].astype("<i8").tobytes()]
-        case ArraySource():
-            return _of_rows(source.array)
-    assert isinstance(source, PixelSource)
-    return [source.black, source.full_scale, *_of_rows(source.array)]
-
-
-def _of_rows(rows: Rows) -> list[object]:
-    if isinstance(rows, StoredRows):
-        pickler = _RowsPickler(which := io.BytesIO(), protocol=4)
-        pickler.fast = True  # with no memo, equal rows pickle alike
-        pickler.dump(rows)
-        states.flush(rows.files)
-        return [*states.of_files(rows.files), which.getvalue()]
-    if rows.dtype == object:
-        return [digest(rows)]
-    # The same bytes would be other numbers in another dtype.
-    kind = [] if rows.dtype == np.uint8 else [rows.dtype]
-    return [repr(rows.shape), np.ascontiguousarray(rows).data, *kind]
-
-
-class _RowsPickler(pickle._Pickler):
-    """Writes feedbench's classes without their modules, so that moving one changes no key."""
-
-    def save_global(self: Any, obj: Any, name: str | None = None) -> None:
-        if not obj.__module__.startswith("feedbench."):
-            return super().save_global(obj, name)  # type: ignore[misc, no-any-return]
-        self.save(_CLASS_LABELS.get(obj.__name__, "feedbench"))
-        self.save(obj.__name__)
-        self.write(pickle.STACK_GLOBAL)

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from feedbench.cache import isolation, keys, size, states
+from feedbench.cache import isolation, keys, size
 from feedbench.cache.entry import MappedEntry
 from feedbench.cache.mapped import MappedCache, most_mapped_bytes
 from feedbench.cache.meter import Meter
 from feedbench.cache.store import NO_FILES, Directory
+from feedbench.data import states
 from feedbench.units import plural
 from feedbench.workloads import layout
 from feedbench.workloads.workload import Workload

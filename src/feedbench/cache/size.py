@@ -6,20 +6,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from feedbench.cache import states
 from feedbench.data import screening
-from feedbench.data.own import OwnSource
+from feedbench.data.encoded import EncodedSource
 from feedbench.data.pixels import PixelSource
-from feedbench.data.source import (
-    Array,
-    ArraySource,
-    EncodedSource,
-    RecordSource,
-    SampleSource,
-    Source,
-)
+from feedbench.data.stored import spread_rows
 from feedbench.errors import FeedbenchError
 from feedbench.machine import memory
 from feedbench.units import size_text
@@ -46,15 +36,15 @@ class Prediction:
 
 def predict(work: Workload) -> Prediction:
     """Returns the sizes of a cache of the whole source, from at most SAMPLED headers."""
-    rows = spread_rows(len(work), _LOADED if isinstance(work.source, OwnSource) else SAMPLED)
+    rows = spread_rows(len(work), _LOADED if work.source.kind == "own" else SAMPLED)
     few = taken(work, rows)
-    if work.skips_bad and isinstance(few.source, SampleSource):
+    if work.skips_bad and not few.source.is_gathered:
         few = replace(few, source=screening.without_bad(few.source))
     scale, numbers = len(work) / len(few), 1 if few.lengths is None else 2  # the id, and a length
     payload = _cached_bytes(few) + len(few) * numbers * _ID_BYTES
-    tensors = 0 if isinstance(few.source, ArraySource) else len(few) * (numbers + 1)  # or blocks
+    tensors = 0 if few.source.is_gathered else len(few) * (numbers + 1)  # or blocks
     sizes = (
-        source_bytes(few.source),
+        few.source.stored_bytes(),
         payload + tensors * _ON_DISK_BYTES,
         payload,
         memory_needed(payload, tensors),
@@ -64,9 +54,9 @@ def predict(work: Workload) -> Prediction:
 
 def _cached_bytes(work: Workload) -> int:
     source, operations = work.source, work.recipe.before_cache
-    if isinstance(source, ArraySource) and not operations:
-        return source.array.nbytes
-    if isinstance(source, OwnSource):
+    if source.is_gathered and not operations:
+        return source.stored_bytes()
+    if source.kind == "own":
         return sum(source.sample(row).nbytes for row in range(len(source)))
     shape, count = recipe.shape_after(operations), len(work)
     if work.lengths is not None:
@@ -80,22 +70,6 @@ def _cached_bytes(work: Workload) -> int:
 
 def memory_needed(payload: Any, tensors: Any) -> Any:
     return _FRAGMENTATION * payload + tensors * _IN_MEMORY_BYTES
-
-
-def spread_rows(count: int, most: int) -> Array:
-    """Returns a random row from each equal stretch, so that no sorting or cycle can mislead."""
-    edges = np.arange(min(count, most) + 1) * count // min(count, most)
-    return np.random.default_rng(0).integers(edges[:-1], edges[1:])
-
-
-def source_bytes(source: Source) -> int:
-    if isinstance(source, RecordSource):
-        return int(source.spans[:, 2].sum())
-    if not isinstance(source, ArraySource | PixelSource):
-        return sum(states.stat(path).st_size for path in source.files())
-    if isinstance(source.array, np.ndarray) and source.array.dtype == object:
-        return sum(map(len, source.array))
-    return source.array.nbytes
 
 
 def require_memory(needed: float, way_on: str) -> None:

@@ -10,8 +10,8 @@ from pathlib import Path
 from filelock import FileLock
 
 from feedbench import atomic, home
-from feedbench.cache import states
 from feedbench.cache.entry import SOURCES, Entry
+from feedbench.data import states
 from feedbench.errors import FeedbenchError
 
 Directory = str | os.PathLike[str] | None

@@ -8,7 +8,8 @@ from typing import Any
 import tensorflow as tf
 
 from feedbench.cache import size, tf_stages
-from feedbench.cache.states import digest
+from feedbench.data.states import digest
+from feedbench.data.stored import spread_rows
 from feedbench.errors import FeedbenchError
 from feedbench.machine import memory
 from feedbench.units import size_text
@@ -169,7 +170,7 @@ def predict(dataset: Any) -> float:
     if all(map(_has_one_size, specs)):
         sizes = [sum(spec.shape.num_elements() * spec.dtype.size for spec in specs)]
     else:
-        rows = size.spread_rows(count, _SAMPLED).tolist()
+        rows = spread_rows(count, _SAMPLED).tolist()
         try:
             sizes = [tf_stages.element_bytes(tf.data.experimental.at(dataset, n)) for n in rows]
         except tf.errors.OpError:

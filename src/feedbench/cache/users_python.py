@@ -16,10 +16,10 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.ops import script_ops
 
-from feedbench.cache import isolation, keys, states, users_dataset
+from feedbench.cache import isolation, keys, users_dataset
 from feedbench.cache.keys import TRIED
 from feedbench.cache.tf_stages import without_autograph
-from feedbench.data import randomness
+from feedbench.data import randomness, states
 from feedbench.data.reach import Reach
 from feedbench.errors import FeedbenchError
 

@@ -1,7 +1,7 @@
 """Declares the options that several commands share, alone or in groups, and parses their text."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -98,12 +98,18 @@ class FormatOptions:
     image_shape: Annotated[
         str | None, flag("HxW[xC]", "Of flat rows of pixels, such as 32x32x3.")
     ] = None
+    token_bits: Annotated[int | None, flag("N", "Of each token in a .bin: 8, 16, 32 or 64.")] = None
+    download: Annotated[
+        bool, Option("--download", help="Copy the data from object storage to this host first.")
+    ] = False
 
     def hints(self) -> "Hints":
         from feedbench.data.found import Hints
 
         shape = None if self.image_shape is None else _image_shape(self.image_shape)
-        return Hints(self.format, self.sample_key, self.label_key, self.encoding, shape)
+        given: dict[str, Any] = {each.name: getattr(self, each.name) for each in fields(Hints)}
+        given.update(image_shape=shape, download=self.download or None)
+        return Hints(**given)
 
 
 @dataclass

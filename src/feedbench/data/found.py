@@ -16,6 +16,9 @@ class Hints:
     label_key: str | None = None  # likewise for the labels, or "none"
     encoding: str | None = None
     image_shape: tuple[int, ...] | None = None
+    # The repr names unpacked copies, whose paths are in the keys of users' caches.
+    token_bits: int | None = field(default=None, repr=False)
+    download: bool | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         if (shape := self.image_shape) is None:

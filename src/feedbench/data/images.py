@@ -14,7 +14,7 @@ from PIL import Image, UnidentifiedImageError
 
 from feedbench.data import limits
 from feedbench.data.found import Bad, BadSample
-from feedbench.data.span import Span, opened
+from feedbench.data.span import Encoded, opened
 
 # Pillow knows more, but some of those start other programs.
 _PLUGINS = ("Jpeg", "Png", "Bmp", "Gif", "Tiff", "WebP", "Ppm")
@@ -37,7 +37,7 @@ class Header(NamedTuple):
     mode: str
 
 
-def decode(sample: str | Span) -> Image.Image:
+def decode(sample: str | Encoded) -> Image.Image:
     with _opened(sample) as (image, _):
         image.load()
         if image.mode == "RGB":
@@ -49,7 +49,7 @@ def decode(sample: str | Span) -> Image.Image:
         return image.convert("RGB")
 
 
-def header(sample: str | Span) -> Header:
+def header(sample: str | Encoded) -> Header:
     """Returns an image's size and format, and the frameworks that decode it as `decode` does."""
     with _opened(sample) as (image, file):
         end_mark = _END_MARKS.get(kind := image.format or "")
@@ -66,7 +66,7 @@ def header(sample: str | Span) -> Header:
         return Header(image.height, image.width, readers, kind, image.mode)
 
 
-def verify(sample: str | Span) -> None:
+def verify(sample: str | Encoded) -> None:
     """Checks a PNG's checksums, which Pillow's decoder ignores and the others insist on."""
     with _opened(sample) as (image, _):
         image.verify()
@@ -87,9 +87,9 @@ def _is_regular_jpeg(file: BinaryIO, is_ended: bool) -> bool:
 
 
 @contextmanager
-def _opened(sample: str | Span) -> Iterator[tuple[Image.Image, BinaryIO]]:
+def _opened(sample: str | Encoded) -> Iterator[tuple[Image.Image, BinaryIO]]:
     try:
-        with io.BytesIO(sample.read()) if isinstance(sample, Span) else opened(sample) as file:
+        with opened(sample) if isinstance(sample, str) else io.BytesIO(sample.read()) as file:
             image = Image.open(file, formats=_FORMATS)
             if image.height * image.width > limits.IMAGE_PIXELS:
                 raise ValueError(_TOO_LARGE)
@@ -102,5 +102,5 @@ def _opened(sample: str | Span) -> Iterator[tuple[Image.Image, BinaryIO]]:
         raise _bad(sample, str(getattr(error, "strerror", None) or error)) from error
 
 
-def _bad(sample: str | Span, cause: str) -> BadSample:
+def _bad(sample: str | Encoded, cause: str) -> BadSample:
     return BadSample.of(Bad(str(sample), cause), "the image" if isinstance(sample, str) else "")

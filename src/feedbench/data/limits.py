@@ -9,4 +9,5 @@ COLUMNS = 200_000  # of a table; a colour image of 256 x 256 fits
 # A compressed stream may unpack to this size, or to this many times its own if that is more.
 UNPACKED_BYTES, UNPACKED_RATIO = 256_000_000, 100
 
+BLOCK_BYTES = 8_000_000  # of a shard of records, which are streamed so much at a time
 HELD_BYTES = 256_000_000  # a larger array stays on disk

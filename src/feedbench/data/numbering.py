@@ -10,12 +10,13 @@ from feedbench.data.compact import Ragged
 from feedbench.data.files import labels, listing
 from feedbench.data.found import Hints
 from feedbench.data.readers import corpus
-from feedbench.data.source import ArraySource, ClipSource, Corpus, Data, Source, TextSource
+from feedbench.data.rows import ArraySource
+from feedbench.data.source import Corpus, Data, Source
 
 
 def depends_on_contents(data: Data) -> bool:
     """Returns whether the numbers of its classes, characters or words depend on what it holds."""
-    is_numbered = data.classes is not None or isinstance(data, TextSource)
+    is_numbered = data.classes is not None or data.kind == "text"
     return is_numbered and data.found.format != "torch-rnn"  # whose splits share a vocabulary
 
 
@@ -29,8 +30,8 @@ def renumber(training: Data, data: Data, path: Path, hints: Hints) -> Data:
     if isinstance(data, ArraySource) and isinstance(training, ArraySource):
         is_stored_alike = data.array.dtype == training.array.dtype
         data = replace(data, full_scale=training.full_scale) if is_stored_alike else data
-    what = "characters" if isinstance(data, Corpus | ClipSource) else "classes"
-    what = "classes and words" if isinstance(data, TextSource) else what
+    what = "characters" if data.kind in ("token", "clip") else "classes"
+    what = "classes and words" if data.kind == "text" else what
     notes = [f"The {what} are numbered as in the training split, {training.origin}."]
     if known and (new := [*map(repr, _names(data)[len(known) :])]):
         notes.append(f"Numbered after those, since training lacks them: {listing.some(new)}.")

@@ -9,11 +9,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from feedbench.data import randomness
+from feedbench.data import randomness, states
 from feedbench.data.found import Bad, BadSample
 from feedbench.data.portable import Portable, place_in_file
 from feedbench.data.scanning import NOT_FINITE
-from feedbench.data.source import Array, SampleSource
+from feedbench.data.source import Array, Source
 from feedbench.data.span import Span
 from feedbench.errors import FeedbenchError
 
@@ -21,7 +21,9 @@ _WIDER = {"u2": "i4", "u4": "i8", "u8": "i8"}  # PyTorch can do little with thes
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class OwnSource(SampleSource):
+class OwnSource(Source):
+    kind = "own"
+
     samples: Portable = field(repr=False)
     is_plain: bool  # whether they are a list or an array, which any thread can index
     places: Array = field(repr=False)  # in `samples`
@@ -88,6 +90,16 @@ class OwnSource(SampleSource):
 
     def files(self) -> Sequence[str]:
         return [path for place in self.places if (path := self._path(place))]
+
+    def fingerprint(self, rows: Array) -> list[object]:
+        """Returns only which samples these are. `cache.keys` adds the code that loads them."""
+        return [self.places[rows].astype("<i8").tobytes()]
+
+    def stored_bytes(self) -> int:
+        return sum(states.stat(path).st_size for path in self.files())
+
+    def work_in_python(self, reader: str) -> list[str]:
+        return ["run the workload's own functions"]
 
     def _loaded(self, place: int) -> Any:
         if self.is_plain:

@@ -7,7 +7,8 @@ import numpy as np
 from PIL import Image
 
 from feedbench.data import screening
-from feedbench.data.source import Array, ArraySource, RowSource, SampleSource
+from feedbench.data.rows import ArraySource, RowSource
+from feedbench.data.source import Array
 from feedbench.errors import FeedbenchError
 
 _MOST_CHANNELS, _SAMPLED = 4, 64
@@ -15,7 +16,9 @@ _UNDERSHOOT = 0.1  # what resampling may leave below black; more means standardi
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class PixelSource(RowSource, SampleSource):
+class PixelSource(RowSource):
+    kind = "image"
+
     black: float = 0
 
     @classmethod
@@ -61,6 +64,12 @@ class PixelSource(RowSource, SampleSource):
             pixels = scaled.round().clip(0, 255).astype(np.uint8)
         grey = pixels.shape[2] < 3
         return np.ascontiguousarray(pixels[..., :1].repeat(3, axis=2) if grey else pixels[..., :3])
+
+    def fingerprint(self, rows: Array) -> list[object]:
+        return [self.black, self.full_scale, *super().fingerprint(rows)]
+
+    def work_in_python(self, reader: str) -> list[str]:
+        return super().work_in_python(reader) or ["make each row 8-bit RGB"] * (not self.is_plain)
 
     def decode(self, row: int) -> Image.Image:
         return Image.fromarray(self.sample(row))

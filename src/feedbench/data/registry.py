@@ -1,7 +1,7 @@
 """Defines what a format's module must declare, and loads those that `names.FORMATS` lists."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
@@ -13,6 +13,7 @@ from feedbench.data.delimited import table_kinds
 from feedbench.data.files.choosing import unpacked_name
 from feedbench.data.found import Hints
 from feedbench.data.source import Data
+from feedbench.data.storage.file import File
 
 _JSON = re.compile(rb'(\xef\xbb\xbf)?\s*(\{\s*"|\[\s*\{)')
 
@@ -64,6 +65,9 @@ class Format:
 
     read: Callable[[Path, Hints], Data]  # it is given a file or a folder
     precedence: Precedence
+    # Reads the files that a pattern or a URL names, as `read` does the shards that it chooses in a
+    # folder. The text is what the user gave. Without it, a format takes only a file or a folder.
+    read_shards: Callable[[Sequence[File], str, Hints], Data] | None = None
     matches_bytes: Callable[[SniffedFile], bool] | None = None  # asked of every file
     matches_text: Callable[[SniffedFile], bool] | None = None  # asked of a text that is unclaimed
     # Both are searched for in a file's name in lower case. The first leads recognition into the

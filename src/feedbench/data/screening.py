@@ -9,7 +9,8 @@ import numpy as np
 
 from feedbench.data import scanning
 from feedbench.data.found import Bad, BadSample
-from feedbench.data.source import ArraySource, SampleSource, Source
+from feedbench.data.rows import ArraySource
+from feedbench.data.source import Source
 from feedbench.data.stored import StoredRows, rows_in_a_block
 from feedbench.errors import FeedbenchError
 from feedbench.machine.cores import usable_cores
@@ -27,19 +28,18 @@ def needs_screening(source: Source) -> bool:
 
 def verdicts(source: Source, rows: Iterable[int]) -> Verdicts:
     """Yields each row with its error or None. It reads little ahead, so the caller may stop."""
-    if isinstance(source, SampleSource):
-        return _of_samples(source, iter(rows))
-    assert isinstance(source, ArraySource)
-    return _of_rows(source, iter(rows))
+    if isinstance(source, ArraySource):
+        return _of_rows(source, iter(rows))
+    return _of_samples(source, iter(rows))
 
 
-def _of_samples(source: SampleSource, remaining: Iterator[int]) -> Verdicts:
+def _of_samples(source: Source, remaining: Iterator[int]) -> Verdicts:
     with ThreadPoolExecutor(usable_cores()) as pool:
         while some := list(islice(remaining, _AT_ONCE)):
             yield from zip(some, pool.map(_error_of, repeat(source), some), strict=True)
 
 
-def _error_of(source: SampleSource, row: int) -> BadSample | None:
+def _error_of(source: Source, row: int) -> BadSample | None:
     try:
         source.check(row)
     except BadSample as error:
@@ -73,7 +73,7 @@ def without_bad(source: Source) -> Source:
     return replace(kept, found=replace(kept.found, bad=(*kept.found.bad, *errors.values())))
 
 
-def first_good(source: SampleSource) -> int:
+def first_good(source: Source) -> int:
     """Returns the first row that can be read."""
     errors = []
     for row in range(min(len(source), _AT_ONCE)):

@@ -1,23 +1,29 @@
-"""Defines the Source: labelled samples as native loaders read them, in rows, files or records."""
+"""Defines the Source, which is labelled samples that can be read by id, and the Corpus.
 
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, Self
+A format's reader returns a RowSource, an EncodedSource or a Corpus. It may define its own subclass,
+since the pipelines ask a source only for its `kind` and for what these classes declare.
+"""
 
-import numpy as np
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal, Self
 
-from feedbench.data import audio, images
-from feedbench.data.compact import some_paths
 from feedbench.data.found import Metadata
 from feedbench.data.span import Span
 from feedbench.data.stored import Array as Array
-from feedbench.data.stored import Rows, StoredRows
+from feedbench.data.stored import Rows
 
+Kind = Literal["array", "text", "image", "clip", "own"]
 _PUBLIC = ("labels", "classes", "paths", "array", "sample", "numbers")  # of any kind of source
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Source:
+class Source(ABC):
+    """A Source can be pickled, and any thread or forked process can read it."""
+
+    kind: ClassVar[Kind]  # what a sample is, which decides the recipes that apply
+
     labels: Any = field(repr=False)  # an int64 array, unless a kind of source says otherwise
     classes: int | None  # None where the data has no labels, which are then all 0
     origin: str
@@ -30,17 +36,33 @@ class Source:
     def __dir__(self) -> list[str]:
         return [name for name in super().__dir__() if name in _PUBLIC or name.startswith("__")]
 
+    @abstractmethod
     def take(self, rows: Array) -> Self:
-        """Returns a source of only these rows, in this order."""
-        raise NotImplementedError
+        """Returns a source of only these rows, in this order. They may repeat."""
 
+    @abstractmethod
     def sample(self, row: int) -> Any:
         """Returns a sample in the form that a recipe's first operation takes."""
-        raise NotImplementedError
 
+    @abstractmethod
     def files(self) -> Sequence[str]:
-        """Returns the files that the pipelines read. One may be listed several times."""
-        raise NotImplementedError
+        """Returns the files on a disk that the pipelines read. One may be listed several times."""
+
+    @abstractmethod
+    def fingerprint(self, rows: Array) -> list[object]:
+        """Returns texts and bytes that differ after any change to these samples, for a cache."""
+
+    @abstractmethod
+    def stored_bytes(self) -> int:
+        """Returns the size of the samples as they are stored."""
+
+    def portable_fingerprint(self) -> Iterable[bytes]:
+        """Yields what decides each sample's id, and is the same for a copy on another host."""
+        return [self.labels.tobytes()]
+
+    def work_in_python(self, reader: str) -> list[str]:
+        """Returns what tf.data or dali has no operator for, apart from decoding unusual files."""
+        return []
 
     def name_of(self, row: int) -> str:
         return f"sample {row}"
@@ -49,36 +71,44 @@ class Source:
         """Returns where on disk a sample is, if it has its own bytes. Size 0 is a whole file."""
         return None
 
+    def decode(self, row: int) -> Any:
+        """Decodes a sample as the reference does, or raises BadSample."""
+        return self.sample(row)
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class RowSource(Source):
-    """Holds samples as the rows of an array, which may stay on disk."""
+    def check(self, row: int) -> None:
+        """Raises BadSample if any pipeline would fail on a sample."""
+        self.decode(row)
 
-    array: Rows = field(repr=False)
-    full_scale: float = 255  # the value of white
+    @property
+    def is_gathered(self) -> bool:
+        """Returns whether a batch is taken in one go. Other samples are loaded one at a time."""
+        return self.kind in ("array", "text")
 
-    def take(self, rows: Array) -> Self:
-        some = self.array.select(rows) if isinstance(self.array, StoredRows) else self.array[rows]
-        return replace(self, array=some, labels=self.labels[rows])
+    @property
+    def is_remote(self) -> bool:
+        """Returns whether each read is a request to object storage."""
+        return False
 
-    def sample(self, row: int) -> Any:
-        return self.array[row]
+    @property
+    def blocks(self) -> Array | None:
+        """Returns a number for each sample's block, or None if samples are stored apart.
 
-    def files(self) -> Sequence[str]:
-        return self.array.files if isinstance(self.array, StoredRows) else []
+        A block is a run of a shard that one read can fetch, such as a Parquet row group. Its
+        samples are consecutive rows, and the numbers rise from 0.
+        """
+        return None
 
-
-class ArraySource(RowSource):
-    """Holds rows that are gathered a batch at a time, and need no decoding."""
-
-
-class TextSource(ArraySource):
-    """Holds a text in each row, as UTF-8 bytes in an array of objects."""
+    @property
+    def needs_streaming(self) -> bool:
+        """Returns whether reading its blocks at random is so slow that no one would train so."""
+        return self.is_remote and self.blocks is not None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Corpus:
     """Holds one long run of tokens, which a workload cuts into samples."""
+
+    kind: ClassVar[Literal["token"]] = "token"
 
     tokens: Rows = field(repr=False)
     classes: int  # the tokens are the whole numbers from `first` to `first + classes - 1`
@@ -89,107 +119,6 @@ class Corpus:
 
     def __len__(self) -> int:
         return len(self.tokens)
-
-
-class SampleSource(Source):
-    """Holds samples that are loaded one at a time, in parallel."""
-
-    def decode(self, row: int) -> Any:
-        """Decodes a sample as the reference does, or raises BadSample."""
-        return self.sample(row)
-
-    def check(self, row: int) -> None:
-        self.decode(row)
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class EncodedSource(SampleSource):
-    """Holds samples that have headers, and that each pipeline decodes with its own library."""
-
-    # Shared by every subset and tiling of a source, so that each header is read once.
-    _headers: dict[Hashable, Any] = field(default_factory=dict, repr=False)
-
-    def name_of(self, row: int) -> str:
-        return str(self.sample(row))
-
-    def needs_reference_decoder(self, reader: str) -> Array:
-        """Returns a mask of the samples that tf.data or dali may refuse or decode differently."""
-        return np.array([reader not in each.native_readers for each in self.headers()], dtype=bool)
-
-    def headers(self) -> list[Any]:
-        return [self.header(row) for row in range(len(self))]
-
-    def header(self, row: int) -> Any:
-        if (sample := self.sample(row)) not in self._headers:
-            self._headers[sample] = self._read_header(sample)
-        return self._headers[sample]
-
-    def decode(self, row: int) -> Any:
-        return images.decode(self.sample(row))
-
-    def check(self, row: int) -> None:
-        if getattr(self.header(row), "format", None) == "PNG":
-            images.verify(self.sample(row))
-        self.decode(row)
-
-    def _read_header(self, sample: Any) -> Any:
-        return images.header(sample)
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class FileSource(EncodedSource):
-    paths: Sequence[str] = field(repr=False)
-
-    def take(self, rows: Array) -> Self:
-        return replace(self, paths=some_paths(self.paths, rows), labels=self.labels[rows])
-
-    def sample(self, row: int) -> str:
-        return self.paths[row]
-
-    def span_of(self, row: int) -> Span:
-        return Span(self.paths[row])
-
-    def files(self) -> Sequence[str]:
-        return self.paths
-
-
-class ImageSource(FileSource):
-    """Holds an image in each file."""
-
-
-class ClipSource(FileSource):
-    """Holds clips. `labels` is a Ragged of transcripts, with characters below `classes`."""
-
-    def decode(self, row: int) -> Any:
-        return audio.decode(self.paths[row])
-
-    def _read_header(self, sample: str) -> audio.Header:
-        return audio.header(sample)
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class RecordSource(EncodedSource):
-    """Holds encoded images that lie inside larger files."""
-
-    shards: Sequence[str] = field(repr=False)  # uncompressed, so perhaps unpacked copies
-    shard_names: Sequence[str] = field(repr=False)  # as the user knows them
-    # A row a sample: the shard, the image's offset and size, the record's number and offset.
-    spans: Array = field(repr=False)
-    feature: str | None = None  # that holds the image, where the records are tf.Examples
-
-    def take(self, rows: Array) -> Self:
-        return replace(self, spans=self.spans[rows], labels=self.labels[rows])
-
-    def sample(self, row: int) -> Span:
-        shard, offset, size, number, _ = self.spans[row].tolist()
-        name = f"record {number:,} of {self.shard_names[shard]}"
-        return Span(self.shards[shard], offset, size, name)
-
-    def span_of(self, row: int) -> Span:
-        return self.sample(row)
-
-    def files(self) -> Sequence[str]:
-        return self.shards
 
 
 Data = Source | Corpus

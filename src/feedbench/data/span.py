@@ -1,14 +1,35 @@
-"""Reads a run of bytes inside a file, without ever waiting on a pipe."""
+"""Reads a sample's encoded bytes, without ever waiting on a pipe."""
 
 import os
 import stat
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple, Protocol
 
 # Opening a pipe would wait for its writer. Windows has no such flag, and would translate newlines.
 READ_AT_ONCE = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
 
 
+class Encoded(Protocol):
+    """Stands for a sample that has no file of its own. It is hashable, and `str` names it."""
+
+    def read(self) -> bytes: ...
+
+
+class Fetched(NamedTuple):
+    """Holds a sample's bytes that have been read already."""
+
+    contents: bytes
+    name: str
+
+    def __str__(self) -> str:
+        return self.name
+
+    def read(self) -> bytes:
+        return self.contents
+
+
 class Span(NamedTuple):
+    """Stands for a run of bytes in a file on a disk."""
+
     path: str
     offset: int = 0
     size: int = 0
@@ -35,8 +56,10 @@ def opened(path: str, buffering: int = -1) -> BinaryIO:
     return file
 
 
-def bytes_of(sample: str | Span) -> bytearray:
-    """Returns a file's or a span's bytes, or none if that fails. The decoder then says why."""
+def bytes_of(sample: str | Encoded) -> bytearray:
+    """Returns a sample's bytes, or none if its file cannot be read. The decoder then says why."""
+    if not isinstance(sample, str | Span):
+        return bytearray(sample.read())
     path, offset, size, _ = sample if isinstance(sample, Span) else Span(sample)
     try:
         file = os.open(path, READ_AT_ONCE)

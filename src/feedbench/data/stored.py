@@ -164,3 +164,9 @@ def rows_in_a_block(rows: Rows, block_bytes: int = BLOCK_BYTES) -> int:
 def runs(count: int, length: int) -> list[range]:
     """Cuts the numbers below `count` into runs of this length. There is always at least one."""
     return [range(count)[start : start + length] for start in range(0, max(1, count), length)]
+
+
+def spread_rows(count: int, most: int) -> Array:
+    """Returns a random row from each equal stretch, so that no sorting or cycle can mislead."""
+    edges = np.arange(min(count, most) + 1) * count // min(count, most)
+    return np.random.default_rng(0).integers(edges[:-1], edges[1:])

@@ -3,8 +3,9 @@
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from feedbench.data.rows import ArraySource
 from feedbench.data.scanning import BadRows
-from feedbench.data.source import Array, ArraySource, Corpus
+from feedbench.data.source import Array, Corpus
 from feedbench.data.stored import MappedRows, Rows, StoredRows
 from feedbench.errors import FeedbenchError
 from feedbench.units import plural

@@ -7,7 +7,7 @@ from collections.abc import Generator, Iterable, Iterator
 
 import numpy as np
 
-from feedbench.data.source import Array, ArraySource
+from feedbench.data.source import Array
 from feedbench.pipelines._schedule import Step
 from feedbench.pipelines._thread_pool import Batch, BatchPlan, in_threads
 from feedbench.workloads import on_host
@@ -49,7 +49,7 @@ def host_batches(
 ) -> Generator[Batch, None, None]:
     """Yields a batch for each step. While the caller holds one, `ahead` more are made."""
     each = plans(work, steps, Buffers(ahead))
-    if not ahead and (threads == 1 or isinstance(work.source, ArraySource)):
+    if not ahead and (threads == 1 or work.source.is_gathered):
         return _in_this_thread(each)
     return in_threads(each, threads, ahead)
 

@@ -4,8 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, Self, TypeVar
 
-from feedbench.data.own import OwnSource
-from feedbench.data.source import SampleSource
 from feedbench.errors import require_count
 from feedbench.frameworks import Requirement
 from feedbench.machine.cores import cores_per_replica
@@ -54,7 +52,7 @@ class ThreadSettings(Settings):
 
     def defaults(self, work: Workload, world: int) -> dict[str, Any]:
         # An array's batch is one gather, which a second thread cannot share.
-        threads = cores_per_replica(world) if isinstance(work.source, SampleSource) else 1
+        threads = 1 if work.source.is_gathered else cores_per_replica(world)
         return {"threads": threads, "prefetch": 2}
 
 
@@ -91,7 +89,7 @@ class Stock:
 
     def decoder_note(self, work: Workload) -> str | None:
         """Returns BORROWED_DECODER if that holds on this workload, or else None."""
-        decodes = isinstance(work.source, SampleSource) and not isinstance(work.source, OwnSource)
+        decodes = work.source.kind in ("image", "clip")
         return BORROWED_DECODER if self.borrows_decoder and decodes else None
 
 

@@ -11,7 +11,8 @@ from typing import Any
 from feedbench.data import builtin, formats, screening, windows
 from feedbench.data.found import NO_HINTS, Hints
 from feedbench.data.pixels import PixelSource, holds_images
-from feedbench.data.source import ArraySource, ClipSource, Corpus, Source, TextSource
+from feedbench.data.rows import ArraySource
+from feedbench.data.source import Corpus, Source
 from feedbench.errors import FeedbenchError, require_count, unknown_name
 from feedbench.models import catalog as models
 from feedbench.models.layers import Model
@@ -25,16 +26,21 @@ _LONGEST_SEQUENCE = 1_000_000
 _MOST_VALUES_FOR_FCN5 = 64 * 64 * 3  # larger images suit a convolutional network better
 _MOST_INPUTS_OF_FCN5 = 200_000  # each brings 2,048 weights
 
-_ROWS, _IMAGES, _TEXTS = "an array", "encoded images", "labelled texts"
-_CORPUS, _CLIPS = "a corpus", "audio clips"
+_KINDS = {
+    "array": "an array",
+    "image": "encoded images",
+    "text": "labelled texts",
+    "token": "a corpus",
+    "clip": "audio clips",
+}
 # For each task: its built-in data, and the kinds of data that it takes, the best suited first.
 _TASKS = {
-    "rows": (builtin.DIGITS, [_ROWS]),
-    "crops": (builtin.PHOTOS, [_IMAGES, _ROWS]),
-    "resized crops": (builtin.PHOTOS, [_IMAGES, _ROWS]),
-    "words": (builtin.SENTENCES, [_TEXTS]),
-    "characters": (builtin.CORPUS, [_CORPUS]),
-    "speech": (builtin.CLIPS, [_CLIPS]),
+    "rows": (builtin.DIGITS, ["array"]),
+    "crops": (builtin.PHOTOS, ["image", "array"]),
+    "resized crops": (builtin.PHOTOS, ["image", "array"]),
+    "words": (builtin.SENTENCES, ["text"]),
+    "characters": (builtin.CORPUS, ["token"]),
+    "speech": (builtin.CLIPS, ["clip"]),
 }
 
 
@@ -51,13 +57,17 @@ def workload(
     label_key: str | None = None,
     encoding: str | None = None,
     image_shape: tuple[int, ...] | None = None,
+    token_bits: int | None = None,
+    download: bool = False,
 ) -> Workload:
     """Returns the workload `name`, or the one that fits, on the files at `data` or built-in data.
 
     `batch_size` is for each GPU; the default is the one the workload was published with. The
     other keywords are the command's flags. `skip_bad` decodes every sample first.
     """
-    hints = Hints(format, sample_key, label_key, encoding, image_shape)
+    hints = Hints(
+        format, sample_key, label_key, encoding, image_shape, token_bits, download or None
+    )
     work = unscreened(name, data, batch_size, sequence_length, hints, seed=seed, skip_bad=skip_bad)
     return screened(work)
 
@@ -103,16 +113,11 @@ def screened(work: Workload) -> Workload:
 
 def fitting(data: Source | Corpus) -> str:
     """Returns the name of the workload that suits this data."""
-    kind = _kind_of(data)
-    if kind == _ROWS and isinstance(data, ArraySource) and holds_images(data):
+    kind: str = data.kind
+    if kind == "array" and isinstance(data, ArraySource) and holds_images(data):
         is_large = data.array.nbytes / data.array.dtype.itemsize > _MOST_VALUES_FOR_FCN5 * len(data)
-        kind = _IMAGES if is_large else kind
+        kind = "image" if is_large else kind
     return next(name for name, each in WORKLOADS.items() if _takes(each)[0] == kind)
-
-
-def _kind_of(data: Source | Corpus) -> str:
-    kinds = {Corpus: _CORPUS, TextSource: _TEXTS, ArraySource: _ROWS, ClipSource: _CLIPS}
-    return next((kind for each, kind in kinds.items() if isinstance(data, each)), _IMAGES)
 
 
 def _takes(entry: NamedWorkload) -> list[str]:
@@ -131,9 +136,10 @@ def _named(name: str | None, path: Data, length: int | None, hints: Hints, seed:
         data, training = formats.with_training(path, hints)
     entry = WORKLOADS[name := name or fitting(data)]
     _require_length(name, entry.length, length)
-    if (kind := _kind_of(data)) not in _takes(entry):
+    if data.kind not in _takes(entry):
+        takes = " or ".join(_KINDS[kind] for kind in _takes(entry))
         raise FeedbenchError(
-            f"{name} takes {' or '.join(_takes(entry))}, and {data.origin} was read as {kind} "
+            f"{name} takes {takes}, and {data.origin} was read as {_KINDS[data.kind]} "
             f"({data.found.format}). Use --workload {fitting(data)}, or another --format."
         )
     length = length or entry.length
@@ -173,7 +179,7 @@ def _parts(
         case "resized crops":
             patch = (recipe.RandomResizedCrop(entry.crop), recipe.RandomFlip())
             steps = Recipe((recipe.DecodeImage(),), patch)
-    source = PixelSource.of(data) if isinstance(data, ArraySource) else data
+    source = PixelSource.of(data) if data.kind == "array" else data
     return source, steps, describe(recipe.shape_after(steps.operations), classes)
 
 

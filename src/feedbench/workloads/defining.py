@@ -15,7 +15,8 @@ from feedbench.data.found import BadSample
 from feedbench.data.own import Form, OwnSource, as_sample
 from feedbench.data.portable import Portable, place_in_file
 from feedbench.data.reach import Reach
-from feedbench.data.source import Array, ArraySource, Source
+from feedbench.data.rows import ArraySource
+from feedbench.data.source import Array, Source
 from feedbench.data.stored import MappedRows
 from feedbench.errors import FeedbenchError, require_count, require_duration
 from feedbench.models import catalog as models

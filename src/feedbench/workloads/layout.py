@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from feedbench.data.source import Array, ArraySource
+from feedbench.data.rows import ArraySource
+from feedbench.data.source import Array
 from feedbench.workloads import recipe
 from feedbench.workloads.workload import Workload, targets
 

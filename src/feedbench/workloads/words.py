@@ -6,7 +6,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from feedbench.data.source import Array, TextSource
+from feedbench.data.rows import TextSource
+from feedbench.data.source import Array
 from feedbench.workloads.recipe import PADDING, UNKNOWN, Tokenize
 
 MARKS = r"!-&(-/:-@\[-`{-~"  # as a regular expression's set: all punctuation but the apostrophe

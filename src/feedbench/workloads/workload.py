@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from feedbench.data.encoded import ClipSource
 from feedbench.data.own import OwnSource
-from feedbench.data.source import Array, ArraySource, ClipSource, Source
+from feedbench.data.rows import ArraySource
+from feedbench.data.source import Array, Source
 from feedbench.errors import FeedbenchError, require_count
 from feedbench.models.layers import Model
 from feedbench.units import plural

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from feedbench.cache import growth, states
+from feedbench.cache import growth
 from feedbench.cache.growth import CacheReading
 from feedbench.cache.inspection import inspect_cache
 from feedbench.commands.cache import rules
@@ -16,7 +16,8 @@ from feedbench.commands.cache.rules import NamedCaches
 from feedbench.commands.compare.candidate import Candidate, Repeat
 from feedbench.commands.compare.result import Row
 from feedbench.commands.compare.rows import data
-from feedbench.data.source import FileSource
+from feedbench.data import states
+from feedbench.data.encoded import FileSource
 from feedbench.errors import FeedbenchError
 from feedbench.report.finding import Finding
 from feedbench.workloads.workload import Workload

@@ -10,7 +10,6 @@ from feedbench import frameworks, machine
 from feedbench.commands.ceiling.step_from import step_for
 from feedbench.commands.compare.cluster.launch import Launch
 from feedbench.commands.compare.screen import Screen
-from feedbench.data.own import OwnSource
 from feedbench.devices import choice, cuda_access
 from feedbench.errors import FeedbenchError, require_count, require_duration, unknown_name
 from feedbench.jobs import pythons
@@ -210,7 +209,7 @@ def _native(spec: _specs.PipelineSpec) -> str | None:
 def _require_evictable(work: Workload) -> None:
     if not disk.CAN_EVICT:
         raise FeedbenchError("This system cannot evict files from its page cache. Drop --cold.")
-    if isinstance(work.source, OwnSource) and not work.source.span_of(0):
+    if work.source.kind == "own" and not work.source.span_of(0):
         raise FeedbenchError(
             f"--cold cannot tell which files {work.name} reads. Make its samples a list of paths, "
             "or drop --cold."

@@ -11,7 +11,7 @@ from feedbench.data.arrays.listed import ArrayFormat, ListedArray, stem
 from feedbench.data.files import choosing, labels
 from feedbench.data.files.choosing import LABEL_WORDS, some, words
 from feedbench.data.found import Hints, Metadata
-from feedbench.data.source import ArraySource
+from feedbench.data.rows import ArraySource
 from feedbench.errors import FeedbenchError
 
 _CHANNELS = {1, 3, 4}

@@ -8,7 +8,7 @@ import numpy as np
 from feedbench.data import limits, scanning, stored
 from feedbench.data.files.labels import MISSING, Labels
 from feedbench.data.found import Bad, BadSample, Metadata, nothing_readable
-from feedbench.data.source import ArraySource
+from feedbench.data.rows import ArraySource
 from feedbench.data.stored import MappedRows, Rows, StoredRows
 
 _SAMPLED_BLOCKS = 4

@@ -13,7 +13,7 @@ from feedbench.data.files.choosing import unpacked_name
 from feedbench.data.files.labels import Labels
 from feedbench.data.found import NO_HINTS, Hints, Metadata
 from feedbench.data.registry import Format, Precedence
-from feedbench.data.source import TextSource
+from feedbench.data.rows import TextSource
 from feedbench.data.text import decoding, parsed
 from feedbench.errors import FeedbenchError
 

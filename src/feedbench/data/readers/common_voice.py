@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from feedbench.data import clip_lists
+from feedbench.data.encoded import ClipSource
 from feedbench.data.files import listing
 from feedbench.data.found import NO_HINTS, Hints
 from feedbench.data.registry import Format, Precedence
-from feedbench.data.source import ClipSource
 
 
 def read(path: Path, hints: Hints = NO_HINTS) -> ClipSource:

@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from feedbench.data import clip_lists
+from feedbench.data.encoded import ClipSource
 from feedbench.data.found import NO_HINTS, Hints
 from feedbench.data.registry import Format, Precedence
-from feedbench.data.source import ClipSource
 
 COLUMNS = ("wav_filename", "wav_filesize", "transcript")
 

@@ -15,7 +15,7 @@ from feedbench.data.arrays.listed import ArrayFormat, ListedArray, is_named_as_a
 from feedbench.data.files import streams
 from feedbench.data.found import NO_HINTS, Hints
 from feedbench.data.registry import SniffedFile
-from feedbench.data.source import ArraySource
+from feedbench.data.rows import ArraySource
 
 _MARK = b"\x89HDF\r\n\x1a\n"
 _LARGE_AMPLIFICATION = 8

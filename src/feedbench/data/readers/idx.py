@@ -12,7 +12,8 @@ from feedbench.data.arrays.listed import ArrayFormat, RawArray, with_size_checke
 from feedbench.data.files import labels, streams
 from feedbench.data.files.choosing import PACKED
 from feedbench.data.found import NO_HINTS, Hints
-from feedbench.data.source import Array, ArraySource
+from feedbench.data.rows import ArraySource
+from feedbench.data.source import Array
 from feedbench.errors import FeedbenchError
 
 _MARK = re.compile(rb"\x00\x00[\x08\x09\x0b-\x0e][\x01-\x04]")

@@ -9,11 +9,11 @@ import numpy as np
 
 from feedbench.data import image_checks
 from feedbench.data.compact import Paths
+from feedbench.data.encoded import FileSource
 from feedbench.data.files import listing
 from feedbench.data.files.listing import FEW_IMAGES, Listing, some
 from feedbench.data.found import NO_HINTS, Hints, Metadata
 from feedbench.data.registry import Format, Precedence
-from feedbench.data.source import ImageSource
 from feedbench.errors import FeedbenchError
 from feedbench.units import plural
 
@@ -22,13 +22,13 @@ _DEEPEST, _FOLDERS_SEEN = 6, 8
 CLASS_FOLDERS, FLAT = "class-folders", "image-folder"
 
 
-def read(path: Path, hints: Hints = NO_HINTS) -> ImageSource:
+def read(path: Path, hints: Hints = NO_HINTS) -> FileSource:
     if not path.is_dir():
         raise FeedbenchError(f"{path} is not a folder. Name the folder that holds the images.")
     return read_listed(listing.of(path), hints)
 
 
-def read_listed(top: Listing, hints: Hints = NO_HINTS) -> ImageSource:
+def read_listed(top: Listing, hints: Hints = NO_HINTS) -> FileSource:
     """Reads the images in a folder that the caller has already listed."""
     if hints.sample_key or (hints.label_key or "none").lower() != "none":
         raise FeedbenchError(
@@ -63,7 +63,7 @@ def read_listed(top: Listing, hints: Hints = NO_HINTS) -> ImageSource:
     if hints.format == FLAT or hints.label_key:
         classes = {}
     counts = list(classes.values()) or [len(walk.paths)]
-    return ImageSource(
+    return FileSource(
         paths=walk.paths.settled(),
         labels=np.repeat(np.arange(len(counts), dtype=np.int64), counts),
         classes=len(classes) or None,

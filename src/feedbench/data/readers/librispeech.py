@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from feedbench.data.clip_lists import ClipList
+from feedbench.data.encoded import ClipSource
 from feedbench.data.files import choosing, listing
 from feedbench.data.found import NO_HINTS, Bad, Hints, Metadata
 from feedbench.data.registry import Format, Precedence
-from feedbench.data.source import ClipSource
 from feedbench.data.text import decoding
 from feedbench.errors import FeedbenchError
 from feedbench.units import plural

@@ -27,7 +27,7 @@ from feedbench.data.files import streams
 from feedbench.data.files.choosing import PACKED
 from feedbench.data.found import NO_HINTS, Hints
 from feedbench.data.registry import SniffedFile
-from feedbench.data.source import ArraySource
+from feedbench.data.rows import ArraySource
 from feedbench.errors import FeedbenchError
 
 _PICKLED = (

@@ -18,7 +18,7 @@ from feedbench.data.delimited.tables import Table
 from feedbench.data.files import labels, listing, streams
 from feedbench.data.found import NO_HINTS, Hints, Metadata
 from feedbench.data.registry import Format, Precedence
-from feedbench.data.source import ArraySource
+from feedbench.data.rows import ArraySource
 from feedbench.data.stored import Array, MappedRows, loaded_if_small
 from feedbench.data.text import parsed
 from feedbench.errors import FeedbenchError

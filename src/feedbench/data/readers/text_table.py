@@ -16,7 +16,7 @@ from feedbench.data.delimited.tables import Table, simplified
 from feedbench.data.files import labels
 from feedbench.data.found import NO_HINTS, Hints, Metadata
 from feedbench.data.registry import Format, Precedence
-from feedbench.data.source import TextSource
+from feedbench.data.rows import TextSource
 from feedbench.data.stored import Array
 from feedbench.data.text import parsed
 from feedbench.errors import FeedbenchError

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from feedbench.data import images
+from feedbench.data.encoded import RecordSource
 from feedbench.data.files import choosing, labels
 from feedbench.data.found import NO_HINTS, BadSample, Hints, Metadata
 from feedbench.data.records import indexing, tfrecord_file
@@ -18,7 +19,7 @@ from feedbench.data.records.indexing import RecordIndex
 from feedbench.data.records.shard import Shard
 from feedbench.data.records.tfrecord_file import Features, Record
 from feedbench.data.registry import Format, Precedence
-from feedbench.data.source import ArraySource, RecordSource
+from feedbench.data.rows import ArraySource
 from feedbench.data.span import Span
 
 # A damaged shard must not pass for a stray file, so these count whatever they hold.

@@ -7,6 +7,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from feedbench.data.encoded import RecordSource
 from feedbench.data.files import choosing, labels, streams
 from feedbench.data.files.choosing import CLASS_WORDS, LABEL_WORDS, some
 from feedbench.data.found import NO_HINTS, Hints, Metadata
@@ -15,7 +16,6 @@ from feedbench.data.records.indexing import RecordIndex
 from feedbench.data.records.shard import Shard
 from feedbench.data.records.tar_file import TarSample
 from feedbench.data.registry import Format, Precedence
-from feedbench.data.source import RecordSource
 from feedbench.errors import FeedbenchError
 
 _NAME = re.compile(rf"(?i)\.(tar{choosing.PACKED}|tgz|tbz2|txz)$")

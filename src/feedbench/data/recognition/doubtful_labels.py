@@ -5,8 +5,9 @@ from itertools import islice
 from pathlib import Path
 
 from feedbench.data.delimited import columns
+from feedbench.data.encoded import FileSource
 from feedbench.data.files import choosing, listing
-from feedbench.data.source import ClipSource, Corpus, Data, ImageSource
+from feedbench.data.source import Corpus, Data
 from feedbench.errors import FeedbenchError
 
 _FEWEST_SAMPLES, _FEWEST_NAMES, _NAMES_SEEN = 20, 10, 1000
@@ -14,7 +15,7 @@ _SENTENCE_WORDS, _MOST_WITH_A_CAPTION = 5, 10
 
 
 def require_plausible(source: Data, path: Path) -> None:
-    if isinstance(source, Corpus | ClipSource | ImageSource):
+    if isinstance(source, Corpus | FileSource):
         return
     names, is_a_table = source.found.class_names, "delimiter" in source.found.details
     if len(names) >= _FEWEST_NAMES and (others := _other_things(names, len(source), is_a_table)):

@@ -10,11 +10,13 @@ import numpy as np
 
 from feedbench.data import limits
 from feedbench.data.arrays import label_files, values
+from feedbench.data.encoded import RecordSource
 from feedbench.data.files import labels, unpacked
 from feedbench.data.files.choosing import some
 from feedbench.data.found import Bad, Hints, Metadata, nothing_readable
 from feedbench.data.records.shard import Shard
-from feedbench.data.source import ArraySource, RecordSource
+from feedbench.data.rows import ArraySource
+from feedbench.data.storage.file import File
 from feedbench.data.stored import MappedRows, loaded_if_small
 from feedbench.errors import FeedbenchError
 
@@ -116,7 +118,7 @@ def source(
     labelled = marks.numbers != labels.MISSING
     bad += [Bad(name_of(row), "it has no label") for row in np.flatnonzero(~labelled).tolist()]
     return RecordSource(
-        shards=[str(shard.plain.absolute()) for shard in shards],
+        shards=[File.at(shard.plain) for shard in shards],
         shard_names=list(map(str, files)),
         spans=rows[labelled, :_CODE],
         feature=facts.get("feature"),

@@ -11,7 +11,7 @@ import numpy as np
 from feedbench.data.files import unpacked
 from feedbench.data.files.labels import Labels
 from feedbench.data.found import Bad, Hints, Metadata
-from feedbench.data.source import TextSource
+from feedbench.data.rows import TextSource
 from feedbench.data.stored import Array, MappedRows, StoredRows, loaded_if_small
 
 _EDGE = np.dtype(np.int64)

@@ -6,10 +6,11 @@ import weakref
 from contextlib import suppress
 from typing import IO, Any
 
-from feedbench.cache import isolation, size, states
+from feedbench.cache import isolation, size
 from feedbench.cache.entry import MappedEntry
 from feedbench.cache.keyed import KeyedCache
 from feedbench.cache.store import Lineage, Store
+from feedbench.data import states
 from feedbench.errors import FeedbenchError
 from feedbench.loader.cache.survey import Survey
 

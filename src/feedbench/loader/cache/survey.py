@@ -14,9 +14,10 @@ from typing import Any, NamedTuple
 
 from torch.utils.data import Dataset
 
-from feedbench.cache import keys, size, states
-from feedbench.data import randomness
+from feedbench.cache import keys
+from feedbench.data import randomness, states
 from feedbench.data.reach import Reach, is_plain
+from feedbench.data.stored import spread_rows
 from feedbench.loader import subsets
 from feedbench.loader.cache.images import Finder, Origin, picture_of
 from feedbench.loader.cache.samples import pickled
@@ -54,7 +55,7 @@ def survey(dataset: Any, last: Survey | None) -> Survey:
     generators = Generators(dataset)
     before = generators.states()
     try:
-        rows = size.spread_rows(len(dataset), _SURVEYED).tolist()
+        rows = spread_rows(len(dataset), _SURVEYED).tolist()
         if last and last.random_steps is None:
             key, unseen = _key_of_samples(dataset, rows, last.changing)
             return last._replace(key=key, records=len(dataset), unseen=unseen)

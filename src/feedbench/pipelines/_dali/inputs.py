@@ -10,8 +10,9 @@ import numpy as np
 from nvidia.dali import fn
 
 from feedbench.data import audio
+from feedbench.data.encoded import FileSource
 from feedbench.data.pixels import PixelSource
-from feedbench.data.source import Array, ArraySource, ClipSource, EncodedSource, RecordSource
+from feedbench.data.source import Array
 from feedbench.workloads import on_dali, on_host, recipe, words
 from feedbench.workloads.on_host import clips
 from feedbench.workloads.workload import Workload
@@ -40,16 +41,9 @@ class Inputs:
 
 
 def for_source(work: Workload, threads: int, on_gpu: bool) -> Inputs:
-    match work.source:
-        case ArraySource():
-            return _RowInputs(work, threads, on_gpu)
-        case ClipSource():
-            return _ClipInputs(work, threads, on_gpu)
-        case EncodedSource():
-            return _ImageInputs(work, threads, on_gpu)
-        case PixelSource():
-            return _PixelInputs(work, threads, on_gpu)
-    return Inputs(work, threads, on_gpu)
+    images = _PixelInputs if isinstance(work.source, PixelSource) else _ImageInputs
+    by_kind = {"image": images, "clip": _ClipInputs, "own": Inputs}
+    return by_kind.get(work.source.kind, _RowInputs)(work, threads, on_gpu)
 
 
 class _RowInputs(Inputs):
@@ -74,7 +68,7 @@ class _ImageInputs(Inputs):
         super().__init__(work, threads, on_gpu)
         self._sizes = np.array([(each.height, each.width) for each in self._source.headers()])
         self._odd = self._source.needs_reference_decoder("dali")
-        self._gives_contents = isinstance(work.source, RecordSource) or self._odd.any()
+        self._gives_contents = not isinstance(work.source, FileSource) or self._odd.any()
 
     def of(self, ids: Array, epoch: int) -> list[Any]:
         drawn, rows = self._work.draws(ids, epoch), ids.tolist()

@@ -9,8 +9,8 @@ import torch
 from nvidia.dali import Pipeline, fn, types
 from nvidia.dali.plugin.pytorch import DALIGenericIterator
 
-from feedbench.data.own import OwnSource
-from feedbench.data.source import Array, ArraySource, EncodedSource
+from feedbench.data.encoded import EncodedSource
+from feedbench.data.source import Array
 from feedbench.errors import FeedbenchError
 from feedbench.pipelines import _callbacks
 from feedbench.pipelines._dali.inputs import Inputs, for_source
@@ -27,7 +27,7 @@ class DaliIterator(DALIGenericIterator):
         self._taken = self._taken_this_pass = 0
         # DALI's overhead for each sample is more than a small row costs, so a batch of rows
         # travels as one sample.
-        self._packed = isinstance(work.source, ArraySource | OwnSource)
+        self._packed = work.source.kind not in ("image", "clip")
         inputs, keys = for_source(work, threads, on_gpu), list(layout.columns(work))
         self._feed, self._length = _Feed(schedule, inputs, packed=self._packed), len(schedule)
         self._schedule, self._place = schedule, (schedule.rank, schedule.world)

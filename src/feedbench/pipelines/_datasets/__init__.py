@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from feedbench.cache import size, store
-from feedbench.data.source import ClipSource, SampleSource
 from feedbench.frameworks import TENSORFLOW
 from feedbench.machine.cores import cores_per_replica, replicas_on_this_host
 from feedbench.pipelines._schedule import Schedule
@@ -17,7 +16,7 @@ class DatasetsSettings(ThreadSettings):
     def defaults(self, work: Workload, world: int) -> dict[str, Any]:
         # Fixed, not AUTOTUNE: the autotuner takes longer to settle than a short run lasts.
         # Spare calls keep the cores busy while one slow file holds up the order.
-        files = isinstance(work.source, SampleSource)
+        files = not work.source.is_gathered
         return {"threads": 4 * cores_per_replica(world) if files else 1, "prefetch": 2}
 
     @property
@@ -36,7 +35,7 @@ class DiskSettings(DatasetsSettings):
 
     def defaults(self, work: Workload, world: int) -> dict[str, Any]:
         # Clips need more, since the buffer is shared between the length buckets.
-        clips = isinstance(work.source, ClipSource)
+        clips = work.source.kind == "clip"
         return super().defaults(work, world) | {"shuffle_batches": 32 if clips else 8}
 
 

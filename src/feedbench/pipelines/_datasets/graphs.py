@@ -9,7 +9,7 @@ from feedbench.cache import isolation, keys, size, tf_cache
 from feedbench.cache.store import Directory
 from feedbench.cache.tf_stages import without_autograph
 from feedbench.data.own import OwnSource
-from feedbench.data.source import Array, ArraySource, ClipSource
+from feedbench.data.source import Array
 from feedbench.pipelines._datasets import common, of_clips, of_rows, of_samples
 from feedbench.pipelines._schedule import Schedule
 from feedbench.workloads import evaluation, on_tensorflow
@@ -25,9 +25,9 @@ def graphs_for(work: Workload) -> Any:
     service it has `batch_ids`, and `numbered`, which turns a dataset of (number, epoch, ids) into
     one of (number, batch).
     """
-    if isinstance(work.source, ArraySource):
+    if work.source.is_gathered:
         return of_rows
-    return of_clips if isinstance(work.source, ClipSource) else of_samples
+    return of_clips if work.source.kind == "clip" else of_samples
 
 
 # Nothing here needs AutoGraph, which is slow and cannot parse `match`.
@@ -95,7 +95,7 @@ class EvaluationGraphs:
     def one_pass(self, threads: int, cache: common.Cache | None = None) -> Any:
         work, steps = self._work, self._schedule.steps_per_epoch
         keep = cache or (lambda elements, *_: elements)
-        if isinstance(work.source, ArraySource):
+        if work.source.is_gathered:
             load = of_rows.loader(work, work.recipe.before_cache)
             blocks = self._with_ids(Dataset.range(steps)).map(
                 lambda _, ids: load(ids), common.parallel(threads)
@@ -117,7 +117,7 @@ class EvaluationGraphs:
     def numbered(self, numbers: Any, threads: int) -> Any:
         """Turns the numbers of a service's steps, through the epochs, into (number, batch)."""
         work, steps = self._work, self._with_ids(numbers)
-        if isinstance(work.source, ArraySource):
+        if work.source.is_gathered:
             load = of_rows.loader(work, work.recipe.operations)
             return steps.map(lambda number, ids: (number, load(ids)), common.parallel(threads))
         decode = self._parts.decoder(work)

@@ -5,7 +5,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from feedbench.data.source import Array, ClipSource
+from feedbench.data.encoded import ClipSource
+from feedbench.data.source import Array
 from feedbench.pipelines._datasets import common
 from feedbench.pipelines._schedule import Schedule
 from feedbench.workloads import buckets, on_tensorflow

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from feedbench.data.source import Array, ArraySource
+from feedbench.data.rows import ArraySource
+from feedbench.data.source import Array
 from feedbench.pipelines._datasets import common
 from feedbench.pipelines._schedule import Schedule
 from feedbench.workloads import on_tensorflow as lowered

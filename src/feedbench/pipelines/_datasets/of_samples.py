@@ -5,7 +5,6 @@ from typing import Any
 
 import tensorflow as tf
 
-from feedbench.data.own import OwnSource
 from feedbench.data.source import Array
 from feedbench.pipelines._datasets import common
 from feedbench.pipelines._schedule import Schedule
@@ -78,4 +77,4 @@ def _loader(work: Workload, operations: Any) -> Callable[[Any, Any], Any]:
 
 
 def _lowering(work: Workload) -> Any:
-    return own if isinstance(work.source, OwnSource) else images
+    return own if work.source.kind == "own" else images

@@ -11,7 +11,7 @@ import numpy as np
 from feedbench import frameworks
 from feedbench.cache.mapped import ABSENT, Lookup, MappedCache
 from feedbench.cache.mapped_opener import MappedCacheOpener
-from feedbench.data.source import Array, ArraySource
+from feedbench.data.source import Array
 from feedbench.errors import FeedbenchError, require_count
 from feedbench.pipelines import _host_batches
 from feedbench.pipelines._host_batches import Buffers
@@ -78,7 +78,7 @@ def _cached_plans(schedule: Schedule, cache: MappedCache, buffers: Buffers) -> I
 
 
 def _fill(how: Lowering, cache: MappedCache, found: Lookup, run: slice, part: BatchPart) -> None:
-    if isinstance(how.work.source, ArraySource) and (rows := found.stacked()) is not None:
+    if how.work.source.is_gathered and (rows := found.stacked()) is not None:
         how.finish(part, rows)
         return
     samples = found.samples(run)

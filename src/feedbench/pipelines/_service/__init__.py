@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from feedbench import frameworks
-from feedbench.data.source import EncodedSource
+from feedbench.data.encoded import EncodedSource
 from feedbench.errors import FeedbenchError
 from feedbench.pipelines import _callbacks
 from feedbench.pipelines._schedule import Schedule

@@ -6,7 +6,6 @@ from typing import Any
 
 from torch.utils.data import Dataset
 
-from feedbench.data.source import SampleSource
 from feedbench.pipelines._dataloader.sampler import ScheduleSampler
 from feedbench.workloads import on_torchvision
 from feedbench.workloads.workload import Workload
@@ -25,7 +24,6 @@ class Images(Dataset):
 
     def __getitem__(self, key: Key) -> dict[str, Any]:
         (epoch, row), source = key, self._work.source
-        assert isinstance(source, SampleSource)
         draws = {name: int(value) for name, value in self._work.draws(row, epoch).items()}
         x = on_torchvision.transformed(self._work.recipe, source.decode(row), draws)
         return {"id": row, "x": x, "y": int(source.labels[row])}

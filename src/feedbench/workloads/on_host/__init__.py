@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from feedbench.data.own import Form, OwnSource
-from feedbench.data.source import Array, ArraySource, ClipSource
+from feedbench.data.own import Form
+from feedbench.data.rows import ArraySource
+from feedbench.data.source import Array
 from feedbench.errors import FeedbenchError
 from feedbench.workloads import layout, recipe, reference, words
 from feedbench.workloads.on_host.base import BatchPart, Lowering, Samples
@@ -60,14 +61,8 @@ def parts(
 
 
 def lowering(work: Workload) -> Lowering:
-    match work.source:
-        case ArraySource():
-            return _Rows(work)
-        case OwnSource():
-            return _Own(work)
-        case ClipSource():
-            return Clips(work)
-    return Images(work)
+    by_kind: dict[str, type[Lowering]] = {"image": Images, "clip": Clips, "own": _Own}
+    return by_kind.get(work.source.kind, _Rows)(work)
 
 
 class _Rows(Lowering):

@@ -12,7 +12,8 @@ import numpy as np
 from numpy.fft import rfft  # NumPy's lazy import of it fails when two threads race
 
 from feedbench.data import audio
-from feedbench.data.source import Array, ClipSource
+from feedbench.data.encoded import ClipSource
+from feedbench.data.source import Array
 from feedbench.errors import FeedbenchError
 from feedbench.workloads import filters, recipe, reference
 from feedbench.workloads.on_host.base import BatchPart, Lowering, Samples

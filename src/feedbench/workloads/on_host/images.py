@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from PIL.Image import Resampling
 
+from feedbench.data.encoded import EncodedSource
 from feedbench.data.jpeg import Jpeg
-from feedbench.data.source import Array, EncodedSource, SampleSource
+from feedbench.data.source import Array
 from feedbench.data.span import bytes_of
 from feedbench.workloads import geometry, recipe
 from feedbench.workloads.on_host.base import BatchPart, Lowering, Samples
@@ -62,10 +63,9 @@ class Images(Lowering):
 
     def _opened(self, row: int) -> Opened:
         source = self.work.source
-        assert isinstance(source, SampleSource)
         if not isinstance(source, EncodedSource):
             return _whole(source.sample(row))
-        if not (jpeg := Jpeg.of(bytes_of(source.sample(row)))):
+        if not (jpeg := Jpeg.of(bytes_of(source.encoded(row)))):
             return _whole(np.asarray(source.decode(row)))
 
         def top_rows(count: int) -> Array:

@@ -9,7 +9,8 @@ import numpy as np
 import tensorflow as tf
 
 from feedbench.data.pixels import PixelSource
-from feedbench.data.source import Array, ArraySource, Source
+from feedbench.data.rows import ArraySource
+from feedbench.data.source import Array, Source
 from feedbench.workloads import recipe, words
 from feedbench.workloads.workload import Workload, random_bits, stream_keys
 

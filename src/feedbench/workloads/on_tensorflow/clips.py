@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from feedbench.data import audio
-from feedbench.data.source import ClipSource
+from feedbench.data.encoded import ClipSource
 from feedbench.workloads import filters, recipe
 from feedbench.workloads.on_host.clips import resampled
 

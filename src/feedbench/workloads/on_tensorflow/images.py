@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from feedbench.data.encoded import EncodedSource, FileSource, RecordSource
 from feedbench.data.pixels import PixelSource
-from feedbench.data.source import EncodedSource, FileSource, RecordSource
 from feedbench.workloads import geometry, on_tensorflow, recipe
 from feedbench.workloads.workload import Workload
 
@@ -158,7 +158,7 @@ def _reader(source: EncodedSource) -> Callable[[Any], Any]:
     if isinstance(source, FileSource):
         paths = _paths(source)
         return lambda row: tf.io.read_file(tf.gather(paths, row))
-    if isinstance(source, RecordSource) and source.feature:
+    if isinstance(source, RecordSource) and source.feature and not source.is_remote:
         return _from_examples(source, source.feature)
     return lambda row: tf.ensure_shape(
         tf.numpy_function(lambda number: source.sample(number).read(), [row], tf.string), []

@@ -11,7 +11,7 @@ from typing import Any
 
 from feedbench.cache import isolation
 from feedbench.commands.compare.checks import Problem, ids, values
-from feedbench.data.source import Array, SampleSource
+from feedbench.data.source import Array
 from feedbench.devices.batches import is_iterable, to_array
 from feedbench.devices.handover import Handover, framework_of
 from feedbench.errors import BadFunction
@@ -36,7 +36,7 @@ def sample_of(
 
     It is whole global batches, so that even one dropped sample breaks the rule on drops.
     """
-    batch_size, steps = _FOR_FILES if isinstance(work.source, SampleSource) else _FOR_ARRAYS
+    batch_size, steps = _FOR_ARRAYS if work.source.is_gathered else _FOR_FILES
     steps = -(-steps // world) * world
     # At the full batch's learning rate a small batch diverges, and rounding would decide the loss.
     rate = work.model.learning_rate * batch_size / work.step_time.batch_size

@@ -19,8 +19,8 @@ from feedbench.commands.compare.request import Request
 from feedbench.commands.compare.result import CANNOT_WIN, Row
 from feedbench.commands.compare.rules import Work
 from feedbench.commands.compare.screen import Screen
-from feedbench.data.own import OwnSource
-from feedbench.data.source import EncodedSource, SampleSource, Source, TextSource
+from feedbench.data.encoded import EncodedSource
+from feedbench.data.source import Source
 from feedbench.machine import memory
 from feedbench.pipelines import _callbacks
 from feedbench.pipelines._specs import STOCK, PipelineSpec
@@ -94,7 +94,7 @@ def described(work: Workload, screen: Screen, sized: Iterable[Workload]) -> dict
 
 
 def kind_of_work(work: Workload) -> Work:
-    if isinstance(work.source, SampleSource):
+    if not work.source.is_gathered:
         return "decodes"
     return "gathers" if only_gathers(work) else "prepares"
 
@@ -127,7 +127,7 @@ def describe_pipeline(
         row.notes.append("its workers run elsewhere, on cores and memory that are not counted")
     if row.prefetches and row.settings.get("workers") == 0:
         row.notes.append("its rows are in memory, so the loop reads it ahead with no workers")
-    suits_operators = not isinstance(request.work.source, TextSource | OwnSource)
+    suits_operators = request.work.source.kind not in ("text", "own")
     has_operators = spec.stock and spec.stock.has_gpu_operators and suits_operators
     if has_operators and request.device.kind != "cuda":
         row.notes.append("CPU operators; with a GPU, most of its work would run there")
@@ -195,5 +195,5 @@ def predicted_bytes(work: Workload) -> int:
 
 def stored_bytes(source: Source) -> int:
     if source not in _stored_bytes:
-        _stored_bytes[source] = size.source_bytes(source)
+        _stored_bytes[source] = source.stored_bytes()
     return _stored_bytes[source]

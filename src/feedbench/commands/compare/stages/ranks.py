@@ -6,7 +6,6 @@ Every other rank follows: it runs its own checks, and then its part of each job 
 
 import hashlib
 import importlib.metadata
-import os
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import replace
@@ -14,9 +13,6 @@ from pathlib import Path
 from time import monotonic
 from typing import Any
 
-import numpy as np
-
-from feedbench.cache.size import spread_rows
 from feedbench.commands.compare.candidate import Candidate, candidate_for
 from feedbench.commands.compare.cluster.messages import Order
 from feedbench.commands.compare.cluster.team import LEADER, RunFinished, Team
@@ -25,12 +21,9 @@ from feedbench.commands.compare.jobs.check import Checked
 from feedbench.commands.compare.request import Request
 from feedbench.commands.compare.rules import notices
 from feedbench.commands.compare.stages import checking
-from feedbench.data.pixels import PixelSource
-from feedbench.data.source import ArraySource, ClipSource, FileSource, RecordSource, Source
+from feedbench.data.source import Source
 from feedbench.errors import FeedbenchError
 from feedbench.jobs import run, runner
-
-_ROWS_COMPARED = 1024
 
 
 def _terms(request: Request) -> dict[str, Any]:
@@ -115,15 +108,7 @@ def _follow(request: Request, team: Team, log: Path) -> None:
 
 def _digest(source: Source) -> str:
     """Hashes what decides each sample's id, but not its folder, which may differ between hosts."""
-    labels = source.labels.packed().values if isinstance(source, ClipSource) else source.labels
-    digest = hashlib.sha256(labels.tobytes())
-    if isinstance(source, FileSource):
-        for path in source.paths:
-            digest.update(os.fsencode(path[path.rfind("/") :]))
-    elif isinstance(source, RecordSource):
-        digest.update(source.spans.tobytes())
-    elif isinstance(source, ArraySource | PixelSource):
-        is_held = isinstance(source.array, np.ndarray)  # reading all of any other could take hours
-        for row in range(len(source)) if is_held else spread_rows(len(source), _ROWS_COMPARED):
-            digest.update(np.asarray(source.array[row]).tobytes())
+    digest = hashlib.sha256()
+    for part in source.portable_fingerprint():
+        digest.update(part)
     return digest.hexdigest()[:12]

@@ -11,7 +11,6 @@ from feedbench.commands.compare.candidate import Candidate, Runs
 from feedbench.commands.compare.dispatch import Dispatcher, failing
 from feedbench.commands.compare.jobs.side import exchange_s
 from feedbench.commands.compare.plan import EpochPlan
-from feedbench.data.source import SampleSource
 from feedbench.devices.choice import DeviceSpec
 from feedbench.jobs.runner import JobFailed
 from feedbench.names import DEFAULT_REPEATS
@@ -128,7 +127,7 @@ def _seconds_of_input(
     """Returns the seconds to start and end a repeat, for an early batch, and for a later one."""
     work, checked = dispatcher.request.work, candidate.checked
     # Decoding costs the same in the check's small batches. Gathering rows does not, nor a disk.
-    decodes = isinstance(work.source, SampleSource)
+    decodes = not work.source.is_gathered
     if checked and checked.sample_s_by_epoch and decodes and not dispatcher.request.cold:
         filling_s, batch_s = (work.batch_size * each for each in checked.sample_s_by_epoch)
         # The batches that are being made when a repeat ends are finished first.

@@ -8,8 +8,10 @@ import numpy as np
 from feedbench.commands.data.info.result import DataResult, Figures
 from feedbench.commands.data.info.survey import Progress, Survey, survey_of
 from feedbench.data import formats
+from feedbench.data.encoded import ClipSource, RecordSource
 from feedbench.data.found import Hints, nothing_readable
-from feedbench.data.source import ArraySource, ClipSource, Corpus, RecordSource, Source, TextSource
+from feedbench.data.rows import ArraySource
+from feedbench.data.source import Corpus, Source
 from feedbench.data.stored import Array, Rows, StoredRows
 from feedbench.report.printable import quoted
 from feedbench.workloads import catalog
@@ -30,7 +32,7 @@ def info(path: str, hints: Hints, check_all: bool, progress: Progress | None) ->
     return DataResult(
         path=source.origin,
         format=source.found.format,
-        kind=_kind(source),
+        kind=source.kind,
         samples=samples,
         classes=source.classes,
         by_class=_by_class(source, bad_rows),
@@ -53,19 +55,14 @@ def _compare_command(workload: str, path: str, hints: Hints, *, skip_bad: bool) 
     for name, value in asdict(hints).items():
         if value is not None:
             spelled = "x".join(map(str, value)) if isinstance(value, tuple) else value
-            words += [f"--{name.replace('_', '-')}", spelled]
+            words += [f"--{name.replace('_', '-')}", *[str(spelled)] * (value is not True)]
     return " ".join(map(quoted, words + ["--skip-bad"] * skip_bad))
-
-
-def _kind(source: Source | Corpus) -> str:
-    kinds = ((Corpus, "token"), (ClipSource, "clip"), (TextSource, "text"), (ArraySource, "array"))
-    return next((name for kind, name in kinds if isinstance(source, kind)), "image")
 
 
 def _numbers_of(source: Source | Corpus) -> Rows | None:
     if isinstance(source, Corpus):
         return source.tokens
-    return source.array if isinstance(source, ArraySource) and _kind(source) == "array" else None
+    return source.array if isinstance(source, ArraySource) and source.kind == "array" else None
 
 
 def _by_class(source: Source | Corpus, bad_rows: Sequence[int]) -> list[Figures]:

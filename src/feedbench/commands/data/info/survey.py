@@ -13,8 +13,10 @@ from typing import Any
 import numpy as np
 
 from feedbench.data import audio, scanning, screening, stored
+from feedbench.data.encoded import EncodedSource
 from feedbench.data.found import Bad, BadSample
-from feedbench.data.source import ArraySource, Corpus, EncodedSource, Source, TextSource
+from feedbench.data.rows import ArraySource, TextSource
+from feedbench.data.source import Corpus, Source
 from feedbench.data.span import Span
 from feedbench.data.stored import Rows, StoredRows
 

@@ -8,7 +8,8 @@ from time import perf_counter
 from typing import Any
 
 from feedbench.commands.tune.jobs import users_loader
-from feedbench.data.source import Array, ArraySource, Source
+from feedbench.data.rows import ArraySource
+from feedbench.data.source import Array, Source
 from feedbench.data.span import bytes_of
 from feedbench.devices.batches import sample_count
 from feedbench.jobs import job
@@ -74,7 +75,7 @@ class WorkloadStages:
             return len(ids)
 
         costs = clocks.ms_a_sample(step, context)
-        if isinstance(work.source, ArraySource) or work.source.span_of(0):
+        if work.source.is_gathered or work.source.span_of(0):
             costs["decode"] = max(0.0, costs["decode"] - costs["read"])  # which it does again
         else:
             costs["read and decode"] = costs.pop("decode")

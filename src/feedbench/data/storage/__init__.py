@@ -1,0 +1,1 @@
+"""Lists and reads files where they are kept: on a disk, or in object storage."""
