@@ -15,7 +15,9 @@ from feedbench.data.delimited.tables import Row, Table, simplified
 from feedbench.data.encoded import ClipSource
 from feedbench.data.files import labels, listing
 from feedbench.data.files.finder import FileFinder
+from feedbench.data.files.labels import Labels
 from feedbench.data.found import Hints, Metadata
+from feedbench.data.source import Array, Corpus, Data
 from feedbench.data.text.characters import Alphabet
 from feedbench.errors import FeedbenchError
 
@@ -65,6 +67,31 @@ class ClipList:
             self._codes = array(codes.dtype.char, self._codes)
         self._codes.frombytes(codes.tobytes())
         self._waiting.clear()
+
+
+def with_classes(paths: Sequence[str], given: Labels, origin: str, found: Metadata) -> ClipSource:
+    """Returns clips whose transcripts are one token each, which is the class."""
+    return ClipSource(
+        paths=paths,
+        labels=one_token_each(given.numbers),
+        classes=given.classes,
+        origin=origin,
+        found=replace(found, class_names=given.names, notes=(*found.notes, *given.notes)),
+    )
+
+
+def one_token_each(numbers: Array) -> Ragged:
+    edges = np.arange(len(numbers) + 1)
+    return Ragged(numbers.astype(np.min_scalar_type(numbers.max(initial=0))), edges[:-1], edges[1:])
+
+
+def classes_of(data: Data) -> Array | None:
+    """Returns each sample's class, or None for a corpus and for clips with transcripts."""
+    if isinstance(data, Corpus):
+        return None
+    if not isinstance(given := data.labels, Ragged):
+        return np.asarray(given)
+    return given.values[given.starts].astype(np.int64) if (given.lengths == 1).all() else None
 
 
 def read_manifest(

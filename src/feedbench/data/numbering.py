@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from feedbench.data import clip_lists
 from feedbench.data.compact import Ragged
 from feedbench.data.files import labels, listing
 from feedbench.data.found import Hints
@@ -30,7 +31,7 @@ def renumber(training: Data, data: Data, path: Path, hints: Hints) -> Data:
     if isinstance(data, ArraySource) and isinstance(training, ArraySource):
         is_stored_alike = data.array.dtype == training.array.dtype
         data = replace(data, full_scale=training.full_scale) if is_stored_alike else data
-    what = "characters" if data.kind in ("token", "clip") else "classes"
+    what = "characters" if clip_lists.classes_of(data) is None else "classes"
     what = "classes and words" if data.kind == "text" else what
     notes = [f"The {what} are numbered as in the training split, {training.origin}."]
     if known and (new := [*map(repr, _names(data)[len(known) :])]):
@@ -49,8 +50,9 @@ def _renumbered(source: Source, known: Sequence[str]) -> Source:
     numbers = source.labels.values if is_ragged else source.labels
     number_of = {name: number for number, name in enumerate(known)}
     taken = {*own}  # a class that this split also has by its exact name is no other's spelling
+    are_classes = clip_lists.classes_of(source) is not None
     respelled = {
-        labels.normalised(n): at for at, n in enumerate(known) if not is_ragged and n not in taken
+        labels.normalised(n): at for at, n in enumerate(known) if are_classes and n not in taken
     }
     table = np.zeros(len(own), np.int64)
     for used in np.flatnonzero(np.bincount(numbers)).tolist():

@@ -72,7 +72,7 @@ def _samples(found: DataResult) -> str:
 def _classes(found: DataResult) -> str:
     if found.classes is None:
         return "none: there are no labels, so every sample gets label 0"
-    if found.kind in ("token", "clip"):
+    if not found.by_class:
         owner = "the" if found.kind == "token" else "the transcripts'"
         return f"{found.classes:,}, the size of {owner} alphabet"
     counts = sorted(each["samples"] for each in found.by_class if each["samples"])

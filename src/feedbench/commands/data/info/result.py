@@ -14,7 +14,7 @@ class DataResult(BaseResult):
     format: str
     kind: str  # what a sample is: image, clip, text, array or token
     samples: int  # those listed, less those found unreadable
-    classes: int | None  # for clips and tokens, the size of the alphabet
+    classes: int | None  # for transcripts and tokens, the size of the alphabet
     by_class: list[Figures]  # the `name` and `samples` of each class that has a name or a sample
     listed: int
     checked: int  # of those listed; the rest may or may not be readable

@@ -7,8 +7,8 @@ import numpy as np
 
 from feedbench.commands.data.info.result import DataResult, Figures
 from feedbench.commands.data.info.survey import Progress, Survey, survey_of
-from feedbench.data import formats
-from feedbench.data.encoded import ClipSource, RecordSource
+from feedbench.data import clip_lists, formats
+from feedbench.data.encoded import RecordSource
 from feedbench.data.found import Hints, nothing_readable
 from feedbench.data.rows import ArraySource
 from feedbench.data.source import Corpus, Source
@@ -25,7 +25,8 @@ def info(path: str, hints: Hints, check_all: bool, progress: Progress | None) ->
     if not (samples := len(source) - len(survey.bad)):
         raise nothing_readable(source.origin, bad)
     sizes = {name: _spread(np.asarray(values)) for name, values in survey.sizes.items()}
-    if isinstance(source, ClipSource):
+    labels = clip_lists.classes_of(source)
+    if labels is None and isinstance(source, Source):
         sizes["characters"] = _spread(np.delete(source.labels.lengths, bad_rows))
     numbers = _numbers_of(source)
     workload = catalog.fitting(source)
@@ -35,7 +36,7 @@ def info(path: str, hints: Hints, check_all: bool, progress: Progress | None) ->
         kind=source.kind,
         samples=samples,
         classes=source.classes,
-        by_class=_by_class(source, bad_rows),
+        by_class=[] if labels is None else _by_class(source, np.delete(labels, bad_rows)),
         listed=len(source) + len(source.found.bad),
         checked=survey.checked + len(source.found.bad),
         bytes=_bytes(source, sizes, samples, bad_rows),
@@ -65,10 +66,10 @@ def _numbers_of(source: Source | Corpus) -> Rows | None:
     return source.array if isinstance(source, ArraySource) and source.kind == "array" else None
 
 
-def _by_class(source: Source | Corpus, bad_rows: Sequence[int]) -> list[Figures]:
-    if isinstance(source, Corpus | ClipSource) or source.classes is None:
+def _by_class(source: Source | Corpus, given: Array) -> list[Figures]:
+    if source.classes is None:
         return []
-    labels, counts = np.unique(np.delete(source.labels, bad_rows), return_counts=True)
+    labels, counts = np.unique(given, return_counts=True)
     count_of = dict(zip(labels.tolist(), counts.tolist(), strict=True))
     names = dict(enumerate(source.found.class_names)) or {label: str(label) for label in count_of}
     return [{"name": name, "samples": count_of.get(label, 0)} for label, name in names.items()]
