@@ -24,6 +24,7 @@ FORMATS = {
     "hdf5": "feedbench.data.readers.hdf5",
     "tfrecord": "feedbench.data.readers.tfrecord",
     "webdataset": "feedbench.data.readers.webdataset",
+    "parquet": "feedbench.data.readers.parquet",
     "class-files": "feedbench.data.readers.class_files",
     "text-table": "feedbench.data.readers.text_table",
     "corpus": "feedbench.data.readers.corpus",

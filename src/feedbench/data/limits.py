@@ -3,6 +3,7 @@
 IMAGE_PIXELS = 80_000_000  # under Pillow's own limit, at which it only warns
 RECORD_BYTES = 64_000_000  # of a record, a shard's member, an array's row or a line
 CHUNK_BYTES = 1_000_000_000  # of an HDF5 chunk, which is unpacked whole for any row in it
+ROW_GROUP_BYTES = 256_000_000  # of the images in a Parquet row group, which is read whole
 CLASSES = 100_000  # more distinct labels than this are ids or measurements
 CLIP_SECONDS = 3600
 COLUMNS = 200_000  # of a table; a colour image of 256 x 256 fits

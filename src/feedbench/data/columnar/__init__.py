@@ -1,0 +1,1 @@
+"""Reads samples from named columns, as Parquet, Arrow and JSONL hold them."""

@@ -1,0 +1,162 @@
+"""Chooses the column of the samples and that of the labels, or asks the user to."""
+
+import io
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from feedbench.data import images
+from feedbench.data.columnar.table import Table, class_names
+from feedbench.data.delimited import columns
+from feedbench.data.delimited.tables import simplified
+from feedbench.data.files import choosing, labels, listing
+from feedbench.data.found import BadSample, Hints
+from feedbench.data.span import Fetched
+from feedbench.errors import FeedbenchError
+
+_TRANSCRIPTS = {"text", "sentence", "transcript", "transcription"}
+_LABEL_WORDS = {"label", "labels", "class"}
+_BESIDE_A_SAMPLE = {"mask", "masks", "annotation", "segmentation", "seg", "depth", "trimap"}
+_USUAL_LISTS = choosing.SAMPLE_WORDS | {"inputids", "embedding", "embeddings", "pixelvalues"}
+
+
+class Chosen(NamedTuple):
+    sample: str
+    kind: str  # "image", "clip", "text" or "array"
+    label: str | None
+    are_transcripts: bool
+    notes: tuple[str, ...]
+
+
+def choose(table: Table, hints: Hints) -> Chosen:
+    label = None
+    if hints.label_key and not labels.unwanted(hints):
+        label = _keyed(table, hints.label_key, "--label-key")[0]
+    sample, kind = _samples(table, hints, label)
+    others = [name for name in table.types if table.title(name) != table.title(sample)]
+    if not hints.label_key:
+        label = _labels(table, others, kind)
+    elif label and (label not in others or table.types[label] not in ("number", "text", "null")):
+        cause = "it does not hold one class in each row" if label in others else "it is the samples"
+        raise labels.unusable(f"column {table.shown([label])} of {table.origin}", cause)
+    spoken = bool(label and kind == "clip" and _holds_transcripts(table, label))
+    note = f"Took the samples from column {table.shown([sample])}"
+    if label:
+        note += f", and the {'transcripts' if spoken else 'labels'} from {table.shown([label])}"
+    rest = [*dict.fromkeys(table.title(name) for name in others if name != label)]
+    notes = (f"{note}.", *[f"Left out the other columns: {table.shown(rest)}."] * bool(rest))
+    return Chosen(sample, kind, label, spoken, notes)
+
+
+def _keyed(table: Table, key: str, flag: str) -> list[str]:
+    """Returns the leaves of the column that the user named, or numbered from 1."""
+    titles = [*dict.fromkeys(map(table.title, table.types))]
+    if key not in titles and key.isdecimal() and 1 <= int(key) <= len(titles):
+        key = titles[int(key) - 1]
+    if found := [name for name in table.types if key in (name, table.title(name))]:
+        return found
+    raise FeedbenchError(
+        f"{table.origin} has no column '{key}'. Give {flag} one of {table.shown(titles)}."
+    )
+
+
+def _samples(table: Table, hints: Hints, label: str | None) -> tuple[str, str]:
+    """Returns the column of the samples, and their kind."""
+    free = [name for name in table.types if name != label]
+    if key := hints.sample_key:
+        free = _keyed(table, key, "--sample-key")
+    of_type = {t: [n for n in free if table.types[n] == t] for t in ("bytes", "text", "list")}
+    for stored in ("bytes", "text"):
+        if media := {name: kind for name in of_type[stored] if (kind := _medium(table, name))}:
+            name = _only(table, [name for name in media if not _is_a_target(name)] or [*media])
+            return name, media[name]
+    strings = [name for name in of_type["text"] if key or not _is_named_as_labels(name)]
+    texts = (
+        _named(strings, {"text"})
+        or _named(strings, columns.TEXT_NAMES)
+        or [name for name in strings if key or columns.holds_words(_strings(table, name))]
+    )
+    if texts:
+        return _only(table, texts), "text"
+    lists = [name for name in of_type["list"] if table.dtypes.get(name)]
+    lists = _named(lists, _USUAL_LISTS) or [n for n in lists if key or not _is_a_target(n)]
+    if lists:
+        return _only(table, lists), "array"
+    raise FeedbenchError(
+        f"Found no images, audio, text or lists of numbers in {table.origin}, among the columns "
+        f"{table.shown(free) or 'that it has'}. Name the samples' column with --sample-key."
+    )
+
+
+def _medium(table: Table, name: str) -> str | None:
+    """Returns "image" or "clip" if a column holds such files, or their paths."""
+    feature = table.features.get(table.title(name))
+    stated = feature.get("_type") if isinstance(feature, dict) else None
+    if kind := {"Image": "image", "Audio": "clip"}.get(str(stated)):
+        # A remote file's paths would lead nowhere, so it is not asked which leaf is in use.
+        return kind if table.files[0].is_remote or table.first(name) else None
+    if table.types[name] == "bytes":
+        return next(filter(None, map(medium_of, table.first(name))), None)
+    suffixes = {"image": listing.IMAGE_SUFFIXES, "clip": listing.AUDIO_SUFFIXES}
+    cells = _strings(table, name)
+    return next((k for k, ends in suffixes.items() if columns.holds_files(cells, ends)), None)
+
+
+def medium_of(contents: bytes) -> str | None:
+    import soundfile
+
+    with suppress(BadSample):
+        images.header(Fetched(contents, ""))
+        return "image"
+    with suppress(RuntimeError):
+        soundfile.info(io.BytesIO(contents))
+        return "clip"
+    return None
+
+
+def _labels(table: Table, others: Sequence[str], kind: str) -> str | None:
+    single = [name for name in others if table.types[name] in ("number", "text", "null")]
+    found = (
+        _named(single, {"label"})
+        or [name for name in single if class_names(table.features, name) is not None]
+        or [name for name in single if _is_named_as_labels(name)]
+    )
+    if kind == "clip":
+        found += _named([name for name in single if table.types[name] == "text"], _TRANSCRIPTS)
+    if len(found) > 1:
+        raise labels.ambiguous(f"Several columns of {table.origin}", table.shown(found))
+    return found[0] if found else None
+
+
+def _holds_transcripts(table: Table, name: str) -> bool:
+    if table.types[name] != "text" or _is_named_as_labels(name):
+        return False
+    cells = _strings(table, name)
+    are_sentences = columns.holds_words(cells) and not labels.often_repeat(cells)
+    return are_sentences or bool(_TRANSCRIPTS & {*choosing.words(name)})
+
+
+def _only(table: Table, candidates: Sequence[str]) -> str:
+    if len(candidates) > 1:
+        raise FeedbenchError(
+            f"Several columns of {table.origin} could be the samples ({table.shown(candidates)}). "
+            "Choose one with --sample-key."
+        )
+    return candidates[0]
+
+
+def _named(names: Sequence[str], usual: frozenset[str] | set[str]) -> list[str]:
+    return [name for name in names if simplified(name) in usual]
+
+
+def _is_named_as_labels(name: str) -> bool:
+    leaf = name.rpartition(".")[2]
+    return simplified(leaf) in columns.LABEL_NAMES or bool(_LABEL_WORDS & {*choosing.words(leaf)})
+
+
+def _is_a_target(name: str) -> bool:
+    return bool({*choosing.words(name)} & (_BESIDE_A_SAMPLE | choosing.LABEL_WORDS))
+
+
+def _strings(table: Table, name: str) -> list[str]:
+    return [cell for cell in table.first(name) if isinstance(cell, str) and cell]

@@ -1,0 +1,115 @@
+"""Reads Parquet files, such as a Hugging Face dataset's or those that Spark or pandas wrote."""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from feedbench.data import limits
+from feedbench.data.columnar import sources
+from feedbench.data.columnar.row_groups import ParquetShard, ParquetSource, RowGroup
+from feedbench.data.columnar.table import FIRST_ROWS, Table, flat
+from feedbench.data.found import NO_HINTS, BadSample, Hints
+from feedbench.data.registry import Format, Precedence
+from feedbench.data.source import Source
+from feedbench.data.storage.file import File
+
+_NAME = r"\.(parquet|parq|pq)$"
+_IN_FLIGHT, _BUFFER_BYTES, _BATCH_BYTES, _MOST_IN_A_BATCH = 32, 1 << 18, 1 << 22, 4096
+
+
+def read(path: Path, hints: Hints = NO_HINTS) -> Source:
+    return sources.read(path, hints, _Parquet, _NAME, _is_marked)
+
+
+def read_shards(files: Sequence[File], origin: str, hints: Hints) -> Source:
+    return sources.source(_Parquet(files, origin, hints), hints)
+
+
+def _is_marked(start: bytes) -> bool:
+    return start.startswith(b"PAR1\x15")  # a page's header or the footer follows the mark
+
+
+class _Parquet(Table):
+    format = "parquet"
+
+    def __init__(self, files: Sequence[File], origin: str, hints: Hints) -> None:
+        super().__init__(files, origin)
+        with ThreadPoolExecutor(_IN_FLIGHT if files[0].is_remote else 1) as pool:
+            readers = list(pool.map(ParquetShard.reader, shards := [*map(ParquetShard, files)]))
+        self.describe([reader.schema_arrow for reader in readers])
+        self._groups: dict[RowGroup, int] = {}  # with its first row in the table
+        for shard, reader in zip(shards, readers, strict=True):
+            start = 0
+            for number in range(reader.num_row_groups):
+                if rows := reader.metadata.row_group(number).num_rows:
+                    self._groups[RowGroup(shard, number, start, rows)] = self.starts[-1] + start
+                    start += rows
+            self.starts.append(self.starts[-1] + start)
+        self._footers = {shard: each.metadata for shard, each in zip(shards, readers, strict=True)}
+
+    def cells(self, column: str) -> Iterator[Any]:
+        if not self.files[0].is_remote:
+            for group in self._groups:
+                yield from self._cells(group, column)
+            return
+        with ThreadPoolExecutor(_IN_FLIGHT) as pool:  # only labels are read so
+            for cells in pool.map(lambda group: [*self._cells(group, column)], self._groups):
+                yield from cells
+
+    def first(self, column: str) -> list[Any]:
+        cells = chain.from_iterable(self._cells(group, column) for group in self._groups)
+        count = 4 if self.types[column] == "bytes" else FIRST_ROWS
+        return [cell for cell in islice(cells, count) if cell is not None]
+
+    def images_in_place(self, column: str, **fields: Any) -> ParquetSource | None:
+        sizes = np.array([self._sizes(group, column) for group in self._groups])
+        if sizes.max() > limits.ROW_GROUP_BYTES:
+            why = f"a row group has over {limits.ROW_GROUP_BYTES:,} bytes of images"
+            self.require_local(why)
+            self.notes.append(f"The images are read from an unpacked copy, since {why}.")
+            return None
+        return ParquetSource(
+            column=column,
+            groups=[*self._groups],
+            edges=np.array([*self._groups.values(), count := self.starts[-1]]),
+            sizes=sizes[:, 0],
+            places=np.arange(count),
+            **fields,
+        )
+
+    def _cells(self, group: RowGroup, column: str) -> Iterator[Any]:
+        at_once = _BATCH_BYTES * group.rows // max(1, self._sizes(group, column)[1])
+        reader, done = group.shard.reader(_BUFFER_BYTES), 0
+        try:
+            with group.guarded():
+                at_once = min(max(1, at_once), _MOST_IN_A_BATCH)
+                for batch in reader.iter_batches(at_once, [group.number], [column], False):
+                    yield from flat(batch)[column].to_pylist()
+                    done += len(batch)
+                if done != group.rows:
+                    raise ValueError("some rows are missing")
+        except BadSample as error:
+            for row in range(done, group.rows):
+                self.damaged[self._groups[group] + row] = error.bad.cause
+                yield None
+
+    def _sizes(self, group: RowGroup, column: str) -> tuple[int, int]:
+        """Returns the size of a group's column as it is stored, and unpacked."""
+        facts = self._footers[group.shard].row_group(group.number)
+        chunks = map(facts.column, range(facts.num_columns))
+        chunk = next(each for each in chunks if f"{each.path_in_schema}.".startswith(f"{column}."))
+        return chunk.total_compressed_size, chunk.total_uncompressed_size
+
+
+FORMAT = Format(
+    read=read,
+    read_shards=read_shards,
+    precedence=Precedence.CONTAINER,
+    matches_bytes=lambda file: _is_marked(file.start),
+    usual_name=_NAME,
+    sure_name=_NAME,
+)
