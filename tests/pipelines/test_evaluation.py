@@ -21,7 +21,7 @@ def test_the_ranks_cover_the_data_in_as_many_steps(world, more, size):
     count = world + more
     work = fb.define_workload("rows", np.zeros((count, 1)), [0] * count, batch_size=size)
     ranks = [
-        [ids for _, ids in Schedule(work, rank, world, True, 0, 1, evaluate=True)]
+        [step.ids for step in Schedule(work, rank, world, True, 0, 1, evaluate=True)]
         for rank in range(world)
     ]
     batches = [ids for rank in ranks for ids in rank]

@@ -28,15 +28,17 @@ def test_it_is_a_stock_loader_of_single_samples_with_none_of_fasts_code(photos, 
     work = fb.workload("resnet50", photos, 4)
     loader = fb.pipelines.torchvision(work, workers=1)
     assert (type(loader), loader.collate_fn) == (DataLoader, default_collate)
-    assert loader.persistent_workers and loader.dataset[0, 3]["x"].shape == (224, 224, 3)
+    key = next(iter(loader.batch_sampler))[0]
+    assert loader.persistent_workers and loader.dataset[key]["x"].shape == (224, 224, 3)
     assert isinstance(loader.sampler, DistributedSampler)  # or Lightning would share it out again
     loader.sampler.set_epoch(5)
     assert_reference(work, read(loader), 5, work.steps_per_epoch())
 
 
 def test_its_dataset_can_be_sent_to_a_spawned_worker(photos):
-    dataset = fb.pipelines.torchvision(fb.workload("alexnet", photos, 4)).dataset
-    assert pickle.loads(pickle.dumps(dataset))[2, 7]["x"].equal(dataset[2, 7]["x"])
+    loader = fb.pipelines.torchvision(fb.workload("alexnet", photos, 4))
+    dataset, key = loader.dataset, next(iter(loader.batch_sampler))[0]
+    assert pickle.loads(pickle.dumps(dataset))[key]["x"].equal(dataset[key]["x"])
 
 
 def test_a_sliver_is_not_resized_whole(tmp_path):

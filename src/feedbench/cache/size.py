@@ -14,9 +14,9 @@ from feedbench.errors import FeedbenchError
 from feedbench.machine import memory
 from feedbench.units import size_text
 from feedbench.workloads import recipe
-from feedbench.workloads.workload import Workload, taken
+from feedbench.workloads.workload import Workload, prefetched, resized, taken
 
-SAMPLED, _LOADED = 1024, 64
+SAMPLED, _LOADED, _FETCHED, _PIECES = 1024, 64, 128, 8
 _ID_BYTES = 8
 # What tf.data adds for each tensor: an entry in the index, or the object around it.
 _ON_DISK_BYTES, _IN_MEMORY_BYTES = 26, 150
@@ -38,6 +38,9 @@ def predict(work: Workload) -> Prediction:
     """Returns the sizes of a cache of the whole source, from at most SAMPLED headers."""
     rows = spread_rows(len(work), _LOADED if work.source.kind == "own" else SAMPLED)
     few = taken(work, rows)
+    is_slow = work.source.needs_streaming or work.source.is_remote  # a header costs a whole read
+    if is_slow and (work.skips_bad or None in recipe.shape_after(work.recipe.before_cache)):
+        few = prefetched(resized(work, min(len(work), _FETCHED), _PIECES))
     if work.skips_bad and not few.source.is_gathered:
         few = replace(few, source=screening.without_bad(few.source))
     scale, numbers = len(work) / len(few), 1 if few.lengths is None else 2  # the id, and a length

@@ -3,18 +3,22 @@
 import copy
 import os
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from feedbench.data import audio, images, limits, states
+from feedbench.data import audio, blocks, images, limits, states
 from feedbench.data.compact import some_paths
+from feedbench.data.found import BadSample
 from feedbench.data.source import Array, Kind, Source
 from feedbench.data.span import Encoded, Fetched, Span, bytes_of
 from feedbench.data.storage.file import File
 
+_SAMPLES_AT_ONCE, _BLOCKS_AT_ONCE = 32, 4
 _MOST_BYTES_BETWEEN = 1_000_000  # skipping more than this takes longer than a new read
 
 
@@ -43,6 +47,23 @@ class EncodedSource(Source):
         source = copy.copy(self)  # which keeps what has been worked out, as `replace` would not
         vars(source)["_fetched"] = fetched
         return source
+
+    def prefetched(self, rows: Array) -> Self:
+        if not (self.needs_streaming or self.is_remote):
+            return self
+
+        def fetch(some: Array) -> dict[int, bytes]:
+            with suppress(BadSample):  # each is named when it is decoded
+                return dict(zip(some.tolist(), self.fetch(some), strict=True))
+            return {}
+
+        fetched, absent = dict(self._fetched), np.setdiff1d(rows, list(self._fetched))
+        with ThreadPoolExecutor(
+            _SAMPLES_AT_ONCE if self.blocks is None else _BLOCKS_AT_ONCE
+        ) as pool:
+            for each in pool.map(fetch, blocks.reads(absent, self.blocks)):
+                fetched |= each
+        return self.holding(fetched)
 
     def encoded(self, row: int) -> str | Encoded:
         """Returns what `sample` does, or its bytes if they have been fetched."""

@@ -7,7 +7,7 @@ from itertools import islice, repeat
 
 import numpy as np
 
-from feedbench.data import scanning
+from feedbench.data import blocks, scanning
 from feedbench.data.found import Bad, BadSample
 from feedbench.data.rows import ArraySource
 from feedbench.data.source import Source
@@ -15,7 +15,7 @@ from feedbench.data.stored import StoredRows, rows_in_a_block
 from feedbench.errors import FeedbenchError
 from feedbench.machine.cores import usable_cores
 
-_AT_ONCE = 64
+_AT_ONCE, _BLOCKS_AT_ONCE = 64, 4
 Verdicts = Iterator[tuple[int, BadSample | None]]
 
 
@@ -35,8 +35,19 @@ def verdicts(source: Source, rows: Iterable[int]) -> Verdicts:
 
 def _of_samples(source: Source, remaining: Iterator[int]) -> Verdicts:
     with ThreadPoolExecutor(usable_cores()) as pool:
-        while some := list(islice(remaining, _AT_ONCE)):
-            yield from zip(some, pool.map(_error_of, repeat(source), some), strict=True)
+        for some in _chunks(source, remaining):
+            held = source.prefetched(np.array(some))
+            yield from zip(some, pool.map(_error_of, repeat(held), some), strict=True)
+
+
+def _chunks(source: Source, remaining: Iterator[int]) -> Iterator[list[int]]:
+    """Yields the rows a few at a time. A stream's come by blocks, so that each is read once."""
+    if not source.needs_streaming:
+        yield from iter(lambda: list(islice(remaining, _AT_ONCE)), [])
+        return
+    reads = blocks.reads(np.fromiter(remaining, np.int64), source.blocks)
+    for start in range(0, len(reads), _BLOCKS_AT_ONCE):
+        yield np.concatenate(reads[start : start + _BLOCKS_AT_ONCE]).tolist()
 
 
 def _error_of(source: Source, row: int) -> BadSample | None:

@@ -64,6 +64,10 @@ class Source(ABC):
         """Returns what tf.data or dali has no operator for, apart from decoding unusual files."""
         return []
 
+    def prefetched(self, rows: Array) -> Self:
+        """Returns a source that has these samples at hand, if reading each alone would be slow."""
+        return self
+
     def name_of(self, row: int) -> str:
         return f"sample {row}"
 

@@ -10,12 +10,12 @@ from feedbench.machine.cores import cores_per_replica, usable_cores
 from feedbench.pipelines._graph_input import Feeds, GraphInput
 from feedbench.pipelines._host_batches import host_batches
 from feedbench.pipelines._schedule import Schedule
-from feedbench.pipelines._settings import Settings, Stock, count
+from feedbench.pipelines._settings import Stock, StreamSettings, count
 from feedbench.workloads.workload import Workload
 
 
 @dataclass(frozen=True)
-class FeedDictSettings(Settings):
+class FeedDictSettings(StreamSettings):
     threads: Any = count(minimum=1)
     prefetch: Any = count(minimum=0)
 
@@ -37,9 +37,13 @@ def feed_dict(
     evaluate: bool = False,
     threads: int | None = None,
     prefetch: int | None = None,
+    shuffle_buffer: int | None = None,
+    requests: int | None = None,
 ) -> GraphInput:
     """Returns placeholders fed by `threads` threads, between steps, or `prefetch` batches ahead."""
-    schedule = Schedule(work, rank, world, shuffle, first_epoch, epochs, evaluate)
+    schedule = Schedule(
+        work, rank, world, shuffle, first_epoch, epochs, evaluate, shuffle_buffer, requests
+    )
     settings = FeedDictSettings(threads, prefetch).resolved(work, schedule.world)
     frameworks.TENSORFLOW.require("feed_dict")
     return _FeedDict(schedule, settings)
@@ -54,5 +58,5 @@ class _FeedDict(GraphInput):
     @contextmanager
     def running(self, session: Any) -> Iterator[Feeds]:
         threads, ahead = self._settings.threads, self._settings.prefetch
-        with closing(host_batches(self._schedule.work, self._schedule, threads, ahead)) as batches:
+        with closing(host_batches(self._schedule, threads, ahead)) as batches:
             yield ({self.batch[key]: batch[key] for key in batch} for batch in batches)

@@ -3,16 +3,16 @@
 import time
 import weakref
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterator
 
 import numpy as np
 
 from feedbench.data.source import Array
-from feedbench.pipelines._schedule import Step
+from feedbench.pipelines._schedule import Schedule, Step
+from feedbench.pipelines._streaming.reader import Reader
 from feedbench.pipelines._thread_pool import Batch, BatchPlan, in_threads
 from feedbench.workloads import on_host
 from feedbench.workloads.on_host import aligned_bytes
-from feedbench.workloads.workload import Workload
 
 _HELD_BY_THE_LOOP = 2  # the last batch is let go only once the next is in hand
 _WORTH_A_WAIT_BYTES, _WAITS, _WAIT_S = 10_000_000, 10, 0.0002
@@ -44,23 +44,23 @@ class Buffers:
         return lent
 
 
-def host_batches(
-    work: Workload, steps: Iterable[Step], threads: int, ahead: int
-) -> Generator[Batch, None, None]:
+def host_batches(schedule: Schedule, threads: int, ahead: int) -> Generator[Batch, None, None]:
     """Yields a batch for each step. While the caller holds one, `ahead` more are made."""
-    each = plans(work, steps, Buffers(ahead))
-    if not ahead and (threads == 1 or work.source.is_gathered):
+    each = plans(schedule, Buffers(ahead))
+    if not ahead and (threads == 1 or schedule.work.source.is_gathered):
         return _in_this_thread(each)
     return in_threads(each, threads, ahead)
 
 
-def plans(work: Workload, steps: Iterable[Step], buffers: Buffers) -> Iterator[BatchPlan]:
-    def plan(step: Step) -> BatchPlan:
-        epoch, ids = step
-        batch = on_host.empty_batch(work, ids, buffers.lend)
-        return batch, on_host.fill_tasks(work, batch, ids, epoch)
+def plans(schedule: Schedule, buffers: Buffers) -> Iterator[BatchPlan]:
+    reader = Reader(schedule)
 
-    return map(plan, steps)  # a generator would hold on to its last batch
+    def plan(step: Step) -> BatchPlan:
+        work, ids = reader.work_for(step), step.ids
+        batch = on_host.empty_batch(work, ids, buffers.lend)
+        return batch, on_host.fill_tasks(work, batch, ids, step.epoch)
+
+    return map(plan, schedule)  # a generator would hold on to its last batch
 
 
 def _in_this_thread(each: Iterator[BatchPlan]) -> Generator[Batch, None, None]:

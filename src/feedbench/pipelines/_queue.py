@@ -31,9 +31,13 @@ def queue(
     evaluate: bool = False,
     threads: int | None = None,
     prefetch: int | None = None,
+    shuffle_buffer: int | None = None,
+    requests: int | None = None,
 ) -> GraphInput:
     """Returns a queue of `prefetch` batches that `threads` threads fill. Its feeds are empty."""
-    schedule = Schedule(work, rank, world, shuffle, first_epoch, epochs, evaluate)
+    schedule = Schedule(
+        work, rank, world, shuffle, first_epoch, epochs, evaluate, shuffle_buffer, requests
+    )
     settings = QueueSettings(threads, prefetch).resolved(work, schedule.world)
     frameworks.TENSORFLOW.require("queue")
     return _Queue(schedule, settings)
@@ -78,7 +82,7 @@ class _Queue(GraphInput):
     def _produce(self, session: Any, stop: threading.Event, errors: list[Exception]) -> None:
         # With two batches ahead, no loading thread rests while a batch is finished or enqueued.
         ahead = 2 if self._threads > 1 else 0
-        batches = host_batches(self._schedule.work, self._schedule, self._threads, ahead)
+        batches = host_batches(self._schedule, self._threads, ahead)
         try:
             with closing(batches):
                 for batch in batches:

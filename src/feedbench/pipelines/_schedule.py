@@ -2,14 +2,27 @@
 
 from collections.abc import Iterator
 from itertools import pairwise
+from typing import NamedTuple
 
 from feedbench.data.source import Array
 from feedbench.errors import FeedbenchError, require_count
 from feedbench.machine import launcher
+from feedbench.pipelines._streaming import order
+from feedbench.pipelines._streaming.settings import Streaming
 from feedbench.workloads import evaluation
 from feedbench.workloads.workload import Workload, require_rank
 
-Step = tuple[int, Array]  # an epoch, and the ids of one batch in it
+
+class Step(NamedTuple):
+    """The ids of one batch, and enough of its place for a worker to read ahead of it."""
+
+    epoch: int
+    ids: Array
+    number: int  # in its epoch
+    steps: int  # in an epoch
+    last: int  # the epoch with which its pass ends
+    rank: int
+    world: int
 
 
 class Schedule:
@@ -17,6 +30,8 @@ class Schedule:
 
     With `evaluate`, its `work` is the evaluation of the workload that it was given.
     """
+
+    lanes = 1  # the workers that take turns to make a batch, each from a stream of its own
 
     def __init__(
         self,
@@ -27,6 +42,8 @@ class Schedule:
         first_epoch: int,
         epochs: int,
         evaluate: bool = False,
+        shuffle_buffer: int | None = None,
+        requests: int | None = None,
     ) -> None:
         if not isinstance(work, Workload):
             raise FeedbenchError(
@@ -34,6 +51,9 @@ class Schedule:
             )
         require_count("first_epoch", first_epoch, minimum=0)
         require_count("epochs", epochs)
+        if misfit := Streaming(shuffle_buffer, requests).misfit(work.source):
+            raise FeedbenchError(misfit)
+        self.streaming = Streaming(shuffle_buffer, requests).resolved(work)
         self.work = evaluation.of(work) if evaluate else work
         self.shuffle, self.next_epoch, self.epochs = shuffle and not evaluate, first_epoch, epochs
         self._follows_launcher = rank is None and world is None
@@ -48,16 +68,19 @@ class Schedule:
         # A generator, since a DataLoader asks for iterators that it never starts.
         self._join_process_group()
         first, self.next_epoch = self.next_epoch, self.next_epoch + self.epochs
-        for epoch in range(first, first + self.epochs):
-            for ids in self._batch_ids(epoch):
-                yield epoch, ids
+        steps, last, place = self.steps_per_epoch, self.next_epoch - 1, (self.rank, self.world)
+        for epoch in range(first, last + 1):
+            for number, ids in enumerate(self.batch_ids(epoch, *place)):
+                yield Step(epoch, ids, number, steps, last, *place)
 
-    def _batch_ids(self, epoch: int) -> Iterator[Array]:
-        work, rank, world = self.work, self.rank, self.world
-        if not work.is_evaluation:
-            return iter(work.batch_ids(epoch, rank, world, self.shuffle))
-        ids, edges = evaluation.share(work, rank, world), evaluation.edges(work, rank, world)
-        return (ids[start:end].copy() for start, end in pairwise(edges))
+    def batch_ids(self, epoch: int, rank: int, world: int) -> list[Array]:
+        work, buffer = self.work, self.streaming.shuffle_buffer
+        if work.is_evaluation:
+            ids, edges = evaluation.share(work, rank, world), evaluation.edges(work, rank, world)
+            return [ids[start:end].copy() for start, end in pairwise(edges)]
+        if buffer and self.shuffle:
+            return list(order.batch_ids(work, epoch, rank, world, self.lanes, buffer))
+        return list(work.batch_ids(epoch, rank, world, self.shuffle))
 
     def _settle(self, rank: int, world: int) -> None:
         if self.work.is_evaluation:

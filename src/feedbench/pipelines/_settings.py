@@ -1,22 +1,23 @@
 """What a pipeline declares beside its builder: its settings and its traits."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal, Self, TypeVar
 
 from feedbench.errors import require_count
 from feedbench.frameworks import Requirement
 from feedbench.machine.cores import cores_per_replica
 from feedbench.names import BORROWED_DECODER
+from feedbench.pipelines._streaming.settings import Streaming
 from feedbench.workloads import recipe
 from feedbench.workloads.workload import Workload
 
 Builder = TypeVar("Builder", bound=Callable[..., Any])
 
 
-def count(minimum: int) -> Any:
+def count(minimum: int, *, kw_only: bool = False) -> Any:
     """Returns a field for a whole-number setting. None leaves the choice to `Settings.defaults`."""
-    return field(default=None, metadata={"minimum": minimum})
+    return field(default=None, kw_only=kw_only, metadata={"minimum": minimum})
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,10 @@ class Settings:
     def defaults(self, work: Workload, world: int) -> dict[str, Any]:
         return {}
 
+    def misfit(self, work: Workload) -> str | None:
+        """Returns why these settings do not apply to a workload, or None if they do."""
+        return None
+
     def resolved(self, work: Workload, world: int) -> Self:
         """Returns these settings, with a default for each one that was not given."""
         given = {name: value for name, value in vars(self).items() if value is not None}
@@ -44,7 +49,22 @@ class Settings:
 
 
 @dataclass(frozen=True)
-class ThreadSettings(Settings):
+class StreamSettings(Settings):
+    """The settings of a pipeline that can stream shards and read ahead, as `Streaming` has them."""
+
+    shuffle_buffer: Any = count(minimum=0, kw_only=True)
+    requests: Any = count(minimum=1, kw_only=True)
+
+    def misfit(self, work: Workload) -> str | None:
+        return Streaming(self.shuffle_buffer, self.requests).misfit(work.source)
+
+    def resolved(self, work: Workload, world: int) -> Self:
+        streaming = Streaming(self.shuffle_buffer, self.requests).resolved(work)
+        return replace(super().resolved(work, world), **streaming._asdict())
+
+
+@dataclass(frozen=True)
+class ThreadSettings(StreamSettings):
     """The settings of a pipeline whose threads work ahead of the loop, as most do."""
 
     threads: Any = count(minimum=1)

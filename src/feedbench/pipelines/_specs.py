@@ -34,7 +34,9 @@ class PipelineSpec:
 
     def misfit(self, work: Workload) -> str | None:
         """Returns why the pipeline does not apply to a workload, or None if it does."""
-        return self.stock.misfit(work) if self.stock else None
+        if not (stock := self.stock):
+            return None
+        return stock.misfit(work) or stock.settings(**self.settings).misfit(work)
 
     def resolved_settings(self, work: Workload, world: int) -> Settings | None:
         return self.stock.settings(**self.settings).resolved(work, world) if self.stock else None

@@ -37,6 +37,8 @@ def of(work: Workload) -> Workload:
 def share(work: Workload, rank: int, world: int) -> Array:
     """Returns one rank's ids. Clips go shortest first, so that a batch is little padded."""
     order = np.arange(len(work)) if work.lengths is None else buckets.by_length(work.lengths)
+    if work.source.needs_streaming:  # or every rank would read every block
+        return np.array_split(order, world)[rank]
     return order[rank::world]
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from feedbench.data import blocks
 from feedbench.data.encoded import ClipSource
 from feedbench.data.own import OwnSource
 from feedbench.data.rows import ArraySource
@@ -105,12 +106,12 @@ class Workload:
 
     def reference(self, ids: ArrayLike, epoch: int) -> dict[str, Array]:
         """Returns the batch that any pipeline must deliver for these ids and epoch. It is slow."""
-        rows, source = np.asarray(ids, dtype=np.int64), self.source
-        drawn = self.draws(rows, epoch)
+        rows = np.asarray(ids, dtype=np.int64)
+        source, drawn = self.source.prefetched(rows), self.draws(rows, epoch)
         samples = [
             reference.apply(
                 self.recipe.operations,
-                source.sample(row),
+                np.asarray(source.decode(row)) if source.kind == "image" else source.sample(row),
                 {name: int(values[position]) for name, values in drawn.items()},
             )
             for position, row in enumerate(rows)
@@ -142,20 +143,32 @@ def left_over(work: Workload, epoch: int, world: int, shuffle: bool) -> Array:
     return np.flatnonzero(is_left)
 
 
-def resized(work: Workload, samples: int) -> Workload:
+def resized(work: Workload, samples: int, pieces: int = 1) -> Workload:
     """Returns the workload with its source tiled or thinned to this many samples."""
-    return work if samples == len(work) else taken(work, rows_for(samples, len(work)))
+    if samples == len(work):
+        return work
+    return taken(work, rows_for(samples, len(work), work.source.blocks, pieces))
 
 
-def rows_for(samples: int, stored: int) -> Array:
-    """Returns rows that tile the source or thin it evenly, so every class keeps its share."""
+def rows_for(samples: int, stored: int, of_blocks: Array | None = None, pieces: int = 1) -> Array:
+    """Returns rows that tile the source or thin it evenly, so every class keeps its share.
+
+    A source with blocks is thinned to whole ones, or a stream would read far more than it uses.
+    They are cut short only to make at least `pieces`.
+    """
     copies, rest = divmod(samples, stored)
-    spread = np.arange(rest) * stored // max(rest, 1)
+    if of_blocks is None or (spread := blocks.subset(of_blocks, rest, pieces)) is None:
+        spread = np.arange(rest) * stored // max(rest, 1)
     return np.concatenate([np.arange(copies * stored) % stored, spread])
 
 
 def taken(work: Workload, rows: Array) -> Workload:
     return replace(work, source=work.source.take(rows))
+
+
+def prefetched(work: Workload) -> Workload:
+    """Returns a small workload with its samples at hand, if reading them at random is slow."""
+    return replace(work, source=work.source.prefetched(np.arange(len(work))))
 
 
 def only_gathers(work: Workload) -> bool:

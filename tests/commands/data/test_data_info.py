@@ -17,7 +17,7 @@ from typer.testing import CliRunner
 
 from feedbench.cli import app
 from feedbench.commands.data.info import survey
-from feedbench.data import formats, limits
+from feedbench.data import blocks, formats, limits
 
 STORED = RESULTS / "schema-1-data-info.json"
 REAL = ROOT.parent / "shared" / "data"
@@ -131,7 +131,7 @@ def test_a_slow_check_covers_a_part_and_says_so(info, monkeypatch):
 
 @pytest.mark.parametrize("count", [1, 2, 7, 1000])
 def test_the_spread_order_misses_nothing(count):
-    assert sorted(survey.spread(count)) == list(range(count))
+    assert sorted(blocks.evenly(count)) == list(range(count))
 
 
 def test_checking_keeps_no_headers_and_reports_progress(tmp_path):

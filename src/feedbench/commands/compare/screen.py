@@ -23,13 +23,20 @@ class Screen:
     def checked(self) -> int:
         return len(self._seen)
 
-    def sized(self, work: Workload, samples: int) -> Workload:
+    def sized(self, work: Workload, samples: int, pieces: int = 1) -> Workload:
         """Returns the workload with this many samples, all of them readable.
 
-        Where bad samples are skipped, others that are drawn at random take their places.
+        Where bad samples are skipped, others that are drawn at random take their places. A source
+        with blocks gives at least `pieces` of them, and the next good samples take those places.
         """
         if not screening.needs_screening(work.source):
             return resized(work, samples)
+        if (blocks := work.source.blocks) is not None:
+            while True:
+                good = np.delete(np.arange(len(work)), list(self.bad))
+                rows = good[rows_for(samples, len(good), blocks[good], pieces)]
+                if not self._are_bad(work, rows).any():
+                    return taken(work, rows)
         rows = rows_for(samples, len(work))
         random = np.random.default_rng(work.seed)
         while (is_bad := self._are_bad(work, rows)).any():

@@ -10,11 +10,10 @@ from nvidia.dali import Pipeline, fn, types
 from nvidia.dali.plugin.pytorch import DALIGenericIterator
 
 from feedbench.data.encoded import EncodedSource
-from feedbench.data.source import Array
 from feedbench.errors import FeedbenchError
 from feedbench.pipelines import _callbacks
 from feedbench.pipelines._dali.inputs import Inputs, for_source
-from feedbench.pipelines._schedule import Schedule
+from feedbench.pipelines._schedule import Schedule, Step
 from feedbench.workloads import layout
 from feedbench.workloads.workload import Workload, targets
 
@@ -99,9 +98,9 @@ class _Feed:
     def next_batch(self) -> list[Any]:
         self._given += 1
         if self._thread is None:
-            return self._made(*next(self._steps))
-        due = self._next or self._thread.submit(self._made, *next(self._steps))
-        self._next = self._thread.submit(self._made, *next(self._steps))
+            return self._made(next(self._steps))
+        due = self._next or self._thread.submit(self._made, next(self._steps))
+        self._next = self._thread.submit(self._made, next(self._steps))
         return due.result()
 
     def skip_to(self, position: int) -> int:
@@ -112,7 +111,8 @@ class _Feed:
             self._next = None
         return min(position, self._given)
 
-    def _made(self, epoch: int, ids: Array) -> list[Any]:
+    def _made(self, step: Step) -> list[Any]:
+        epoch, ids = step.epoch, step.ids
         parts = [*self._inputs.of(ids, epoch), ids, *targets(self._work, ids).values()]
         return [part[None] for part in parts] if self._packed else parts
 

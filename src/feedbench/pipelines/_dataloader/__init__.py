@@ -7,7 +7,8 @@ from feedbench import frameworks
 from feedbench.data.source import Array
 from feedbench.machine.cores import cores_per_replica
 from feedbench.pipelines._schedule import Schedule, Step
-from feedbench.pipelines._settings import Settings, Stock, count
+from feedbench.pipelines._settings import Stock, StreamSettings, count
+from feedbench.pipelines._streaming.reader import Reader
 from feedbench.workloads import layout, on_host
 from feedbench.workloads.workload import Workload, only_gathers
 
@@ -15,7 +16,7 @@ _SHARED_FROM_BYTES = 500_000  # a smaller batch is quicker to pickle than to sha
 
 
 @dataclass(frozen=True)
-class DataLoaderSettings(Settings):
+class DataLoaderSettings(StreamSettings):
     workers: Any = count(minimum=0)
     prefetch: Any = count(minimum=1)
 
@@ -52,6 +53,8 @@ def dataloader(
     evaluate: bool = False,
     workers: int | None = None,
     prefetch: int | None = None,
+    shuffle_buffer: int | None = None,
+    requests: int | None = None,
 ) -> Any:
     """Returns a `DataLoader` with `workers` lasting processes, each `prefetch` batches ahead.
 
@@ -59,15 +62,18 @@ def dataloader(
     For rows that are in memory it has no workers unless you ask for some, and the loop should take
     each batch during the step before, as a CUDA prefetcher does.
     """
-    schedule = Schedule(work, rank, world, shuffle, first_epoch, epochs, evaluate)
+    schedule = Schedule(
+        work, rank, world, shuffle, first_epoch, epochs, evaluate, shuffle_buffer, requests
+    )
     settings = DataLoaderSettings(workers, prefetch).resolved(work, schedule.world)
+    schedule.lanes = max(1, settings.workers)
     frameworks.TORCH.require("dataloader")
     import torch
 
     from feedbench.pipelines._dataloader.sampler import ScheduleSampler
 
     return torch.utils.data.DataLoader(
-        Batches(schedule.work, is_read_ahead=workers is None),
+        Batches(schedule, is_read_ahead=workers is None),
         batch_size=None,
         sampler=ScheduleSampler(schedule),
         **settings.arguments(),
@@ -77,8 +83,8 @@ def dataloader(
 class Batches:
     """A map-style dataset whose items are batches, so there is nothing to collate."""
 
-    def __init__(self, work: Workload, *, is_read_ahead: bool) -> None:
-        self._work = work
+    def __init__(self, schedule: Schedule, *, is_read_ahead: bool) -> None:
+        self._work, self._reader = schedule.work, Reader(schedule)
         self.is_read_ahead = is_read_ahead  # by feedbench's loop, even with no workers
 
     def __len__(self) -> int:
@@ -87,7 +93,7 @@ class Batches:
     def __getitem__(self, step: Step) -> Any:
         import torch
 
-        work, (epoch, ids) = self._work, step
+        work, epoch, ids = self._reader.work_for(step), step.epoch, step.ids
         empty = on_host.empty_batch(work, ids.copy())
         arrays = {key: empty[key] for key in layout.columns(work)}
         is_sent, shared = torch.utils.data.get_worker_info() is not None, None

@@ -59,12 +59,16 @@ def fast(
     threads: int | None = None,
     prefetch: int | None = None,
     framework: str | None = None,
+    shuffle_buffer: int | None = None,
+    requests: int | None = None,
 ) -> Any:
     """Returns an iterable whose `threads` threads together keep `prefetch` batches ahead.
 
     Batches are of NumPy arrays, or of the tensors of `framework`: "torch" or "tensorflow".
     """
-    schedule = Schedule(work, rank, world, shuffle, first_epoch, epochs, evaluate)
+    schedule = Schedule(
+        work, rank, world, shuffle, first_epoch, epochs, evaluate, shuffle_buffer, requests
+    )
     settings = FastSettings(threads, prefetch, framework).resolved(work, schedule.world)
     from feedbench.pipelines._fast.loader import Loader
 
@@ -87,12 +91,16 @@ def fast_cached(
     framework: str | None = None,
     budget_mb: float | None = None,
     directory: str | os.PathLike[str] | None = None,
+    shuffle_buffer: int | None = None,
+    requests: int | None = None,
 ) -> Any:
     """Returns `fast` with its decoded samples in a lasting cache that a host's replicas share.
 
     The cache is in `directory`, and stops growing at `budget_mb`.
     """
-    schedule = Schedule(work, rank, world, shuffle, first_epoch, epochs, evaluate)
+    schedule = Schedule(
+        work, rank, world, shuffle, first_epoch, epochs, evaluate, shuffle_buffer, requests
+    )
     given = FastCachedSettings(threads, prefetch, framework, budget_mb, directory)
     settings, opener = given.resolved(work, schedule.world), None
     from feedbench.cache.mapped_opener import MappedCacheOpener

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, suppress
 from functools import partial
-from itertools import count
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from feedbench.errors import FeedbenchError, require_count
 from feedbench.pipelines import _host_batches
 from feedbench.pipelines._host_batches import Buffers
 from feedbench.pipelines._schedule import Schedule, Step
+from feedbench.pipelines._streaming.reader import Reader
 from feedbench.pipelines._thread_pool import BatchPlan, Task, in_threads
 from feedbench.workloads import on_host
 from feedbench.workloads.on_host import ALIGNMENT, aligned_bytes
@@ -51,7 +51,7 @@ class Loader:
         if self._opener:
             plans = _cached_plans(schedule, self._opener.cache(), self._buffers)
         else:
-            plans = _host_batches.plans(schedule.work, schedule, self._buffers)
+            plans = _host_batches.plans(schedule, self._buffers)
         with closing(in_threads(plans, self._threads, self._prefetch)) as batches:
             for batch in batches:
                 yield {key: tensor_of(batch[key]) for key in batch} if tensor_of else batch
@@ -60,21 +60,26 @@ class Loader:
 def _cached_plans(schedule: Schedule, cache: MappedCache, buffers: Buffers) -> Iterator[BatchPlan]:
     """Returns plans that fill batches from a cache, and add the samples that it lacks."""
     work = for_a_cache(schedule.work)
-    how, unchecked = on_host.lowering(work), on_host.lowering(schedule.work)
+    checked, unchecked = on_host.lowering(work), on_host.lowering(schedule.work)
+    is_a_stream = bool(schedule.streaming.shuffle_buffer)
+    reader = Reader(schedule, wanted=lambda ids: cache.look_up(ids).offsets == ABSENT)
 
-    def plan(number: int, step: Step) -> BatchPlan:
-        epoch, ids = step
+    def plan(step: Step) -> BatchPlan:
+        epoch, ids, how = step.epoch, step.ids, checked
+        if schedule.streaming.requests:
+            how = on_host.lowering(reader.work_for(step))
+        elif cache.is_full:  # what is not stored need not be checked
+            how = unchecked
         batch, found = on_host.empty_batch(work, ids, buffers.lend), cache.look_up(ids)
         parts = on_host.parts(work, batch, ids, epoch, how.at_once(ids, prepared=found.is_whole))
-        lowering = unchecked if cache.is_full else how  # what is not stored need not be checked
-        tasks: list[Task] = [partial(_fill, lowering, cache, found, *each) for each in parts]
-        if not number % schedule.steps_per_epoch and cache.wants_more:
-            # Or the cache would not be whole after one epoch.
+        tasks: list[Task] = [partial(_fill, how, cache, found, *each) for each in parts]
+        # Or the cache would not be whole after one epoch. A stream would read a block for each.
+        if step.number == step.steps - 1 and cache.wants_more and not is_a_stream:
             rest = left_over(work, epoch, schedule.world, schedule.shuffle)
-            tasks += _spare_tasks(how, cache, rest[schedule.rank :: schedule.world])
+            tasks += _spare_tasks(checked, cache, rest[schedule.rank :: schedule.world])
         return batch, tasks
 
-    return map(plan, count(1), schedule)
+    return map(plan, schedule)
 
 
 def _fill(how: Lowering, cache: MappedCache, found: Lookup, run: slice, part: BatchPart) -> None:

@@ -24,14 +24,19 @@ def torchvision(
     evaluate: bool = False,
     workers: int | None = None,
     prefetch: int | None = None,
+    shuffle_buffer: int | None = None,
+    requests: int | None = None,
 ) -> Any:
     """Returns a `DataLoader` with `workers` lasting processes, each `prefetch` batches ahead.
 
     Its dataset decodes one image at a time with Pillow and applies torchvision's transforms, and
     PyTorch collates the batches. It takes only the workloads that decode and crop images.
     """
-    schedule = Schedule(work, rank, world, shuffle, first_epoch, epochs, evaluate)
+    schedule = Schedule(
+        work, rank, world, shuffle, first_epoch, epochs, evaluate, shuffle_buffer, requests
+    )
     settings = DataLoaderSettings(workers, prefetch).resolved(work, schedule.world)
+    schedule.lanes = max(1, settings.workers)
     if misfit := _STOCK.misfit(work):
         raise FeedbenchError(f"torchvision cannot run: {misfit}")
     frameworks.TORCHVISION.load("torchvision")
@@ -41,9 +46,7 @@ def torchvision(
     from feedbench.pipelines._torchvision.dataset import Images, KeyBatches
 
     sampler = ScheduleSampler(schedule)
-    loader = DataLoader(
-        Images(schedule.work), batch_sampler=KeyBatches(sampler), **settings.arguments()
-    )
+    loader = DataLoader(Images(schedule), batch_sampler=KeyBatches(sampler), **settings.arguments())
     # Lightning looks here to see that the data is shared out already. DataLoader forbids setattr.
     vars(loader)["sampler"] = sampler
     return loader

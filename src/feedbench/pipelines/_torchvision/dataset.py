@@ -7,23 +7,25 @@ from typing import Any
 from torch.utils.data import Dataset
 
 from feedbench.pipelines._dataloader.sampler import ScheduleSampler
+from feedbench.pipelines._schedule import Schedule, Step
+from feedbench.pipelines._streaming.reader import Reader
 from feedbench.workloads import on_torchvision
-from feedbench.workloads.workload import Workload
 
-Key = tuple[int, int]  # an epoch and a sample's id, since lasting workers are told nothing else
+Key = tuple[Step, int]  # a step and a sample's id, since lasting workers are told nothing else
 
 
 class Images(Dataset):
     """Gives one sample for each Key, with the workload's draws in place of torchvision's."""
 
-    def __init__(self, work: Workload) -> None:
-        self._work = work
+    def __init__(self, schedule: Schedule) -> None:
+        self._work, self._reader = schedule.work, Reader(schedule)
 
     def __len__(self) -> int:
         return len(self._work)
 
     def __getitem__(self, key: Key) -> dict[str, Any]:
-        (epoch, row), source = key, self._work.source
+        step, row = key
+        source, epoch = self._reader.work_for(step).source, step.epoch
         draws = {name: int(value) for name, value in self._work.draws(row, epoch).items()}
         x = on_torchvision.transformed(self._work.recipe, source.decode(row), draws)
         return {"id": row, "x": x, "y": int(source.labels[row])}
@@ -39,5 +41,5 @@ class KeyBatches:
         return len(self.sampler)
 
     def __iter__(self) -> Iterator[list[Key]]:
-        for epoch, ids in self.sampler:
-            yield [(epoch, row) for row in ids.tolist()]
+        for step in self.sampler:
+            yield [(step, row) for row in step.ids.tolist()]

@@ -20,17 +20,18 @@ from feedbench.pipelines import GraphInput
 from feedbench.pipelines._prefetching import prefetches
 from feedbench.pipelines._specs import PipelineSpec
 from feedbench.workloads import layout
-from feedbench.workloads.workload import Workload, resized
+from feedbench.workloads.workload import Workload, prefetched, resized
 
 _LONGEST_CAUSE = 300
 Batches = list[dict[str, Array]]
 LOSS_STEPS = 3
+_PIECES = 8  # of shards, since one block may hold a single class
 # Batch size and steps an epoch. Decoding and training cost far more for a file than for a row.
 _FOR_FILES, _FOR_ARRAYS = (4, 16), (32, 48)
 
 
 def sample_of(
-    work: Workload, world: int, sized: Callable[[Workload, int], Workload] = resized
+    work: Workload, world: int, sized: Callable[[Workload, int, int], Workload] = resized
 ) -> Workload:
     """Returns the small workload on which pipelines are checked.
 
@@ -41,7 +42,7 @@ def sample_of(
     # At the full batch's learning rate a small batch diverges, and rounding would decide the loss.
     rate = work.model.learning_rate * batch_size / work.step_time.batch_size
     model = replace(work.model, learning_rate=rate)
-    return replace(sized(work, batch_size * steps), batch_size=batch_size, model=model)
+    return replace(sized(work, batch_size * steps, _PIECES), batch_size=batch_size, model=model)
 
 
 @dataclass
@@ -92,6 +93,7 @@ class _Differs(Exception):
 class _Check:
     def __init__(self, of: CheckJob, heartbeat: job.Heartbeat) -> None:
         self.work: Workload = job.fetch(of.sample)
+        self._reference = prefetched(self.work)
         self.outcome, self._build, self._heartbeat = Checked(), of.spec.load(), heartbeat
         self._handover = Handover(of.framework) if of.framework else None
         self._moments: list[float] = []  # of the last read: its start, its build, and each batch
@@ -149,7 +151,7 @@ class _Check:
 
     def _compare(self, batch: dict[str, Array], epoch: int) -> None:
         self._heartbeat.beat()
-        problem, error = values.content_problem(self.work, batch, epoch)
+        problem, error = values.content_problem(self._reference, batch, epoch)
         self.outcome.worst_error = max(self.outcome.worst_error, error)
         if problem:
             raise _Differs(problem)
@@ -171,7 +173,7 @@ class LossJob:
 
     def run(self, context: job.Context) -> list[tuple[list[float], list[float]]]:
         """Returns each pipeline's losses on its batches, and on the reference's for those ids."""
-        work, new_trainer = job.fetch(self.sample), self._start(context.folder)
+        work, new_trainer = prefetched(job.fetch(self.sample)), self._start(context.folder)
         known: dict[bytes, list[float]] = {}
 
         def losses(batches: Batches) -> list[float]:

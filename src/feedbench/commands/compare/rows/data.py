@@ -24,6 +24,7 @@ from feedbench.data.source import Source
 from feedbench.machine import memory
 from feedbench.pipelines import _callbacks
 from feedbench.pipelines._specs import STOCK, PipelineSpec
+from feedbench.pipelines._streaming.settings import Streaming
 from feedbench.units import plural, size_text
 from feedbench.workloads.workload import Workload, only_gathers
 
@@ -108,7 +109,9 @@ def describe_pipeline(
     resolved = spec.resolved_settings(request.work_on(row.gpus), row.gpus)
     settings = vars(resolved) if resolved else spec.settings
     row.settings = {
-        k: v if isinstance(v, int | float | str | None) else str(v) for k, v in settings.items()
+        k: v if isinstance(v, int | float | str | None) else str(v)
+        for k, v in settings.items()
+        if v is not None or k not in Streaming._fields
     }
     if checked:
         row.worst_sample_error = finite(checked.worst_error)

@@ -126,9 +126,12 @@ def _seconds_of_input(
 ) -> tuple[float, float, float]:
     """Returns the seconds to start and end a repeat, for an early batch, and for a later one."""
     work, checked = dispatcher.request.work, candidate.checked
-    # Decoding costs the same in the check's small batches. Gathering rows does not, nor a disk.
+    # Decoding costs the same in the check's small batches. Gathering rows or slow reads do not.
     decodes = not work.source.is_gathered
-    if checked and checked.sample_s_by_epoch and decodes and not dispatcher.request.cold:
+    is_read_alike = not (
+        dispatcher.request.cold or work.source.needs_streaming or work.source.is_remote
+    )
+    if checked and checked.sample_s_by_epoch and decodes and is_read_alike:
         filling_s, batch_s = (work.batch_size * each for each in checked.sample_s_by_epoch)
         # The batches that are being made when a repeat ends are finished first.
         fixed_s = _JOB_S + checked.build_s + _FIRST_BATCH_S + batch_s * min(depth, 2)

@@ -21,10 +21,13 @@ def summary(result: Result) -> Table:
     unit = labels.UNITS[result.device["kind"]]
     idle = [] if result.device["step_ms"] == 0 else [_idle(result, gpus) for gpus in counts]
     is_pair = len(counts) == 2  # with more, the idle times show the scaling, and take its room
+    any_streams = any(row.settings.get("shuffle_buffer") for row in rows)
     optional: list[Column[Row]] = [
         *idle,
         ("% of\nceiling", lambda row: number(row.ceiling_share, 100, 0)),
         ("scaling\n%", lambda row: number(row.scaling_efficiency if is_pair else None, 100, 0)),
+        ("shuffle\nbuffer", lambda row: number(row.settings.get("shuffle_buffer") or None, 1, 0)),
+        ("mixing", lambda row: number(row.mixing if any_streams else None, 1, 2)),
         ("cache", lambda row: "yes" if standing.is_cached(row) else _NONE),
         ("check", check),
         ("verdict", lambda row: _verdict(row, result)),

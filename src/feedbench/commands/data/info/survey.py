@@ -12,16 +12,17 @@ from typing import Any
 
 import numpy as np
 
-from feedbench.data import audio, scanning, screening, stored
+from feedbench.data import audio, blocks, scanning, screening, stored
 from feedbench.data.encoded import EncodedSource
 from feedbench.data.found import Bad, BadSample
 from feedbench.data.rows import ArraySource, TextSource
 from feedbench.data.source import Corpus, Source
-from feedbench.data.span import Span
+from feedbench.data.span import Encoded
 from feedbench.data.stored import Rows, StoredRows
 
 PART_S, WHOLE_S = 3.0, 8.0  # a part gets the first, unless all would be done within the second
 NATIVE_READERS = ("tf.data", "dali")
+_FETCHED = 128  # of the samples in object storage
 _HEADERS_KEPT, _BLOCK_BYTES, _TEXTS_A_BLOCK = 2048, 1 << 23, 20_000
 
 Progress = Callable[[int, int], None]  # how many are done, and of how many
@@ -41,9 +42,11 @@ class Survey:
 
 def survey_of(source: Source | Corpus, check_all: bool, progress: Progress | None = None) -> Survey:
     survey, began, total = Survey(), monotonic(), len(source)
-    order: _Order = range if check_all else spread
+    order: _Order = range if check_all else blocks.evenly
     if isinstance(source, EncodedSource):
-        steps = _encoded(source, iter(order(total)), survey)
+        steps = _encoded(source, order, survey)
+        if source.is_remote and not check_all:  # which would download it
+            steps = islice(steps, _FETCHED)
     elif isinstance(source, TextSource):
         steps = _texts(source.array, order, survey)
     else:
@@ -60,26 +63,28 @@ def survey_of(source: Source | Corpus, check_all: bool, progress: Progress | Non
     return survey
 
 
-def spread(count: int) -> Iterator[int]:
-    """Yields each number below `count`, in an order that covers them evenly wherever it is cut."""
-    bits = max(1, (count - 1).bit_length())
-    mirrored = (int(f"{number:0{bits}b}"[::-1], 2) for number in range(1 << bits))
-    return (number for number in mirrored if number < count)
-
-
-def _encoded(source: EncodedSource, rows: Iterator[int], survey: Survey) -> Iterator[int]:
-    while some := list(islice(rows, _HEADERS_KEPT)):
-        forgetful = replace(source, _headers={})
+def _encoded(source: EncodedSource, order: _Order, survey: Survey) -> Iterator[int]:
+    for some in _rows_to_read(source, order):
+        forgetful = replace(source, _headers={}).prefetched(np.array(some))
         for row, error in screening.verdicts(forgetful, some):
             if error is None:
-                _tally(forgetful.sample(row), forgetful.header(row), survey)
+                _tally(forgetful.encoded(row), forgetful.header(row), survey)
             else:
                 survey.bad[row] = error.bad
             yield 1
 
 
-def _tally(sample: str | Span, header: Any, survey: Survey) -> None:
-    size = sample.size if isinstance(sample, Span) else os.path.getsize(sample)  # noqa: PTH202
+def _rows_to_read(source: EncodedSource, order: _Order) -> Iterator[list[int]]:
+    """Yields the rows some at a time. A stream's come by blocks, so that each is read once."""
+    if source.needs_streaming and source.blocks is not None:
+        bounds = blocks.edges(source.blocks).tolist()
+        return (list(range(bounds[at], bounds[at + 1])) for at in order(len(bounds) - 1))
+    rows, at_once = iter(order(len(source))), _FETCHED if source.is_remote else _HEADERS_KEPT
+    return iter(lambda: list(islice(rows, at_once)), [])
+
+
+def _tally(sample: str | Encoded, header: Any, survey: Survey) -> None:
+    size = os.path.getsize(sample) if isinstance(sample, str) else len(sample.read())  # noqa: PTH202
     survey.sizes["bytes"].append(size)
     if isinstance(header, audio.Header):
         survey.sizes["seconds"].append(header.samples / header.rate)

@@ -110,7 +110,9 @@ class Rig:
     def pipelines(self, epochs: int | None = None) -> list[Any]:
         # The last epoch is never read. Without it the loaders would rest during the final steps,
         # while the batches that they made during warm-up counted as free.
-        epochs = epochs or 1 + self.setup.timed_epochs + 1
+        # A stream holds up to an epoch in its buffer, and reads up to another ahead of that.
+        spare = 1 if self.work.source.blocks is None else 2
+        epochs = epochs or 1 + self.setup.timed_epochs + spare
         return [self._pipeline(rank, epochs) for rank in self.ranks]
 
     def _pipeline(self, rank: int, epochs: int) -> Any:
