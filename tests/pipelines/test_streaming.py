@@ -15,10 +15,10 @@ import feedbench as fb
 from feedbench.commands.compare.checks import ids
 from feedbench.commands.compare.screen import Screen
 from feedbench.data import blocks
+from feedbench.pipelines._read_ahead import Reader, fetched
 from feedbench.pipelines._schedule import Schedule
 from feedbench.pipelines._specs import parse
 from feedbench.pipelines._streaming import order
-from feedbench.pipelines._streaming.reader import Reader, fetched
 from feedbench.pipelines._streaming.settings import Streaming
 from feedbench.workloads.workload import resized
 

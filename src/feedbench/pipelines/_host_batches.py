@@ -8,8 +8,8 @@ from collections.abc import Generator, Iterator
 import numpy as np
 
 from feedbench.data.source import Array
+from feedbench.pipelines._read_ahead import Reader
 from feedbench.pipelines._schedule import Schedule, Step
-from feedbench.pipelines._streaming.reader import Reader
 from feedbench.pipelines._thread_pool import Batch, BatchPlan, in_threads
 from feedbench.workloads import on_host
 from feedbench.workloads.on_host import aligned_bytes

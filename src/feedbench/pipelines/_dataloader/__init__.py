@@ -6,9 +6,9 @@ from typing import Any
 from feedbench import frameworks
 from feedbench.data.source import Array
 from feedbench.machine.cores import cores_per_replica
+from feedbench.pipelines._read_ahead import Reader
 from feedbench.pipelines._schedule import Schedule, Step
 from feedbench.pipelines._settings import Stock, StreamSettings, count
-from feedbench.pipelines._streaming.reader import Reader
 from feedbench.workloads import layout, on_host
 from feedbench.workloads.workload import Workload, only_gathers
 

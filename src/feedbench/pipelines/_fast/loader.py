@@ -14,8 +14,8 @@ from feedbench.data.source import Array
 from feedbench.errors import FeedbenchError, require_count
 from feedbench.pipelines import _host_batches
 from feedbench.pipelines._host_batches import Buffers
+from feedbench.pipelines._read_ahead import Reader
 from feedbench.pipelines._schedule import Schedule, Step
-from feedbench.pipelines._streaming.reader import Reader
 from feedbench.pipelines._thread_pool import BatchPlan, Task, in_threads
 from feedbench.workloads import on_host
 from feedbench.workloads.on_host import ALIGNMENT, aligned_bytes

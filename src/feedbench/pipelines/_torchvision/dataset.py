@@ -7,8 +7,8 @@ from typing import Any
 from torch.utils.data import Dataset
 
 from feedbench.pipelines._dataloader.sampler import ScheduleSampler
+from feedbench.pipelines._read_ahead import Reader
 from feedbench.pipelines._schedule import Schedule, Step
-from feedbench.pipelines._streaming.reader import Reader
 from feedbench.workloads import on_torchvision
 
 Key = tuple[Step, int]  # a step and a sample's id, since lasting workers are told nothing else
