@@ -20,7 +20,7 @@ PAPERWORK = re.compile(
 )
 ABOUT_TEXT = re.compile(r"(?i)(labels?|classes|vocab(ulary)?|alphabet|notes|info|source)(\.txt)?")
 SIDECAR_BYTES = 4096  # so little text may be only a list of classes, or a note
-PACKED = r"(\.(gz|gzip|bz2|xz|zlib|zz))?"
+PACKED = r"(\.(gz|gzip|bz2|xz|zstd?|zlib|zz))?"
 SAMPLE_WORDS = frozenset(
     {"x", "xs", "image", "images", "img", "imgs", "data", "inputs", "input", "features", "pixels"}
     | {"samples"}

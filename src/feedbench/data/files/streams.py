@@ -1,13 +1,14 @@
 """Reads a file's bytes, unpacked if its contents show that they are compressed."""
 
 import io
-import lzma
 import re
 import stat
+import sys
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
+from lzma import LZMAError
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -17,12 +18,22 @@ from xopen import xopen
 from feedbench.data import limits
 from feedbench.errors import FeedbenchError
 
+if sys.version_info >= (3, 14):
+    from compression.zstd import ZstdError
+else:
+    from backports.zstd import ZstdError
+
 Unpacker = Callable[[BinaryIO], Any]  # from a file to a stream with `readinto`
 _BUFFER_BYTES = 1 << 16
-_DAMAGE: tuple[Any, ...] = (OSError, EOFError, zlib.error, isal_zlib.error, lzma.LZMAError)
+_DAMAGE: tuple[Any, ...] = (OSError, EOFError, zlib.error, isal_zlib.error, LZMAError, ZstdError)
 _HEAD_BYTES = 8192
 # xopen would go by a file's suffix first, and take any text that starts with "BZh" for bzip2.
-_MARKS = {"gz": rb"\x1f\x8b\x08", "bz2": rb"BZh[1-9](1AY&SY|\x17rE8P\x90)", "xz": rb"\xfd7zXZ\x00"}
+_MARKS = {
+    "gz": rb"\x1f\x8b\x08",
+    "bz2": rb"BZh[1-9](1AY&SY|\x17rE8P\x90)",
+    "xz": rb"\xfd7zXZ\x00",
+    "zst": rb"\x28\xb5\x2f\xfd",
+}
 
 
 class Damaged(FeedbenchError):

@@ -19,7 +19,7 @@ _UNMARKED = ("-le", "-be")  # as in utf-16-le
 _NOT_DATA = {
     "zip": rb"PK\x03\x04|PK\x05\x06",
     "pickle": rb"\x80[\x02-\x05]",
-    "archive": rb"7z\xbc\xaf|Rar!\x1a|\x28\xb5\x2f\xfd",
+    "archive": rb"7z\xbc\xaf|Rar!\x1a",
     "image": rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP|II\*\x00|MM\x00\*|BM....\x00{4}"
     rb"|P[56]\s+(#|\d+\s+\d+\s)",
     "stand-in": rb"(?i)\s*<(!doctype html|html)|version https://git-lfs",
