@@ -29,6 +29,7 @@ FORMATS = {
     "text-table": "feedbench.data.readers.text_table",
     "corpus": "feedbench.data.readers.corpus",
     "torch-rnn": "feedbench.data.readers.torch_rnn",
+    "tokens": "feedbench.data.readers.tokens",
     "deepspeech": "feedbench.data.readers.deepspeech",
     "common-voice": "feedbench.data.readers.common_voice",
     "librispeech": "feedbench.data.readers.librispeech",

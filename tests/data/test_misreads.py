@@ -170,11 +170,10 @@ def test_shards_of_text_are_no_classes(tmp_path):
     assert formats.read(tmp_path, Hints("class-files")).classes == 3
 
 
-@pytest.mark.parametrize("name", ["train.bin", "train"])
 @pytest.mark.parametrize(("dtype", "tokens"), [("<u2", 50_257), ("<u4", 100_000), ("<u2", 65)])
-def test_tokens_are_no_text(name, dtype, tokens, tmp_path):
-    made(tmp_path, {name: (RANDOM.zipf(1.2, 20_000) % tokens).astype(dtype).tobytes()})
-    for path in (tmp_path, tmp_path / name):
+def test_tokens_are_no_text(dtype, tokens, tmp_path):
+    made(tmp_path, {"train": (RANDOM.zipf(1.2, 20_000) % tokens).astype(dtype).tobytes()})
+    for path in (tmp_path, tmp_path / "train"):
         with pytest.raises(FeedbenchError, match="shards of tokens"):
             formats.read(path)
 

@@ -50,6 +50,11 @@ def idx(array):
     return struct.pack(f">2xBB{array.ndim}I", 8, array.ndim, *array.shape) + array.tobytes()
 
 
+def llm_c(tokens, magic=20240520, version=1, dtype="<u2"):
+    header = np.pad([magic, version, len(tokens)], (0, 253)).astype("<i4")
+    return header.tobytes() + tokens.astype(dtype).tobytes()
+
+
 def tar(members):
     with tarfile.open(fileobj=(file := io.BytesIO()), mode="w:gz") as archive:
         for name, contents in members.items():
@@ -116,6 +121,7 @@ TWELVE_SAMPLES = {
         "a.h5": h5(train=LABELS + 1),
         "a.json": json.dumps({"idx_to_token": {1: "a", 2: "b", 3: "c"}}),
     },
+    "tokens": {"train_1.bin": llm_c(LABELS[:5]), "train_2.bin": llm_c(LABELS[5:])},
     "deepspeech": CLIPS
     | {"a.csv": lines("wav_filename,wav_filesize,transcript", *(f"{c},1,one" for c in CLIPS))},
     "common-voice": CLIPS

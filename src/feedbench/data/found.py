@@ -21,6 +21,8 @@ class Hints:
     download: bool | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
+        if (bits := self.token_bits) not in (None, 8, 16, 32, 64) or isinstance(bits, float):
+            raise FeedbenchError(f"--token-bits must be 8, 16, 32 or 64, not {bits!r}.")
         if (shape := self.image_shape) is None:
             return
         if not isinstance(shape, tuple) or len(shape) not in (2, 3):

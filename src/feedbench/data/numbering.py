@@ -24,6 +24,9 @@ def depends_on_contents(data: Data) -> bool:
 def renumber(training: Data, data: Data, path: Path, hints: Hints) -> Data:
     """Returns `data`, which `path` and `hints` gave, numbered as `training` is."""
     known = _names(training)
+    if isinstance(data, Corpus) and not data.found.class_names:  # a tokenizer numbered them
+        note = f"The vocabulary also covers the training split, {training.origin}."
+        return replace(data, classes=max(data.classes, len(known)), found=data.found.noting([note]))
     if isinstance(data, Corpus):
         data = corpus.read(path, hints, "".join(known))
     elif data.classes and known:

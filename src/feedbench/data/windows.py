@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from feedbench.data.arrays.token_rows import TokenRows
 from feedbench.data.rows import ArraySource
 from feedbench.data.scanning import BadRows
 from feedbench.data.source import Array, Corpus
@@ -54,7 +55,7 @@ class _Windows(StoredRows):
 
     def _read(self, handle: None, places: Array) -> Array:
         starts, width = places * self._length, self._length + 1
-        if isinstance(self._tokens, MappedRows):
+        if isinstance(self._tokens, MappedRows | TokenRows):
             return self._tokens.take(starts[:, None] + np.arange(width))
         rows = np.empty((len(places), width), self.dtype)
         try:

@@ -12,7 +12,7 @@ from feedbench.data.found import Hints
 _HELD_OUT = ("validation", "test")
 _IN_A_KEY = re.compile(r"(?i)(?<![a-wz])(validation|valid|val|dev|eval|test|t10k)(?![a-wz])")
 _FILLERS = ("set", "split", "data", "images", "of")
-_SHARD = re.compile(r"(?i)tfrec|\.tar|\.tgz|\d-of-\d|\d\.(np|h)")
+_SHARD = re.compile(r"(?i)tfrec|\.tar|\.tgz|\d-of-\d|\d\.(np|h|bin)")
 _MOST_LEVELS = 3
 
 

@@ -10,7 +10,7 @@ from feedbench.data.files.listing import Listing, some
 from feedbench.errors import FeedbenchError
 
 _KNOWN = f"The formats are {', '.join(names.FORMATS)}; --format names one."
-_BINARY = "Raw numbers with no header, such as shards of tokens, are not read."
+_BINARY = "For raw shards of tokens, give --format tokens and --token-bits."
 _OF_A_FILE = {
     "damaged": "is compressed, and damaged at its start. Download it again.",
     "zip": "is a zip archive. Unpack it, and name the folder. (A PyTorch .pt file is one too, "
