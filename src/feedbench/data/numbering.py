@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from feedbench.data import clip_lists
+from feedbench.data import clip_lists, registry
 from feedbench.data.compact import Ragged
 from feedbench.data.files import labels, listing
 from feedbench.data.found import Hints
@@ -18,7 +18,7 @@ from feedbench.data.source import Corpus, Data, Source
 def depends_on_contents(data: Data) -> bool:
     """Returns whether the numbers of its classes, characters or words depend on what it holds."""
     is_numbered = data.classes is not None or data.kind == "text"
-    return is_numbered and data.found.format != "torch-rnn"  # whose splits share a vocabulary
+    return is_numbered and not registry.load(data.found.format).splits_share_numbers
 
 
 def renumber(training: Data, data: Data, path: Path, hints: Hints) -> Data:

@@ -23,7 +23,7 @@ class Precedence(Enum):
 
     MANIFEST = auto()  # it lists samples that are in other files
     CONTAINER = auto()  # it holds many samples, and leaves no doubt that they are data
-    IMAGES = auto()  # loose image files, which are found by their suffixes
+    IMAGES = auto()  # loose images or clips, which are found by their suffixes
     TEXT = auto()  # it holds text, which may also be only a note on other data
 
 
@@ -70,16 +70,21 @@ class Format:
     read_shards: Callable[[Sequence[File], str, Hints], Data] | None = None
     matches_bytes: Callable[[SniffedFile], bool] | None = None  # asked of every file
     matches_text: Callable[[SniffedFile], bool] | None = None  # asked of a text that is unclaimed
+    # Asked only of a text that the user named itself, since it may look at the files around it.
+    matches_alone: Callable[[SniffedFile], bool] | None = None
     # Both are searched for in a file's name in lower case. The first leads recognition into the
     # folders that have such files. The second claims one whose start is damaged, so that its
     # reader can say how.
     usual_name: str | None = None
     sure_name: str | None = None
+    nested_name: str | None = None  # likewise, of the files that its reader finds at any depth
     # Whether a file that matches may only be about the data, as mean.npy is. It is also told
     # whether there are images beside the file.
     may_be_stray: Callable[[Path, bool], bool] | None = None
     chooses_by_name: bool = False  # in a folder, so `read` is led to a file that is misnamed
     keys_name_splits: bool = False  # as in --sample-key x_test, which goes with x_train
+    may_encode_text: bool = False  # so a long text beside its folder may be the data instead
+    splits_share_numbers: bool = False  # so no split is numbered again as its training split is
 
 
 def load(name: str) -> Format:
@@ -100,3 +105,8 @@ def of_precedence(precedence: Precedence) -> list[str]:
 def container_names() -> re.Pattern[str]:
     """Returns a pattern that is found in the usual name of any format's files."""
     return re.compile("|".join(filter(None, (each.usual_name for each in load_all().values()))))
+
+
+def nested_names() -> dict[str, re.Pattern[str]]:
+    """Returns the `nested_name` of each format that has one."""
+    return {name: re.compile(f.nested_name) for name, f in load_all().items() if f.nested_name}

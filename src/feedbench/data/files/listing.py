@@ -16,7 +16,6 @@ IMAGE_SUFFIXES = (
     *(".ppm", ".pgm", ".pbm", ".pnm"),
 )
 AUDIO_SUFFIXES = (".wav", ".flac", ".mp3", ".ogg", ".opus")
-TRANSCRIPTS_SUFFIX = ".trans.txt"
 FEW_IMAGES = 8  # so many may be previews of the data, and not the data
 _LITTER = frozenset(("__macosx", "__pycache__", "@eadir", "lost+found", "thumbs.db", "desktop.ini"))
 _TRAINING = re.compile(r"(.*[-_. ])?train(ing)?([-_. ]?(set|data|images|\d+))?", re.IGNORECASE)
@@ -84,8 +83,8 @@ def unlistable(folder: Path, error: OSError) -> FeedbenchError:
     return FeedbenchError(f"Cannot list {folder}: {error.strerror}. Check its permissions.")
 
 
-def peek(top: Path, containers: re.Pattern[str] | None = None) -> Counter[str]:
-    """Counts some of the files in or under a folder by what their names suggest."""
+def peek(top: Path, **patterns: re.Pattern[str]) -> Counter[str]:
+    """Counts some of the images and clips under a folder, and the names with each pattern."""
     seen: Counter[str] = Counter()
     waiting, visited = [top], {os.path.realpath(top.parent)}
     while waiting and len(visited) < _PEEK_FOLDERS and seen["images"] <= FEW_IMAGES:
@@ -101,8 +100,8 @@ def peek(top: Path, containers: re.Pattern[str] | None = None) -> Counter[str]:
             seen["images"] += name.endswith(IMAGE_SUFFIXES)
             seen["loose images"] += folder is top and name.endswith(IMAGE_SUFFIXES)
             seen["clips"] += name.endswith(AUDIO_SUFFIXES)
-            seen["transcripts"] += name.endswith(TRANSCRIPTS_SUFFIX)
-            seen["containers"] += bool(containers and containers.search(name))
+            for key, pattern in patterns.items():
+                seen[key] += bool(pattern.search(name))
     return seen
 
 

@@ -143,4 +143,5 @@ FORMAT = ArrayFormat(
     sure_name=r"\.(h5|hdf5)$",
     may_be_stray=is_named_as_a_stray,
     chooses_by_name=True,
+    may_encode_text=True,
 )

@@ -15,6 +15,7 @@ from feedbench.data.text import decoding
 from feedbench.errors import FeedbenchError
 from feedbench.units import plural
 
+_SUFFIX = ".trans.txt"
 _SPLITS = ("train", "dev", "test")
 _SPLIT = re.compile(rf"({'|'.join(_SPLITS)})([-_ ].*)?", re.IGNORECASE)
 
@@ -43,7 +44,7 @@ def read(path: Path, hints: Hints = NO_HINTS) -> ClipSource:
         cause = f" {bad[0].where}: {bad[0].cause}." if bad else ""
         raise FeedbenchError(
             f"{path} has no clip with a transcript.{cause} Give --data a folder in which each "
-            f"clip has a line in a *{listing.TRANSCRIPTS_SUFFIX} beside it."
+            f"clip has a line in a *{_SUFFIX} beside it."
         )
     if absent:
         count = plural(len(absent), "listed utterance")
@@ -78,7 +79,7 @@ def _clips(names: list[str], twins: list[str]) -> dict[str, str]:
 
 
 def _holds_transcripts(name: str) -> bool:
-    return choosing.unpacked_name(Path(name)).lower().endswith(listing.TRANSCRIPTS_SUFFIX)
+    return choosing.unpacked_name(Path(name)).lower().endswith(_SUFFIX)
 
 
 def _walk(folder: Path, seen: set[Path], notes: list[str]) -> Iterator[tuple[Path, list[str]]]:
@@ -111,5 +112,6 @@ def _entries(folder: Path) -> tuple[list[str], list[str]]:
 FORMAT = Format(
     read=read,
     precedence=Precedence.MANIFEST,
-    matches_text=lambda file: file.path.name.lower().endswith(listing.TRANSCRIPTS_SUFFIX),
+    matches_text=lambda file: file.path.name.lower().endswith(_SUFFIX),
+    nested_name=f"{re.escape(_SUFFIX)}$",
 )

@@ -137,4 +137,5 @@ FORMAT = ArrayFormat(
     sure_name=r"\.np[yz]$",
     may_be_stray=is_named_as_a_stray,
     chooses_by_name=True,
+    may_encode_text=True,
 )

@@ -132,4 +132,5 @@ FORMAT = Format(
     precedence=Precedence.CONTAINER,
     matches_bytes=_matches_bytes,
     matches_text=_is_vocabulary,
+    splits_share_numbers=True,
 )

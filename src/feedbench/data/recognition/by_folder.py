@@ -43,16 +43,17 @@ def _declared(folder: Listing, seen: FolderContents) -> FormatChoice | None:
     if len(rivals) > 1:
         raise refusals.ambiguous(folder, rivals)
     for format, (name, *more) in rivals.items():
-        if format == "torch-rnn" and (texts := seen.files("corpus")):
-            note = f"Took torch-rnn's files, not {some(texts)}; name that to read it as plain text."
-            return FormatChoice(format, folder.path, (note,))
         is_misnamed = not more and not registry.container_names().search(name.lower())
         needs_leading = is_misnamed and registry.load(format).chooses_by_name
-        return FormatChoice(format, folder.path / name if needs_leading else folder.path)
-    rest = [each for each in seen.below.values() if not each["transcripts"]]
-    other_data = any(each["containers"] or each["images"] > FEW_IMAGES for each in rest)
-    if len(rest) < len(seen.below) and not other_data:
-        return FormatChoice("librispeech", folder.path)
+        choice = FormatChoice(format, folder.path / name if needs_leading else folder.path)
+        if (texts := seen.files("corpus")) and not seen.hints.label_key:
+            return choice.noting(f"Passed over {some(texts)}; name a text to read it instead.")
+        return choice
+    for format in registry.nested_names():
+        rest = [each for each in seen.below.values() if not each[format]]
+        other_data = any(each["containers"] or each["images"] > FEW_IMAGES for each in rest)
+        if len(rest) < len(seen.below) and not other_data:
+            return FormatChoice(format, folder.path)
     return None
 
 
@@ -105,7 +106,7 @@ def _inner_or_text(folder: Listing, seen: FolderContents, inner: Subfolders) -> 
     rivals = _by_format(inner)
     if has_audio and rivals.keys().isdisjoint(registry.of_precedence(Precedence.MANIFEST)):
         raise refusals.of_folder(folder, {"clip": []})
-    if has_text and rivals.keys() & {"npy", "hdf5"}:  # which may have been made from the text
+    if has_text and any(registry.load(format).may_encode_text for format in rivals):
         rivals |= seen.texts
     if len(inner) > 1 and rivals.keys() <= {"class-files", "corpus"}:
         raise FeedbenchError(

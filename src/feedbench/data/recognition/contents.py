@@ -14,7 +14,7 @@ from feedbench.data.registry import Precedence
 from feedbench.errors import FeedbenchError
 from feedbench.names import FORMATS
 
-_LIKELY_SUFFIX = re.compile(r"\.(csv|tsv|np[yz]|h|hdf|tfrecords?|tar|tgz|txt|json|.*ubyte)|")
+_TABLES, _TEXTS = (".csv", ".tsv"), (".txt", ".json", "")
 _EACH_SUFFIX, _MOST_SUFFIXES, _FOLDERS_PEEKED = 4, 12, 32
 
 
@@ -43,7 +43,8 @@ class FolderContents:
         self.folder, self.hints = folder, hints
         containers = registry.container_names()
         first = sorted(folder.folders, key=lambda n: not listing.is_training(n))[:_FOLDERS_PEEKED]
-        self.below = {name: listing.peek(folder.path / name, containers) for name in first}
+        patterns = {"containers": containers, **registry.nested_names()}
+        self.below = {name: listing.peek(folder.path / name, **patterns) for name in first}
         self.images = len(folder.images) + sum(each["images"] for each in self.below.values())
         self.clips = folder.clips + sum(each["clips"] for each in self.below.values())
         self.kinds: dict[str, list[str]] = {}  # the files sniffed, by kind
@@ -92,13 +93,14 @@ def _to_sniff(folder: Listing, containers: re.Pattern[str]) -> list[str]:
         suffix = dot and dot + re.sub(r"[-\d]+(of[-\d]+)?$", "", suffix)  # less a shard's number
         group = first[suffix, "train" in lower]
         if len(group) < _EACH_SUFFIX:
-            is_named_as_data = suffix in (".csv", ".tsv") or containers.search(lower)
+            is_named_as_data = suffix in _TABLES or containers.search(lower)
             if is_named_as_data or not choosing.PAPERWORK.fullmatch(lower):
                 group.append(name)
         if len(first) > 100 * _MOST_SUFFIXES:
             break
-    suffixes = dict.fromkeys(suffix for (suffix, _), names in first.items() if names)
-    likeliest = sorted(suffixes, key=lambda suffix: not _LIKELY_SUFFIX.fullmatch(suffix))
+    examples = {suffix: names[0].lower() for (suffix, _), names in first.items() if names}
+    likely = {s for s, name in examples.items() if s in _TABLES + _TEXTS or containers.search(name)}
+    likeliest = sorted(examples, key=lambda suffix: suffix not in likely)
     return [
         name
         for suffix in likeliest[:_MOST_SUFFIXES]
