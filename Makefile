@@ -15,7 +15,7 @@ ON_GPUS := $(FOR_TENSORFLOW)/installed
 run test-gpu notebooks: export FEEDBENCH_TENSORFLOW_PYTHON ?= $(FOR_TENSORFLOW)
 endif
 
-.PHONY: run test test-gpu lint notebooks rendered env
+.PHONY: run test test-gpu lint notebooks rendered env minio
 
 run: $(INSTALLED) $(ON_GPUS)
 	$(BIN)/feedbench compare $(ARGS)
@@ -40,6 +40,13 @@ rendered: $(WITH_DEV)
 	PYTHONPATH=tests/support $(BIN)/python tests/report/test_rendered.py
 
 env: $(WITH_DEV) $(ON_GPUS)
+
+# The S3 server that the tests of object storage start.
+minio: $(VENV)/minio/bin/minio
+
+$(VENV)/minio/bin/minio: | $(BIN)/activate
+	micromamba create --yes --quiet --prefix $(abspath $(VENV))/minio --override-channels --channel conda-forge minio-server
+	test -x $@
 
 # Only once, since it would drop the line that TensorFlow's environment adds to this file.
 $(BIN)/activate:

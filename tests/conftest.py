@@ -3,6 +3,7 @@ import os
 from functools import cache
 
 import numpy as np
+import object_store
 import pytest
 import warm
 from network import own_network
@@ -87,6 +88,8 @@ def pytest_collection_modifyitems(config, items):
         pytest.exit("No NVIDIA GPU is visible. Check nvidia-smi and CUDA_VISIBLE_DEVICES.", 1)
     marks = {item: [mark.args for mark in item.iter_markers("gpu")] for item in items}
     beyond = [item for item in items if any(count > found for count, *_ in marks[item])]
+    if not object_store.MINIO:
+        beyond += [item for item in items if "s3" in item.fixturenames and item not in beyond]
     config.hook.pytest_deselected(items=beyond)
     items[:] = [item for item in items if item not in beyond]
     for item in items:
@@ -94,6 +97,24 @@ def pytest_collection_modifyitems(config, items):
             item.add_marker(pytest.mark.skip(reason=lack))
     if hasattr(config, "workerinput"):  # without xdist the order is the caller's
         items.sort(key=place_of)
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if not object_store.MINIO and config.option.markexpr != "gpu":
+        terminalreporter.line("The tests of S3 are deselected: `make minio` installs their server.")
+
+
+@pytest.fixture(scope="module")
+def s3_server():
+    with object_store.running() as store:
+        yield store
+
+
+@pytest.fixture
+def s3(s3_server):
+    """Gives a MinIO on loopback, which the environment points at, with no delay and no faults."""
+    s3_server.set()
+    return s3_server
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -281,7 +281,7 @@ def test_captions_are_not_classes(tmp_path):
 @pytest.mark.parametrize(
     ("fields", "message"),
     [
-        ({"png": PNGS[0], "mask.png": PNGS[1]}, "several images .* mask.png, png"),
+        ({"png": PNGS[0], "left.png": PNGS[1]}, "several images .* left.png, png"),
         ({"wav": b"x", "cls": b"1"}, "no images"),
         ({"png": PNGS[0], "json": b'{"label": 1, "class": 2}'}, "Several .* --label-key"),
     ],

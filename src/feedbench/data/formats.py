@@ -1,4 +1,4 @@
-"""Reads a path in whichever format it is. Each format has a module in `readers`."""
+"""Reads a path, a pattern or a URL in any format. Each format has a module in `readers`."""
 
 import os
 import stat
@@ -9,15 +9,19 @@ from feedbench import names
 from feedbench.data import numbering, registry
 from feedbench.data.files import listing, training_split
 from feedbench.data.found import NO_HINTS, Hints, nothing_readable
+from feedbench.data.gathering import download, in_place, patterns, shards, stored_splits
 from feedbench.data.readers import image_folder
 from feedbench.data.recognition import by_folder, doubtful_labels, refusals, sniffing
 from feedbench.data.recognition.contents import FormatChoice
 from feedbench.data.source import Data
+from feedbench.data.storage import objects, urls
+from feedbench.data.storage.file import File
+from feedbench.data.storage.objects import Prefix
 from feedbench.errors import FeedbenchError, unknown_name
 
 
 def read(path: str | os.PathLike[str], hints: Hints = NO_HINTS) -> Data:
-    """Returns the samples in a file or a folder. `hints` settles what the files leave open."""
+    """Returns the samples at a path, a pattern or a URL. `hints` settles what they leave open."""
     return with_training(path, hints)[0]
 
 
@@ -25,7 +29,17 @@ def with_training(path: str | os.PathLike[str], hints: Hints) -> tuple[Data, Dat
     """Returns the samples, and the training split if they are numbered as that one is."""
     if hints.format is not None and hints.format not in names.FORMATS:
         raise unknown_name("format", str(hints.format), names.FORMATS)
-    given = existing(path)
+    if not patterns.is_needed(text := os.path.expanduser(path)):  # noqa: PTH111
+        return _on_disk(existing(path), hints)
+    origin, named = urls.shown(text), patterns.named_by(text)
+    if isinstance(named, Prefix) or named[0].is_remote:
+        source, training = _in_storage(named, origin, hints)
+    else:
+        source, training = _matched(named, origin, hints)
+    return replace(source, origin=origin), training
+
+
+def _on_disk(given: Path, hints: Hints) -> tuple[Data, Data | None]:
     if hints.format is not None:
         choice = FormatChoice(hints.format, given)
     elif given.is_dir():
@@ -34,12 +48,48 @@ def with_training(path: str | os.PathLike[str], hints: Hints) -> tuple[Data, Dat
         choice = FormatChoice(kind, given)
     else:
         raise refusals.of_file(given, kind)
-    source = _as_chosen(choice, hints)
-    if not hints.label_key:
-        doubtful_labels.require_plausible(source, choice.path)
-    if training := _training(source, choice.path, hints):
-        source = numbering.renumber(training, source, choice.path, hints)
+    source, training = _numbered(_as_chosen(choice, hints), choice.path, hints)
     return replace(source, origin=str(given), found=source.found.noting(choice.notes)), training
+
+
+def _matched(
+    files: list[File], origin: str, hints: Hints, copy: Path | None = None
+) -> tuple[Data, Data | None]:
+    """Reads the files on a disk that a pattern names. `copy` is a folder that has only them."""
+    if len(files) == 1:
+        return _on_disk(Path(files[0].location), hints)
+    chosen = shards.among(files, origin, hints)
+    if copy and not (chosen and registry.load(chosen.format).read_shards):
+        return _on_disk(copy, hints)
+    if chosen is None:
+        raise FeedbenchError(
+            f"{origin} matches no shards in a known format, but files such as {files[0]}. "
+            "Name their folder, or give --format."
+        )
+    return _numbered(chosen.read(origin, hints), Path(chosen.files[0].location), hints)
+
+
+def _in_storage(named: list[File] | Prefix, origin: str, hints: Hints) -> tuple[Data, Data | None]:
+    if not hints.download:
+        source, training = in_place.read(named, origin, hints), None
+    elif isinstance(named, Prefix):
+        copy = download.copy([*objects.walk(named)], f"{named.url}/", origin)
+        source, training = _on_disk(copy, hints)
+    else:
+        copy = download.copy(named, base := shards.base_of(named), origin)
+        files = [File.at(copy / file.location.removeprefix(base)) for file in named]
+        source, training = _matched(files, origin, hints, copy)
+    if training or not numbering.depends_on_contents(source):
+        return source, training
+    return stored_splits.numbered(source, named, hints)
+
+
+def _numbered(source: Data, path: Path, hints: Hints) -> tuple[Data, Data | None]:
+    if not hints.label_key:
+        doubtful_labels.require_plausible(source, path)
+    if training := _training(source, path, hints):
+        source = numbering.renumber(training, source, path, hints)
+    return source, training
 
 
 def _as_chosen(choice: FormatChoice, hints: Hints) -> Data:

@@ -14,3 +14,8 @@ UNPACKED_BYTES, UNPACKED_RATIO = 256_000_000, 100
 BLOCK_BYTES = 8_000_000  # of a shard of records, which are streamed so much at a time
 SCANNED_TOKEN_BYTES = 1_000_000_000  # past this, a sample of the tokens sizes their vocabulary
 HELD_BYTES = 256_000_000  # a larger array stays on disk
+
+BRACE_MEMBERS = 100_000  # the names that a pattern's braces may give
+OBJECTS = 5_000_000  # of images that are separate objects
+# Indexing tars in object storage takes a request for each sample, and those of one shard in turn.
+REMOTE_TAR_SAMPLES, REMOTE_SHARD_SAMPLES = 200_000, 20_000

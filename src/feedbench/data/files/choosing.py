@@ -82,17 +82,23 @@ def files_in(folder: Path, accept: Callable[[Path], bool]) -> list[Path]:
 
 def shards(path: Path, accept: Callable[[Path], bool], kind: str) -> tuple[list[Path], list[str]]:
     """Returns every file of the training set, and notes on the choice."""
-    files = candidates(path, accept, kind)
-    chosen = preferred(files, lambda file: file.name)
-    if len({split_of(file.name) for file in chosen}) > 1:
+    chosen, notes = training_set(candidates(path, accept, kind), lambda file: file.name, path)
+    return chosen, folder_notes(path, chosen[0]) + notes
+
+
+def training_set(
+    files: Sequence[T], name: Callable[[T], str], origin: object
+) -> tuple[list[T], list[str]]:
+    """Returns the files that `preferred` does if they are of one set, and notes on the choice."""
+    chosen, notes = preferred(files, name), []
+    if len({split_of(name(file)) for file in chosen}) > 1:
         raise FeedbenchError(
-            f"{path} holds several sets and none for training ({some(f.name for f in chosen)}). "
+            f"{origin} holds several sets and none for training ({some(map(name, chosen))}). "
             "Give --data one file, or a folder with one set."
         )
-    notes = folder_notes(path, chosen[0])
-    if others := sorted(file.name for file in set(files) - set(chosen)):
-        notes.append(f"Read {some(file.name for file in chosen)}, and passed over {some(others)}.")
-    total = re.search(r"\d-of-(\d+)", chosen[0].name)
+    if others := sorted(map(name, set(files) - set(chosen))):
+        notes.append(f"Read {some(map(name, chosen))}, and passed over {some(others)}.")
+    total = re.search(r"\d-of-(\d+)", name(chosen[0]))
     if total and len(chosen) < int(total[1]):
         notes.append(f"Read {len(chosen):,} of the {int(total[1]):,} shards that the names count.")
     return chosen, notes
@@ -111,7 +117,12 @@ def _entries(folder: Path) -> list[Path]:
         visible = [each for each in folder.iterdir() if not each.name.startswith(".")]
     except OSError as error:
         raise listing.unlistable(folder, error) from error
-    return sorted(visible, key=lambda each: re.sub(r"\d+", lambda n: n[0].zfill(20), each.name))
+    return sorted(visible, key=lambda each: in_natural_order(each.name))
+
+
+def in_natural_order(name: str) -> str:
+    """Returns a key by which shard-2 sorts before shard-10."""
+    return re.sub(r"\d+", lambda number: number[0].zfill(20), name)
 
 
 def _spelling(name: str) -> str:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,9 +15,29 @@ _IN_A_KEY = re.compile(r"(?i)(?<![a-wz])(validation|valid|val|dev|eval|test|t10k
 _FILLERS = ("set", "split", "data", "images", "of")
 _SHARD = re.compile(r"(?i)tfrec|\.tar|\.tgz|\d-of-\d|\d\.(np|h|bin)")
 _MOST_LEVELS = 3
+Entries = Callable[[Path], Mapping[str, bool]]  # gives the names in a folder, and which are folders
 
 
-def find(path: Path, hints: Hints, keys_name_splits: bool = False) -> tuple[Path, Hints] | None:
+def _on_disk(folder: Path) -> Mapping[str, bool]:
+    try:
+        with os.scandir(folder) as entries:
+            return {each.name: _is_folder(each) for each in entries}
+    except OSError:
+        return {}
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()  # noqa: PTH112 - it may loop
+
+
+def is_held_out(location: str) -> bool:
+    """Returns whether a path or a URL is named as a validation or a test split."""
+    return choosing.split_of("/".join(location.split("/")[-_MOST_LEVELS:])) in _HELD_OUT
+
+
+def find(
+    path: Path, hints: Hints, keys_name_splits: bool = False, entries: Entries = _on_disk
+) -> tuple[Path, Hints] | None:
     """Returns the training split's path and hints, or None if `path` is one or has none."""
     own = hints
     if keys_name_splits:  # as in --sample-key x_test --label-key test_labels.txt
@@ -26,8 +47,8 @@ def find(path: Path, hints: Hints, keys_name_splits: bool = False) -> tuple[Path
     for above in (place, *place.parents)[:_MOST_LEVELS]:
         if (split := choosing.split_of(above.name)) == "train":
             break
-        if split and (found := _counterparts(above.parent, above.name)):
-            below = _below(_one(found), place.relative_to(above).parts)
+        if split and (found := _counterparts(above.parent, above.name, entries)):
+            below = _below(_one(found, entries), place.relative_to(above).parts, entries)
             return (below, hints) if below else None
     return (path, hints) if hints.sample_key != own.sample_key else None
 
@@ -36,16 +57,14 @@ def _train(split: re.Match[str]) -> str:
     return "TRAIN" if split[0].isupper() else "Train" if split[0].istitle() else "train"
 
 
-def _counterparts(folder: Path, name: str) -> list[Path]:
+def _counterparts(folder: Path, name: str, entries: Entries) -> list[Path]:
     """Returns the training files or folders that are named like `name`."""
     # They have the same words, or else the same but for their numbers or for a suffix.
-    try:
-        others = sorted(each for each in folder.iterdir() if not each.name.startswith("."))
-    except OSError:
-        return []
-    is_folder = (folder / name).is_dir()
+    listed = entries(folder)
+    others = sorted(folder / each for each in listed if not each.startswith("."))
+    is_folder = listed.get(name)
     others = [each for each in others if choosing.split_of(each.name) == "train"]
-    others = [each for each in others if each.is_dir() == is_folder or not (folder / name).exists()]
+    others = [each for each in others if is_folder in (listed[each.name], None)]
     # val-0.tar is one of several shards, and so is train-0.tar; fold1_val.csv goes with one file.
     for with_numbers in (False,) if _SHARD.search(name) and not is_folder else (True, False):
         wanted = _words(name, with_numbers)
@@ -69,19 +88,23 @@ def _words(name: str, with_numbers: bool) -> list[str]:
     return [word for at, word in enumerate(words) if at < after or not word.isdecimal()]
 
 
-def _one(found: list[Path]) -> Path:
+def _one(found: list[Path], entries: Entries) -> Path:
     """Returns the first path, or the folder of several files, where a reader gathers shards."""
-    are_shards = len({*map(unpacked_name, found)}) > 1 and not found[0].is_dir()
+    are_shards = (
+        len({*map(unpacked_name, found)}) > 1 and not entries(found[0].parent)[found[0].name]
+    )
     return found[0].parent if are_shards else found[0]
 
 
-def _below(place: Path, names: tuple[str, ...]) -> Path | None:
+def _below(place: Path, names: tuple[str, ...], entries: Entries) -> Path | None:
     """Follows the same names down from `place`. In place of one shard it returns their folder."""
     for name in names:
         if _SHARD.search(name):
             return place
-        if choosing.split_of(name) in _HELD_OUT and (found := _counterparts(place, name)):
-            place = _one(found)
-        elif not os.path.exists(place := place / name):  # noqa: PTH110 - Path's may raise
+        if choosing.split_of(name) in _HELD_OUT and (found := _counterparts(place, name, entries)):
+            place = _one(found, entries)
+        elif name in entries(place):
+            place /= name
+        else:
             return None
     return place

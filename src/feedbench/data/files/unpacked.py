@@ -52,6 +52,8 @@ class Copy:
         """Returns whether nothing can ask for it again, since an original has changed or gone."""
         if self.folder.suffix:  # its writer or remover was killed, unless that still holds it
             return True
+        if self.originals and "://" in self.originals[0]:  # only the store could tell
+            return False
         try:
             return bool(self.originals) and not self.folder.name.endswith(_state(self.originals))
         except (OSError, UnicodeError) as error:  # this locale may have no spelling for a path
@@ -112,6 +114,15 @@ def once(files: Sequence[Path], how: str, write: Callable[[Path], None]) -> Path
         raise FeedbenchError(
             f"Cannot open {error.filename}: {error.strerror}. Check the path."
         ) from error
+    return _kept(originals, state, how, write)
+
+
+def of_objects(urls: list[str], state: str, how: str, write: Callable[[Path], None]) -> Path:
+    """Does as `once` does for objects, whose versions are in `state`."""
+    return _kept(urls, _digest(state), how, write)
+
+
+def _kept(originals: list[str], state: str, how: str, write: Callable[[Path], None]) -> Path:
     name = _digest([how, *originals])
     path = home.folder("unpacked", private=True) / f"{name}-{state}"
     with _sweeping:
@@ -123,7 +134,7 @@ def once(files: Sequence[Path], how: str, write: Callable[[Path], None]) -> Path
                 for earlier in path.parent.glob(f"{name}-*"):
                     if earlier.stem != path.name:
                         Copy(earlier).discard()
-                write_folder(path, write, f"an unpacked copy of {files[0]}", mode=0o700)
+                write_folder(path, write, f"an unpacked copy of {originals[0]}", mode=0o700)
     if not (path / _LABEL).exists():
         with suppress(OSError):
             (path / _LABEL).write_text(json.dumps({"originals": originals}))

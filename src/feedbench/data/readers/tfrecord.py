@@ -21,6 +21,8 @@ from feedbench.data.records.tfrecord_file import Features, Record
 from feedbench.data.registry import Format, Precedence
 from feedbench.data.rows import ArraySource
 from feedbench.data.span import Span
+from feedbench.data.storage.file import File
+from feedbench.data.storage.remote import needs_download
 
 # A damaged shard must not pass for a stray file, so these count whatever they hold.
 _NAME = re.compile(rf"(?i)(\.(tfrecords?|tfrec)([-_]\d+)?|\d-of-\d+){choosing.PACKED}$")
@@ -30,9 +32,21 @@ _INDEX_VERSION = 3  # raise it when the files would be read differently
 
 def read(path: Path, hints: Hints = NO_HINTS) -> RecordSource | ArraySource:
     files, notes = choosing.shards(path, _is_shard, "TFRecord files")
+    return _source(files, str(path), hints, notes)
+
+
+def read_shards(files: Sequence[File], origin: str, hints: Hints) -> RecordSource | ArraySource:
+    if files[0].is_remote:
+        raise needs_download(origin, files, "finding each record's label means reading all of it")
+    return _source([Path(file.location) for file in files], origin, hints, [])
+
+
+def _source(
+    files: Sequence[Path], origin: str, hints: Hints, notes: Sequence[str]
+) -> RecordSource | ArraySource:
     shards = [Shard.of(file, tfrecord_file.unpacker_of(file)) for file in files]
     found = Metadata("tfrecord", notes=tuple(notes))
-    return indexing.source(path, shards, hints, found, _index, _INDEX_VERSION)
+    return indexing.source(origin, shards, hints, found, _index, _INDEX_VERSION)
 
 
 def _is_shard(file: Path) -> bool:
@@ -100,7 +114,7 @@ def _image_keys(shard: Shard, record: Record, features: Features) -> Iterator[st
     for key in features:
         if image := _image(features, key):
             with suppress(BadSample):
-                images.header(Span(str(shard.plain), _offset(record, image), len(image)))
+                images.header(Span(shard.plain.location, _offset(record, image), len(image)))
                 yield key
 
 
@@ -135,6 +149,7 @@ def _offset(record: Record, value: bytes) -> int:
 
 FORMAT = Format(
     read=read,
+    read_shards=read_shards,
     precedence=Precedence.CONTAINER,
     matches_bytes=lambda file: _holds_records(file.path),
     usual_name=r"tfrec|\d-of-\d",

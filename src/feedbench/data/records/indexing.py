@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from feedbench.data import limits
+from feedbench.data import limits, states
 from feedbench.data.arrays import label_files, values
 from feedbench.data.encoded import RecordSource
 from feedbench.data.files import labels, unpacked
@@ -16,7 +16,6 @@ from feedbench.data.files.choosing import some
 from feedbench.data.found import Bad, Hints, Metadata, nothing_readable
 from feedbench.data.records.shard import Shard
 from feedbench.data.rows import ArraySource
-from feedbench.data.storage.file import File
 from feedbench.data.stored import MappedRows, loaded_if_small
 from feedbench.errors import FeedbenchError
 
@@ -63,7 +62,7 @@ Indexer = Callable[[RecordIndex, Sequence[Shard], Hints], None]
 
 
 def source(
-    path: Path,
+    origin: str,
     shards: Sequence[Shard],
     hints: Hints,
     found: Metadata,
@@ -72,9 +71,11 @@ def source(
 ) -> RecordSource | ArraySource:
     """Returns the shards' samples, from an index that `indexer` fills unless one is kept."""
     files = [shard.file for shard in shards]
+    paths = [file for file in files if isinstance(file, Path)]
     # Only a name with a suffix or a folder, so that no stray file stands in for a feature.
     is_path = bool(set(hints.label_key or "") & set("./-"))
-    label_file = label_files.named(hints, files[0].parent, path) if is_path else None
+    folders = [paths[0].parent, Path(origin)] if paths else []
+    label_file = label_files.named(hints, *folders) if is_path else None
     label_key = "none" if label_file else hints.label_key
     own = Hints(sample_key=hints.sample_key, label_key=label_key, image_shape=hints.image_shape)
 
@@ -83,12 +84,16 @@ def source(
         index.save()
 
     how = f"{found.format} index v{version} {own} {limits.RECORD_BYTES}"
-    folder = unpacked.once(files, how, write)
+    if paths:
+        folder = unpacked.once(paths, how, write)
+    else:
+        state = states.digest(shard.plain.state() for shard in shards)
+        folder = unpacked.of_objects([*map(str, files)], state, how, write)
     try:
         rows, facts = np.load(folder / "rows.npy"), json.loads((folder / "facts.json").read_bytes())
     except (OSError, ValueError, EOFError) as error:
         raise FeedbenchError(
-            f"The index of {path} is damaged. Delete {folder} to have it made again."
+            f"The index of {origin} is damaged. Delete {folder} to have it made again."
         ) from error
 
     def name_of(row: int) -> str:
@@ -96,34 +101,34 @@ def source(
 
     bad = [Bad(f"record {number:,} of {files[at]}", cause) for at, number, cause in facts["bad"]]
     if not len(rows):
-        raise nothing_readable(path, bad)
+        raise nothing_readable(origin, bad)
     details = {"shards": len(files), **facts["details"]}
     if label_file:
         marks = label_files.read(label_file, len(rows) + len(bad), hints, rows[:, _PLACE])
         details["labels"] = label_file.name
     elif details["labels"]:
-        where = f"'{details['labels']}' of {path}"
+        where = f"'{details['labels']}' of {origin}"
         marks = labels.numbered(np.array(facts["labels"], object), where)
         marks = marks._replace(numbers=marks.numbers[rows[:, _CODE]])
     else:
         marks = labels.absent(len(rows), hints)
     notes = (*found.notes, *facts["notes"])
-    if empty := [shard.file.name for shard in shards if not shard.file.stat().st_size]:
+    if empty := [shard.file.name for shard in shards if not shard.plain.size]:
         notes += (f"Some shards are empty: {some(empty)}.",)
     if "pixels" in facts:
         shape, dtype = facts["pixels"]
         pixels = loaded_if_small(MappedRows(str(folder / "pixels"), (len(rows), *shape), dtype))
         found = Metadata(found.format, (), tuple(bad), notes, details)
-        return values.source(pixels, marks, str(path), found, name_of)
+        return values.source(pixels, marks, origin, found, name_of)
     labelled = marks.numbers != labels.MISSING
     bad += [Bad(name_of(row), "it has no label") for row in np.flatnonzero(~labelled).tolist()]
     return RecordSource(
-        shards=[File.at(shard.plain) for shard in shards],
+        shards=[shard.plain for shard in shards],
         shard_names=list(map(str, files)),
         spans=rows[labelled, :_CODE],
         feature=facts.get("feature"),
         labels=marks.numbers[labelled],
         classes=marks.classes,
-        origin=str(path),
+        origin=origin,
         found=Metadata(found.format, marks.names, tuple(bad), notes + marks.notes, details),
     )

@@ -1,24 +1,28 @@
 """Gives a file of records in a form that can be read at random."""
 
 import gzip
+import io
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import BinaryIO, NamedTuple, Self, cast
 
 from feedbench.data.files import streams, unpacked
+from feedbench.data.storage.file import File
 
 CUT = "the file is cut short here"
+_HOP_BYTES = 12_288  # enough for the headers and the small members between two images
 
 
 class Shard(NamedTuple):
-    file: Path
-    plain: Path  # the file itself, or its unpacked copy
+    file: Path | File  # as the user knows it. Only an object is a File.
+    plain: File  # the file itself, or its unpacked copy
     damage: str = ""  # why that copy ends early
 
     @classmethod
     def of(cls, file: Path, unpacker: streams.Unpacker | None) -> Self:
         """Returns a file as a shard. A compressed one is unpacked once, as far as it is sound."""
         if unpacker is None:
-            return cls(file, file)
+            return cls(file, File.at(file))
 
         def write(folder: Path) -> None:
             damage = _unpack(file, unpacker, folder / "shard")
@@ -28,7 +32,12 @@ class Shard(NamedTuple):
             (folder / "damage").write_text(damage)
 
         folder = unpacked.once([file], "shard v1", write)
-        return cls(file, folder / "shard", streams.head(folder / "damage", 1000).decode())
+        return cls(file, File.at(folder / "shard"), streams.head(folder / "damage", 1000).decode())
+
+    def opened(self) -> AbstractContextManager[BinaryIO]:
+        if self.plain.is_remote:
+            return io.BufferedReader(cast(io.RawIOBase, self.plain.open()), _HOP_BYTES)
+        return streams.opened_with(Path(self.plain.location), None)
 
 
 def _unpack(file: Path, unpacker: streams.Unpacker, target: Path) -> str:

@@ -2,7 +2,7 @@
 
 import os
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -10,27 +10,42 @@ from feedbench.data import limits
 from feedbench.data.files import streams
 from feedbench.data.files.listing import IMAGE_SUFFIXES
 from feedbench.data.records.shard import CUT, Shard
-from feedbench.data.span import Span
+from feedbench.data.storage.file import File
 from feedbench.errors import FeedbenchError
 
-_FIRST_MEMBERS = 16
+_FIRST_MEMBERS, _SMALL_BYTES = 16, 16_384
 _BLOCK = tarfile.BLOCKSIZE
 _MAGIC, _MAGIC_OFFSET = b"ustar", 257
 _DAMAGE = (tarfile.TarError, ValueError, IndexError, OverflowError, MemoryError, RecursionError)
 
 
+class Member(NamedTuple):
+    file: File
+    offset: int
+    size: int
+    name: str
+    contents: bytes | None  # of a small one in object storage, which came with its header
+
+    def read(self) -> bytes:
+        return self.file.read(self.offset, self.size) if self.contents is None else self.contents
+
+
 class TarSample(NamedTuple):
-    fields: dict[str, Span]  # by suffix, in lower case
+    fields: dict[str, Member]  # by suffix, in lower case
     causes: dict[str, str]  # why some of them cannot be read
 
 
-def samples(shard: Shard) -> list[TarSample | str]:
-    """Returns each sample, or why some are lost. Members may be in any order."""
+def samples(shard: Shard, enough: Callable[[int], bool] | None = None) -> list[TarSample | str]:
+    """Returns each sample, or why some are lost. Members may be in any order.
+
+    It stops early if `enough` says so of the number that it has found.
+    """
     found: list[TarSample | str] = []
     by_name: dict[str, TarSample] = {}
-    path = str(shard.plain)
-    with streams.opened_with(shard.plain, None) as stream:
-        for member in _members(shard.plain, stream):
+    with shard.opened() as stream:
+        for member in _members(stream, shard.plain.size):
+            if enough and enough(len(found)):
+                break
             if isinstance(member, str):
                 found.append(member)
                 continue
@@ -42,7 +57,12 @@ def samples(shard: Shard) -> list[TarSample | str]:
                 by_name[name] = TarSample({}, {})
                 found.append(by_name[name])
             fields, causes = by_name[name]
-            fields[suffix] = Span(path, member.offset_data, member.size, member.name)
+            contents, offset, size = None, member.offset_data, member.size
+            is_image = f".{suffix}".endswith(IMAGE_SUFFIXES)
+            if shard.plain.is_remote and size <= _SMALL_BYTES and not is_image:
+                stream.seek(offset)
+                contents = stream.read(size)
+            fields[suffix] = Member(shard.plain, offset, size, member.name, contents)
             if not member.isreg() or member.issparse():
                 causes[suffix] = f"{member.name} is a link or another special member"
             elif member.size > limits.RECORD_BYTES:
@@ -52,9 +72,9 @@ def samples(shard: Shard) -> list[TarSample | str]:
     return found
 
 
-def _members(file: Path, stream: BinaryIO) -> Iterator[tarfile.TarInfo | str]:
+def _members(stream: BinaryIO, end: int) -> Iterator[tarfile.TarInfo | str]:
     """Yields each member, or why some are lost. It reads on past damage and archives' ends."""
-    offset, end = 0, file.stat().st_size
+    offset = 0
     while True:
         stream.seek(offset)
         try:

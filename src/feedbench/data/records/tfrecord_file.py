@@ -27,8 +27,8 @@ class Record(NamedTuple):
 
 
 def records(shard: Shard) -> Iterator[Record]:
-    with streams.opened_with(shard.plain, None) as stream:
-        number, offset, end = 1, 0, shard.plain.stat().st_size
+    with shard.opened() as stream:
+        number, offset, end = 1, 0, shard.plain.size
         while offset < end:
             if len(header := stream.read(HEADER.size)) == HEADER.size and not is_header(header):
                 cause = f"its size is damaged, so the last {end - offset:,} bytes are lost"

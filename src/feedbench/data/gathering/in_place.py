@@ -1,0 +1,41 @@
+"""Reads data in object storage where it is, or says how large a copy of it would be."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from feedbench.data.files import listing
+from feedbench.data.found import Hints
+from feedbench.data.gathering import object_images, prefixes, shards
+from feedbench.data.readers.image_folder import CLASS_FOLDERS, FLAT
+from feedbench.data.recognition import doubtful_labels
+from feedbench.data.source import Data
+from feedbench.data.storage import objects
+from feedbench.data.storage.file import File
+from feedbench.data.storage.objects import Prefix
+from feedbench.data.storage.remote import needs_download
+
+_IN_PLACE = ("parquet", "webdataset")
+_ONLY = "only Parquet, plain WebDataset tars and images under a prefix are"
+
+
+def read(named: list[File] | Prefix, origin: str, hints: Hints) -> Data:
+    way, notes = prefixes.way_down(named) if isinstance(named, Prefix) else ([], [])
+    files, source = way[-1].files if isinstance(named, Prefix) else named, None
+    are_images = hints.format in (CLASS_FOLDERS, FLAT)
+    chosen = None if are_images else shards.among(files, origin, hints)
+    why = f"it is {chosen.format}, and {_ONLY}" if chosen else _ONLY
+    if chosen and chosen.format in _IN_PLACE:
+        source = chosen.read(origin, hints)
+        if not hints.label_key:
+            doubtful_labels.require_plausible(source, Path(chosen.files[0].name))
+        if way and way[-1].folders:
+            notes.append(f"Passed over {listing.some([f'{n}/' for n in way[-1].folders])}.")
+    elif way and (are_images or not hints.format):
+        try:
+            source = object_images.read(way, origin, hints)
+        except object_images.InDoubt as doubt:
+            why = f"{doubt} (--format {CLASS_FOLDERS} or {FLAT} reads the images alone)"
+    if source is None:
+        every = objects.walk(named) if isinstance(named, Prefix) else named
+        raise needs_download(origin, every, why)
+    return replace(source, found=source.found.noting(notes))

@@ -1,0 +1,150 @@
+"""Reads images under a prefix where they are, in class folders or in one flat folder."""
+
+from array import array
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from feedbench.data import image_checks, limits, states
+from feedbench.data.compact import Paths, some_paths
+from feedbench.data.encoded import EncodedSource
+from feedbench.data.files import choosing, listing
+from feedbench.data.found import Hints, Metadata
+from feedbench.data.gathering.shards import is_image, may_be_data
+from feedbench.data.readers.image_folder import CLASS_FOLDERS, FLAT
+from feedbench.data.source import Array
+from feedbench.data.storage import objects
+from feedbench.data.storage.objects import Prefix
+from feedbench.data.storage.remote import NotInPlace, RemoteFile
+from feedbench.errors import FeedbenchError
+from feedbench.units import plural
+
+
+class InDoubt(Exception):
+    """Is raised with the cause, for images whose labels only a copy of the files could tell."""
+
+
+class _Object(NamedTuple):
+    file: RemoteFile
+
+    def __str__(self) -> str:
+        return self.file.location
+
+    def read(self) -> bytes:
+        return self.file.read(0, self.file.size)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ObjectSource(EncodedSource):
+    """Holds an image in each object."""
+
+    prefix: str
+    keys: Sequence[str] = field(repr=False)  # each starts with a slash, and follows the prefix
+    versions: Sequence[str] = field(repr=False)
+    sizes: Array = field(repr=False)
+
+    def take(self, rows: Array) -> Self:
+        keys, versions = some_paths(self.keys, rows), some_paths(self.versions, rows)
+        sizes, labels = self.sizes[rows], self.labels[rows]
+        return replace(self, keys=keys, versions=versions, sizes=sizes, labels=labels)
+
+    def sample(self, row: int) -> _Object:
+        url = self.prefix + self.keys[row]
+        return _Object(RemoteFile(url, int(self.sizes[row]), self.versions[row]))
+
+    def files(self) -> Sequence[str]:
+        return []
+
+    def fingerprint(self, rows: Array) -> list[object]:
+        return [states.digest(self.sample(row).file.state() for row in rows.tolist())]
+
+    def portable_fingerprint(self) -> Iterator[bytes]:
+        yield self.labels.tobytes()
+        yield from (key.encode() for key in self.keys)
+
+    def stored_bytes(self) -> int:
+        return int(self.sizes.sum())
+
+    def work_in_python(self, reader: str) -> list[str]:
+        return ["read each object"]
+
+    @property
+    def is_remote(self) -> bool:
+        return True
+
+
+def read(way: Sequence[Prefix], origin: str, hints: Hints) -> ObjectSource | None:
+    """Returns the images under the last prefix of `way`, or None if it has none."""
+    root, keys, versions, sizes = way[-1], Paths(), Paths(), array("q")
+    counts, others = dict[str, int](), 0
+    loose = sum(map(is_image, root.files))
+    is_flat = (
+        loose and hints.format != CLASS_FOLDERS and not (root.folders and _are_few(loose, hints))
+    )
+    for name, files in [("", root.files)] if is_flat else _folders(root):
+        for file in filter(is_image, files):
+            folder, _, last = file.location.removeprefix(root.url).rpartition("/")
+            keys.add(f"{folder}/", last)
+            versions.add("", file.version)
+            sizes.append(file.size)
+            counts[name] = counts.get(name, 0) + 1
+        others += len(files) - counts.get(name, 0)
+        if len(keys) > limits.OBJECTS:
+            raise NotInPlace(
+                f"{origin} has over {limits.OBJECTS:,} images, the limit for separate objects. "
+                "Name a part of it, or pack them into shards."
+            )
+    if not keys:
+        return None
+    if hints.sample_key or (hints.label_key or "none").lower() != "none":
+        raise InDoubt("its images take their labels from their folders, and have no keys")
+    if hints.format is None:
+        _require_plain(way, keys, {} if is_flat else counts, others, hints)
+    passed = {"file": others, "folder": len(root.folders)} if is_flat else {"file": others + loose}
+    notes = [f"Passed over {plural(count, noun)}." for noun, count in passed.items() if count]
+    classes = {} if is_flat or hints.format == FLAT or hints.label_key else counts
+    each = [*classes.values()] or [len(keys)]
+    return ObjectSource(
+        prefix=root.url,
+        keys=keys.settled(),
+        versions=versions.settled(),
+        sizes=np.array(sizes),
+        labels=np.repeat(np.arange(len(each), dtype=np.int64), each),
+        classes=len(classes) or None,
+        origin=origin,
+        found=Metadata(CLASS_FOLDERS if classes else FLAT, tuple(classes), notes=tuple(notes)),
+    )
+
+
+def _are_few(loose: int, hints: Hints) -> bool:
+    return loose <= listing.FEW_IMAGES and hints.format != FLAT
+
+
+def _folders(root: Prefix) -> Iterator[tuple[str, list[RemoteFile]]]:
+    def listed(name: str) -> tuple[str, list[RemoteFile]]:
+        return name, list(objects.walk(objects.under(f"{root.url}/{name}")))
+
+    with ThreadPoolExecutor(objects.IN_FLIGHT) as pool:
+        yield from pool.map(listed, root.folders)
+
+
+def _require_plain(
+    way: Sequence[Prefix], keys: Paths, classes: dict[str, int], others: int, hints: Hints
+) -> None:
+    """Raises InDoubt unless the prefix holds nothing but images and their classes."""
+    beside = [file.name for prefix in way for file in prefix.files if may_be_data(file)]
+    beside += [f"{n}/" for p in way for n in p.folders if choosing.is_named_as_labels(n)]
+    if beside and not hints.label_key:
+        raise InDoubt(f"{listing.some(beside)} may hold its labels")
+    if way[-1].folders and not classes:
+        raise InDoubt("it has images both in folders and outside them")
+    if classes and all(map(listing.is_split, classes)):
+        raise InDoubt(f"it holds several sets ({listing.some([*classes])})")
+    try:
+        image_checks.require_classes(Path("/"), keys, classes, others)
+    except FeedbenchError as error:
+        raise InDoubt("it seems to hold masks, or parts that are no classes") from error

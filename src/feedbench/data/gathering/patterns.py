@@ -1,0 +1,73 @@
+"""Expands braces and wildcards, on a disk or in object storage."""
+
+import glob
+import os
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from itertools import islice
+
+from braceexpand import UnbalancedBracesError, braceexpand
+
+from feedbench.data import limits
+from feedbench.data.files import choosing
+from feedbench.data.storage import objects, stores, urls
+from feedbench.data.storage.attempts import Missing, StorageError
+from feedbench.data.storage.file import File
+from feedbench.data.storage.objects import Prefix
+from feedbench.errors import FeedbenchError
+
+
+def is_needed(text: str) -> bool:
+    """Returns whether a text is a URL or a pattern. A path that exists is neither."""
+    return bool(urls.scheme_of(text)) or (_is_pattern(text) and not os.path.lexists(text))
+
+
+def named_by(text: str) -> list[File] | Prefix:
+    """Returns the files that a pattern or a URL names, or else the prefix that it is."""
+    if urls.scheme_of(text):
+        stores.forget(text)  # so that nothing is known from an earlier listing
+        unnamed = StorageError if urls.is_on_the_web(text) else Missing  # a server may say 403
+        with suppress(*[unnamed] * _is_pattern(text)):  # an object with that very name wins
+            return [file] if (file := objects.at(text)) else objects.under(text)
+    with ThreadPoolExecutor(objects.IN_FLIGHT) as pool:
+        found = pool.map(lambda member: _files(member, text), _members(text))
+        files = {file.location + getattr(file, "signed", ""): file for f in found for file in f}
+    return sorted(files.values(), key=lambda file: choosing.in_natural_order(file.location))
+
+
+def _is_pattern(text: str) -> bool:
+    return _has_wildcards(text) or _members(text) != [text]
+
+
+def _has_wildcards(text: str) -> bool:
+    return glob.has_magic(urls.shown(text))
+
+
+def _members(text: str) -> list[str]:
+    try:
+        members = list(islice(braceexpand(text, escape=False), limits.BRACE_MEMBERS + 1))
+    except UnbalancedBracesError:
+        return [text]
+    if len(members) > limits.BRACE_MEMBERS:
+        raise FeedbenchError(
+            f"{urls.shown(text)} names over {limits.BRACE_MEMBERS:,} files, the limit for braces. "
+            "Name fewer."
+        )
+    return members
+
+
+def _files(member: str, whole: str) -> list[File]:
+    """Returns the files of one member of a brace pattern, which must have some."""
+    files: list[File] = []
+    if not urls.scheme_of(member):
+        paths = [member] if os.path.lexists(member) else glob.iglob(member, recursive=True)  # noqa: PTH207
+        files += (File.at(path) for path in paths if not os.path.isdir(path))  # noqa: PTH112
+    elif _has_wildcards(member):
+        files += objects.matching(member)
+    else:
+        with suppress(Missing):
+            files += filter(None, [objects.at(member)])
+    if not files:
+        part = "" if member == whole else f", which is a part of {urls.shown(whole)}"
+        raise FeedbenchError(f"No file matches {urls.shown(member)}{part}. Check the pattern.")
+    return files
