@@ -25,6 +25,8 @@ FORMATS = {
     "tfrecord": "feedbench.data.readers.tfrecord",
     "webdataset": "feedbench.data.readers.webdataset",
     "parquet": "feedbench.data.readers.parquet",
+    "arrow": "feedbench.data.readers.arrow",
+    "jsonl": "feedbench.data.readers.jsonl",
     "class-files": "feedbench.data.readers.class_files",
     "text-table": "feedbench.data.readers.text_table",
     "corpus": "feedbench.data.readers.corpus",

@@ -36,3 +36,16 @@ def parquet_images(folder, shards=2, rows=24, group=8, split="train", **options)
         table = image_table(range(at * rows, (at + 1) * rows), **options)
         pq.write_table(table, path, row_group_size=group)
     return paths
+
+
+def arrow_file(path, table, stream=True, rows=8, compression=None):
+    """Writes a table as an IPC stream, as Hugging Face does, or else as an IPC file."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    new = pa.ipc.new_stream if stream else pa.ipc.new_file
+    with new(path, table.schema, options=pa.ipc.IpcWriteOptions(compression=compression)) as writer:
+        writer.write_table(table, rows)
+    return path
+
+
+def json_lines(rows):
+    return "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)

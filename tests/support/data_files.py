@@ -9,7 +9,10 @@ import wave
 
 import h5py
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 from PIL import Image
+from pyarrow import feather
 
 from feedbench.data import formats
 from feedbench.data.found import Hints
@@ -97,6 +100,7 @@ def made(folder, files):
     return folder
 
 
+IMAGE_TABLE = pa.table({"image": [PNG] * 12, "label": LABELS})
 CLIPS = {f"clips/{number}.wav": WAV for number in range(12)}
 TWELVE_SAMPLES = {
     "class-folders": images("cat", "dog", "eel"),
@@ -114,6 +118,9 @@ TWELVE_SAMPLES = {
     "webdataset": {
         "0.tgz": tar({f"{n}.{s}": c for n in range(12) for s, c in (("png", PNG), ("cls", b"1"))})
     },
+    "parquet": {"a.parquet": written(lambda file: pq.write_table(IMAGE_TABLE, file))},
+    "arrow": {"a.feather": written(lambda file: feather.write_feather(IMAGE_TABLE, file))},
+    "jsonl": {"a.jsonl": lines(*(json.dumps({"text": line * 20, "label": 0}) for line in LINES))},
     "class-files": {"neg.txt": lines(*LINES[:6]), "pos.txt": lines(*LINES[6:])},
     "text-table": {"t.csv": lines("text,label", *(f"{LINES[n]},{n % 3}" for n in range(12)))},
     "corpus": {"input.txt": "twelve chars"},

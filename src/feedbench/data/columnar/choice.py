@@ -10,11 +10,12 @@ from feedbench.data.columnar.table import Table, class_names
 from feedbench.data.delimited import columns
 from feedbench.data.delimited.tables import simplified
 from feedbench.data.files import choosing, labels, listing
-from feedbench.data.found import BadSample, Hints
+from feedbench.data.found import Bad, BadSample, Hints, nothing_readable
 from feedbench.data.span import Fetched
 from feedbench.errors import FeedbenchError
 
 _TRANSCRIPTS = {"text", "sentence", "transcript", "transcription"}
+_SINGLE = ("number", "text", "null")  # the types that can hold one class in a row
 _LABEL_WORDS = {"label", "labels", "class"}
 _BESIDE_A_SAMPLE = {"mask", "masks", "annotation", "segmentation", "seg", "depth", "trimap"}
 _USUAL_LISTS = choosing.SAMPLE_WORDS | {"inputids", "embedding", "embeddings", "pixelvalues"}
@@ -32,11 +33,11 @@ def choose(table: Table, hints: Hints) -> Chosen:
     label = None
     if hints.label_key and not labels.unwanted(hints):
         label = _keyed(table, hints.label_key, "--label-key")[0]
-    sample, kind = _samples(table, hints, label)
-    others = [name for name in table.types if table.title(name) != table.title(sample)]
+    sample, kind = samples(table, hints, label)
+    others = _others(table, sample)
     if not hints.label_key:
-        label = _labels(table, others, kind)
-    elif label and (label not in others or table.types[label] not in ("number", "text", "null")):
+        label = _labels(table, sample, kind)
+    elif label and (label not in others or table.types[label] not in _SINGLE):
         cause = "it does not hold one class in each row" if label in others else "it is the samples"
         raise labels.unusable(f"column {table.shown([label])} of {table.origin}", cause)
     spoken = bool(label and kind == "clip" and _holds_transcripts(table, label))
@@ -60,7 +61,7 @@ def _keyed(table: Table, key: str, flag: str) -> list[str]:
     )
 
 
-def _samples(table: Table, hints: Hints, label: str | None) -> tuple[str, str]:
+def samples(table: Table, hints: Hints, label: str | None = None) -> tuple[str, str]:
     """Returns the column of the samples, and their kind."""
     free = [name for name in table.types if name != label]
     if key := hints.sample_key:
@@ -70,11 +71,11 @@ def _samples(table: Table, hints: Hints, label: str | None) -> tuple[str, str]:
         if media := {name: kind for name in of_type[stored] if (kind := _medium(table, name))}:
             name = _only(table, [name for name in media if not _is_a_target(name)] or [*media])
             return name, media[name]
-    strings = [name for name in of_type["text"] if key or not _is_named_as_labels(name)]
+    unlike_labels = [name for name in of_type["text"] if key or not _is_named_as_labels(name)]
     texts = (
-        _named(strings, {"text"})
-        or _named(strings, columns.TEXT_NAMES)
-        or [name for name in strings if key or columns.holds_words(_strings(table, name))]
+        _named(unlike_labels, {"text"})
+        or _named(unlike_labels, columns.TEXT_NAMES)
+        or [name for name in unlike_labels if key or columns.holds_words(strings(table, name))]
     )
     if texts:
         return _only(table, texts), "text"
@@ -82,6 +83,9 @@ def _samples(table: Table, hints: Hints, label: str | None) -> tuple[str, str]:
     lists = _named(lists, _USUAL_LISTS) or [n for n in lists if key or not _is_a_target(n)]
     if lists:
         return _only(table, lists), "array"
+    if table.damaged and not any(map(table.first, free)):
+        row = min(table.damaged)
+        raise nothing_readable(table.origin, [Bad(table.place(row), table.damaged[row])])
     raise FeedbenchError(
         f"Found no images, audio, text or lists of numbers in {table.origin}, among the columns "
         f"{table.shown(free) or 'that it has'}. Name the samples' column with --sample-key."
@@ -96,13 +100,13 @@ def _medium(table: Table, name: str) -> str | None:
         # A remote file's paths would lead nowhere, so it is not asked which leaf is in use.
         return kind if table.files[0].is_remote or table.first(name) else None
     if table.types[name] == "bytes":
-        return next(filter(None, map(medium_of, table.first(name))), None)
+        return next(filter(None, map(_medium_of, table.first(name))), None)
     suffixes = {"image": listing.IMAGE_SUFFIXES, "clip": listing.AUDIO_SUFFIXES}
-    cells = _strings(table, name)
+    cells = strings(table, name)
     return next((k for k, ends in suffixes.items() if columns.holds_files(cells, ends)), None)
 
 
-def medium_of(contents: bytes) -> str | None:
+def _medium_of(contents: bytes) -> str | None:
     import soundfile
 
     with suppress(BadSample):
@@ -114,24 +118,42 @@ def medium_of(contents: bytes) -> str | None:
     return None
 
 
-def _labels(table: Table, others: Sequence[str], kind: str) -> str | None:
-    single = [name for name in others if table.types[name] in ("number", "text", "null")]
+def _others(table: Table, sample: str) -> list[str]:
+    return [name for name in table.types if table.title(name) != table.title(sample)]
+
+
+def _labels(table: Table, sample: str, kind: str) -> str | None:
+    others = _others(table, sample)
+    if len(found := likely_labels(table, sample, kind)) > 1:
+        raise labels.ambiguous(f"Several columns of {table.origin}", table.shown(found))
+    # A string beside a text is more often its source than its class.
+    types = ("number",) if kind == "text" else ("number", "text")
+    if not found and len(others) == 1 and table.types[others[0]] in types:
+        cells = [*map(str, table.first(others[0]))]
+        if cells and labels.often_repeat(cells):
+            raise FeedbenchError(
+                f"Column '{others[0]}' of {table.origin} is not named like labels, but has few "
+                f"values. Give --label-key {others[0]} if it holds them, or --label-key none."
+            )
+    return found[0] if found else None
+
+
+def likely_labels(table: Table, sample: str, kind: str) -> list[str]:
+    """Returns the columns whose names or features mark them as labels or transcripts."""
+    single = [name for name in _others(table, sample) if table.types[name] in _SINGLE]
     found = (
         _named(single, {"label"})
         or [name for name in single if class_names(table.features, name) is not None]
         or [name for name in single if _is_named_as_labels(name)]
     )
-    if kind == "clip":
-        found += _named([name for name in single if table.types[name] == "text"], _TRANSCRIPTS)
-    if len(found) > 1:
-        raise labels.ambiguous(f"Several columns of {table.origin}", table.shown(found))
-    return found[0] if found else None
+    texts = [name for name in single if table.types[name] == "text"]
+    return found + (_named(texts, _TRANSCRIPTS) if kind == "clip" else [])
 
 
 def _holds_transcripts(table: Table, name: str) -> bool:
     if table.types[name] != "text" or _is_named_as_labels(name):
         return False
-    cells = _strings(table, name)
+    cells = strings(table, name)
     are_sentences = columns.holds_words(cells) and not labels.often_repeat(cells)
     return are_sentences or bool(_TRANSCRIPTS & {*choosing.words(name)})
 
@@ -158,5 +180,5 @@ def _is_a_target(name: str) -> bool:
     return bool({*choosing.words(name)} & (_BESIDE_A_SAMPLE | choosing.LABEL_WORDS))
 
 
-def _strings(table: Table, name: str) -> list[str]:
+def strings(table: Table, name: str) -> list[str]:
     return [cell for cell in table.first(name) if isinstance(cell, str) and cell]

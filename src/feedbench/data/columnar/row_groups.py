@@ -155,7 +155,7 @@ class ParquetSource(EncodedSource):
         return [each.tobytes() for each in (self.labels, self.places, self.sizes)]
 
     def stored_bytes(self) -> int:
-        return round((self.sizes / np.diff(self.edges))[self._groups_of(self.places)].sum())
+        return int((self.sizes / np.diff(self.edges))[self._groups_of(self.places)].sum())
 
     def work_in_python(self, reader: str) -> list[str]:
         return ["read row groups through pyarrow"]

@@ -1,51 +1,120 @@
-"""Makes a Source of a Table's columns. Only images may stay where they are in it."""
+"""Makes a Source of a Table. Images may stay where they are; all else is converted once."""
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from feedbench.data.columnar import choice, classes
+from feedbench.data import clip_lists
+from feedbench.data.arrays import values
+from feedbench.data.columnar import choice, classes, copies
+from feedbench.data.columnar.choice import Chosen
 from feedbench.data.columnar.table import Table
-from feedbench.data.files import choosing, labels, streams
-from feedbench.data.files.labels import MISSING
-from feedbench.data.found import Bad, Hints, Metadata
+from feedbench.data.encoded import FileSource
+from feedbench.data.files import choosing, labels
+from feedbench.data.files.labels import MISSING, Labels
+from feedbench.data.found import NO_HINTS, Bad, Hints, Metadata, nothing_readable
+from feedbench.data.rows import TextSource
 from feedbench.data.source import Source
 from feedbench.data.storage.file import File
+from feedbench.data.stored import Array, Rows, StoredRows, loaded_if_small
+from feedbench.data.text import parsed
 from feedbench.errors import FeedbenchError
 
 
 def read(
     path: Path,
     hints: Hints,
-    table_of: Callable[[Sequence[File], str, Hints], Table],
-    name: str,
-    is_marked: Callable[[bytes], bool],
+    read_shards: Callable[[Sequence[File], str, Hints], Source],
+    is_shard: Callable[[Path], bool],
+    kind: str,
 ) -> Source:
-    def is_shard(file: Path) -> bool:
-        return bool(re.search(name, file.name.lower())) or is_marked(streams.head(file, 16))
+    """Reads a file, the training shards of a folder, or those in a repository's data/."""
+    is_a_repository = (path / "data").is_dir() and not choosing.files_in(path, is_shard)
+    files, notes = choosing.shards(path / "data" if is_a_repository else path, is_shard, kind)
+    try:
+        shards = [*map(File.at, files)]
+    except OSError as error:
+        raise FeedbenchError(
+            f"Cannot open {error.filename}: {error.strerror}. Check the path."
+        ) from error
+    source = read_shards(shards, str(path), hints)
+    return replace(source, found=source.found.noting(notes))
 
-    files, notes = choosing.shards(path, is_shard, "such files")
-    read = source(table_of([*map(File.at, files)], str(path), hints), hints)
-    return replace(read, found=read.found.noting(notes))
+
+def is_named_as_metadata(file: Path) -> bool:
+    words = {"meta", "metadata", "index", "info", "stats"} & {*choosing.words(file.name)}
+    return bool(words) or choosing.is_named_as_labels(file.name)
+
+
+def may_be_stray(
+    table_of: Callable[[list[File], str], Table], file: Path, has_images: bool
+) -> bool:
+    """Returns whether a file is named as metadata, or lies beside images and has no samples."""
+    try:
+        if has_images:
+            choice.samples(table_of([File.at(file)], str(file)), NO_HINTS)
+    except FeedbenchError:
+        return True
+    return is_named_as_metadata(file)
 
 
 def source(table: Table, hints: Hints) -> Source:
-    chosen = choice.choose(table, hints)
-    if chosen.kind != "image" or table.types[chosen.sample] != "bytes":
-        raise FeedbenchError(f"{table.origin} holds no images, and only those are read so far.")
-    if chosen.label:
+    chosen, origin = choice.choose(table, hints), table.origin
+    table.damaged.clear()  # of the columns that were only looked at
+    has_images = chosen.kind == "image" and table.types[chosen.sample] == "bytes"
+    if make := table.images_in_place(chosen.sample) if has_images else None:
+        marks, found = _labelled(table, chosen, hints)
+    else:
+        table.require_local("only images that are inside its files are read in place")
+        write = partial(_write, table, chosen, hints)
+        files = [Path(file.location) for file in table.files]
+        folder, found = parsed.parse_once(files, table.format, hints, write)
+        marks, table.starts = parsed.labels_in(folder), found.details["starts"]
+    if not len(kept := np.flatnonzero(marks.numbers != MISSING)):
+        raise nothing_readable(origin, found.bad)
+    details = {"shards": len(table.files), "key": table.title(chosen.sample)}
+    found = replace(found, details=details | {"labels": chosen.label})
+    marks = marks._replace(numbers=marks.numbers[kept])
+    if has_images:
+        make = partial(make or copies.images(folder, table), kept)
+    elif chosen.kind == "text":
+        make = partial(TextSource, array=_some(copies.cells(folder, table), kept))
+    elif chosen.kind == "array":
+        rows = _some(copies.arrays(folder, hints.image_shape), kept)
+        return values.source(rows, marks, origin, found, lambda at: f"sample {at:,} of {origin}")
+    else:
+        paths, notes = copies.paths(folder, table, chosen, kept)
+        found = found.noting(notes)
+        if chosen.are_transcripts:
+            return copies.transcribed(folder, table, kept, paths).source(Path(origin), found)
+        if chosen.kind == "clip":
+            return clip_lists.with_classes(paths, marks, origin, found)
+        make = partial(FileSource, paths=paths)
+    found = replace(found, class_names=marks.names, notes=(*found.notes, *marks.notes))
+    return make(labels=marks.numbers, classes=marks.classes, origin=origin, found=found)
+
+
+def _some(rows: StoredRows, kept: Array) -> Rows:
+    return loaded_if_small(rows if len(kept) == len(rows) else rows.select(kept))
+
+
+def _write(table: Table, chosen: Chosen, hints: Hints, folder: Path) -> Metadata:
+    copies.write(folder, table, chosen)
+    marks, found = _labelled(table, chosen, hints)
+    parsed.save_labels(folder, marks)
+    return replace(found, details={"starts": table.starts})
+
+
+def _labelled(table: Table, chosen: Chosen, hints: Hints) -> tuple[Labels, Metadata]:
+    """Returns every row's label, which is MISSING for a bad row, and what was found."""
+    if chosen.label and not chosen.are_transcripts:
         marks = classes.numbered(table, chosen.label, hints)
     else:
         marks = labels.absent(table.starts[-1], hints)
+    marks.numbers[[*table.damaged]] = MISSING
     missing = np.flatnonzero(marks.numbers == MISSING).tolist()
-    bad = tuple(Bad(table.place(row), table.damaged.get(row, "it has no label")) for row in missing)
-    found = Metadata(table.format, marks.names, bad, (*chosen.notes, *marks.notes))
-    every = table.images_in_place(
-        chosen.sample, labels=marks.numbers, classes=marks.classes, origin=table.origin, found=found
-    )
-    if every is None:
-        raise FeedbenchError(f"{table.origin} has row groups that are too large.")
-    return every.take(np.flatnonzero(marks.numbers != MISSING))
+    bad = (Bad(table.place(row), table.damaged.get(row, "it has no label")) for row in missing)
+    return marks, Metadata(table.format, (), tuple(bad), (*chosen.notes, *table.notes))

@@ -3,16 +3,17 @@
 import json
 from abc import ABC, abstractmethod
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
-from feedbench.data.encoded import EncodedSource
 from feedbench.data.files.choosing import some
+from feedbench.data.source import Source
 from feedbench.data.storage.file import File
 from feedbench.errors import FeedbenchError
 
-FIRST_ROWS = 100
+Maker = Callable[..., Source]  # from the rows to keep, and the fields that every Source has
+_FIRST_CELLS, _FIRST_FILES = 100, 8
 # Arrow's types, by how their names end before any parameters.
 _TYPES = {"binary": "bytes", "string": "text", "list": "list", "null": "null"}
 
@@ -37,15 +38,22 @@ class Table(ABC):
         """Yields each row's value in bounded memory, with None where it has none."""
 
     def first(self, column: str) -> list[Any]:
-        """Returns the values that the first rows have."""
-        return [cell for cell in islice(self.cells(column), FIRST_ROWS) if cell is not None]
+        """Returns the first few values that a column has."""
+        cells = (cell for cell in self._early_cells(column) if cell is not None)
+        return [*islice(cells, _FIRST_FILES if self.types[column] == "bytes" else _FIRST_CELLS)]
 
-    def images_in_place(self, column: str, **fields: Any) -> EncodedSource | None:
-        """Returns a source with these fields and every row, unless the images must be unpacked."""
+    def _early_cells(self, column: str) -> Iterator[Any]:
+        return self.cells(column)
+
+    def images_in_place(self, column: str) -> Maker | None:
+        """Returns what makes a source of the images, unless they must be unpacked first."""
         return None
 
+    def shard_of(self, row: int) -> int:
+        return bisect_right(self.starts, row) - 1
+
     def place(self, row: int) -> str:
-        shard = bisect_right(self.starts, row) - 1
+        shard = self.shard_of(row)
         return f"row {row - self.starts[shard] + 1:,} of {self.files[shard]}"
 
     def require_local(self, why: str) -> None:
@@ -69,12 +77,12 @@ class Table(ABC):
             for name in self.types | types:
                 pair = {self.types.get(name), types.get(name)}
                 if None in pair or len(pair - {"null"}) > 1:
-                    raise self._disagreement(file, f"columns, such as '{name}'")
+                    raise self.disagreement(file, f"columns, such as '{name}'")
                 if class_names(features, name) != class_names(self.features, name):
-                    raise self._disagreement(file, f"class names for '{name}'")
+                    raise self.disagreement(file, f"class names for '{name}'")
                 self.types[name] = self.types[name] if types[name] == "null" else types[name]
 
-    def _disagreement(self, file: File, what: str) -> FeedbenchError:
+    def disagreement(self, file: File, what: str) -> FeedbenchError:
         return FeedbenchError(
             f"{self.files[0]} and {file} have different {what}, so they are not shards of one "
             "dataset. Name one file, or a pattern that matches only the files of one."

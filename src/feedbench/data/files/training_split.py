@@ -13,7 +13,8 @@ from feedbench.data.found import Hints
 _HELD_OUT = ("validation", "test")
 _IN_A_KEY = re.compile(r"(?i)(?<![a-wz])(validation|valid|val|dev|eval|test|t10k)(?![a-wz])")
 _FILLERS = ("set", "split", "data", "images", "of")
-_SHARD = re.compile(r"(?i)tfrec|\.tar|\.tgz|\d-of-\d|\d\.(np|h|bin)")
+_SHARD = re.compile(r"(?i)tfrec|\.tar|\.tgz|\d-of-\d|\d\.(np|h|bin|parq|arrow|(nd)?json)")
+_DIGEST = re.compile(r"-[0-9a-f]{16}(?=\.parquet$)")  # Hugging Face once gave each split one
 _MOST_LEVELS = 3
 Entries = Callable[[Path], Mapping[str, bool]]  # gives the names in a folder, and which are folders
 
@@ -82,7 +83,7 @@ def _words(name: str, with_numbers: bool) -> list[str]:
 
     Numbers before the name of the split always count, since they tell sets apart.
     """
-    words = choosing.words(unpacked_name(Path(name)))
+    words = choosing.words(_DIGEST.sub("", unpacked_name(Path(name))))
     words = ["train" if word in _HELD_OUT else word for word in words if word not in _FILLERS]
     after = words.index("train") if "train" in words and not with_numbers else len(words)
     return [word for at, word in enumerate(words) if at < after or not word.isdecimal()]

@@ -1,8 +1,10 @@
 """Reads Parquet files, such as a Hugging Face dataset's or those that Spark or pandas wrote."""
 
+import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import chain, islice
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -11,32 +13,37 @@ import numpy as np
 from feedbench.data import limits
 from feedbench.data.columnar import sources
 from feedbench.data.columnar.row_groups import ParquetShard, ParquetSource, RowGroup
-from feedbench.data.columnar.table import FIRST_ROWS, Table, flat
-from feedbench.data.found import NO_HINTS, BadSample, Hints
+from feedbench.data.columnar.table import Maker, Table, flat
+from feedbench.data.files import streams
+from feedbench.data.found import NO_HINTS, BadSample, Hints, nothing_readable
 from feedbench.data.registry import Format, Precedence
 from feedbench.data.source import Source
 from feedbench.data.storage.file import File
 
 _NAME = r"\.(parquet|parq|pq)$"
-_IN_FLIGHT, _BUFFER_BYTES, _BATCH_BYTES, _MOST_IN_A_BATCH = 32, 1 << 18, 1 << 22, 4096
+_MARK = b"PAR1\x15"  # the header of a page follows the magic number
+_IN_FLIGHT, _EARLY_GROUPS = 32, 8
+_BUFFER_BYTES, _BATCH_BYTES, _MOST_IN_A_BATCH = 1 << 18, 1 << 22, 4096
 
 
 def read(path: Path, hints: Hints = NO_HINTS) -> Source:
-    return sources.read(path, hints, _Parquet, _NAME, _is_marked)
+    return sources.read(path, hints, read_shards, _is_shard, "Parquet files")
 
 
 def read_shards(files: Sequence[File], origin: str, hints: Hints) -> Source:
-    return sources.source(_Parquet(files, origin, hints), hints)
+    return sources.source(_Parquet(files, origin), hints)
 
 
-def _is_marked(start: bytes) -> bool:
-    return start.startswith(b"PAR1\x15")  # a page's header or the footer follows the mark
+def _is_shard(file: Path) -> bool:
+    if file.name in ("_metadata", "_common_metadata"):  # Spark's summaries have only a footer
+        return False
+    return bool(re.search(_NAME, file.name.lower())) or streams.head(file, 5) == _MARK
 
 
 class _Parquet(Table):
     format = "parquet"
 
-    def __init__(self, files: Sequence[File], origin: str, hints: Hints) -> None:
+    def __init__(self, files: Sequence[File], origin: str) -> None:
         super().__init__(files, origin)
         with ThreadPoolExecutor(_IN_FLIGHT if files[0].is_remote else 1) as pool:
             readers = list(pool.map(ParquetShard.reader, shards := [*map(ParquetShard, files)]))
@@ -49,6 +56,8 @@ class _Parquet(Table):
                     self._groups[RowGroup(shard, number, start, rows)] = self.starts[-1] + start
                     start += rows
             self.starts.append(self.starts[-1] + start)
+        if not self._groups:
+            raise nothing_readable(origin, ())
         self._footers = {shard: each.metadata for shard, each in zip(shards, readers, strict=True)}
 
     def cells(self, column: str) -> Iterator[Any]:
@@ -60,25 +69,20 @@ class _Parquet(Table):
             for cells in pool.map(lambda group: [*self._cells(group, column)], self._groups):
                 yield from cells
 
-    def first(self, column: str) -> list[Any]:
-        cells = chain.from_iterable(self._cells(group, column) for group in self._groups)
-        count = 4 if self.types[column] == "bytes" else FIRST_ROWS
-        return [cell for cell in islice(cells, count) if cell is not None]
+    def _early_cells(self, column: str) -> Iterator[Any]:
+        for group in islice(self._groups, _EARLY_GROUPS):
+            yield from self._cells(group, column)
 
-    def images_in_place(self, column: str, **fields: Any) -> ParquetSource | None:
+    def images_in_place(self, column: str) -> Maker | None:
         sizes = np.array([self._sizes(group, column) for group in self._groups])
         if sizes.max() > limits.ROW_GROUP_BYTES:
             why = f"a row group has over {limits.ROW_GROUP_BYTES:,} bytes of images"
             self.require_local(why)
             self.notes.append(f"The images are read from an unpacked copy, since {why}.")
             return None
-        return ParquetSource(
-            column=column,
-            groups=[*self._groups],
-            edges=np.array([*self._groups.values(), count := self.starts[-1]]),
-            sizes=sizes[:, 0],
-            places=np.arange(count),
-            **fields,
+        groups, edges = [*self._groups], np.array([*self._groups.values(), self.starts[-1]])
+        return lambda kept, **fields: ParquetSource(
+            column=column, groups=groups, edges=edges, sizes=sizes[:, 0], places=kept, **fields
         )
 
     def _cells(self, group: RowGroup, column: str) -> Iterator[Any]:
@@ -109,7 +113,8 @@ FORMAT = Format(
     read=read,
     read_shards=read_shards,
     precedence=Precedence.CONTAINER,
-    matches_bytes=lambda file: _is_marked(file.start),
+    matches_bytes=lambda file: file.start.startswith(_MARK),
     usual_name=_NAME,
     sure_name=_NAME,
+    may_be_stray=partial(sources.may_be_stray, _Parquet),
 )

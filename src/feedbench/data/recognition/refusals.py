@@ -28,7 +28,7 @@ _OF_A_FILE = {
     "--format corpus.",
     "numbers": "holds only numbers, in no table of pixels. Save them with numpy.save; or, to read "
     "them as characters, give --format corpus.",
-    "json": f"is JSON, which is not read as samples. Export them as a CSV. {_KNOWN}",
+    "json": f"is one JSON document. Export its samples as JSON Lines, one on a line. {_KNOWN}",
     "empty": "is empty. Check the path, or download it again.",
     "image": "is a single image. Name the folder that holds the images.",
     "clip": "is a single clip. Name its manifest: a DeepSpeech CSV, a Common Voice TSV or a "

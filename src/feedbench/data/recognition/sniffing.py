@@ -44,6 +44,8 @@ def kind_of(path: Path, hints: Hints) -> str:
     named = named or ("trace" if name.endswith(".xplane.pb") else None)
     if not decoding.is_text(path, hints):
         return named or "unknown"
+    if file.is_json and _TRACE.search(file.start):
+        return "trace"
     kind = _first(lambda each: each.matches_text and each.matches_text(file)) or _text_kind(file)
     return named if named and kind == "corpus" and "-of-" not in path.name else kind
 
@@ -65,7 +67,7 @@ def _binary_kind(file: SniffedFile) -> str | None:
 def _text_kind(file: SniffedFile) -> str:
     """Returns what a text is that no format claims. It is a corpus if it is nothing else."""
     if file.is_json:
-        return "trace" if _TRACE.search(file.start) else "json"
+        return "json"
     if file.is_text_pickle:
         return "pickle"
     if file.table_kind == "wide":

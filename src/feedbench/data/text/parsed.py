@@ -61,6 +61,11 @@ class TextRows(StoredRows):
         )
 
     @property
+    def edges(self) -> Array:
+        """Returns the offsets at which all the file's texts meet."""
+        return np.array(self._opened()[1])
+
+    @property
     def nbytes(self) -> int:
         if self.places is None:
             return len(self._parts[0])
@@ -76,12 +81,13 @@ class TextRows(StoredRows):
         return np.fromiter((texts[a:b].tobytes() for a, b in spans), object, len(places))
 
 
-def write_texts(folder: Path, texts: Iterable[str]) -> int:
+def write_texts(folder: Path, texts: Iterable[str | bytes]) -> int:
     """Writes texts end to end for TextRows, and returns how many there were."""
     edges = array("q", [0])
     with (folder / "texts").open("wb") as file:
         for text in texts:
-            edges.append(edges[-1] + file.write(text.encode(errors="replace")))
+            stored = text if isinstance(text, bytes) else text.encode(errors="replace")
+            edges.append(edges[-1] + file.write(stored))
         file.write(edges)
     return len(edges) - 1
 

@@ -1,0 +1,158 @@
+"""Reads JSON Lines: an object on each line, with a text or with the path of an image or a clip."""
+
+import json
+import re
+from array import array
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from feedbench.data.columnar import choice, sources
+from feedbench.data.columnar.table import Table
+from feedbench.data.files import choosing, listing
+from feedbench.data.files.choosing import PACKED, PAPERWORK
+from feedbench.data.files.finder import FileFinder
+from feedbench.data.found import NO_HINTS, Hints
+from feedbench.data.registry import Format, Precedence, SniffedFile
+from feedbench.data.source import Source
+from feedbench.data.storage.file import File
+from feedbench.data.text import decoding
+from feedbench.errors import FeedbenchError
+
+_NAME = re.compile(rf"(?i)\.(jsonl|ndjson|jsonlines){PACKED}$")
+_ANY_JSON = re.compile(rf"(?i)\.(nd)?json\w*{PACKED}$")
+_TYPES = {str: "text", int: "number", float: "number", bool: "number", list: "list"}
+_BESIDE_ANY_DATA = ("logs", "runs", "docs", "assets", "scripts")
+_EARLY_ROWS, _NAMES_SEEN, _FAR_LARGER = 1000, 1000, 20
+
+
+def read(path: Path, hints: Hints = NO_HINTS) -> Source:
+    def is_shard(file: Path) -> bool:
+        return bool(_ANY_JSON.search(file.name)) and _has_lines_of_json(file, hints)
+
+    def is_data(file: Path) -> bool:
+        return is_shard(file) and not sources.is_named_as_metadata(file)
+
+    has_data = path.is_dir() and choosing.files_in(path, is_data)
+    return sources.read(path, hints, read_shards, is_data if has_data else is_shard, "JSON Lines")
+
+
+def read_shards(files: Sequence[File], origin: str, hints: Hints) -> Source:
+    return sources.source(_JsonLines(files, origin, hints), hints)
+
+
+class _JsonLines(Table):
+    format = "jsonl"
+
+    def __init__(self, files: Sequence[File], origin: str, hints: Hints) -> None:
+        super().__init__(files, origin)
+        self.require_local("JSON Lines has no index of its rows")
+        self._hints, self._lines = hints, array("q")
+        for _, row in islice(self._rows(start_only=True), _EARLY_ROWS):
+            for name, cell in row.items():
+                if self.types.get(name, "null") == "null":
+                    self.types[name] = _TYPES.get(type(cell), "null")
+                    while isinstance(cell, list) and cell:
+                        cell = cell[0]
+                    self.dtypes[name] = {int: np.float32, float: np.float32}.get(type(cell))
+
+    def cells(self, column: str) -> Iterator[Any]:
+        has_it: dict[File, bool] = {}
+        for file, row in self._rows(start_only=False):
+            if row and not has_it.get(file):
+                has_it[file] = column in row
+            yield row.get(column)
+        if lacking := [file for file in has_it if not has_it[file]]:
+            raise self.disagreement(lacking[0], f"keys, such as '{column}'")
+
+    def _early_cells(self, column: str) -> Iterator[Any]:
+        return (row.get(column) for _, row in islice(self._rows(start_only=True), _EARLY_ROWS))
+
+    def place(self, row: int) -> str:
+        return f"line {self._lines[row]:,} of {self.files[self.shard_of(row)]}"
+
+    def _rows(self, start_only: bool) -> Iterator[tuple[File, dict[str, Any]]]:
+        """Yields each line's leaves. A bad line has none, and joins `damaged`."""
+        count = 0
+        for at, file in enumerate(self.files):
+            if not file.size:
+                self.starts[at + 1 : at + 2] = [count]
+                continue
+            text = decoding.text_of(Path(file.location), self._hints, start_only=start_only)
+            self.notes += [note for note in text.notes if not start_only and note not in self.notes]
+            for number, line in text.lines():
+                if line.strip():
+                    if count == len(self._lines):
+                        self._lines.append(number)
+                    if (row := _leaves(line)) is None:
+                        self.damaged[count] = "it is not one whole JSON object"
+                    yield file, row or {}
+                    count += 1
+            self.starts[at + 1 : at + 2] = [count]
+
+
+def _leaves(line: str) -> dict[str, Any] | None:
+    """Returns an object's values by names such as `meta.label`, or None if the line has none."""
+
+    def pairs(value: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+        for key, each in value.items():
+            if isinstance(each, dict):
+                yield from pairs(each, f"{prefix}{key}.")
+            else:
+                yield prefix + key, each
+
+    with suppress(ValueError, RecursionError):
+        if isinstance(row := json.loads(line, strict=False), dict):
+            return dict(pairs(row, ""))
+    return None
+
+
+def _has_lines_of_json(file: Path, hints: Hints) -> bool:
+    """Returns whether a file is named as JSON Lines, or else begins with two such lines."""
+    if _NAME.search(file.name):
+        return True
+    with suppress(FeedbenchError):
+        lines = (line for _, line in decoding.text_of(file, hints, start_only=True).lines())
+        filled = filter(str.strip, lines)
+        if len(first := [*islice(filled, 2)]) == 2:  # so one long document is never parsed
+            return all(map(_leaves, first))
+    return False
+
+
+def _matches(file: SniffedFile) -> bool:
+    may_be = file.is_json or _NAME.search(file.path.name)
+    return bool(may_be) and _has_lines_of_json(file.path, file.hints)
+
+
+def _may_be_stray(file: Path, has_images: bool) -> bool:
+    """Returns False if a file labels images or clips, or has texts with little else beside it."""
+    try:
+        table = _JsonLines([File.at(file)], str(file), NO_HINTS)
+        sample, kind = choice.samples(table, NO_HINTS)
+    except FeedbenchError:
+        return True
+    if kind in ("image", "clip"):
+        is_found = any(map(FileFinder(file.parent, kind).finds, choice.strings(table, sample)))
+        return not (is_found and choice.likely_labels(table, sample, kind))
+    folder, seen = listing.of(file.parent), listing.peek(file.parent)
+    others = (n for n in islice(folder.others, _NAMES_SEEN) if not _ANY_JSON.search(n))
+    size = sum(file.with_name(n).stat().st_size for n in others if not PAPERWORK.fullmatch(n))
+    return (
+        any(map(sources.is_named_as_metadata, (file, file.parent)))
+        or any(name.lower() not in _BESIDE_ANY_DATA for name in folder.folders)
+        or seen["images"] + seen["clips"] > 1
+        or _FAR_LARGER * size > table.files[0].size
+    )
+
+
+FORMAT = Format(
+    read=read,
+    read_shards=read_shards,
+    precedence=Precedence.MANIFEST,
+    matches_text=_matches,
+    may_be_stray=_may_be_stray,
+)
