@@ -22,7 +22,7 @@ class Shard(NamedTuple):
     def of(cls, file: Path, unpacker: streams.Unpacker | None) -> Self:
         """Returns a file as a shard. A compressed one is unpacked once, as far as it is sound."""
         if unpacker is None:
-            return cls(file, File.at(file))
+            return cls(file, _whole(file))
 
         def write(folder: Path) -> None:
             damage = _unpack(file, unpacker, folder / "shard")
@@ -32,12 +32,16 @@ class Shard(NamedTuple):
             (folder / "damage").write_text(damage)
 
         folder = unpacked.once([file], "shard v1", write)
-        return cls(file, File.at(folder / "shard"), streams.head(folder / "damage", 1000).decode())
+        return cls(file, _whole(folder / "shard"), streams.head(folder / "damage", 1000).decode())
 
     def opened(self) -> AbstractContextManager[BinaryIO]:
         if self.plain.is_remote:
             return io.BufferedReader(cast(io.RawIOBase, self.plain.open()), _HOP_BYTES)
         return streams.opened_with(Path(self.plain.location), None)
+
+
+def _whole(path: Path) -> File:
+    return File(str(path.absolute()), path.stat().st_size)
 
 
 def _unpack(file: Path, unpacker: streams.Unpacker, target: Path) -> str:

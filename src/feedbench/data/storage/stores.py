@@ -116,7 +116,9 @@ class _Gcs(Store):
 
     @cached_property
     def fs(self) -> Any:
-        return _filesystem("gs", access="read_only", use_listings_cache=False)
+        from gcsfs.core import GCSFileSystem  # the default class uses gRPC, which a fork breaks
+
+        return GCSFileSystem(access="read_only", use_listings_cache=False, skip_instance_cache=True)
 
     def version(self, info: Mapping[str, Any]) -> str:
         return str(info["generation"])
