@@ -18,6 +18,8 @@ BORROWED_DECODER = "it runs feedbench's own decoder and transforms, not those of
 FORMATS = {
     "class-folders": "feedbench.data.readers.image_folder",
     "image-folder": "feedbench.data.readers.image_folder",
+    "audio-folder": "feedbench.data.readers.image_folder",
+    "file-table": "feedbench.data.readers.file_table",
     "idx": "feedbench.data.readers.idx",
     "pixel-csv": "feedbench.data.readers.pixel_csv",
     "npy": "feedbench.data.readers.npy",

@@ -42,20 +42,15 @@ def texts(source):
 @pytest.mark.parametrize(
     "files",
     [
-        named("images/{}.jpg") | named("masks/{}.png"),
-        named("JPEGImages/{}.jpg") | named("SegmentationClass/{}.png", 5),
-        named("train/{}.jpg") | named("train_masks/{}_m.gif"),
         named("scans/{}.jpg") | named("outlines/{}.png"),
-        named("photos/{}.jpg") | named("masks/{}.png", 9),
-        named("leftImg8bit/{}_leftImg8bit.png") | named("gtFine/{}_gtFine_color.png", 9),
-        named("ill/img_{}.png") | named("ill/mask_{}.png") | named("well/img_{}.png"),
+        named("face/{}.jpg") | named("mask/{}.jpg"),
+        named("face_images/{}.jpg") | named("mask_images/{}.jpg"),
+        named("ill/scan_{}.png") | named("ill/mask_{}.png") | named("well/scan_{}.png"),
         {f"0000{n % 2}/{n}.{suffix}": PNG for n in range(12) for suffix in ("png", "json")},
-        named("images_001/{}.png") | named("images_002/a{}.png", 10),
-        named("benign/{}.png") | named("benign/{}_mask.png") | named("normal/{}.png"),
-        named("a/images/{}.png") | named("a/masks/{}.png") | named("b/images/{}.png"),
+        named("images/{}.png") | named("cats/a{}.png", 10),
     ],
 )
-def test_masks_and_parts_are_no_classes(files, tmp_path):
+def test_folders_that_may_be_masks_or_parts_are_asked_about(files, tmp_path):
     with pytest.raises(FeedbenchError, match=r"(masks|part of a set).*--format class-folders"):
         read(tmp_path, files)
     assert formats.read(tmp_path, Hints("class-folders")).classes == 2
@@ -68,6 +63,8 @@ def test_masks_and_parts_are_no_classes(files, tmp_path):
         ("mask", "nomask"),
         ("cat_images", "dog_images"),
         ("0", "1"),
+        ("grade_1_images", "grade_2_images"),
+        ("with_mask", "without_mask"),
         (*"abcd", "mask"),
     ],
 )
@@ -78,16 +75,12 @@ def test_classes_with_such_names_are_still_classes(classes, tmp_path):
 @pytest.mark.parametrize(
     "beside",
     [
-        {"train.csv": lines("image_id,label", *(f"id{n}x.png,{n % 3}" for n in range(12)))},
-        {"breeds.tsv": lines("id\tbreed", *(f"id{n}x\tpug" for n in range(12)))},
         {"list.txt": lines(*(f"train_images/id{n}x.png {n % 3}" for n in range(12)))},
         {"all.json": json.dumps({f"id{n}x.png": n % 3 for n in range(12)})},
         {"train_images/metadata.jsonl": '{"file_name": "id0x.png", "kind": 1}\n' * 12},
         {"labels.npy": npy(LABELS)},
         {"train.txt": lines(*(f"id{n}x {n % 3}" for n in range(12)))},
-        {"m.csv": lines("id,width,height,grade", *(f"id{n}x,8,8,{n % 3}" for n in range(12)))},
         {"train.parquet": b"PAR1\0\0\1\2" * 9},
-        {"meta/t.csv": lines("image_id,label", *(f"id{n}x.png,{n % 3}" for n in range(12)))},
     ],
     ids=lambda beside: next(iter(beside)),
 )
@@ -301,12 +294,6 @@ def test_many_classes_need_not_repeat_in_the_first_rows(tmp_path):
 
 def test_one_photo_that_is_named_like_a_mask_is_a_photo(tmp_path):
     assert len(read(tmp_path, images("audi", "ford") | {"ford/ford_gt.png": PNG})) == 9
-
-
-@pytest.mark.parametrize("folder", ["labels", "annotations"])
-def test_a_folder_of_labels_is_not_ignored(folder, tmp_path):
-    with pytest.raises(FeedbenchError, match=f"{folder} .*--label-key none"):
-        read(tmp_path, FLAT | {f"{folder}/id{n}x.txt": "0 .5 .5 .1 .1" for n in range(12)})
 
 
 def test_a_table_may_call_the_classes_otherwise_or_only_list_the_files(tmp_path):

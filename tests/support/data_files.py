@@ -105,6 +105,9 @@ CLIPS = {f"clips/{number}.wav": WAV for number in range(12)}
 TWELVE_SAMPLES = {
     "class-folders": images("cat", "dog", "eel"),
     "image-folder": images(".", each=12),
+    "audio-folder": CLIPS,
+    "file-table": images("images", each=12)
+    | {"labels.csv": lines("id,label", *(f"{n},{n % 3}" for n in range(12)))},
     "idx": {
         "t-images-idx3-ubyte.gz": gzip.compress(idx(PIXELS)),
         "t-labels-idx1-ubyte": idx(LABELS),

@@ -54,8 +54,11 @@ class Listing:
     folders: list[str] = field(default_factory=list)
     images: SortedNames = field(default_factory=SortedNames)
     others: SortedNames = field(default_factory=SortedNames)
-    clips: int = 0
+    clips: SortedNames = field(default_factory=SortedNames)
     pipes: list[str] = field(default_factory=list)  # and devices, if they are named as images
+
+    def samples(self, kind: str) -> SortedNames:
+        return self.clips if kind == "clips" else self.images
 
 
 def of(folder: Path) -> Listing:
@@ -70,7 +73,7 @@ def of(folder: Path) -> Listing:
                 if not (entry.is_symlink() or entry.is_file()):
                     listed.pipes.append(name)
             elif lower.endswith(AUDIO_SUFFIXES):
-                listed.clips += 1
+                listed.clips.add(name)
             else:
                 listed.others.add(name)
     except OSError as error:
@@ -97,9 +100,9 @@ def peek(top: Path, **patterns: re.Pattern[str]) -> Counter[str]:
             continue  # the reader names it, if it is part of the data
         waiting += (folder / name for name, is_folder in reversed(entries) if is_folder)
         for name in (name.lower() for name, is_folder in entries if not is_folder):
-            seen["images"] += name.endswith(IMAGE_SUFFIXES)
-            seen["loose images"] += folder is top and name.endswith(IMAGE_SUFFIXES)
-            seen["clips"] += name.endswith(AUDIO_SUFFIXES)
+            for kind, suffixes in (("images", IMAGE_SUFFIXES), ("clips", AUDIO_SUFFIXES)):
+                seen[kind] += name.endswith(suffixes)
+                seen[f"loose {kind}"] += folder is top and name.endswith(suffixes)
             for key, pattern in patterns.items():
                 seen[key] += bool(pattern.search(name))
     return seen

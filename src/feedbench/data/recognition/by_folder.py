@@ -1,10 +1,11 @@
 """Decides which format a folder is in, and which of its contents are strays.
 
-A manifest or a container of samples outranks images, which outrank text. Where two things could
-each be the data, the user is asked.
+A manifest or a container of samples outranks images and clips, which outrank text. Where two
+things could each be the data, the user is asked.
 """
 
 from collections import defaultdict
+from itertools import islice
 
 from feedbench.data import registry
 from feedbench.data.files import listing, streams
@@ -72,7 +73,8 @@ def _in_folders(folder: Listing, seen: FolderContents, depth: int) -> Subfolders
         except refusals.NoData as nothing:
             seen.empty_because.append(nothing)
         except FeedbenchError as error:
-            seen.errors.append(error)
+            if seen.below[name]["clips"] or seen.clips <= FEW_IMAGES:  # or it is only about them
+                seen.errors.append(error)
     choices = {name: choice for name, choice in choices.items() if choice.images is None}
     sure = {name: choice for name, choice in choices.items() if not choice.is_last_resort}
     return sure if sure or seen.images > 1 or seen.texts else choices
@@ -85,6 +87,11 @@ def _images(folder: Listing, seen: FolderContents, inner: Subfolders) -> FormatC
         raise refusals.ambiguous(folder, _as_images(folder, seen) | _by_format(declared))
     if not seen.images or declared or seen.images <= min(FEW_IMAGES, seen.clips - 1):
         return None
+    if min(seen.images, seen.clips) > FEW_IMAGES:
+        raise FeedbenchError(
+            f"{folder.path} holds both images and clips. Name a folder with one kind; or give "
+            "--format image-folder, audio-folder, or class-folders for the commoner kind."
+        )
     in_classes = sum(bool(below["images"]) for below in seen.below.values()) > 1
     starts = (streams.unpacked_head(folder.path / name) for name in seen.text_files)
     if not (seen.images > FEW_IMAGES or in_classes or any(map(listing.names_an_image, starts))):
@@ -105,7 +112,11 @@ def _inner_or_text(folder: Listing, seen: FolderContents, inner: Subfolders) -> 
     has_audio = seen.clips > (FEW_IMAGES if has_text else 0)
     rivals = _by_format(inner)
     if has_audio and rivals.keys().isdisjoint(registry.of_precedence(Precedence.MANIFEST)):
-        raise refusals.of_folder(folder, {"clip": []})
+        if declared := {n: each for n, each in inner.items() if each.is_declared}:
+            with_clips = [f"{name}/" for name, below in seen.below.items() if below["clips"]]
+            clips = {"audio-folder": with_clips or [*islice(folder.clips, 4)]}
+            raise refusals.ambiguous(folder, clips | _by_format(declared))
+        return FormatChoice("class-folders", folder.path, images=folder)
     if has_text and any(registry.load(format).may_encode_text for format in rivals):
         rivals |= seen.texts
     if len(inner) > 1 and rivals.keys() <= {"class-files", "corpus"}:

@@ -24,7 +24,7 @@ class FormatChoice(NamedTuple):
     format: str
     path: Path
     notes: tuple[str, ...] = ()
-    images: Listing | None = None  # of a folder of images, so that it is listed only once
+    images: Listing | None = None  # of a folder of images or clips, so that it is listed only once
     is_last_resort: bool = False
 
     @property
@@ -46,7 +46,7 @@ class FolderContents:
         patterns = {"containers": containers, **registry.nested_names()}
         self.below = {name: listing.peek(folder.path / name, **patterns) for name in first}
         self.images = len(folder.images) + sum(each["images"] for each in self.below.values())
-        self.clips = folder.clips + sum(each["clips"] for each in self.below.values())
+        self.clips = len(folder.clips) + sum(each["clips"] for each in self.below.values())
         self.kinds: dict[str, list[str]] = {}  # the files sniffed, by kind
         self.doubtful: dict[str, list[str]] = {}  # the data only if nothing else is
         self.errors: list[FeedbenchError] = []
@@ -74,7 +74,7 @@ class FolderContents:
     def _sniff(self, file: Path) -> None:
         try:
             if not file.is_fifo() and not file.is_socket() and not file.is_char_device():
-                kind = sniffing.kind_of(file, self.hints)
+                kind = sniffing.kind_of(file, self.hints, False)
                 test = registry.load(kind).may_be_stray if kind in FORMATS else None
                 kinds = self.doubtful if test and test(file, bool(self.images)) else self.kinds
                 kinds.setdefault(kind, []).append(file.name)

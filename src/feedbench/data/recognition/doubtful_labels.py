@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
 
+from feedbench.data import clip_lists
 from feedbench.data.delimited import columns
 from feedbench.data.encoded import FileSource
 from feedbench.data.files import choosing, listing
-from feedbench.data.source import Corpus, Data
+from feedbench.data.source import Data
 from feedbench.errors import FeedbenchError
 
 _FEWEST_SAMPLES, _FEWEST_NAMES, _NAMES_SEEN = 20, 10, 1000
@@ -15,16 +16,17 @@ _SENTENCE_WORDS, _MOST_WITH_A_CAPTION = 5, 10
 
 
 def require_plausible(source: Data, path: Path) -> None:
-    if isinstance(source, Corpus | FileSource):
-        return
     names, is_a_table = source.found.class_names, "delimiter" in source.found.details
+    are_files = isinstance(source, FileSource)
+    if (are_files and not is_a_table) or clip_lists.classes_of(source) is None:
+        return
     if len(names) >= _FEWEST_NAMES and (others := _other_things(names, len(source), is_a_table)):
         raise FeedbenchError(
             f"The {len(source):,} samples of {path} have {len(names):,} labels, such as "
             f"'{names[-1][:60]}', which look like {others}. Name them with --label-key if they "
             "are classes, or give --label-key none."
         )
-    if source.classes is None and path.is_dir():
+    if source.classes is None and path.is_dir() and not are_files:
         beside = islice(listing.of(path).others, _NAMES_SEEN)
         if name := next(filter(choosing.is_named_as_labels, beside), None):
             way = "Add them to the table as a column"

@@ -21,7 +21,7 @@ _OF_A_FILE = {
     "pickle": "is a pickle, which could run any code, so it is never loaded. "
     "Save its arrays with numpy.savez.",
     "stand-in": "is a web page or a Git LFS pointer, not the data itself. Download it again.",
-    "table": "is a table, but of neither pixels, labelled text nor clips. For text, name its "
+    "table": "is a table, but of no pixels, labelled text or files nearby. For text, name its "
     f"columns with --format text-table, --sample-key and --label-key. {_KNOWN}",
     "wide": f"has a line of over {limits.COLUMNS:,} cells or {limits.RECORD_BYTES:,} bytes, the "
     "limits for a table. Save such rows with numpy.save; or, if it is one long text, give "
@@ -31,8 +31,7 @@ _OF_A_FILE = {
     "json": f"is one JSON document. Export its samples as JSON Lines, one on a line. {_KNOWN}",
     "empty": "is empty. Check the path, or download it again.",
     "image": "is a single image. Name the folder that holds the images.",
-    "clip": "is a single clip. Name its manifest: a DeepSpeech CSV, a Common Voice TSV or a "
-    "LibriSpeech folder.",
+    "clip": "is a single clip. Name the folder that holds the clips, or their table.",
     "trace": "is a profiler trace, not training data. Read it with `feedbench trace`.",
     "log": "is a TensorBoard log, not training data. Name the data itself.",
     "unknown": f"is in no known format. {_BINARY} {_KNOWN}",
@@ -40,8 +39,7 @@ _OF_A_FILE = {
 _OF_A_FOLDER = {
     "trace": "holds profiler traces, not training data. Read them with `feedbench trace`.",
     "image": "holds images with no suffix that marks them as such. Give them one, such as .jpg.",
-    "clip": "holds audio, but no manifest with its transcripts. Name a DeepSpeech CSV "
-    "(wav_filename,wav_filesize,transcript), a Common Voice TSV or a LibriSpeech folder.",
+    "clip": "holds clips with no suffix that marks them as such. Give them one, such as .wav.",
 }
 
 

@@ -10,7 +10,7 @@ from feedbench.data import registry
 from feedbench.data.files import streams
 from feedbench.data.found import Hints
 from feedbench.data.records import tfrecord_file
-from feedbench.data.registry import Format, SniffedFile
+from feedbench.data.registry import Format, Precedence, SniffedFile
 from feedbench.data.text import decoding
 
 _TRACE = re.compile(rb'"(traceEvents|schemaVersion|deviceProperties)"\s*:|"ph"\s*:\s*"[XMBE]"')
@@ -27,7 +27,7 @@ _NOT_DATA = {
 }
 
 
-def kind_of(path: Path, hints: Hints) -> str:
+def kind_of(path: Path, hints: Hints, is_alone: bool = True) -> str:
     """Returns the name of a file's format, or else a kind that `refusals.of_file` explains."""
     try:
         file = SniffedFile(path, streams.unpacked_head(path), hints)
@@ -47,6 +47,8 @@ def kind_of(path: Path, hints: Hints) -> str:
     if file.is_json and _TRACE.search(file.start):
         return "trace"
     kind = _first(lambda each: each.matches_text and each.matches_text(file)) or _text_kind(file)
+    if is_alone and kind not in registry.of_precedence(Precedence.MANIFEST):
+        kind = _first(lambda each: each.matches_alone and each.matches_alone(file)) or kind
     return named if named and kind == "corpus" and "-of-" not in path.name else kind
 
 

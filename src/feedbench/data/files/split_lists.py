@@ -1,0 +1,39 @@
+"""Follows the lists that say which files of one folder are for training."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from feedbench.data.files import listing
+from feedbench.data.files.finder import without_suffix
+from feedbench.data.found import Hints
+from feedbench.data.text import decoding
+
+_PLACES = ("", "ImageSets/Main", "ImageSets/Segmentation")
+_TRAINING = ("train.txt", "train_list.txt", "training_list.txt")
+_HELD_OUT = ("val.txt", "valid.txt", "test.txt", "validation_list.txt", "testing_list.txt")
+
+
+def training_rows(top: Path, paths: Sequence[str], hints: Hints) -> tuple[list[int], str] | None:
+    """Returns the rows in train.txt, or else those in no list such as val.txt, and a note."""
+    for place in _PLACES:
+        training, held_out = (
+            [file for name in names if os.path.isfile(file := top / place / name)]  # noqa: PTH113
+            for names in (_TRAINING, _HELD_OUT)
+        )
+        if not (lists := training or held_out):
+            continue
+        lines = (line for file in lists for _, line in decoding.text_of(file, hints).lines())
+        listed = {_ends(line.strip())[0] for line in lines}
+        rows = [at for at, p in enumerate(paths) if listed.isdisjoint(_ends(p)) != bool(training)]
+        if 0 < len(rows) < len(paths):
+            shown = listing.some([str(file.relative_to(top)) for file in lists])
+            where = f"{'not ' * bool(training)}in {shown}"
+            return rows, f"Left out {len(paths) - len(rows):,} of the files, which are {where}."
+    return None
+
+
+def _ends(path: str) -> tuple[str, str]:
+    """Returns a file's stem with its folder, and without."""
+    parts = without_suffix(path).split("/")
+    return "/".join(parts[-2:]), parts[-1]

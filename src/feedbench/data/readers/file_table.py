@@ -1,0 +1,151 @@
+"""Reads a table that names an image or a clip in each row, with its label or its transcript."""
+
+import re
+from array import array
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from feedbench.data import clip_lists
+from feedbench.data.compact import Paths
+from feedbench.data.delimited import columns, file_columns, table_kinds
+from feedbench.data.delimited.label_cells import LabelCells
+from feedbench.data.delimited.tables import Table
+from feedbench.data.encoded import FileSource
+from feedbench.data.files import finder, labels, listing
+from feedbench.data.files.finder import FileSearch
+from feedbench.data.files.labels import Labels
+from feedbench.data.found import NO_HINTS, Hints, Metadata
+from feedbench.data.registry import Format, Precedence, SniffedFile
+from feedbench.errors import FeedbenchError
+
+NAME = "file-table"
+
+
+def read(path: Path, hints: Hints = NO_HINTS) -> FileSource:
+    file, notes = table_kinds.choose_file(path, NAME, hints, "labels", "metadata")
+    source = read_under(finder.root_of(file), file, hints)
+    return replace(source, origin=str(path), found=source.found.noting(notes))
+
+
+def read_under(root: Path, file: Path, hints: Hints) -> FileSource:
+    """Reads a table whose files are in or under `root`. A row whose file is missing is bad."""
+    search = FileSearch(root, file)
+    table, places = file_columns.of_files(table_kinds.read_table(file, hints), search, hints)
+    at = columns.only(table, places, "the files' names", "--sample-key")
+    first = next(filter(None, map(search.locate, table.column(at))), "")
+    are_clips = first.lower().endswith(listing.AUDIO_SUFFIXES)
+    label_at = _label_column(table, at, hints, are_clips)
+    cells = None if label_at is None else LabelCells(table, label_at, hints)
+    are_spoken = are_clips and cells and _holds_transcripts(table, cells.at)
+    split_at = _split_column(table, label_at)
+    clips, paths, codes, code_of = clip_lists.ClipList(), Paths(), array("q"), dict[str, int]()
+    for line, row in table.rows():
+        if split_at is not None and not listing.is_training(row[split_at]):
+            continue
+        folder, _, name = (path := search.locate(row[at])).rpartition("/")
+        if not path:
+            table.reject(line, f"its file '{row[at]}' is missing")
+        elif cells and are_spoken and row[cells.at]:
+            clips.add(f"{folder}/", name, row[cells.at])
+        elif (code := cells.code(row[cells.at]) if cells else 0) < 0:
+            table.reject(line, f"it has no {'transcript' if are_spoken else 'label'}")
+        elif cells or path not in code_of:  # an image has a row for each caption or box
+            if code_of.setdefault(path, code) != code:
+                raise _several_labels(table, f"line {line:,} gives {name} a second")
+            paths.add(f"{folder}/", name)
+            codes.append(code)
+    if not (clips or paths):
+        raise table.no_rows("files")
+    found = table.metadata(NAME, [*search.notes, *_notes(table, at, label_at, split_at)])
+    if clips:
+        return clips.source(file, found)
+    given = cells.numbered(np.array(codes)) if cells else Labels(np.zeros(len(codes), int), None)
+    if not hints.label_key and (several := _with_several(given.names)):
+        raise _several_labels(table, f"'{several}' seems to be several")
+    return of_files(paths.settled(), given, str(file), found)
+
+
+def of_files(paths: Sequence[str], given: Labels, origin: str, found: Metadata) -> FileSource:
+    """Returns images or clips, whichever the first path is, with their classes."""
+    if paths[0].lower().endswith(listing.AUDIO_SUFFIXES):
+        return clip_lists.with_classes(paths, given, origin, found)
+    found = replace(found, class_names=given.names, notes=(*found.notes, *given.notes))
+    return FileSource(
+        paths=paths, labels=given.numbers, classes=given.classes, origin=origin, found=found
+    )
+
+
+def _label_column(table: Table, files: int, hints: Hints, are_clips: bool) -> int | None:
+    places = file_columns.of_labels(table, files, hints, are_clips)
+    if files in places:
+        raise labels.unusable(f"column {table.title_of(files)}", "it names the files")
+    rows = file_columns.distinct(table, places) if places[1:] else set()
+    # A class's number and its name say the same.
+    are_alike = all(len({*cells}) == len(rows) for cells in zip(*rows, strict=True))
+    if rows and (not are_alike or any(_holds_transcripts(table, at) for at in places)):
+        titles = listing.some([table.title_of(at) for at in places])
+        raise labels.ambiguous(f"Several columns of {table.text.file}", titles)
+    return places[0] if places else None
+
+
+def _holds_transcripts(table: Table, at: int) -> bool:
+    are_sentences = columns.holds_words(cells := table.column(at)) and len({*cells}) == len(cells)
+    is_named_so = file_columns.TRANSCRIPTS.search(table.names[at])
+    return bool(is_named_so) or (are_sentences and table.names[at] not in columns.LABEL_NAMES)
+
+
+def _split_column(table: Table, label_at: int | None) -> int | None:
+    """Returns the column that says which rows are for training, if some are and some are not."""
+    for at in range(table.width):
+        if at != label_at and file_columns.holds_splits(table, at):
+            kinds = {listing.is_training(cell) for (cell,) in file_columns.distinct(table, [at])}
+            return at if len(kinds) > 1 else None
+    return None
+
+
+def _notes(table: Table, files: int, label_at: int | None, split_at: int | None) -> list[str]:
+    notes = [f"Read the files in column {table.title_of(files)} of {table.text.file.name}."]
+    if split_at is not None:
+        notes.append(
+            f"Read only the rows that column {table.title_of(split_at)} gives to training."
+        )
+    if rest := [at for at in range(table.width) if at not in (files, label_at, split_at)]:
+        titles = listing.some([table.title_of(at) for at in rest])
+        notes.append(f"Left out the other columns ({titles}); --label-key makes one the labels.")
+    return notes
+
+
+def _with_several(names: Sequence[str]) -> str | None:
+    """Returns a label that is made of others, as "rust scab" and "0 5" are."""
+    known = {*names}
+    for name in names:
+        parts = re.split(r"[\s|;,]+", name)
+        if parts[1:] and all(part in known or part.isdecimal() for part in parts):
+            return name
+    return None
+
+
+def _several_labels(table: Table, cause: str) -> FeedbenchError:
+    return labels.unusable(str(table.text.file), f"a sample has one class, and {cause}")
+
+
+def _matches_alone(file: SniffedFile) -> bool:
+    """Returns whether a table names files. One of pixels or text may only happen to have ids."""
+    if file.is_json or file.table_kind == "wide":
+        return False
+    if not (table := table_kinds.table_in(file.path, file.hints, start_only=True)):
+        return False
+    body = table if table.header else table.headed()
+    has_text = columns.TEXT_NAMES.intersection(body.names)
+    says_so = any(map(file_columns.FILES.search, body.names))
+    has_ids = not (has_text or columns.holds_numbers(body.column(0)))
+    is_rival = file.table_kind in ("text-table", "pixel-csv") and not (says_so or has_ids)
+    is_named_so = file.suffix in (".csv", ".tsv")
+    search = FileSearch(finder.root_of(file.path), file.path) if is_named_so else ()
+    return not is_rival and bool(file_columns.of_files(table, search, file.hints)[1])
+
+
+FORMAT = Format(read=read, precedence=Precedence.IMAGES, matches_alone=_matches_alone)

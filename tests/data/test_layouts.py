@@ -1,0 +1,250 @@
+"""Images and clips are read as contests and public sets lay them out."""
+
+import json
+import os
+
+import numpy as np
+import pandas as pd
+import pytest
+from data_files import PNG, WAV, lines, made, read
+
+from feedbench import FeedbenchError
+from feedbench.data import formats
+from feedbench.data.found import Hints
+
+TWELVE = range(12)
+PETS = ("cat", "dog", "eel")
+PET_OF = [PETS[n % 3] for n in TWELVE]
+
+
+def named(*patterns, numbers=TWELVE):
+    return {p.format(n): WAV if p.endswith(".wav") else PNG for p in patterns for n in numbers}
+
+
+def csv(index=False, **columns):
+    cells = {k: [*map(v.format, TWELVE)] if isinstance(v, str) else v for k, v in columns.items()}
+    return pd.DataFrame(cells).to_csv(index=index)
+
+
+def listed(source, folder):
+    """Returns each sample's path within the folder, with its class or its transcript."""
+    names = source.found.class_names or [*map(str, range(source.classes or 1))]
+    said = ("".join(names[code] for code in np.ravel(label)) for label in source.labels)
+    return dict(zip((os.path.relpath(path, folder) for path in source.paths), said, strict=True))
+
+
+def pets(pattern):
+    return {pattern.format(n): PET_OF[n] for n in TWELVE}
+
+
+CONTEST = named("train_images/{}.jpg", "test_images/{}.jpg", "train_masks/{}.png") | {
+    "sample_submission.csv": csv(id="{}", label=["cat"] * 12),
+    "test.csv": csv(id="{}"),
+}
+
+
+@pytest.mark.parametrize("path", [".", "train.csv"])
+@pytest.mark.parametrize(
+    "table",
+    [
+        csv(image_id="{}.jpg", label=PET_OF),
+        csv(id="{}", breed=PET_OF),
+        csv(label=PET_OF, path="train_images/{}"),
+        csv(path="C:\\set\\train_images\\{}.jpg", age=[1, 2] * 6, target=PET_OF),
+        csv(id="{:05}", breed=PET_OF, fold=[0, 1] * 6),
+        csv(id=[*reversed(TWELVE)], image_id="{}", label=PET_OF, index=True),
+        csv(image="{}.jpg", mask="{}.png", label=PET_OF),
+        lines(*(f"{n}.jpg,{PET_OF[n]}" for n in TWELVE)),
+        lines(*(f"{n},{PET_OF[n]}" for n in TWELVE)),
+    ],
+    ids=lambda table: table.split()[0],
+)
+def test_a_table_labels_the_training_images(table, path, tmp_path):
+    source = formats.read(made(tmp_path, CONTEST | {"train.csv": table}) / path)
+    assert (listed(source, tmp_path), source.found.bad) == (pets("train_images/{}.jpg"), ())
+    assert source.found.format == "file-table"
+
+
+def test_labels_and_row_numbers_are_not_taken_for_ids(tmp_path):
+    table = csv(label=[n % 3 for n in TWELVE], id=[*reversed(TWELVE)], index=True)
+    source = read(tmp_path, named("train/{}.png") | {"train.csv": table})
+    assert listed(source, tmp_path) == {f"train/{11 - n}.png": str(n % 3) for n in TWELVE}
+
+
+@pytest.mark.parametrize("name", ["{}", "{}.jpg"])
+def test_a_missing_file_is_bad_and_no_other_stands_in(name, tmp_path):
+    made(tmp_path, CONTEST | {"train.csv": csv(id=name, label=["", *PET_OF[1:]])})
+    (tmp_path / "train_images/5.jpg").unlink()
+    source = formats.read(tmp_path)
+    assert [(bad.where.split()[1], bad.cause) for bad in source.found.bad] == [
+        ("2", "it has no label"),
+        ("7", f"its file '{name.format(5)}' is missing"),
+    ]
+    assert len(source) == 10
+
+
+def test_a_test_table_has_its_own_images_and_the_numbers_of_training(tmp_path):
+    tables = {"train.csv": csv(id="{}", label=PET_OF), "val.csv": csv(id="{}", label=["eel"] * 12)}
+    made(tmp_path, CONTEST | tables)
+    test, held_out = (formats.read(tmp_path / name) for name in ("test.csv", "val.csv"))
+    assert ([*listed(test, tmp_path)], test.classes) == ([*named("test_images/{}.jpg")], None)
+    assert held_out.labels.tolist() == [2] * 12
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        (csv(id="{}", label=PET_OF, coarse_label=[0, 1] * 6), "Several columns.*--label-key"),
+        (csv(id="{}", breed=PET_OF, sex=["f", "m"] * 6), "Several columns.*--label-key"),
+        (csv(id="{}", label=["cat dog", *PET_OF[1:]]), "'cat dog' seems to be several"),
+        (csv(id="{}", label=PET_OF) + "0,dog\n", "line 14 gives 0.jpg a second"),
+        (csv(id="{}", label=[n / 7 for n in TWELVE]), "not a whole number"),
+    ],
+    ids=["named", "unnamed", "in a cell", "in two rows", "scores"],
+)
+def test_what_is_not_one_class_is_asked_about(table, message, tmp_path):
+    with pytest.raises(FeedbenchError, match=message):
+        read(tmp_path, CONTEST | {"train.csv": table})
+    for path in (tmp_path, tmp_path / "train.csv"):
+        source = formats.read(path, Hints(label_key="none"))
+        assert (len(source), source.classes) == (12, None)
+
+
+@pytest.mark.parametrize("path", [".", "t.csv"])
+def test_keys_choose_the_columns(path, tmp_path):
+    table = csv(before="a{}.png", after="b{}.png", breed=PET_OF, sex=["f", "m"] * 6)
+    made(tmp_path, named("a{}.png", "b{}.png") | {"t.csv": table})
+    with pytest.raises(FeedbenchError, match="--sample-key"):
+        formats.read(tmp_path / path)
+    source = formats.read(tmp_path / path, Hints(sample_key="after", label_key="breed"))
+    assert listed(source, tmp_path) == pets("b{}.png")
+
+
+def test_an_id_that_fits_two_files_is_refused(tmp_path):
+    made(tmp_path, named("big/{}.png", "small/{}.png") | {"t.csv": csv(id="{}", label=PET_OF)})
+    with pytest.raises(FeedbenchError, match=r"could be .*big/0\.png or .*small/0\.png"):
+        formats.read(tmp_path / "t.csv")
+
+
+def test_a_column_of_splits_leaves_the_training_rows(tmp_path):
+    table = csv(file="{}.png", label=PET_OF, part=["test"] * 9 + ["train"] * 3)
+    assert [*listed(read(tmp_path, named("{}.png") | {"t.csv": table}), tmp_path)] == [
+        *named("{}.png", numbers=(9, 10, 11))
+    ]
+
+
+def test_each_split_may_have_its_own_metadata(tmp_path):
+    files = named("train/{}.png", "test/{}.png")
+    files["train/metadata.csv"] = csv(file_name="{}.png", label=PET_OF)
+    files["test/metadata.csv"] = csv(file_name="{}.png", label=["dog"] * 12)
+    assert listed(read(tmp_path, files), tmp_path) == pets("train/{}.png")
+    assert formats.read(tmp_path / "test").labels.tolist() == [1] * 12
+
+
+def test_texts_whose_ids_happen_to_name_images_stay_texts(tmp_path):
+    table = csv(id="{}", title="news item {} of today", topic=PET_OF)
+    made(tmp_path, named("images/{}.png") | {"news.csv": table})
+    assert formats.read(tmp_path / "news.csv").kind == "text"
+
+
+@pytest.mark.parametrize("path", [".", "metadata/all.csv"])
+@pytest.mark.parametrize("keys", [{}, {"sample_key": "filename", "label_key": "target"}])
+@pytest.mark.parametrize("folder", ["audio", "audio/fold{}", "fold{}"])
+def test_clips_take_their_classes_from_metadata(folder, keys, path, tmp_path):
+    right = {f"{folder.format(n % 2)}/s-{n}.wav": str(n % 3) for n in TWELVE}
+    table = csv(filename="s-{}.wav", fold=[0, 1] * 6, target=[0, 1, 2] * 4, category=PET_OF)
+    made(tmp_path, dict.fromkeys(right, WAV) | {"metadata/all.csv": table})
+    assert listed(formats.read(tmp_path / path, Hints(**keys)), tmp_path) == right
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        csv(file_name="wavs/{}.wav", transcription="say it {}", speaker=PET_OF),
+        lines(*(f"{n}|say it {n}" for n in TWELVE)),
+    ],
+    ids=["named", "bare"],
+)
+def test_a_table_may_give_clips_transcripts(table, tmp_path):
+    source = read(tmp_path, named("wavs/{}.wav") | {"metadata.csv": table})
+    assert listed(source, tmp_path) == {f"wavs/{n}.wav": f"say it {n}" for n in TWELVE}
+
+
+def test_clips_in_class_folders_leave_out_noise_and_held_out_lists(tmp_path):
+    files = named("yes/{}.wav", "no/{}.wav", "_background_noise_/{}.wav", numbers=range(4))
+    files |= {"testing_list.txt": "yes/0.wav\r\n", "validation_list.txt": "no/1.wav\nno/2.wav"}
+    source = read(tmp_path, files)
+    kept = ("no/0.wav", "no/3.wav", "yes/1.wav", "yes/2.wav", "yes/3.wav")
+    assert listed(source, tmp_path) == {path: path.split("/")[0] for path in kept}
+    assert (source.kind, source.classes) == ("clip", 2)
+
+
+def test_a_split_of_clips_has_the_numbers_of_training(tmp_path):
+    made(tmp_path, named("train/a/{}.wav", "train/b/{}.wav", "train/c/{}.wav", numbers=[0]))
+    made(tmp_path, named("val/a/{}.wav", "val/c/{}.wav", numbers=[0]))
+    assert [label.tolist() for label in formats.read(tmp_path / "val").labels] == [[0], [2]]
+
+
+def test_images_and_clips_together_are_asked_about(tmp_path):
+    with pytest.raises(FeedbenchError, match=r"both images and clips.*audio-folder"):
+        read(tmp_path, named("sound/{}.wav", "plots/{}.png"))
+    assert formats.read(tmp_path, Hints("audio-folder")).kind == "clip"
+
+
+def beside(pattern, text):
+    return {pattern.format(n): text for n in TWELVE}
+
+
+BOX = "0 .5 .5 .1 .1\n"
+COCO = json.dumps({"images": [{"file_name": f"{n}.jpg", "id": n} for n in TWELVE]})
+ANNOTATED = [
+    ("images/{}.jpg", named("masks/{}.png"), "masks/"),
+    ("photos/{}.jpg", named("masks/{}.png", numbers=range(9)), "masks/"),
+    ("train/{}.jpg", named("train_masks/{}_m.gif", "test/{}.jpg"), "train_masks/"),
+    ("train/images/{}.jpg", named("train/masks/{}.png", "val/images/{}.jpg"), "train/masks/"),
+    ("leftImg8bit/train/ulm/{}.png", named("gtFine/train/ulm/{}_color.png"), "gtFine/"),
+    ("{}.jpg", named("{}_mask.png"), "0_mask.png"),
+    ("ill/img_{}.png", named("ill/mask_{}.png"), "mask_0.png"),
+    ("case{0}/images/{0}.png", named("case{}/masks/x.png"), "case0/masks/"),
+    ("train2017/{}.jpg", named("val2017/{}.jpg") | {"annotations/a.json": COCO}, "annotations/"),
+    ("train/{}.jpg", {"train/_annotations.coco.json": COCO}, "coco.json"),
+    ("VOCdevkit/VOC/JPEGImages/{}.jpg", beside("VOCdevkit/VOC/Annotations/{}.xml", "<a/>"), "Ann"),
+    ("images/train/{}.jpg", named("images/val/{}.jpg") | beside("labels/train/{}.txt", BOX), "lab"),
+    ("train/images/{}.jpg", beside("train/labels/{}.txt", BOX) | {"data.yaml": "nc: 1"}, "labels/"),
+    ("{}.jpg", beside("{}.txt", "a photo of a cat"), "0.txt"),
+    ("Images/{}.jpg", {"captions.txt": csv(image="{}.jpg", caption="a cat {}")}, "captions.txt"),
+    ("{}.jpg", {"metadata.csv": csv(file_name="{}.jpg", text="a cat {}")}, "metadata.csv"),
+    ("{}.jpg", {"t.csv": lines("file,class,xmin", *["0.jpg,a,1", "0.jpg,b,2"] * 2)}, "t.csv"),
+]
+
+
+@pytest.mark.parametrize(("pattern", "others", "left_out"), ANNOTATED, ids=lambda v: str(v)[:24])
+def test_annotated_images_are_read_without_labels(pattern, others, left_out, tmp_path):
+    source = read(tmp_path, named(pattern) | others)
+    assert (sorted(listed(source, tmp_path)), source.classes) == (sorted(named(pattern)), None)
+    assert any(note.startswith("Left out") and left_out in note for note in source.found.notes)
+
+
+def test_voc_gives_its_training_images(tmp_path):
+    files = named("JPEGImages/{}.jpg", "SegmentationClass/{}.png", "SegmentationObject/{}.png")
+    files |= {"ImageSets/Main/train.txt": "3\n7\n", "ImageSets/Main/val.txt": "1\n"}
+    assert [*listed(read(tmp_path, files), tmp_path)] == ["JPEGImages/3.jpg", "JPEGImages/7.jpg"]
+
+
+def test_classes_that_hold_masks_need_a_flag_and_lose_the_masks(tmp_path):
+    files = named("ill/{}.png", "well/{}.png")
+    assert read(tmp_path, files | named("ill/{}_mask.png")).classes is None
+    source = formats.read(tmp_path, Hints("class-folders"))
+    assert listed(source, tmp_path) == {path: path.split("/")[0] for path in files}
+
+
+def test_a_table_of_captions_gives_each_image_once(tmp_path):
+    table = csv(image="{}.jpg", caption="a cat {}") + "0.jpg,a pet\n"
+    made(tmp_path, named("Images/{}.jpg") | {"captions.txt": table})
+    source = formats.read(tmp_path / "captions.txt")
+    assert (len(source), source.classes) == (12, None)
+
+
+def test_numbered_parts_are_one_set(tmp_path):
+    source = read(tmp_path, named("images_001/{}.png", "images_002/a{}.png"))
+    assert (len(source), source.classes) == (24, None)
