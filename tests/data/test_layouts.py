@@ -39,7 +39,7 @@ def pets(pattern):
 
 CONTEST = named("train_images/{}.jpg", "test_images/{}.jpg", "train_masks/{}.png") | {
     "sample_submission.csv": csv(id="{}", label=["cat"] * 12),
-    "test.csv": csv(id="{}"),
+    "test.csv": csv(id="{}", width=[8] * 12),
 }
 
 

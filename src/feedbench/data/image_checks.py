@@ -6,7 +6,7 @@ They may be parts of a set or masks, or the labels may be in a table or a list.
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import accumulate, chain, islice, permutations, repeat
 from pathlib import Path
@@ -34,33 +34,36 @@ _UNREAD_TABLES = (".parquet", ".feather", ".xlsx", ".xls")
 _NAMES_SEEN, _FILES_SEEN, _FOLDERS_SEEN, _START_BYTES = 1000, 8, 32, 1 << 16
 
 
-def are_classes(walk: Walk, sizes: Mapping[str, int]) -> bool:
-    """Returns False for folders that are all parts of one set, and refuses doubtful ones.
+def are_parts(folders: Collection[str]) -> bool:
+    """Returns whether folders are numbered parts of one set, as fold1/ or x_images_part_1/ are."""
+    own, *others = {frozenset(masks.plain_words(name)) for name in folders} or [frozenset()]
+    return len(folders) > 1 and not others and len(own & PARTS) >= min(2, len(own) or 1)
 
-    `sizes` has the number of samples in each folder of the walk's root, in the order of its paths.
+
+def require_classes(
+    root: Path, paths: Sequence[str], sizes: Mapping[str, int], others: int
+) -> None:
+    """Refuses folders that may be parts of a set or masks, and what may be masks among the files.
+
+    `sizes` has the number of samples in each folder of `root`, in the order of `paths`, and
+    `others` counts the files that are no samples.
     """
-    root, paths = walk.root.path, walk.paths
     ends = zip(list(sizes.items())[:_MOST_PAIRED], accumulate(sizes.values()), strict=False)
     first = {n: paths[end - size : min(end, end - size + _IMAGES_SEEN)] for (n, size), end in ends}
     for name, images in (first or {"": paths[:_IMAGES_SEEN]}).items():
         inside = [path.removeprefix(f"{root.absolute() / name}/") for path in images]
         if doubtful := _masks_among(inside, name) or _twins_among(inside):
-            flat = "audio-folder" if walk.kind == "clips" else "image-folder"
+            flat = "image-folder (audio-folder for clips)"
             raise FeedbenchError(
-                f"{root / name} seems to hold masks or copies among its {walk.kind} "
+                f"{root / name} seems to hold masks or copies among its samples "
                 f"({some(doubtful)}), which are not read. Name a folder without them; or, to read "
                 f"every file as a sample, give --format {'class-folders' if sizes else flat}."
             )
-    # They differ only by a number, as fold1/ and fold2/ or x_images_part_1/ and its like do.
-    own, *others = {tuple(sorted(masks.plain_words(name))) for name in sizes} or [()]
-    if len(sizes) > 1 and not others and len(PARTS.intersection(own)) >= min(2, len(own) or 1):
-        return False
-    if len(sizes) > 1 and (cause := _why_not_classes(sizes, first, walk.other_files)):
+    if len(sizes) > 1 and (cause := _why_not_classes(sizes, first, others)):
         raise FeedbenchError(
             f"The folders in {root} do not look like classes: {cause}. Name the folder that holds "
-            f"the {walk.kind}; or, if they are classes, give --format class-folders."
+            "the samples; or, if they are classes, give --format class-folders."
         )
-    return True
 
 
 def _why_not_classes(

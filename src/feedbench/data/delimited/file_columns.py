@@ -81,8 +81,10 @@ def _may_hold_labels(table: Table, at: int, are_clips: bool) -> bool:
     name, cells = table.names[at], table.column(at)
     if _OF_A_FILE.search(name) or _CAPTIONS.search(name) or at in columns.named_indexes(table):
         return False
+    if are_clips and columns.holds_words(cells):
+        return True
     if 2 * sum(len(cell.split()) >= _CAPTION_WORDS for cell in cells) > len(cells):
-        return are_clips
+        return False
     return not (len({*cells}) == len(cells) >= _FEWEST_IDS or holds_splits(table, at))
 
 

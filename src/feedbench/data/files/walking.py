@@ -114,12 +114,13 @@ class Walk:
         if only and not folder.path.resolve().is_relative_to(only.resolve()):
             if (seen := listing.peek(only))[self.kind] <= loose:
                 return None
-            if listing.is_split(only.name) or only.name.lower() in _NOT_CLASSES:
+            if _is_no_class(only.name):
                 return listing.of(only)
             if seen[f"loose {self.kind}"] > FEW_IMAGES:
                 return None
             inner = listing.of(only)
-            return inner if self._has_classes(inner) or not inner.samples(self.kind) else None
+            is_wrapper = not inner.samples(self.kind) or any(map(_is_no_class, inner.folders))
+            return inner if is_wrapper or self._has_classes(inner) else None
         training = [name for name in self.folders if listing.is_training(name)]
         training = [name for name in training if name.lower() == "train"] or training
         if filled and all(map(listing.is_split, filled)):
@@ -144,6 +145,10 @@ class Walk:
 
     def _filled(self, folder: Path, names: list[str]) -> Iterator[str]:
         return (name for name in names if listing.peek(folder / name)[self.kind])
+
+
+def _is_no_class(name: str) -> bool:
+    return listing.is_split(name) or name.lower() in _NOT_CLASSES
 
 
 def _real(folder: Path) -> str:

@@ -22,7 +22,8 @@ from feedbench.data.registry import Format, Precedence
 from feedbench.errors import FeedbenchError
 from feedbench.units import plural
 
-CLASS_FOLDERS, _FLAT = "class-folders", {"images": "image-folder", "clips": "audio-folder"}
+CLASS_FOLDERS, FLAT = "class-folders", "image-folder"
+_FLAT = {"images": FLAT, "clips": "audio-folder"}
 _SET_ASIDE = re.compile("_.+_")  # as _background_noise_ is
 _FOLDERS_PEEKED = 32
 
@@ -41,7 +42,10 @@ def read_listed(top: Listing, hints: Hints = NO_HINTS) -> FileSource:
     classes, notes = _gather(walk, hints)
     left_out, has_keys = list(walk.masks), hints.sample_key or hints.label_key
     if hints.format is None:
-        classes = classes if image_checks.are_classes(walk, classes) else {}
+        if image_checks.are_parts(classes):
+            notes.append(f"Read {some([*classes])} as parts of one set, and not as classes.")
+            classes = {}
+        image_checks.require_classes(walk.root.path, walk.paths, classes, walk.other_files)
         if hints.sample_key or not labels.unwanted(hints):
             if table := image_checks.table_of_labels(walk, classes, hints, left_out):
                 return replace(file_table.read_under(*table, hints), origin=str(top.path))

@@ -135,7 +135,8 @@ def _inner_or_text(folder: Listing, seen: FolderContents, inner: Subfolders) -> 
 
 def _last_resort(seen: FolderContents) -> FormatChoice:
     """Takes what looked like a stray for the data, since there is nothing else."""
-    formats = [*reversed(registry.of_precedence(Precedence.CONTAINER)), "jsonl", "corpus"]
+    texts = sorted(registry.of_precedence(Precedence.TEXT), key=lambda name: name == "corpus")
+    formats = [*reversed(registry.of_precedence(Precedence.CONTAINER)), *texts]
     kinds = [kind for kind in formats if kind in seen.doubtful]
     has_a_cause = seen.kinds.keys() - {"unknown", "empty", "json", "log"}
     if kinds and not (has_a_cause and kinds[0] == "corpus"):
