@@ -238,6 +238,19 @@ def test_classes_that_hold_masks_need_a_flag_and_lose_the_masks(tmp_path):
     assert listed(source, tmp_path) == {path: path.split("/")[0] for path in files}
 
 
+@pytest.mark.parametrize("classes", [("target", "train"), ("masks", "photos")])
+def test_classes_whose_files_do_not_pair_up_are_no_masks(classes, tmp_path):
+    files = named(f"{classes[0]}/{{}}.jpg") | named(f"{classes[1]}/{{}}.jpg", numbers=range(20, 30))
+    assert read(tmp_path, files).found.class_names == classes
+
+
+def test_a_table_that_only_describes_the_files_gives_no_labels(tmp_path):
+    notes = [*"aabbcdefghij"]
+    table = csv(file="{}.png", width=[8] * 12, height=[8] * 12, note=notes, origin="web/{}.png")
+    source = read(tmp_path, named("{}.png") | {"about.csv": table})
+    assert (len(source), source.classes) == (12, None)
+
+
 def test_a_table_of_captions_gives_each_image_once(tmp_path):
     table = csv(image="{}.jpg", caption="a cat {}") + "0.jpg,a pet\n"
     made(tmp_path, named("Images/{}.jpg") | {"captions.txt": table})

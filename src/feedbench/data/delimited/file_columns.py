@@ -39,7 +39,7 @@ def of_files(table: Table, paths: Iterable[str], hints: Hints) -> tuple[Table, l
             present |= {stem(path)} & wanted
             count += 1
         best = [a for a, s in stems.items() if 2 * len(s & present) >= max(3, min(len(s), count))]
-        best = [at for at in best if _rank(table, at) == max(_rank(table, each) for each in best)]
+    best = [at for at in best if _rank(table, at) == max(_rank(table, each) for each in best)]
     if best and not table.header:
         name = first[best[0]]
         if not (name.lower().endswith(SUFFIXES) or stem(name) in present or re.search(r"\d", name)):
@@ -53,7 +53,7 @@ def _holds_files(table: Table, at: int) -> bool:
 
 
 def _rank(table: Table, at: int) -> int:
-    """Returns how likely a column of bare ids is to name files, or 0 if it cannot."""
+    """Returns how likely a column is to name files, or 0 if it cannot."""
     name, cells = simplified((table.header or table.sample[0]).cells[at]), table.column(at)
     if FILES.search(name):
         return 3
@@ -85,6 +85,8 @@ def _may_hold_labels(table: Table, at: int, are_clips: bool) -> bool:
         return True
     if 2 * sum(len(cell.split()) >= _CAPTION_WORDS for cell in cells) > len(cells):
         return False
+    if {"width", "height"} <= {*table.names} and not labels.often_repeat(cells):
+        return False  # a remark in a table that describes the files
     return not (len({*cells}) == len(cells) >= _FEWEST_IDS or holds_splits(table, at))
 
 

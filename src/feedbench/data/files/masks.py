@@ -32,8 +32,17 @@ def folders_in(listed: Listing) -> list[str]:
     named = [name for name in own if own[name] & TARGETS and own[name] <= _OF_MASKS]
     if not (named := [name for name in named if _has_images(listed, name)]):
         return []
-    rest = [own[name] for name in own if name not in named and _has_images(listed, name)]
-    return named if rest and all(each and each <= _OF_IMAGES for each in rest) else []
+    rest = [name for name in own if name not in named and _has_images(listed, name)]
+    if not rest or not all(own[name] and own[name] <= _OF_IMAGES for name in rest):
+        return []
+    if any(own[name] & PARTS for name in rest):
+        return named
+    # Trains and targets could be classes, so the files must pair up too, unless they lie deeper.
+    masks, images = (
+        [file for name in names for file in listing.of(listed.path / name).images]
+        for names in (named, rest)
+    )
+    return named if 2 * named_after(masks, images) >= len(masks) else []
 
 
 def files_in(listed: Listing, above: str) -> set[str]:

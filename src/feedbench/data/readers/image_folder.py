@@ -48,7 +48,10 @@ def read_listed(top: Listing, hints: Hints = NO_HINTS) -> FileSource:
         image_checks.require_classes(walk.root.path, walk.paths, classes, walk.other_files)
         if hints.sample_key or not labels.unwanted(hints):
             if table := image_checks.table_of_labels(walk, classes, hints, left_out):
-                return replace(file_table.read_under(*table, hints), origin=str(top.path))
+                source = replace(file_table.read_under(*table, hints), origin=str(top.path))
+                rest = len(walk.paths) - len(source)
+                notes = [f"Passed over {plural(rest, kind[:-1])} with no label in the table."]
+                return replace(source, found=source.found.noting(notes * (rest > 0)))
             left_out += image_checks.annotations(walk, classes) if not has_keys else []
     if hints.sample_key or (hints.label_key and not labels.unwanted(hints)):
         raise FeedbenchError(
