@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 import pytest
 import soundfile
 from columnar_files import NAMES, arrow_file, image, image_table, json_lines, parquet_images
-from data_files import LINES, PNG, TWELVE_SAMPLES, WAV, made, read, written
+from data_files import LINES, PIXELS, PNG, TWELVE_SAMPLES, WAV, made, read, written
 
 import datasets
 from feedbench import FeedbenchError
@@ -264,6 +264,17 @@ def test_masks_boxes_and_captions_are_left_out_with_a_note(tmp_path):
     assert "Left out the other columns: 'label', 'boxes', 'text'." in source.found.notes
 
 
+@pytest.mark.parametrize("format", ["parquet", "arrow"])
+def test_columns_of_unusual_types_do_no_harm(format, tmp_path):
+    ids = pa.array([bytes(16)] * 12, pa.uuid())
+    source = saved(tmp_path, format, {"id": ids, "box": [{"y": 1}] * 12, "jpg": IMAGES, "cls": Y})
+    assert (contents(source), source.labels.tolist()) == (IMAGES, Y)
+    tensors = pa.FixedShapeTensorArray.from_numpy_ndarray(PIXELS)
+    assert np.array_equal(saved(tmp_path, format, {"x": tensors}, "b").array.ravel(), PIXELS.flat)
+    with pytest.raises(FeedbenchError, match="two columns of one name"):
+        saved(tmp_path, format, pa.table([IMAGES, Y], names=["a", "a"]))
+
+
 @pytest.mark.parametrize("format", WRITERS)
 def test_texts_are_read_with_nested_labels_or_with_none(format, tmp_path):
     texts = [None, *(row["text"] for row in ROWS), "unlabelled"]
@@ -376,4 +387,4 @@ def test_a_stray_table_does_not_take_over_a_folder(name, strays, tmp_path):
 )
 def test_other_json_is_told_apart(text, message, tmp_path):
     with pytest.raises(FeedbenchError, match=message):
-        read(tmp_path, {"a.json": text})
+        read(tmp_path, {"a.jsonl" if text[0] == "[" else "a.json": text})

@@ -16,7 +16,7 @@ from feedbench.errors import FeedbenchError
 
 _TRANSCRIPTS = {"text", "sentence", "transcript", "transcription"}
 _SINGLE = ("number", "text", "null")  # the types that can hold one class in a row
-_LABEL_WORDS = {"label", "labels", "class"}
+_LABEL_WORDS = {"label", "labels", "class", "cls"}
 _BESIDE_A_SAMPLE = {"mask", "masks", "annotation", "segmentation", "seg", "depth", "trimap"}
 _USUAL_LISTS = choosing.SAMPLE_WORDS | {"inputids", "embedding", "embeddings", "pixelvalues"}
 
@@ -44,7 +44,7 @@ def choose(table: Table, hints: Hints) -> Chosen:
     note = f"Took the samples from column {table.shown([sample])}"
     if label:
         note += f", and the {'transcripts' if spoken else 'labels'} from {table.shown([label])}"
-    rest = [*dict.fromkeys(table.title(name) for name in others if name != label)]
+    rest = [name for name in others if name != label]
     notes = (f"{note}.", *[f"Left out the other columns: {table.shown(rest)}."] * bool(rest))
     return Chosen(sample, kind, label, spoken, notes)
 
@@ -172,8 +172,8 @@ def _named(names: Sequence[str], usual: frozenset[str] | set[str]) -> list[str]:
 
 
 def _is_named_as_labels(name: str) -> bool:
-    leaf = name.rpartition(".")[2]
-    return simplified(leaf) in columns.LABEL_NAMES or bool(_LABEL_WORDS & {*choosing.words(leaf)})
+    words = choosing.words(name.rpartition(".")[2])  # meta.label is, but box.y is not
+    return simplified(name) in columns.LABEL_NAMES or not _LABEL_WORDS.isdisjoint(words)
 
 
 def _is_a_target(name: str) -> bool:

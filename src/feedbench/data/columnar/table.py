@@ -14,7 +14,7 @@ from feedbench.errors import FeedbenchError
 
 Maker = Callable[..., Source]  # from the rows to keep, and the fields that every Source has
 _FIRST_CELLS, _FIRST_FILES = 100, 8
-# Arrow's types, by how their names end before any parameters.
+# Arrow's types, by a word in their names, as in large_binary.
 _TYPES = {"binary": "bytes", "string": "text", "list": "list", "null": "null"}
 
 
@@ -66,8 +66,12 @@ class Table(ABC):
     def describe(self, schemas: Sequence[Any]) -> None:
         """Takes the columns from the shards' Arrow schemas, which must agree."""
         for file, schema in zip(self.files, schemas, strict=True):
-            table = flat(schema.empty_table())
-            leaves = {each.name: each.type for each in table.schema}
+            try:
+                leaves = dict(pairs := [*_leaves(schema)])
+            except UnicodeError as error:
+                raise FeedbenchError(f"{file} is damaged. Download or export it again.") from error
+            if len(leaves) < len(pairs):
+                raise FeedbenchError(f"{file} has two columns of one name. Rename one of them.")
             leaves.pop("__index_level_0__", None)  # pandas adds it to only some shards
             types = {name: _type_of(each) for name, each in leaves.items()}
             features = _features(schema)
@@ -89,7 +93,7 @@ class Table(ABC):
         )
 
     def shown(self, columns: Sequence[str]) -> str:
-        return some(f"'{self.title(column)}'" for column in columns)
+        return some(dict.fromkeys(f"'{self.title(column)}'" for column in columns))
 
     def title(self, column: str) -> str:
         """Returns a column's name as users know it: `image`, and not `image.bytes`."""
@@ -116,6 +120,15 @@ def class_names(features: dict[str, Any], column: str) -> list[str] | None:
     return [*map(str, feature.get("names") or ())] if is_one else None
 
 
+def _leaves(fields: Any) -> Iterator[tuple[str, Any]]:
+    from pyarrow import types
+
+    for each in fields:
+        yield from (
+            _leaves(each.flatten()) if types.is_struct(each.type) else [(each.name, each.type)]
+        )
+
+
 def _features(schema: Any) -> dict[str, Any]:
     try:
         return dict(json.loads(schema.metadata[b"huggingface"])["info"]["features"])
@@ -126,7 +139,8 @@ def _features(schema: Any) -> dict[str, Any]:
 def _type_of(type: Any) -> str:
     from pyarrow import types
 
-    type = getattr(type, "storage_type", type)
+    if hasattr(type, "storage_type"):  # an extension, such as a tensor or a UUID
+        return "list" if _type_of(type.storage_type) == "list" else "other"
     type = type.value_type if types.is_dictionary(type) else type
     if types.is_integer(type) or types.is_floating(type) or types.is_boolean(type):
         return "number"

@@ -25,6 +25,7 @@ from feedbench.errors import FeedbenchError
 
 _NAME = re.compile(rf"(?i)\.(jsonl|ndjson|jsonlines){PACKED}$")
 _ANY_JSON = re.compile(rf"(?i)\.(nd)?json\w*{PACKED}$")
+_DECODER = json.JSONDecoder(strict=False)  # which lets a text hold a raw tab
 _TYPES = {str: "text", int: "number", float: "number", bool: "number", list: "list"}
 _BESIDE_ANY_DATA = ("logs", "runs", "docs", "assets", "scripts")
 _EARLY_ROWS, _NAMES_SEEN, _FAR_LARGER = 1000, 1000, 20
@@ -54,7 +55,7 @@ class _JsonLines(Table):
         self._hints, self._lines = hints, array("q")
         for _, row in islice(self._rows(start_only=True), _EARLY_ROWS):
             for name, cell in row.items():
-                if self.types.get(name, "null") == "null":
+                if isinstance(cell, str) or self.types.get(name, "null") == "null":
                     self.types[name] = _TYPES.get(type(cell), "null")
                     while isinstance(cell, list) and cell:
                         cell = cell[0]
@@ -97,18 +98,17 @@ class _JsonLines(Table):
 
 def _leaves(line: str) -> dict[str, Any] | None:
     """Returns an object's values by names such as `meta.label`, or None if the line has none."""
+    try:
+        row = _DECODER.decode(line)
+        return _flat(row) if isinstance(row, dict) else None
+    except (ValueError, RecursionError):
+        return None
 
-    def pairs(value: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
-        for key, each in value.items():
-            if isinstance(each, dict):
-                yield from pairs(each, f"{prefix}{key}.")
-            else:
-                yield prefix + key, each
 
-    with suppress(ValueError, RecursionError):
-        if isinstance(row := json.loads(line, strict=False), dict):
-            return dict(pairs(row, ""))
-    return None
+def _flat(row: dict[str, Any]) -> dict[str, Any]:
+    for key in [key for key, value in row.items() if isinstance(value, dict)]:
+        row |= {f"{key}.{leaf}": value for leaf, value in _flat(row.pop(key)).items()}
+    return row
 
 
 def _has_lines_of_json(file: Path, hints: Hints) -> bool:
@@ -124,7 +124,8 @@ def _has_lines_of_json(file: Path, hints: Hints) -> bool:
 
 
 def _matches(file: SniffedFile) -> bool:
-    may_be = file.is_json or _NAME.search(file.path.name)
+    is_an_array = file.start.lstrip().startswith(b"[")
+    may_be = (file.is_json or _NAME.search(file.path.name)) and not is_an_array
     return bool(may_be) and _has_lines_of_json(file.path, file.hints)
 
 

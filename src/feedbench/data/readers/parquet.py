@@ -103,9 +103,10 @@ class _Parquet(Table):
 
     def _sizes(self, group: RowGroup, column: str) -> tuple[int, int]:
         """Returns the size of a group's column as it is stored, and unpacked."""
-        facts = self._footers[group.shard].row_group(group.number)
-        chunks = map(facts.column, range(facts.num_columns))
-        chunk = next(each for each in chunks if f"{each.path_in_schema}.".startswith(f"{column}."))
+        footer = self._footers[group.shard]
+        leaves = (f"{footer.schema.column(at).path}." for at in range(footer.num_columns))
+        at = next(at for at, leaf in enumerate(leaves) if leaf.startswith(f"{column}."))
+        chunk = footer.row_group(group.number).column(at)
         return chunk.total_compressed_size, chunk.total_uncompressed_size
 
 
