@@ -49,6 +49,7 @@ CONTEST = named("train_images/{}.jpg", "test_images/{}.jpg", "train_masks/{}.png
     [
         csv(image_id="{}.jpg", label=PET_OF),
         csv(id="{}", breed=PET_OF),
+        csv(id="{}.0", breed=PET_OF),
         csv(label=PET_OF, path="train_images/{}"),
         csv(path="C:\\set\\train_images\\{}.jpg", age=[1, 2] * 6, target=PET_OF),
         csv(id="{:05}", breed=PET_OF, fold=[0, 1] * 6),
@@ -118,6 +119,12 @@ def test_keys_choose_the_columns(path, tmp_path):
         formats.read(tmp_path / path)
     source = formats.read(tmp_path / path, Hints(sample_key="after", label_key="breed"))
     assert listed(source, tmp_path) == pets("b{}.png")
+
+
+def test_pixels_beside_the_names_of_absent_files_stay_pixels(tmp_path):
+    pixels = {f"pixel{n}": [n * 9] * 12 for n in range(16)}
+    made(tmp_path, {"t.csv": csv(file="{}.png", label=[0, 1] * 6, **pixels)})
+    assert formats.read(tmp_path / "t.csv").kind == "array"
 
 
 def test_an_id_that_fits_two_files_is_refused(tmp_path):

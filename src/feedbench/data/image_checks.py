@@ -136,7 +136,7 @@ def table_of_labels(
                 said = _labels_files(table, walk, classes, hints)
         if said:
             found[file] = root
-        elif said is not None and len(classes) <= 1:
+        elif len(classes) <= 1 and (said is not None or choosing.split_of(file.name) == "train"):
             left_out.append(file)
     best = [file for file in found if file.name.lower().startswith("train.")][:1]
     best = best or choosing.preferred([*found], lambda file: file.name)

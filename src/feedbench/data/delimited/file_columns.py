@@ -58,7 +58,8 @@ def _rank(table: Table, at: int) -> int:
     if FILES.search(name):
         return 3
     if not columns.holds_numbers(cells):
-        return 2
+        may_be_ids = not (labels.often_repeat(cells) or columns.holds_words(cells))
+        return 2 * (may_be_ids or name.endswith("id"))
     # Labels and the numbers of rows also match files that are named by number.
     return (name.endswith("id") or (not at and name.isdecimal())) and not labels.often_repeat(cells)
 

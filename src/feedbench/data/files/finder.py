@@ -3,6 +3,7 @@
 # ruff: noqa: PTH110, PTH112, PTH118
 
 import os.path
+import re
 import unicodedata
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
@@ -13,6 +14,7 @@ from feedbench.data.files import choosing, listing, masks
 from feedbench.errors import FeedbenchError
 
 SUFFIXES = listing.IMAGE_SUFFIXES + listing.AUDIO_SUFFIXES
+_NUMBER = re.compile(r"0*(\d+)(\.0)?")
 _MOST_SEARCHES, _DEEPEST = 100, 4
 _OF_TABLES = choosing.LABEL_WORDS | {"meta", "metadata", "annotations", "csv", "lists", "splits"}
 
@@ -100,7 +102,7 @@ class FileSearch:
         if has_suffix:
             alike = [path for path in alike if path.lower().endswith(listed[-4:].lower())]
         found = [path for path in alike if without_suffix(path).endswith(ending)]
-        if len(found := found or alike * listed.isdecimal()) > 1:
+        if len(found := found or alike * bool(_NUMBER.fullmatch(listed))) > 1:
             raise FeedbenchError(
                 f"{self._table} lists '{listed}', which could be {found[0]} or {found[1]}. "
                 "Give the files' paths in it, or move it into their folder."
@@ -144,9 +146,9 @@ def without_suffix(path: str) -> str:
 
 
 def stem(path: str) -> str:
-    """Returns a file's bare name, without the zeros that a spreadsheet drops from a number."""
+    """Returns a file's bare name, with a number as plain as a spreadsheet may have left it."""
     name = without_suffix(path).rpartition("/")[2]
-    return name.lstrip("0") or "0" if name.isdecimal() else name
+    return number[1] if (number := _NUMBER.fullmatch(name)) else name
 
 
 def _as_stored(prefix: str, name: str) -> str:

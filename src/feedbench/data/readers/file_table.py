@@ -3,6 +3,7 @@
 import re
 from array import array
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,6 +23,7 @@ from feedbench.data.registry import Format, Precedence, SniffedFile
 from feedbench.errors import FeedbenchError
 
 NAME = "file-table"
+_WIDEST = 64  # more columns than this are pixels
 
 
 def read(path: Path, hints: Hints = NO_HINTS) -> FileSource:
@@ -134,18 +136,21 @@ def _several_labels(table: Table, cause: str) -> FeedbenchError:
 
 def _matches_alone(file: SniffedFile) -> bool:
     """Returns whether a table names files. One of pixels or text may only happen to have ids."""
-    if file.is_json or file.table_kind == "wide":
-        return False
-    if not (table := table_kinds.table_in(file.path, file.hints, start_only=True)):
+    table = None
+    with suppress(FeedbenchError):  # then it is no table
+        table = table_kinds.table_in(file.path, file.hints, start_only=True)
+    if file.is_json or not table:
         return False
     body = table if table.header else table.headed()
-    has_text = columns.TEXT_NAMES.intersection(body.names)
-    says_so = any(map(file_columns.FILES.search, body.names))
-    has_ids = not (has_text or columns.holds_numbers(body.column(0)))
-    is_rival = file.table_kind in ("text-table", "pixel-csv") and not (says_so or has_ids)
+    if is_rival := file.table_kind in ("text-table", "pixel-csv"):
+        has_ids = not (columns.TEXT_NAMES & {*body.names} or columns.holds_numbers(body.column(0)))
+        says_so = any(map(file_columns.FILES.search, body.names))
+        if table.width > _WIDEST or not (has_ids or says_so):
+            return False
+    search = FileSearch(finder.root_of(file.path), file.path)
     is_named_so = file.suffix in (".csv", ".tsv")
-    search = FileSearch(finder.root_of(file.path), file.path) if is_named_so else ()
-    return not is_rival and bool(file_columns.of_files(table, search, file.hints)[1])
+    table, places = file_columns.of_files(table, search if is_named_so else (), file.hints)
+    return any(not is_rival or any(map(search.locate, table.column(at))) for at in places)
 
 
 FORMAT = Format(read=read, precedence=Precedence.IMAGES, matches_alone=_matches_alone)
