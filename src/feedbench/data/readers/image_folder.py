@@ -10,9 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
-from feedbench.data import image_checks
+from feedbench.data import image_checks, split_lists
 from feedbench.data.encoded import FileSource
-from feedbench.data.files import labels, listing, split_lists
+from feedbench.data.files import labels, listing
 from feedbench.data.files.labels import Labels
 from feedbench.data.files.listing import FEW_IMAGES, Listing, some
 from feedbench.data.files.walking import Walk
