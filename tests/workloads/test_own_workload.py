@@ -55,6 +55,17 @@ def test_augmentation_follows_the_seed_the_epoch_and_the_id():
         ({"augment": lambda row, _: row + np.random.rand()}, "Draw only from its second argument"),
         ({"labels": [np.nan] * 10}, "Label 0 is NaN"),
         ({"load": lambda row, lock=threading.Lock(): row}, "`load` cannot be sent to another"),  # noqa: B008
+        (
+            {"samples": [*zip(ROWS, LABELS, strict=True)]},
+            r"sample 0 is a tuple of 2 parts .*sample\[0\].*fb.DataLoader",
+        ),
+        ({"load": lambda row: {"x": row}}, "After `load`, sample 0 is a dict with the keys 'x'"),
+        (
+            {"samples": [[7] * (n + 1) for n in range(10)]},
+            r"vary in shape: sample 0 gives \(1,\).*in `load`.*fb.DataLoader",
+        ),
+        ({"augment": lambda row, _: row[row > 1]}, "vary in shape.*in `augment`"),
+        ({"augment": lambda row, _: (row, 1)}, "only x, not a tuple of 2 parts"),
         ({"torch_model": 3}, "`torch_model` must be a function"),
     ],
 )

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -15,9 +15,14 @@ from feedbench.data.portable import Portable, place_in_file
 from feedbench.data.scanning import NOT_FINITE
 from feedbench.data.source import Array, Source
 from feedbench.data.span import Span
-from feedbench.errors import FeedbenchError
+from feedbench.errors import FeedbenchError, first_few
+from feedbench.units import plural
 
 _WIDER = {"u2": "i4", "u4": "i8", "u8": "i8"}  # PyTorch can do little with these
+
+
+class InParts(BadSample):
+    """Is raised for a sample that is several things, such as an image and its label."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -71,6 +76,8 @@ class OwnSource(Source):
     def _sample(self, row: int) -> Array:
         try:
             loaded = as_sample(self._loaded(int(self.places[row])))
+        except InParts as parts:
+            raise InParts.of(Bad(self.name_of(row), f"it is {parts}")) from None
         except Exception as error:
             raise self._bad(row, f"loading it raised {type(error).__name__}: {error}") from error
         if loaded.dtype.kind not in "buif":
@@ -104,10 +111,15 @@ class OwnSource(Source):
     def _loaded(self, place: int) -> Any:
         if self.is_plain:
             stored = self.samples.shared[place]
-            return self.load.array(stored) if self.load else stored
+            return self._through_load(stored) if self.load else one_array(stored)
         with self.samples.borrowed() as samples:
             stored = samples[place]
-            return self.load.array(stored) if self.load else np.asarray(stored).copy()
+            return self._through_load(stored) if self.load else one_array(stored).copy()
+
+    def _through_load(self, stored: Any) -> Array:
+        assert self.load
+        with self.load.borrowed() as load:
+            return one_array(load(stored)).copy()  # it may reuse a buffer
 
     def _path(self, place: Any) -> str | None:
         stored = self.samples.shared[place] if self.is_plain else None
@@ -136,6 +148,20 @@ class Form:
             f"{sample.dtype} of shape {sample.shape}, where the first sample is {self.dtype} of "
             f"shape {self.shape}"
         )
+
+
+def one_array(value: Any) -> Array:
+    """Returns a value as an array, or raises InParts with what it is instead."""
+    if isinstance(value, Mapping):
+        raise InParts(f"a dict with the keys {first_few([*map(repr, value)], 6)}")
+    if not isinstance(value, tuple | list):
+        return np.asarray(value)
+    with suppress(ValueError):  # NumPy's "inhomogeneous shape"
+        if (array := np.asarray(value)).dtype.kind in "buif":
+            return array
+    kinds = first_few([type(part).__name__ for part in value], 4)
+    kind = "tuple" if isinstance(value, tuple) else "list"
+    raise InParts(f"a {kind} of {plural(len(value), 'part')} ({kinds})")
 
 
 def as_sample(value: Any) -> Array:

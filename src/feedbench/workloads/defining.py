@@ -12,12 +12,12 @@ from numpy.typing import ArrayLike
 
 from feedbench.data import limits, randomness, screening
 from feedbench.data.found import BadSample
-from feedbench.data.own import Form, OwnSource, as_sample
+from feedbench.data.own import Form, InParts, OwnSource, as_sample, one_array
 from feedbench.data.portable import Portable, place_in_file
 from feedbench.data.reach import Reach
 from feedbench.data.rows import ArraySource
 from feedbench.data.source import Array, Source
-from feedbench.data.stored import MappedRows
+from feedbench.data.stored import MappedRows, spread_rows
 from feedbench.errors import FeedbenchError, require_count, require_duration
 from feedbench.models import catalog as models
 from feedbench.units import plural
@@ -29,6 +29,7 @@ _ASSUMED_STEP_MS = 20
 OWN_DATA = "its own data"  # the origin of a user's samples, unless --data names them
 _TRIALS = 8  # enough that a stray coin toss shows
 _MOST_CLASSES = 10_000_000
+_ANY_DATASET = "To load such a dataset as it is, use fb.DataLoader, which takes any dataset."
 
 
 def define_workload(
@@ -167,7 +168,7 @@ def _of_samples(
     source = OwnSource(
         samples=every, is_plain=is_plain, places=rows, numbers=rows, load=load, **facts
     )
-    first = source.sample(row := screening.first_good(source))
+    first, row = _first(source)
     if source.may_draw:
         with suppress(BadSample):  # it is named when a batch needs it
             role = "load" if load else "samples"
@@ -175,7 +176,41 @@ def _of_samples(
     form = Form((None,) * first.ndim if augment else first.shape, first.dtype)
     loaded = recipe.Loaded(form.shape, form.dtype, definition)
     after = (_tried(augment, first, source.name_of(row)),) if augment else ()
+    _require_one_shape(source, row, after, after[0].shape if after else first.shape)
     return replace(source, form=form), recipe.Recipe((loaded,), after)
+
+
+def _first(source: OwnSource) -> tuple[Array, int]:
+    """Returns the first sample that loads, and its row. Samples that are in parts are refused."""
+    try:
+        return source.sample(0), 0
+    except InParts as parts:
+        where, what = parts.bad.where, parts.bad.cause.removeprefix("it is ")
+        key = "KEY" if what.startswith("a dict") else "0"
+        way = f"Let `load` return only that, as `load=lambda sample: sample[{key}]` does"
+        raise FeedbenchError(
+            f"{'After `load`' if source.load else 'In `samples`'}, {where} is {what}, but x must "
+            f"be one array of numbers. {way}, and give y in `labels`. {_ANY_DATASET}"
+        ) from None
+    except BadSample:
+        return source.sample(row := screening.first_good(source)), row
+
+
+def _require_one_shape(
+    source: OwnSource, first: int, after: tuple[recipe.Augment, ...], due: tuple[int, ...]
+) -> None:
+    """Refuses samples that vary in shape. One odd sample is only a bad one."""
+    shapes = {}
+    for row in spread_rows(len(source), _TRIALS).tolist():
+        with suppress(Exception):  # it is named when a batch needs it
+            x = source.sample(row)
+            shapes[row] = reference.apply(after, x, {"seed": 0, "stream": 0}).shape
+    if len(odd := [row for row, shape in shapes.items() if shape != due]) > 1:
+        raise FeedbenchError(
+            f"The samples vary in shape: {source.name_of(first)} gives {due}, and "
+            f"{source.name_of(odd[0])} gives {shapes[odd[0]]}. A batch stacks them, so pad, cut or "
+            f"resize each to one shape in `{'augment' if after else 'load'}`. {_ANY_DATASET}"
+        )
 
 
 def _skimmed(code: Portable) -> Reach:
@@ -187,11 +222,13 @@ def _skimmed(code: Portable) -> Reach:
 
 def _tried(augment: Portable, sample: Array, name: str) -> recipe.Augment:
     """Tries `augment` on one sample, and returns its operation if it is repeatable."""
-    trial = [recipe.Augment(augment.array, (), sample.dtype)]
+    trial = [recipe.Augment(lambda *given: one_array(augment(*given)).copy(), (), sample.dtype)]
 
     def augmented(seed: int) -> Array:
         try:
             return reference.apply(trial, sample, {"seed": seed, "stream": 0})
+        except InParts as parts:
+            raise FeedbenchError(f"`augment` must give only x, not {parts}.") from None
         except Exception as error:
             raise FeedbenchError(
                 f"`augment` raised {type(error).__name__} for {name}: {error}. It is called with "
