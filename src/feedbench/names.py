@@ -31,6 +31,7 @@ FORMATS = {
     "jsonl": "feedbench.data.readers.jsonl",
     "class-files": "feedbench.data.readers.class_files",
     "text-table": "feedbench.data.readers.text_table",
+    "text-lines": "feedbench.data.readers.text_lines",
     "corpus": "feedbench.data.readers.corpus",
     "torch-rnn": "feedbench.data.readers.torch_rnn",
     "tokens": "feedbench.data.readers.tokens",

@@ -117,9 +117,24 @@ def test_labels_beside_an_array_are_not_ignored(tmp_path):
     ids=["named", "3x3", "4x4", "numbered", "words"],
 )
 def test_a_label_never_becomes_a_pixel(table, tmp_path):
-    with pytest.raises(FeedbenchError, match="--label-key"):
-        read(tmp_path, {"t.csv": table})
-    assert formats.read(tmp_path, Hints(label_key="last")).labels.tolist() == [0, 1] * 20
+    source = read(tmp_path, {"t.csv": table})
+    rows = [[*map(float, row.split(",")[:-1])] for row in table.splitlines()[-40:]]
+    assert source.array == pytest.approx(np.array(rows))
+    assert source.labels.tolist() == [0, 1] * 20
+
+
+@pytest.mark.parametrize(
+    "row", ["{n},{x},{x},{y}", "{x},{n},{x},{y}", "{x},{x},{n},c{y}", "c{y},{x},{x},{x}"]
+)
+def test_an_unnamed_label_among_features_with_a_rival_is_asked_about(row, tmp_path):
+    rows = (row.format(n=n % 3, x=n * 1.7, y=n % 2) for n in range(40))
+    with pytest.raises(FeedbenchError, match=r"which column .* the labels.*--label-key"):
+        read(tmp_path, {"t.csv": lines("a,b,c,d", *rows)})
+
+
+def test_features_around_a_series_are_kept(tmp_path):
+    header = ",".join(["Time", *(f"V{n}" for n in range(13)), "Amount", "Class"])
+    assert read(tmp_path, {"t.csv": numbers(15, header=header)}).array.shape == (40, 15)
 
 
 def test_pixels_are_in_the_order_of_their_names(tmp_path):
@@ -152,9 +167,23 @@ def test_a_header_tells_pixels_from_other_numbers(tmp_path):
     ],
     ids=lambda value: str(value)[:16],
 )
-def test_labels_beside_texts_are_no_class(name, labels, tmp_path):
-    with pytest.raises(FeedbenchError, match=f"{name} .*labels.*--format"):
-        read(tmp_path, {"train_text.txt": lines(*LINES), name: labels})
+def test_labels_beside_texts_are_theirs(name, labels, tmp_path):
+    source = read(tmp_path, {"train_text.txt": lines(*LINES), name: labels})
+    given = labels.splitlines() if isinstance(labels, str) else [*map(str, LABELS)]
+    names = source.found.class_names or "012"
+    assert (texts(source), [names[n] for n in source.labels]) == (LINES, given)
+    assert "Passed over" not in " ".join(source.found.notes)
+    with pytest.raises(FeedbenchError, match=f"{name} .*12 for 13.*--format"):
+        read(tmp_path, {"train_text.txt": lines(*LINES, "one more")})
+
+
+def test_a_blank_line_moves_no_label_and_a_split_is_numbered_as_training(tmp_path):
+    files = {"train_text.txt": lines("text", "a b", "", "c d", "e f", "g h", "")}
+    files |= {"train_labels.txt": lines("label", "x", "y", "z", "", "y")}
+    source = read(tmp_path, files | {"val_text.txt": "i j", "val_labels.txt": "z"})
+    assert (texts(source), source.labels.tolist()) == (["a b", "c d", "g h"], [0, 2, 1])
+    assert [bad.where.split()[1] for bad in source.found.bad] == ["5"]
+    assert formats.read(tmp_path / "val_text.txt").labels.tolist() == [2]
 
 
 def test_shards_of_text_are_no_classes(tmp_path):
@@ -191,6 +220,15 @@ def test_a_row_that_could_be_a_header_is_asked_about(first, tmp_path):
         read(tmp_path, {"t.csv": lines(first, *LABELLED)})
     source = formats.read(tmp_path, Hints(sample_key="1", label_key="2"))
     assert (texts(source)[0], texts(source)[-40:]) == (first.split(",")[0], MANY)
+
+
+def test_a_run_of_phrases_with_rare_labels_is_samples(tmp_path):
+    rare = ["hello there,greet", "book a flight,book", "cancel my order,cancel"]
+    source = read(tmp_path, {"t.csv": lines(*rare, *LABELLED)})
+    assert (len(source), source.classes, texts(source)[0]) == (43, 5, "hello there")
+    for header in ("post,mood", "user query,mood"):
+        with pytest.raises(FeedbenchError, match="header or a sample"):
+            read(tmp_path, {"t.csv": lines(header, *rare, *LABELLED)})
 
 
 def test_names_settle_a_header_and_a_label_that_comes_again_settles_a_sample(tmp_path):
@@ -318,7 +356,7 @@ def test_an_array_that_could_be_the_labels_is_asked_about(tmp_path):
     [
         {"train.en": lines(*MANY), "train.de": lines(*MANY)},
         {"src-train.txt": lines(*MANY), "tgt-train.txt": lines(*MANY)},
-        {"asked.txt": lines(*MANY), "intents.txt": lines(*["book flight", "cancel order"] * 20)},
+        {"asked.txt": lines(*MANY), "intents.txt": lines(*["it is all too sad", "ok"] * 20)},
     ],
 )
 def test_texts_that_pair_line_by_line_are_no_classes(files, tmp_path):

@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from untidy import SENTENCES, STYLES
 
-from feedbench.data import generated, limits
+from feedbench.data import formats, generated, limits
 from feedbench.data.delimited import table_kinds
 from feedbench.data.found import NO_HINTS, Hints
 from feedbench.data.readers import class_files, corpus, pixel_csv, text_table
@@ -311,3 +311,16 @@ def test_a_short_row_below_a_rare_label_is_named(tmp_path):
     source = text_table.read(saved(tmp_path, "\n".join(rows)))
     assert [label for _, label in labelled(source)] == ["meh", "good", "good"]
     assert source.found.bad == ((f"line 2 of {tmp_path / 'data.csv'}", "it has no label"),)
+
+
+@pytest.mark.parametrize("header", [(), ("emotion", "pixels", "Usage"), ("a", "b", "c")])
+def test_pixels_in_one_cell_are_read_from_the_training_rows(header, tmp_path):
+    cells = [" ".join(map(str, row)) for row in PIXELS]
+    cells[3], cells[4] = cells[3][:20], f"x{cells[4]}"
+    usage = ["Training", "PublicTest", *["Training"] * 9, "PrivateTest"]
+    source = formats.read(saved(tmp_path, table(DIGITS, cells, usage, header=header)))
+    kept = [0, 2, *range(5, 11)]
+    assert np.array_equal(source.array, PIXELS[kept].reshape(-1, 4, 4))
+    assert (source.labels.tolist(), source.array.dtype) == (DIGITS[kept].tolist(), np.uint8)
+    assert lines_of(source) == [4 + bool(header), 5 + bool(header)]
+    assert "not PrivateTest, PublicTest" in " ".join(source.found.notes)

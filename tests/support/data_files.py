@@ -126,6 +126,7 @@ TWELVE_SAMPLES = {
     "jsonl": {"a.jsonl": lines(*(json.dumps({"text": line * 20, "label": 0}) for line in LINES))},
     "class-files": {"neg.txt": lines(*LINES[:6]), "pos.txt": lines(*LINES[6:])},
     "text-table": {"t.csv": lines("text,label", *(f"{LINES[n]},{n % 3}" for n in range(12)))},
+    "text-lines": {"texts.txt": lines(*LINES), "labels.txt": lines(*LABELS)},
     "corpus": {"input.txt": "twelve chars"},
     "torch-rnn": {
         "a.h5": h5(train=LABELS + 1),

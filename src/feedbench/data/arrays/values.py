@@ -28,9 +28,10 @@ def source(
     scale = 255.0
     if rows.dtype != np.uint8:
         scale = _full_scale(low, high, fractional=rows.dtype.kind == "f")
+        effect = "white is taken to be" if len(rows.shape) > 2 else "they are divided by"
         notes.append(
             f"The values{'' if whole else ' that were sampled'} run from {low:g} to {high:g}, "
-            f"so white is taken to be {scale:g}."
+            f"so {effect} {scale:g}."
         )
     unlabelled = np.flatnonzero(labels.numbers == MISSING).tolist()
     causes = dict.fromkeys(unlabelled, "it has no label") | unreadable

@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Container, Iterable, Sequence
+from statistics import mode
 
 from feedbench.data.delimited.tables import Table, simplified
-from feedbench.data.files import labels, listing
+from feedbench.data.files import choosing, labels, listing
 from feedbench.data.found import Hints
 from feedbench.errors import FeedbenchError
 
@@ -17,8 +18,9 @@ LABEL_NAMES = frozenset((
     *("label", "labels", "class", "classindex", "target", "category", "sentiment", "polarity"),
     *("y", "digit", "intent", "topic"),
 ))  # fmt: skip
+_OUTCOME_NAMES = frozenset(("outcome", "diagnosis", "species", "survived", "churn", "emotion"))
 ID_NAMES = frozenset(("id", "idx", "index", "row", "rowid", "imageid", "unnamed0"))
-_FEWEST_ROWS_OF_IDS = 20
+_FEWEST_ROWS_OF_IDS, _FEWEST_IN_A_CELL = 20, 16
 _NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d{1,3})?", re.ASCII)
 _WORDS = re.compile(r"[^\W\d_]\S{0,40}\s+\S{0,40}[^\W\d_]|[\u0e00-\u0e7f\u3040-\u9fff]{4}")
 
@@ -55,7 +57,7 @@ def named(table: Table, names: Container[str]) -> list[int]:
 
 
 def named_labels(table: Table) -> list[int]:
-    return named(table, {"label"}) or named(table, LABEL_NAMES)
+    return named(table, {"label"}) or named(table, LABEL_NAMES) or named(table, _OUTCOME_NAMES)
 
 
 def named_indexes(table: Table) -> list[int]:
@@ -77,6 +79,25 @@ def _cannot_be_labels(table: Table, at: int) -> bool:
     cells = table.column(at)
     are_ids = at in named_indexes(table) or len(set(cells)) == len(cells) >= _FEWEST_ROWS_OF_IDS
     return not cells or are_ids or holds_files(cells, listing.IMAGE_SUFFIXES)
+
+
+def packed(table: Table) -> tuple[int, int] | None:
+    """Returns the column whose cells each hold as many numbers between spaces, and how many."""
+    for at in range(table.width):
+        cells = [cell.split() for cell in table.column(at)[:20]]
+        count = mode(map(len, cells)) if cells else 0
+        alike = [cell for cell in cells if len(cell) == count >= _FEWEST_IN_A_CELL]
+        if 2 * len(alike) > len(cells) and all(map(is_number, alike[-1])):
+            return at, count
+    return None
+
+
+def of_splits(table: Table) -> int | None:
+    """Returns the column that says which split each row is in, if there is one."""
+    free = (at for at in range(table.width) if at not in named_labels(table))
+    splits = {at: [choosing.split_of(cell[:20]) for cell in table.column(at)] for at in free}
+    mostly = [at for at, each in splits.items() if 2 * each.count(None) < len(each)]
+    return next(iter(named(table, {"usage", "split"}) or mostly), None)
 
 
 def is_number(cell: str) -> bool:

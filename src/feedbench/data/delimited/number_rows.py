@@ -1,8 +1,9 @@
 """Parses a table's rows as numbers, a block at a time, into a scratch file."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
@@ -16,6 +17,33 @@ Converters = Mapping[Any, Callable[[str], int]]
 _BLOCK_CHARACTERS = 1 << 20
 _LARGEST = float(np.finfo(np.float32).max)
 _DECIMAL_COMMA = re.compile(r"[-+]?(0,\d+|\d+,(\d{1,2}|\d{4,}))([eE][-+]?\d+)?")  # not 1,234
+
+
+def blocks(table: Table, converters: Converters) -> Iterator[Array]:
+    """Yields the rows of a table that has a number in each cell."""
+    cells = (cell for row in table.sample for cell in row.cells if "," in cell)
+    point = "," if any(map(_DECIMAL_COMMA.fullmatch, cells)) else "."
+    return (_parse(table, lines, converters, point) for lines in _batches(table))
+
+
+def packed_blocks(table: Table, rows: Iterable[tuple[int, int, str]], due: int) -> Iterator[Array]:
+    """Yields rows of a label's code and `due` pixels, from each line's number, code and cell."""
+
+    def parsed() -> Iterator[Array]:
+        for line, code, cell in rows:
+            numbers = np.array([np.nan])
+            with suppress(ValueError):
+                numbers = np.loadtxt([f"{code} {cell}".replace("\n", " ")], comments=None, ndmin=1)
+            if len(numbers) != due + 1 or not np.abs(numbers).max() <= _LARGEST:
+                table.reject(line, f"its pixels are not {due:,} numbers, as those of most rows are")
+            elif code < 0:
+                table.reject(line, "it has no label")
+            else:
+                yield numbers
+
+    unread = parsed()
+    while block := list(islice(unread, _BLOCK_CHARACTERS // due + 1)):
+        yield np.array(block)
 
 
 def _batches(table: Table) -> Iterator[list[Line]]:
@@ -72,25 +100,25 @@ class StagedNumbers:
     """Holds a table's numbers on disk, since only its end shows the pixels and their type."""
 
     def __init__(
-        self, table: Table, converters: Converters, kept: list[int], scratch: IO[bytes]
+        self, table: Table, parsed: Iterable[Array], kept: list[int], scratch: IO[bytes]
     ) -> None:
-        cells = (cell for row in table.sample for cell in row.cells if "," in cell)
-        point = "," if any(map(_DECIMAL_COMMA.fullmatch, cells)) else "."
-        self._peaks, self._are_bytes = np.full(table.width, -np.inf), np.ones(table.width, bool)
-        parts = []
-        for lines in _batches(table):
-            if not len(block := _parse(table, lines, converters, point)):
-                continue
+        self._peaks, self._are_bytes, parts = np.array(-np.inf), np.array(True), []
+        for block in filter(len, parsed):
             narrow = block.clip(0, 255).astype(np.uint8)
             are_bytes = (narrow == block).all(axis=0)
             np.save(scratch, narrow if are_bytes.all() else block.astype(np.float32))
-            self._are_bytes &= are_bytes
+            self._are_bytes = self._are_bytes & are_bytes
             self._peaks = np.maximum(self._peaks, block.max(axis=0))
             parts.append(block[:, kept])
         if not parts:
             raise table.no_rows("images")
         self.columns: dict[int, Array] = dict(zip(kept, np.concatenate(parts).T, strict=True))
         self.rows, self._blocks, self._scratch = sum(map(len, parts)), len(parts), scratch
+
+    def are_all_bytes_below(self, most: int) -> Array:
+        """Returns a mask of the columns that hold only whole numbers from 0 to below `most`."""
+        mask: Array = self._are_bytes & (self._peaks < most)
+        return mask
 
     def write(self, pixels: list[int], file: Path) -> str:
         """Writes the columns in `pixels` as a plain array, and returns its dtype."""

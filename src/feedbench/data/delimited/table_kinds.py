@@ -90,6 +90,8 @@ def _kind_of(table: Table, hints: Hints) -> str | None:
     if any(columns.holds_files(cells, listing.IMAGE_SUFFIXES) for cells in others):
         return None
     first_names = set(map(simplified, (table.header or table.sample[0]).cells))
+    if not first_names & columns.TEXT_NAMES and columns.packed(body):
+        return "pixel-csv"
     has_text = first_names & columns.TEXT_NAMES or any(map(columns.holds_words, others))
     # Prose can have a comma on every line, but not the same few words on one side of it.
     if has_text and (is_table or numeric or any(map(labels.often_repeat, filled))):

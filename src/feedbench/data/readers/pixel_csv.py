@@ -1,9 +1,10 @@
-"""Reads a CSV with an image in each row, and tells its pixels from its labels and its index."""
+"""Reads a CSV with an image or features in each row, and tells them from its labels and index."""
 
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -11,11 +12,11 @@ from tempfile import TemporaryFile
 import numpy as np
 
 from feedbench.data.arrays import values
-from feedbench.data.delimited import columns, table_kinds
+from feedbench.data.delimited import columns, number_rows, table_kinds
 from feedbench.data.delimited.label_cells import LabelCells
 from feedbench.data.delimited.number_rows import StagedNumbers
 from feedbench.data.delimited.tables import Table
-from feedbench.data.files import labels, listing, streams
+from feedbench.data.files import choosing, labels, listing, streams
 from feedbench.data.found import NO_HINTS, Hints, Metadata
 from feedbench.data.registry import Format, Precedence
 from feedbench.data.rows import ArraySource
@@ -40,6 +41,8 @@ def read(path: Path, hints: Hints = NO_HINTS) -> ArraySource:
 
 def _write(file: Path, hints: Hints, folder: Path) -> Metadata:
     table = table_kinds.read_table(file, hints)
+    if packed := columns.packed(table):
+        return _write_packed(table, *packed, hints, folder)
     if not table.header and _starts_with_names(table):
         table = table.headed()
     if not table.sample:
@@ -54,15 +57,18 @@ def _write(file: Path, hints: Hints, folder: Path) -> Metadata:
     converters |= {cells.at: cells.code} if cells else {}
     is_label_open = cells is None and not labels.unwanted(hints)
     with TemporaryFile(dir=folder) as scratch:
-        staged = StagedNumbers(table, converters, [*pixels[:3], *pixels[-2:], *converters], scratch)
+        kept = [*pixels[:4], *pixels[-2:], *converters]
+        staged = StagedNumbers(table, number_rows.blocks(table, converters), kept, scratch)
         if _is_index(staged.columns[pixels[0]], len(pixels), is_label_open, hints):
             del pixels[0]
         if is_label_open:
-            label = _inferred_label(table, pixels, staged.columns, hints)
+            label = _inferred_label(table, pixels, staged, hints)
             pixels = [at for at in pixels if at != label]
-        _require_images(table, pixels, hints)
+        if label is None or not _is_the_only_class(label, pixels, staged):
+            _require_images(table, pixels, hints)
         pixels = _in_pixel_order(table, pixels)
-        shape, notes = _shape(table, len(pixels), hints)
+        are_features = table.header and not _in_a_series(table) and not hints.image_shape
+        shape, notes = ((len(pixels),), []) if are_features else _shape(table, len(pixels), hints)
         dtype = staged.write(pixels, folder / "pixels")
     if label is None:
         parsed.save_labels(folder, labels.absent(staged.rows, hints))
@@ -74,8 +80,38 @@ def _write(file: Path, hints: Hints, folder: Path) -> Metadata:
         parsed.save_labels(folder, cells.numbered(stored))
     if others := sorted(set(range(table.width)) - {label, *pixels}):
         titles = listing.some([table.title_of(at) for at in others])
-        notes.append(f"Passed over column {titles}, with neither pixels nor labels.")
+        notes.append(f"Passed over column {titles}, with neither samples nor labels.")
     return table.metadata("pixel-csv", notes, shape=shape, dtype=dtype)
+
+
+def _write_packed(table: Table, at: int, count: int, hints: Hints, folder: Path) -> Metadata:
+    """Reads a table with all of an image's pixels in one cell, as FER2013 has them."""
+    first = "".join(table.sample[0].cells[at : at + 1])
+    if not table.header and not columns.holds_numbers(first.split()):
+        table = table.headed()
+    split, (shape, notes) = columns.of_splits(table), _shape(table, count, hints)
+    label = columns.of_labels(table, hints, {*range(table.width)} - {at, split})
+    cells = None if label is None else LabelCells(table, label, hints)
+    rows = table.rows() if split is None or split == label else _training_rows(table, split, notes)
+    coded = ((line, cells.code(row[cells.at]) if cells else 0, row[at]) for line, row in rows)
+    with TemporaryFile(dir=folder) as scratch:
+        staged = StagedNumbers(table, number_rows.packed_blocks(table, coded, count), [0], scratch)
+        dtype = staged.write([*range(1, count + 1)], folder / "pixels")
+    marks = cells.numbered(staged.columns[0]) if cells else labels.absent(staged.rows, hints)
+    parsed.save_labels(folder, marks)
+    return table.metadata("pixel-csv", notes, shape=shape, dtype=dtype)
+
+
+def _training_rows(table: Table, split: int, notes: list[str]) -> Iterator[tuple[int, list[str]]]:
+    names = sorted({row[split] for _, row in replace(table).rows()} - {""})
+    kept = choosing.preferred(names, str)
+    if passed := listing.some([name for name in names if name not in kept]):
+        notes.append(f"Read the {kept[0]} rows of column {table.title_of(split)}, not {passed}.")
+    for line, row in table.rows():
+        if row[split] in kept or not names:
+            yield line, row
+        elif not row[split]:
+            table.reject(line, "it names no split")
 
 
 def _shape(table: Table, width: int, hints: Hints) -> tuple[tuple[int, ...], list[str]]:
@@ -103,8 +139,9 @@ def _other_columns(table: Table, hints: Hints) -> set[int]:
     """Returns the columns of words or ids, and those whose names stand out among pixel0, ..."""
     words = [at for at in range(table.width) if not columns.holds_numbers(table.column(at)[:20])]
     series = _in_a_series(table)
-    is_told = hints.image_shape and _image_shape(len(series), hints) is None
-    odd = set(range(table.width)) - series if series and not is_told else set()
+    is_named_so = not hints.image_shape and any(table.names[at].startswith("pix") for at in series)
+    are_pixels = is_named_so or _image_shape(len(series), hints)
+    odd = set(range(table.width)) - series if series and are_pixels else set()
     return {*words, *columns.named_indexes(table), *odd}
 
 
@@ -118,16 +155,24 @@ def _in_a_series(table: Table) -> set[int]:
 
 def _require_images(table: Table, pixels: list[int], hints: Hints) -> None:
     """Refuses to guess the labels of a table that may hold measurements, and not images."""
-    if hints.label_key or hints.image_shape or columns.named(table, {"label"}):
+    if hints.label_key or hints.image_shape or columns.named_labels(table):
         return
-    series = _in_a_series(table)
     has_a_shape = len(pixels) >= _SMALLEST_IMAGE and _image_shape(len(pixels), hints)
-    is_named_so = series and columns.named_labels(table)
-    if not (is_named_so or (has_a_shape and (series or not table.header))):
+    if not (has_a_shape and (_in_a_series(table) or not table.header)):
         raise FeedbenchError(
-            f"{table.text.file} is a table of numbers, but neither its header nor its width shows "
-            f"them to be images, so its labels cannot be told. {_WAY_ON}"
+            f"Cannot tell which column of {table.text.file} holds the labels: none is named so, "
+            f"and the last is not the only one that looks like classes. {_WAY_ON}"
         )
+
+
+def _is_the_only_class(label: int, features: list[int], staged: StagedNumbers) -> bool:
+    """Returns whether a column after all the features has a few values, and none of them has."""
+    distinct = len(np.unique(staged.columns[label]))
+    if label < features[-1] or not 1 < distinct <= min(_FEW_CLASSES, staged.rows / 2):
+        return False
+    first, beside = (staged.columns[at] for at in (*features, label)[:2])
+    has_rivals = staged.are_all_bytes_below(_FEW_CLASSES)[features].any()
+    return not (has_rivals or _may_be_labels(first, beside))
 
 
 def _in_pixel_order(table: Table, pixels: list[int]) -> list[int]:
@@ -160,13 +205,10 @@ def _is_index(first: Array, width: int, has_label: bool, hints: Hints) -> bool:
 
 
 def _inferred_label(
-    table: Table, numeric: list[int], edges: Mapping[int, Array], hints: Hints
+    table: Table, numeric: list[int], staged: StagedNumbers, hints: Hints
 ) -> int | None:
-    """Returns the first or the last `numeric` column if it holds labels, or None.
-
-    `edges` has the values of the columns near the ends.
-    """
-    ends = {numeric[0]: numeric[1], numeric[-1]: numeric[-2]}
+    """Returns the first or the last `numeric` column if it holds labels, or None."""
+    edges, ends = staged.columns, {numeric[0]: numeric[1], numeric[-1]: numeric[-2]}
     fitting = [at for at, beside in ends.items() if _may_be_labels(edges[at], edges[beside])]
     if _image_shape(len(numeric) - 1, hints):
         if len(fitting) == 1:
@@ -174,6 +216,8 @@ def _inferred_label(
         cause = "the first and the last both could" if fitting else "neither end looks like it"
     elif hints.image_shape or table.names[numeric[0]].startswith("pix"):
         return None
+    elif fitting == numeric[-1:] and _is_the_only_class(numeric[-1], numeric[:-1], staged):
+        return numeric[-1]
     elif odd := fitting or [at for at in ends if not _are_pixels(edges[at], edges[ends[at]])]:
         cause = f"column {table.title_of(odd[-1])} could be the labels or a value like the rest"
     else:

@@ -13,7 +13,7 @@ import numpy as np
 from feedbench.data.delimited import columns, label_cells, table_kinds
 from feedbench.data.delimited.label_cells import LabelCells
 from feedbench.data.delimited.tables import Table, simplified
-from feedbench.data.files import labels
+from feedbench.data.files import choosing, labels
 from feedbench.data.found import NO_HINTS, Hints, Metadata
 from feedbench.data.registry import Format, Precedence
 from feedbench.data.rows import TextSource
@@ -23,7 +23,8 @@ from feedbench.errors import FeedbenchError
 
 _NAME = re.compile(r"#? ?(\w+([ :./(-]+\w+){0,3}[):?]?)?")
 _ROWS_SEEN = 4  # a title can have as many cells as a row, so a header need not come first
-_FEWEST_ROWS_TO_REPEAT = 20
+_FEWEST_ROWS_TO_REPEAT, _FEWEST_RARE = 20, 3
+_IN_HEADERS = columns.TEXT_NAMES | columns.LABEL_NAMES | {"name", "title", "query", "question"}
 
 
 def read(path: Path, hints: Hints = NO_HINTS) -> TextSource:
@@ -63,7 +64,7 @@ def _write(file: Path, hints: Hints, folder: Path) -> Metadata:
         _require_repeats(table, cells.at, np.array(codes))
     # Two keys are numbers here, since a name would have found the header.
     if not table.header and not (hints.sample_key and hints.label_key):
-        _require_no_header(table, cells, np.array(codes))
+        notes += _without_header(table, text_at, cells, np.array(codes))
     numbered = cells.numbered(np.array(codes)) if cells else labels.absent(count, hints)
     parsed.save_labels(folder, numbered)
     notes.append(f"Took the texts from column {table.title_of(text_at)}.")
@@ -139,8 +140,8 @@ def _starts_with_header(table: Table) -> bool:
     )
 
 
-def _require_no_header(table: Table, cells: LabelCells | None, codes: Array) -> None:
-    """Refuses a first row that may be either a header or a sample."""
+def _without_header(table: Table, text: int, cells: LabelCells | None, codes: Array) -> list[str]:
+    """Returns a note if the first row needed judging. It refuses one that may be a header."""
     doubtful = first = table.sample[:1]
     if cells:  # a header has a label that no other row has
         used_once = {*np.flatnonzero(np.bincount(codes) == 1).tolist()}
@@ -150,6 +151,10 @@ def _require_no_header(table: Table, cells: LabelCells | None, codes: Array) -> 
         simplified(cell) in columns.TEXT_NAMES | {"label"} and cell not in _below(table, at)
         for at, cell in enumerate(first[0].cells)
     )
+    # One row with a label of its own is like a header. A run of phrases that have one is not.
+    if len(doubtful) >= _FEWEST_RARE and all(_is_a_phrase(row.cells, text) for row in doubtful):
+        way = "If it is a header, give --label-key the name of its column."
+        return [f"Took line {first[0].line} as a sample, like those below it. {way}"]
     for row in doubtful or (first if is_named else ()):
         if _may_be_names(row.cells):
             raise FeedbenchError(
@@ -157,6 +162,13 @@ def _require_no_header(table: Table, cells: LabelCells | None, codes: Array) -> 
                 f"{', '.join(row.cells)}. Give --sample-key and --label-key the names of their "
                 "columns if it is a header, and their numbers from 1 if it is a sample."
             )
+    return []
+
+
+def _is_a_phrase(cells: list[str], text: int) -> bool:
+    """Returns whether a row's text has several words, and none of its words names a column."""
+    is_wordy = text < len(cells) and columns.holds_words([cells[text]])
+    return is_wordy and _IN_HEADERS.isdisjoint(choosing.words(" ".join(cells)))
 
 
 def _below(table: Table, at: int) -> list[str]:

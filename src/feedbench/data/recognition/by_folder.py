@@ -31,7 +31,7 @@ def choose(folder: Listing, hints: Hints, depth: int = 0) -> FormatChoice:
     own = "corpus" if choice.format == "class-files" else choice.format  # its reader chooses
     strays = [name for kind, names in seen.doubtful.items() if kind != own for name in names]
     strays += seen.files("tar", "zip", "archive")
-    if strays and choice.images is None:  # the reader of images has its own note
+    if strays and choice.images is None and choice.format != "text-lines":  # which name their own
         return choice.noting(f"Passed over {some(strays)}.")
     return choice
 

@@ -4,6 +4,7 @@ import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import TextIO
 
@@ -12,7 +13,7 @@ from feedbench.data.files import streams
 from feedbench.data.found import Hints
 from feedbench.errors import FeedbenchError
 
-_BLOCK = 1 << 20
+_BLOCK, _LINES_SEEN = 1 << 20, 1000
 _START_BYTES, _MOST_BYTES = 1 << 16, 100_000_000  # that the encoding is told from
 
 
@@ -76,6 +77,15 @@ def text_of(file: Path, hints: Hints, *, start_only: bool = False) -> TextFile:
     note = f"Read {file.name} as {encoding}; --encoding names another."
     notes = () if encoding.startswith(("ascii", "utf")) else (note,)
     return TextFile(file, encoding, "replace" if start_only else "strict", notes)
+
+
+def first_lines(file: Path, hints: Hints, *, with_blanks: bool = False) -> list[str]:
+    """Returns a file's first lines, stripped, or none if it is no text with lines."""
+    try:
+        lines = (line.strip() for _, line in text_of(file, hints, start_only=True).lines())
+        return [*islice(lines if with_blanks else filter(None, lines), _LINES_SEEN)]
+    except FeedbenchError:
+        return []
 
 
 def is_text(file: Path, hints: Hints) -> bool:
