@@ -192,6 +192,12 @@ def test_a_split_of_clips_has_the_numbers_of_training(tmp_path):
     assert [label.tolist() for label in formats.read(tmp_path / "val").labels] == [[0], [2]]
 
 
+@pytest.mark.parametrize("others", [(), ("test_soundscapes/{}.wav", "unlabeled/{}.wav")])
+def test_folders_that_start_as_splits_do_are_no_classes(others, tmp_path):
+    source = read(tmp_path, named("train_audio/{}.wav", *others))
+    assert (len(source), source.classes) == (12, None)
+
+
 def test_images_and_clips_together_are_asked_about(tmp_path):
     with pytest.raises(FeedbenchError, match=r"both images and clips.*audio-folder"):
         read(tmp_path, named("sound/{}.wav", "plots/{}.png"))

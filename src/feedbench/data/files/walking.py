@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Iterator
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 from feedbench.data.compact import Paths
 from feedbench.data.files import listing, masks
+from feedbench.data.files.choosing import words
 from feedbench.data.files.listing import FEW_IMAGES, Listing, some
 from feedbench.errors import FeedbenchError
 from feedbench.units import plural
@@ -123,7 +124,13 @@ class Walk:
             return inner if is_wrapper or self._has_classes(inner) else None
         training = [name for name in self.folders if listing.is_training(name)]
         training = [name for name in training if name.lower() == "train"] or training
-        if filled and all(map(listing.is_split, filled)):
+        # Beside test_v2/, train_v2/ is a split, though train_station/ alone is none.
+        starts = {name: words(name)[:1] for name in filled}
+        first = [name for name in filled if starts[name] == ["train"]]
+        has_both = first and {"test", "validation"}.intersection(chain(*starts.values()))
+        are_sets = has_both and not (training or self._are_classes) and len(filled) < _FOLDERS_SEEN
+        training = first if are_sets else training
+        if are_sets or (filled and all(map(listing.is_split, filled))):
             if len(training := [name for name in training if name in filled]) == 1:
                 return listing.of(folder.path / training[0])
             if self._are_classes:
@@ -148,7 +155,8 @@ class Walk:
 
 
 def _is_no_class(name: str) -> bool:
-    return listing.is_split(name) or name.lower() in _NOT_CLASSES
+    rest = [word for word in words(name) if word not in masks.SPLITS]  # as in train_audio
+    return listing.is_split(name) or name.lower() in _NOT_CLASSES or rest in (["audio"], ["wav"])
 
 
 def _real(folder: Path) -> str:
