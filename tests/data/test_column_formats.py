@@ -295,6 +295,22 @@ def test_paths_are_found_from_the_table_or_the_folder_above(format, tmp_path):
         assert (contents(source), source.labels.tolist()) == (IMAGES, Y)
 
 
+@pytest.mark.parametrize("format", WRITERS)
+def test_bare_names_are_found_in_the_folder_of_their_split(format, tmp_path):
+    made(tmp_path, {f"train_images/{n}.jpg": IMAGES[n] for n in range(11)})
+    made(tmp_path, {f"test_images/{n}.jpg": PNG for n in range(12)})
+    source = saved(tmp_path, format, {"id": [f"{n}.jpg" for n in range(12)], "label": Y}, "train")
+    assert contents(screening.without_bad(source)) == IMAGES[:11]
+
+
+@pytest.mark.parametrize("format", WRITERS)
+def test_a_column_of_splits_keeps_the_others_out_of_training(format, tmp_path):
+    columns = {"text": LINES, "label": [*Y[:11], None], "split": ["train"] * 9 + ["test"] * 3}
+    source = saved(tmp_path, format, columns)
+    assert (source.labels.tolist(), source.found.bad) == (Y[:9], ())
+    assert len(saved(tmp_path, format, columns | {"split": ["dev"] * 12}, "b")) == 11
+
+
 @pytest.mark.parametrize("format", ["parquet", "arrow"])
 def test_embedded_audio_has_transcripts_or_classes(format, tmp_path):
     clips = [tone(0), None, tone(2, "FLAC")]
@@ -356,7 +372,8 @@ def test_a_bad_line_is_named(tmp_path):
 def test_manifests_of_images_and_of_clips_are_read(tmp_path):
     rows = [{"file_name": f"{n}.jpg", "label": Y[n]} for n in range(12)]
     files = {f"{n}.jpg": IMAGES[n] for n in range(12)} | {"metadata.jsonl": json_lines(rows)}
-    source = read(tmp_path / "a", files)
+    captions = json_lines({"file_name": "0.jpg", "text": line} for line in LINES)
+    source = read(tmp_path / "a", files | {"captions.jsonl": captions})
     assert (contents(source), source.labels.tolist()) == (IMAGES, Y)
     rows = [{"audio_filepath": f"/old/wavs/{n}.wav", "duration": 1, "text": "no"} for n in "01"]
     files = {"wavs/0.wav": WAV, "wavs/1.wav": WAV, "train_manifest.json": json_lines(rows)}
@@ -369,6 +386,7 @@ def test_manifests_of_images_and_of_clips_are_read(tmp_path):
     "strays",
     [
         {"metadata.jsonl": json_lines(ROWS * 50), "annotations/all.jsonl": json_lines(ROWS)},
+        {"mistakes.jsonl": json_lines([{"image": "cat/0.png", "label": "dog"}])},
         {"logs/metrics.jsonl": json_lines([{"step": 1, "loss": 0.5}] * 500)},
         {"meta.parquet": written(lambda file: pq.write_table(pa.Table.from_pylist(ROWS), file))},
     ],

@@ -5,7 +5,6 @@ import json
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import cache
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,7 @@ from feedbench.data.columnar.choice import Chosen
 from feedbench.data.columnar.table import Maker, Table
 from feedbench.data.compact import Paths
 from feedbench.data.encoded import RecordSource
-from feedbench.data.files.finder import FileFinder
+from feedbench.data.files.finder import FileFinder, FileSearch, root_of
 from feedbench.data.storage.file import File
 from feedbench.data.stored import Array, MappedRows, blocks
 from feedbench.data.text import parsed
@@ -119,27 +118,31 @@ def paths(
     folder: Path, table: Table, chosen: Chosen, kept: Array
 ) -> tuple[Sequence[str], list[str]]:
     """Returns the files of these rows, and notes on where they were found."""
-    found, finders = Paths(), list[FileFinder]()
-
-    @cache
-    def finder_of(shard: int) -> FileFinder:
-        if table.types[chosen.sample] == "bytes":
-            return FileFinder(folder, "clips")
-        # A repository's tables are in data/, and may list files from its root.
-        beside = Path(table.files[shard].location).parent
-        tried = [FileFinder(each, f"{chosen.kind}s") for each in (beside, beside.parent)]
-        first = [*map(str, [listed, *table.first(chosen.sample)[:10]])]
-        finders.append(next((each for each in tried if any(map(each.finds, first))), tried[0]))
-        return finders[-1]
-
+    found, searches = Paths(), dict[int, FileSearch]()
     for row, listed in zip(kept.tolist(), _texts(folder, table, kept), strict=True):
+        if table.types[chosen.sample] == "bytes":
+            found.add(f"{folder}/", listed)
+            continue
         if "://" in listed:
             raise FeedbenchError(
                 f"Column '{chosen.sample}' of {table.origin} lists URLs, which are not fetched. "
                 "Download them and list the files, or name another column with --sample-key."
             )
-        found.add(*finder_of(table.shard_of(row)).locate(listed))
-    return found.settled(), [*dict.fromkeys(note for each in finders for note in each.notes)]
+        location = table.files[shard := table.shard_of(row)].location
+        if shard not in searches:
+            searches[shard] = search_from(Path(location), listed)
+        # A file that is missing keeps its place, and is a bad sample once it is read.
+        path = searches[shard].locate(listed) or str(Path(location).parent / listed)
+        prefix, slash, name = path.rpartition("/")
+        found.add(prefix + slash, name)
+    return found.settled(), [*dict.fromkeys(n for each in searches.values() for n in each.notes)]
+
+
+def search_from(table: Path, listed: str) -> FileSearch:
+    """Returns what finds a table's files. One in a repository's data/ may list them from above."""
+    beside, above = (FileFinder(each, "files") for each in (table.parent, table.parent.parent))
+    is_above = not beside.finds(listed) and above.finds(listed)
+    return FileSearch(table.parent.parent if is_above else root_of(table), table)
 
 
 def transcribed(folder: Path, table: Table, kept: Array, paths: Sequence[str]) -> ClipList:

@@ -13,7 +13,7 @@ from feedbench.data.columnar import choice, classes, copies
 from feedbench.data.columnar.choice import Chosen
 from feedbench.data.columnar.table import Table
 from feedbench.data.encoded import FileSource
-from feedbench.data.files import choosing, labels
+from feedbench.data.files import choosing, labels, listing
 from feedbench.data.files.labels import MISSING, Labels
 from feedbench.data.found import NO_HINTS, Bad, Hints, Metadata, nothing_readable
 from feedbench.data.rows import TextSource
@@ -59,6 +59,15 @@ def may_be_stray(
     except FeedbenchError:
         return True
     return is_named_as_metadata(file)
+
+
+def labels_files(table: Table) -> bool:
+    """Returns whether a table has the classes or transcripts of files that are found from it."""
+    sample, kind = choice.samples(table, NO_HINTS)
+    if not (listed := choice.strings(table, sample)) or kind not in ("image", "clip"):
+        return False
+    search = copies.search_from(Path(table.files[0].location), listed[0])
+    return bool(choice.likely_labels(table, sample, kind)) and any(map(search.locate, listed))
 
 
 def source(table: Table, hints: Hints) -> Source:
@@ -109,12 +118,19 @@ def _write(table: Table, chosen: Chosen, hints: Hints, folder: Path) -> Metadata
 
 
 def _labelled(table: Table, chosen: Chosen, hints: Hints) -> tuple[Labels, Metadata]:
-    """Returns every row's label, which is MISSING for a bad row, and what was found."""
+    """Returns every row's label, which is MISSING if it is left out, and what was found."""
     if chosen.label and not chosen.are_transcripts:
         marks = classes.numbered(table, chosen.label, hints)
     else:
         marks = labels.absent(table.starts[-1], hints)
     marks.numbers[[*table.damaged]] = MISSING
-    missing = np.flatnonzero(marks.numbers == MISSING).tolist()
-    bad = (Bad(table.place(row), table.damaged.get(row, "it has no label")) for row in missing)
-    return marks, Metadata(table.format, (), tuple(bad), (*chosen.notes, *table.notes))
+    is_bad, notes = marks.numbers == MISSING, [*chosen.notes, *table.notes]
+    if table.types.get("split") == "text" and "split" not in (chosen.sample, chosen.label):
+        is_training = np.fromiter(map(listing.is_training, map(str, table.cells("split"))), bool)
+        if is_training.any() and not is_training.all():
+            marks.numbers[~is_training] = MISSING
+            is_bad &= is_training | np.isin(np.arange(len(is_bad)), [*table.damaged])
+            notes.append("Read only the rows that column 'split' gives to training.")
+    rows = np.flatnonzero(is_bad).tolist()
+    bad = (Bad(table.place(row), table.damaged.get(row, "it has no label")) for row in rows)
+    return marks, Metadata(table.format, (), tuple(bad), tuple(notes))

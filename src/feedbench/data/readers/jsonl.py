@@ -15,7 +15,6 @@ from feedbench.data.columnar import choice, sources
 from feedbench.data.columnar.table import Table
 from feedbench.data.files import choosing, listing
 from feedbench.data.files.choosing import PACKED, PAPERWORK
-from feedbench.data.files.finder import FileFinder
 from feedbench.data.found import NO_HINTS, Hints
 from feedbench.data.registry import Format, Precedence, SniffedFile
 from feedbench.data.source import Source
@@ -38,8 +37,13 @@ def read(path: Path, hints: Hints = NO_HINTS) -> Source:
     def is_data(file: Path) -> bool:
         return is_shard(file) and not sources.is_named_as_metadata(file)
 
-    has_data = path.is_dir() and choosing.files_in(path, is_data)
-    return sources.read(path, hints, read_shards, is_data if has_data else is_shard, "JSON Lines")
+    def is_a_manifest(file: Path) -> bool:
+        is_named_so = sources.is_named_as_metadata(file) and is_shard(file)
+        return is_named_so and not _may_be_stray(file, True)
+
+    tests = (is_a_manifest, is_data) if path.is_dir() else ()
+    accept = next((test for test in tests if choosing.files_in(path, test)), is_shard)
+    return sources.read(path, hints, read_shards, accept, "JSON Lines")
 
 
 def read_shards(files: Sequence[File], origin: str, hints: Hints) -> Source:
@@ -129,16 +133,22 @@ def _matches(file: SniffedFile) -> bool:
     return bool(may_be) and _has_lines_of_json(file.path, file.hints)
 
 
+def _may_list_only_some(file: Path) -> bool:
+    """Returns whether a list is of a held-out split, or is oddly named and beside class folders."""
+    words, folders = {*choosing.words(file.name)}, listing.of(file.parent).folders
+    if choosing.split_of(file.name) not in ("train", None):
+        return True
+    return len(folders) > 1 and not words & {"train", "metadata", "manifest"}
+
+
 def _may_be_stray(file: Path, has_images: bool) -> bool:
     """Returns False if a file labels images or clips, or has texts with little else beside it."""
     try:
         table = _JsonLines([File.at(file)], str(file), NO_HINTS)
-        sample, kind = choice.samples(table, NO_HINTS)
+        if choice.samples(table, NO_HINTS)[1] in ("image", "clip"):
+            return _may_list_only_some(file) or not sources.labels_files(table)
     except FeedbenchError:
         return True
-    if kind in ("image", "clip"):
-        is_found = any(map(FileFinder(file.parent, kind).finds, choice.strings(table, sample)))
-        return not (is_found and choice.likely_labels(table, sample, kind))
     folder, seen = listing.of(file.parent), listing.peek(file.parent)
     others = (n for n in islice(folder.others, _NAMES_SEEN) if not _ANY_JSON.search(n))
     size = sum(file.with_name(n).stat().st_size for n in others if not PAPERWORK.fullmatch(n))
