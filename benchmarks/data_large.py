@@ -10,6 +10,8 @@ import wave
 
 import h5py
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 from PIL import Image
 
 _LINKS_A_FILE = 50_000  # file systems limit them
@@ -129,6 +131,34 @@ def webdataset(folder, count):
                     (member := tarfile.TarInfo(f"{number:08}.{suffix}")).size = len(contents)
                     file.write(member.tobuf() + contents + bytes(-len(contents) % 512))
             file.write(bytes(1024))
+
+
+def _table(count):
+    images = [{"bytes": _png(), "path": None}] * (count // 4)
+    return pa.table({"image": images, "label": np.arange(count // 4) % 10})
+
+
+def parquet(folder, count):
+    for shard in range(4):
+        pq.write_table(_table(count), folder / f"train-{shard}.parquet", row_group_size=100)
+
+
+def arrow(folder, count):
+    table = _table(count)
+    for shard in range(4):
+        with pa.ipc.new_stream(folder / f"train-{shard}.arrow", table.schema) as file:
+            file.write_table(table, max_chunksize=1000)
+
+
+def jsonl(folder, count):
+    rows = ({"text": _sentence(number), "label": number % 2} for number in range(count))
+    _lines(folder / "train.jsonl", map(json.dumps, rows))
+
+
+def tokens(folder, count):
+    for shard in range(4):
+        drawn = np.random.default_rng(shard).zipf(1.2, count // 4) % 50_257
+        drawn.astype("<u2").tofile(folder / f"train_{shard:06}.bin")
 
 
 def class_files(folder, count):

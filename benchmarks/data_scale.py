@@ -29,6 +29,10 @@ SAMPLES = {
     "hdf5": 30_000,
     "tfrecord": 8_000,
     "webdataset": 4_000,
+    "parquet": 20_000,
+    "arrow": 20_000,
+    "jsonl": 30_000,
+    "tokens": 5_000_000,
     "class-files": 50_000,
     "text-table": 30_000,
     "corpus": 5_000_000,
@@ -46,6 +50,7 @@ def memory(key):
 """
 READ = f"""{STATUS}
 from feedbench.data import formats, registry
+import pyarrow.parquet
 registry.load_all()
 before, began = memory("VmRSS"), time.perf_counter()
 source = formats.read(sys.argv[1])
