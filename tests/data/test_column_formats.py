@@ -375,6 +375,8 @@ def test_manifests_of_images_and_of_clips_are_read(tmp_path):
     captions = json_lines({"file_name": "0.jpg", "text": line} for line in LINES)
     source = read(tmp_path / "a", files | {"captions.jsonl": captions})
     assert (contents(source), source.labels.tolist()) == (IMAGES, Y)
+    above = read(tmp_path / "c", {f"train/{name}": each for name, each in files.items()})
+    assert (contents(above), above.labels.tolist()) == (IMAGES, Y)
     rows = [{"audio_filepath": f"/old/wavs/{n}.wav", "duration": 1, "text": "no"} for n in "01"]
     files = {"wavs/0.wav": WAV, "wavs/1.wav": WAV, "train_manifest.json": json_lines(rows)}
     clips = read(tmp_path / "b", files)
@@ -406,3 +408,12 @@ def test_a_stray_table_does_not_take_over_a_folder(name, strays, tmp_path):
 def test_other_json_is_told_apart(text, message, tmp_path):
     with pytest.raises(FeedbenchError, match=message):
         read(tmp_path, {"a.jsonl" if text[0] == "[" else "a.json": text})
+
+
+def test_json_lines_are_read_if_the_folders_beside_them_hold_nothing(tmp_path):
+    assert len(read(tmp_path, {"a.jsonl": json_lines(ROWS), "tokenizer/vocab.json": "{}"})) == 12
+
+
+def test_a_log_does_not_take_over_a_folder_of_clips(tmp_path):
+    log = {"logs/metrics.jsonl": json_lines([{"step": 1}] * 9)}
+    assert read(tmp_path, TWELVE_SAMPLES["audio-folder"] | log).kind == "clip"

@@ -219,7 +219,8 @@ def annotations(walk: Walk, classes: Mapping[str, int]) -> Iterator[Path]:
             elif lists_them or is_named_so:
                 raise FeedbenchError(
                     f"{folder.path / name} seems to hold the labels of the {walk.kind}, in a form "
-                    "that is not read. Save each file's name and label in a CSV; or give "
+                    "that is not read from here. Name it if it is JSON Lines, Parquet or Arrow, "
+                    "or save each file's name and label in a CSV; or give "
                     "--label-key none to go without labels."
                 )
 

@@ -4,13 +4,14 @@ Where a table beside them has their labels, it hands over to that table's reader
 """
 
 import re
+from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
-from feedbench.data import image_checks, split_lists
+from feedbench.data import image_checks, registry, split_lists
 from feedbench.data.encoded import FileSource
 from feedbench.data.files import labels, listing
 from feedbench.data.files.labels import Labels
@@ -52,6 +53,8 @@ def read_listed(top: Listing, hints: Hints = NO_HINTS) -> FileSource:
                 rest = len(walk.paths) - len(source)
                 notes = [f"Passed over {plural(rest, kind[:-1])} with no label in the table."]
                 return replace(source, found=source.found.noting(notes * (rest > 0)))
+            if len(classes) <= 1 and (listed := _by_metadata(walk.root.path, hints)):
+                return replace(listed, found=listed.found.noting(walk.route()))
             left_out += image_checks.annotations(walk, classes) if not has_keys else []
     if hints.sample_key or (hints.label_key and not labels.unwanted(hints)):
         raise FeedbenchError(
@@ -78,6 +81,16 @@ def read_listed(top: Listing, hints: Hints = NO_HINTS) -> FileSource:
         if split := split_lists.training_rows(folder.path, paths, hints):
             return replace(source.take(np.array(split[0])), found=source.found.noting(split[1:]))
     return source
+
+
+def _by_metadata(folder: Path, hints: Hints) -> FileSource | None:
+    """Returns the files that Hugging Face's metadata.jsonl or metadata.parquet labels."""
+    for format in ("jsonl", "parquet"):
+        with suppress(FeedbenchError):  # it is absent, or about something else
+            source = registry.load(format).read(folder / f"metadata.{format}", hints)
+            if isinstance(source, FileSource) and source.classes:
+                return source
+    return None
 
 
 def _kind(top: Listing, hints: Hints) -> str:

@@ -77,7 +77,7 @@ def _in_folders(folder: Listing, seen: FolderContents, depth: int) -> Subfolders
                 seen.errors.append(error)
     choices = {name: choice for name, choice in choices.items() if choice.images is None}
     sure = {name: choice for name, choice in choices.items() if not choice.is_last_resort}
-    return sure if sure or seen.images > 1 or seen.texts else choices
+    return sure if sure or seen.images + seen.clips > 1 or seen.texts else choices
 
 
 def _images(folder: Listing, seen: FolderContents, inner: Subfolders) -> FormatChoice | None:
@@ -136,7 +136,8 @@ def _inner_or_text(folder: Listing, seen: FolderContents, inner: Subfolders) -> 
 def _last_resort(seen: FolderContents) -> FormatChoice:
     """Takes what looked like a stray for the data, since there is nothing else."""
     texts = sorted(registry.of_precedence(Precedence.TEXT), key=lambda name: name == "corpus")
-    formats = [*reversed(registry.of_precedence(Precedence.CONTAINER)), *texts]
+    formats = [*reversed(registry.of_precedence(Precedence.CONTAINER))]
+    formats += [*registry.of_precedence(Precedence.MANIFEST), *texts]
     kinds = [kind for kind in formats if kind in seen.doubtful]
     has_a_cause = seen.kinds.keys() - {"unknown", "empty", "json", "log"}
     if kinds and not (has_a_cause and kinds[0] == "corpus"):
