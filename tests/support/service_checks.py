@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
+import shards
 import tensorflow as tf
 from network import listeners
 from reference_checks import assert_reference, read
@@ -15,6 +16,7 @@ from reference_checks import assert_reference, read
 import feedbench as fb
 from feedbench.machine import loopback
 from feedbench.pipelines._service import client, servers
+from feedbench.workloads import evaluation
 
 assert os.environ.get("IN_OWN_NETWORK"), "the service at DISPATCHER listens on every interface"
 service = tf.data.experimental.service
@@ -123,3 +125,18 @@ def test_the_program_can_end_with_servers_at_work(odd_photos):
     dataset = fb.pipelines.datasets_service(fb.workload("alexnet", odd_photos, 5))
     left_at_exit.append(unfinished := iter(dataset.repeat()))
     assert len(read(unfinished, most=3)) == 3
+
+
+@pytest.mark.parametrize("evaluate", [False, True])
+def test_workers_share_one_stream(evaluate, tmp_path):
+    local = fb.workload("alexnet", shards.write_tars(tmp_path, 123, 10), 4)
+    remote, steps = shards.counted(local), 30 + evaluate
+    keywords = {"workers": 2, "shuffle_buffer": 8, "requests": 1, "evaluate": evaluate}
+    dataset = fb.pipelines.datasets_service(remote, **keywords)
+    batches = read(dataset) + read(dataset)
+    assert shards.READS.value <= 2 * 13 + 11  # it works ahead into the next epoch
+    expected = fb.pipelines.fast(local, shuffle_buffer=8, evaluate=evaluate, epochs=2)
+    assert [each["id"].tolist() for each in batches] == [each["id"].tolist() for each in expected]
+    work = evaluation.of(local) if evaluate else local
+    assert_reference(work, batches[: steps - 1], 0, steps)
+    assert_reference(work, batches[steps : steps + 3], 1, steps)

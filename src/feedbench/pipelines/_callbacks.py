@@ -3,9 +3,10 @@
 from feedbench.workloads.workload import Workload
 
 
-def in_python(work: Workload, reader: str) -> str | None:
+def in_python(work: Workload, reader: str, requests: int | None = None) -> str | None:
     """Returns what a reader "calls back into Python to" do, apart from decoding unusual files."""
-    return " and ".join(work.source.work_in_python(reader)) or None
+    tasks = work.source.work_in_python(reader)
+    return " and ".join(tasks) or ("read files ahead" if requests and reader == "dali" else None)
 
 
 def follows_the_cache(work: Workload) -> bool:

@@ -20,9 +20,13 @@ def dali(
     evaluate: bool = False,
     threads: int | None = None,
     prefetch: int | None = None,
+    shuffle_buffer: int | None = None,
+    requests: int | None = None,
 ) -> Any:
     """Returns a `DALIGenericIterator` of PyTorch tensors, on PyTorch's current GPU if any."""
-    schedule = Schedule(work, rank, world, shuffle, first_epoch, epochs, evaluate)
+    schedule = Schedule(
+        work, rank, world, shuffle, first_epoch, epochs, evaluate, shuffle_buffer, requests
+    )
     settings = ThreadSettings(threads, prefetch).resolved(work, schedule.world)
     frameworks.DALI.require("dali")
     from feedbench.pipelines._dali.iterator import DaliIterator

@@ -15,7 +15,7 @@ from feedbench.pipelines import _callbacks
 from feedbench.pipelines._dali.inputs import Inputs, for_source
 from feedbench.pipelines._schedule import Schedule, Step
 from feedbench.workloads import layout
-from feedbench.workloads.workload import Workload, targets
+from feedbench.workloads.workload import targets
 
 
 class DaliIterator(DALIGenericIterator):
@@ -27,7 +27,7 @@ class DaliIterator(DALIGenericIterator):
         # DALI's overhead for each sample is more than a small row costs, so a batch of rows
         # travels as one sample.
         self._packed = work.source.kind not in ("image", "clip")
-        inputs, keys = for_source(work, threads, on_gpu), list(layout.columns(work))
+        inputs, keys = for_source(schedule, threads, on_gpu), list(layout.columns(work))
         self._feed, self._length = _Feed(schedule, inputs, packed=self._packed), len(schedule)
         self._schedule, self._place = schedule, (schedule.rank, schedule.world)
         pipeline = Pipeline(
@@ -92,7 +92,7 @@ class _Feed:
         self._work, self._inputs, self._packed = schedule.work, inputs, packed
         self._steps, self._given = chain.from_iterable(repeat(schedule)), 0
         # DALI asks between steps, so real work in Python is done a batch ahead, in a thread.
-        self._thread = ThreadPoolExecutor(1, "feedbench-dali") if _is_slow(self._work) else None
+        self._thread = ThreadPoolExecutor(1, "feedbench-dali") if _is_slow(schedule) else None
         self._next: Future[list[Any]] | None = None
 
     def next_batch(self) -> list[Any]:
@@ -112,13 +112,12 @@ class _Feed:
         return min(position, self._given)
 
     def _made(self, step: Step) -> list[Any]:
-        epoch, ids = step.epoch, step.ids
-        parts = [*self._inputs.of(ids, epoch), ids, *targets(self._work, ids).values()]
+        parts = [*self._inputs.of(step), step.ids, *targets(self._work, step.ids).values()]
         return [part[None] for part in parts] if self._packed else parts
 
 
-def _is_slow(work: Workload) -> bool:
-    source = work.source
-    if isinstance(source, EncodedSource) and source.needs_reference_decoder("dali").any():
+def _is_slow(schedule: Schedule) -> bool:
+    source = schedule.work.source
+    if _callbacks.in_python(schedule.work, "dali", schedule.streaming.requests):
         return True
-    return _callbacks.in_python(work, "dali") is not None
+    return isinstance(source, EncodedSource) and bool(source.needs_reference_decoder("dali").any())

@@ -51,9 +51,13 @@ def datasets(
     evaluate: bool = False,
     threads: int | None = None,
     prefetch: int | None = None,
+    shuffle_buffer: int | None = None,
+    requests: int | None = None,
 ) -> Any:
     """Returns a `tf.data.Dataset` with `threads` parallel calls, `prefetch` batches ahead."""
-    schedule = Schedule(work, rank, world, shuffle, first_epoch, epochs, evaluate)
+    schedule = Schedule(
+        work, rank, world, shuffle, first_epoch, epochs, evaluate, shuffle_buffer, requests
+    )
     settings = DatasetsSettings(threads, prefetch).resolved(work, schedule.world)
     TENSORFLOW.require("datasets")
     from feedbench.pipelines._datasets import graphs
@@ -73,12 +77,16 @@ def datasets_memory(
     evaluate: bool = False,
     threads: int | None = None,
     prefetch: int | None = None,
+    shuffle_buffer: int | None = None,
+    requests: int | None = None,
 ) -> Any:
     """Returns `datasets`, whose first epoch leaves this replica's decoded samples in memory.
 
     It is refused if the caches of this host's replicas cannot fit.
     """
-    schedule = Schedule(work, rank, world, shuffle, first_epoch, epochs, evaluate)
+    schedule = Schedule(
+        work, rank, world, shuffle, first_epoch, epochs, evaluate, shuffle_buffer, requests
+    )
     settings = DatasetsSettings(threads, prefetch).resolved(work, schedule.world)
     TENSORFLOW.require("datasets_memory")
     share = replicas_on_this_host(schedule.world) / schedule.world
@@ -105,13 +113,17 @@ def datasets_disk(
     prefetch: int | None = None,
     shuffle_batches: int | None = None,
     directory: str | os.PathLike[str] | None = None,
+    shuffle_buffer: int | None = None,
+    requests: int | None = None,
 ) -> Any:
     """Returns `datasets` with a lasting cache in `directory`, keyed by data, recipe and shard.
 
     The cache can only be read in sequence, so it is written in a random order and each epoch
     mixes `shuffle_batches` batches at a time.
     """
-    schedule = Schedule(work, rank, world, shuffle, first_epoch, epochs, evaluate)
+    schedule = Schedule(
+        work, rank, world, shuffle, first_epoch, epochs, evaluate, shuffle_buffer, requests
+    )
     given = DiskSettings(threads, prefetch, shuffle_batches, directory)
     settings = given.resolved(work, schedule.world)
     TENSORFLOW.require("datasets_disk")

@@ -9,7 +9,9 @@ import tensorflow as tf
 from feedbench.cache.tf_stages import stopped_at_exit, with_length
 from feedbench.data.source import Array
 from feedbench.pipelines._schedule import Schedule
+from feedbench.pipelines._streaming.order import in_shuffled_blocks
 from feedbench.workloads import buckets, evaluation, layout
+from feedbench.workloads.on_host import aligned_bytes
 from feedbench.workloads.workload import Workload
 
 Dataset = tf.data.Dataset
@@ -43,16 +45,32 @@ def batch_ids(schedule: Schedule, epoch: Any) -> Any:
 
 
 def shard(schedule: Schedule) -> Array:
-    """Returns the ids that this replica caches, in the order in which they are stored."""
+    """Returns the ids that this replica caches, in the order in which they are stored.
+
+    A stream's are in the order in which they enter its shuffle buffer.
+    """
     work, world, random = schedule.work, schedule.world, np.random.default_rng(schedule.work.seed)
     if work.is_evaluation:
         return evaluation.share(work, schedule.rank, world)
+    if mixing_buffer(schedule):
+        ids = in_shuffled_blocks(work, len(work) // world * world, random)
+        return np.split(ids, world)[schedule.rank]
     if work.lengths is None:
         ids = random.permutation(len(work)) if schedule.shuffle else np.arange(len(work))
         return ids[schedule.rank :: world][: len(work) // world]
     # Dealt by length, so that every replica has a clip from the same bucket in the same place.
     ids = buckets.by_length(work.lengths)[len(work) % world :][schedule.rank :: world]
     return random.permutation(ids) if schedule.shuffle else ids
+
+
+def stored(schedule: Schedule, ids: Array) -> Any:
+    """Returns what a `decoder` takes for each of these ids, which is the id."""
+    return Dataset.from_tensor_slices(ids)
+
+
+def mixing_buffer(schedule: Schedule) -> int:
+    """Returns the size of the shuffle buffer, or 0 unless it shuffles a stream."""
+    return (schedule.streaming.shuffle_buffer or 0) * schedule.shuffle
 
 
 def shuffle_seed(work: Workload, epoch: Any) -> Any:
@@ -72,6 +90,12 @@ def untuned() -> Any:
 
 def batched(schedule: Schedule, samples: Any) -> Any:
     return samples.batch(schedule.work.batch_size, drop_remainder=True)
+
+
+def by_number(work: Workload, samples: Any) -> Any:
+    """Turns (number, sample) into (number, batch)."""
+    batches = samples.batch(work.batch_size, drop_remainder=True)
+    return batches.map(lambda numbers, batch: (numbers[0], batch))
 
 
 def finished(batches: Any, schedule: Schedule, prefetch: int) -> Any:
@@ -105,3 +129,18 @@ def finished(batches: Any, schedule: Schedule, prefetch: int) -> Any:
     if schedule.world > 1:  # or a strategy would drop most of what is this replica's share already
         options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
     return stopped_at_exit(dataset.prefetch(prefetch).with_options(options))
+
+
+class _HoldingArray(np.ndarray[Any, Any]):
+    kept: object
+
+
+def tensor_holding(kept: object) -> Any:
+    """Returns a uint8 tensor that keeps `kept` alive until TensorFlow frees the tensor's memory.
+
+    `Dataset.from_generator` could do that, but under Python 3.11 it fixes malloc's mmap threshold
+    at 128 kB for the whole process, which halves the speed at which images are decoded.
+    """
+    array = aligned_bytes(1).view(_HoldingArray)
+    array.kept = kept
+    return tf.experimental.dlpack.from_dlpack(array.__dlpack__())

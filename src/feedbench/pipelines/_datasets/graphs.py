@@ -10,7 +10,7 @@ from feedbench.cache.store import Directory
 from feedbench.cache.tf_stages import without_autograph
 from feedbench.data.own import OwnSource
 from feedbench.data.source import Array
-from feedbench.pipelines._datasets import common, of_clips, of_rows, of_samples
+from feedbench.pipelines._datasets import common, of_clips, of_rows, of_samples, of_streams
 from feedbench.pipelines._schedule import Schedule
 from feedbench.workloads import evaluation, on_tensorflow
 from feedbench.workloads.workload import Workload, for_a_cache
@@ -18,16 +18,19 @@ from feedbench.workloads.workload import Workload, for_a_cache
 Dataset = tf.data.Dataset
 
 
-def graphs_for(work: Workload) -> Any:
-    """Returns the module that has the graphs for a workload's kind of source.
+def graphs_for(schedule: Schedule) -> Any:
+    """Returns the module that has the graphs for a kind of source, or for a stream.
 
-    It has `uncached` and `cached`, and the parts `decoder`, `augmented` and `batched`. For the
-    service it has `batch_ids`, and `numbered`, which turns a dataset of (number, epoch, ids) into
-    one of (number, batch).
+    It has `uncached` and `cached`, and the parts `stored`, `decoder`, `augmented` and `batched`.
+    For the service it has `numbered`. Except for a stream, that turns a dataset of (number, epoch,
+    ids) into one of (number, batch), and the ids are from its `batch_ids`.
     """
-    if work.source.is_gathered:
+    source = schedule.work.source
+    if source.is_gathered:
         return of_rows
-    return of_clips if work.source.kind == "clip" else of_samples
+    if schedule.streaming.requests or source.needs_streaming:
+        return of_streams
+    return of_clips if source.kind == "clip" else of_samples
 
 
 # Nothing here needs AutoGraph, which is slow and cannot parse `match`.
@@ -41,7 +44,7 @@ def built(
 ) -> Any:
     """Returns a whole pipeline. One with a `cache` shuffles `mixed_batches` batches at a time."""
     with tf.device("/CPU:0"):
-        graphs = graphs_for(schedule.work)
+        graphs = graphs_for(schedule)
         if schedule.work.is_evaluation:
             batches = EvaluationGraphs(schedule, graphs).one_pass(threads, cache)
         elif cache:
@@ -60,6 +63,8 @@ def disk_cache(schedule: Schedule, directory: Directory) -> common.Cache:
     work, world = schedule.work, schedule.world
     about = f"{work.name} on {work.source.origin}, shard {schedule.rank + 1} of {world}"
     about += ", for evaluation" if work.is_evaluation else ""
+    if buffer := common.mixing_buffer(schedule):
+        about += f", through a shuffle buffer of {buffer:,}"
     part = about, work.seed, work.batch_size, schedule.shuffle
 
     def cache(elements: Any, shard: Array, layout: object) -> Any:
@@ -107,12 +112,12 @@ class EvaluationGraphs:
         step_of[self._share] = np.repeat(np.arange(steps), np.diff(self._edges))
         table = tf.constant(step_of)
         decode = self._parts.decoder(for_a_cache(work) if cache else work)
-        decoded = Dataset.from_tensor_slices(self._share).map(decode, threads)
+        decoded = self._parts.stored(self._schedule, self._share).map(decode, threads)
         stored = keep(decoded, self._share, None)
         samples = stored.repeat(self._schedule.epochs).map(
             lambda *sample: (tf.gather(table, sample[0]), self._finished(sample)), threads
         )
-        return self._batched(samples).map(lambda _, batch: batch)
+        return self.batched(samples).map(lambda _, batch: batch)
 
     def numbered(self, numbers: Any, threads: int) -> Any:
         """Turns the numbers of a service's steps, through the epochs, into (number, batch)."""
@@ -122,7 +127,7 @@ class EvaluationGraphs:
             return steps.map(lambda number, ids: (number, load(ids)), common.parallel(threads))
         decode = self._parts.decoder(work)
         rows = steps.flat_map(lambda n, ids: Dataset.from_tensor_slices(ids).map(lambda r: (n, r)))
-        return self._batched(rows.map(lambda n, row: (n, self._finished(decode(row))), threads))
+        return self.batched(rows.map(lambda n, row: (n, self._finished(decode(row))), threads))
 
     def _with_ids(self, numbers: Any) -> Any:
         ids, edges = tf.constant(self._share), tf.constant(self._edges)
@@ -138,7 +143,7 @@ class EvaluationGraphs:
             return sample
         return self._parts.augmented(self._work, sample, 0)
 
-    def _batched(self, samples: Any) -> Any:
+    def batched(self, samples: Any) -> Any:
         """Turns (number, sample) into (number, batch). Only clips need the padding."""
         sizes, most = tf.constant(np.diff(self._edges)), self._work.batch_size
 

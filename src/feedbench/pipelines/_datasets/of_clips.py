@@ -14,6 +14,7 @@ from feedbench.workloads.on_tensorflow import clips as tf_clips
 from feedbench.workloads.workload import Workload
 
 Dataset = tf.data.Dataset
+stored = common.stored
 _MIXED_BATCHES_IN_EPOCH_0 = 2
 
 

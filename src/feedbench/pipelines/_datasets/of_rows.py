@@ -14,7 +14,7 @@ from feedbench.workloads import on_tensorflow as lowered
 from feedbench.workloads.workload import Workload
 
 Dataset = tf.data.Dataset
-batch_ids, batched = common.batch_ids, common.batched
+batch_ids, batched, stored = common.batch_ids, common.batched, common.stored
 
 
 def uncached(schedule: Schedule, threads: int) -> Any:
@@ -65,8 +65,8 @@ def decoder(work: Workload) -> Callable[[Any], Any]:
 
 
 def augmented(work: Workload, sample: Any, epoch: Any) -> Any:
-    row, stored = sample
-    return row, lowered.on_rows(work.recipe.after_cache)(stored[None])[0]
+    row, kept = sample
+    return row, lowered.on_rows(work.recipe.after_cache)(kept[None])[0]
 
 
 def loader(work: Workload, operations: Any) -> Callable[[Any], Any]:

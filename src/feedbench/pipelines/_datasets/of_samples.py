@@ -13,7 +13,7 @@ from feedbench.workloads.on_tensorflow import images, own
 from feedbench.workloads.workload import Workload, for_a_cache
 
 Dataset = tf.data.Dataset
-batch_ids, batched = common.batch_ids, common.batched
+batch_ids, batched, stored = common.batch_ids, common.batched, common.stored
 
 
 def uncached(schedule: Schedule, threads: int) -> Any:
@@ -34,16 +34,19 @@ def numbered(work: Workload, steps: Any, threads: int) -> Any:
 
     load = _loader(work, work.recipe.operations)
     images = steps.flat_map(samples).map(lambda n, row, drawn: (n, load(row, drawn)), threads)
-    batches = images.batch(work.batch_size, drop_remainder=True)
-    return batches.map(lambda numbers, batch: (numbers[0], batch))
+    return common.by_number(work, images)
 
 
 def cached(
     schedule: Schedule, shard: Array, cache: common.Cache, threads: int, mixed_batches: int
 ) -> Any:
-    work, size = schedule.work, schedule.work.batch_size
-    decode = decoder(for_a_cache(work))
+    decode = decoder(for_a_cache(schedule.work))
     images = cache(Dataset.from_tensor_slices(shard).map(decode, threads), shard, None)
+    return from_cache(schedule, images, len(shard), threads, mixed_batches)
+
+
+def from_cache(schedule: Schedule, images: Any, held: int, threads: int, mixed_batches: int) -> Any:
+    work, size = schedule.work, schedule.work.batch_size
     used = schedule.steps_per_epoch * size
 
     def one_pass(first: Any) -> Any:
@@ -51,13 +54,13 @@ def cached(
         if schedule.shuffle:
             # tf.data fuses shuffle and repeat, which refills the buffer as the last epoch drains.
             mixed = mixed.shuffle(mixed_batches * size, seed=common.shuffle_seed(work, first))
-        return mixed.repeat(schedule.epochs).enumerate(first * len(shard))
+        return mixed.repeat(schedule.epochs).enumerate(first * held)
 
     samples = common.passes(schedule).flat_map(one_pass)
-    if used < len(shard):
+    if used < held:
         # Not `take`: a cache is complete only once it has been read to its end.
-        samples = samples.filter(lambda number, _: number % len(shard) < used)
-    samples = samples.map(lambda n, sample: augmented(work, sample, n // len(shard)), threads)
+        samples = samples.filter(lambda number, _: number % held < used)
+    samples = samples.map(lambda n, sample: augmented(work, sample, n // held), threads)
     return batched(schedule, samples)
 
 

@@ -31,6 +31,8 @@ def datasets_service(
     prefetch: int | None = None,
     address: str | None = None,
     workers: int | None = None,
+    shuffle_buffer: int | None = None,
+    requests: int | None = None,
 ) -> Any:
     """Returns the batches of `datasets`, made by a service's workers in `threads` calls each.
 
@@ -38,8 +40,14 @@ def datasets_service(
     needs at least `workers`. Otherwise it starts a dispatcher and `workers` workers in this
     process. No other host can reach those, and they stop with the last dataset that uses them.
     """
-    schedule = Schedule(work, rank, world, shuffle, first_epoch, epochs, evaluate)
-    settings = ServiceSettings(threads, prefetch, address, workers).resolved(work, schedule.world)
+    schedule = Schedule(
+        work, rank, world, shuffle, first_epoch, epochs, evaluate, shuffle_buffer, requests
+    )
+    streaming = {"shuffle_buffer": shuffle_buffer, "requests": requests}
+    given = ServiceSettings(threads, prefetch, address, workers, **streaming)
+    if misfit := given.misfit(work):
+        raise FeedbenchError(f"datasets_service cannot run: {misfit}")
+    settings = given.resolved(work, schedule.world)
     frameworks.TENSORFLOW.require("datasets_service")
     _require_portable(work, is_remote=address is not None)
     from feedbench.pipelines._service import client

@@ -9,6 +9,7 @@ the dispatcher, which forgets none.
 
 import weakref
 from dataclasses import dataclass, field
+from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,13 +17,13 @@ import tensorflow as tf
 
 from feedbench.cache.tf_stages import without_autograph
 from feedbench.errors import FeedbenchError
-from feedbench.pipelines._datasets import common
+from feedbench.pipelines._datasets import common, of_streams
 from feedbench.pipelines._datasets.graphs import EvaluationGraphs, graphs_for
+from feedbench.pipelines._datasets.python_reads import Stream
 from feedbench.pipelines._schedule import Schedule
 from feedbench.pipelines._service.servers import Servers, count_workers, shared_servers
 from feedbench.pipelines._service.settings import REQUESTS_A_WORKER, ServiceSettings
 from feedbench.workloads import layout
-from feedbench.workloads.on_host import aligned_bytes
 
 Dataset = tf.data.Dataset
 _service = tf.data.experimental.service
@@ -64,6 +65,7 @@ class _Job(NamedTuple):
     # The bare resource. `stopped_at_exit` would keep a Python iterator alive past its servers.
     iterator: Any
     dataset: Any  # which the iterator needs
+    stream: Stream | None  # which the workers share
 
 
 @dataclass
@@ -101,7 +103,7 @@ class _Client:
         left = self._held.jobs.pop(epoch, None)
         job = loan.jobs[epoch] = left or self._start_job(epoch)
         handle = tf.raw_ops.IteratorToStringHandle(resource_handle=job.iterator)
-        return handle, _tensor_holding(loan)
+        return handle, common.tensor_holding(loan)
 
     def take_back(self, epoch: int) -> None:
         """Keeps the job of the pass from `epoch`, which was read to its end, for the next pass."""
@@ -116,6 +118,8 @@ class _Client:
     @without_autograph
     def _start_job(self, epoch: int) -> _Job:
         first, workers = epoch * self._schedule.steps_per_epoch, self._count_workers()
+        is_a_stream = graphs_for(self._schedule) is of_streams
+        stream = Stream.of_epochs(self._schedule, count(epoch)) if is_a_stream else None
         from_service = _service.distribute(
             _service.ShardingPolicy.DYNAMIC,
             self._address,
@@ -125,17 +129,17 @@ class _Client:
             target_workers="LOCAL" if self._is_local else "ANY",
         )
         with tf.device("/CPU:0"):
-            numbered = self._on_workers(first).apply(from_service)
+            numbered = self._on_workers(first, stream).apply(from_service)
             if self._is_local and workers == 1:  # which no other can join, or overtake
                 ordered = numbered.map(lambda _, batch: batch)
             else:
                 ordered = in_order(numbered, first, self._most_held(workers))
             dataset = ordered.with_options(common.untuned())
-            return _Job(iter(dataset)._iterator_resource, dataset)
+            return _Job(iter(dataset)._iterator_resource, dataset, stream)
 
-    def _on_workers(self, first: int) -> Any:
+    def _on_workers(self, first: int, stream: Stream | None) -> Any:
         schedule, threads = self._schedule, self._settings.threads
-        graphs, steps = graphs_for(schedule.work), schedule.steps_per_epoch
+        graphs, steps = graphs_for(schedule), schedule.steps_per_epoch
 
         def look_up(known: Any, number: Any) -> Any:
             epoch = number // steps
@@ -146,7 +150,13 @@ class _Client:
 
         with tf.device("/CPU:0"):
             numbers, calls = Dataset.range(first, _NO_END), threads or tf.data.AUTOTUNE
-            if schedule.work.is_evaluation:
+            if stream:
+                samples = of_streams.numbered(schedule, numbers, stream, first, calls)
+                if schedule.work.is_evaluation:
+                    batches = EvaluationGraphs(schedule, graphs).batched(samples)
+                else:
+                    batches = common.by_number(schedule.work, samples)
+            elif schedule.work.is_evaluation:
                 batches = EvaluationGraphs(schedule, graphs).numbered(numbers, calls)
             else:
                 no_ids = tf.zeros([steps, schedule.work.batch_size], tf.int64)
@@ -192,18 +202,3 @@ def in_order(numbered: Any, first: int, most_held: int) -> Any:
 
     nothing = (tf.constant(first, tf.int64), tf.zeros([0], tf.int64), box([0])[None][:0])
     return numbered.scan(nothing, arrive).unbatch().map(unbox)
-
-
-class _HoldingArray(np.ndarray[Any, Any]):
-    kept: object
-
-
-def _tensor_holding(kept: object) -> Any:
-    """Returns a uint8 tensor that keeps `kept` alive until TensorFlow frees the tensor's memory.
-
-    `Dataset.from_generator` could do that, but under Python 3.11 it fixes malloc's mmap threshold
-    at 128 kB for the whole process, which halves the speed at which images are decoded.
-    """
-    array = aligned_bytes(1).view(_HoldingArray)
-    array.kept = kept
-    return tf.experimental.dlpack.from_dlpack(array.__dlpack__())

@@ -7,6 +7,7 @@ from typing import Any
 from feedbench.errors import FeedbenchError
 from feedbench.pipelines._datasets import DatasetsSettings
 from feedbench.pipelines._settings import count
+from feedbench.pipelines._streaming.settings import Streaming
 from feedbench.workloads.workload import Workload
 
 REQUESTS_A_WORKER = 2  # one in flight, and room for its answer while the last waits to be taken
@@ -35,6 +36,21 @@ class ServiceSettings(DatasetsSettings):
             return super().defaults(work, world) | {"threads": None}
         # One worker can use every core, and each further one holds another copy of the graph.
         return super().defaults(work, world * (self.workers or 1)) | {"workers": 1}
+
+    def misfit(self, work: Workload) -> str | None:
+        source = work.source
+        if found := super().misfit(work):
+            return found
+        requests = Streaming(self.shuffle_buffer, self.requests).resolved(work).requests
+        # Its workers can share a stream only if Python reads it.
+        is_shared = requests and source.work_in_python("tf.data")
+        if (requests or source.needs_streaming) and not is_shared:
+            return (
+                f"a service reads {source.origin} only in its default way, since each batch goes "
+                "to whichever worker is free. Leave out shuffle_buffer and requests, or use "
+                "datasets."
+            )
+        return None
 
     @property
     def depth(self) -> int:

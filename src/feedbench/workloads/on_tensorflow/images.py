@@ -1,15 +1,15 @@
 """Lowers the image recipes to TensorFlow operators."""
 
-import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from feedbench.data.encoded import EncodedSource, FileSource, RecordSource
+from feedbench.data.encoded import EncodedSource
 from feedbench.data.pixels import PixelSource
 from feedbench.workloads import geometry, on_tensorflow, recipe
+from feedbench.workloads.on_tensorflow import encoded
 from feedbench.workloads.workload import Workload
 
 _ARITHMETIC = geometry.Arithmetic(
@@ -18,16 +18,24 @@ _ARITHMETIC = geometry.Arithmetic(
 _CHROMA_REACH = 4  # colour at a decoded region's edge is not what the whole image has there
 # The default IDCT is coarser than every other library's.
 _AS_PILLOW = {"channels": 3, "dct_method": "INTEGER_ACCURATE"}
+Load = Callable[[Any, Mapping[str, Any]], Any]
 
 
-def loader(
-    work: Workload, operations: Sequence[recipe.Operation]
-) -> Callable[[Any, Mapping[str, Any]], Any]:
+def loader(work: Workload, operations: Sequence[recipe.Operation]) -> Load:
     """Returns a function from a sample's id and draws to its image after these operations."""
     source = work.source
     assert isinstance(source, EncodedSource | PixelSource)
     images = _Encoded(source) if isinstance(source, EncodedSource) else _Pixels(source)
+    return _loader(images, operations)
 
+
+def stream_loader(work: Workload, operations: Sequence[recipe.Operation]) -> Load:
+    """Returns `loader` for an (id, contents) in place of an id. It reads no header beforehand."""
+    assert isinstance(work.source, EncodedSource)
+    return _loader(_Streamed(work.source), operations)
+
+
+def _loader(images: Any, operations: Sequence[recipe.Operation]) -> Load:
     def load(row: Any, drawn: Mapping[str, Any]) -> Any:
         if crop := recipe.find(recipe.RandomResizedCrop, operations):
             image = _stretched(images.patch(row, drawn), crop.size)
@@ -54,8 +62,10 @@ def augmented(work: Workload, row: Any, image: Any, drawn: Mapping[str, Any]) ->
 
 
 class _Encoded:
+    """Decodes each image in the way that its header, which is read beforehand, calls for."""
+
     def __init__(self, source: EncodedSource) -> None:
-        self._source, self._read = source, _reader(source)
+        self._source, self._read = source, encoded.reader(source)
         headers, is_native = source.headers(), ~source.needs_reference_decoder("tf.data")
         self._sizes = tf.constant([(each.height, each.width) for each in headers], tf.int64)
         self._if_native = _chooser(is_native)
@@ -63,22 +73,37 @@ class _Encoded:
 
     def whole(self, row: Any) -> Any:
         return self._if_native(
-            row,
-            lambda: tf.io.decode_jpeg(self._read(row), **_AS_PILLOW),  # which reads PNG too
-            lambda: _in_python(lambda number: np.asarray(self._source.decode(number)), row),
+            row, lambda: _decoded(self._read(row)), lambda: _in_python(self._source.decode, row)
         )
 
     def patch(self, row: Any, drawn: Mapping[str, Any]) -> Any:
-        def decode_only_the_patch() -> Any:
-            size = tf.gather(self._sizes, row)
-            corner, extent = tf.split(tf.stack(_patch(size, drawn)), 2)
-            first = tf.maximum(corner - _CHROMA_REACH, 0)
-            last = tf.minimum(corner + extent + _CHROMA_REACH, tf.cast(size, tf.int32))
-            box = tf.concat([first, last - first], 0)
-            around = tf.io.decode_and_crop_jpeg(self._read(row), box, **_AS_PILLOW)
-            return _cut(around, *tf.unstack(corner - first), *tf.unstack(extent))
+        return self._if_jpeg(
+            row,
+            lambda: _decoded_patch(self._read(row), tf.gather(self._sizes, row), drawn),
+            lambda: _patch_of(self.whole(row), drawn),
+        )
 
-        return self._if_jpeg(row, decode_only_the_patch, lambda: _patch_of(self.whole(row), drawn))
+
+class _Streamed:
+    """Decodes each (id, contents) in the way that its first and last bytes call for."""
+
+    def __init__(self, source: EncodedSource) -> None:
+        self._source = source
+
+    def whole(self, sample: Any) -> Any:
+        def decode(row: int, contents: bytes) -> Any:
+            return self._source.holding({row: contents}).decode(row)
+
+        is_native = encoded.is_plain_jpeg(sample[1]) | encoded.is_plain_png(sample[1])
+        return tf.cond(is_native, lambda: _decoded(sample[1]), lambda: _in_python(decode, *sample))
+
+    def patch(self, sample: Any, drawn: Mapping[str, Any]) -> Any:
+        contents = sample[1]
+        return tf.cond(
+            encoded.is_plain_jpeg(contents),
+            lambda: _decoded_patch(contents, tf.io.extract_jpeg_shape(contents, tf.int64), drawn),
+            lambda: _patch_of(self.whole(sample), drawn),
+        )
 
 
 class _Pixels:
@@ -104,9 +129,23 @@ def _chooser(flags: Any) -> Callable[[Any, Callable[[], Any], Callable[[], Any]]
     return lambda row, if_so, if_not: tf.cond(tf.gather(table, row), if_so, if_not)
 
 
-def _in_python(decode: Callable[[int], Any], row: Any) -> Any:
-    image = tf.numpy_function(lambda number: decode(int(number)), [row], tf.uint8)
-    return tf.ensure_shape(image, [None, None, 3])
+def _decoded(contents: Any) -> Any:
+    return tf.io.decode_jpeg(contents, **_AS_PILLOW)  # which reads PNG too
+
+
+def _decoded_patch(contents: Any, size: Any, drawn: Mapping[str, Any]) -> Any:
+    corner, extent = tf.split(tf.stack(_patch(size, drawn)), 2)
+    first = tf.maximum(corner - _CHROMA_REACH, 0)
+    last = tf.minimum(corner + extent + _CHROMA_REACH, tf.cast(size[:2], tf.int32))
+    around = tf.io.decode_and_crop_jpeg(contents, tf.concat([first, last - first], 0), **_AS_PILLOW)
+    return _cut(around, *tf.unstack(corner - first), *tf.unstack(extent))
+
+
+def _in_python(decode: Callable[..., Any], *inputs: Any) -> Any:
+    def call(row: Any, *more: Any) -> list[Any]:
+        return [np.asarray(decode(int(row), *more))]
+
+    return tf.ensure_shape(encoded.from_python(call, [*inputs], tf.uint8)[0], [None, None, 3])
 
 
 def _patch(size: Any, drawn: Mapping[str, Any]) -> list[Any]:
@@ -151,38 +190,3 @@ def _resampled(image: Any, size: int, resized: list[Any], corner: list[Any]) -> 
 def _flip(image: Any, flip: Any) -> Any:
     # Reversing no axis at all hands the image on without a copy.
     return tf.reverse(image, tf.ones([flip], tf.int32))
-
-
-def _reader(source: EncodedSource) -> Callable[[Any], Any]:
-    """Returns a function from a sample's id to its encoded bytes."""
-    if isinstance(source, FileSource):
-        paths = _paths(source)
-        return lambda row: tf.io.read_file(tf.gather(paths, row))
-    if isinstance(source, RecordSource) and source.feature and not source.is_remote:
-        return _from_examples(source, source.feature)
-    return lambda row: tf.ensure_shape(
-        tf.numpy_function(lambda number: source.sample(number).read(), [row], tf.string), []
-    )
-
-
-def _from_examples(source: RecordSource, feature: str) -> Callable[[Any], Any]:
-    shards, places = _paths(source), tf.constant(source.spans[:, [0, 4]])
-
-    def read(row: Any) -> Any:
-        shard, start = tf.unstack(tf.gather(places, row))
-        # Only the raw operator takes an offset. A buffer would read far past the one record.
-        opened = tf.raw_ops.TFRecordDatasetV2(
-            filenames=tf.gather(shards, shard),
-            compression_type="",
-            buffer_size=0,
-            byte_offsets=start,
-        )
-        records = tf.data.experimental.from_variant(opened, tf.TensorSpec([], tf.string))
-        wanted = {feature: tf.io.FixedLenFeature([], tf.string)}
-        return tf.io.parse_single_example(records.take(1).get_single_element(), wanted)[feature]
-
-    return read
-
-
-def _paths(source: EncodedSource) -> Any:
-    return tf.constant([os.fsencode(path) for path in source.files()])

@@ -17,15 +17,13 @@ from feedbench.pipelines._schedule import Schedule
 from feedbench.workloads import buckets
 from feedbench.workloads.workload import Workload
 
-Dataset = tf.data.Dataset
-
 
 class Parts:
     """The sound parts that a scenario puts together, in the right order or a wrong one."""
 
     def __init__(self, schedule: Schedule) -> None:
         self._schedule, self._work = schedule, schedule.work
-        self._graphs = graphs.graphs_for(self._work)
+        self._graphs = graphs.graphs_for(schedule)
         self._settings = _datasets.DiskSettings().resolved(self._work, schedule.world)
         shard, lengths = common.shard(schedule), self._work.lengths
         by_length = shard if lengths is None else shard[buckets.by_length(lengths[shard])]
@@ -35,7 +33,8 @@ class Parts:
             bucket_of = buckets.bucket_of_each(lengths, schedule.world * self._work.batch_size)
             left_over = shard[bucket_of[shard] == 0][: len(left_over)]
         self.ids, self.ids_by_length = (
-            Dataset.from_tensor_slices(ids[~np.isin(ids, left_over)]) for ids in (shard, by_length)
+            self._graphs.stored(schedule, ids[~np.isin(ids, left_over)])
+            for ids in (shard, by_length)
         )
 
     def path(self, name: str) -> str:

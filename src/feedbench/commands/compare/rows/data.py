@@ -170,7 +170,7 @@ def _add_reach_of_fast_cache(row: Row, work: Workload) -> None:
 
 
 def _add_work_in_python(row: Row, reader: str, work: Workload) -> None:
-    row.calls_python_to = _callbacks.in_python(work, reader)
+    row.calls_python_to = _callbacks.in_python(work, reader, row.settings.get("requests"))
     if row.calls_python_to:
         once = ", until its cache is full" if any(row.cache_bytes_by_epoch) else ""
         once = "" if _callbacks.follows_the_cache(work) else once
