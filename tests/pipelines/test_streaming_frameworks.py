@@ -33,10 +33,24 @@ def local(tmp_path_factory):
     return fb.workload("alexnet", shards.write_tars(tmp_path_factory.mktemp("tars"), COUNT, 10), 4)
 
 
+def loader_threads():
+    return {each for each in threading.enumerate() if each.name.startswith("feedbench-")}
+
+
+def all_end(threads):
+    for _ in range(100):
+        if not threads & loader_threads():
+            return True
+        gc.collect()
+        time.sleep(0.05)
+    return False
+
+
 @pytest.fixture
 def remote(local):
-    gc.collect()  # an earlier test's DALI may still be reading ahead
-    return shards.counted(local)
+    before = loader_threads()
+    yield shards.counted(local)
+    all_end(loader_threads() - before)  # or DALI's reads ahead would count in the next test
 
 
 @pytest.fixture(scope="module")
@@ -89,10 +103,6 @@ def epochs_of(batches, steps):
     return [
         [each["id"] for each in batches[at : at + steps]] for at in range(0, len(batches), steps)
     ]
-
-
-def loader_threads():
-    return [each for each in threading.enumerate() if each.name.startswith("feedbench-")]
 
 
 @pytest.mark.parametrize("name", UNCACHED)
@@ -193,15 +203,10 @@ def test_a_pass_that_is_left_early_leaves_no_threads(name, remote):
     before = loader_threads()
     batches = iter(parse(name + SMALL).load()(replace(remote, seed=7)))
     next(batches)
-    threads = {*loader_threads()} - {*before}
+    threads = loader_threads() - before
     assert threads
     del batches
-    for _ in range(100):
-        gc.collect()
-        if not any(thread.is_alive() for thread in threads):
-            break
-        time.sleep(0.1)
-    assert not any(thread.is_alive() for thread in threads)
+    assert all_end(threads)
 
 
 LEAVES_EARLY = """

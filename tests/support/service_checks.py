@@ -14,6 +14,7 @@ from network import listeners
 from reference_checks import assert_reference, read
 
 import feedbench as fb
+from feedbench.commands.compare.checks import values
 from feedbench.machine import loopback
 from feedbench.pipelines._service import client, servers
 from feedbench.workloads import evaluation
@@ -138,5 +139,5 @@ def test_workers_share_one_stream(evaluate, tmp_path):
     expected = fb.pipelines.fast(local, shuffle_buffer=8, evaluate=evaluate, epochs=2)
     assert [each["id"].tolist() for each in batches] == [each["id"].tolist() for each in expected]
     work = evaluation.of(local) if evaluate else local
-    assert_reference(work, batches[: steps - 1], 0, steps)
-    assert_reference(work, batches[steps : steps + 3], 1, steps)
+    for step in range(0, 2 * steps, 5):
+        assert not values.content_problem(work, batches[step], step // steps)[0]

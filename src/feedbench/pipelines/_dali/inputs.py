@@ -111,7 +111,8 @@ class _StreamInputs(Inputs):
         source: Any = self._reader.work_for(step._replace(last=sys.maxsize)).source
 
         def begin(row: int) -> Any:  # a plain JPEG's header takes less time than a hand-over
-            jpeg = self._is_read_ahead and Jpeg.of(contents := _stored(source, row))
+            contents: Any = _stored(source, row) if self._is_read_ahead else b""
+            jpeg = Jpeg.of(contents)
             return (jpeg, contents) if jpeg else self._pool.submit(_readable, source, row)
 
         begun = [begin(row) for row in step.ids.tolist()]
