@@ -28,6 +28,7 @@ from feedbench.workloads.workload import Workload
 _ASSUMED_STEP_MS = 20
 OWN_DATA = "its own data"  # the origin of a user's samples, unless --data names them
 _TRIALS = 8  # enough that a stray coin toss shows
+_ALIKE = 3  # so many more samples of the first one's shape show that they do not vary
 _MOST_CLASSES = 10_000_000
 _ANY_DATASET = "To load such a dataset as it is, use fb.DataLoader, which takes any dataset."
 
@@ -205,6 +206,8 @@ def _require_one_shape(
         with suppress(Exception):  # it is named when a batch needs it
             x = source.sample(row)
             shapes[row] = reference.apply(after, x, {"seed": 0, "stream": 0}).shape
+        if [*shapes.values()] == [due] * _ALIKE:  # loading may be slow
+            return
     if len(odd := [row for row, shape in shapes.items() if shape != due]) > 1:
         raise FeedbenchError(
             f"The samples vary in shape: {source.name_of(first)} gives {due}, and "

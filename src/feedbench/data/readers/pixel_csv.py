@@ -104,7 +104,7 @@ def _write_packed(table: Table, at: int, count: int, hints: Hints, folder: Path)
 
 def _training_rows(table: Table, split: int, notes: list[str]) -> Iterator[tuple[int, list[str]]]:
     names = sorted({row[split] for _, row in replace(table).rows()} - {""})
-    kept = choosing.preferred(names, str)
+    kept = choosing.preferred(names, labels.normalised)
     if passed := listing.some([name for name in names if name not in kept]):
         notes.append(f"Read the {kept[0]} rows of column {table.title_of(split)}, not {passed}.")
     for line, row in table.rows():
