@@ -144,5 +144,5 @@ def _summed_curve(repeat: Repeat) -> list[CacheReading]:
 
 
 def _changed_since(work: Workload, moment: float | None) -> list[str]:
-    paths = dict.fromkeys(work.source.paths if isinstance(work.source, FileSource) else [])
+    paths = dict.fromkeys(work.source.files())
     return [path for path in paths if moment and states.stat(path).st_mtime > moment]

@@ -48,6 +48,7 @@ class Repeat:
         self.handover_s = [each.handover_s for each in processes if each.handover_s is not None]
         timed = (batch for each in processes for step in each.ids[warm_up:] for batch in step)
         self.load = sum(layout.load(work, batch) for batch in timed) / epoch.gpus  # of one replica
+        self.cores_busy = sum(each.cores_busy for each in processes)
         reads = [each.disk_read_bytes for each in processes]
         self.disk_read_bytes = None if None in reads else sum(filter(None, reads))
 

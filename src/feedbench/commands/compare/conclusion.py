@@ -5,8 +5,8 @@ from functools import partial
 from itertools import takewhile
 from typing import Any
 
-from feedbench.commands.compare import standing
-from feedbench.commands.compare.labels import UNITS, label, straggling_ranks
+from feedbench.commands.compare import limit, standing
+from feedbench.commands.compare.labels import UNITS, label, label_with_count, straggling_ranks
 from feedbench.commands.compare.result import SYNTHETIC, Row
 from feedbench.frameworks import FOR_MODELS
 from feedbench.timing.significance import is_tie
@@ -25,10 +25,9 @@ def conclude(
     eligible = [row for row in rows if standing.can_win(row)]
     too_large = list(dict.fromkeys(r.pipeline for r in rows if r.cache_fits_whole_source is False))
     unfit = f" The whole source is too large for {_listed(too_large)}." if too_large else ""
-    if not eligible and unfit:
-        return f"There is no winner.{unfit}"
     if not eligible:
-        return "There is no winner: no pipeline was timed with equivalent, well-mixed data."
+        why = f".{unfit}" if unfit else ": no pipeline was timed with equivalent, well-mixed data."
+        return " ".join([f"There is no winner{why}", *_limit(rows)])
     gpus = max(row.gpus for row in eligible)
     ranked = sorted((r for r in eligible if r.gpus == gpus), key=lambda r: -(r.samples_per_s or 0))
     unrun = [r.pipeline for r in rows if (r.gpus, r.status) == (gpus, "skipped")]
@@ -46,7 +45,14 @@ def conclude(
                 said += [_on_real(own, f"{framework.title} on {where}"), *_winners(own, of_group)]
     if len(ranked) == 1:
         said.append("There is no winner, since no other pipeline can be ranked against it.")
-    return " ".join(said) + caveat
+    return " ".join([*said, *_limit(rows)]) + caveat
+
+
+def _limit(rows: Sequence[Row]) -> Iterator[str]:
+    """Yields the limit of the fastest row that has one, on the most GPUs."""
+    row = max(rows, key=lambda r: (bool(r.limit), r.gpus, r.samples_per_s or 0), default=None)
+    if row and row.limit:
+        yield limit.sentence(label_with_count(row, rows), row.limit)
 
 
 def _on_emulated(ranked: Sequence[Row], step_ms: float) -> str:

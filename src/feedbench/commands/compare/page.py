@@ -1,6 +1,6 @@
 """Makes the Page of a comparison, and the summary that a terminal shows unasked."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 from itertools import product
 
 from feedbench.commands.compare import labels
@@ -95,7 +95,10 @@ def _record(row: Row, result: Result) -> Record:
     step_ms = result.device["step_ms"]
     if step_ms and result.run.get("scaling") == "strong":
         step_ms /= row.gpus
-    keys = {key: value for key, value in vars(row).items() if key not in ("timeline", "curve")}
+    keys = {
+        key: value for key, value in vars(row).items() if key not in ("timeline", "curve", "limit")
+    }
+    keys |= {"limit": asdict(row.limit)} if row.limit else {}
     return {
         "pipeline": row.pipeline,
         "gpus": row.gpus,

@@ -12,6 +12,36 @@ CANNOT_WIN = "cannot win: "  # how a note on that starts
 
 
 @dataclass
+class Reading:
+    """The speed of reading from object storage with so many requests, and decoding nothing."""
+
+    by_block: bool  # or else a request for each sample
+    in_flight: int
+    samples_per_s: float
+    bytes_per_s: float
+    cores_busy: float
+
+
+@dataclass
+class Storage:
+    """What was measured of object storage by itself."""
+
+    latency_ms: float  # of a request for one byte
+    readings: list[Reading]
+
+
+@dataclass
+class Limit:
+    """What holds back a row that reads from object storage."""
+
+    kind: str  # latency, bandwidth, cpu or unclear
+    evidence: str
+    in_flight: int  # the requests of all its replicas
+    reading_cores: float  # that reading takes at its rate
+    requests: int | None = None  # the setting that would help
+
+
+@dataclass
 class Row:
     """One pipeline on one number of GPUs. What was not measured is None."""
 
@@ -43,6 +73,7 @@ class Row:
     first_step_s: float | None = None
     warmup_s: float | None = None
     peak_memory_bytes: int | None = None
+    cores_busy: float | None = None
     cache_bytes_by_epoch: list[int] = field(default_factory=list)
     repeats: list[dict[str, Any]] = field(default_factory=list)
     timeline: dict[str, Any] | None = None
@@ -68,6 +99,7 @@ class Row:
     calls_python_to: str | None = None
     disk_read_bytes: int | None = None
     disk_read_share: float | None = None
+    limit: Limit | None = None
 
     # Only a cache run has these.
     cache: dict[str, Any] | None = None
@@ -93,6 +125,7 @@ class Result(BaseResult):
     conclusion: str
     command: str = "compare"  # or "cache"
     prediction: dict[str, Any] | None = None
+    storage: Storage | None = None
 
     def __repr__(self) -> str:
         return f"<feedbench.Result of {len(self.rows)} rows: {masking.of_text(self.conclusion)}>"

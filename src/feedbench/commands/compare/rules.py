@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from feedbench.commands.compare import standing
+from feedbench.commands.compare import limit, standing
 from feedbench.commands.compare.checks import Problem
 from feedbench.commands.compare.labels import label, straggling_ranks
 from feedbench.commands.compare.plan import EpochPlan, RepeatCost, wanted_window
@@ -26,6 +26,7 @@ _PREFETCHING = {
     "torchvision": "with workers",
     "dataloader": "with workers",
 }
+_STREAM = "Stream the row groups: leave out shuffle_buffer=0."
 _FIXES = {
     "duplicate-samples": "Give each rank, and each worker in it, its own share of one order.",
     "frozen-order": "Seed the shuffle with the epoch, and shuffle after any cache.",
@@ -42,6 +43,7 @@ class RowContext:
     work: Work
     problems: Sequence[Problem] = ()  # that the equivalence check found
     source_details: Mapping[str, Any] = field(default_factory=dict)  # from the format's reader
+    group_samples: float = 1  # in a Parquet row group, if the row reads one for each sample
 
 
 def about_row(row: Row, code: str, evidence: str, fix: str) -> Finding:
@@ -77,13 +79,26 @@ def input_bound(context: RowContext) -> Iterator[Finding]:
     straggling = row.straggler["lost_fraction"] if row.straggler else 0
     if row.input_bound and standing.falls_short(share + straggling):
         evidence = f"it reaches {share:.0%} of the ceiling"
-        yield about_row(row, "input-bound", evidence, _input_fix(row, context.rows, context.work))
+        may_cache = all(each.cache_fits_whole_source is not False for each in context.rows)
+        fix = limit.fix(row, may_cache=may_cache) or _input_fix(row, context.rows, context.work)
+        if context.group_samples >= _AMPLIFIED_FROM and not standing.is_cached(row):
+            fix = _STREAM
+        finding = about_row(row, "input-bound", evidence, fix)
+        if row.limit:
+            finding.cause = row.limit.kind
+            finding.evidence += f", and {row.limit.evidence}"
+        yield finding
 
 
 def read_amplification(context: RowContext) -> Iterator[Finding]:
-    """Finds an input-bound row whose HDF5 array unpacks far more than each sample."""
+    """Finds an input-bound row that reads far more HDF5 or Parquet than each sample."""
     row, times = context.row, context.source_details.get("read_amplification") or 1
-    if times >= _AMPLIFIED_FROM and row.input_bound and not standing.is_cached(row):
+    if not row.input_bound or standing.is_cached(row):
+        return
+    if context.group_samples >= _AMPLIFIED_FROM:
+        evidence = f"each sample makes it read a row group of {context.group_samples:,.0f}"
+        yield about_row(row, "read-amplification", evidence, "A stream reads each group once.")
+    elif times >= _AMPLIFIED_FROM:
         evidence = f"one shuffled sample makes HDF5 unpack {times:,.0f} times its size"
         fix = "Store the array with one sample a chunk, or with no compression."
         yield about_row(row, "read-amplification", evidence, fix)
@@ -149,6 +164,8 @@ def request_warnings(request: Request, hosts: list[str]) -> Iterator[str]:
             "Warning: an emulated GPU runs no model, so --xla changed only the loss check. Use "
             "--device cpu or cuda, or --step-from a ceiling that was measured with --xla."
         )
+    if request.cold and request.work.source.is_remote:
+        yield "--cold evicts only this host's caches on disk. The storage may keep its own."
     if not request.work.has_model:
         yield "The workload has no model, so losses were checked on a linear one."
 
@@ -171,7 +188,8 @@ def epoch_warnings(
             f"Only {plural(window, 'step')} are timed, so the figures are rough. Raise "
             f"--{'epochs' if request.epochs else 'budget'} to time {wanted}."
         )
-    if request.cold and any(epoch.extent == "tiled" for epoch in epochs):
+    is_evicted = request.cold and not request.work.source.is_remote
+    if is_evicted and any(epoch.extent == "tiled" for epoch in epochs):
         yield (
             "Warning: the data is repeated to fill an epoch, so some samples are read again before "
             "they are evicted. For a fair cold run, use more data or a smaller batch."

@@ -14,8 +14,8 @@ from feedbench.commands.compare.conclusion import conclude
 from feedbench.commands.compare.dispatch import Dispatcher
 from feedbench.commands.compare.plan import EpochPlan
 from feedbench.commands.compare.request import Request
-from feedbench.commands.compare.result import Result
-from feedbench.commands.compare.rows import data
+from feedbench.commands.compare.result import Result, Storage
+from feedbench.commands.compare.rows import data, streams
 from feedbench.commands.compare.rows.build import tabulate
 from feedbench.commands.compare.stages import checking, ranks, timing
 from feedbench.commands.compare.views.setting import banner
@@ -75,6 +75,7 @@ class Comparison(CommandRun[Result]):
         self._warnings = [*self.notices, *rules.request_warnings(request, self._hosts)]
         self._finished = self._was_crowded = False
         self._lost: str | None = None
+        self._storage: Storage | None = None
 
     def has_failed(self, result: Result) -> bool:
         statuses = {row.status for row in result.rows}
@@ -88,7 +89,13 @@ class Comparison(CommandRun[Result]):
             why_unrun = f"the time budget of {budget_s:g} s ran out first. Raise --budget"
         sized = {epoch.gpus: each for epoch, each in self._sized.items()}
         rows, findings, kernel_problems = tabulate(
-            request, self._candidates, sized, self._hosts, why_unrun, is_race=self.is_race
+            request,
+            self._candidates,
+            sized,
+            self._hosts,
+            why_unrun,
+            self._storage,
+            is_race=self.is_race,
         )
         devices = {gpus: asdict(request.device_on(gpus)) for gpus in request.gpus}
         return Result(
@@ -119,6 +126,7 @@ class Comparison(CommandRun[Result]):
             findings=findings,
             warnings=[*rules.kernel_warnings(kernel_problems or []), *self._warnings],
             conclusion=conclude(rows, devices, trusts_idle=not kernel_problems),
+            storage=self._storage,
         )
 
     def _measure(self, progress: Progress) -> None:
@@ -191,3 +199,12 @@ class Comparison(CommandRun[Result]):
                 self.save()
             if self.is_race and not done:  # early, so that a short budget costs a repeat instead
                 timing.run_side_jobs(dispatcher, epochs)
+                self._time_storage(dispatcher, epochs[-1])
+
+    def _time_storage(self, dispatcher: Dispatcher, epoch: EpochPlan) -> None:
+        source = self.request.work.source
+        if source.is_remote and (rows := streams.to_explain(self.result().rows, source)):
+            try:
+                self._storage = timing.of_storage(dispatcher, rows, epoch)
+            except JobFailed as failure:
+                self._warnings.append(f"The storage could not be timed by itself: {failure}.")

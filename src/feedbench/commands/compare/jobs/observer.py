@@ -1,9 +1,14 @@
 """After each timed step, keeps its ids and evicts what a cold run has read."""
 
+import os
 import threading
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from time import monotonic, process_time
 from typing import Any
+
+import psutil
 
 from feedbench.cache.isolation import Isolation
 from feedbench.cache.meter import Meter
@@ -71,6 +76,7 @@ class Observer:
         self._meters, self._sampler, self._evictor = meters, sampler, evictor
         self._reads: DiskReads | None = None
         self._read_in_warm_up: int | None = None
+        self._since = process_time(), monotonic()
         self._steps_per_epoch, self._heartbeat = steps_per_epoch, heartbeat
         self._has_stepped = threading.Event()
         if meters:
@@ -84,6 +90,7 @@ class Observer:
         # Early, so that a reading of memory that has just begun is over before timing starts.
         if len(self._ids) == (self._steps_per_epoch + 1) // 2:
             self._heartbeat.timing, self._reads = True, DiskReads()
+            self._since = cpu_s(), monotonic()
         if len(self._ids) == self._steps_per_epoch and self._reads:
             self._read_in_warm_up = self._reads.total()
         ends_epoch = len(self._ids) % self._steps_per_epoch == 0
@@ -102,6 +109,10 @@ class Observer:
         if total is None or self._read_in_warm_up is None:
             return None
         return max(0, total - self._read_in_warm_up)
+
+    def cores_busy(self) -> float:
+        """Returns the cores that this process and its workers have used since mid warm-up."""
+        return max(0.0, cpu_s() - self._since[0]) / (monotonic() - self._since[1])
 
     @property
     def is_warm(self) -> bool:
@@ -127,6 +138,16 @@ class Observer:
 
     def _cache_bytes(self) -> int:
         return sum(meter.bytes for meter in self._meters)
+
+
+def cpu_s() -> float:
+    """Returns the CPU time so far of this process and its workers."""
+    ended = os.times()
+    total = process_time() + ended.children_user + ended.children_system
+    for worker in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            total += sum(worker.cpu_times()[:4])
+    return total
 
 
 def _kept(ids: Any) -> Any:

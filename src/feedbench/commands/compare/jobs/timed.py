@@ -34,6 +34,7 @@ class Timed:
     cache_samples: CacheSamples | None
     first_batch: dict[str, Array]  # kept only in a cache run
     disk_read_bytes: int | None  # after the warm-up
+    cores_busy: float = 0
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ class TimedJob:
             watched = context.heartbeat.marking_waits(steps) if setup.peers else steps
             with gpu_watch.watching(rig.gpus, lambda: observer.is_warm) as gpu_samples:
                 timeline = loop.record(islice(watched, rig.due), device, observer)
-            disk_read_bytes = observer.finish()
+            cores_busy, disk_read_bytes = observer.cores_busy(), observer.finish()
             cache_samples = sampler.stop() if sampler else None
             _require_every_step(rig, timeline.steps)
             rig.barrier()
@@ -83,6 +84,7 @@ class TimedJob:
             cache_samples,
             observer.first_batch,
             disk_read_bytes,
+            cores_busy,
         )
 
 

@@ -13,8 +13,8 @@ from feedbench.commands.compare.checks import Problem
 from feedbench.commands.compare.jobs.side import Profiled
 from feedbench.commands.compare.labels import label_with_count
 from feedbench.commands.compare.request import Request
-from feedbench.commands.compare.result import SYNTHETIC, Row
-from feedbench.commands.compare.rows import data
+from feedbench.commands.compare.result import SYNTHETIC, Row, Storage
+from feedbench.commands.compare.rows import data, streams
 from feedbench.commands.compare.rows.scaling import add_gpus_fed, add_scaling
 from feedbench.machine import gpu_watch
 from feedbench.report.finding import Finding
@@ -45,6 +45,7 @@ def tabulate(
     sized: Mapping[int, Workload],
     hosts: Sequence[str],
     why_unrun: str,
+    storage: Storage | None,
     *,
     is_race: bool,
 ) -> tuple[list[Row], list[Finding], list[str] | None]:
@@ -71,12 +72,15 @@ def tabulate(
     if request.device.kind != "cpu":  # where the loaders, flat out, had the model's cores too
         for candidate in candidates:
             add_gpus_fed([rows[candidate, gpus] for gpus in request.gpus], hosts)
-    found, details = [], request.work.source.found.details
-    work = data.kind_of_work(request.work)
+    found, source, work = [], request.work.source, data.kind_of_work(request.work)
+    if storage:
+        reading, cores = streams.to_explain(every_row, source), request.machine["usable_cores"]
+        streams.add_limits(reading, storage, sized, hosts, cores)
     for (candidate, gpus), row in rows.items():
         if candidate.spec and row.status != "skipped":
-            problems = _problems(candidate, gpus)
-            found += rules.findings(rules.RowContext(row, every_row, work, problems, details))
+            facts = _problems(candidate, gpus), source.found.details
+            unused = streams.unused_reading(row, source)
+            found += rules.findings(rules.RowContext(row, every_row, work, *facts, unused))
     return every_row, found, kernel_problems
 
 
@@ -123,6 +127,7 @@ def _add_timings(row: Row, repeats: list[Repeat]) -> None:
     row.timeline = {"idle_method": middle.idle_method, **middle.stretches}
     row.startup_s = statistics.fmean(repeat.startup_s for repeat in repeats)
     row.peak_memory_bytes = max(repeat.memory_bytes for repeat in repeats)
+    row.cores_busy = statistics.fmean(repeat.cores_busy for repeat in repeats)
     row.cache_bytes_by_epoch = repeats[0].cache_bytes_by_epoch
     if row.pipeline != SYNTHETIC:
         row.mixing = statistics.fmean(repeat.mixing for repeat in repeats)

@@ -17,6 +17,7 @@ from feedbench.commands.compare.candidate import Candidate, Repeat
 from feedbench.commands.compare.checks.ids import MIXING_FLOOR
 from feedbench.commands.compare.request import Request
 from feedbench.commands.compare.result import CANNOT_WIN, Row
+from feedbench.commands.compare.rows import streams
 from feedbench.commands.compare.rules import Work
 from feedbench.commands.compare.screen import Screen
 from feedbench.data.encoded import EncodedSource
@@ -77,6 +78,8 @@ def described(work: Workload, screen: Screen, sized: Iterable[Workload]) -> dict
         "data": source.origin,
         "format": source.found.format or None,
         "generated": source.generated,
+        "remote": source.is_remote,
+        "in_blocks": source.blocks is not None,
         "samples": len(work),
         "classes": source.classes,
         "input_shape": list(work.model.input_shape),
@@ -122,6 +125,7 @@ def describe_pipeline(
         row.notes.append(note)
     if work:
         _add_reads(row, candidate.runs[row.gpus].repeats, work)
+        row.notes += streams.notes(row, request.work, work)
         if spec.stock and spec.stock.cache == "mapped":
             _add_reach_of_fast_cache(row, work)
         if spec.stock and spec.stock.reader:
@@ -145,7 +149,8 @@ def describe_pipeline(
     if waits and request.device.in_flight > 1:
         row.notes.append("its loop cannot run ahead, so one step was in flight")
     if row.status == "ok" and row.mixing is not None and row.mixing < MIXING_FLOOR:
-        row.notes.append(f"{CANNOT_WIN}its order mixes at {row.mixing:.2f}, under {MIXING_FLOOR}")
+        shown = min(row.mixing, MIXING_FLOOR - 0.01)  # or it could be rounded up to the floor
+        row.notes.append(f"{CANNOT_WIN}its order mixes at {shown:.2f}, under {MIXING_FLOOR}")
     if row.status == "ok" and not candidate.losses:
         row.notes.append("its loss was not checked, since the model's framework is not installed")
 

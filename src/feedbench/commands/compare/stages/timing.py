@@ -9,8 +9,11 @@ from typing import Any
 from feedbench.commands.compare import plan
 from feedbench.commands.compare.candidate import Candidate, Runs
 from feedbench.commands.compare.dispatch import Dispatcher, failing
+from feedbench.commands.compare.jobs.reading import MOST_IN_FLIGHT, ReadingJob
 from feedbench.commands.compare.jobs.side import exchange_s
 from feedbench.commands.compare.plan import EpochPlan
+from feedbench.commands.compare.result import Row, Storage
+from feedbench.commands.compare.rows import streams
 from feedbench.devices.choice import DeviceSpec
 from feedbench.jobs.runner import JobFailed
 from feedbench.names import DEFAULT_REPEATS
@@ -23,6 +26,7 @@ _DEPTH_OF_UNKNOWN_PIPELINES = 4
 _MARGIN_WHEN_COLD = 2  # a trial's few samples stay in the drive's own cache
 _MARGIN = 1.25  # on a repeat's length, where it rests on a measured step
 _QUIET_CEILING = 0.02
+_STORAGE_S, _STORAGE_SHARE = 8, 0.2  # the most for timing it, and as a share of the budget
 _MODEL_TRIAL_STEPS, _FILE_TRIAL_STEPS, _ARRAY_TRIAL_STEPS = 2, 3, 12
 
 
@@ -42,7 +46,9 @@ def planned_epochs(dispatcher: Dispatcher, *, is_race: bool) -> list[EpochPlan]:
     # The side jobs take about as long as this many repeats of every row.
     side_rounds = 0.4 * (request.gpus[-1] > 1) + 0.7 * (request.device.kind == "cuda")
     rounds = (request.repeats or DEFAULT_REPEATS) + (side_rounds if is_race else 0)
-    seconds = dispatcher.seconds_left / (_MARGIN_WHEN_COLD if request.cold else 1)
+    is_cold = request.cold and not work.source.is_remote
+    seconds = dispatcher.seconds_left / (_MARGIN_WHEN_COLD if is_cold else 1)
+    seconds -= _storage_s(dispatcher) if is_race and work.source.is_remote else 0
     return planner.fit([each.cost for each in dispatcher.running if each.cost], rounds, seconds)
 
 
@@ -137,6 +143,10 @@ def _seconds_of_input(
         fixed_s = _JOB_S + checked.build_s + _FIRST_BATCH_S + batch_s * min(depth, 2)
         return fixed_s, max(filling_s, batch_s), batch_s
     steps = max(_FILE_TRIAL_STEPS if decodes else _ARRAY_TRIAL_STEPS, depth)
+    settings = candidate.spec and candidate.spec.resolved_settings(work, 1)
+    if getattr(settings, "shuffle_buffer", None):  # a part of a block costs about as much as all
+        in_a_block = math.ceil(streams.block_samples(work.source) / work.batch_size)
+        steps = max(steps, min(in_a_block, plan.FEWEST_STEPS))
     trial, fixed_s = _trial(dispatcher, candidate, _FLAT_OUT, steps)
     if not trial:
         return fixed_s, 0, 0
@@ -174,6 +184,36 @@ def run_side_jobs(dispatcher: Dispatcher, epochs: Sequence[EpochPlan]) -> None:
             if epoch.gpus > 1 and not candidate.spec and device.kind != "emulated":
                 processes = run("exchange", "Timing the gradient exchange")
                 runs.exchange_s = exchange_s(processes) if processes else None
+
+
+def of_storage(dispatcher: Dispatcher, rows: Sequence[Row], epoch: EpochPlan) -> Storage:
+    """Times reading alone, as these rows read, with their numbers of requests and with others."""
+    work, stored = dispatcher.sized(epoch)
+    counts: dict[bool, set[int]] = {}
+    for row in rows:
+        own = counts.setdefault(bool(row.settings.get("shuffle_buffer")), set())
+        own.add(streams.in_flight(row, work if row.gpus == epoch.gpus else None))
+    ladders = {way: _ladder(own) for way, own in counts.items()}
+    most = max(map(max, counts.values()))
+    reading = ReadingJob(stored, ladders, _storage_s(dispatcher) / len(ladders), 4 * most)
+    host = next(each for each in dispatcher.running if each.label == rows[0].pipeline)
+    return dispatcher.run("Timing the storage alone", reading, host).outcomes[0]
+
+
+def _ladder(counts: set[int]) -> list[int]:
+    """Returns these numbers of requests and 1, with others so that no step is over fourfold."""
+    ladder = [1]
+    while ladder[-1] < MOST_IN_FLIGHT:
+        ladder.append(min(4 * ladder[-1], MOST_IN_FLIGHT, *(n for n in counts if n > ladder[-1])))
+    return ladder
+
+
+def _storage_s(dispatcher: Dispatcher) -> float:
+    if dispatcher.request.budget_s is None:  # the default budget only guides the plan
+        return _STORAGE_S
+    return min(
+        _STORAGE_S, _STORAGE_SHARE * dispatcher.request.budget_s, dispatcher.seconds_left / 2
+    )
 
 
 def _side_job(

@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from itertools import groupby
 
 from feedbench.commands.compare import labels
 from feedbench.commands.compare.labels import label_with_count
-from feedbench.commands.compare.result import CANNOT_WIN, SYNTHETIC, Result, Row
+from feedbench.commands.compare.result import CANNOT_WIN, SYNTHETIC, Result, Row, Storage
 from feedbench.report.finding import Finding
 from feedbench.report.page import Findings
-from feedbench.units import plural, rough_time_text, size_text
+from feedbench.units import plural, rough_time_text, size_text, time_text
 
 # Under these, the reads of a warm run are as likely to be a library's own pages.
 _NOTABLE_SHARE, _NOTABLE_BYTES = 0.02, 2_000_000
@@ -72,6 +73,17 @@ def of_data(result: Result, *, brief: bool) -> Iterator[str]:
     yield from result.workload.get("notes", [])
     if (reads := _reads(result)) and (not brief or result.run["cold"] or _from_disk(result)):
         yield reads
+    if result.storage and not brief:
+        yield of_storage(result.storage)
+
+
+def of_storage(storage: Storage) -> str:
+    said = f"The storage answers a tiny request in {time_text(storage.latency_ms / 1000)}."
+    for by_block, readings in groupby(storage.readings, lambda each: each.by_block):
+        rates = ", ".join(f"{each.samples_per_s:,.0f} with {each.in_flight}" for each in readings)
+        what = "blocks" if by_block else "single samples"
+        said += f" Samples/s of reading {what} alone, by requests in flight: {rates}."
+    return said
 
 
 def skipped(result: Result) -> Iterator[str]:
@@ -92,7 +104,9 @@ def subset_caution(result: Result) -> Iterator[str]:
         return
     unseen = ["rare slow or bad samples", "caches and shuffles at full size"]
     memory = result.machine["memory_bytes"]
-    if work["stored_bytes"] > memory and not result.run["cold"]:
+    if work.get("remote"):
+        unseen.insert(0, "the storage's speed on data that it has not just served")
+    elif work["stored_bytes"] > memory and not result.run["cold"]:
         unseen.insert(
             0,
             f"the disk (the source is about {size_text(work['stored_bytes'])} and memory "
@@ -104,8 +118,9 @@ def subset_caution(result: Result) -> Iterator[str]:
     )
     whole = f" At these rates a whole one takes {' to '.join(times)}." if times else ""
     share = f"{min(99, 100 * min(subsets) / work['samples']):.2g}%"
+    spread = "in runs from across its shards" if work.get("in_blocks") else "evenly spread"
     yield (
-        f"To fit the budget, an epoch is {share} of the source, evenly spread."
+        f"To fit the budget, an epoch is {share} of the source, {spread}."
         f"{whole} A subset cannot show {', '.join(unseen[:-1])}, or {unseen[-1]}."
     )
 
@@ -115,6 +130,7 @@ def _reads(result: Result) -> str | None:
     if not rows:
         return None
     cold, on_disk = result.run["cold"], not result.workload["held_in_memory"]
+    is_remote = result.workload.get("remote")
     if from_disk := _from_disk(result):
         each = ", ".join(
             f"{label_with_count(row, result.rows)} {size_text(row.disk_read_bytes or 0)} "
@@ -122,11 +138,14 @@ def _reads(result: Result) -> str | None:
             for row in from_disk
         )
         rest = " The other rows read from memory." if len(from_disk) < len(rows) else ""
+        rest = "" if is_remote else rest
         held = "" if on_disk else " The source is small, so every row holds it in memory."
         return (
             f"{'Cold. ' if cold else ''}Read from disk while timed, and as a share of the samples' "
             f"stored size: {each}.{rest}{held}"
         )
+    if is_remote:
+        return "Each row with no cache read from the storage in every epoch."
     if result.workload["held_in_memory"] is None:
         return "No row read from disk while timed."
     if not on_disk:

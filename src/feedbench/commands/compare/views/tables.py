@@ -26,7 +26,6 @@ def summary(result: Result) -> Table:
         *idle,
         ("% of\nceiling", lambda row: number(row.ceiling_share, 100, 0)),
         ("scaling\n%", lambda row: number(row.scaling_efficiency if is_pair else None, 100, 0)),
-        ("shuffle\nbuffer", lambda row: number(row.settings.get("shuffle_buffer") or None, 1, 0)),
         ("mixing", lambda row: number(row.mixing if any_streams else None, 1, 2)),
         ("cache", lambda row: "yes" if standing.is_cached(row) else _NONE),
         ("check", check),

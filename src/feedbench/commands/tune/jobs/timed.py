@@ -2,17 +2,15 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, islice, repeat
 from pathlib import Path
-from time import monotonic, process_time
+from time import monotonic
 from typing import Any
 
-import psutil
-
-from feedbench.commands.compare.jobs.observer import Evictor, Observer
+from feedbench.commands.compare.jobs.observer import Evictor, Observer, cpu_s
 from feedbench.commands.compare.jobs.rigs import rig_for
 from feedbench.commands.compare.jobs.rigs.base import Rig, Setup, Steps
 from feedbench.commands.tune.jobs import users_loader
@@ -50,23 +48,14 @@ def timed_steps(
     def marked() -> Iterator[loop.Step]:
         for number, step in zip(range(1, due + 1), steps, strict=False):
             if number == warm_up:  # while the last untimed step can hide the time that this takes
-                since[:] = _cpu_s(), monotonic()
+                since[:] = cpu_s(), monotonic()
             yield step
 
     timeline = loop.record(marked(), device, observe)
     if timeline.steps < due:
         raise FeedbenchError(f"it ran out of data at step {timeline.steps} of {due}")
-    cores_busy = (_cpu_s() - since[0]) / (monotonic() - since[1])
+    cores_busy = (cpu_s() - since[0]) / (monotonic() - since[1])
     return TimedSteps(timeline, max(0.0, cores_busy), memory.tree_bytes(os.getppid()))
-
-
-def _cpu_s() -> float:
-    ended = os.times()
-    total = process_time() + ended.children_user + ended.children_system
-    for worker in psutil.Process().children(recursive=True):
-        with suppress(psutil.Error):
-            total += sum(worker.cpu_times()[:4])
-    return total
 
 
 @dataclass(frozen=True)
