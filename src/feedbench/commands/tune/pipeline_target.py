@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from time import monotonic
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,13 @@ import numpy as np
 from feedbench.cache import size
 from feedbench.cache.store import Store
 from feedbench.commands.compare import plan
+from feedbench.commands.compare.jobs.reading import MOST_IN_FLIGHT, ReadingJob
 from feedbench.commands.compare.jobs.rigs.base import Setup
 from feedbench.commands.compare.request import Request
 from feedbench.commands.compare.rows import data
-from feedbench.commands.tune import snippet
+from feedbench.commands.compare.rows.streams import block_samples
+from feedbench.commands.compare.views.notes import of_storage
+from feedbench.commands.tune import snippet, streams
 from feedbench.commands.tune.jobs.stages import WorkloadStages
 from feedbench.commands.tune.jobs.timed import PipelineJob
 from feedbench.commands.tune.result import Stages
@@ -36,7 +40,8 @@ from feedbench.workloads.workload import Workload, only_gathers
 _SMALLEST_USEFUL_SHARE = 0.05
 # What a cache must leave for each replica: some batches, and room for decoders and threads.
 _SPARE_BATCHES, _SPARE_BYTES = 6, 50_000_000
-_SAMPLES_FOR_STAGES = 256
+_SAMPLES_FOR_STAGES, _REMOTE_PROBE_EPOCHS, _ROUNDS_OF_READS = 256, 2, 4
+_STORAGE_S, _STORAGE_SHARE = 8, 0.2  # the most for timing it, and as a share of the time left
 
 
 @dataclass(frozen=True)
@@ -60,6 +65,7 @@ class PipelineTarget(Target):
         self._variants: list[Variant] = []
         self._sized: dict[int, tuple[Workload, Path]] = {}
         self._floor_bytes = 0
+        self._usual = streams.streaming(self._work, self._spec.settings)
         if note := STOCK[self._spec.name].decoder_note(self._work):
             self.notes.append(f"{self._spec.name}: {note}.")
         needed = STOCK[self._spec.name].requirement
@@ -85,17 +91,32 @@ class PipelineTarget(Target):
         shape = layout.x_shape(work, np.arange(work.batch_size))
         batch_bytes = math.prod(shape) * work.recipe.dtype.itemsize
         spare = spare_bytes - self.gpus * (_SPARE_BATCHES * batch_bytes + _SPARE_BYTES)
-        note = self.notes.append
+        note, requests = self.notes.append, self._ample_requests(runner)
+        how = self._usual._replace(requests=requests or self._usual.requests)
+        if held := streams.held_bytes(self._work, how, self.gpus):
+            spare -= round(held)
+            note(
+                f"Memory includes up to {size_text(held)} for streaming, with "
+                f"shuffle_buffer={how.shuffle_buffer}. A smaller buffer mixes less well."
+            )
         self._variants = cache_variants(self._work, self._spec, self._may_cache, spare, note)
         if not self._variants:
             raise FeedbenchError(f"{self.notes[-1]} Raise the memory budget, or tune another.")
-        return [each for cache in range(len(self._variants)) for each in self._settings(cache)]
+        space = [each for cache in range(len(self._variants)) for each in self._settings(cache)]
+        if requests:
+            space = [each.with_requests(requests) for each in space]
+        # Trials do not time the epoch that fills a cache, so they cannot show that fewer would do.
+        return [replace(each, requests=0) if self.cache_bytes(each) else each for each in space]
 
     def probe(self, runner: Runner, title: str, setting: Setting, least_steps: int) -> Performance:
         # The best of a few short epochs: a cache checks its samples when it first serves them.
         epochs = 3 if self.cache_bytes(setting) else 1
         steps = min(least_steps, max(setting.depth, plan.FEWEST_STEPS))
+        steps = max(steps, self._steps_in_flight(setting))
         epochs = max(epochs, math.ceil(least_steps / steps))
+        if self._work.source.is_remote and self._steps_in_flight(setting):
+            lengths = steps, 1, max(epochs, _REMOTE_PROBE_EPOCHS)  # whose reads end in bursts
+            return self._run(runner, title, setting, lengths, 0)
 
         def best_epoch(seconds: Array) -> float:
             return float(seconds.reshape(epochs, -1).mean(axis=1).min())
@@ -104,11 +125,16 @@ class PipelineTarget(Target):
 
     def trial(self, runner: Runner, title: str, setting: Setting, least_steps: int) -> Performance:
         warm_epochs = 1 + STOCK[setting.builder].settling_epochs
-        lengths = plan.FEWEST_STEPS, warm_epochs, math.ceil(least_steps / plan.FEWEST_STEPS)
+        steps = max(plan.FEWEST_STEPS, in_flight := self._steps_in_flight(setting))
+        if self._work.source.is_remote:  # or what was read during the warm-up would flatter it
+            least_steps = max(least_steps, _ROUNDS_OF_READS * in_flight)
+        lengths = steps, warm_epochs, math.ceil(least_steps / steps)
         return self._run(runner, title, setting, lengths, self.step_s)
 
     def stages(self, runner: Runner) -> Stages:
-        steps = math.ceil(_SAMPLES_FOR_STAGES / (self.gpus * self._work.batch_size))
+        source = self._work.source
+        samples = max(_SAMPLES_FOR_STAGES, block_samples(source) * source.needs_streaming)
+        steps = math.ceil(samples / (self.gpus * self._work.batch_size))
         timing = WorkloadStages(self._sized_for(runner, steps)[1], self.gpus * steps)
         (costs,) = runner.run("Timing each stage", timing, self.server).outcomes
         code = "feedbench's own code for the recipe, on one thread"
@@ -126,6 +152,31 @@ class PipelineTarget(Target):
 
     def cache_bytes(self, setting: Setting) -> int:
         return self._variants[setting.cache].cache_bytes
+
+    def _ample_requests(self, runner: Runner) -> int | None:
+        """Returns the requests to begin with, from reading alone, if they are to be searched."""
+        work, gpus, how = self._work, self.gpus, self._usual
+        if not work.source.is_remote or not how.requests or self._spec.settings.get("requests"):
+            return None
+        counts = [gpus << shift for shift in range(MOST_IN_FLIGHT.bit_length())]
+        steps = streams.steps_in_flight(work, how._replace(requests=2), gpus)
+        reading = ReadingJob(
+            self._sized_for(runner, max(steps, plan.FEWEST_STEPS))[1],
+            {bool(how.shuffle_buffer): [each for each in counts if each <= MOST_IN_FLIGHT]},
+            min(_STORAGE_S, _STORAGE_SHARE * (runner.deadline - monotonic())),
+            enough_per_s=streams.TO_SPARE * gpus * work.batch_size / (self.step_s or 1e-9),
+        )
+        (storage,) = runner.run("Timing the storage alone", reading, self.server).outcomes
+        self.notes.append(of_storage(storage))
+        return streams.ample_requests(storage, gpus, reading.enough_per_s)
+
+    def _steps_in_flight(self, setting: Setting) -> int:
+        """Returns the fewest steps in an epoch that gives each request a whole read of its own."""
+        variant = self._variants[setting.cache]
+        if variant.cache_bytes and not variant.budget_mb:  # it reads only during the warm-up
+            return 0
+        how = streams.streaming(self._work, setting.keywords)
+        return streams.steps_in_flight(self._work, how, self.gpus)
 
     def _settings(self, cache: int) -> Iterator[Setting]:
         variant = self._variants[cache]
@@ -179,6 +230,10 @@ class PipelineTarget(Target):
         found = self._timed(runner, title, work, step_s, weigh)
         beside = found.memory_bytes - share * variant.memory_bytes
         beside += work.processes * (_held_bytes(self._work) - _held_bytes(part))
+        if setting:
+            how = streams.streaming(self._work, setting.keywords)
+            in_all, in_part = (streams.held_bytes(w, how, self.gpus) for w in (self._work, part))
+            beside += in_all - in_part
         whole = max(beside, self._floor_bytes) + variant.memory_bytes
         return replace(found, memory_bytes=round(whole))
 

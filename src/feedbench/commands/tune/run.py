@@ -105,7 +105,7 @@ class Tuner(CommandRun[Tuning]):
                 "memory_budget_bytes": limits.memory_bytes,
                 "max_idle": limits.max_idle,
                 "floor_idle_fraction": self._floor,
-                "settings": len(search.space) if search else 0,
+                "settings": len({*search.space, *search.trials}) if search else 0,
                 "log": str(self.log),
             },
             trials=list(self._trials),
@@ -170,7 +170,8 @@ class Tuner(CommandRun[Tuning]):
         if not search or not (choice := self._choice(search)):
             return
         if not choice.fed:
-            self._note_a_ceiling(search, choice)
+            if "requests" not in choice.settings:  # or no thread of those waits for storage
+                self._note_a_ceiling(search, choice)
             try:
                 self._stages = self._target.stages(runner)
             except JobFailed as failure:

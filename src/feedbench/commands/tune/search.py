@@ -7,7 +7,7 @@ rules out. So the first that is fed twice is the answer.
 import math
 import statistics
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Any, Literal
 
@@ -30,6 +30,7 @@ class Setting:
     depth: int = field(compare=False)  # the most batches held ready
     builder: str = field(compare=False)
     keywords: Mapping[str, Any] = field(compare=False)
+    requests: int = 0  # in flight for each replica, if the search may lower them
 
     @property
     def lane(self) -> tuple[int, int]:
@@ -41,6 +42,9 @@ class Setting:
         return ":".join(
             [self.builder, *(f"{name}={value}" for name, value in self.keywords.items())]
         )
+
+    def with_requests(self, count: int) -> "Setting":
+        return replace(self, keywords={**self.keywords, "requests": count}, requests=count)
 
 
 def parallel_counts(least: int, cores: int, usual: int) -> list[int]:
@@ -108,10 +112,12 @@ class Search:
     def run(self) -> None:
         for lane in self._lanes:
             if self._may_feed(lane) and any(map(self._confirms, self._worth_trying(lane))):
-                return
+                break
             self._passed += 1
-        self._find_fastest()
-        self._deepen_fastest()
+        else:
+            self._find_fastest()
+            self._deepen_fastest()
+        self._halve_requests()
 
     @property
     def untried(self) -> list[Setting]:
@@ -173,8 +179,8 @@ class Search:
         runs = self.trials[setting] = [self.measure(setting, "trial")]
         if self.goal.is_met(runs[0]):
             runs.append(self.measure(setting, "confirmation"))
-            self.confirmed = setting if self.goal.is_met(runs[-1]) else None
-        return self.confirmed is not None
+            self.confirmed = setting if self.goal.is_met(runs[-1]) else self.confirmed
+        return self.confirmed == setting
 
     def _find_fastest(self) -> None:
         # The cached lanes first: what they reach usually spares the others' slow probes.
@@ -203,6 +209,13 @@ class Search:
         deepest = max(each for each in alike if each <= best[0] or not self._is_too_large(each))
         if (has_helped or pauses) and deepest not in self.trials:
             self._confirms(deepest)
+
+    def _halve_requests(self) -> None:
+        """Halves the best setting's requests for as long as that makes it no worse."""
+        while (best := self.best()) and best[0].requests > 1:
+            if (fewer := best[0].with_requests(best[0].requests // 2)) in self.trials:
+                return
+            self._confirms(fewer)
 
     def _probe(self, lane: list[Setting]) -> Performance:
         setting = max((each for each in lane if each.prefetch <= USUAL_PREFETCH), default=lane[-1])

@@ -7,16 +7,20 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any
 
+import numpy as np
+
 from feedbench.commands.tune.jobs import users_loader
+from feedbench.data import blocks
+from feedbench.data.encoded import EncodedSource
 from feedbench.data.rows import ArraySource
 from feedbench.data.source import Array, Source
 from feedbench.data.span import bytes_of
 from feedbench.devices.batches import sample_count
 from feedbench.jobs import job
 from feedbench.workloads import on_host
-from feedbench.workloads.workload import Workload
+from feedbench.workloads.workload import Workload, prefetched
 
-_LONGEST_S, _MOST_BATCHES = 1.5, 50
+_LONGEST_S, _LONGEST_FETCH_S, _MOST_BATCHES = 1.5, 0.3, 50
 
 
 class _Clocks:
@@ -59,6 +63,11 @@ class WorkloadStages:
 
     def run(self, context: job.Context) -> dict[str, float]:
         work: Workload = job.fetch(self.workload)
+        fetch_ms = None
+        if isinstance(work.source, EncodedSource) and (
+            work.source.needs_streaming or work.source.is_remote
+        ):
+            fetch_ms, work = _fetch_ms(work.source), prefetched(work)
         how, clocks = on_host.lowering(work), _Clocks()
         due = iter([*work.batch_ids(0), *work.batch_ids(1)][: self.batches + 1])
 
@@ -75,13 +84,27 @@ class WorkloadStages:
             return len(ids)
 
         costs = clocks.ms_a_sample(step, context)
-        if work.source.is_gathered or work.source.span_of(0):
+        if fetch_ms is not None:
+            costs["read"] = fetch_ms
+        elif work.source.is_gathered or work.source.span_of(0):
             costs["decode"] = max(0.0, costs["decode"] - costs["read"])  # which it does again
         else:
             costs["read and decode"] = costs.pop("decode")
             del costs["read"]
         order = ("read", "read and decode", "decode", "augment", "collate")
         return {stage: costs[stage] for stage in order if stage in costs}
+
+
+def _fetch_ms(source: EncodedSource) -> float:
+    """Returns the time for a sample when they are read a block at a time, as a stream does."""
+    reads, samples = blocks.reads(np.arange(len(source)), source.blocks), 0
+    source.fetch(reads[0])  # which connects, and imports the format's library
+    began = perf_counter()
+    for rows in reads:
+        samples += len(source.fetch(rows))
+        if perf_counter() - began > _LONGEST_FETCH_S:
+            break
+    return 1000 * (perf_counter() - began) / samples
 
 
 def _read(source: Source, ids: Array) -> None:
