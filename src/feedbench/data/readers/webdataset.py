@@ -70,7 +70,7 @@ def _index(index: RecordIndex, shards: Sequence[Shard], hints: Hints) -> None:
         label_key, suffixes, unread = _parts(first[:_FIRST_SAMPLES], wanted, hints, name)
         index.details.update(labels=label_key, suffixes=suffixes)
         if unread:
-            index.facts["notes"].append(f"The samples also have {some(unread)}, which is left out.")
+            index.facts["notes"].append(f"The images are read without the samples' {some(unread)}.")
         for at, samples in enumerate(chain(seen, listed)):
             _add(index, at, samples, wanted, label_key)
 
