@@ -33,6 +33,7 @@ def masked(words):
         "s3://id:§/§@bucket/a https:/user:§@data.example/a.tar",
         "'https://data.example/a?X-Amz-Credential=§&X-Amz-Expires=60&X-Amz-Signature=§#top'",
         "'https://data.example/a?sv=2022&sig=§' 'https://data.example/a?key=§&page=2'",
+        "--data 'https://data.example/a.tar?§' '--data=https://data.example/a.tar?§'",
         "--pipelines my.py:build:token=§:workers=2,fast",
         """bash -c 'TOKEN=§ python train.py --secret "§ §" --lr 1; echo done'""",
         """--config '{"api_key": "§", "lr": 1}' -c 'login(token = "§")'""",

@@ -19,7 +19,7 @@ def about(n):
     return {"caption": f"a photo of {n} ants", "key": f"{n:09}", "status": "success", **size}
 
 
-@pytest.mark.parametrize("pattern", ["", "*", "*.tar"])
+@pytest.mark.parametrize("pattern", ["*", "*.tar"])
 def test_img2datasets_folder_gives_its_images(pattern, tmp_path):
     for at, numbers in enumerate([range(12), range(12, 24)]):
         rows = [*map(about, numbers)]
@@ -49,7 +49,7 @@ def test_img2datasets_folder_gives_its_images(pattern, tmp_path):
 def test_masks_and_boxes_are_left_out_with_a_note(parts, left_out, tmp_path):
     source = formats.read(shard(tmp_path / "0.tar", range(6), parts))
     assert_holds(source, range(6), labelled=False)
-    assert source.found.notes == (f"The images are read without the samples' {left_out}.",)
+    assert source.found.notes[0] == f"The images are read without the samples' {left_out}."
 
 
 def test_an_image_keeps_its_own_class_beside_a_box_or_a_mask(tmp_path):

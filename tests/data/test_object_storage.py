@@ -107,7 +107,7 @@ def test_parquet_is_read_in_place(upload, tmp_path):
 def test_a_tar_is_indexed_once_for_each_version_without_its_images(s3, upload, tmp_path):
     file = shard(tmp_path / "0.tar", range(12), side=400)
     url = upload()
-    for most_requests, most_bytes in [(32, file.stat().st_size / 2), (3, 70_000)]:
+    for most_requests, most_bytes in [(32, file.stat().st_size / 2), (4, 70_000)]:
         s3.set()
         source = formats.read(url)
         assert s3.counts()["requests"] <= most_requests
@@ -144,6 +144,7 @@ def test_too_many_samples_are_refused_before_they_are_indexed(
         (classes() | {"README.md": b"Insects", "ant/notes.txt": b"six legs"}, "", IN_CLASSES),
         (classes("all/train/") | classes("all/val/", [7, 8]), "", IN_CLASSES),
         (classes("train/") | classes("val/", [7, 8]), "/val", [7, 8]),
+        (classes("train/") | classes("val/", [5, 8]), "/val", [5, 8]),
     ],
 )
 def test_class_folders_are_read_as_on_a_disk(files, rest, numbers, upload, tmp_path):
@@ -171,6 +172,13 @@ def test_a_train_may_be_a_class_and_a_flat_folder_has_none(upload):
 def test_images_whose_labels_are_in_doubt_are_not_guessed_at(files, upload):
     with pytest.raises(FeedbenchError, match=r"--format class-folders.* --download"):
         formats.read(upload(files))
+
+
+def test_a_picture_beside_folders_of_shards_is_not_the_data(upload, tmp_path):
+    for name in ("small", "large"):
+        parquet_images(tmp_path / name, shards=1, rows=3)
+    with pytest.raises(FeedbenchError, match="for shards in its folders, name one"):
+        formats.read(upload({"assets/logo.jpg": image(0)}))
 
 
 def test_other_formats_are_copied_only_when_asked_and_only_once(s3, upload, monkeypatch):

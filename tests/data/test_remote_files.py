@@ -31,7 +31,8 @@ def file(request, s3, monkeypatch):
 def failure(action):
     with pytest.raises(FeedbenchError) as raised:
         action()
-    assert not isinstance(error := raised.value, OSError | BadSample)  # or --skip-bad would skip it
+    error = raised.value
+    assert not isinstance(error, OSError | BadSample)  # or --skip-bad would skip it
     assert str(type(error)(str(error))) == str(error)  # as a DataLoader makes it again
     return str(error)
 
@@ -62,7 +63,7 @@ def test_a_fault_that_lasts_ends_in_an_error(fault, message, file, s3, monkeypat
     monkeypatch.setattr("urllib3.Retry.sleep", lambda *_: None)
     s3.set(faults=[fault] * 99)
     assert message in failure(lambda: file.read(7, 50_000))
-    assert 2 <= s3.counts()["requests"] <= 5
+    assert 2 <= s3.counts()["requests"] <= 6
 
 
 @pytest.mark.parametrize("new", [DATA[::-1], DATA[:5]])
@@ -131,6 +132,11 @@ def test_a_missing_extra_is_named(scheme, monkeypatch):
     extra = {"gs": "gcs"}.get(scheme, scheme)
     message = failure(lambda: formats.read(f"{scheme}://127.0.0.1/a.tar"))
     assert message.endswith(f"pip install 'feedbench[{extra}]'")
+
+
+def test_keys_in_a_buckets_url_are_refused_and_not_shown(s3):
+    message = failure(lambda: formats.read("s3://id:se/cret@data/a.tar"))
+    assert message.startswith("Leave the keys out of s3://data/a.tar.")
 
 
 def test_an_unknown_scheme_is_refused():

@@ -37,7 +37,8 @@ class Mock(BaseHTTPRequestHandler):
 
         if not (name := path.partition("/o/")[2]):
             names, at = under(query.get("prefix", "")), int(query.get("pageToken", 0))
-            page = {"nextPageToken": str(at + PAGE)} if names[at + PAGE :] else {}
+            page = {"kind": "storage#objects"}
+            page |= {"nextPageToken": str(at + PAGE)} if names[at + PAGE :] else {}
             page["items"] = [described(n) for n in names[at : at + PAGE] if n in FILES]
             self.send(200, page | {"prefixes": [n for n in names[at:][:PAGE] if n not in FILES]})
         elif name not in FILES or query.get("ifGenerationMatch", version) != version:

@@ -18,6 +18,7 @@ _SHORTEST_SOUGHT = 8  # a shorter secret may well be a part of some other word
 _ASSIGNED = re.compile(r"([\w.+-]+)=(.*)", re.DOTALL)
 # Or a setting's name, as in `--opts WANDB.API_KEY X`, but no file such as secrets.yaml.
 _OPTION = re.compile(r"--?[A-Za-z][\w.-]*|(?i:\w[\w.]*[._](key|token|secret|password))")
+_QUERY = re.compile(r"(?i)https?://[^?]*\?(.+)")  # any part of which may sign a request for data
 _RUNS_CODE = re.compile(r"-[a-z]*c|--command")
 
 _Result = TypeVar("_Result")
@@ -84,6 +85,8 @@ def _in_words(words: Sequence[str]) -> Iterator[tuple[str, list[credentials.Span
                 spans.append((0, len(word)))
             start = len(before) + 1  # as with -u user:password
             spans += [(a - start, b - start) for a, b in credentials.spans(f"{before} {word}")]
+        if before in ("--data", "info") or word.startswith("--data="):
+            spans += [query.span(1) for query in _QUERY.finditer(word)]
         assigned = not _RUNS_CODE.fullmatch(before) and _ASSIGNED.fullmatch(word)
         if assigned and credentials.is_secret(*assigned.groups()):
             spans.append(assigned.span(2))

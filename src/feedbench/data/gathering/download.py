@@ -1,8 +1,10 @@
 """Copies objects to this host once, into a private copy that `cache clear` removes."""
 
 import shutil
+import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from feedbench.data import states
@@ -30,15 +32,32 @@ def copy(files: Sequence[File], base: str, origin: str) -> Path:
                 "Name a part of it, or set FEEDBENCH_HOME to a folder on a larger disk."
             )
 
-        def fetch(file: File, name: str) -> None:
-            assert isinstance(file, RemoteFile)
-            (path := folder / "files" / name).parent.mkdir(parents=True, exist_ok=True)
-            with path.open("wb") as target:
-                file.copy_to(target)
-
+        ended, paths = threading.Event(), (folder / "files" / name for name in names)
         with ThreadPoolExecutor(objects.IN_FLIGHT) as pool:
-            for at in range(0, len(files), _AT_ONCE):
-                list(pool.map(fetch, files[at : at + _AT_ONCE], names[at : at + _AT_ONCE]))
+            try:
+                for at in range(0, len(files), _AT_ONCE):
+                    list(pool.map(partial(_fetch, ended), files[at : at + _AT_ONCE], paths))
+            finally:
+                ended.set()
 
     state = states.digest(file.state() for file in files)
     return unpacked.of_objects([origin], state, "download v1", write) / "files"
+
+
+def _fetch(ended: threading.Event, file: File, path: Path) -> None:
+    def write(offset: int, piece: bytes) -> None:
+        if ended.is_set():  # by an interrupt, or by another file's failure
+            raise FeedbenchError("The copy was given up.")
+        try:
+            target.seek(offset)
+            target.write(piece)
+        except OSError as error:
+            raise FeedbenchError(
+                f"Cannot write a copy of {file}: {error.strerror}. "
+                "Free some space or set FEEDBENCH_HOME to another folder."
+            ) from error
+
+    assert isinstance(file, RemoteFile)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("wb") as target:
+        file.copy(write)

@@ -12,7 +12,7 @@ from feedbench.data.source import Data
 from feedbench.data.storage import objects
 from feedbench.data.storage.file import File
 from feedbench.data.storage.objects import Prefix
-from feedbench.data.storage.remote import needs_download
+from feedbench.data.storage.remote import RemoteFile, needs_download
 
 _IN_PLACE = ("parquet", "webdataset")
 _ONLY = "only Parquet, plain WebDataset tars and images under a prefix are"
@@ -24,7 +24,9 @@ def read(named: list[File] | Prefix, origin: str, hints: Hints) -> Data:
     are_images = hints.format in (CLASS_FOLDERS, FLAT)
     chosen = None if are_images else shards.among(files, origin, hints)
     why = f"it is {chosen.format}, and {_ONLY}" if chosen else _ONLY
-    if chosen and chosen.format in _IN_PLACE:
+    if not all(isinstance(file, RemoteFile) and file.version for file in files):
+        why = "its server tells no version by which a change could be seen"
+    elif chosen and chosen.format in _IN_PLACE:
         source = chosen.read(origin, hints)
         if not hints.label_key:
             doubtful_labels.require_plausible(source, Path(chosen.files[0].name))
@@ -36,6 +38,8 @@ def read(named: list[File] | Prefix, origin: str, hints: Hints) -> Data:
         except object_images.InDoubt as doubt:
             why = f"{doubt} (--format {CLASS_FOLDERS} or {FLAT} reads the images alone)"
     if source is None:
+        if way and way[-1].folders and why == _ONLY:
+            why += f" (for shards in its folders, name one, or a pattern such as {origin}/**)"
         every = objects.walk(named) if isinstance(named, Prefix) else named
         raise needs_download(origin, every, why)
     return replace(source, found=source.found.noting(notes))

@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from feedbench.data import image_checks, limits, states
+from feedbench.data import image_checks, limits, registry, states
 from feedbench.data.compact import Paths, some_paths
 from feedbench.data.encoded import EncodedSource
 from feedbench.data.files import choosing, listing
@@ -82,10 +82,13 @@ def read(way: Sequence[Prefix], origin: str, hints: Hints) -> ObjectSource | Non
     root, keys, versions, sizes = way[-1], Paths(), Paths(), array("q")
     counts, others = dict[str, int](), 0
     loose = sum(map(is_image, root.files))
-    is_flat = (
-        loose and hints.format != CLASS_FOLDERS and not (root.folders and _are_few(loose, hints))
-    )
+    are_previews = root.folders and loose <= listing.FEW_IMAGES and hints.format != FLAT
+    is_flat = loose and hints.format != CLASS_FOLDERS and not are_previews
+    containers = registry.container_names()
     for name, files in [("", root.files)] if is_flat else _folders(root):
+        names = (file.name.lower() for file in files if may_be_data(file))
+        if not hints.format and any(map(containers.search, names)):
+            return None  # any images may only illustrate those
         for file in filter(is_image, files):
             folder, _, last = file.location.removeprefix(root.url).rpartition("/")
             keys.add(f"{folder}/", last)
@@ -120,16 +123,13 @@ def read(way: Sequence[Prefix], origin: str, hints: Hints) -> ObjectSource | Non
     )
 
 
-def _are_few(loose: int, hints: Hints) -> bool:
-    return loose <= listing.FEW_IMAGES and hints.format != FLAT
-
-
 def _folders(root: Prefix) -> Iterator[tuple[str, list[RemoteFile]]]:
     def listed(name: str) -> tuple[str, list[RemoteFile]]:
         return name, list(objects.walk(objects.under(f"{root.url}/{name}")))
 
     with ThreadPoolExecutor(objects.IN_FLIGHT) as pool:
-        yield from pool.map(listed, root.folders)
+        for at in range(0, len(root.folders), objects.IN_FLIGHT):  # so that few wait in memory
+            yield from pool.map(listed, root.folders[at : at + objects.IN_FLIGHT])
 
 
 def _require_plain(
@@ -140,6 +140,8 @@ def _require_plain(
     beside += [f"{n}/" for p in way for n in p.folders if choosing.is_named_as_labels(n)]
     if beside and not hints.label_key:
         raise InDoubt(f"{listing.some(beside)} may hold its labels")
+    if classes and others > len(keys):
+        raise InDoubt("most of its files are no images")
     if way[-1].folders and not classes:
         raise InDoubt("it has images both in folders and outside them")
     if classes and all(map(listing.is_split, classes)):

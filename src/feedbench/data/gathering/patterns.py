@@ -6,10 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import islice
 
-from braceexpand import UnbalancedBracesError, braceexpand
+from braceexpand import braceexpand
 
 from feedbench.data import limits
-from feedbench.data.files import choosing
 from feedbench.data.storage import objects, stores, urls
 from feedbench.data.storage.attempts import Missing, StorageError
 from feedbench.data.storage.file import File
@@ -31,8 +30,7 @@ def named_by(text: str) -> list[File] | Prefix:
             return [file] if (file := objects.at(text)) else objects.under(text)
     with ThreadPoolExecutor(objects.IN_FLIGHT) as pool:
         found = pool.map(lambda member: _files(member, text), _members(text))
-        files = {file.location + getattr(file, "signed", ""): file for f in found for file in f}
-    return sorted(files.values(), key=lambda file: choosing.in_natural_order(file.location))
+        return sorted(dict.fromkeys(file for files in found for file in files), key=str)
 
 
 def _is_pattern(text: str) -> bool:
@@ -46,7 +44,7 @@ def _has_wildcards(text: str) -> bool:
 def _members(text: str) -> list[str]:
     try:
         members = list(islice(braceexpand(text, escape=False), limits.BRACE_MEMBERS + 1))
-    except UnbalancedBracesError:
+    except ValueError:  # they are not balanced
         return [text]
     if len(members) > limits.BRACE_MEMBERS:
         raise FeedbenchError(

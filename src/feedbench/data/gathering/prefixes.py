@@ -2,6 +2,7 @@
 
 from feedbench.data import registry
 from feedbench.data.files import listing
+from feedbench.data.files.choosing import SAMPLE_WORDS, words
 from feedbench.data.files.listing import FEW_IMAGES
 from feedbench.data.gathering.shards import is_image, may_be_data
 from feedbench.data.storage import objects
@@ -32,10 +33,10 @@ def _inner(prefix: Prefix) -> Prefix | None:
     if len(only := training or prefix.folders) != 1:
         return None
     inner = objects.under(f"{prefix.url}/{only[0]}")
-    loose = sum(map(is_image, inner.files))
-    # A train is also a thing to photograph, so the name alone does not make it a split.
-    has_splits = (
-        len(prefix.folders) < _FEW_FOLDERS and sum(map(listing.is_split, prefix.folders)) > 1
-    )
-    is_class = training and len(prefix.folders) > 1 and loose and not has_splits
+    loose, splits = sum(map(is_image, inner.files)), sum(map(listing.is_split, prefix.folders))
+    if len(prefix.folders) > 1:
+        # A train is also a thing to photograph, so the name alone does not make it a split.
+        is_class = loose and not (splits > 1 and len(prefix.folders) < _FEW_FOLDERS)
+    else:
+        is_class = loose and not splits and SAMPLE_WORDS.isdisjoint(words(only[0]))
     return None if is_class or (images > loose and not inner.folders) else inner

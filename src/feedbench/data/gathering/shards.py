@@ -42,9 +42,10 @@ class Shards(NamedTuple):
 def among(files: Sequence[File], origin: str, hints: Hints) -> Shards | None:
     """Returns the shards of the training set, or None if no file is in a known format."""
     base = base_of(files)
+    files = sorted(filter(may_be_data, files), key=lambda f: choosing.in_natural_order(f.location))
     formats = _by_format(files, hints)
     if hints.format:
-        formats = {hints.format: formats.get(hints.format) or [*filter(may_be_data, files)]}
+        formats = {hints.format: formats.get(hints.format) or files}
     for precedence in Precedence:
         rivals = [name for name in registry.of_precedence(precedence) if formats.get(name)]
         if len(rivals) > 1:
@@ -56,7 +57,7 @@ def among(files: Sequence[File], origin: str, hints: Hints) -> Shards | None:
         if rivals:
             own = formats[rivals[0]]
             chosen, notes = choosing.training_set(own, lambda f: str(f).removeprefix(base), origin)
-            if strays := sorted(file.name for file in {*filter(may_be_data, files)} - {*own}):
+            if strays := sorted(file.name for file in {*files} - {*own}):
                 notes.append(f"Passed over {listing.some(strays)}.")
             return Shards(rivals[0], chosen, notes)
     return None
@@ -70,8 +71,9 @@ def base_of(files: Sequence[File]) -> str:
 
 def may_be_data(file: File) -> bool:
     """Returns whether a file is neither paperwork nor an image, nor a marker such as _SUCCESS."""
-    is_marker = file.name.startswith("_") or file.name.lower() in ("thumbs.db", "desktop.ini")
-    return not (is_marker or choosing.PAPERWORK.fullmatch(file.name) or is_image(file))
+    return not (
+        file.name.startswith("_") or choosing.PAPERWORK.fullmatch(file.name) or is_image(file)
+    )
 
 
 def is_image(file: File) -> bool:
@@ -80,22 +82,22 @@ def is_image(file: File) -> bool:
 
 def _by_format(files: Sequence[File], hints: Hints) -> dict[str, list[File]]:
     """Returns the files of each format. One is sniffed for all that have the same suffix."""
-    data = {file.location: file for file in files if may_be_data(file)}
+    data = {file.location for file in files}
     groups: dict[str, list[File]] = defaultdict(list)
-    for file in filter(may_be_data, files):
+    for file in files:
         stem, suffix = os.path.splitext(plain := choosing.unpacked_name(Path(file.name)))  # noqa: PTH122
         folder = file.location.removesuffix(file.name)
         is_twin = plain != file.name and folder + plain in data
         describes_a_tar = suffix == ".parquet" and f"{folder}{stem}.tar" in data
         if not (is_twin or describes_a_tar):
             groups[re.sub(r"[-_\d]+(of[-\d]+)?$", "", suffix.lower())].append(file)
-    kinds = {}
+    kinds: dict[File, str] = {}
     for group in sorted(groups.values(), key=len, reverse=True)[:_MOST_SNIFFED]:
         kind = _kind_of(max(choosing.preferred(group, str), key=lambda file: file.size), hints)
         kinds |= dict.fromkeys(group, kind)
     formats = defaultdict(list)
     for file in files:
-        if kinds.get(file) in names.FORMATS:
+        if kinds.get(file, "") in names.FORMATS:
             formats[kinds[file]].append(file)
     return formats
 

@@ -15,7 +15,7 @@ from feedbench.data.storage import objects
 from feedbench.data.storage.attempts import StorageError
 from feedbench.data.storage.file import File
 from feedbench.data.storage.objects import Prefix
-from feedbench.data.storage.remote import NotInPlace
+from feedbench.errors import FeedbenchError
 
 
 def numbered(source: Data, named: list[File] | Prefix, hints: Hints) -> tuple[Data, Data | None]:
@@ -29,7 +29,9 @@ def numbered(source: Data, named: list[File] | Prefix, hints: Hints) -> tuple[Da
         try:
             training = in_place.read(patterns.named_by(url), url, own)
             return numbering.renumber(training, source, Path(source.origin), hints), training
-        except NotInPlace:
+        except StorageError:
+            raise
+        except FeedbenchError:
             why = f"{url} is not read where it is. To number them alike, copy both to one folder"
     elif training_split.is_held_out(place):
         why = "none could be found beside it"

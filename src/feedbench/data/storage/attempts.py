@@ -66,7 +66,7 @@ def _status(error: BaseException) -> int | None:
     response = getattr(cause, "response", None)
     if isinstance(response, dict):
         response = response.get("ResponseMetadata", {}).get("HTTPStatusCode")
-    places = (response, getattr(response, "status_code", None), getattr(cause, "status", None))
+    places = [response, getattr(response, "status_code", None), getattr(cause, "status", None)]
     if cause is error:
         places += (404 * isinstance(error, FileNotFoundError), getattr(error, "code", None))
     return next((each for each in places if each and isinstance(each, int)), None)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from feedbench.data.files import listing
 from feedbench.data.storage import attempts, urls
 from feedbench.data.storage.attempts import Missing, StorageError
 from feedbench.data.storage.remote import RemoteFile
@@ -42,7 +43,7 @@ def under(url: str) -> Prefix:
         own = store.fs._strip_protocol(url)
         for info in sorted(store.fs.ls(url, detail=True), key=lambda each: each["name"]):
             name = info["name"].rstrip("/").rpartition("/")[2]
-            if info["name"].rstrip("/") == own or name.startswith("."):
+            if info["name"].rstrip("/") == own or _is_hidden(name):
                 continue  # a console makes an empty object for a folder
             if info["type"] == "file":
                 listed.files.append(_file(store, f"{url}/{name}", info))
@@ -70,7 +71,7 @@ def matching(pattern: str) -> list[RemoteFile]:
         return [
             _file(store, f"{urls.scheme_of(pattern)}://{name}", info)
             for name, info in found
-            if info["type"] == "file" and not name.rpartition("/")[2].startswith(".")
+            if info["type"] == "file" and not _is_hidden(name.rpartition("/")[2])
         ]
 
     if urls.is_on_the_web(pattern):
@@ -78,6 +79,10 @@ def matching(pattern: str) -> list[RemoteFile]:
     with suppress(Missing):
         return attempts.made(pattern, request)
     return []
+
+
+def _is_hidden(name: str) -> bool:
+    return name[:1] in "." or name.lower() in listing._LITTER
 
 
 def _file(store: Store, url: str, info: Mapping[str, Any]) -> RemoteFile:

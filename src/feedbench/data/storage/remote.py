@@ -58,23 +58,15 @@ class RemoteFile(File):
     def open(self) -> BinaryIO:
         return cast(BinaryIO, _Stream(self))
 
-    def copy_to(self, target: BinaryIO) -> None:
-        """Writes the whole object, in one request."""
+    def copy(self, write: Callable[[int, bytes], None]) -> None:
+        """Gives `write` each piece of the object with its offset. A retry starts from 0 again."""
 
-        def copy(body: Any) -> None:
+        def pieces(body: Any) -> None:
             for start in range(0, self.size, _PIECE_BYTES):
-                piece = _exactly(body, min(_PIECE_BYTES, self.size - start))
-                try:
-                    target.seek(start)
-                    target.write(piece)
-                except OSError as error:
-                    raise FeedbenchError(
-                        f"Cannot write a copy of {self}: {error.strerror}. "
-                        "Free some space or set FEEDBENCH_HOME to another folder."
-                    ) from error
+                write(start, _exactly(body, min(_PIECE_BYTES, self.size - start)))
 
         if self.size:
-            self._asked(0, self.size, copy)
+            self._asked(0, self.size, pieces)
 
     def _asked(self, offset: int, size: int, take: Callable[[Any], T]) -> T:
         url, span = self.signed or self.location, f"{offset}-{offset + size - 1}"
@@ -91,10 +83,10 @@ class RemoteFile(File):
         """Raises unless the answer starts with this range, of an object of this size."""
         if answer.status not in (200, 206):
             raise Status(answer.status)
-        whole = f"bytes 0-/{answer.headers.get('content-length', self.size)}"
+        is_as_stored = answer.headers.get("content-encoding", "identity") == "identity"
+        whole = f"bytes 0-/{answer.headers.get('content-length', self.size * is_as_stored)}"
         sent = answer.headers.get("content-range", "") if answer.status == 206 else whole
         found = re.fullmatch(r"bytes (\d+)-\d*/(\d+)", sent)
-        is_as_stored = answer.headers.get("content-encoding", "identity") == "identity"
         if found and is_as_stored and int(found[2]) != self.size:
             raise Status(412)
         if not found or not span.startswith(f"{found[1]}-") or int(found[2]) != self.size:

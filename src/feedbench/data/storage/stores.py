@@ -56,9 +56,10 @@ class Store:
     @cached_property
     def _session(self) -> Any:
         from requests import Session, adapters
+        from urllib3 import Retry
 
-        retry = adapters.Retry(
-            4, backoff_factor=0.25, status_forcelist=_PASSING, raise_on_status=False
+        retry = Retry(
+            5, connect=2, backoff_factor=0.25, status_forcelist=_PASSING, raise_on_status=False
         )
         session = Session()
         for scheme in ("http://", "https://"):
@@ -169,6 +170,8 @@ def kind_of(url: str) -> type[Store]:
             f"Cannot read {urls.shown(url)}. Give a path, or a URL that starts with one of: "
             f"{', '.join(f'{scheme}://' for scheme in _KINDS)}."
         )
+    if kind is not Store and urls.shown(url) != url:
+        raise FeedbenchError(f"Leave the keys out of {urls.shown(url)}. {kind.credentials}.")
     return kind
 
 

@@ -19,4 +19,4 @@ def shown(url: str) -> str:
     """Returns a URL without its user, its password and its query."""
     if is_on_the_web(url):
         url = url.partition("?")[0]
-    return re.sub(r"(?<=://)[^/]*@", "", url, count=1)
+    return re.sub(r"(?<=://)([^/]*|[^/:]+:(?!\d+/)[^@]*)@", "", url, count=1)
