@@ -75,7 +75,7 @@ def running(folder=None):
 
     with ExitStack() as stack:
         scratch = stack.enter_context(tempfile.TemporaryDirectory())
-        user, password, port = "feedbench", secrets.token_hex(16), _free_port()
+        user, password, port = "minio-root", secrets.token_hex(16), _free_port()
         settings = {"MINIO_UPDATE": "off", "MINIO_BROWSER": "off", "HOME": scratch}
         settings |= {"MINIO_ROOT_USER": user, "MINIO_ROOT_PASSWORD": password}
         settings |= {"MINIO_API_REQUESTS_MAX": "1024", "MINIO_API_ODIRECT": "off", "CI": "true"}
