@@ -62,7 +62,7 @@ $(WITH_DEV): pyproject.toml constraints.txt | $(BIN)/activate
 
 $(FOR_TENSORFLOW)/installed: pyproject.toml constraints.txt | $(BIN)/activate
 	$(PYTHON) -m venv $(FOR_TENSORFLOW)
-	$(FOR_TENSORFLOW)/bin/python -m pip install --quiet --constraint constraints.txt --editable '.[opencv]' 'tensorflow[and-cuda]'
+	$(FOR_TENSORFLOW)/bin/python -m pip install --quiet --constraint constraints.txt --editable '.[opencv,s3,gcs,hf,https]' 'tensorflow[and-cuda]'
 	grep -q FEEDBENCH_TENSORFLOW_PYTHON $(BIN)/activate || \
 		echo 'export FEEDBENCH_TENSORFLOW_PYTHON="$(FOR_TENSORFLOW)"' >> $(BIN)/activate
 	touch $@

@@ -80,6 +80,12 @@ def test_what_is_not_there_is_named(rest, message, s3, tars):
         formats.read(tars + rest)
 
 
+def test_a_prefix_with_only_a_consoles_marker_is_empty(s3):
+    s3.client.put_object(Bucket=BUCKET, Key="empty/", Body=b"")
+    with pytest.raises(FeedbenchError, match="Nothing is"):
+        formats.read(f"s3://{BUCKET}/empty", DOWNLOAD)
+
+
 def test_a_public_bucket_is_listed_whole_by_pages_and_with_no_credentials(s3, tars, monkeypatch):
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
     s3.set(page=1, faults=["slow-down", None, "cut"], matching="continuation-token")

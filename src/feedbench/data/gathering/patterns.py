@@ -27,7 +27,11 @@ def named_by(text: str) -> list[File] | Prefix:
         stores.forget(text)  # so that nothing is known from an earlier listing
         unnamed = StorageError if urls.is_on_the_web(text) else Missing  # a server may say 403
         with suppress(*[unnamed] * _is_pattern(text)):  # an object with that very name wins
-            return [file] if (file := objects.at(text)) else objects.under(text)
+            if file := objects.at(text):
+                return [file]
+            if (prefix := objects.under(text)).files or prefix.folders:
+                return prefix
+            raise Missing(f"Nothing is under {urls.shown(text)}. Check the URL.")
     with ThreadPoolExecutor(objects.IN_FLIGHT) as pool:
         found = pool.map(lambda member: _files(member, text), _members(text))
         return sorted(dict.fromkeys(file for files in found for file in files), key=str)

@@ -8,7 +8,7 @@ _SCHEME = re.compile(r"([A-Za-z][A-Za-z\d+]+)://")
 def scheme_of(text: object) -> str | None:
     """Returns a URL's scheme, such as "s3", or None for a path."""
     found = _SCHEME.match(text) if isinstance(text, str) else None
-    return found[1].lower() if found else None
+    return found[1] if found else None
 
 
 def is_on_the_web(url: str) -> bool:
