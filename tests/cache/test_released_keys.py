@@ -8,6 +8,7 @@ import tarfile
 from pathlib import Path
 from types import SimpleNamespace
 
+import dill  # noqa: F401  which changes how classes are pickled, and must not change a key
 import h5py
 import numpy as np
 import pytest

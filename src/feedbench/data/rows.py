@@ -92,6 +92,11 @@ def fingerprint_of(rows: Rows) -> list[object]:
 class _RowsPickler(pickle._Pickler):
     """Writes feedbench's classes without their modules, so that moving one changes no key."""
 
+    # Importing dill, as TensorFlow and datasets do, rewrites the table of the class above.
+    dispatch: ClassVar[Any] = {  # type: ignore[misc]
+        kind: save for kind, save in pickle._Pickler.dispatch.items() if save.__module__ == "pickle"
+    } | {type: pickle._Pickler.save_type, dict: pickle._Pickler.save_dict}
+
     def save_global(self: Any, obj: Any, name: str | None = None) -> None:
         if not obj.__module__.startswith("feedbench."):
             return super().save_global(obj, name)  # type: ignore[misc, no-any-return]
