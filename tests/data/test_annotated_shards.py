@@ -19,7 +19,7 @@ def about(n):
     return {"caption": f"a photo of {n} ants", "key": f"{n:09}", "status": "success", **size}
 
 
-@pytest.mark.parametrize("pattern", ["*", "*.tar"])
+@pytest.mark.parametrize("pattern", ["", "*", "*.tar"])
 def test_img2datasets_folder_gives_its_images(pattern, tmp_path):
     for at, numbers in enumerate([range(12), range(12, 24)]):
         rows = [*map(about, numbers)]

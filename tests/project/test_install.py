@@ -171,7 +171,8 @@ def test_every_import_is_declared():
     given = {re.split("[./]", top)[0] for each in distributions for top in top_entries(each)}
     imports = third_party_imports(PACKAGE)
     assert "numpy" in imports
-    assert imports - given == {"torchdata"}  # only once the user has told Accelerate to use it
+    # The first is in Python 3.14. The second is used once the user has told Accelerate to.
+    assert imports - given - {"compression"} == {"torchdata"}
 
 
 def test_another_python_is_asked_only_for_declared_packages():

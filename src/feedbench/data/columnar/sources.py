@@ -58,7 +58,7 @@ def may_be_stray(
             choice.samples(table_of([File.at(file)], str(file)), NO_HINTS)
     except FeedbenchError:
         return True
-    return is_named_as_metadata(file)
+    return is_named_as_metadata(file) or file.with_suffix(".tar").exists()  # as img2dataset's is
 
 
 def labels_files(table: Table) -> bool:

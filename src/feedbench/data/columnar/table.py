@@ -10,6 +10,7 @@ from typing import Any
 from feedbench.data.files.choosing import some
 from feedbench.data.source import Source
 from feedbench.data.storage.file import File
+from feedbench.data.storage.remote import needs_download
 from feedbench.errors import FeedbenchError
 
 Maker = Callable[..., Source]  # from the rows to keep, and the fields that every Source has
@@ -58,10 +59,7 @@ class Table(ABC):
 
     def require_local(self, why: str) -> None:
         if self.files[0].is_remote:
-            raise FeedbenchError(
-                f"{self.origin} cannot be read where it is, since {why}. "
-                "Give --download to copy it here first."
-            )
+            raise needs_download(self.origin, self.files, why)
 
     def describe(self, schemas: Sequence[Any]) -> None:
         """Takes the columns from the shards' Arrow schemas, which must agree."""

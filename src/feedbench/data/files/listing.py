@@ -17,7 +17,7 @@ IMAGE_SUFFIXES = (
 )
 AUDIO_SUFFIXES = (".wav", ".flac", ".mp3", ".ogg", ".opus")
 FEW_IMAGES = 8  # so many may be previews of the data, and not the data
-_LITTER = frozenset(("__macosx", "__pycache__", "@eadir", "lost+found", "thumbs.db", "desktop.ini"))
+LITTER = frozenset(("__macosx", "__pycache__", "@eadir", "lost+found", "thumbs.db", "desktop.ini"))
 _TRAINING = re.compile(r"(.*[-_. ])?train(ing)?([-_. ]?(set|data|images|\d+))?", re.IGNORECASE)
 _HELD_OUT = re.compile(
     r"(.*[-_. ])?(val|valid|validation|dev|eval|test|testing|pred)([-_. ]?(set|data|images|\d+))?",
@@ -127,7 +127,7 @@ def some(names: Sequence[str], count: int | None = None) -> str:
 def _entries(folder: Path) -> Iterator[tuple[str, bool, os.DirEntry[str]]]:
     with os.scandir(folder) as entries:
         for entry in entries:
-            if (name := entry.name)[0] == "." or name.lower() in _LITTER:
+            if (name := entry.name)[0] == "." or name.lower() in LITTER:
                 continue
             try:
                 # Following a million links to images would cost a stat for each.

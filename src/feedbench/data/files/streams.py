@@ -21,7 +21,7 @@ from feedbench.errors import FeedbenchError
 if sys.version_info >= (3, 14):
     from compression.zstd import ZstdError
 else:
-    from backports.zstd import ZstdError  # xopen brings it
+    from backports.zstd import ZstdError
 
 Unpacker = Callable[[BinaryIO], Any]  # from a file to a stream with `readinto`
 _BUFFER_BYTES = 1 << 16

@@ -82,7 +82,7 @@ def matching(pattern: str) -> list[RemoteFile]:
 
 
 def _is_hidden(name: str) -> bool:
-    return name[:1] in "." or name.lower() in listing._LITTER
+    return name[:1] in "." or name.lower() in listing.LITTER
 
 
 def _file(store: Store, url: str, info: Mapping[str, Any]) -> RemoteFile:
