@@ -188,6 +188,21 @@ def test_any_image_in_parquet_is_the_reference(name, unusual, tmp_path):
 
 
 @pytest.mark.parametrize("name", UNCACHED)
+def test_a_remote_source_that_is_not_streamed_has_no_header_read(name, remote, local):
+    pipeline = parse(f"{name}:shuffle_buffer=0:requests=2").load()(remote)
+    assert not shards.READS.value
+    assert_reference(local, read(pipeline, most=2), 0, 20)
+
+
+@pytest.mark.parametrize("name", UNCACHED)
+def test_an_image_that_is_cut_short_is_named(name, tmp_path):
+    images = [shards.jpeg(0), shards.jpeg(1)[:100]]
+    pq.write_table(pa.table({"image": images, "label": [0, 1]}), tmp_path / "train.parquet")
+    with pytest.raises(Exception, match=r"row 2 of .*train\.parquet"):
+        read(parse(name).load()(fb.workload("alexnet", tmp_path, 2)))
+
+
+@pytest.mark.parametrize("name", UNCACHED)
 def test_a_failed_read_is_told_in_its_own_words(name, remote, monkeypatch):
     def refuse(*_):
         raise fb.FeedbenchError("The object é has changed.")

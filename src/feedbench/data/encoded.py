@@ -76,7 +76,7 @@ class EncodedSource(Source):
         return str(self.sample(row))
 
     def work_in_python(self, reader: str) -> list[str]:
-        return ["read each record"]
+        return ["read records"]
 
     def needs_reference_decoder(self, reader: str) -> Array:
         """Returns a mask of the samples that tf.data or dali may refuse or decode differently."""

@@ -71,10 +71,11 @@ def is_plain_jpeg(contents: Any) -> Any:
 
     def is_usual() -> Any:
         height, width, channels = tf.unstack(tf.io.extract_jpeg_shape(contents, tf.int64))
-        is_ended = tf.cond(_ends_with(contents, _JPEG_END), lambda: True, has_its_end)
-        return is_ended & (channels < 4) & (height * width <= limits.IMAGE_PIXELS)
+        return (channels < 4) & (height * width <= limits.IMAGE_PIXELS)
 
-    return tf.cond(_bytes_at(contents, 0, 3) == _JPEG_START, is_usual, lambda: False)
+    is_jpeg = _bytes_at(contents, 0, 3) == _JPEG_START
+    is_ended = tf.cond(is_jpeg & ~_ends_with(contents, _JPEG_END), has_its_end, lambda: is_jpeg)
+    return tf.cond(is_ended, is_usual, lambda: False)
 
 
 def is_plain_png(contents: Any) -> Any:
