@@ -11,6 +11,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 import pytest
+import shards
 import trace_files
 from markdown_it import MarkdownIt
 from paths import CACHES, RESULTS, ROOT
@@ -121,6 +122,9 @@ def stand_ins(tmp_path_factory, photos, digits, clips):
     (folder / "train.csv").write_text("\n".join(["wav_filename,transcript", *manifest]))
     reviews = [f"this is review number {n},{1 + n % 5}" for n in range(40)]
     (folder / "reviews.csv").write_text("\n".join(["review,stars", *reviews]))
+
+    (folder / "shards").mkdir()
+    shards.write_tars(folder / "shards", 20, in_a_shard=5)
 
     trace_files.write(folder / "trace.json.gz", trace_files.training([30, 30, 30]))
     trace_files.ranks_in_lock_step(folder / "traces-of-all-ranks", [[5, 5, 5], [50, 50, 50]])
