@@ -13,9 +13,9 @@ from small import AMPLE_S, slim
 import feedbench as fb
 from feedbench.commands.compare import limit, standing
 from feedbench.commands.compare.conclusion import conclude
+from feedbench.commands.compare.jobs import reading
 from feedbench.commands.compare.result import Reading, Row, Storage
 from feedbench.commands.compare.rows import streams
-from feedbench.commands.compare.stages import timing
 
 LADDER = (1, 4, 8, 16, 32, 128)
 
@@ -67,6 +67,9 @@ def test_a_row_that_leaves_its_cores_idle_is_not_called_cpu_bound():
     load = limit.Load(200, 1000, 1, 8, cores_busy=0.4, cores=8)
     found = limit.limit_of(load, [*map(Modelled().reading, LADDER)])
     assert found.kind == "unclear" and "only 0.4 of 8 cores" in found.evidence
+    # Unless the client takes much of the one core on which Python can run.
+    readings = [*map(Modelled(client=400).reading, LADDER)]
+    assert limit.limit_of(load._replace(cores_busy=1.2), readings).kind == "cpu"
 
 
 @given(st.builds(Modelled, *[st.floats(10, 1e4)] * 4), st.sampled_from(LADDER[:-1]))
@@ -122,7 +125,7 @@ def test_replicas_share_the_link_and_cached_rows_do_not_use_it(tars):
 
 @pytest.mark.usefixtures("warm_servers")
 def test_a_slow_server_is_timed_and_named_in_the_report(s3, tmp_path, monkeypatch):
-    monkeypatch.setattr(timing, "_STORAGE_S", 2)
+    monkeypatch.setattr(reading, "_LONGEST_S", 2)
     work = slim(fb.workload("alexnet", s3.upload(write_tars(tmp_path, 24, 4), "limit"), 1))
     s3.set(delay_ms=60)
     result = fb.compare(work, ["fast:requests=1"], step_ms=2, epochs=1, repeats=1, budget_s=AMPLE_S)

@@ -38,7 +38,8 @@ def limit_of(load: Load, readings: Sequence[Reading]) -> Limit:
     unclear = Limit("unclear", alone, in_flight, cores)
     if own.samples_per_s >= _APART * rate:
         busy = f"{load.cores_busy:.1f} of {plural(load.cores, 'core')} busy"
-        if load.cores_busy < _MOST_CORES * load.cores:
+        fills_python = cores >= _LITTLE_CPU and load.cores_busy >= _ALL_CPU
+        if load.cores_busy < _MOST_CORES * load.cores and not fills_python:
             return replace(unclear, evidence=f"{alone}, yet it keeps only {busy}")
         share = f", {cores:.1f} of them reading" if cores >= _LITTLE_CPU else ""
         return replace(unclear, kind="cpu", evidence=f"it keeps {busy}{share}, and {alone}")

@@ -13,7 +13,7 @@ import numpy as np
 from feedbench.cache import size
 from feedbench.cache.store import Store
 from feedbench.commands.compare import plan
-from feedbench.commands.compare.jobs.reading import MOST_IN_FLIGHT, ReadingJob
+from feedbench.commands.compare.jobs.reading import MOST_IN_FLIGHT, ReadingJob, seconds_within
 from feedbench.commands.compare.jobs.rigs.base import Setup
 from feedbench.commands.compare.request import Request
 from feedbench.commands.compare.rows import data
@@ -41,7 +41,6 @@ _SMALLEST_USEFUL_SHARE = 0.05
 # What a cache must leave for each replica: some batches, and room for decoders and threads.
 _SPARE_BATCHES, _SPARE_BYTES = 6, 50_000_000
 _SAMPLES_FOR_STAGES, _REMOTE_PROBE_EPOCHS, _ROUNDS_OF_READS = 256, 2, 4
-_STORAGE_S, _STORAGE_SHARE = 8, 0.2  # the most for timing it, and as a share of the time left
 
 
 @dataclass(frozen=True)
@@ -163,7 +162,7 @@ class PipelineTarget(Target):
         reading = ReadingJob(
             self._sized_for(runner, max(steps, plan.FEWEST_STEPS))[1],
             {bool(how.shuffle_buffer): [each for each in counts if each <= MOST_IN_FLIGHT]},
-            min(_STORAGE_S, _STORAGE_SHARE * (runner.deadline - monotonic())),
+            seconds_within(runner.deadline - monotonic()),
             enough_per_s=streams.TO_SPARE * gpus * work.batch_size / (self.step_s or 1e-9),
         )
         (storage,) = runner.run("Timing the storage alone", reading, self.server).outcomes

@@ -18,11 +18,16 @@ from feedbench.data.source import Array
 from feedbench.data.storage.file import File
 from feedbench.jobs import job
 
-MOST_IN_FLIGHT = 256
+MOST_IN_FLIGHT, _IN_FLIGHT_BYTES = 256, 512_000_000
+_LONGEST_S, _SHARE_OF_A_BUDGET = 8, 0.2
 _TINY_REQUESTS, _FOOTERS_AT_ONCE = 5, 32
-# A reading begins no more requests after this time or this size, and has no more than it in flight.
-_READING_S, _READING_BYTES = 0.5, 512_000_000
+_READING_S, _READING_BYTES = 0.5, 256_000_000  # after either, a reading begins no more requests
 _GAIN, _OVER = 1.15, 4  # it ends once so many times the requests gain less than this
+
+
+def seconds_within(budget_s: float) -> float:
+    """Returns the time that a run with this budget gives to timing the storage."""
+    return min(_LONGEST_S, _SHARE_OF_A_BUDGET * budget_s)
 
 
 @dataclass(frozen=True)
@@ -59,7 +64,7 @@ class ReadingJob:
         for by_block, ladder in self.ladders.items():
             reads = blocks.reads(order, source.blocks if by_block else None)
             end, done = monotonic() + self.seconds, list[Reading]()
-            most: float = _READING_BYTES * len(reads) / max(1, source.stored_bytes())
+            most: float = _IN_FLIGHT_BYTES * len(reads) / max(1, source.stored_bytes())
             for wanted in ladder:
                 if done:  # even if more gain nothing, one round of them must end in time
                     reads_per_s = done[-1].samples_per_s * len(reads) / len(order)

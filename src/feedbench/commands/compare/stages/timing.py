@@ -9,7 +9,7 @@ from typing import Any
 from feedbench.commands.compare import plan
 from feedbench.commands.compare.candidate import Candidate, Runs
 from feedbench.commands.compare.dispatch import Dispatcher, failing
-from feedbench.commands.compare.jobs.reading import MOST_IN_FLIGHT, ReadingJob
+from feedbench.commands.compare.jobs.reading import MOST_IN_FLIGHT, ReadingJob, seconds_within
 from feedbench.commands.compare.jobs.side import exchange_s
 from feedbench.commands.compare.plan import EpochPlan
 from feedbench.commands.compare.result import Row, Storage
@@ -26,7 +26,6 @@ _DEPTH_OF_UNKNOWN_PIPELINES = 4
 _MARGIN_WHEN_COLD = 2  # a trial's few samples stay in the drive's own cache
 _MARGIN = 1.25  # on a repeat's length, where it rests on a measured step
 _QUIET_CEILING = 0.02
-_STORAGE_S, _STORAGE_SHARE = 8, 0.2  # the most for timing it, and as a share of the budget
 _MODEL_TRIAL_STEPS, _FILE_TRIAL_STEPS, _ARRAY_TRIAL_STEPS = 2, 3, 12
 
 
@@ -209,11 +208,9 @@ def _ladder(counts: set[int]) -> list[int]:
 
 
 def _storage_s(dispatcher: Dispatcher) -> float:
-    if dispatcher.request.budget_s is None:  # the default budget only guides the plan
-        return _STORAGE_S
-    return min(
-        _STORAGE_S, _STORAGE_SHARE * dispatcher.request.budget_s, dispatcher.seconds_left / 2
-    )
+    if (budget_s := dispatcher.request.budget_s) is None:  # the default only guides the plan
+        return seconds_within(math.inf)
+    return min(seconds_within(budget_s), dispatcher.seconds_left / 2)
 
 
 def _side_job(
