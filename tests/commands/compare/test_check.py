@@ -112,3 +112,9 @@ def test_the_loss_check_alone_tells_wrong_data(digits, tmp_path, request):
     same, different = training.run(job.Context(tmp_path, 0, job.Heartbeat.of(tmp_path)))
     assert values.loss_problem(*same) is None
     assert "the loss at step" in values.loss_problem(*different).text
+
+
+def test_long_sequences_of_a_large_vocabulary_are_checked_in_small_batches(tmp_path):
+    np.save(tmp_path / "train.npy", np.arange(200_000, dtype=np.uint32) % 50_257)
+    short, long = (fb.workload("char-rnn", tmp_path, sequence_length=n) for n in (8, 1024))
+    assert [sample_of(each, world=1).batch_size for each in (short, long)] == [32, 2]

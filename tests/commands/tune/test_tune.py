@@ -15,6 +15,7 @@ import feedbench as fb
 from feedbench.cli import app
 from feedbench.commands.tune import pipeline_target, trials
 from feedbench.commands.tune.search import Setting
+from feedbench.commands.tune.variants import cache_variants
 from feedbench.jobs import host_load
 from feedbench.pipelines._specs import parse
 from feedbench.workloads.workload import resized
@@ -92,7 +93,7 @@ def test_the_caches_on_offer_depend_on_the_room_and_the_data(photos, digits):
     work, notes = fb.workload("alexnet", photos, 1), []
 
     def offered(pipeline, spare, work=work):
-        return pipeline_target.cache_variants(work, parse(pipeline), True, spare, notes.append)
+        return cache_variants(work, parse(pipeline), True, spare, notes.append)
 
     roomy = offered("datasets", 1e9)
     assert [each.builder for each in roomy] == ["datasets", "datasets_disk", "datasets_memory"]

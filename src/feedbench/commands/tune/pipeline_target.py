@@ -1,17 +1,14 @@
 """Tunes a stock pipeline on a workload, and may turn to its cached builders."""
 
 import math
-import shutil
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from time import monotonic
 from typing import Any
 
 import numpy as np
 
-from feedbench.cache import size
-from feedbench.cache.store import Store
 from feedbench.commands.compare import plan
 from feedbench.commands.compare.jobs.reading import MOST_IN_FLIGHT, ReadingJob, seconds_within
 from feedbench.commands.compare.jobs.rigs.base import Setup
@@ -25,33 +22,21 @@ from feedbench.commands.tune.jobs.timed import PipelineJob
 from feedbench.commands.tune.result import Stages
 from feedbench.commands.tune.search import PREFETCHES, Performance, Setting, parallel_counts
 from feedbench.commands.tune.trials import Target, Weigh
+from feedbench.commands.tune.variants import Variant, cache_variants
 from feedbench.data.source import Array
 from feedbench.errors import FeedbenchError
 from feedbench.frameworks import FOR_MODELS
 from feedbench.jobs.runner import JobFailed, Runner
 from feedbench.jobs.server_handle import ServerSpec
 from feedbench.machine.cores import cores_per_replica
-from feedbench.machine.disk import CAN_EVICT
 from feedbench.pipelines._specs import STOCK, PipelineSpec
 from feedbench.units import size_text
 from feedbench.workloads import layout
-from feedbench.workloads.workload import Workload, only_gathers
+from feedbench.workloads.workload import Workload
 
-_SMALLEST_USEFUL_SHARE = 0.05
 # What a cache must leave for each replica: some batches, and room for decoders and threads.
 _SPARE_BATCHES, _SPARE_BYTES = 6, 50_000_000
 _SAMPLES_FOR_STAGES, _REMOTE_PROBE_EPOCHS, _ROUNDS_OF_READS = 256, 2, 4
-
-
-@dataclass(frozen=True)
-class Variant:
-    """A builder that the search may turn to, with its cache's size for the whole source."""
-
-    builder: str
-    cache_bytes: int = 0
-    memory_bytes: int = 0  # that the cache takes
-    budget_mb: float | None = None
-    cold: bool = False  # whether the page cache could not hold it
 
 
 class PipelineTarget(Target):
@@ -254,52 +239,3 @@ def _spec_on_a_share(setting: Setting, share: float) -> PipelineSpec:
 def _held_bytes(work: Workload) -> int:
     array = getattr(work.source, "array", None)
     return array.nbytes if isinstance(array, np.ndarray) else 0
-
-
-def cache_variants(
-    work: Workload, spec: PipelineSpec, may_add: bool, spare: float, note: Callable[[str], None]
-) -> list[Variant]:
-    """Returns the builders to search, cheapest first. A cache may take `spare` bytes of memory."""
-    is_cached = bool(STOCK[spec.name].cache)
-    forms = [name for name, stock in STOCK.items() if stock.adds_cache_to == spec.name]
-    forms.sort(key=lambda name: STOCK[name].cache == "memory")  # less memory is tried first
-    added = forms if may_add and not only_gathers(work) else ()
-    names = (spec.name,) if is_cached else added
-    if not names or (STOCK[spec.name].cache == "mapped" and only_gathers(work)):
-        return [Variant(spec.name)]
-    whole = size.predict(replace(work, skips_bad=True))
-    disk = shutil.disk_usage(Store.at(spec.settings.get("directory")).root).free
-    budget_mb = spec.settings.get("budget_mb")
-    cached = (_variant(name, whole, (max(0, spare), disk), budget_mb, note) for name in names)
-    return [*([] if is_cached else [Variant(spec.name)]), *filter(None, cached)]
-
-
-def _variant(
-    name: str,
-    whole: size.Prediction,
-    room: tuple[float, int],
-    budget_mb: float | None,
-    note: Callable[[str], None],
-) -> Variant | None:
-    spare, disk = room
-    if STOCK[name].cache == "memory":
-        needed, free, where = whole.memory_needed_bytes, spare, "memory"
-        if needed <= free:
-            return Variant(name, whole.memory_bytes, needed)
-    elif STOCK[name].cache == "disk":
-        needed, free, where = whole.disk_bytes, disk, "disk"
-        if needed <= free:
-            return Variant(name, needed, cold=needed > spare and CAN_EVICT)
-    else:
-        needed, free = whole.memory_bytes, min(room)
-        where = "memory" if spare < disk else "disk"
-        if not budget_mb and _SMALLEST_USEFUL_SHARE * needed <= free < needed:
-            budget_mb = math.floor(free / 1e6)
-        if budget_mb or needed <= free:
-            held = min(needed, round(1e6 * budget_mb)) if budget_mb else needed
-            return Variant(name, held, held, budget_mb)
-    note(
-        f"{name} was left out: the whole source's cache would need about {size_text(needed)} of "
-        f"{where}, and there is {size_text(free)} to spare."
-    )
-    return None

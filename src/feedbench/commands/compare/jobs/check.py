@@ -25,6 +25,7 @@ from feedbench.workloads.workload import Workload, prefetched, resized
 _LONGEST_CAUSE = 300
 Batches = list[dict[str, Array]]
 LOSS_STEPS = 3
+_MOST_LOGITS = 100_000_000  # in a batch, which bounds the memory that the check of losses takes
 _PIECES = 8  # of shards, since one block may hold a single class
 # Batch size and steps an epoch. Decoding and training cost far more for a file than for a row.
 _FOR_FILES, _FOR_ARRAYS = (4, 16), (32, 48)
@@ -38,6 +39,9 @@ def sample_of(
     It is whole global batches, so that even one dropped sample breaks the rule on drops.
     """
     batch_size, steps = _FOR_ARRAYS if work.source.is_gathered else _FOR_FILES
+    if work.recipe.predicts_next:  # each token has a logit for the whole vocabulary
+        logits = (work.model.input_shape[0] or 1) * (work.source.classes or 1)
+        batch_size = max(2, min(batch_size, _MOST_LOGITS // logits))
     steps = -(-steps // world) * world
     # At the full batch's learning rate a small batch diverges, and rounding would decide the loss.
     rate = work.model.learning_rate * batch_size / work.step_time.batch_size
