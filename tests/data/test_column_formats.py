@@ -244,7 +244,7 @@ def test_shards_must_agree(format, other, message, tmp_path):
         ({"before": [PNG] * 12, "after": IMAGES, "label": Y}, "samples", {"sample_key": "after"}),
         ({"premise": TEXTS, "label": Y}, "Found no images", None),
         ({"a": [r["text"] for r in ROWS], "b": LINES, "y": Y}, "samples", {"sample_key": "a"}),
-        ({"img": IMAGES, "species": Y}, "few values", {"label_key": "species"}),
+        ({"img": IMAGES, "id": range(12), "species": Y}, "few values", {"label_key": "species"}),
         ({"url": ["https://a.invalid/0.jpg"], "text": ["a cat"]}, "URLs", None),
         ({"input_ids": [[1, 2], [3]]}, "one length: see row 2", None),
     ],
@@ -304,11 +304,34 @@ def test_bare_names_are_found_in_the_folder_of_their_split(format, tmp_path):
 
 
 @pytest.mark.parametrize("format", WRITERS)
-def test_a_column_of_splits_keeps_the_others_out_of_training(format, tmp_path):
-    columns = {"text": LINES, "label": [*Y[:11], None], "split": ["train"] * 9 + ["test"] * 3}
+@pytest.mark.parametrize(
+    ("name", "training", "other"),
+    [("split", "train", "test"), ("Set", "Training", "dev"), ("is_valid", False, True)],
+)
+def test_a_column_of_splits_holds_rows_out(name, training, other, format, tmp_path):
+    columns = {"text": LINES, "label": [*Y[:11], None], name: [None, *[training] * 8, *[other] * 3]}
     source = saved(tmp_path, format, columns)
-    assert (source.labels.tolist(), source.found.bad) == (Y[:9], ())
-    assert len(saved(tmp_path, format, columns | {"split": ["dev"] * 12}, "b")) == 11
+    assert source.labels.tolist() == Y[1:9]
+    assert [bad.cause for bad in source.found.bad] == ["it names no split"]
+    assert len(saved(tmp_path, format, columns | {name: [other] * 12}, "b")) == 11
+
+
+def test_rows_that_are_mostly_valid_are_no_validation_split(tmp_path):
+    assert len(saved(tmp_path, "parquet", {"text": LINES, "is_valid": [0] + [1] * 11})) == 12
+
+
+@pytest.mark.parametrize("format", WRITERS)
+def test_a_blank_text_is_bad_only_if_it_has_a_label(format, tmp_path):
+    texts = ["", "a b", " \n", "c d"]
+    plain = saved(tmp_path, format, {"text": texts})
+    assert (contents(plain), plain.found.bad) == ([b"a b", b"c d"], ())
+    assert len(saved(tmp_path, format, {"text": texts, "label": Y[:4]}, "b").found.bad) == 2
+
+
+def test_a_class_may_have_a_number_and_a_name_and_a_size_is_no_class(tmp_path):
+    columns = {"img": IMAGES, "target": Y, "category": [*"cab"] * 4}
+    assert saved(tmp_path, "parquet", columns).labels.tolist() == Y
+    assert saved(tmp_path, "parquet", {"img": IMAGES, "width": [8] * 12}, "b").classes is None
 
 
 @pytest.mark.parametrize("format", ["parquet", "arrow"])

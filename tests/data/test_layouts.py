@@ -12,13 +12,17 @@ from feedbench import FeedbenchError
 from feedbench.data import formats
 from feedbench.data.found import Hints
 
-TWELVE = range(12)
+TWELVE, LAST = range(12), range(9, 12)
 PETS = ("cat", "dog", "eel")
 PET_OF = [PETS[n % 3] for n in TWELVE]
 
 
 def named(*patterns, numbers=TWELVE):
     return {p.format(n): WAV if p.endswith(".wav") else PNG for p in patterns for n in numbers}
+
+
+def beside(pattern, text):
+    return {pattern.format(n): text for n in TWELVE}
 
 
 def csv(index=False, **columns):
@@ -95,7 +99,7 @@ def test_a_test_table_has_its_own_images_and_the_numbers_of_training(tmp_path):
 @pytest.mark.parametrize(
     ("table", "message"),
     [
-        (csv(id="{}", label=PET_OF, coarse_label=[0, 1] * 6), "Several columns.*--label-key"),
+        (csv(id="{}", fine_label=PET_OF, coarse_label=[0, 1] * 6), "Several columns.*--label-key"),
         (csv(id="{}", breed=PET_OF, sex=["f", "m"] * 6), "Several columns.*--label-key"),
         (csv(id="{}", label=["cat dog", *PET_OF[1:]]), "'cat dog' seems to be several"),
         (csv(id="{}", label=PET_OF) + "0,dog\n", "line 14 gives 0.jpg a second"),
@@ -133,11 +137,19 @@ def test_an_id_that_fits_two_files_is_refused(tmp_path):
         formats.read(tmp_path / "t.csv")
 
 
-def test_a_column_of_splits_leaves_the_training_rows(tmp_path):
-    table = csv(file="{}.png", label=PET_OF, part=["test"] * 9 + ["train"] * 3)
-    assert [*listed(read(tmp_path, named("{}.png") | {"t.csv": table}), tmp_path)] == [
-        *named("{}.png", numbers=(9, 10, 11))
-    ]
+@pytest.mark.parametrize(
+    "splits",
+    [
+        {"part": ["test"] * 9 + ["train"] * 3},
+        {"is_train": [0] * 9 + [1] * 3},
+        {"file": [*named("val/{}.png", numbers=range(9)), *named("train/{}.png", numbers=LAST)]},
+    ],
+    ids=min,
+)
+def test_a_column_of_splits_leaves_the_training_rows(splits, tmp_path):
+    cells = {"file": [*named("{}.png")], "label": PET_OF} | splits
+    source = read(tmp_path, dict.fromkeys(cells["file"], PNG) | {"t.csv": csv(**cells)})
+    assert [*listed(source, tmp_path)] == cells["file"][9:]
 
 
 def test_each_split_may_have_its_own_metadata(tmp_path):
@@ -148,9 +160,10 @@ def test_each_split_may_have_its_own_metadata(tmp_path):
     assert formats.read(tmp_path / "test").labels.tolist() == [1] * 12
 
 
-def test_texts_whose_ids_happen_to_name_images_stay_texts(tmp_path):
-    table = csv(id="{}", title="news item {} of today", topic=PET_OF)
-    made(tmp_path, named("images/{}.png") | {"news.csv": table})
+@pytest.mark.parametrize("ids", ["{}", "r{}"])
+def test_texts_whose_ids_happen_to_name_images_stay_texts(ids, tmp_path):
+    table = csv(id=ids, title="news item {} of today", topic=PET_OF)
+    made(tmp_path, named(f"images/{ids}.png") | {"news.csv": table})
     assert formats.read(tmp_path / "news.csv").kind == "text"
 
 
@@ -177,6 +190,13 @@ def test_a_table_may_give_clips_transcripts(table, tmp_path):
     assert listed(source, tmp_path) == {f"wavs/{n}.wav": f"say it {n}" for n in TWELVE}
 
 
+def test_both_keys_name_transcripts_unless_the_column_is_named_as_labels(tmp_path):
+    made(tmp_path, named("{}.wav") | {"t.csv": csv(f="{}.wav", said=PET_OF, label=PET_OF)})
+    for key, names in {"said": (*"acdeglot",), "label": PETS}.items():
+        hints = Hints(sample_key="f", label_key=key)
+        assert formats.read(tmp_path / "t.csv", hints).found.class_names == names
+
+
 def test_clips_in_class_folders_leave_out_noise_and_held_out_lists(tmp_path):
     files = named("yes/{}.wav", "no/{}.wav", "_background_noise_/{}.wav", numbers=range(4))
     files |= {"testing_list.txt": "yes/0.wav\r\n", "validation_list.txt": "no/1.wav\nno/2.wav"}
@@ -200,12 +220,48 @@ def test_folders_that_start_as_splits_do_are_no_classes(others, tmp_path):
 
 def test_images_and_clips_together_are_asked_about(tmp_path):
     with pytest.raises(FeedbenchError, match=r"both images and clips.*audio-folder"):
-        read(tmp_path, named("sound/{}.wav", "plots/{}.png"))
+        read(tmp_path, named("plots/{}.png") | named("sound/{}.wav", numbers=range(30)))
     assert formats.read(tmp_path, Hints("audio-folder")).kind == "clip"
 
 
-def beside(pattern, text):
-    return {pattern.format(n): text for n in TWELVE}
+TOKENS = (np.random.default_rng(0).zipf(1.2, 9999) % 999).astype("<u2").tobytes()
+FEATURES = pd.DataFrame({"file": [*named("cat/{}.png")], "embedding": [[0.5, 1]] * 12})
+
+
+@pytest.mark.parametrize(
+    "others",
+    [
+        named("cat/{}.wav", "dog/{}.wav") | named("dog/x{}.wav", numbers=[0]),
+        {"ids.bin": TOKENS},
+        {"features.parquet": FEATURES.to_parquet()},
+        {"train.txt": bytes(range(256))},
+        {"meta/train.txt": "cat/0\ndog/1\n"},
+    ],
+    ids=lambda files: min(files),
+)
+def test_class_folders_are_read_whole_whatever_lies_beside_them(others, tmp_path):
+    source = read(tmp_path, (files := named("cat/{}.png", "dog/{}.png")) | others)
+    assert listed(source, tmp_path) == {path: path[:3] for path in files}
+    has_a_note = "Kept 22 of the files, which are not in meta/train.txt." in source.found.notes
+    assert has_a_note == ("meta/train.txt" in others)
+
+
+def test_classes_may_start_as_splits_do(tmp_path):
+    assert read(tmp_path / "a", named("train_station/{}.png", "test_tube/{}.png")).classes == 2
+    assert len(read(tmp_path / "b", named("train_v2/{}.png", "test_v2/{}.png"))) == 12
+
+
+@pytest.mark.parametrize(
+    "others",
+    [
+        {"annotations/trainval.txt": "3 1 1\n7 2 1\n", "annotations/test.txt": "1 1 1\n"},
+        beside("obj/{}.txt", "0 .5 .5 .1 .1") | {"train.txt": "data/obj/3.jpg\ndata/obj/7.jpg\n"},
+    ],
+    ids=["pets", "darknet"],
+)
+def test_a_list_gives_the_training_images(others, tmp_path):
+    source = read(tmp_path, named("obj/{}.jpg") | others)
+    assert ([*listed(source, tmp_path)], source.classes) == (["obj/3.jpg", "obj/7.jpg"], None)
 
 
 BOX = "0 .5 .5 .1 .1\n"
@@ -227,7 +283,7 @@ ANNOTATED = [
     ("{}.jpg", beside("{}.txt", "a photo of a cat"), "0.txt"),
     ("Images/{}.jpg", {"captions.txt": csv(image="{}.jpg", caption="a cat {}")}, "captions.txt"),
     ("{}.jpg", {"metadata.csv": csv(file_name="{}.jpg", text="a cat {}")}, "metadata.csv"),
-    ("{}.jpg", {"t.csv": lines("file,class,xmin", *["0.jpg,a,1", "0.jpg,b,2"] * 2)}, "t.csv"),
+    ("{}.jpg", {"_annotations.csv": lines("file,class,xmin", *["0.jpg,a,1"] * 4)}, "_annot"),
 ]
 
 

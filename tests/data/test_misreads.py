@@ -162,7 +162,6 @@ def test_a_header_tells_pixels_from_other_numbers(tmp_path):
     [
         ("train_labels.txt", lines(*LABELS)),
         ("labels.txt", lines(*["very good", "bad"] * 6)),
-        ("moods.txt", lines(*["glad", "sad"] * 6)),
         ("labels.npy", npy(LABELS)),
     ],
     ids=lambda value: str(value)[:16],
@@ -183,7 +182,23 @@ def test_a_blank_line_moves_no_label_and_a_split_is_numbered_as_training(tmp_pat
     source = read(tmp_path, files | {"val_text.txt": "i j", "val_labels.txt": "z"})
     assert (texts(source), source.labels.tolist()) == (["a b", "c d", "g h"], [0, 2, 1])
     assert [bad.where.split()[1] for bad in source.found.bad] == ["5"]
-    assert formats.read(tmp_path / "val_text.txt").labels.tolist() == [2]
+    for hints in (Hints("text-lines"), Hints(label_key="val_labels.txt")):
+        assert formats.read(tmp_path / "val_text.txt", hints).labels.tolist() == [2]
+    assert formats.read(tmp_path / "val_text.txt").found.format == "corpus"
+
+
+def test_a_file_that_is_not_named_as_labels_is_asked_about(tmp_path):
+    with pytest.raises(FeedbenchError, match=r"--label-key spam\.txt.*--format class-files"):
+        read(tmp_path, {"ham.txt": lines(*LINES), "spam.txt": lines(*["win now", "buy"] * 6)})
+    assert formats.read(tmp_path, Hints(label_key="spam.txt")).labels.tolist() == [1, 0] * 6
+
+
+@pytest.mark.parametrize(("side", "shape"), [(4, (16,)), (8, (8, 8))])
+def test_only_a_few_columns_with_names_of_their_own_are_features(side, shape, tmp_path):
+    names = [a + b for a in "abcdefgh"[:side] for b in "stuvwxyz"[:side]]
+    rows = ([n % 3, *PIXELS[n, :side, :side].flat] for n in range(12))
+    text = lines(*(",".join(map(str, row)) for row in [["label", *names], *rows]))
+    assert read(tmp_path, {"a.csv": text}).array.shape[1:] == shape
 
 
 def test_shards_of_text_are_no_classes(tmp_path):

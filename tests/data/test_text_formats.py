@@ -323,4 +323,4 @@ def test_pixels_in_one_cell_are_read_from_the_training_rows(header, tmp_path):
     assert np.array_equal(source.array, PIXELS[kept].reshape(-1, 4, 4))
     assert (source.labels.tolist(), source.array.dtype) == (DIGITS[kept].tolist(), np.uint8)
     assert lines_of(source) == [4 + bool(header), 5 + bool(header)]
-    assert "not PrivateTest, PublicTest" in " ".join(source.found.notes)
+    assert "gives to training" in " ".join(source.found.notes)

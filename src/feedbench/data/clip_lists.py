@@ -12,7 +12,7 @@ import numpy as np
 from feedbench.data.compact import Paths, Ragged
 from feedbench.data.delimited import columns, table_kinds
 from feedbench.data.delimited.tables import Row, Table, simplified
-from feedbench.data.encoded import ClipSource
+from feedbench.data.encoded import ClipSource, FileSource
 from feedbench.data.files import labels, listing
 from feedbench.data.files.finder import FileFinder
 from feedbench.data.files.labels import Labels
@@ -69,11 +69,13 @@ class ClipList:
         self._waiting.clear()
 
 
-def with_classes(paths: Sequence[str], given: Labels, origin: str, found: Metadata) -> ClipSource:
-    """Returns clips whose transcripts are one token each, which is the class."""
-    return ClipSource(
+def labelled_files(
+    paths: Sequence[str], given: Labels, are_clips: bool, origin: str, found: Metadata
+) -> FileSource:
+    """Returns images or clips with their classes. A clip's class is a transcript of one token."""
+    return (ClipSource if are_clips else FileSource)(
         paths=paths,
-        labels=one_token_each(given.numbers),
+        labels=one_token_each(given.numbers) if are_clips else given.numbers,
         classes=given.classes,
         origin=origin,
         found=replace(found, class_names=given.names, notes=(*found.notes, *given.notes)),

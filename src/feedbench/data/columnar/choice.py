@@ -7,16 +7,14 @@ from typing import NamedTuple
 
 from feedbench.data import images
 from feedbench.data.columnar.table import Table, class_names
-from feedbench.data.delimited import columns
+from feedbench.data.delimited import columns, roles
 from feedbench.data.delimited.tables import simplified
 from feedbench.data.files import choosing, labels, listing
 from feedbench.data.found import Bad, BadSample, Hints, nothing_readable
 from feedbench.data.span import Fetched
 from feedbench.errors import FeedbenchError
 
-_TRANSCRIPTS = {"text", "sentence", "transcript", "transcription"}
 _SINGLE = ("number", "text", "null")  # the types that can hold one class in a row
-_LABEL_WORDS = {"label", "labels", "class", "cls"}
 _BESIDE_A_SAMPLE = {"mask", "masks", "annotation", "segmentation", "seg", "depth", "trimap"}
 _USUAL_LISTS = choosing.SAMPLE_WORDS | {"inputids", "embedding", "embeddings", "pixelvalues"}
 
@@ -71,7 +69,7 @@ def samples(table: Table, hints: Hints, label: str | None = None) -> tuple[str, 
         if media := {name: kind for name in of_type[stored] if (kind := _medium(table, name))}:
             name = _only(table, [name for name in media if not _is_a_target(name)] or [*media])
             return name, media[name]
-    unlike_labels = [name for name in of_type["text"] if key or not _is_named_as_labels(name)]
+    unlike_labels = [n for n in of_type["text"] if key or not roles.is_named_as_labels(n)]
     texts = (
         _named(unlike_labels, {"text"})
         or _named(unlike_labels, columns.TEXT_NAMES)
@@ -123,39 +121,39 @@ def _others(table: Table, sample: str) -> list[str]:
 
 
 def _labels(table: Table, sample: str, kind: str) -> str | None:
-    others = _others(table, sample)
-    if len(found := likely_labels(table, sample, kind)) > 1:
-        raise labels.ambiguous(f"Several columns of {table.origin}", table.shown(found))
-    # A string beside a text is more often its source than its class.
-    types = ("number",) if kind == "text" else ("number", "text")
-    if not found and len(others) == 1 and table.types[others[0]] in types:
-        cells = [*map(str, table.first(others[0]))]
-        if cells and labels.often_repeat(cells):
-            raise FeedbenchError(
-                f"Column '{others[0]}' of {table.origin} is not named like labels, but has few "
-                f"values. Give --label-key {others[0]} if it holds them, or --label-key none."
-            )
+    if (found := likely_labels(table, sample, kind))[1:]:
+        rows = zip(*(map(str, table.cells(name)) for name in found), strict=True)
+        if any(_holds_transcripts(table, name) for name in found) or not roles.are_alike(rows):
+            raise labels.ambiguous(f"Several columns of {table.origin}", table.shown(found))
+    if not found and (name := _unnamed_labels(table, sample, kind)):
+        raise FeedbenchError(
+            f"Column '{name}' of {table.origin} is not named like labels, but has few values. "
+            f"Give --label-key {name} if it holds them, or --label-key none."
+        )
     return found[0] if found else None
 
 
 def likely_labels(table: Table, sample: str, kind: str) -> list[str]:
     """Returns the columns whose names or features mark them as labels or transcripts."""
-    single = [name for name in _others(table, sample) if table.types[name] in _SINGLE]
-    found = (
-        _named(single, {"label"})
-        or [name for name in single if class_names(table.features, name) is not None]
-        or [name for name in single if _is_named_as_labels(name)]
-    )
-    texts = [name for name in single if table.types[name] == "text"]
-    return found + (_named(texts, _TRANSCRIPTS) if kind == "clip" else [])
+    single = {name: name for name in _others(table, sample) if table.types[name] in _SINGLE}
+    declared = [name for name in single if class_names(table.features, name) is not None]
+    return roles.named_labels(single, kind == "clip", declared)
+
+
+def _unnamed_labels(table: Table, sample: str, kind: str) -> str | None:
+    """Returns the only column whose values look like classes, if there is one."""
+    others = _others(table, sample)
+    # A text from the web comes with its source, its language and its scores.
+    if kind == "text" and [table.types[name] for name in others] != ["number"]:
+        return None
+    first = {n: [*map(str, table.first(n))] for n in others if table.types[n] in _SINGLE}
+    found = [name for name, cells in first.items() if cells and labels.often_repeat(cells)]
+    found = [name for name in found if roles.may_hold_labels(name, first[name], False)]
+    return found[0] if len(found) == 1 else None
 
 
 def _holds_transcripts(table: Table, name: str) -> bool:
-    if table.types[name] != "text" or _is_named_as_labels(name):
-        return False
-    cells = strings(table, name)
-    are_sentences = columns.holds_words(cells) and not labels.often_repeat(cells)
-    return are_sentences or bool(_TRANSCRIPTS & {*choosing.words(name)})
+    return table.types[name] == "text" and roles.holds_transcripts(name, strings(table, name))
 
 
 def _only(table: Table, candidates: Sequence[str]) -> str:
@@ -169,11 +167,6 @@ def _only(table: Table, candidates: Sequence[str]) -> str:
 
 def _named(names: Sequence[str], usual: frozenset[str] | set[str]) -> list[str]:
     return [name for name in names if simplified(name) in usual]
-
-
-def _is_named_as_labels(name: str) -> bool:
-    words = choosing.words(name.rpartition(".")[2])  # meta.label is, but box.y is not
-    return simplified(name) in columns.LABEL_NAMES or not _LABEL_WORDS.isdisjoint(words)
 
 
 def _is_a_target(name: str) -> bool:

@@ -22,6 +22,7 @@ from feedbench.data.stored import Array, MappedRows, blocks
 from feedbench.data.text import parsed
 from feedbench.errors import FeedbenchError
 
+BLANK = "its text is blank"
 _IN_A_FOLDER = 1000
 
 
@@ -41,7 +42,8 @@ def write(folder: Path, table: Table, chosen: Chosen) -> None:
 def _filled(table: Table, column: str, noun: str) -> Iterator[str | bytes]:
     for row, cell in enumerate(table.cells(column)):
         if not isinstance(cell, str | bytes) or not cell or cell.isspace():
-            table.damaged.setdefault(row, f"it has no {noun}")
+            is_blank = noun == "text" and isinstance(cell, str)
+            table.damaged.setdefault(row, BLANK if is_blank else f"it has no {noun}")
             cell = ""
         yield cell
 

@@ -12,7 +12,7 @@ from feedbench.data.arrays import values
 from feedbench.data.columnar import choice, classes, copies
 from feedbench.data.columnar.choice import Chosen
 from feedbench.data.columnar.table import Table
-from feedbench.data.encoded import FileSource
+from feedbench.data.delimited import roles
 from feedbench.data.files import choosing, labels, listing
 from feedbench.data.files.labels import MISSING, Labels
 from feedbench.data.found import NO_HINTS, Bad, Hints, Metadata, nothing_readable
@@ -22,6 +22,7 @@ from feedbench.data.storage.file import File
 from feedbench.data.stored import Array, Rows, StoredRows, loaded_if_small
 from feedbench.data.text import parsed
 from feedbench.errors import FeedbenchError
+from feedbench.units import plural
 
 
 def read(
@@ -52,10 +53,13 @@ def is_named_as_metadata(file: Path) -> bool:
 def may_be_stray(
     table_of: Callable[[list[File], str], Table], file: Path, has_images: bool
 ) -> bool:
-    """Returns whether a file is named as metadata, or lies beside images and has no samples."""
+    """Returns whether a file is named as metadata, or is only about the images beside it."""
     try:
         if has_images:
-            choice.samples(table_of([File.at(file)], str(file)), NO_HINTS)
+            table = table_of([File.at(file)], str(file))
+            has_own = table.types[choice.samples(table, NO_HINTS)[0]] == "bytes"
+            if listing.has_class_folders(file.parent) and not (has_own or labels_files(table)):
+                return True
     except FeedbenchError:
         return True
     return is_named_as_metadata(file) or file.with_suffix(".tar").exists()  # as img2dataset's is
@@ -99,9 +103,7 @@ def source(table: Table, hints: Hints) -> Source:
         found = found.noting(notes)
         if chosen.are_transcripts:
             return copies.transcribed(folder, table, kept, paths).source(Path(origin), found)
-        if chosen.kind == "clip":
-            return clip_lists.with_classes(paths, marks, origin, found)
-        make = partial(FileSource, paths=paths)
+        return clip_lists.labelled_files(paths, marks, chosen.kind == "clip", origin, found)
     found = replace(found, class_names=marks.names, notes=(*found.notes, *marks.notes))
     return make(labels=marks.numbers, classes=marks.classes, origin=origin, found=found)
 
@@ -123,14 +125,28 @@ def _labelled(table: Table, chosen: Chosen, hints: Hints) -> tuple[Labels, Metad
         marks = classes.numbered(table, chosen.label, hints)
     else:
         marks = labels.absent(table.starts[-1], hints)
+    notes, held_out = [*chosen.notes, *table.notes], list[int]()
+    for name in filter(roles.is_named_as_splits, table.types):
+        if name not in (chosen.sample, chosen.label) and (rows := _held_out(table, name)):
+            notes.append(f"Read only the rows that column '{name}' gives to training.")
+            held_out += rows
     marks.numbers[[*table.damaged]] = MISSING
-    is_bad, notes = marks.numbers == MISSING, [*chosen.notes, *table.notes]
-    if table.types.get("split") == "text" and "split" not in (chosen.sample, chosen.label):
-        is_training = np.fromiter(map(listing.is_training, map(str, table.cells("split"))), bool)
-        if is_training.any() and not is_training.all():
-            marks.numbers[~is_training] = MISSING
-            is_bad &= is_training | np.isin(np.arange(len(is_bad)), [*table.damaged])
-            notes.append("Read only the rows that column 'split' gives to training.")
+    is_bad = marks.numbers == MISSING
+    marks.numbers[held_out], is_bad[held_out] = MISSING, False
+    if not chosen.label and (blank := [r for r, c in table.damaged.items() if c == copies.BLANK]):
+        is_bad[blank] = False  # a corpus has such lines between its paragraphs
+        notes.append(f"Passed over {plural(len(blank), 'row')} with a blank text.")
     rows = np.flatnonzero(is_bad).tolist()
     bad = (Bad(table.place(row), table.damaged.get(row, "it has no label")) for row in rows)
     return marks, Metadata(table.format, (), tuple(bad), tuple(notes))
+
+
+def _held_out(table: Table, column: str) -> list[int]:
+    """Returns the rows that a column puts in other splits. One with no split is damaged."""
+    kept, rows = roles.training_values(column, map(str, table.cells(column))), []
+    for row, cell in enumerate(table.cells(column) if kept else ()):
+        if cell is None:
+            table.damaged.setdefault(row, "it names no split")
+        elif str(cell) not in kept:
+            rows.append(row)
+    return rows

@@ -5,7 +5,7 @@ from collections.abc import Container, Iterable, Sequence
 from statistics import mode
 
 from feedbench.data.delimited.tables import Table, simplified
-from feedbench.data.files import choosing, labels, listing
+from feedbench.data.files import labels, listing
 from feedbench.data.found import Hints
 from feedbench.errors import FeedbenchError
 
@@ -90,14 +90,6 @@ def packed(table: Table) -> tuple[int, int] | None:
         if 2 * len(alike) > len(cells) and all(map(is_number, alike[-1])):
             return at, count
     return None
-
-
-def of_splits(table: Table) -> int | None:
-    """Returns the column that says which split each row is in, if there is one."""
-    free = (at for at in range(table.width) if at not in named_labels(table))
-    splits = {at: [choosing.split_of(cell[:20]) for cell in table.column(at)] for at in free}
-    mostly = [at for at, each in splits.items() if 2 * each.count(None) < len(each)]
-    return next(iter(named(table, {"usage", "split"}) or mostly), None)
 
 
 def is_number(cell: str) -> bool:

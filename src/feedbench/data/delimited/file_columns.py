@@ -2,25 +2,17 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import replace
 
-from feedbench.data.delimited import columns
+from feedbench.data.delimited import columns, roles
 from feedbench.data.delimited.tables import Table, simplified
-from feedbench.data.files import labels, listing, masks
+from feedbench.data.files import labels, masks
 from feedbench.data.files.finder import SUFFIXES, stem
 from feedbench.data.found import Hints
 
-# Each is searched for in a column's simplified name.
+# Both are searched for in a column's simplified name.
 FILES = re.compile("image|img|file|fname|path|photo|clip|audio|wav")
-TRANSCRIPTS = re.compile("transcri|^(text|sentence|words|utterance)$")
-_LABELS = re.compile(f"label|class|category|target|^({'|'.join(columns.LABEL_NAMES - {'y'})})$")
 _REGIONS = re.compile("box|[xy](min|max)|^(roi)?x1?$|encodedpixels|^rle|predictionstring")
-_CAPTIONS = re.compile("caption|comment|prompt|description|text$|^sentence")
-_OF_A_FILE = re.compile(
-    "width|height|size|channels|frames|depth|mode$|format|orientation|ratio$|duration|samplerate"
-    "|split|fold$"
-)
-_COLUMNS_SEEN, _FEWEST_IDS, _CAPTION_WORDS = 20, 10, 5
+_COLUMNS_SEEN = 20
 
 
 def of_files(table: Table, paths: Iterable[str], hints: Hints) -> tuple[Table, list[int]]:
@@ -71,30 +63,10 @@ def of_labels(table: Table, files: int, hints: Hints, are_clips: bool) -> list[i
         return [columns.keyed(table, hints.label_key, "--label-key")] if wanted else []
     rest = {at: name for at, name in enumerate(table.names) if at != files and table.column(at)}
     rest = {at: name for at, name in rest.items() if not _holds_files(table, at)}
-    named = [at for at, name in rest.items() if _LABELS.search(name)]
-    named += [at for at, name in rest.items() if are_clips and TRANSCRIPTS.search(name)]
+    named = roles.named_labels({at: name for at, name in rest.items() if name != "y"}, are_clips)
     if any(map(_REGIONS.search, rest.values())):  # where a label may be of one box among several
         return named if len({*table.column(files)}) == len(table.column(files)) else []
-    return named or [at for at in rest if _may_hold_labels(table, at, are_clips)]
-
-
-def _may_hold_labels(table: Table, at: int, are_clips: bool) -> bool:
-    name, cells = table.names[at], table.column(at)
-    if _OF_A_FILE.search(name) or _CAPTIONS.search(name) or at in columns.named_indexes(table):
-        return False
-    if are_clips and columns.holds_words(cells):
-        return True
-    if 2 * sum(len(cell.split()) >= _CAPTION_WORDS for cell in cells) > len(cells):
-        return False
-    if {"width", "height"} <= {*table.names} and not labels.often_repeat(cells):
-        return False  # a remark in a table that describes the files
-    return not (len({*cells}) == len(cells) >= _FEWEST_IDS or holds_splits(table, at))
-
-
-def holds_splits(table: Table, at: int) -> bool:
-    return bool(cells := table.column(at)) and all(map(listing.is_split, cells))
-
-
-def distinct(table: Table, places: list[int]) -> set[tuple[str, ...]]:
-    """Returns the different values that these columns take together, in the whole table."""
-    return {tuple(row[at] for at in places) for _, row in replace(table).rows()}
+    if {"width", "height"} <= {*table.names}:  # it describes the files, perhaps with remarks
+        rest = {at: name for at, name in rest.items() if labels.often_repeat(table.column(at))}
+    free = (at for at in rest if at not in columns.named_indexes(table))
+    return named or [a for a in free if roles.may_hold_labels(rest[a], table.column(a), are_clips)]

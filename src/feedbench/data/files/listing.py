@@ -108,6 +108,18 @@ def peek(top: Path, **patterns: re.Pattern[str]) -> Counter[str]:
     return seen
 
 
+def has_class_folders(folder: Path) -> bool:
+    """Returns whether several of a folder's folders have images, and more than a few in all."""
+    names = [name for name in of(folder).folders[:_PEEK_FOLDERS] if not is_split(name)]
+    counts = [*filter(None, (peek(folder / name)["images"] for name in names))]
+    return len(counts) > 1 and sum(counts) > FEW_IMAGES
+
+
+def are_mostly_clips(images: int, clips: int) -> bool:
+    """Returns whether the clips are the data. Many images may each have a clip beside them."""
+    return clips > images * (2 if images > FEW_IMAGES else 1)
+
+
 def names_an_image(text: bytes) -> bool:
     return any(suffix.encode() in text.lower() for suffix in IMAGE_SUFFIXES)
 

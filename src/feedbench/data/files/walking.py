@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 
 from feedbench.data.compact import Paths
@@ -13,7 +13,7 @@ from feedbench.errors import FeedbenchError
 from feedbench.units import plural
 
 _NOT_CLASSES = (
-    *("images", "image", "imgs", "img", "photos", "data", "jpg", "png", "jpegimages"),
+    *("images", "image", "imgs", "img", "photos", "data", "jpg", "png", "jpegimages", "obj"),
     *("audio", "clips", "wav", "wavs", "recordings"),
 )
 _DEEPEST, _FOLDERS_SEEN = 6, 8
@@ -124,11 +124,8 @@ class Walk:
             return inner if is_wrapper or self._has_classes(inner) else None
         training = [name for name in self.folders if listing.is_training(name)]
         training = [name for name in training if name.lower() == "train"] or training
-        # Beside test_v2/, train_v2/ is a split, though train_station/ alone is none.
-        starts = {name: words(name)[:1] for name in filled}
-        first = [name for name in filled if starts[name] == ["train"]]
-        has_both = first and {"test", "validation"}.intersection(chain(*starts.values()))
-        are_sets = has_both and not (training or self._are_classes) and len(filled) < _FOLDERS_SEEN
+        first = [name for name in filled if _starts_a_split(name, filled)]
+        are_sets = first and not (training or self._are_classes) and len(filled) < _FOLDERS_SEEN
         training = first if are_sets else training
         if are_sets or (filled and all(map(listing.is_split, filled))):
             if len(training := [name for name in training if name in filled]) == 1:
@@ -152,6 +149,14 @@ class Walk:
 
     def _filled(self, folder: Path, names: list[str]) -> Iterator[str]:
         return (name for name in names if listing.peek(folder / name)[self.kind])
+
+
+def _starts_a_split(name: str, folders: list[str]) -> bool:
+    """Returns True for train_v2/ beside test_v2/, but not for train_station/ beside test_tube/."""
+    own, held_out = words(name), (["test"], ["validation"])
+    others = [each[1:] for each in map(words, folders) if each[:1] in held_out]
+    is_paired = own[1:] in others or [] in others or (others and _is_no_class(name))
+    return own[:1] == ["train"] and bool(is_paired)
 
 
 def _is_no_class(name: str) -> bool:

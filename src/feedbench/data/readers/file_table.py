@@ -9,16 +9,16 @@ from pathlib import Path
 
 import numpy as np
 
-from feedbench.data import clip_lists
+from feedbench.data.clip_lists import ClipList, labelled_files
 from feedbench.data.compact import Paths
-from feedbench.data.delimited import columns, file_columns, table_kinds
+from feedbench.data.delimited import columns, file_columns, roles, splits, table_kinds
 from feedbench.data.delimited.label_cells import LabelCells
 from feedbench.data.delimited.tables import Table
 from feedbench.data.encoded import FileSource
-from feedbench.data.files import finder, labels, listing
+from feedbench.data.files import choosing, finder, labels, listing
 from feedbench.data.files.finder import FileSearch
 from feedbench.data.files.labels import Labels
-from feedbench.data.found import NO_HINTS, Hints, Metadata
+from feedbench.data.found import NO_HINTS, Hints
 from feedbench.data.registry import Format, Precedence, SniffedFile
 from feedbench.errors import FeedbenchError
 
@@ -42,11 +42,10 @@ def read_under(root: Path, file: Path, hints: Hints) -> FileSource:
     label_at = _label_column(table, at, hints, are_clips)
     cells = None if label_at is None else LabelCells(table, label_at, hints)
     are_spoken = are_clips and cells and _holds_transcripts(table, cells.at)
-    split_at = _split_column(table, label_at)
-    clips, paths, codes, code_of = clip_lists.ClipList(), Paths(), array("q"), dict[str, int]()
-    for line, row in table.rows():
-        if split_at is not None and not listing.is_training(row[split_at]):
-            continue
+    split_at = _split_column(table, at, label_at)
+    notes = [f"Read the files in column {table.title_of(at)} of {file.name}."]
+    clips, paths, codes, code_of = ClipList(), Paths(), array("q"), dict[str, int]()
+    for line, row in splits.training_rows(table, split_at, notes):
         folder, _, name = (path := search.locate(row[at])).rpartition("/")
         if not path:
             table.reject(line, f"its file '{row[at]}' is missing")
@@ -61,63 +60,40 @@ def read_under(root: Path, file: Path, hints: Hints) -> FileSource:
             codes.append(code)
     if not (clips or paths):
         raise table.no_rows("files")
-    found = table.metadata(NAME, [*search.notes, *_notes(table, at, label_at, split_at)])
+    if rest := [table.title_of(n) for n in range(table.width) if n not in (at, label_at, split_at)]:
+        notes.append(f"Left out the other columns: {listing.some(rest)}.")
+    found = table.metadata(NAME, [*search.notes, *notes])
     if clips:
         return clips.source(file, found)
     given = cells.numbered(np.array(codes)) if cells else Labels(np.zeros(len(codes), int), None)
     if not hints.label_key and (several := _with_several(given.names)):
         raise _several_labels(table, f"'{several}' seems to be several")
-    return of_files(paths.settled(), given, str(file), found)
-
-
-def of_files(paths: Sequence[str], given: Labels, origin: str, found: Metadata) -> FileSource:
-    """Returns images or clips, whichever the first path is, with their classes."""
-    if paths[0].lower().endswith(listing.AUDIO_SUFFIXES):
-        return clip_lists.with_classes(paths, given, origin, found)
-    found = replace(found, class_names=given.names, notes=(*found.notes, *given.notes))
-    return FileSource(
-        paths=paths, labels=given.numbers, classes=given.classes, origin=origin, found=found
-    )
+    return labelled_files(paths.settled(), given, are_clips, str(file), found)
 
 
 def _label_column(table: Table, files: int, hints: Hints, are_clips: bool) -> int | None:
     places = file_columns.of_labels(table, files, hints, are_clips)
     if files in places:
         raise labels.unusable(f"column {table.title_of(files)}", "it names the files")
-    rows = file_columns.distinct(table, places) if places[1:] else set()
-    # A class's number and its name say the same.
-    are_alike = all(len({*cells}) == len(rows) for cells in zip(*rows, strict=True))
-    if rows and (not are_alike or any(_holds_transcripts(table, at) for at in places)):
+    rows = (tuple(row[at] for at in places) for _, row in replace(table).rows())
+    are_spoken = any(_holds_transcripts(table, at) for at in places)
+    if places[1:] and (are_spoken or not roles.are_alike(rows)):
         titles = listing.some([table.title_of(at) for at in places])
         raise labels.ambiguous(f"Several columns of {table.text.file}", titles)
     return places[0] if places else None
 
 
 def _holds_transcripts(table: Table, at: int) -> bool:
-    are_sentences = columns.holds_words(cells := table.column(at)) and len({*cells}) == len(cells)
-    is_named_so = file_columns.TRANSCRIPTS.search(table.names[at])
-    return bool(is_named_so) or (are_sentences and table.names[at] not in columns.LABEL_NAMES)
+    return roles.holds_transcripts(table.names[at], table.column(at))
 
 
-def _split_column(table: Table, label_at: int | None) -> int | None:
-    """Returns the column that says which rows are for training, if some are and some are not."""
-    for at in range(table.width):
-        if at != label_at and file_columns.holds_splits(table, at):
-            kinds = {listing.is_training(cell) for (cell,) in file_columns.distinct(table, [at])}
-            return at if len(kinds) > 1 else None
-    return None
-
-
-def _notes(table: Table, files: int, label_at: int | None, split_at: int | None) -> list[str]:
-    notes = [f"Read the files in column {table.title_of(files)} of {table.text.file.name}."]
-    if split_at is not None:
-        notes.append(
-            f"Read only the rows that column {table.title_of(split_at)} gives to training."
-        )
-    if rest := [at for at in range(table.width) if at not in (files, label_at, split_at)]:
-        titles = listing.some([table.title_of(at) for at in rest])
-        notes.append(f"Left out the other columns ({titles}); --label-key makes one the labels.")
-    return notes
+def _split_column(table: Table, files: int, label_at: int | None) -> int | None:
+    """Returns the column of the splits, or that of the files if they are in train/ and val/."""
+    if (at := splits.column(table, {files, label_at})) is not None:
+        return at
+    is_one_split = choosing.split_of(table.text.file.name)
+    has_folders = all(splits.named_in(cell) != cell for cell in table.column(files))
+    return files if has_folders and not is_one_split else None
 
 
 def _with_several(names: Sequence[str]) -> str | None:
@@ -145,12 +121,18 @@ def _matches_alone(file: SniffedFile) -> bool:
     if is_rival := file.table_kind in ("text-table", "pixel-csv"):
         has_ids = not (columns.TEXT_NAMES & {*body.names} or columns.holds_numbers(body.column(0)))
         says_so = any(map(file_columns.FILES.search, body.names))
-        if table.width > _WIDEST or not (has_ids or says_so):
+        if table.width > _WIDEST or not (has_ids or says_so) or _has_labelled_texts(body):
             return False
     search = FileSearch(finder.root_of(file.path), file.path)
     is_named_so = file.suffix in (".csv", ".tsv")
     table, places = file_columns.of_files(table, search if is_named_so else (), file.hints)
     return any(not is_rival or any(map(search.locate, table.column(at))) for at in places)
+
+
+def _has_labelled_texts(table: Table) -> bool:
+    named = columns.named_labels(table)
+    others = (table.column(at) for at in range(table.width) if named and at not in named)
+    return any(columns.holds_words(cells) and not labels.often_repeat(cells) for cells in others)
 
 
 FORMAT = Format(read=read, precedence=Precedence.IMAGES, matches_alone=_matches_alone)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from feedbench.data import image_checks, registry, split_lists
+from feedbench.data import clip_lists, image_checks, image_labels, registry, split_lists
 from feedbench.data.encoded import FileSource
 from feedbench.data.files import labels, listing
 from feedbench.data.files.labels import Labels
@@ -48,14 +48,14 @@ def read_listed(top: Listing, hints: Hints = NO_HINTS) -> FileSource:
             classes = {}
         image_checks.require_classes(walk.root.path, walk.paths, classes, walk.other_files)
         if hints.sample_key or not labels.unwanted(hints):
-            if table := image_checks.table_of_labels(walk, classes, hints, left_out):
+            if table := image_labels.table_of_labels(walk, classes, hints, left_out):
                 source = replace(file_table.read_under(*table, hints), origin=str(top.path))
                 rest = len(walk.paths) - len(source)
                 notes = [f"Passed over {plural(rest, kind[:-1])} with no label in the table."]
                 return replace(source, found=source.found.noting(notes * (rest > 0)))
             if len(classes) <= 1 and (listed := _by_metadata(walk.root.path, hints)):
                 return replace(listed, found=listed.found.noting(walk.route()))
-            left_out += image_checks.annotations(walk, classes) if not has_keys else []
+            left_out += image_labels.annotations(walk, classes, [*left_out]) if not has_keys else []
     if hints.sample_key or (hints.label_key and not labels.unwanted(hints)):
         raise FeedbenchError(
             f"The {kind} in {top.path} take their labels from their folders, and have no keys. "
@@ -76,10 +76,14 @@ def read_listed(top: Listing, hints: Hints = NO_HINTS) -> FileSource:
         details={} if walk.root is top else {"folder": str(walk.root.path)},
     )
     given = Labels(numbers, len(classes) or None, tuple(classes))
-    source = file_table.of_files(paths, given, str(top.path), found)
-    for folder in walk.way if hints.format is None and (left_out or kind == "clips") else ():
+    source = clip_lists.labelled_files(paths, given, kind == "clips", str(top.path), found)
+    for folder in walk.way if hints.format is None else ():
         if split := split_lists.training_rows(folder.path, paths, hints):
-            return replace(source.take(np.array(split[0])), found=source.found.noting(split[1:]))
+            rows, others = split
+            if not (left_out or kind == "clips"):  # torchvision and Keras read them all too
+                return replace(source, found=source.found.noting([f"Kept {others}."]))
+            source = source.take(np.array(rows))
+            return replace(source, found=source.found.noting([f"Left out {others}."]))
     return source
 
 
@@ -98,7 +102,8 @@ def _kind(top: Listing, hints: Hints) -> str:
     if hints.format in _FLAT.values():
         return "clips" if hints.format == _FLAT["clips"] else "images"
     below = [listing.peek(top.path / name) for name in top.folders[:_FOLDERS_PEEKED]]
-    return max(_FLAT, key=lambda kind: len(top.samples(kind)) + sum(each[kind] for each in below))
+    images, clips = (len(top.samples(kind)) + sum(each[kind] for each in below) for kind in _FLAT)
+    return "clips" if listing.are_mostly_clips(images, clips) else "images"
 
 
 def _gather(walk: Walk, hints: Hints) -> tuple[dict[str, int], list[str]]:

@@ -3,8 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -12,11 +11,11 @@ from tempfile import TemporaryFile
 import numpy as np
 
 from feedbench.data.arrays import values
-from feedbench.data.delimited import columns, number_rows, table_kinds
+from feedbench.data.delimited import columns, number_rows, splits, table_kinds
 from feedbench.data.delimited.label_cells import LabelCells
 from feedbench.data.delimited.number_rows import StagedNumbers
 from feedbench.data.delimited.tables import Table
-from feedbench.data.files import choosing, labels, listing, streams
+from feedbench.data.files import labels, listing, streams
 from feedbench.data.found import NO_HINTS, Hints, Metadata
 from feedbench.data.registry import Format, Precedence
 from feedbench.data.rows import ArraySource
@@ -67,7 +66,8 @@ def _write(file: Path, hints: Hints, folder: Path) -> Metadata:
         if label is None or not _is_the_only_class(label, pixels, staged):
             _require_images(table, pixels, hints)
         pixels = _in_pixel_order(table, pixels)
-        are_features = table.header and not _in_a_series(table) and not hints.image_shape
+        has_own_names = table.header and not _in_a_series(table) and not hints.image_shape
+        are_features = has_own_names and len(pixels) < _FEWEST_SURE_PIXELS
         shape, notes = ((len(pixels),), []) if are_features else _shape(table, len(pixels), hints)
         dtype = staged.write(pixels, folder / "pixels")
     if label is None:
@@ -89,10 +89,10 @@ def _write_packed(table: Table, at: int, count: int, hints: Hints, folder: Path)
     first = "".join(table.sample[0].cells[at : at + 1])
     if not table.header and not columns.holds_numbers(first.split()):
         table = table.headed()
-    split, (shape, notes) = columns.of_splits(table), _shape(table, count, hints)
+    split, (shape, notes) = splits.column(table, {at}), _shape(table, count, hints)
     label = columns.of_labels(table, hints, {*range(table.width)} - {at, split})
     cells = None if label is None else LabelCells(table, label, hints)
-    rows = table.rows() if split is None or split == label else _training_rows(table, split, notes)
+    rows = splits.training_rows(table, None if split == label else split, notes)
     coded = ((line, cells.code(row[cells.at]) if cells else 0, row[at]) for line, row in rows)
     with TemporaryFile(dir=folder) as scratch:
         staged = StagedNumbers(table, number_rows.packed_blocks(table, coded, count), [0], scratch)
@@ -100,18 +100,6 @@ def _write_packed(table: Table, at: int, count: int, hints: Hints, folder: Path)
     marks = cells.numbered(staged.columns[0]) if cells else labels.absent(staged.rows, hints)
     parsed.save_labels(folder, marks)
     return table.metadata("pixel-csv", notes, shape=shape, dtype=dtype)
-
-
-def _training_rows(table: Table, split: int, notes: list[str]) -> Iterator[tuple[int, list[str]]]:
-    names = sorted({row[split] for _, row in replace(table).rows()} - {""})
-    kept = choosing.preferred(names, labels.normalised)
-    if passed := listing.some([name for name in names if name not in kept]):
-        notes.append(f"Read the {kept[0]} rows of column {table.title_of(split)}, not {passed}.")
-    for line, row in table.rows():
-        if row[split] in kept or not names:
-            yield line, row
-        elif not row[split]:
-            table.reject(line, "it names no split")
 
 
 def _shape(table: Table, width: int, hints: Hints) -> tuple[tuple[int, ...], list[str]]:

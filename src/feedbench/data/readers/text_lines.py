@@ -12,14 +12,14 @@ import numpy as np
 from feedbench.data.arrays import label_files
 from feedbench.data.delimited import columns
 from feedbench.data.delimited.tables import simplified
-from feedbench.data.files import choosing, labels, listing
+from feedbench.data.files import choosing, labels
 from feedbench.data.found import NO_HINTS, Bad, Hints, Metadata
 from feedbench.data.registry import Format, Precedence, SniffedFile
 from feedbench.data.rows import TextSource
 from feedbench.data.text import decoding, parsed
 from feedbench.errors import FeedbenchError
 
-_FEWEST_LABELS, _LONGEST_NAME, _FILES_SEEN, _MOST_UNNAMED = 4, 3, 1000, 8
+_FEWEST_LABELS, _FILES_SEEN, _MOST_UNNAMED = 4, 1000, 8
 _OF_CLASSES = re.compile(r"(?i)labels?(\.txt)?|.*(name|map|list|\.json).*")
 _OTHER_WAYS = "If it holds no labels, give --format class-files or --format corpus."
 
@@ -38,7 +38,7 @@ def read(path: Path, hints: Hints = NO_HINTS) -> TextSource:
     return source.take(np.flatnonzero(source.labels != labels.MISSING)) if found.bad else source
 
 
-def labels_of(file: Path, hints: Hints, *, by_name: bool = False) -> list[Path]:
+def labels_of(file: Path, hints: Hints) -> list[Path]:
     """Returns the files of a text's own split that are named as its labels, or else look so."""
     if choosing.is_named_as_labels(file.name) or not (own := decoding.first_lines(file, hints)):
         return []
@@ -47,7 +47,7 @@ def labels_of(file: Path, hints: Hints, *, by_name: bool = False) -> list[Path]:
     near = sorted({*islice(file.parent.glob("[!.]*"), _FILES_SEEN)} - {file})
     near = [each for each in near if each.is_file() and not choosing.PAPERWORK.fullmatch(each.name)]
     named = [each for each in near if choosing.is_named_as_labels(each.name)]
-    may_guess = not (by_name or len(near) > _MOST_UNNAMED or labels.often_repeat(own))
+    may_guess = len(near) <= _MOST_UNNAMED and not labels.often_repeat(own)
     ours = choosing.split_of(file.name)
     for group in (named, near * may_guess):
         splits = {f: choosing.split_of(f.name) for f in group}
@@ -89,10 +89,9 @@ def _write(file: Path, lists: list[Path], hints: Hints, folder: Path) -> Metadat
             marks = label_files.read(listed, places[-1] + 1, hints, np.array(places))
         except FeedbenchError as error:
             raise FeedbenchError(f"{error} {_OTHER_WAYS}") from error
-        is_named = hints.label_key or choosing.is_named_as_labels(listed.name)
-        if not is_named and any(len(name.split()) > _LONGEST_NAME for name in marks.names):
+        if not (hints.label_key or choosing.is_named_as_labels(listed.name)):
             raise FeedbenchError(
-                f"{listed} repeats a few sentences, one for each line of {file.name}. Give "
+                f"{listed} repeats a few lines, and has one for each line of {file.name}. Give "
                 f"--label-key {listed.name} if they are its labels. {_OTHER_WAYS}"
             )
         notes.append(f"Labelled each line of {file.name} by the same line of {listed.name}.")
@@ -103,14 +102,11 @@ def _write(file: Path, lists: list[Path], hints: Hints, folder: Path) -> Metadat
 
 
 def _matches_alone(file: SniffedFile) -> bool:
-    """Returns whether a text has labels beside it, and is no table, numbers or list of files."""
-    if file.is_json or file.suffix in (".csv", ".tsv") or listing.names_an_image(file.start):
-        return False
-    if not (lists := labels_of(file.path, file.hints, by_name=True)):
-        return False
-    own, theirs = (decoding.first_lines(each, file.hints) for each in (file.path, lists[0]))
-    is_prose = "\t" not in own[-1] and not columns.holds_numbers(re.split(r"[\s,;]+", own[-1]))
-    return is_prose and bool(file.hints.label_key or not theirs or abs(len(own) - len(theirs)) < 2)
+    """Returns whether a text that would be a corpus has a file of labels in --label-key."""
+    is_plain = not (file.is_json or file.suffix in (".csv", ".tsv"))
+    return is_plain and bool(label_files.named(file.hints, file.path.parent))
 
 
-FORMAT = Format(read=read, precedence=Precedence.TEXT, matches_alone=_matches_alone)
+FORMAT = Format(
+    read=read, precedence=Precedence.TEXT, matches_alone=_matches_alone, keys_name_splits=True
+)

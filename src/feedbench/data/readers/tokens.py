@@ -13,7 +13,7 @@ from feedbench.data.arrays import token_layouts
 from feedbench.data.arrays.listed import size_flaw
 from feedbench.data.arrays.token_layouts import Layout
 from feedbench.data.arrays.token_rows import TokenRows
-from feedbench.data.files import choosing, streams
+from feedbench.data.files import choosing, listing, streams
 from feedbench.data.found import NO_HINTS, Hints, Metadata, nothing_readable
 from feedbench.data.readers import npy
 from feedbench.data.registry import Format, Precedence, SniffedFile
@@ -141,4 +141,5 @@ FORMAT = Format(
     read_shards=read_shards,
     precedence=Precedence.CONTAINER,
     matches_bytes=_matches_bytes,
+    may_be_stray=lambda file, has_images: has_images and listing.has_class_folders(file.parent),
 )

@@ -87,7 +87,7 @@ def _images(folder: Listing, seen: FolderContents, inner: Subfolders) -> FormatC
         raise refusals.ambiguous(folder, _as_images(folder, seen) | _by_format(declared))
     if not seen.images or declared or seen.images <= min(FEW_IMAGES, seen.clips - 1):
         return None
-    if min(seen.images, seen.clips) > FEW_IMAGES:
+    if listing.are_mostly_clips(seen.images, seen.clips):
         raise FeedbenchError(
             f"{folder.path} holds both images and clips. Name a folder with one kind; or give "
             "--format image-folder, audio-folder, or class-folders for the commoner kind."

@@ -70,5 +70,6 @@ def of_folder(folder: Listing, kinds: Mapping[str, Sequence[str]]) -> NoData:
 def ambiguous(folder: Listing, rivals: Mapping[str, Sequence[str]]) -> FeedbenchError:
     """Returns the error for rival formats. `rivals` has the files or folders in each."""
     held = ", ".join(f"{kind} ({some(where)})" for kind, where in rivals.items())
-    way = "Name one of them" + (", or give its format with --format" if len(rivals) > 1 else "")
+    other = "give its format with --format" if len(rivals) > 1 else "match shards with a pattern"
+    way = f"Name one of them, or {other}"
     return FeedbenchError(f"{folder.path} could be read in several ways: {held}. {way}.")
