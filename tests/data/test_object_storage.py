@@ -180,6 +180,22 @@ def test_images_whose_labels_are_in_doubt_are_not_guessed_at(files, upload):
         formats.read(upload(files))
 
 
+@pytest.mark.parametrize(
+    ("files", "format"),
+    [
+        ({f"JPEGImages/{n}.jpg": image(n) for n in range(3)}, None),
+        (classes("train2017/", [0]) | classes("extra/"), None),
+        (classes() | {f"ant/{n}_mask.png": image(n) for n in (0, 3)}, "class-folders"),
+        (classes() | {f"zoo/{p}/1.jpg": image(1) for p in ("images", "masks")}, "class-folders"),
+    ],
+)
+def test_a_prefix_is_never_read_otherwise_than_its_copy(files, format, upload, tmp_path):
+    with pytest.raises(FeedbenchError, match="--download"):
+        formats.read(url := upload(files), Hints(format))
+    copy = formats.read(url, Hints(format, download=True))
+    assert copy.labels.tolist() == formats.read(tmp_path, Hints(format)).labels.tolist()
+
+
 def test_a_picture_beside_folders_of_shards_is_not_the_data(upload, tmp_path):
     for name in ("small", "large"):
         parquet_images(tmp_path / name, shards=1, rows=3)

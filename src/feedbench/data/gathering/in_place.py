@@ -6,6 +6,7 @@ from pathlib import Path
 from feedbench.data.files import listing
 from feedbench.data.found import Hints
 from feedbench.data.gathering import object_images, prefixes, shards
+from feedbench.data.gathering.sketch import InDoubt
 from feedbench.data.readers.image_folder import CLASS_FOLDERS, FLAT
 from feedbench.data.recognition import doubtful_labels
 from feedbench.data.source import Data
@@ -35,8 +36,9 @@ def read(named: list[File] | Prefix, origin: str, hints: Hints) -> Data:
     elif way and (are_images or not hints.format):
         try:
             source = object_images.read(way, origin, hints)
-        except object_images.InDoubt as doubt:
-            why = f"{doubt} (--format {CLASS_FOLDERS} or {FLAT} reads the images alone)"
+        except InDoubt as doubt:
+            settled = "" if are_images else f", or give --format {CLASS_FOLDERS} or {FLAT}"
+            why = f"{doubt} (name the folder that holds only the samples{settled})"
     if source is None:
         if way and way[-1].folders and why == _ONLY:
             why += f" (for shards in its folders, name one, or a pattern such as {origin}/**)"

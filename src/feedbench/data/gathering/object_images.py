@@ -2,30 +2,24 @@
 
 from array import array
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from feedbench.data import image_checks, limits, registry, states
+from feedbench.data import limits, registry, states
 from feedbench.data.compact import Paths, some_paths
 from feedbench.data.encoded import EncodedSource
-from feedbench.data.files import choosing, listing
+from feedbench.data.files import listing
 from feedbench.data.found import Hints, Metadata
 from feedbench.data.gathering.shards import is_image, may_be_data
+from feedbench.data.gathering.sketch import InDoubt, Sketch
 from feedbench.data.readers.image_folder import CLASS_FOLDERS, FLAT
 from feedbench.data.source import Array
-from feedbench.data.storage import objects
+from feedbench.data.storage import in_flight, objects
 from feedbench.data.storage.objects import Prefix
 from feedbench.data.storage.remote import NotInPlace, RemoteFile
-from feedbench.errors import FeedbenchError
 from feedbench.units import plural
-
-
-class InDoubt(Exception):
-    """Is raised with the cause, for images whose labels only a copy of the files could tell."""
 
 
 class _Object(NamedTuple):
@@ -84,11 +78,12 @@ def read(way: Sequence[Prefix], origin: str, hints: Hints) -> ObjectSource | Non
     loose = sum(map(is_image, root.files))
     are_previews = root.folders and loose <= listing.FEW_IMAGES and hints.format != FLAT
     is_flat = loose and hints.format != CLASS_FOLDERS and not are_previews
-    containers = registry.container_names()
+    containers, sketch = registry.container_names(), Sketch(way, hints)
     for name, files in [("", root.files)] if is_flat else _folders(root):
         names = (file.name.lower() for file in files if may_be_data(file))
         if not hints.format and any(map(containers.search, names)):
             return None  # any images may only illustrate those
+        sketch.add(name, files)
         for file in filter(is_image, files):
             folder, _, last = file.location.removeprefix(root.url).rpartition("/")
             keys.add(f"{folder}/", last)
@@ -105,11 +100,14 @@ def read(way: Sequence[Prefix], origin: str, hints: Hints) -> ObjectSource | Non
         return None
     if hints.sample_key or (hints.label_key or "none").lower() != "none":
         raise InDoubt("its images take their labels from their folders, and have no keys")
-    if hints.format is None:
-        _require_plain(way, keys, {} if is_flat else counts, others, hints)
+    if not (hints.format or is_flat) and others > len(keys):
+        raise InDoubt("most of its files are no images")
+    if is_flat and root.folders and (not hints.format or loose <= listing.FEW_IMAGES):
+        raise InDoubt("it has images both in folders and outside them")
     passed = {"file": others, "folder": len(root.folders)} if is_flat else {"file": others + loose}
     notes = [f"Passed over {plural(count, noun)}." for noun, count in passed.items() if count]
     classes = {} if is_flat or hints.format == FLAT or hints.label_key else counts
+    sketch.require_agreement(tuple(classes))
     each = [*classes.values()] or [len(keys)]
     return ObjectSource(
         prefix=root.url,
@@ -127,26 +125,6 @@ def _folders(root: Prefix) -> Iterator[tuple[str, list[RemoteFile]]]:
     def listed(name: str) -> tuple[str, list[RemoteFile]]:
         return name, list(objects.walk(objects.under(f"{root.url}/{name}")))
 
-    with ThreadPoolExecutor(objects.IN_FLIGHT) as pool:
-        for at in range(0, len(root.folders), objects.IN_FLIGHT):  # so that few wait in memory
-            yield from pool.map(listed, root.folders[at : at + objects.IN_FLIGHT])
-
-
-def _require_plain(
-    way: Sequence[Prefix], keys: Paths, classes: dict[str, int], others: int, hints: Hints
-) -> None:
-    """Raises InDoubt unless the prefix holds nothing but images and their classes."""
-    beside = [file.name for prefix in way for file in prefix.files if may_be_data(file)]
-    beside += [f"{n}/" for p in way for n in p.folders if choosing.is_named_as_labels(n)]
-    if beside and not hints.label_key:
-        raise InDoubt(f"{listing.some(beside)} may hold its labels")
-    if classes and others > len(keys):
-        raise InDoubt("most of its files are no images")
-    if way[-1].folders and not classes:
-        raise InDoubt("it has images both in folders and outside them")
-    if classes and all(map(listing.is_split, classes)):
-        raise InDoubt(f"it holds several sets ({listing.some([*classes])})")
-    try:
-        image_checks.require_classes(Path("/"), keys, classes, others)
-    except FeedbenchError as error:
-        raise InDoubt("it seems to hold masks, or parts that are no classes") from error
+    with in_flight.Pool() as pool:
+        for at in range(0, len(root.folders), in_flight.IN_FLIGHT):  # so that few wait in memory
+            yield from pool.map(listed, root.folders[at : at + in_flight.IN_FLIGHT])
