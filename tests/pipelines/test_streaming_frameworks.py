@@ -19,6 +19,7 @@ import feedbench as fb
 from feedbench.commands.cache import scenarios
 from feedbench.commands.compare.checks import ids, values
 from feedbench.data.encoded import EncodedSource
+from feedbench.jobs import fork_server
 from feedbench.pipelines._specs import parse
 from feedbench.workloads import evaluation
 from feedbench.workloads.workload import resized
@@ -204,13 +205,25 @@ def test_an_image_that_is_cut_short_is_named(name, tmp_path):
 
 @pytest.mark.parametrize("name", UNCACHED)
 def test_a_failed_read_is_told_in_its_own_words(name, remote, monkeypatch):
+    message = f"The object é has changed. {'Run the command again. ' * 20}That is all."
+
     def refuse(*_):
-        raise fb.FeedbenchError("The object é has changed.")
+        raise fb.FeedbenchError(message)
 
     monkeypatch.setattr(shards.CountedFile, "read", refuse)
     with pytest.raises(Exception, match="The object é has changed") as raised:
         read(parse(name).load()(remote))
     assert "Traceback" not in str(raised.value)
+    assert fork_server._cause(raised.value) == message  # as `compare` shows it
+
+
+def test_dali_gives_no_pass_that_is_out_of_line_after_a_failed_read(remote, monkeypatch):
+    pipeline = fb.pipelines.dali(remote)
+    with monkeypatch.context() as failing, pytest.raises(TypeError):
+        failing.setattr(shards.CountedFile, "read", None)
+        read(pipeline)
+    with pytest.raises(fb.FeedbenchError, match="Build it again"):
+        read(pipeline)
 
 
 @pytest.mark.parametrize("name", [*UNCACHED, "datasets_disk"])

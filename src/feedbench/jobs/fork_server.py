@@ -28,6 +28,12 @@ from feedbench.jobs import job, processes
 _POLL_S = 0.05
 _GRACE_S = 1.0
 _LONGEST_CAUSE = 400
+_FROM_A_GRAPH = re.compile(
+    r"assertion failed: \[(.*)\] \[\[\{\{node Assert\}\}"
+)  # a FeedbenchError
+_TENSORFLOW_PREAMBLE = re.compile(
+    r"\{\{function_node [^}]*\}\} |Error in user-defined function .*? with iterator: \S+ "
+)
 _IN_THE_PARENT: dict[type, type[FeedbenchError]] = {
     BadFunction: FeedbenchError,
     job.Unsupported: job.Unsupported,
@@ -150,7 +156,9 @@ def _cause(error: BaseException) -> str:
         return str(error)
     else:
         text = f"{type(error).__name__}: {' '.join(lines)}".rstrip(": ")
-    text = re.sub(r"\{\{function_node [^}]*\}\} ", "", text)  # which only buries TensorFlow's cause
+    if ours := _FROM_A_GRAPH.search(text):
+        return ours[1]
+    text = _TENSORFLOW_PREAMBLE.sub("", text)
     text = text if len(text) <= _LONGEST_CAUSE else f"{text[:_LONGEST_CAUSE]}..."
     frames = traceback.extract_tb(error.__traceback__)
     users = [frame for frame in frames if not frame.filename.startswith(_NOT_THE_USERS)]

@@ -24,6 +24,7 @@ class DaliIterator(DALIGenericIterator):
     def __init__(self, schedule: Schedule, threads: int, prefetch: int) -> None:
         work, on_gpu = schedule.work, torch.cuda.is_available()
         self._taken = self._taken_this_pass = 0
+        self._has_failed = False
         # DALI's overhead for each sample is more than a small row costs, so a batch of rows
         # travels as one sample.
         self._packed = work.source.kind not in ("image", "clip")
@@ -80,8 +81,14 @@ class DaliIterator(DALIGenericIterator):
             self._taken_this_pass = 0
 
     def _take(self) -> dict[str, Any]:
-        self._taken += 1
+        if self._has_failed:  # its steps would be out of line with the passes
+            raise FeedbenchError(
+                "dali cannot go on after an error or an interrupt. Build it again, with the "
+                "`first_epoch` to resume from."
+            )
+        self._taken, self._has_failed = self._taken + 1, True
         batch: dict[str, Any] = super().__next__()[0]
+        self._has_failed = False
         return {key: batch[key][0] if self._packed else batch[key] for key in self.output_map}
 
 
