@@ -99,6 +99,15 @@ def test_credentials_that_were_renewed_are_found(s3, monkeypatch):
     assert file.read(0, 5) == DATA[:5]
 
 
+def test_s3_is_tried_more_than_three_times(s3, monkeypatch):
+    monkeypatch.setattr("botocore.endpoint.time.sleep", lambda _: None)
+    s3.client.put_object(Bucket=BUCKET, Key="private", Body=DATA)
+    stores.forget(url := f"s3://{BUCKET}/private")
+    file = objects.at(url)
+    s3.set(faults=["slow-down", "drop", "too-many", "slow-down", "drop"])
+    assert file.read(0, 5) == DATA[:5]
+
+
 def test_128_threads_have_128_requests_in_flight(file, s3):
     # A busy host needs a longer delay to start them all.
     with ThreadPoolExecutor(128) as pool:

@@ -14,7 +14,7 @@ from feedbench.data.storage import urls
 from feedbench.errors import FeedbenchError
 from feedbench.frameworks import Requirement
 
-_CONNECTIONS, _SILENT_S = 128, 20
+_CONNECTIONS, _SILENT_S, _RETRIES = 128, 20, 5
 _PASSING = (408, 429, 500, 502, 503, 504)
 
 
@@ -59,7 +59,11 @@ class Store:
         from urllib3 import Retry
 
         retry = Retry(
-            5, connect=2, backoff_factor=0.25, status_forcelist=_PASSING, raise_on_status=False
+            _RETRIES,
+            connect=2,
+            backoff_factor=0.25,
+            status_forcelist=_PASSING,
+            raise_on_status=False,
         )
         session = Session()
         for scheme in ("http://", "https://"):
@@ -83,6 +87,8 @@ class _S3(Store):
         session = _light(botocore.session.Session(profile=own.get("profile")))
         self._is_anonymous = own.get("anon") or not (own.get("key") or session.get_credentials())
         config = {"max_pool_connections": _CONNECTIONS, **own.get("config_kwargs", {})}
+        if not session.get_config_variable("max_attempts"):  # three would not last a long run
+            config.setdefault("retries", {"max_attempts": _RETRIES})
         config |= {"connect_timeout": _SILENT_S, "read_timeout": _SILENT_S}
         config |= {"signature_version": botocore.UNSIGNED} if self._is_anonymous else {}
         given = {
