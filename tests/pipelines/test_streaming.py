@@ -1,12 +1,15 @@
 """Shards are read block by block through a shuffle buffer, and each sample is the right one."""
 
+import signal
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import islice
 
 import numpy as np
 import pytest
 import shards
+from columnar_files import parquet_images
 from hypothesis import given
 from hypothesis import strategies as st
 from reference_checks import assert_reference, read
@@ -15,6 +18,9 @@ import feedbench as fb
 from feedbench.commands.compare.checks import ids
 from feedbench.commands.compare.screen import Screen
 from feedbench.data import blocks
+from feedbench.data.columnar.row_groups import RowGroup
+from feedbench.data.found import Bad, BadSample
+from feedbench.pipelines import _thread_pool
 from feedbench.pipelines._read_ahead import Reader, fetched
 from feedbench.pipelines._schedule import Schedule
 from feedbench.pipelines._specs import parse
@@ -177,3 +183,61 @@ def test_a_bad_sample_in_a_subset_is_replaced_from_the_next_block(tmp_path):
     part = (screen := Screen()).sized(replace(work, skips_bad=True), 20).source
     assert [*screen.bad] == [2]
     assert sorted(np.diff(blocks.edges(part.blocks))) == [1, 9, 10]
+
+
+def test_a_damaged_block_is_read_once_for_all_its_samples(tmp_path, monkeypatch):
+    parquet_images(tmp_path, shards=1, rows=24, group=8)
+    reads, column = [], RowGroup.column
+
+    def damaged(group, name):
+        reads.append(group.number)
+        if group.number == 1:
+            raise BadSample.of(Bad("a row group", "it is damaged"))
+        return column(group, name)
+
+    monkeypatch.setattr(RowGroup, "column", damaged)
+    bad = fb.workload("alexnet", tmp_path, 4, skip_bad=True).source.found.bad
+    assert [(each.where.split()[1], each.cause) for each in bad] == [
+        (str(row), "it is damaged") for row in range(9, 17)
+    ]
+    assert sorted(reads) == [0, 1, 2]
+
+
+@pytest.fixture
+def stalled(monkeypatch):
+    """Stalls every read. It gives an event for a read's beginning, and one for any read's end."""
+    begun, over, ended = threading.Event(), threading.Event(), threading.Event()
+
+    def stall(*_):
+        begun.set()
+        over.wait(30)
+        ended.set()
+        raise fb.FeedbenchError("The read timed out.")
+
+    monkeypatch.setattr(shards.CountedFile, "read", stall)
+    yield begun, ended
+    over.set()
+
+
+def test_the_end_of_python_wakes_a_thread_that_waits_for_a_read(remote, stalled, monkeypatch):
+    monkeypatch.setattr(_thread_pool, "_LAST_TASK_S", 0)
+    monkeypatch.setattr(_thread_pool, "_pools", set())  # or other tests' would be stopped too
+    with ThreadPoolExecutor(1) as other:
+        waiting = other.submit(next, fetched(remote.source, [[np.arange(4)]], Streaming(4, 1)))
+        assert stalled[0].wait(30)
+        _thread_pool._stop_all()
+        assert "Python is ending" in str(waiting.exception())
+    assert not stalled[1].is_set()
+
+
+def test_ctrl_c_does_not_wait_for_a_stalled_read(remote, stalled):
+    def interrupt():
+        if stalled[0].wait(30):
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        threading.Thread(target=interrupt).start()
+        remote.reference([0], 0)
+    signal.signal(signal.SIGINT, before)
+    assert not stalled[1].is_set()

@@ -3,8 +3,6 @@
 import copy
 import os
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -13,12 +11,13 @@ import numpy as np
 
 from feedbench.data import audio, blocks, images, limits, states
 from feedbench.data.compact import some_paths
-from feedbench.data.found import BadSample
+from feedbench.data.found import Bad, BadSample
 from feedbench.data.source import Array, Kind, Source
 from feedbench.data.span import Encoded, Fetched, Span, bytes_of
+from feedbench.data.storage import in_flight
 from feedbench.data.storage.file import File
 
-_SAMPLES_AT_ONCE, _BLOCKS_AT_ONCE = 32, 4
+_BLOCKS_AT_ONCE = 4
 _MOST_BYTES_BETWEEN = 1_000_000  # skipping more than this takes longer than a new read
 
 
@@ -33,7 +32,8 @@ class EncodedSource(Source):
 
     # Shared by every subset and tiling of a source, so that each header is read once.
     _headers: dict[Hashable, Any] = field(default_factory=dict, repr=False)
-    _fetched: ClassVar[Mapping[int, bytes]] = {}  # no field, since `take` gives other rows
+    # By row, so it is no field, which `take` would keep. A Bad stands for a damaged block.
+    _fetched: ClassVar[Mapping[int, bytes | Bad]] = {}
 
     def fetch(self, rows: Array) -> list[bytes]:
         """Returns the bytes of samples. Those of one block cost one read.
@@ -42,7 +42,7 @@ class EncodedSource(Source):
         """
         return [bytes(bytes_of(self.sample(row))) for row in rows.tolist()]
 
-    def holding(self, fetched: Mapping[int, bytes]) -> Self:
+    def holding(self, fetched: Mapping[int, bytes | Bad]) -> Self:
         """Returns a copy that decodes these rows from these bytes, and does not read them."""
         source = copy.copy(self)  # which keeps what has been worked out, as `replace` would not
         vars(source)["_fetched"] = fetched
@@ -52,23 +52,25 @@ class EncodedSource(Source):
         if not (self.needs_streaming or self.is_remote):
             return self
 
-        def fetch(some: Array) -> dict[int, bytes]:
-            with suppress(BadSample):  # each is named when it is decoded
+        def fetch(some: Array) -> dict[int, bytes | Bad]:
+            try:
                 return dict(zip(some.tolist(), self.fetch(some), strict=True))
-            return {}
+            except BadSample as error:  # kept, or each of its samples would read the block again
+                return dict.fromkeys(some.tolist(), error.bad)
 
         fetched, absent = dict(self._fetched), np.setdiff1d(rows, list(self._fetched))
-        with ThreadPoolExecutor(
-            _SAMPLES_AT_ONCE if self.blocks is None else _BLOCKS_AT_ONCE
-        ) as pool:
+        at_once = in_flight.IN_FLIGHT if self.blocks is None else _BLOCKS_AT_ONCE
+        with in_flight.Pool(at_once) as pool:
             for each in pool.map(fetch, blocks.reads(absent, self.blocks)):
                 fetched |= each
         return self.holding(fetched)
 
     def encoded(self, row: int) -> str | Encoded:
         """Returns what `sample` does, or its bytes if they have been fetched."""
-        if row in self._fetched:
-            return Fetched(self._fetched[row], self.name_of(row))
+        if isinstance(fetched := self._fetched.get(row), Bad):
+            raise BadSample.of(Bad(self.name_of(row), fetched.cause))
+        if fetched is not None:
+            return Fetched(fetched, self.name_of(row))
         sample: str | Encoded = self.sample(row)
         return sample
 

@@ -38,8 +38,7 @@ def in_threads(
 class _PendingBatch:
     def __init__(self, batch: Batch, tasks: int) -> None:
         self.batch, self.errors = batch, dict[int, BaseException]()
-        self._left, self._filled = count(tasks - 1, -1), threading.Lock()
-        self._filled.acquire()
+        self._left, self.done = count(tasks - 1, -1), SimpleQueue[None]()
 
     def run(self, number: int, task: Task) -> None:
         try:
@@ -48,11 +47,11 @@ class _PendingBatch:
         except BaseException as error:
             self.errors[number] = error
         if not next(self._left):
-            self._filled.release()
+            self.done.put(None)
 
     def wait(self) -> None:
         """Waits for every task, and raises the error of the first that failed, in their order."""
-        self._filled.acquire()
+        self.done.get()
         if self.errors:
             raise self.errors[min(self.errors)]
 
@@ -66,6 +65,8 @@ class _ThreadPool:
         self._waiting: deque[tuple[_PendingBatch, int, Task]] = deque()
         self._lock, self._is_over = threading.Lock(), False
         self._threads: list[threading.Thread] = []
+        self._is_stopped = False
+        self._awaited: _PendingBatch | None = None
 
     def start(self, threads: int) -> None:
         _pools.add(self)
@@ -83,15 +84,23 @@ class _ThreadPool:
             self._room.put(None)
         if isinstance(pending := self._begun.get(), BaseException):
             raise pending
-        if pending:
+        self._awaited = pending
+        if pending and not self._is_stopped:
             pending.wait()
-            if self._ahead:
-                self._room.put(None)
+        self._awaited = None
+        if self._is_stopped:
+            raise FeedbenchError("The pass was stopped, since Python is ending.")
+        if self._ahead:
+            self._room.put(None)
         return pending
 
     def stop(self) -> None:
-        self._is_over = True
+        """Ends the threads, and wakes a caller of `oldest` in any other thread."""
+        self._is_stopped = self._is_over = True
         self._room.put(None)
+        self._begun.put(None)
+        if awaited := self._awaited:
+            awaited.done.put(None)
         # The collector may call this in a loader's thread, which holds locks that these need.
         if threading.current_thread().name != _NAME:
             deadline = time.monotonic() + _LAST_TASK_S

@@ -3,13 +3,12 @@
 import shutil
 import threading
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
 from feedbench.data import states
 from feedbench.data.files import unpacked
-from feedbench.data.storage import objects
+from feedbench.data.storage import in_flight
 from feedbench.data.storage.file import File
 from feedbench.data.storage.remote import RemoteFile
 from feedbench.errors import FeedbenchError
@@ -33,7 +32,7 @@ def copy(files: Sequence[File], base: str, origin: str) -> Path:
             )
 
         ended, paths = threading.Event(), (folder / "files" / name for name in names)
-        with ThreadPoolExecutor(objects.IN_FLIGHT) as pool:
+        with in_flight.Pool() as pool:
             try:
                 for at in range(0, len(files), _AT_ONCE):
                     list(pool.map(partial(_fetch, ended), files[at : at + _AT_ONCE], paths))

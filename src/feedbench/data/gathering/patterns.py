@@ -2,14 +2,13 @@
 
 import glob
 import os
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import islice
 
 from braceexpand import braceexpand
 
 from feedbench.data import limits
-from feedbench.data.storage import objects, stores, urls
+from feedbench.data.storage import in_flight, objects, stores, urls
 from feedbench.data.storage.attempts import Missing, StorageError
 from feedbench.data.storage.file import File
 from feedbench.data.storage.objects import Prefix
@@ -32,7 +31,7 @@ def named_by(text: str) -> list[File] | Prefix:
             if (prefix := objects.under(text)).files or prefix.folders:
                 return prefix
             raise Missing(f"Nothing is under {urls.shown(text)}. Check the URL.")
-    with ThreadPoolExecutor(objects.IN_FLIGHT) as pool:
+    with in_flight.Pool() as pool:
         found = pool.map(lambda member: _files(member, text), _members(text))
         return sorted(dict.fromkeys(file for files in found for file in files), key=str)
 

@@ -3,13 +3,12 @@
 import re
 import threading
 from collections.abc import Generator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 from feedbench.data import limits
 from feedbench.data.records import tar_file
 from feedbench.data.records.shard import Shard
 from feedbench.data.records.tar_file import TarSample
-from feedbench.data.storage import objects
+from feedbench.data.storage import in_flight
 from feedbench.data.storage.remote import NotInPlace, needs_download
 from feedbench.units import size_text
 
@@ -20,7 +19,7 @@ def start(shards: Sequence[Shard], count: int) -> list[TarSample]:
     """Returns the first samples of the largest shard, unless they show that there are too many."""
     files, largest = [shard.plain for shard in shards], max(shards, key=lambda s: s.plain.size)
     others = f" with {len(files) - 1:,} other shards" if files[1:] else ""
-    with ThreadPoolExecutor(objects.IN_FLIGHT) as pool:
+    with in_flight.Pool() as pool:
         if any(pool.map(lambda file: _PACKED.match(file.read(0, 8)), files)):
             raise needs_download(f"{files[0]}{others}", files, "a compressed tar has no ranges")
     found = tar_file.samples(largest, lambda found: found > count)
@@ -41,7 +40,7 @@ def start(shards: Sequence[Shard], count: int) -> list[TarSample]:
 def samples(shards: Sequence[Shard]) -> Generator[list[TarSample | str], None, None]:
     """Yields each shard's samples. Closing it, or a failure, stops the requests."""
     ended = threading.Event()
-    with ThreadPoolExecutor(objects.IN_FLIGHT) as pool:
+    with in_flight.Pool() as pool:
         try:
             yield from pool.map(lambda s: tar_file.samples(s, lambda _: ended.is_set()), shards)
         finally:

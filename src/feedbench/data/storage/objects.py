@@ -10,8 +10,6 @@ from feedbench.data.storage.attempts import Missing, StorageError
 from feedbench.data.storage.remote import RemoteFile
 from feedbench.data.storage.stores import Store
 
-IN_FLIGHT = 32  # requests, while objects are listed, indexed or copied
-
 
 class Prefix(NamedTuple):
     """Holds what is directly under a prefix, in order, without what is hidden."""

@@ -1,6 +1,5 @@
 """Hands tf.data the images that Python reads ahead, with one call of Python for each batch."""
 
-import atexit
 import os
 import threading
 from collections.abc import Callable, Iterable, Sequence
@@ -32,8 +31,8 @@ class Stream:
         self, schedule: Schedule, epochs: Iterable[Sequence[Array]], is_shuffled: bool = False
     ) -> None:
         source: Any = schedule.work.source
-        self._batches = fetched(source, epochs, schedule.streaming, is_shuffled=is_shuffled)
-        self._numbered, self._lock = enumerate(self._batches), threading.Lock()
+        batches = fetched(source, epochs, schedule.streaming, is_shuffled=is_shuffled)
+        self._numbered, self._lock = enumerate(batches), threading.Lock()
         self._passed: dict[int, dict[int, bytes]] = {}  # a service's workers may ask out of turn
         self.key = next(_keys)
         _streams[self.key] = self
@@ -50,10 +49,6 @@ class Stream:
                     raise FeedbenchError(_OVER)
                 self._passed.update([numbered])
             return self._passed.pop(number)
-
-    def close(self) -> None:
-        with self._lock:
-            self._batches.close()
 
 
 def applies(schedule: Schedule) -> bool:
@@ -86,10 +81,3 @@ def _as_arrays(key: Any, number: Any) -> list[Array]:
         raise FeedbenchError(_OVER)
     taken = stream.take(int(number))
     return [np.fromiter(taken, np.int64), np.array([*taken.values()], object)]
-
-
-@atexit.register
-def _close_all() -> None:
-    """Closes each stream before its threads are stopped, or tf.data would wait on them for ever."""
-    for stream in list(_streams.values()):
-        stream.close()
