@@ -316,6 +316,18 @@ def test_a_column_of_splits_holds_rows_out(name, training, other, format, tmp_pa
     assert len(saved(tmp_path, format, columns | {name: [other] * 12}, "b")) == 11
 
 
+@pytest.mark.parametrize("format", WRITERS)
+def test_a_split_with_a_longer_name_is_numbered_as_training(format, tmp_path):
+    train = saved(tmp_path, format, {"text": LINES, "label": ["a", "é", "e\u0301"] * 4}, "train")
+    held_out = saved(tmp_path, format, {"text": LINES[:1], "label": ["é"]}, "dev_matched")
+    assert (train.classes, held_out.labels.tolist()) == (2, [1])
+
+
+def test_pixels_in_lists_outrank_their_captions(tmp_path):
+    source = saved(tmp_path, "parquet", {"caption": LINES, "image": PIXELS.tolist()})
+    assert np.array_equal(source.array, PIXELS)
+
+
 def test_rows_that_are_mostly_valid_are_no_validation_split(tmp_path):
     assert len(saved(tmp_path, "parquet", {"text": LINES, "is_valid": [0] + [1] * 11})) == 12
 

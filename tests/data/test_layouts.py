@@ -327,6 +327,23 @@ def test_a_table_of_captions_gives_each_image_once(tmp_path):
     assert (len(source), source.classes) == (12, None)
 
 
+@pytest.mark.parametrize("tables", [("train.csv", "val.csv"), ("train.jsonl", "val.jsonl"), ()])
+def test_captions_pick_the_training_images_from_a_shared_folder(tables, tmp_path):
+    rows = pd.DataFrame({"image": [*named("img/{}.jpg")], "caption": "a cat"})
+    made(tmp_path, named("img/{}.jpg"))
+    for name, part in zip(tables, (rows[9:], rows[:9]), strict=False):
+        text = part.to_csv() if "csv" in name else part.to_json(orient="records", lines=True)
+        made(tmp_path, {name: text})
+    if not tables:
+        rows.assign(split=["val"] * 9 + ["train"] * 3).to_csv(tmp_path / "all.csv")
+    assert [*listed(formats.read(tmp_path), tmp_path)] == [*named("img/{}.jpg", numbers=LAST)]
+
+
+def test_a_class_of_trains_is_no_split(tmp_path):
+    table = csv(file="{}.png", vehicle=["train"] * 9 + ["car"] * 3)
+    assert read(tmp_path, named("{}.png") | {"t.csv": table}).labels.tolist() == [1] * 9 + [0] * 3
+
+
 def test_numbered_parts_are_one_set(tmp_path):
     source = read(tmp_path, named("images_001/{}.png", "images_002/a{}.png"))
     assert (len(source), source.classes) == (24, None)

@@ -8,7 +8,7 @@ from contextlib import suppress
 from itertools import chain, islice, repeat
 from pathlib import Path
 
-from feedbench.data.delimited import file_columns, table_kinds
+from feedbench.data.delimited import file_columns, roles, table_kinds
 from feedbench.data.delimited.tables import Table
 from feedbench.data.files import choosing, listing, streams
 from feedbench.data.files.finder import SUFFIXES, stem
@@ -35,6 +35,7 @@ def table_of_labels(
     Tables that name the files and give them no labels join `left_out`.
     """
     found: dict[Path, Path] = {}
+    unlabelled: dict[str | None, tuple[Path, Path]] = {}  # by split
     is_training = any(choosing.split_of(each.path.name) == "train" for each in walk.way)
     for root, file in _tables(walk, classes):
         if is_training and choosing.split_of(file.name) not in ("train", None):
@@ -47,6 +48,9 @@ def table_of_labels(
             found[file] = root
         elif len(classes) <= 1 and (said is not None or choosing.split_of(file.name) == "train"):
             left_out.append(file)
+            unlabelled |= {} if said is None else {choosing.split_of(file.name): (root, file)}
+    if not found and {"test", "validation"} & unlabelled.keys():  # the splits share a folder
+        return unlabelled.get("train")
     best = [file for file in found if file.name.lower().startswith("train.")][:1]
     best = best or choosing.preferred([*found], lambda file: file.name)
     if best[1:] or (best and len(classes) > 1 and not hints.label_key):
@@ -81,7 +85,7 @@ def _beside(walk: Walk, folder: Listing, classes: Mapping[str, int]) -> list[Pat
 def _labels_files(
     table: Table, walk: Walk, classes: Mapping[str, int], hints: Hints
 ) -> bool | None:
-    """Returns whether a table says more than the folders do, or None if it names other files."""
+    """Returns whether a table adds labels or splits, or None if it names other files."""
     table, naming = file_columns.of_files(table, walk.paths, hints)
     if not naming:
         return None
@@ -95,7 +99,7 @@ def _labels_files(
         return None
     said = file_columns.of_labels(table, naming[0], hints, walk.kind == "clips")
     if len(classes) <= 1 or hints.label_key:
-        return bool(said or hints.sample_key)
+        return bool(said or hints.sample_key) or roles.of_splits(table, naming) is not None
     rows = [row for row in rows if stem(row[naming[0]]) in folders]
     places = [folders[stem(row[naming[0]])] for row in rows]
     others = ([row[at] for row in rows] for at in range(table.width) if at not in naming)

@@ -9,13 +9,12 @@ from feedbench.data import images
 from feedbench.data.columnar.table import Table, class_names
 from feedbench.data.delimited import columns, roles
 from feedbench.data.delimited.tables import simplified
-from feedbench.data.files import choosing, labels, listing
+from feedbench.data.files import choosing, labels, listing, masks
 from feedbench.data.found import Bad, BadSample, Hints, nothing_readable
 from feedbench.data.span import Fetched
 from feedbench.errors import FeedbenchError
 
 _SINGLE = ("number", "text", "null")  # the types that can hold one class in a row
-_BESIDE_A_SAMPLE = {"mask", "masks", "annotation", "segmentation", "seg", "depth", "trimap"}
 _USUAL_LISTS = choosing.SAMPLE_WORDS | {"inputids", "embedding", "embeddings", "pixelvalues"}
 
 
@@ -70,16 +69,13 @@ def samples(table: Table, hints: Hints, label: str | None = None) -> tuple[str, 
             name = _only(table, [name for name in media if not _is_a_target(name)] or [*media])
             return name, media[name]
     unlike_labels = [n for n in of_type["text"] if key or not roles.is_named_as_labels(n)]
-    texts = (
-        _named(unlike_labels, {"text"})
-        or _named(unlike_labels, columns.TEXT_NAMES)
-        or [name for name in unlike_labels if key or columns.holds_words(strings(table, name))]
-    )
+    lists = [name for name in of_type["list"] if table.dtypes.get(name)]
+    texts = _named(unlike_labels, {"text"}) or _named(unlike_labels, columns.TEXT_NAMES)
+    if not texts and not (usual := _named(lists, _USUAL_LISTS)):
+        texts = [name for name in unlike_labels if key or columns.holds_words(strings(table, name))]
     if texts:
         return _only(table, texts), "text"
-    lists = [name for name in of_type["list"] if table.dtypes.get(name)]
-    lists = _named(lists, _USUAL_LISTS) or [n for n in lists if key or not _is_a_target(n)]
-    if lists:
+    if lists := usual or [name for name in lists if key or not _is_a_target(name)]:
         return _only(table, lists), "array"
     if table.damaged and not any(map(table.first, free)):
         row = min(table.damaged)
@@ -170,7 +166,7 @@ def _named(names: Sequence[str], usual: frozenset[str] | set[str]) -> list[str]:
 
 
 def _is_a_target(name: str) -> bool:
-    return bool({*choosing.words(name)} & (_BESIDE_A_SAMPLE | choosing.LABEL_WORDS))
+    return bool({*choosing.words(name)} & (masks.TARGETS | choosing.LABEL_WORDS))
 
 
 def strings(table: Table, name: str) -> list[str]:

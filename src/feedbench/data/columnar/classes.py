@@ -1,6 +1,7 @@
 """Numbers a column of labels, as its Hugging Face class names say if it has them."""
 
 from collections import Counter
+from unicodedata import normalize
 
 import numpy as np
 
@@ -26,7 +27,7 @@ def numbered(table: Table, column: str, hints: Hints) -> Labels:
         note = f"Column {table.shown([column])} is empty or -1 throughout, so there are no labels."
         return labels.absent(len(rows), hints)._replace(notes=(note,))
     if not (names := class_names(table.features, column)):
-        texts = [str(int(cell) if isinstance(cell, bool) else cell) for cell in codes]
+        texts = [normalize("NFC", str(int(c) if isinstance(c, bool) else c)) for c in codes]
         each = labels.numbered(np.array(texts, object), where)
         return each._replace(numbers=each.numbers[rows])
     numbers = [MISSING if cell == "" else cell for cell in codes]

@@ -66,12 +66,14 @@ def may_be_stray(
 
 
 def labels_files(table: Table) -> bool:
-    """Returns whether a table has the classes or transcripts of files that are found from it."""
+    """Returns whether a table labels files that are found from it, or picks those for training."""
     sample, kind = choice.samples(table, NO_HINTS)
     if not (listed := choice.strings(table, sample)) or kind not in ("image", "clip"):
         return False
-    search = copies.search_from(Path(table.files[0].location), listed[0])
-    return bool(choice.likely_labels(table, sample, kind)) and any(map(search.locate, listed))
+    file = Path(table.files[0].location)
+    picks = choosing.split_of(file.name) == "train" and not listing.has_class_folders(file.parent)
+    says_more = picks or choice.likely_labels(table, sample, kind)
+    return bool(says_more) and any(map(copies.search_from(file, listed[0]).locate, listed))
 
 
 def source(table: Table, hints: Hints) -> Source:

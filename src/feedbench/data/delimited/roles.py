@@ -2,11 +2,12 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import TypeVar
 
 from feedbench.data.delimited import columns
-from feedbench.data.delimited.tables import simplified
+from feedbench.data.delimited.tables import Table, simplified
 from feedbench.data.files import choosing, labels, listing
 
 Column = TypeVar("Column")  # a number in a CSV, and a name in other formats
@@ -73,19 +74,47 @@ def is_named_as_splits(name: str) -> bool:
 
 
 def holds_splits(cells: Sequence[str]) -> bool:
-    spaced = (" ".join(choosing.words(cell[:_LONGEST_SPLIT])) for cell in cells)  # as in PublicTest
-    return 2 * sum(map(listing.is_split, spaced)) > len(cells)
+    spaced = {" ".join(choosing.words(cell[:_LONGEST_SPLIT])) for cell in cells}  # as in PublicTest
+    return 2 * sum(map(listing.is_split, spaced)) > len(spaced)
 
 
 def training_values(name: str, cells: Iterable[str]) -> set[str]:
     """Returns the values that mark a column's training rows, or none if it holds no row out."""
     counts = Counter(filter(None, cells))
     if not (flag := _FLAG.match(simplified(name))):
-        splits = {value: choosing.split_of(value) for value in counts}
-        has_others = {*splits.values()} - {"train", None}
-        return {value for value in counts if has_others and splits[value] == "train"}
+        kept = {*choosing.preferred([*counts], labels.normalised)}
+        is_held_out = any(map(choosing.split_of, counts.keys() - kept))
+        return kept if is_held_out else set()
     true = {value for value in counts if value.lower() in ("true", "yes", "1", "1.0")}
     kept = true if flag[1] == "train" else counts.keys() - true
     # Where most rows are "valid", the word means that they are sound.
     is_a_check = flag[1] == "val" and 2 * sum(counts[value] for value in true) >= counts.total()
     return set() if is_a_check or len(kept) == len(counts) else kept
+
+
+def of_splits(table: Table, taken: Container[int | None]) -> int | None:
+    """Returns the column that says which split each row of a CSV is in, if there is one."""
+    free = [at for at in range(table.width) if at not in taken]
+    named = [at for at in free if is_named_as_splits(table.names[at])]
+    return next(iter([at for at in free if holds_splits(table.column(at))] or named), None)
+
+
+def split_in(cell: str) -> str:
+    """Returns the first folder in a path that is named as a split, or else the whole cell."""
+    return next(filter(listing.is_split, cell.replace("\\", "/").split("/")[:-1]), cell)
+
+
+def training_rows(
+    table: Table, at: int | None, notes: list[str]
+) -> Iterator[tuple[int, list[str]]]:
+    """Yields the rows that a column gives to training, or all if it holds none out."""
+    cells = (split_in(row[at or 0]) for _, row in replace(table).rows())
+    if at is None or not (kept := training_values(table.names[at], cells)):
+        yield from table.rows()
+        return
+    notes.append(f"Read only the rows that column {table.title_of(at)} gives to training.")
+    for line, row in table.rows():
+        if split_in(row[at]) in kept:
+            yield line, row
+        elif not row[at]:
+            table.reject(line, "it names no split")

@@ -13,7 +13,8 @@ PARTS = frozenset((
 ))  # fmt: skip
 TARGETS = frozenset((
     *("mask", "masks", "label", "labels", "annotation", "annotations", "target", "targets"),
-    *("gt", "groundtruth", "truth", "seg", "segmentation", "segmentations", "trimaps", "depth"),
+    *("gt", "groundtruth", "truth", "seg", "segmentation", "segmentations", "depth"),
+    *("trimap", "trimaps"),
 ))  # fmt: skip
 SPLITS = frozenset(("train", "validation", "test"))
 # Words that say nothing of what a picture shows, as in leftImg8bit and SegmentationClass.
@@ -27,7 +28,7 @@ def plain_words(name: str) -> set[str]:
 
 
 def folders_in(listed: Listing) -> list[str]:
-    """Returns the folders of masks, if all the other folders of images are named as only that."""
+    """Returns the folders of masks, if the others have names such as images/, and no class's."""
     own = {name: plain_words(name) for name in listed.folders}
     named = [name for name in own if own[name] & TARGETS and own[name] <= _OF_MASKS]
     if not (named := [name for name in named if _has_images(listed, name)]):

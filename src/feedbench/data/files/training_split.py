@@ -15,6 +15,7 @@ _IN_A_KEY = re.compile(r"(?i)(?<![a-wz])(validation|valid|val|dev|eval|test|t10k
 _FILLERS = ("set", "split", "data", "images", "of")
 _SHARD = re.compile(r"(?i)tfrec|\.tar|\.tgz|\d-of-\d|\d\.(np|h|bin|parq|arrow|(nd)?json)")
 _DIGEST = re.compile(r"-[0-9a-f]{16}(?=\.parquet$)")  # Hugging Face once gave each split one
+_OF_COLUMNS = re.compile(r"\.(parquet|arrow|jsonl)")
 _MOST_LEVELS = 3
 Entries = Callable[[Path], Mapping[str, bool]]  # gives the names in a folder, and which are folders
 
@@ -71,6 +72,9 @@ def _counterparts(folder: Path, name: str, entries: Entries) -> list[Path]:
         wanted = _words(name, with_numbers)
         if found := [each for each in others if _words(each.name, with_numbers) == wanted]:
             return found
+    if _OF_COLUMNS.search(name):  # validation_matched.parquet goes with train.parquet
+        own = _words(name, False)
+        return [each for each in others if _words(each.name, False) == [own[0], own[-1]]]
     # test_a/ goes with a plain train/, and a plain val/ with the only train_aug/.
     plain = [each for each in others if _words(each.name, True) == ["train"]]
     is_plain = _words(name, True) == ["train"]

@@ -43,7 +43,7 @@ class Walk:
 
     def restart(self) -> None:
         self.paths, self.other_files = Paths(), 0
-        self.masks = list(self.mask_folders)  # and a few files of each folder that has some
+        self.masks = list(self.mask_folders)  # single masks join them, a few from each folder
         self._examples: list[str] = []
         self._loops: list[str] = []
         self._pass_over(self.root)

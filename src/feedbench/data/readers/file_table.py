@@ -11,7 +11,7 @@ import numpy as np
 
 from feedbench.data.clip_lists import ClipList, labelled_files
 from feedbench.data.compact import Paths
-from feedbench.data.delimited import columns, file_columns, roles, splits, table_kinds
+from feedbench.data.delimited import columns, file_columns, roles, table_kinds
 from feedbench.data.delimited.label_cells import LabelCells
 from feedbench.data.delimited.tables import Table
 from feedbench.data.encoded import FileSource
@@ -45,7 +45,7 @@ def read_under(root: Path, file: Path, hints: Hints) -> FileSource:
     split_at = _split_column(table, at, label_at)
     notes = [f"Read the files in column {table.title_of(at)} of {file.name}."]
     clips, paths, codes, code_of = ClipList(), Paths(), array("q"), dict[str, int]()
-    for line, row in splits.training_rows(table, split_at, notes):
+    for line, row in roles.training_rows(table, split_at, notes):
         folder, _, name = (path := search.locate(row[at])).rpartition("/")
         if not path:
             table.reject(line, f"its file '{row[at]}' is missing")
@@ -89,10 +89,10 @@ def _holds_transcripts(table: Table, at: int) -> bool:
 
 def _split_column(table: Table, files: int, label_at: int | None) -> int | None:
     """Returns the column of the splits, or that of the files if they are in train/ and val/."""
-    if (at := splits.column(table, {files, label_at})) is not None:
+    if (at := roles.of_splits(table, {files, label_at})) is not None:
         return at
     is_one_split = choosing.split_of(table.text.file.name)
-    has_folders = all(splits.named_in(cell) != cell for cell in table.column(files))
+    has_folders = all(roles.split_in(cell) != cell for cell in table.column(files))
     return files if has_folders and not is_one_split else None
 
 

@@ -51,7 +51,7 @@ def read_listed(top: Listing, hints: Hints = NO_HINTS) -> FileSource:
             if table := image_labels.table_of_labels(walk, classes, hints, left_out):
                 source = replace(file_table.read_under(*table, hints), origin=str(top.path))
                 rest = len(walk.paths) - len(source)
-                notes = [f"Passed over {plural(rest, kind[:-1])} with no label in the table."]
+                notes = [f"Passed over {plural(rest, kind[:-1])} that the table leaves out."]
                 return replace(source, found=source.found.noting(notes * (rest > 0)))
             if len(classes) <= 1 and (listed := _by_metadata(walk.root.path, hints)):
                 return replace(listed, found=listed.found.noting(walk.route()))
@@ -98,7 +98,7 @@ def _by_metadata(folder: Path, hints: Hints) -> FileSource | None:
 
 
 def _kind(top: Listing, hints: Hints) -> str:
-    """Returns "images" or "clips": those that the format names, or else the commoner."""
+    """Returns "images" or "clips": those that the format names, or else those that fill it."""
     if hints.format in _FLAT.values():
         return "clips" if hints.format == _FLAT["clips"] else "images"
     below = [listing.peek(top.path / name) for name in top.folders[:_FOLDERS_PEEKED]]
@@ -112,7 +112,7 @@ def _gather(walk: Walk, hints: Hints) -> tuple[dict[str, int], list[str]]:
     loose, notes = len(root.samples(kind)), list[str]()
     names = [] if hints.format == flat and loose else walk.folders
     if aside := [name for name in names if kind == "clips" and _SET_ASIDE.fullmatch(name)]:
-        notes.append(f"Passed over {some(aside)}, which is named as no class is.")
+        notes.append(f"Passed over {some(aside)}, since a name between underscores is no class.")
     sizes = {name: walk.add_folder(root.path / name) for name in names if name not in aside}
     classes = {name: size for name, size in sizes.items() if size}
     nested = sum(classes.values())

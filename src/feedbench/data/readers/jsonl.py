@@ -142,7 +142,7 @@ def _may_list_only_some(file: Path) -> bool:
 
 
 def _may_be_stray(file: Path, has_images: bool) -> bool:
-    """Returns False if a file labels images or clips, or has texts with little else beside it."""
+    """Returns True unless a file labels images or clips, or is most of its folder's text."""
     try:
         table = _JsonLines([File.at(file)], str(file), NO_HINTS)
         if choice.samples(table, NO_HINTS)[1] in ("image", "clip"):

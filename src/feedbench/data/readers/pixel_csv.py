@@ -11,7 +11,7 @@ from tempfile import TemporaryFile
 import numpy as np
 
 from feedbench.data.arrays import values
-from feedbench.data.delimited import columns, number_rows, splits, table_kinds
+from feedbench.data.delimited import columns, number_rows, roles, table_kinds
 from feedbench.data.delimited.label_cells import LabelCells
 from feedbench.data.delimited.number_rows import StagedNumbers
 from feedbench.data.delimited.tables import Table
@@ -89,10 +89,10 @@ def _write_packed(table: Table, at: int, count: int, hints: Hints, folder: Path)
     first = "".join(table.sample[0].cells[at : at + 1])
     if not table.header and not columns.holds_numbers(first.split()):
         table = table.headed()
-    split, (shape, notes) = splits.column(table, {at}), _shape(table, count, hints)
+    split, (shape, notes) = roles.of_splits(table, {at}), _shape(table, count, hints)
     label = columns.of_labels(table, hints, {*range(table.width)} - {at, split})
     cells = None if label is None else LabelCells(table, label, hints)
-    rows = splits.training_rows(table, None if split == label else split, notes)
+    rows = roles.training_rows(table, None if split == label else split, notes)
     coded = ((line, cells.code(row[cells.at]) if cells else 0, row[at]) for line, row in rows)
     with TemporaryFile(dir=folder) as scratch:
         staged = StagedNumbers(table, number_rows.packed_blocks(table, coded, count), [0], scratch)
@@ -154,7 +154,7 @@ def _require_images(table: Table, pixels: list[int], hints: Hints) -> None:
 
 
 def _is_the_only_class(label: int, features: list[int], staged: StagedNumbers) -> bool:
-    """Returns whether a column after all the features has a few values, and none of them has."""
+    """Returns whether `label` follows the features, and is the only column with few values."""
     distinct = len(np.unique(staged.columns[label]))
     if label < features[-1] or not 1 < distinct <= min(_FEW_CLASSES, staged.rows / 2):
         return False

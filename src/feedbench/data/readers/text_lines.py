@@ -39,7 +39,7 @@ def read(path: Path, hints: Hints = NO_HINTS) -> TextSource:
 
 
 def labels_of(file: Path, hints: Hints) -> list[Path]:
-    """Returns the files of a text's own split that are named as its labels, or else look so."""
+    """Returns the files beside a text, and of its split, that may hold its labels."""
     if choosing.is_named_as_labels(file.name) or not (own := decoding.first_lines(file, hints)):
         return []
     if told := label_files.named(hints, file.parent):

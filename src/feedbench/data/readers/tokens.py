@@ -75,7 +75,7 @@ def _declared(file: File) -> Layout | None:
 
 
 def _evident_bits(files: list[File]) -> int:
-    """Returns the width that the largest file of each name shows, where numbers do not count."""
+    """Returns the width that the largest shard of each series, such as train_N.bin, shows."""
     by_size = sorted(files, key=lambda file: file.size)
     largest = [*{re.sub(r"\d+", "", file.name): file for file in by_size}.values()][-_FILES_SEEN:]
     bits = token_layouts.evident_bits(largest[-1])
