@@ -242,7 +242,7 @@ FEATURES = pd.DataFrame({"file": [*named("cat/{}.png")], "embedding": [[0.5, 1]]
 def test_class_folders_are_read_whole_whatever_lies_beside_them(others, tmp_path):
     source = read(tmp_path, (files := named("cat/{}.png", "dog/{}.png")) | others)
     assert listed(source, tmp_path) == {path: path[:3] for path in files}
-    has_a_note = "Kept 22 of the files, which are not in meta/train.txt." in source.found.notes
+    has_a_note = "22 of the files, which are not in meta/train.txt" in str(source.found.notes)
     assert has_a_note == ("meta/train.txt" in others)
 
 

@@ -13,6 +13,7 @@ from feedbench.data.source import Kind, Source
 from feedbench.data.stored import Array, Rows, StoredRows, spread_rows
 
 _ROWS_COMPARED = 1024
+_PICKLER: Any = pickle._Pickler
 # The first release hashed these beside the names of its classes. They are labels, not modules.
 _CLASS_LABELS = {
     "MappedRows": "feedbench.data.stored",
@@ -93,9 +94,9 @@ class _RowsPickler(pickle._Pickler):
     """Writes feedbench's classes without their modules, so that moving one changes no key."""
 
     # Importing dill, as TensorFlow and datasets do, rewrites the table of the class above.
-    dispatch: ClassVar[Any] = {  # type: ignore[misc]
-        kind: save for kind, save in pickle._Pickler.dispatch.items() if save.__module__ == "pickle"
-    } | {type: pickle._Pickler.save_type, dict: pickle._Pickler.save_dict}
+    dispatch: ClassVar[Any] = {
+        kind: save for kind, save in _PICKLER.dispatch.items() if save.__module__ == "pickle"
+    } | {type: _PICKLER.save_type, dict: _PICKLER.save_dict}
 
     def save_global(self: Any, obj: Any, name: str | None = None) -> None:
         if not obj.__module__.startswith("feedbench."):

@@ -80,10 +80,10 @@ def read_listed(top: Listing, hints: Hints = NO_HINTS) -> FileSource:
     for folder in walk.way if hints.format is None else ():
         if split := split_lists.training_rows(folder.path, paths, hints):
             rows, others = split
-            if not (left_out or kind == "clips"):  # torchvision and Keras read them all too
-                return replace(source, found=source.found.noting([f"Kept {others}."]))
-            source = source.take(np.array(rows))
-            return replace(source, found=source.found.noting([f"Left out {others}."]))
+            note = f"Also read {others}, since folders are read whole."
+            if left_out or kind == "clips":  # other folders are read whole, as torchvision does
+                source, note = source.take(np.array(rows)), f"Left out {others}."
+            return replace(source, found=source.found.noting([note]))
     return source
 
 
