@@ -1,5 +1,6 @@
 """The equivalence check, on builders that are each wrong in one way."""
 
+import numpy as np
 import pytest
 from small import BUILDERS, slim
 
