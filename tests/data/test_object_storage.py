@@ -183,7 +183,6 @@ def test_images_whose_labels_are_in_doubt_are_not_guessed_at(files, upload):
 @pytest.mark.parametrize(
     ("files", "format"),
     [
-        ({f"JPEGImages/{n}.jpg": image(n) for n in range(3)}, None),
         (classes("train2017/", [0]) | classes("extra/"), None),
         (classes() | {f"ant/{n}_mask.png": image(n) for n in (0, 3)}, "class-folders"),
         (classes() | {f"zoo/{p}/1.jpg": image(1) for p in ("images", "masks")}, "class-folders"),
@@ -194,6 +193,12 @@ def test_a_prefix_is_never_read_otherwise_than_its_copy(files, format, upload, t
         formats.read(url := upload(files), Hints(format))
     copy = formats.read(url, Hints(format, download=True))
     assert copy.labels.tolist() == formats.read(tmp_path, Hints(format)).labels.tolist()
+
+
+@pytest.mark.parametrize(("folder", "names"), [("JPEGImages", ()), ("img_a", ("img_a",))])
+def test_a_lone_folder_is_a_class_only_if_it_is_one_on_a_disk(folder, names, upload, tmp_path):
+    url = upload({f"{folder}/{n}.jpg": image(n) for n in range(3)})
+    assert formats.read(url).found.class_names == formats.read(tmp_path).found.class_names == names
 
 
 def test_a_picture_beside_folders_of_shards_is_not_the_data(upload, tmp_path):

@@ -26,7 +26,7 @@ def read(named: list[File] | Prefix, origin: str, hints: Hints) -> Data:
     chosen = None if are_images else shards.among(files, origin, hints)
     why = f"it is {chosen.format}, and {_ONLY}" if chosen else _ONLY
     if not all(isinstance(file, RemoteFile) and file.version for file in files):
-        why = "its server tells no version by which a change could be seen"
+        why = "its server sends no ETag or Last-Modified, so a change would go unseen"
     elif chosen and chosen.format in _IN_PLACE:
         source = chosen.read(origin, hints)
         if not hints.label_key:

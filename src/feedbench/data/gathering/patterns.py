@@ -24,13 +24,16 @@ def named_by(text: str) -> list[File] | Prefix:
     """Returns the files that a pattern or a URL names, or else the prefix that it is."""
     if urls.scheme_of(text):
         stores.forget(text)  # so that nothing is known from an earlier listing
-        unnamed = StorageError if urls.is_on_the_web(text) else Missing  # a server may say 403
-        with suppress(*[unnamed] * _is_pattern(text)):  # an object with that very name wins
+        try:  # as a name first, since an object may have a pattern's characters in its own
             if file := objects.at(text):
                 return [file]
             if (prefix := objects.under(text)).files or prefix.folders:
                 return prefix
             raise Missing(f"Nothing is under {urls.shown(text)}. Check the URL.")
+        except StorageError as error:
+            is_absent = isinstance(error, Missing) or urls.is_on_the_web(text)  # which may say 403
+            if not (is_absent and _is_pattern(text)):
+                raise
     with in_flight.Pool() as pool:
         found = pool.map(lambda member: _files(member, text), _members(text))
         return sorted(dict.fromkeys(file for files in found for file in files), key=str)

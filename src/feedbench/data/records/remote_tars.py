@@ -16,12 +16,14 @@ _PACKED = re.compile(rb"\x1f\x8b\x08|BZh[1-9]1AY|\xfd7zXZ")
 
 
 def start(shards: Sequence[Shard], count: int) -> list[TarSample]:
-    """Returns the first samples of the largest shard, unless they show that there are too many."""
+    """Returns the largest shard's first samples, or refuses shards that it could not index."""
     files, largest = [shard.plain for shard in shards], max(shards, key=lambda s: s.plain.size)
     others = f" with {len(files) - 1:,} other shards" if files[1:] else ""
     with in_flight.Pool() as pool:
         if any(pool.map(lambda file: _PACKED.match(file.read(0, 8)), files)):
-            raise needs_download(f"{files[0]}{others}", files, "a compressed tar has no ranges")
+            raise needs_download(
+                f"{files[0]}{others}", files, "a compressed tar cannot be read in parts"
+            )
     found = tar_file.samples(largest, lambda found: found > count)
     first = [sample for sample in found[:count] if isinstance(sample, TarSample)]
     if first and len(found) > count:

@@ -85,7 +85,7 @@ def _is_hidden(name: str) -> bool:
 
 def _file(store: Store, url: str, info: Mapping[str, Any]) -> RemoteFile:
     location = urls.shown(url)
-    return RemoteFile(location, info["size"], store.version(info), url * (url != location))
+    return RemoteFile(location, info["size"], store.version(info), "" if url == location else url)
 
 
 def _not_listed(url: str) -> StorageError:
