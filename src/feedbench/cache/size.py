@@ -38,8 +38,8 @@ def predict(work: Workload) -> Prediction:
     """Returns the sizes of a cache of the whole source, from at most SAMPLED headers."""
     rows = spread_rows(len(work), _LOADED if work.source.kind == "own" else SAMPLED)
     few = taken(work, rows)
-    is_slow = work.source.needs_streaming or work.source.is_remote  # a header costs a whole read
-    if is_slow and (work.skips_bad or None in recipe.shape_after(work.recipe.before_cache)):
+    needs_headers = work.skips_bad or None in recipe.shape_after(work.recipe.before_cache)
+    if needs_headers and work.source.is_slow_at_random:
         few = prefetched(resized(work, min(len(work), _FETCHED), _PIECES))
     if work.skips_bad and not few.source.is_gathered:
         few = replace(few, source=screening.without_bad(few.source))

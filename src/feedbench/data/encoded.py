@@ -42,6 +42,11 @@ class EncodedSource(Source):
         """
         return [bytes(bytes_of(self.sample(row))) for row in rows.tolist()]
 
+    def connect(self, rows: Array) -> File:
+        """Does what reading remote samples needs only once, and returns one of their files."""
+        file: File = self.sample(int(rows[0])).file
+        return file
+
     def holding(self, fetched: Mapping[int, bytes | Bad]) -> Self:
         """Returns a copy that decodes these rows from these bytes, and does not read them."""
         source = copy.copy(self)  # which keeps what has been worked out, as `replace` would not
@@ -49,7 +54,7 @@ class EncodedSource(Source):
         return source
 
     def prefetched(self, rows: Array) -> Self:
-        if not (self.needs_streaming or self.is_remote):
+        if not self.is_slow_at_random:
             return self
 
         def fetch(some: Array) -> dict[int, bytes | Bad]:

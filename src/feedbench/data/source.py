@@ -23,6 +23,7 @@ class Source(ABC):
     """A Source can be pickled, and any thread or forked process can read it."""
 
     kind: ClassVar[Kind]  # what a sample is, which decides the recipes that apply
+    reads_whole_blocks: ClassVar[bool] = False  # even for one sample, as Parquet must
 
     labels: Any = field(repr=False)  # an int64 array, unless a kind of source says otherwise
     classes: int | None  # None where the data has no labels, which are then all 0
@@ -105,7 +106,12 @@ class Source(ABC):
     @property
     def needs_streaming(self) -> bool:
         """Returns whether reading its blocks at random is so slow that no one would train so."""
-        return self.is_remote and self.blocks is not None
+        return self.reads_whole_blocks or (self.is_remote and self.blocks is not None)
+
+    @property
+    def is_slow_at_random(self) -> bool:
+        """Returns whether reading one sample alone costs a request or a whole block."""
+        return self.reads_whole_blocks or self.is_remote
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -81,7 +81,7 @@ def fetched(
     if (first := next(epochs := iter(epochs), None)) is None:
         return
     by_block = source.blocks if streaming.shuffle_buffer else None
-    ahead = _reads_ahead(source, by_block, streaming.requests, sum(map(len, first)))
+    ahead = most_reads_ahead(source, by_block, streaming.requests, sum(map(len, first)))
     planned = deque[list[Array]]()  # for each epoch, the ids that each batch waits for
     held: dict[tuple[int, int], bytes | None] = {}
 
@@ -122,7 +122,9 @@ def _read(source: EncodedSource, epoch: int, rows: Array, wanted: Wanted | None,
     into.update(zip(((epoch, row) for row in rows.tolist()), samples, strict=True))
 
 
-def _reads_ahead(source: EncodedSource, by_block: Array | None, requests: int, samples: int) -> int:
+def most_reads_ahead(
+    source: EncodedSource, by_block: Array | None, requests: int, samples: int
+) -> int:
     """Returns how many reads may be done early, for a lane with so many samples in an epoch."""
     if by_block is None:
         return min(max(1, samples), 8 * requests)  # a slow one must not hold up the rest

@@ -128,6 +128,7 @@ def test_a_remedy_that_failed_in_this_run_is_not_advised():
     feed_dict, datasets = row("feed_dict", 40, prefetches=False), row("datasets", 60)
     assert "feed_dict:prefetch=2" in fix(feed_dict)
     assert fix(feed_dict, datasets).startswith("Decode each sample once")
+    assert fix(datasets, work="fetches").startswith("The storage may be the limit")
     assert fix(feed_dict, datasets, work="gathers").startswith("Give each GPU more CPU cores")
     assert fix(feed_dict, row("datasets_disk", 80, cached=True)).startswith("Give each GPU more")
 

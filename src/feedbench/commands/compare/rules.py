@@ -19,8 +19,9 @@ from feedbench.report.finding import Finding
 from feedbench.units import plural
 
 _AMPLIFIED_FROM = 4
-# What a pipeline does: takes rows from memory, reads or tokenises rows, or decodes each sample.
-Work = Literal["gathers", "prepares", "decodes"]
+# What a pipeline does: takes rows from memory, reads or tokenises rows, decodes each sample, or
+# also fetches it from object storage.
+Work = Literal["gathers", "prepares", "decodes", "fetches"]
 _PREFETCHING = {
     "feed_dict": "as feed_dict:prefetch=2 and datasets do",
     "torchvision": "with workers",
@@ -134,9 +135,11 @@ def _input_fix(row: Row, rows: Sequence[Row], work: Work) -> str:
     if not any(each.prefetches for each in [row, *tried]):
         how = _PREFETCHING.get(row.pipeline.partition(":")[0], "in threads or workers")
         return f"Make batches during the step, {how}."
+    if work == "fetches" and not row.limit and not standing.is_cached(row):
+        return "The storage may be the limit, and was not timed for this row. Try `feedbench tune`."
     cannot_cache = any(each.cache_fits_whole_source is False for each in rows)
     if work != "gathers" and not cannot_cache and not any(map(standing.is_cached, [row, *tried])):
-        verb = "Decode" if work == "decodes" else "Prepare"
+        verb = "Prepare" if work == "prepares" else "Decode"
         return f"{verb} each sample once: try fast_cached or datasets_memory. Or add CPU cores."
     return "Give each GPU more CPU cores, or do less work for each batch."
 

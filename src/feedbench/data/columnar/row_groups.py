@@ -1,6 +1,5 @@
 """Reads images where they lie in Parquet files, a row group at a time."""
 
-import io
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -13,27 +12,9 @@ from feedbench.data.columnar.table import flat
 from feedbench.data.encoded import EncodedSource, numbered_blocks
 from feedbench.data.found import Bad, BadSample
 from feedbench.data.storage.file import File
+from feedbench.data.storage.in_flight import Pool
 from feedbench.data.stored import Array
 from feedbench.errors import FeedbenchError
-
-
-class _Ranges(io.RawIOBase):
-    """Passes each of pyarrow's reads to a File as it is, with no buffer and no descriptor kept."""
-
-    def __init__(self, file: File) -> None:
-        self._file, self._place = file, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._place = offset + (0, self._place, self._file.size)[whence]
-        return self._place
-
-    def read(self, size: int = -1) -> bytes:
-        contents = self._file.read(self._place, size)
-        self._place += len(contents)
-        return contents
 
 
 class ParquetShard:
@@ -52,7 +33,7 @@ class ParquetShard:
 
         try:
             reader = ParquetFile(
-                pa.PythonFile(_Ranges(self.file), "r"),
+                pa.PythonFile(self.file.open(), "r"),
                 metadata=self._footer,
                 buffer_size=buffer_size,
                 pre_buffer=False,  # which would read on pyarrow's threads
@@ -121,6 +102,8 @@ class _Cell(NamedTuple):
 class ParquetSource(EncodedSource):
     """Holds the encoded images in one column of Parquet files."""
 
+    reads_whole_blocks = True
+
     column: str
     groups: Sequence[RowGroup] = field(repr=False)
     edges: Array = field(repr=False)  # the rows at which the groups meet, through all the shards
@@ -144,6 +127,12 @@ class ParquetSource(EncodedSource):
                 fetched[at] = column[cell].as_py() or b""
         return fetched
 
+    def connect(self, rows: Array) -> File:
+        shards = {self.groups[at].shard for at in np.unique(self._groups_of(self.places[rows]))}
+        with Pool() as pool:
+            list(pool.map(ParquetShard.reader, shards))  # which parses each footer
+        return shards.pop().file
+
     def files(self) -> Sequence[str]:
         return [file.location for file in self._files() if not file.is_remote]
 
@@ -163,10 +152,6 @@ class ParquetSource(EncodedSource):
     @property
     def is_remote(self) -> bool:
         return self.groups[0].shard.file.is_remote
-
-    @property
-    def needs_streaming(self) -> bool:
-        return True
 
     @cached_property
     def blocks(self) -> Array:

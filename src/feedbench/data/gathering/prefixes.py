@@ -3,7 +3,7 @@
 from feedbench.data import registry
 from feedbench.data.files import listing
 from feedbench.data.files.listing import FEW_IMAGES
-from feedbench.data.files.walking import _is_no_class
+from feedbench.data.files.walking import is_no_class
 from feedbench.data.gathering.shards import is_image, may_be_data
 from feedbench.data.storage import objects
 from feedbench.data.storage.objects import Prefix
@@ -38,5 +38,5 @@ def _inner(prefix: Prefix) -> Prefix | None:
         # A train is also a thing to photograph, so the name alone does not make it a split.
         is_class = loose and not (splits > 1 and len(prefix.folders) < _FEW_FOLDERS)
     else:
-        is_class = loose and not _is_no_class(only[0])
+        is_class = loose and not is_no_class(only[0])
     return None if is_class or (images > loose and not inner.folders) else inner

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -19,10 +18,11 @@ from feedbench.data.found import NO_HINTS, BadSample, Hints, nothing_readable
 from feedbench.data.registry import Format, Precedence
 from feedbench.data.source import Source
 from feedbench.data.storage.file import File
+from feedbench.data.storage.in_flight import IN_FLIGHT, Pool
 
 _NAME = r"\.(parquet|parq|pq)$"
 _MARK = b"PAR1\x15"  # the header of a page follows the magic number
-_IN_FLIGHT, _EARLY_GROUPS = 32, 8
+_EARLY_GROUPS = 8
 _BUFFER_BYTES, _BATCH_BYTES, _MOST_IN_A_BATCH = 1 << 18, 1 << 22, 4096
 
 
@@ -45,7 +45,7 @@ class _Parquet(Table):
 
     def __init__(self, files: Sequence[File], origin: str) -> None:
         super().__init__(files, origin)
-        with ThreadPoolExecutor(_IN_FLIGHT if files[0].is_remote else 1) as pool:
+        with Pool(IN_FLIGHT if files[0].is_remote else 1) as pool:
             readers = list(pool.map(ParquetShard.reader, shards := [*map(ParquetShard, files)]))
         self.describe([reader.schema_arrow for reader in readers])
         self._groups: dict[RowGroup, int] = {}  # with its first row in the table
@@ -65,7 +65,7 @@ class _Parquet(Table):
             for group in self._groups:
                 yield from self._cells(group, column)
             return
-        with ThreadPoolExecutor(_IN_FLIGHT) as pool:  # only labels are read so
+        with Pool() as pool:  # only labels are read so
             for cells in pool.map(lambda group: [*self._cells(group, column)], self._groups):
                 yield from cells
 

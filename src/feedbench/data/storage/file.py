@@ -1,12 +1,13 @@
 """Defines the File, which a reader of shards uses alike on a disk and in object storage."""
 
+import io
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO, ClassVar, Self
+from typing import Any, BinaryIO, ClassVar, Self, cast
 
 from feedbench.data import states
-from feedbench.data.span import Span, opened
+from feedbench.data.span import Span
 
 
 @dataclass(frozen=True)
@@ -40,4 +41,31 @@ class File:
 
     def open(self) -> BinaryIO:
         """Opens the file for a library that seeks. It reads only what it is asked for."""
-        return opened(self.location)
+        return cast(BinaryIO, _Stream(self))
+
+
+class _Stream(io.RawIOBase):
+    """Passes each read to a File as it is, with no buffer and no descriptor kept."""
+
+    def __init__(self, file: File) -> None:
+        self._file, self._place = file, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._place = offset + (0, self._place, self._file.size)[whence]
+        return self._place
+
+    def read(self, size: int = -1) -> bytes:
+        piece = self._file.read(self._place, self._file.size if size < 0 else size)
+        self._place += len(piece)
+        return piece
+
+    def readinto(self, buffer: Any) -> int:
+        piece = self.read((view := memoryview(buffer).cast("B")).nbytes)
+        view[: len(piece)] = piece
+        return len(piece)

@@ -1,13 +1,12 @@
 """Defines the RemoteFile, which reads one version of an object by ranges."""
 
-import io
 import re
 import uuid
 from collections.abc import Callable, Iterable, Sized
 from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Any, BinaryIO, ClassVar, TypeVar, cast
+from typing import Any, ClassVar, TypeVar
 
 from feedbench.data import states
 from feedbench.data.storage import attempts
@@ -55,9 +54,6 @@ class RemoteFile(File):
             return b""
         return self._asked(offset, size, lambda body: _exactly(body, size))
 
-    def open(self) -> BinaryIO:
-        return cast(BinaryIO, _Stream(self))
-
     def copy(self, write: Callable[[int, bytes], None]) -> None:
         """Gives `write` each piece of the object with its offset. A retry starts from 0 again."""
 
@@ -104,28 +100,3 @@ def _exactly(body: Any, size: int) -> bytes:
     if len(piece) != size:
         raise CutShort("its bytes were cut short again and again")
     return piece
-
-
-class _Stream(io.RawIOBase):
-    def __init__(self, file: File) -> None:
-        self._file, self._place = file, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._place = offset + (0, self._place, self._file.size)[whence]
-        return self._place
-
-    def read(self, size: int = -1) -> bytes:
-        piece = self._file.read(self._place, self._file.size if size < 0 else size)
-        self._place += len(piece)
-        return piece
-
-    def readinto(self, buffer: Any) -> int:
-        piece = self.read((view := memoryview(buffer).cast("B")).nbytes)
-        view[: len(piece)] = piece
-        return len(piece)

@@ -8,19 +8,16 @@ from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 from time import monotonic, process_time
-from typing import Any
 
 from feedbench.commands.compare.result import Reading, Storage
 from feedbench.data import blocks
-from feedbench.data.columnar.row_groups import ParquetShard, ParquetSource
 from feedbench.data.encoded import EncodedSource
 from feedbench.data.source import Array
-from feedbench.data.storage.file import File
 from feedbench.jobs import job
 
 MOST_IN_FLIGHT, _IN_FLIGHT_BYTES = 256, 512_000_000
 _LONGEST_S, _SHARE_OF_A_BUDGET = 8, 0.2
-_TINY_REQUESTS, _FOOTERS_AT_ONCE = 5, 32
+_TINY_REQUESTS = 5
 _READING_S, _READING_BYTES = 0.5, 256_000_000  # after either, a reading begins no more requests
 _GAIN, _OVER = 1.15, 4  # it ends once so many times the requests gain less than this
 
@@ -44,7 +41,7 @@ class ReadingJob:
     def run(self, context: job.Context) -> Storage:
         work = job.fetch(self.workload)
         source, order = work.source, work.batch_ids(0).ravel()
-        file = _file_of(source, int(order[0]))
+        file = source.connect(order)
 
         def tiny_s(_: int = 0) -> float:
             context.heartbeat.beat()
@@ -53,12 +50,6 @@ class ReadingJob:
             return monotonic() - began
 
         tiny_s()  # which makes the client, and connects
-        if isinstance(source, ParquetSource):  # a pipeline parses each footer only once
-            shards = {
-                source.sample(rows[0]).group.shard for rows in blocks.reads(order, source.blocks)
-            }
-            with ThreadPoolExecutor(_FOOTERS_AT_ONCE) as pool:
-                list(pool.map(ParquetShard.reader, shards))
         storage = Storage(1000 * statistics.median(map(tiny_s, range(_TINY_REQUESTS))), [])
         context.heartbeat.timing = True
         for by_block, ladder in self.ladders.items():
@@ -108,9 +99,3 @@ def _timed(
     samples, size = map(sum, zip(*pool.map(read, range(threads)), strict=True))
     wall_s = monotonic() - began
     return samples / wall_s, size / wall_s, (process_time() - cpu_s) / wall_s
-
-
-def _file_of(source: EncodedSource, row: int) -> File:
-    sample: Any = source.sample(row)
-    file: File = sample.group.shard.file if isinstance(source, ParquetSource) else sample.file
-    return file

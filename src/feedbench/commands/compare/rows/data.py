@@ -99,7 +99,7 @@ def described(work: Workload, screen: Screen, sized: Iterable[Workload]) -> dict
 
 def kind_of_work(work: Workload) -> Work:
     if not work.source.is_gathered:
-        return "decodes"
+        return "fetches" if work.source.is_remote else "decodes"
     return "gathers" if only_gathers(work) else "prepares"
 
 

@@ -7,10 +7,9 @@ from dataclasses import replace
 from feedbench.commands.compare import standing
 from feedbench.commands.compare.limit import Load, limit_of
 from feedbench.commands.compare.result import Limit, Row, Storage
-from feedbench.data.columnar.row_groups import ParquetSource
 from feedbench.data.encoded import EncodedSource
 from feedbench.data.source import Source
-from feedbench.pipelines._read_ahead import _reads_ahead
+from feedbench.pipelines._read_ahead import most_reads_ahead
 from feedbench.pipelines._streaming.settings import Streaming
 from feedbench.units import plural
 from feedbench.workloads.workload import Workload
@@ -23,7 +22,7 @@ def block_samples(source: Source) -> float:
 
 def unused_reading(row: Row, source: Source) -> float:
     """Returns how many samples a row reads for each one, if it reads Parquet at random."""
-    is_at_random = row.settings.get("shuffle_buffer") == 0 and isinstance(source, ParquetSource)
+    is_at_random = row.settings.get("shuffle_buffer") == 0 and source.reads_whole_blocks
     return block_samples(source) if is_at_random else 1
 
 
@@ -31,11 +30,12 @@ def notes(row: Row, whole: Workload, part: Workload) -> list[str]:
     """Returns a note that a row streams, and on what that hides when `part` is a subset."""
     if not (buffer := row.settings.get("shuffle_buffer")):
         return []
-    said = [f"it streams, with a shuffle buffer of {plural(buffer, 'sample')}"]
+    size = f"of {plural(buffer, 'sample')}" if buffer < len(whole) else "that holds every sample"
+    said = [f"it streams, with a shuffle buffer {size}"]
     if max(len(part), buffer * row.gpus) < len(whole):
         said[0] += ", so the whole source may mix less well than this subset"
     source = whole.source
-    if (isinstance(source, ParquetSource) and 2 * len(part) <= block_samples(source)) or (
+    if (source.reads_whole_blocks and 2 * len(part) <= block_samples(source)) or (
         source.is_remote and in_flight(row, part) < in_flight(row, whole)
     ):
         said.append("this epoch has too few blocks to stream at full speed. Raise --budget")
@@ -57,7 +57,7 @@ def reads_ahead(work: Workload, how: Streaming, lanes: int) -> int:
     if not how.requests or not isinstance(source := work.source, EncodedSource):
         return 0
     by_block = source.blocks if how.shuffle_buffer else None
-    return _reads_ahead(source, by_block, how.requests, len(work) // lanes)
+    return most_reads_ahead(source, by_block, how.requests, len(work) // lanes)
 
 
 def to_explain(rows: Sequence[Row], source: Source) -> list[Row]:

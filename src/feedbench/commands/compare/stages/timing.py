@@ -133,9 +133,7 @@ def _seconds_of_input(
     work, checked = dispatcher.request.work, candidate.checked
     # Decoding costs the same in the check's small batches. Gathering rows or slow reads do not.
     decodes = not work.source.is_gathered
-    is_read_alike = not (
-        dispatcher.request.cold or work.source.needs_streaming or work.source.is_remote
-    )
+    is_read_alike = not (dispatcher.request.cold or work.source.is_slow_at_random)
     if checked and checked.sample_s_by_epoch and decodes and is_read_alike:
         filling_s, batch_s = (work.batch_size * each for each in checked.sample_s_by_epoch)
         # The batches that are being made when a repeat ends are finished first.

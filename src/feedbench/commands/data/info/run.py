@@ -8,7 +8,6 @@ import numpy as np
 from feedbench.commands.data.info.result import DataResult, Figures
 from feedbench.commands.data.info.survey import Progress, Survey, survey_of
 from feedbench.data import clip_lists, formats
-from feedbench.data.encoded import RecordSource
 from feedbench.data.found import Hints, nothing_readable
 from feedbench.data.rows import ArraySource
 from feedbench.data.source import Corpus, Source
@@ -78,8 +77,8 @@ def _by_class(source: Source | Corpus, given: Array) -> list[Figures]:
 def _bytes(source: Source | Corpus, sizes: Figures, samples: int, bad_rows: Sequence[int]) -> int:
     if (numbers := _numbers_of(source)) is not None:
         return int(numbers.nbytes) // len(numbers) * samples
-    if isinstance(source, RecordSource):
-        return int(np.delete(source.spans[:, 2], bad_rows).sum())
+    if isinstance(source, Source) and (source.blocks is not None or source.is_remote):  # indexed
+        return source.take(np.delete(np.arange(len(source)), bad_rows)).stored_bytes()
     return round(sizes["bytes"]["mean"] * samples) if "bytes" in sizes else 0
 
 

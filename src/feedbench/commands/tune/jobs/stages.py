@@ -64,9 +64,7 @@ class WorkloadStages:
     def run(self, context: job.Context) -> dict[str, float]:
         work: Workload = job.fetch(self.workload)
         fetch_ms = None
-        if isinstance(work.source, EncodedSource) and (
-            work.source.needs_streaming or work.source.is_remote
-        ):
+        if isinstance(work.source, EncodedSource) and work.source.is_slow_at_random:
             fetch_ms, work = _fetch_ms(work.source), prefetched(work)
         how, clocks = on_host.lowering(work), _Clocks()
         due = iter([*work.batch_ids(0), *work.batch_ids(1)][: self.batches + 1])
