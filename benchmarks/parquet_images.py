@@ -15,6 +15,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from pathlib import Path
 
 import torch
@@ -62,8 +63,14 @@ def write(photos, folder, shards):
 
 
 def with_pillow(rows):
-    images = (v2.functional.pil_to_tensor(image.convert("RGB")) for image in rows["image"])
-    return {"image": [*map(CROP, images)], "label": rows["label"]}
+    """Crops before it makes a tensor, and resizes that, which is the quickest way from Pillow."""
+
+    def cropped(image):
+        patch = v2.functional.crop(image, **CROP.transforms[0].make_params([image]))
+        pixels = v2.functional.pil_to_tensor(patch if patch.mode == "RGB" else patch.convert("RGB"))
+        return CROP.transforms[1](v2.functional.resize(pixels, [224, 224], antialias=True))
+
+    return {"image": [*map(cropped, rows["image"])], "label": rows["label"]}
 
 
 def with_torchvision(rows):
@@ -160,6 +167,7 @@ def main():
     parser.add_argument("parts", nargs="*", default=[*parts], help=", ".join(parts))
     given, targets = parser.parse_args(), Targets()
     datasets.disable_progress_bars()
+    warnings.filterwarnings("ignore", "This DataLoader will create")
     datasets.config.HF_HUB_OFFLINE = True  # or it would report the load to the Hub
     with tempfile.TemporaryDirectory() as scratch:
         for name in given.parts:
