@@ -159,8 +159,8 @@ def test_a_cache_that_is_cut_in_mid_pass_is_not_read_past_its_end(work, tmp_path
     )
     first = read(batches := iter(loader), most=1)
     begun.get()
-    with begun.get()._filled:  # the batch ahead, once it is finished
-        os.truncate(the_entry(tmp_path).samples, 100)
+    (ahead := begun.get()).done.put(ahead.done.get())  # which waits until it is finished
+    os.truncate(the_entry(tmp_path).samples, 100)
     checked_pass(work, [*first, *batches], 2)
 
 

@@ -17,6 +17,7 @@ from feedbench.frameworks import Requirement
 
 # What a job imports, by the name that pip knows it by.
 _NEEDED = {
+    "braceexpand": "braceexpand",
     "chardet": "chardet",
     "cloudpickle": "cloudpickle",
     "cykooz_resizer": "cykooz-resizer",
@@ -28,6 +29,7 @@ _NEEDED = {
     "numpy": "numpy",
     "PIL": "pillow",
     "psutil": "psutil",
+    "pyarrow": "pyarrow",
     "pynvml": "nvidia-ml-py",
     "simplejpeg": "simplejpeg",
     "soundfile": "soundfile",

@@ -101,7 +101,8 @@ def test_a_python_that_cannot_do_the_work_is_refused(tmp_path, monkeypatch):
 def test_another_python_is_asked_for_every_dependency_that_a_job_imports():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     required = {re.match(r"[\w-]+", each)[0] for each in project["dependencies"]}
-    # TensorFlow, whose profiles need protobuf, brings it.
+    # TensorFlow, whose profiles need protobuf, brings it, and xopen brings zstd.
     for_reports = {"rich", "typer", "jinja2", "markupsafe", "matplotlib"}
-    for_downloads = {"requests"}
-    assert required - for_reports - for_downloads - {"protobuf"} == set(pythons._NEEDED.values())
+    for_urls = {"requests", "urllib3", "fsspec"}  # which the extra for a kind of storage brings
+    brought = {"protobuf", "backports-zstd"}
+    assert required - for_reports - for_urls - brought == set(pythons._NEEDED.values())
