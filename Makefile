@@ -1,9 +1,13 @@
 PYTHON ?= python3
 VENV ?= .venv
 ARGS ?=
+SECONDS ?= 600
 
 BIN := $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+NATIVE := $(wildcard src/feedbench/data/native/*)
+KERNEL := $(filter-out %module.c,$(filter %.c,$(NATIVE)))
+HEADERS = $(shell $(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("include"))')
 # Each marks a finished install. The second adds the test libraries, which a user does not need.
 INSTALLED := $(VENV)/installed
 WITH_DEV := $(VENV)/installed-dev
@@ -15,7 +19,7 @@ ON_GPUS := $(FOR_TENSORFLOW)/installed
 run test-gpu notebooks: export FEEDBENCH_TENSORFLOW_PYTHON ?= $(FOR_TENSORFLOW)
 endif
 
-.PHONY: run test test-gpu lint notebooks rendered env minio
+.PHONY: run test test-gpu lint notebooks rendered env minio fuzz
 
 run: $(INSTALLED) $(ON_GPUS)
 	$(BIN)/feedbench compare $(ARGS)
@@ -32,6 +36,14 @@ lint: $(WITH_DEV)
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
+	$(CC) -fsyntax-only -Wall -Wextra -Wconversion -Wshadow -Werror -isystem $(HEADERS) $(filter %.c,$(NATIVE))
+
+# It needs clang with libFuzzer, and libjpeg-turbo's headers.
+fuzz: $(WITH_DEV)
+	$(BIN)/python fuzz/seeds.py build/corpus
+	clang -O1 -g -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all -Isrc/feedbench/data/native \
+		fuzz/kernel.c $(KERNEL) -ljpeg -o build/fuzz
+	cd build && ./fuzz corpus -max_len=8000 -max_total_time=$(SECONDS) $(ARGS)
 
 notebooks: $(WITH_DEV) $(ON_GPUS)
 	PYTHONPATH=tests/support $(BIN)/python tests/project/test_notebooks.py $(ARGS)
@@ -52,11 +64,11 @@ $(VENV)/minio/bin/minio: | $(BIN)/activate
 $(BIN)/activate:
 	$(PYTHON) -m venv $(VENV)
 
-$(INSTALLED): pyproject.toml constraints.txt | $(BIN)/activate
+$(INSTALLED): pyproject.toml constraints.txt $(NATIVE) | $(BIN)/activate
 	$(INSTALL) '.[all]'
 	touch $@
 
-$(WITH_DEV): pyproject.toml constraints.txt | $(BIN)/activate
+$(WITH_DEV): pyproject.toml constraints.txt $(NATIVE) | $(BIN)/activate
 	$(INSTALL) '.[all,dev]'
 	touch $(INSTALLED) $@
 

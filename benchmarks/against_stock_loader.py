@@ -87,7 +87,7 @@ def cases(photos):
     own = OwnPhotos(datasets.ImageFolder(photos).samples, usual())
     rows = TensorDataset(torch.randn(4096 * 25, 16), torch.randn(4096 * 25))
     return {
-        "ImageFolder": Case(folder(usual()), 32, 2),
+        "ImageFolder": Case(folder(usual()), 32, 3),
         "cached": Case(folder(usual()), 32, 6, cache=True),
         "v2": Case(folder(v2.Compose([v2.ToImage(), *crop, *convert])), 32, None),
         "own-getitem": Case(repeated(own), 32, None),

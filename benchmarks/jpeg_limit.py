@@ -1,62 +1,97 @@
-"""Where one core's time goes as `fast` makes an image, and so how much is left to gain.
+"""Where one core's time goes as `fast` makes an image, and how much of it holds the GIL.
 
-Decoding at an eighth of the size skips nearly all but the Huffman codes, which every loader has to
-read down to the crop's last row.
+    python benchmarks/jpeg_limit.py PHOTOS
 
-Usage: python benchmarks/jpeg_limit.py PHOTOS
+The time with the GIL is that of a whole pass in which each call that releases it returns at once.
+So it includes the thread pool, the draws and the batches.
 """
 
+import os
 import statistics
 import sys
 import time
+from contextlib import ExitStack
 from functools import partial
 from unittest import mock
 
-import numpy as np
 import simplejpeg
+from targets import Targets
 
 import feedbench as fb
-from feedbench.workloads import on_host
-from feedbench.workloads.on_host import images
+from feedbench.data.kernel import native
+from feedbench.workloads.workload import resized
 
-TURNS = 9
+TURNS, SAMPLES, MOST_WITH_THE_GIL = 7, 1600, 0.02
+WITHOUT_THE_GIL = {
+    "the kernel": (native, "render"),
+    "other JPEGs": (simplejpeg, "decode_jpeg"),
+    "reading": (os, "pread"),
+}
 
 
-def calls_to(module, name, run):
-    """Functions that repeat each of the calls that `run` makes."""
-    with mock.patch.object(module, name, wraps=(function := getattr(module, name))) as spy:
+def recorded(run):
+    """Returns the arguments and the result of each call that releases the GIL, by stage."""
+
+    def record(stage, function, *arguments, **keywords):
+        call = partial(function, *arguments, **keywords)
+        calls[stage].append((call, result := call()))
+        return result
+
+    calls = {stage: [] for stage in WITHOUT_THE_GIL}
+    with ExitStack() as patches:
+        for stage, (module, name) in WITHOUT_THE_GIL.items():
+            spy = partial(record, stage, getattr(module, name))
+            patches.enter_context(mock.patch.object(module, name, spy))
         run()
-    return [partial(function, *call.args, **call.kwargs) for call in spy.call_args_list]
+    return calls
 
 
-def run_all(calls):
+def replayed(run, calls):
+    """Runs it again, with each of those calls giving its recorded result at once."""
+
+    def replay(results, *_, **__):
+        return next(results)
+
+    with ExitStack() as patches:
+        for stage, (module, name) in WITHOUT_THE_GIL.items():
+            results = iter([result for _, result in calls[stage]])
+            patches.enter_context(mock.patch.object(module, name, partial(replay, results)))
+        return seconds(run)
+
+
+def seconds(*calls):
+    began = time.process_time()
     for call in calls:
         call()
+    return time.process_time() - began
 
 
-def seconds(calls):
-    began = time.thread_time()
-    run_all(calls)
-    return time.thread_time() - began
+def one_pass(loader):
+    loader.set_epoch(0)
+    for _ in loader:
+        pass
 
 
 def main(photos):
+    targets = Targets()
     for name in ("resnet50", "alexnet"):
-        ids = np.arange(len(work := fb.workload(name, photos)))
-        whole = on_host.fill_tasks(work, on_host.empty_batch(work, ids), ids, 0)
-        decodes = calls_to(simplejpeg, "decode_jpeg", partial(run_all, whole))
-        stages = {
-            "Huffman codes": [partial(each, min_height=1, min_width=1) for each in decodes],
-            "all decoding": decodes,
-            "resizing": calls_to(images, "resized", partial(run_all, whole)),
-        }
-        turns = [[seconds(calls) for calls in (whole, *stages.values())] for _ in range(TURNS)]
-        shares = (
-            f"{stage} {statistics.median(turn[place] / turn[0] for turn in turns):.0%}"
-            for place, stage in enumerate(stages, 1)
+        work = resized(fb.workload(name, photos), SAMPLES)
+        run = partial(one_pass, fb.pipelines.fast(work, threads=1))
+        calls, turns = recorded(run), []
+        for _ in range(TURNS):
+            stages = (seconds(*(call for call, _ in each)) for each in calls.values())
+            turns.append([seconds(run), replayed(run, calls), *stages])
+        with_gil, *shares = (statistics.median(t[at] / t[0] for t in turns) for at in range(1, 5))
+        samples = len(calls["reading"])
+        split = ", ".join(
+            f"{stage} {share:.0%}" for stage, share in zip(calls, shares, strict=True)
         )
-        each_ms = 1000 * statistics.median(turn[0] for turn in turns) / len(ids)
-        print(f"{name}: {each_ms:.2f} ms an image: {', '.join(shares)}")
+        each_ms = 1000 * statistics.median(turn[0] for turn in turns) / samples
+        print(f"     {name}: {each_ms:.2f} ms an image: {split}")
+        targets.report(
+            f"{name}, share with the GIL", f"{with_gil:.1%}", with_gil < MOST_WITH_THE_GIL
+        )
+    targets.exit()
 
 
 if __name__ == "__main__":

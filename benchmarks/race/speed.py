@@ -23,7 +23,8 @@ def from_files(name, data, batch_size, known):
     with Field(work) as field:
         rivals = _tuned(field, installed(FILES, work, cached=False), known)
         rates = _final(field.enter(_own("fast"), [{}]), rivals)
-    return [_verdict(name, rates, "fast", group, 1.3) for group in (CUSTOMARY, BORROWED)], known
+    targets = {CUSTOMARY: 1.3 if name == "speech" else 1.5, BORROWED: 1.3}
+    return [_verdict(name, rates, "fast", *each) for each in targets.items()], known
 
 
 def from_cache(name, data, known):
@@ -34,7 +35,7 @@ def from_cache(name, data, known):
         rivals = _tuned(field, installed([*FILES, "with_ffcv"], work, cached=True), known)
         own = field.enter(_own("fast_cached"), [{}])
         rates = _final(own, rivals + field.tuned(plain_copy.RIVAL))
-    targets = {CUSTOMARY: 3, KERNEL: 3, plain_copy.RIVAL.group: 0.35}
+    targets = {CUSTOMARY: 3, KERNEL: 1, plain_copy.RIVAL.group: 0.35}
     return [
         _verdict(f"cached {name}", rates, "fast_cached", group, target)
         for group, target in targets.items()

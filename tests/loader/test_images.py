@@ -315,7 +315,7 @@ def test_many_views_of_an_image_take_one_decode_and_one_resize(photos, monkeypat
 
     batches = iter(fb.DataLoader(dataset, batch_sampler=[range(5), [5]]))
     next(batches)
-    monkeypatch.setattr(Jpeg, "top_rows", counted("decode", Jpeg.top_rows))
+    monkeypatch.setattr(Jpeg, "region", counted("decode", Jpeg.region))
     monkeypatch.setattr(Image.Image, "resize", counted("resize", Image.Image.resize))
     next(batches)
     assert calls == ["decode", "resize"]

@@ -54,11 +54,8 @@ def numbers(count=64, batch_size=4, **functions):
 def test_the_top_of_a_jpeg_is_that_of_the_whole(form, rows, mode):
     noise = np.random.default_rng(rows).integers(0, 255, (70, 45, 3), np.uint8)
     file = encoded(Image.fromarray(noise).convert(mode), **form)
-    top = Jpeg.of(bytearray(file)).top_rows(rows)
-    assert rows <= len(top) <= rows + 4
-    assert np.array_equal(
-        top[:rows], np.asarray(Image.open(io.BytesIO(file)).convert("RGB"))[:rows]
-    )
+    top = Jpeg.of(file).region(slice(rows), slice(None))
+    assert np.array_equal(top, np.asarray(Image.open(io.BytesIO(file)).convert("RGB"))[:rows])
 
 
 @pytest.mark.parametrize("name", ["alexnet", "overfeat", "resnet50"])

@@ -52,24 +52,33 @@ def run(*command, status=0, **options):
     return ran.stderr if status else ran.stdout
 
 
-def built(kind, source):
+def built(kind, source, *settings):
     hook = f"from setuptools import build_meta; build_meta.build_{kind}('dist')"
-    run(sys.executable, "-c", hook, cwd=source)
+    run("env", *settings, sys.executable, "-c", hook, cwd=source)
     (file,) = (source / "dist").iterdir()
     return file
 
 
 @pytest.fixture(scope="module")
-def wheel(tmp_path_factory):
-    clone, unpacked = tmp_path_factory.mktemp("clone"), tmp_path_factory.mktemp("sdist")
+def sdist(tmp_path_factory):
+    clone = tmp_path_factory.mktemp("clone")
     # An earlier build's list of files would hide one that pyproject.toml leaves out.
-    leftovers = shutil.ignore_patterns("__pycache__", "*.egg-info")
+    leftovers = shutil.ignore_patterns("__pycache__", "*.egg-info", "*.so")
     for folder in ("src", "datasets"):
         shutil.copytree(ROOT / folder, clone / folder, symlinks=True, ignore=leftovers)
     for file in ("pyproject.toml", "README.md"):
         shutil.copy(ROOT / file, clone)
-    run("tar", "--extract", "--file", built("sdist", clone), cwd=unpacked)
-    return built("wheel", *unpacked.iterdir())
+    return built("sdist", clone)
+
+
+def wheel_of(sdist, folder, *settings):
+    run("tar", "--extract", "--file", sdist, cwd=folder)
+    return built("wheel", *folder.iterdir(), *settings)
+
+
+@pytest.fixture(scope="module")
+def wheel(sdist, tmp_path_factory):
+    return wheel_of(sdist, tmp_path_factory.mktemp("sdist"))
 
 
 def needed(requirements):
@@ -146,6 +155,17 @@ def test_the_wheel_has_every_file_of_the_package(wheel):
     assert "feedbench/commands/data/get/datasets/mnist.toml" in files
     with zipfile.ZipFile(wheel) as archive:
         assert {name for name in archive.namelist() if ".dist-info/" not in name} == files
+
+
+def test_it_installs_and_decodes_with_no_compiler(sdist, photos, tmp_path):
+    (tmp_path / "source").mkdir()
+    with zipfile.ZipFile(wheel_of(sdist, tmp_path / "source", "CC=no-compiler")) as archive:
+        archive.extractall(tmp_path)
+    code = f"""import feedbench as fb, feedbench.data.kernel as kernel
+print(next(iter(fb.pipelines.fast(fb.workload(data={str(photos)!r}, batch_size=2))))["x"].shape)
+print(*kernel.notes())"""
+    said = run(sys.executable, "-c", code, cwd=tmp_path)
+    assert "(2, 224, 224, 3)" in said and "it was not built" in said
 
 
 def third_party_imports(folder):

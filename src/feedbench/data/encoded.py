@@ -40,7 +40,7 @@ class EncodedSource(Source):
 
         It raises BadSample if the block is damaged.
         """
-        return [bytes(bytes_of(self.sample(row))) for row in rows.tolist()]
+        return [bytes_of(self.sample(row)) for row in rows.tolist()]
 
     def connect(self, rows: Array) -> File:
         """Does what reading remote samples needs only once, and returns one of their files."""

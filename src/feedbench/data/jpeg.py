@@ -1,12 +1,13 @@
-"""Decodes ordinary JPEGs with libjpeg-turbo, only as far down as needed and without the GIL."""
+"""Decodes a part of an ordinary JPEG without the GIL, with the kernel or else libjpeg-turbo."""
 
 import struct
 from dataclasses import dataclass
 from typing import Self
 
+import numpy as np
 import simplejpeg
 
-from feedbench.data import limits
+from feedbench.data import kernel, limits
 from feedbench.data.stored import Array
 
 _START, _END, _SCAN = b"\xff\xd8", b"\xff\xd9", 0xDA
@@ -19,11 +20,11 @@ _ROWS_THAT_BLEND = 4  # a row's colour is upsampled from the rows below it too
 class Jpeg:
     height: int
     width: int
-    _encoded: bytearray
+    _encoded: bytes
     _height_at: int
 
     @classmethod
-    def of(cls, encoded: bytearray) -> Self | None:
+    def of(cls, encoded: bytes) -> Self | None:
         """Parses an ordinary JPEG, or returns None to leave the file to the reference decoder."""
         at, frame_at = len(_START), None
         if not encoded.startswith(_START):
@@ -41,15 +42,18 @@ class Jpeg:
         is_usual = bits == 8 and components in (1, 3) and 0 < height * width <= limits.IMAGE_PIXELS
         return cls(height, width, encoded, frame_at + 1) if is_usual else None
 
-    def top_rows(self, count: int) -> Array | None:
-        """Returns at least the first `count` rows in RGB, or None if libjpeg-turbo refuses.
-
-        The decoder stops where the header says that the image ends, so it is told a lesser height.
-        """
-        rows = min(self.height, count + _ROWS_THAT_BLEND)
-        self._encoded[self._height_at : self._height_at + 2] = rows.to_bytes(2)
+    def region(self, rows: slice, columns: slice) -> Array | None:
+        """Returns these pixels in RGB, or None if both decoders refuse. They agree exactly."""
+        (top, bottom, _), (left, right, _) = rows.indices(self.height), columns.indices(self.width)
+        if not kernel.obstacle:
+            pixels = np.empty((bottom - top, right - left, 3), np.uint8)
+            if kernel.native.decode(self._encoded, top, left, bottom - top, right - left, pixels):
+                return pixels
+        # It stops where the header says that the image ends, so it is told a lesser height.
+        cut, height = bytearray(self._encoded), min(self.height, bottom + _ROWS_THAT_BLEND)
+        cut[self._height_at : self._height_at + 2] = height.to_bytes(2)
         try:
-            pixels: Array = simplejpeg.decode_jpeg(self._encoded, strict=False)
+            whole: Array = simplejpeg.decode_jpeg(cut, strict=False)
         except ValueError:
             return None
-        return pixels
+        return whole[top:bottom, left:right]

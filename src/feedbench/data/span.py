@@ -56,17 +56,17 @@ def opened(path: str, buffering: int = -1) -> BinaryIO:
     return file
 
 
-def bytes_of(sample: str | Encoded) -> bytearray:
+def bytes_of(sample: str | Encoded) -> bytes:
     """Returns a sample's bytes, or none if its file cannot be read. The decoder then says why."""
     if not isinstance(sample, str | Span):
-        return bytearray(sample.read())
-    path, offset, size, _ = sample if isinstance(sample, Span) else Span(sample)
+        return sample.read()
+    path, offset, size, _ = (sample, 0, 0, "") if isinstance(sample, str) else sample
     try:
         file = os.open(path, READ_AT_ONCE)
         try:
-            read = bytearray(size or os.fstat(file).st_size)
-            return read if os.preadv(file, [read], offset) == len(read) else bytearray()
+            size = size or os.lseek(file, 0, os.SEEK_END)
+            return read if len(read := os.pread(file, size, offset)) == size else b""
         finally:
             os.close(file)
-    except OSError:
-        return bytearray()
+    except (OSError, MemoryError, OverflowError):  # a folder's end is past any size
+        return b""

@@ -139,7 +139,7 @@ def test_stages_keep_their_names(train, photos, monkeypatch):
         time.sleep(0.02 * len(samples))
 
     monkeypatch.setattr(dataloader, "_MOST_THREADS", 1)
-    slowly(monkeypatch, picture.Jpeg, "top_rows", 0.05)
+    slowly(monkeypatch, picture.Jpeg, "region", 0.05)
     result, loading = train(fb.DataLoader(folder(photos, Slow()), 5, collate_fn=stack))
     assert loading.shares == pytest.approx({"decode": 0.5, "Slow": 0.3, "collate (stack)": 0.2})
     assert finding(result, "input-bound").file == __file__
@@ -170,7 +170,7 @@ def test_it_is_named_for_the_causes_that_it_cures(train, photos, monkeypatch):
     monkeypatch.setattr(dataloader, "_MOST_THREADS", 1)
     assert use not in fix(DataLoader(Calling(40, download), 4))
     slowly(monkeypatch, Image, "_getdecoder", 0.02)
-    slowly(monkeypatch, picture.Jpeg, "top_rows", 0.02)
+    slowly(monkeypatch, picture.Jpeg, "region", 0.02)
     assert "images in one pass" in fix(DataLoader(folder(photos), 5))
     assert fix(fb.DataLoader(folder(photos), 5)).startswith("Pass cache=True")
 

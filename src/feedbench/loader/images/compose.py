@@ -48,6 +48,9 @@ class Tone(NamedTuple):
 
     def write(self, picture: Picture, out: Array) -> None:
         """Renders a picture into an array of channels by height by width."""
+        is_plain = out.dtype == np.float32 and len(out) == 3 and out.flags.c_contiguous
+        if is_plain and picture.render(out, _scales_and_offsets(self.steps)):
+            return
         planes = np.atleast_3d(picture.unflipped()).transpose(2, 0, 1)
         if picture.is_upside_down:
             planes = planes[:, ::-1]
@@ -64,6 +67,12 @@ def _arithmetic(steps: tuple[Any, ...], *, is_exact: bool) -> list[tuple[np.ufun
         black, one = _levels(steps, 0), _levels(steps, 1)
         steps = ((np.multiply, one - black), (np.add, black))[: 1 + black.any()]
     return [(each, np.array(numbers, np.float32)[:, None, None]) for each, numbers in steps]
+
+
+@lru_cache(64)
+def _scales_and_offsets(steps: tuple[Any, ...]) -> list[list[float]]:
+    black, one = _levels(steps, 0), _levels(steps, 1)
+    return [np.resize(each, 3).tolist() for each in (one - black, black)]
 
 
 def _levels(steps: tuple[Any, ...], byte: int) -> Array:

@@ -160,7 +160,7 @@ def encoded_in(image: Any) -> Encoded | None:
     let_go_of_file(image, io.BytesIO(encoded))
     if image.format != "JPEG":
         return Encoded(encoded, None)
-    jpeg = Jpeg.of(bytearray(encoded))
+    jpeg = Jpeg.of(encoded)
     # An unusual one may be cut short, which the dataset must find out where it expects to.
     return Encoded(encoded, jpeg) if jpeg and (jpeg.width, jpeg.height) == image.size else None
 
@@ -170,7 +170,7 @@ def jpeg_at(path: Any) -> tuple[Encoded, tuple[int, int], None] | None:
     with suppress(OSError, TypeError, ValueError):  # the dataset raises its own error
         if os.fspath(path)[-5:].lower().endswith((".jpg", ".jpeg")):
             with open(path, "rb", 0) as file:  # noqa: PTH123 - as torchvision opens it
-                jpeg = Jpeg.of(bytearray(encoded := file.read()))
+                jpeg = Jpeg.of(encoded := file.read())
             if jpeg and jpeg.height * jpeg.width <= (Image.MAX_IMAGE_PIXELS or math.inf):
                 return Encoded(encoded, jpeg), (jpeg.height, jpeg.width), None
     return None

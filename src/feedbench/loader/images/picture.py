@@ -9,29 +9,31 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from PIL import Image
 
+from feedbench.data import kernel
 from feedbench.data.jpeg import Jpeg
 from feedbench.data.source import Array
 from feedbench.workloads.on_host import resampling
 
 MIRROR, UPSIDE_DOWN = Image.Transpose.FLIP_LEFT_RIGHT, Image.Transpose.FLIP_TOP_BOTTOM
+_BILINEAR = Image.Resampling.BILINEAR
 _SMALL_FILE_BYTES = 500_000
-_ALL_ROWS = 1 << 31
+_ALL = slice(None)
 
 
 class Source(Protocol):
-    def top_rows(self, count: int) -> Array:
-        """Returns at least the first `count` rows, as RGB bytes."""
+    def decoded(self, rows: slice, columns: slice) -> Array:
+        """Returns these pixels, as RGB bytes."""
 
 
 class Decoded(NamedTuple):
     pixels: Array
 
-    def top_rows(self, count: int) -> Array:
-        return self.pixels
+    def decoded(self, rows: slice, columns: slice) -> Array:
+        return self.pixels[rows, columns]
 
 
 class Encoded:
-    """An image file's bytes. An ordinary JPEG is decoded only as far down as it is needed."""
+    """An image file's bytes. An ordinary JPEG is decoded only where it is needed."""
 
     def __init__(self, encoded: bytes, jpeg: Jpeg | None) -> None:
         self._encoded, self._jpeg = encoded, jpeg
@@ -41,16 +43,18 @@ class Encoded:
         self.is_wanted_whole = False  # as when several views are cut from it
         self.has_failed = False
 
-    def top_rows(self, count: int) -> Array:
+    def decoded(self, rows: slice, columns: slice) -> Array:
         with self._lock:
             self.views += 1
-            if self._pixels is not None:
-                return self._pixels
-            is_kept = self.is_wanted_whole or self.views > 1
-            pixels = self._jpeg.top_rows(_ALL_ROWS if is_kept else count) if self._jpeg else None
-            pixels = np.asarray(self._by_pillow()) if pixels is None else pixels
-            self._pixels = pixels if is_kept else None
-            return pixels
+            if (whole := self._pixels) is None:
+                is_kept = self.is_wanted_whole or self.views > 1
+                part = (_ALL, _ALL) if is_kept else (rows, columns)
+                pixels = self._jpeg.region(*part) if self._jpeg else None
+                if pixels is not None and not is_kept:
+                    return pixels
+                whole = np.asarray(self._by_pillow()) if pixels is None else pixels
+                self._pixels = whole if is_kept else None
+            return whole[rows, columns]
 
     def shortened(self, picture: "Picture", *, is_exact: bool) -> "Picture":
         """Returns an equal picture with fewer steps, if a cache has taken its first ones."""
@@ -131,6 +135,28 @@ class Picture:
         short = self._shortened(is_exact=False)
         return _region(short.source, short.steps, slice(0, self.height), slice(0, self.width))
 
+    def render(self, out: Array, tone: list[list[float]]) -> bool:
+        """Writes float32 planes with the kernel, and returns False if it cannot take the steps.
+
+        `tone` has each channel's scale, and then its offset.
+        """
+        if kernel.obstacle or self.is_upside_down or not self.is_resized:
+            return False
+        short = self._shortened(is_exact=False)
+        steps, rows, columns = [*short.steps], slice(0, self.height), slice(0, self.width)
+        while steps and isinstance(crop := steps[-1], Crop):
+            rows, columns, steps = _moved(rows, crop.top), _moved(columns, crop.left), steps[:-1]
+        if not steps or not isinstance(last := steps.pop(), Resize) or last.filter != _BILINEAR:
+            return False
+        sides = [*map(resampling.Side.kept, last.before, last.after, (rows, columns))]
+        reach = [side.reach(_BILINEAR) for side in sides]
+        down, across = (
+            (0, near.stop - near.start, side.start - near.start, side.length)
+            for side, near in zip(sides, reach, strict=True)
+        )
+        job = _region(short.source, tuple(steps), *reach), down, across, self.is_mirrored
+        return not kernel.native.render([job], out, self.height, self.width, tone)
+
     def _shortened(self, *, is_exact: bool) -> "Picture":
         source = self.source
         return source.shortened(self, is_exact=is_exact) if isinstance(source, Encoded) else self
@@ -146,7 +172,7 @@ class Picture:
         if not steps:
             if isinstance(self.source, Encoded) and not self.source.is_wanted_whole:
                 return self.source.by_pillow()
-            return Image.fromarray(self.source.top_rows(_ALL_ROWS))
+            return Image.fromarray(self.source.decoded(_ALL, _ALL))
         if isinstance(last := steps[-1], Resize):
             if (image := self.resize_made.get(steps)) is None:
                 image = self._after(steps[:-1]).resize(last.after[::-1], last.filter)
@@ -166,13 +192,13 @@ class Picture:
 def _region(source: Source, steps: tuple[Crop | Resize, ...], rows: slice, columns: slice) -> Array:
     """Returns a part of the image that the steps lead to. No step makes more than is needed."""
     if not steps:
-        return source.top_rows(rows.stop)[rows, columns]
+        return source.decoded(rows, columns)
     earlier, last = steps[:-1], steps[-1]
     if isinstance(last, Crop):
         return _region(source, earlier, _moved(rows, last.top), _moved(columns, last.left))
     down, across = map(resampling.Side.kept, last.before, last.after, (rows, columns))
     near = _region(source, earlier, down.reach(last.filter), across.reach(last.filter))
-    if last.filter == Image.Resampling.BILINEAR or _goes_down_first(last):
+    if last.filter == _BILINEAR or _goes_down_first(last):
         return resampling.resampled(near, down, across, last.filter)
     # A sharper filter overshoots and is clipped after each pass, so their order must be Pillow's.
     narrowed = resampling.resampled(near, _unchanged(len(near)), across, last.filter)

@@ -8,6 +8,7 @@ from typing import Any
 
 from torch.utils.data import default_collate
 
+from feedbench.data import kernel
 from feedbench.loader import subsets
 from feedbench.loader.draws import Generators
 from feedbench.loader.images import hooks
@@ -162,6 +163,7 @@ class Images:
         text += _EXACT if self._is_exact else _BY_PILLOW * fetch.is_resized_by_pillow
         if self._as_written:
             text += f"These run as written: {', '.join(self._as_written)}. "
+        text += "".join(f"{note} " for note in kernel.notes())
         checked, worst = plural(len(self._errors), "sample"), max(self._errors)
         like = f"came within {worst:.2f}/255 of" if worst else "equalled"
         return f"{text}With the same draws, {checked} {like} the dataset's own."

@@ -25,7 +25,7 @@ _OF_THREADS = ("threading", "concurrent.", "queue")
 _THREADS_TRIED = 8
 # The first that matches "module.function" names the work that the loader does by itself.
 _STAGES = {
-    DECODE: re.compile(r".*\.(jpeg\.|top_rows|_by_pillow)"),
+    DECODE: re.compile(r".*\.(jpeg\.|decoded|_by_pillow)"),
     DECODERS_READ: re.compile(r".*\.(encoded_in|jpeg_at)"),
     "resize": re.compile(r".*\.(picture|resampling)\."),
     "convert to tensor": re.compile(r".*\.compose\.write"),

@@ -1,4 +1,4 @@
-"""Lowers the image recipes to SIMD calls. Only the part that a recipe keeps is resampled."""
+"""Lowers the image recipes to the kernel, or else to other SIMD calls, for only what is kept."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from PIL.Image import Resampling
 
+from feedbench.data import kernel, limits
 from feedbench.data.encoded import EncodedSource
 from feedbench.data.jpeg import Jpeg
 from feedbench.data.source import Array
@@ -17,25 +18,28 @@ from feedbench.workloads.on_host.resampling import Side, resampled
 from feedbench.workloads.workload import Workload
 
 Draws = Mapping[str, int]
-Opened = tuple[int, int, Callable[[int], Array]]  # the height, the width, and so many top rows
-_CROPS_AT_ONCE, _RESIZES_AT_ONCE = 32, 4
+Opened = tuple[int, int, Callable[[slice, slice], Array]]  # the height, the width, and a region
+_CROPS_AT_ONCE, _RESIZES_AT_ONCE, _MOST_DECODED, _FEWEST_TASKS = 32, 4, 8, 8
 
 
 class Images(Lowering):
     def __init__(self, work: Workload) -> None:
         super().__init__(work)
         self._cuts_patches = bool(recipe.find(recipe.RandomResizedCrop, work.recipe.operations))
-        self._flip = flipper()
+        self._size = work.model.input_shape[0] or 0
+        if kernel.obstacle:
+            flipper()  # or the threads would race to import OpenCV
 
     def at_once(self, ids: Array, *, prepared: bool) -> int:
         if not prepared:
-            return 1
+            return 1 if kernel.obstacle else min(_MOST_DECODED, -(-len(ids) // _FEWEST_TASKS))
         return _RESIZES_AT_ONCE if self._cuts_patches else _CROPS_AT_ONCE
 
     def prepared(self, ids: Array) -> Samples:
+        # Never resampled by the kernel, so that a cache is the same with it and without.
         images = map(self._opened, ids.tolist())
         if self._cuts_patches:
-            return [top_rows(height) for height, _, top_rows in images]
+            return [region(slice(None), slice(None)) for _, _, region in images]
         return [_window(image, self.work.recipe.before_cache, {}) for image in images]
 
     def finish(self, part: BatchPart, samples: Samples) -> None:
@@ -45,53 +49,85 @@ class Images(Lowering):
         self.load_the_rest(part, [None] * len(part.ids))
 
     def load_the_rest(self, part: BatchPart, samples: Sequence[Array | None]) -> None:
-        size, operations = part.x.shape[1], self.work.recipe.operations
-        for out, row, draws, sample in zip(
-            part.x, part.ids.tolist(), part.draws, samples, strict=True
-        ):
-            if self._cuts_patches:
-                kept = _patch(self._opened(row) if sample is None else _whole(sample), size, draws)
-            elif sample is None:
-                kept = _window(self._opened(row), operations, draws)
-            else:
-                top, left = draws["crop_top"], draws["crop_left"]
-                kept = sample[top : top + size, left : left + size]
-            if draws["flip"]:
-                self._flip(out, kept)
-            else:
-                out[...] = kept
+        rows, size = part.ids.tolist(), part.x.shape[1]
+        left: Sequence[int] = range(len(rows))
+        if not kernel.obstacle:
+            jobs = [*map(self._job, rows, part.draws, samples)]
+            left = kernel.native.render(jobs, part.x, size, size)
+        for at in left:
+            self._write(part.x[at], rows[at], part.draws[at], samples[at])
 
-    def _opened(self, row: int) -> Opened:
+    def _job(self, row: int, draws: Draws, cached: Array | None) -> "kernel.Job":
+        image, height, width = (
+            self._for_kernel(row) if cached is None else (cached, *cached.shape[:2])
+        )
+        if self._cuts_patches:
+            top, left, height, width = geometry.patch(height, width, draws, geometry.PYTHON)
+            return image, (top, height, top, height), (left, width, left, width), draws["flip"]
+        if cached is None:
+            kept = geometry.window(self.work.recipe.operations, height, width, draws)
+            down, across = height / kept.resized_height, width / kept.resized_width
+            top, left = kept.top * down, kept.left * across
+        else:
+            top, left, down, across = draws["crop_top"], draws["crop_left"], 1, 1
+        size, flip = self._size, draws["flip"]
+        return image, (0, height, top, size * down), (0, width, left, size * across), flip
+
+    def _for_kernel(self, row: int) -> tuple[bytes | Array, int, int]:
+        """Returns a JPEG that the kernel can decode, or else the image's pixels, and its size."""
+        source, encoded = self.work.source, None
+        if isinstance(source, EncodedSource):
+            size = kernel.native.size(encoded := bytes_of(source.encoded(row)))
+            if size and 0 < size[0] * size[1] <= limits.IMAGE_PIXELS:
+                return encoded, *size
+        height, width, region = self._opened(row, encoded)
+        return region(slice(None), slice(None)), height, width
+
+    def _write(self, out: Array, row: int, draws: Draws, cached: Array | None) -> None:
+        """Makes a sample without the kernel."""
+        if self._cuts_patches:
+            kept = _patch(self._opened(row) if cached is None else _whole(cached), len(out), draws)
+        elif cached is None:
+            kept = _window(self._opened(row), self.work.recipe.operations, draws)
+        else:
+            top, left = draws["crop_top"], draws["crop_left"]
+            kept = cached[top : top + len(out), left : left + len(out)]
+        if draws["flip"]:
+            flipper()(out, kept)
+        else:
+            out[...] = kept
+
+    def _opened(self, row: int, encoded: bytes | None = None) -> Opened:
         source = self.work.source
         if not isinstance(source, EncodedSource):
             return _whole(source.sample(row))
-        if not (jpeg := Jpeg.of(bytes_of(source.encoded(row)))):
+        if not (jpeg := Jpeg.of(encoded or bytes_of(source.encoded(row)))):
             return _whole(np.asarray(source.decode(row)))
 
-        def top_rows(count: int) -> Array:
-            pixels = jpeg.top_rows(count)
-            return np.asarray(source.decode(row)) if pixels is None else pixels
+        def region(rows: slice, columns: slice) -> Array:
+            pixels = jpeg.region(rows, columns)
+            return np.asarray(source.decode(row))[rows, columns] if pixels is None else pixels
 
-        return jpeg.height, jpeg.width, top_rows
+        return jpeg.height, jpeg.width, region
 
 
 def _whole(pixels: Array) -> Opened:
-    return len(pixels), pixels.shape[1], lambda count: pixels
+    return len(pixels), pixels.shape[1], lambda rows, columns: pixels[rows, columns]
 
 
 def _patch(image: Opened, size: int, draws: Draws) -> Array:
     top, left, height, width = geometry.patch(image[0], image[1], draws, geometry.PYTHON)
-    patch = image[2](top + height)[top : top + height, left : left + width]
+    patch = image[2](slice(top, top + height), slice(left, left + width))
     return resized(patch, Side(height, 0, height, size), Side(width, 0, width, size))
 
 
 def _window(image: Opened, operations: Sequence[recipe.Operation], draws: Draws) -> Array:
-    height, width, top_rows = image
+    height, width, region = image
     kept = geometry.window(operations, height, width, draws)
     down = Side.kept(height, kept.resized_height, slice(kept.top, kept.top + kept.size))
     across = Side.kept(width, kept.resized_width, slice(kept.left, kept.left + kept.size))
     rows, columns = down.reach(Resampling.BILINEAR), across.reach(Resampling.BILINEAR)
-    return resized(top_rows(rows.stop)[rows, columns], down, across)
+    return resized(region(rows, columns), down, across)
 
 
 def resized(near: Array, down: Side, across: Side) -> Array:

@@ -20,6 +20,7 @@ from feedbench.commands.compare.result import CANNOT_WIN, Row
 from feedbench.commands.compare.rows import streams
 from feedbench.commands.compare.rules import Work
 from feedbench.commands.compare.screen import Screen
+from feedbench.data import kernel
 from feedbench.data.encoded import EncodedSource
 from feedbench.data.source import Source
 from feedbench.machine import memory
@@ -73,6 +74,7 @@ def _fits(spec: PipelineSpec, whole: size.Prediction, share: float, cold: bool) 
 def described(work: Workload, screen: Screen, sized: Iterable[Workload]) -> dict[str, Any]:
     """Returns a Result's `workload`. `sized` are the parts or tilings of it that were run."""
     source, skipped = work.source, [*work.source.found.bad, *screen.bad.values()]
+    decoder = "libjpeg-turbo" if kernel.obstacle else "kernel"
     facts = {
         "name": work.name,
         "data": source.origin,
@@ -85,7 +87,8 @@ def described(work: Workload, screen: Screen, sized: Iterable[Workload]) -> dict
         "input_shape": list(work.model.input_shape),
         "batch_size": work.batch_size,
         "seed": work.seed,
-        "notes": list(source.found.notes),
+        "jpeg_decoder": decoder if source.kind == "image" else None,
+        "notes": [*source.found.notes, *(kernel.notes() if source.kind == "image" else ())],
         "skipped_samples": len(skipped),
         "skipped_of_checked": screen.checked if screen.bad and screen.checked < len(work) else None,
         "skipped": [bad._asdict() for bad in skipped[:_MOST_LISTED]],

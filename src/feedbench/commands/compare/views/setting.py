@@ -62,6 +62,8 @@ def method(result: Result) -> Iterator[str]:
         )
     if any(row.pipeline.startswith("datasets") for row in result.rows):
         yield "The datasets pipelines are tf.data."
+    if result.workload.get("jpeg_decoder") == "kernel":
+        yield "feedbench's own code decodes and resizes images with its native kernel."
     methods = sorted({row.idle_method for row in result.rows if row.idle_method})
     if repeats := max((len(row.repeats) for row in result.rows), default=0):
         spread = "; times are their means" if of_caches else "; ± is their standard deviation"
