@@ -23,7 +23,9 @@ static void give_up(j_common_ptr unused) { (void)unused, longjmp(on_error, 1); }
 
 static void stay_quiet(j_common_ptr unused, int level) { (void)unused, (void)level; }
 
-static bool is_as_libjpeg(const uint8_t *file, size_t size, struct rectangle r, const uint8_t *rgb) {
+static bool is_as_libjpeg(
+    const uint8_t *file, size_t size, struct rectangle r, const uint8_t *rgb
+) {
     static uint8_t row[3 * MOST_PIXELS];
     static struct jpeg_decompress_struct jpeg;
     struct jpeg_error_mgr errors;
@@ -50,7 +52,8 @@ static bool is_as_libjpeg(const uint8_t *file, size_t size, struct rectangle r, 
 
 /* Often the whole side, and otherwise any part of it. */
 static struct side any_side(int whole) {
-    int first = below(3) ? below(whole) : 0, count = below(3) ? 1 + below(whole - first) : whole - first;
+    int first = below(3) ? below(whole) : 0;
+    int count = below(3) ? 1 + below(whole - first) : whole - first;
     double start = below(2) * below(1000) * count / 1000.0;
     return (struct side){first, count, first + start, (count - start) / (1 + below(2) * below(40))};
 }

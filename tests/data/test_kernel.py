@@ -97,7 +97,7 @@ def test_a_file_that_is_cut_below_the_rectangle_is_refused(form):
     assert decoded(file, 0, 0, 8, 8) is not None and decoded(file[:-40], 0, 0, 8, 8) is None
 
 
-@given(*[st.integers(1, 150)] * 4, st.booleans(), st.integers(0, 99))
+@given(*[st.integers(1, 128)] * 4, st.booleans(), st.integers(0, 99))
 def test_a_patch_is_resampled_as_pillow_does(height, width, down, across, flip, seed):
     pixels, random = noise(seed, height, width), np.random.default_rng(seed)
     (top, rows), (left, columns) = any_part(random, height), any_part(random, width)
@@ -110,6 +110,23 @@ def test_a_patch_is_resampled_as_pillow_does(height, width, down, across, flip, 
     assert errors.max() <= 2 and errors.mean() < 0.5  # each rounds after both of its passes
     assert not kernel.native.render([job], planes, down, across, [[1, 2, 0.5], [0, -1, 3]])
     assert np.array_equal(planes.transpose(1, 2, 0), out * [1, 2, 0.5] + [0, -1, 3])
+
+
+@pytest.mark.parametrize("side", [50, 200])
+def test_halving_or_doubling_darkens_nothing(side):
+    pixels, whole = noise(0, side, side), (0, side, 0, side)
+    out = np.empty((100, 100, 3), np.uint8)
+    assert not kernel.native.render([(pixels, whole, whole, 0)], out, 100, 100)
+    expected = Image.fromarray(pixels).resize((100, 100), Image.Resampling.BILINEAR)
+    assert out.mean() == pytest.approx(np.mean(expected), abs=0.02)
+
+
+@pytest.mark.parametrize(("height", "given_back"), [(128, []), (4000, [0])])
+def test_a_side_that_shrinks_too_much_to_be_accurate_is_given_back(height, given_back):
+    pixels = np.tile(noise(0, 1, 99), (height, 1, 1))
+    job, out = (pixels, (0, height, 0, height), (0, 99, 0, 99), 0), pixels[:1].copy()
+    assert kernel.native.render([job], out, 1, 99) == given_back
+    assert np.array_equal(out, pixels[:1])
 
 
 @given(st.integers(1, 40), st.integers(0, 9), st.booleans())

@@ -108,6 +108,8 @@ def kept_bytes():
         ([T.Resize(60), T.CenterCrop(48)], "resized", 48 * 48),
         ([T.RandomHorizontalFlip(), T.Resize((40, 30))], "resized", 40 * 30),
         ([T.CenterCrop(100), T.RandomResizedCrop(32)], "cropped", 100 * 100),
+        ([T.CenterCrop(100), T.Resize(40)], "resized", 40 * 40),
+        ([T.Resize(105), T.RandomResizedCrop(32)], "resized", 105 * 140),
     ],
 )
 def test_keeps_the_fixed_steps_and_changes_no_batch(folder, reads, steps, what, pixels):

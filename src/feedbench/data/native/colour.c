@@ -53,7 +53,8 @@ INLINE void convert(const uint8_t *luma, const uint8_t *blue, const uint8_t *red
     /* The whole part of each factor is added apart, so that the rest fits in 16 bits. */
     lanes r = _mm256_add_epi32(_mm256_add_epi32(y, cr), mixed(both, 0, 26345));
     lanes g = _mm256_add_epi32(_mm256_sub_epi32(y, cr), mixed(both, -22554, 18734));
-    lanes b = _mm256_add_epi32(_mm256_add_epi32(y, _mm256_add_epi32(cb, cb)), mixed(both, -14942, 0));
+    lanes twice_cb = _mm256_add_epi32(cb, cb);
+    lanes b = _mm256_add_epi32(_mm256_add_epi32(y, twice_cb), mixed(both, -14942, 0));
     lanes by_colour = _mm256_packus_epi16(_mm256_packs_epi32(r, g), _mm256_packs_epi32(b, b));
     __m128i by_pixel = _mm_setr_epi8(0, 4, 8, 1, 5, 9, 2, 6, 10, 3, 7, 11, -1, -1, -1, -1);
     lanes pixels = _mm256_shuffle_epi8(by_colour, _mm256_broadcastsi128_si256(by_pixel));

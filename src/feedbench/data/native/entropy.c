@@ -24,7 +24,10 @@ INLINE void consume(struct bit_reader *reader, unsigned count) {
     reader->count -= count;
 }
 
-/* Returns the value that starts so far into the bits, less one if it is negative. */
+/* Returns the value that begins `start` bits in and has 63 - `shift` bits, less one if negative.
+ *
+ * JPEG marks a negative value with a leading zero. That bit, inverted, is put in front as the sign.
+ */
 INLINE int16_t value_at(uint64_t bits, unsigned start, unsigned shift) {
     return (int16_t)((((int64_t)(bits << start) >> 1) ^ INT64_MIN) >> shift);
 }
@@ -58,7 +61,7 @@ INLINE bool take_block(struct bit_reader *reader, struct scan *scan, int plane, 
         block[0] = (int16_t)(dc - (dc < 0));
     size_t at = 1;
     do {
-        /* The look-up needs only bits that are there already, so it does not wait for the refill. */
+        /* The look-up's bits are there already, so it does not wait for the refill. */
         const struct pair *pair = &ac->pairs[reader->bits >> (64 - LOOKUP_BITS)];
         if (__builtin_expect(at + pair->run < BLOCK - 1, 1)) {
             refill(reader);
@@ -81,7 +84,7 @@ INLINE bool take_block(struct bit_reader *reader, struct scan *scan, int plane, 
             block[NATURAL_ORDER[at]] = value;
         at++;
     } while (at < BLOCK);
-    return at == BLOCK || at >= 2 * BLOCK;
+    return at == BLOCK || at >= 2 * BLOCK; /* it is full, or an end-of-block code ended it */
 }
 
 /* Copies the bytes from `at` up to the next marker, and begins to read them. */
@@ -134,7 +137,8 @@ INLINE bool take_mcus(struct scan *scan, size_t count, int16_t *blocks) {
 WITH_AVX2 bool skip_mcus(struct scan *scan, size_t count) { return take_mcus(scan, count, NULL); }
 
 WITH_AVX2 bool decode_mcus(struct scan *scan, size_t count, int16_t *blocks) {
-    return blocks && take_mcus(scan, count, blocks); /* the test lets the compiler drop the others */
+    /* Once the compiler knows that `blocks` is not NULL, it drops that test from the inner loop. */
+    return blocks && take_mcus(scan, count, blocks);
 }
 
 static bool has_its_end(const struct header *header) {

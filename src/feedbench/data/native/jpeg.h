@@ -96,7 +96,7 @@ bool decode_mcus(struct scan *scan, size_t count, int16_t *blocks);
 /* idct.c. It leaves the block as zeros. */
 bool inverse_dct(int16_t *block, const int32_t *quantizers, uint8_t *out, size_t stride);
 
-/* colour.c. Each may read and write up to ROW_PADDING past a row, but for `rgb`. */
+/* colour.c. Both may read, and `upsample` may write, up to ROW_PADDING bytes past a row. */
 enum { ROW_PADDING = 32 };
 void upsample(const uint8_t *near, const uint8_t *far, size_t count, uint8_t *out);
 void to_rgb(const uint8_t *y, const uint8_t *cb, const uint8_t *cr, size_t count, uint8_t *rgb);

@@ -62,7 +62,8 @@ static void run(struct job *jobs, Py_ssize_t count, struct target target, Py_ssi
     for (struct job *job = jobs; job < jobs + count; job++) {
         struct image image;
         target.is_flipped = job->is_flipped;
-        job->is_done = as_image(&job->buffer, &image) && render(image, job->down, job->across, &target);
+        job->is_done =
+            as_image(&job->buffer, &image) && render(image, job->down, job->across, &target);
         target.memory = (char *)target.memory + each_bytes;
     }
 }

@@ -19,7 +19,8 @@ static const uint8_t *pixel_at(struct image image, int y, int x) {
 }
 
 static bool resample_jpeg(
-    struct image file, const struct taps *down, const struct taps *across, const struct target *target
+    struct image file, const struct taps *down, const struct taps *across,
+    const struct target *target
 ) {
     struct rectangle near = {
         down->first, across->first, down->end - down->first, across->end - across->first,

@@ -66,11 +66,11 @@ INLINE void blend_columns(
 }
 
 INLINE void write_row(const uint8_t *row, size_t y, const struct target *target) {
-    size_t width = (size_t)target->width;
+    size_t height = (size_t)target->height, width = (size_t)target->width;
     if (!target->is_float)
         memcpy((uint8_t *)target->memory + 3 * y * width, row, 3 * width);
     for (size_t colour = 0; target->is_float && colour < 3; colour++) {
-        float *restrict out = (float *)target->memory + (colour * (size_t)target->height + y) * width;
+        float *restrict out = (float *)target->memory + (colour * height + y) * width;
         float scale = target->scale[colour], offset = target->offset[colour];
         for (size_t x = 0; x < width; x++) {
             int32_t pixel;

@@ -5,6 +5,9 @@
 
 #include "render.h"
 
+/* With more pixels to one, their weights are so small that rounding each product adds up. */
+enum { LARGEST_RATIO = 128, ONE = 1 << 15 };
+
 static int clipped(double place, int first, int end) {
     return place < first ? first : place > end ? end : (int)place;
 }
@@ -16,6 +19,8 @@ static double weight_of(int pixel, double centre, double reach) {
 
 bool make_taps(struct side side, int size, bool is_reversed, struct taps *taps) {
     double ratio = side.length / size, reach = ratio > 1 ? ratio : 1;
+    if (ratio > LARGEST_RATIO)
+        return false;
     int end = side.first + side.count;
     taps->count = 2 * (int)(reach + 1);
     taps->first = clipped(side.start + ratio / 2 - reach + 0.5, side.first, end - 1);
@@ -36,7 +41,8 @@ bool make_taps(struct side side, int size, bool is_reversed, struct taps *taps) 
         int16_t *weight = taps->weights + (size_t)at * (size_t)taps->count;
         for (int pixel = from, given = 0; pixel < to; given += *weight++, pixel++) {
             so_far += weight_of(pixel, centre, reach);
-            *weight = (int16_t)((int)(so_far / total * INT16_MAX + 0.5) - given);
+            int own = (int)(so_far / total * ONE + 0.5) - given;
+            *weight = (int16_t)(own < ONE ? own : ONE - 1); /* a whole one does not fit */
         }
         taps->starts[at] = from - taps->first, taps->used[at] = to - from;
         taps->end = to > taps->end ? to : taps->end;

@@ -38,9 +38,11 @@ class Tone(NamedTuple):
     is_float: bool = False
     steps: tuple[tuple[np.ufunc, tuple[float, ...]], ...] = ()  # with a number for each channel
     is_tv_image: bool = False  # of torchvision's own class
+    # The kernel rounds in its own way, so it is given only a resize that no cache would keep.
+    is_resized_at_random: bool = False
 
     def then(self, operation: np.ufunc, *numbers: float) -> "Tone":
-        return Tone(True, (*self.steps, (operation, numbers)), self.is_tv_image)
+        return self._replace(is_float=True, steps=(*self.steps, (operation, numbers)))
 
     @property
     def is_shifted(self) -> bool:
@@ -48,15 +50,17 @@ class Tone(NamedTuple):
 
     def write(self, picture: Picture, out: Array) -> None:
         """Renders a picture into an array of channels by height by width."""
+        is_exact, picture = not picture.is_resized, picture.shortened(is_exact=False)
         is_plain = out.dtype == np.float32 and len(out) == 3 and out.flags.c_contiguous
-        if is_plain and picture.render(out, _scales_and_offsets(self.steps)):
+        is_for_kernel = is_plain and self.is_resized_at_random
+        if is_for_kernel and picture.render(out, _scales_and_offsets(self.steps)):
             return
         planes = np.atleast_3d(picture.unflipped()).transpose(2, 0, 1)
         if picture.is_upside_down:
             planes = planes[:, ::-1]
         # Bytes are quicker to move than floats, and to convert once they lie side by side.
         out[...] = planes[..., ::-1].copy() if picture.is_mirrored else planes
-        for operation, numbers in _arithmetic(self.steps, is_exact=not picture.is_resized):
+        for operation, numbers in _arithmetic(self.steps, is_exact=is_exact):
             operation(out, numbers, out)
 
 
@@ -135,6 +139,7 @@ def _are_gentle(transforms: list[tuple[str | None, Any]]) -> bool:
 
 def _run(transforms: list[tuple[str | None, Any]], value: Any, maker: Maker) -> Any:
     tone: Tone | None = None
+    is_random = False
     for name, transform in transforms:
         if tone is None and name in _TO_TENSOR:
             value = maker.lazy(value, even_if_loaded=False)
@@ -144,13 +149,14 @@ def _run(transforms: list[tuple[str | None, Any]], value: Any, maker: Maker) -> 
             tone = later
             continue
         if tone and not (maker.may_round and _frames_alike(name, transform, tone)):
-            value, tone = _as_tensor(value, tone, maker, is_last=False), None
+            value, tone = _as_tensor(value, tone, maker, is_random, is_last=False), None
         if name:  # the user's own transform may need the file's name, or change the image in place
             value = maker.lazy(value, even_if_loaded=maker.may_round and name in _RESIZES)
         was_lazy, value = type(value) is LazyImage, transform(value)
+        is_random |= name == "RandomResizedCrop"
         if not (was_lazy and type(value) is LazyImage) and name not in _FLIPS:
             maker.ran_as_written(transform)
-    return _as_tensor(value, tone, maker, is_last=True) if tone else value
+    return _as_tensor(value, tone, maker, is_random, is_last=True) if tone else value
 
 
 def _flattened(compose: Any) -> Iterator[tuple[str | None, Any]]:
@@ -224,7 +230,8 @@ def _frames_alike(name: str | None, transform: Any, tone: Tone) -> bool:
     return name in _FLIPS or (name == "CenterCrop" and not tone.is_shifted)  # which pads with zeros
 
 
-def _as_tensor(image: Any, tone: Tone, maker: Maker, *, is_last: bool) -> Any:
+def _as_tensor(image: Any, tone: Tone, maker: Maker, is_random: bool, *, is_last: bool) -> Any:
+    tone = tone._replace(is_resized_at_random=is_random)
     if type(image) is LazyImage and (maker.may_round or not image.picture.is_resized):
         picture = image.picture
     else:

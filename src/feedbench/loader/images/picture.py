@@ -132,38 +132,32 @@ class Picture:
 
         About a quarter of those that were resized are one level from Pillow's.
         """
-        short = self._shortened(is_exact=False)
+        short = self.shortened(is_exact=False)
         return _region(short.source, short.steps, slice(0, self.height), slice(0, self.width))
 
     def render(self, out: Array, tone: list[list[float]]) -> bool:
-        """Writes float32 planes with the kernel, and returns False if it cannot take the steps.
+        """Writes float32 planes with the kernel, or returns False unless a resize comes last.
 
         `tone` has each channel's scale, and then its offset.
         """
-        if kernel.obstacle or self.is_upside_down or not self.is_resized:
+        last = self.steps[-1] if self.steps else None
+        if kernel.obstacle or self.is_upside_down or not isinstance(last, Resize):
             return False
-        short = self._shortened(is_exact=False)
-        steps, rows, columns = [*short.steps], slice(0, self.height), slice(0, self.width)
-        while steps and isinstance(crop := steps[-1], Crop):
-            rows, columns, steps = _moved(rows, crop.top), _moved(columns, crop.left), steps[:-1]
-        if not steps or not isinstance(last := steps.pop(), Resize) or last.filter != _BILINEAR:
+        if last.filter != _BILINEAR:
             return False
-        sides = [*map(resampling.Side.kept, last.before, last.after, (rows, columns))]
-        reach = [side.reach(_BILINEAR) for side in sides]
-        down, across = (
-            (0, near.stop - near.start, side.start - near.start, side.length)
-            for side, near in zip(sides, reach, strict=True)
-        )
-        job = _region(short.source, tuple(steps), *reach), down, across, self.is_mirrored
+        height, width = last.before
+        pixels = _region(self.source, self.steps[:-1], slice(0, height), slice(0, width))
+        job = pixels, (0, height, 0, height), (0, width, 0, width), self.is_mirrored
         return not kernel.native.render([job], out, self.height, self.width, tone)
 
-    def _shortened(self, *, is_exact: bool) -> "Picture":
+    def shortened(self, *, is_exact: bool) -> "Picture":
+        """Returns an equal picture that begins from what a cache keeps. Each call is counted."""
         source = self.source
         return source.shortened(self, is_exact=is_exact) if isinstance(source, Encoded) else self
 
     def by_pillow(self) -> Image.Image:
         """Returns exactly Pillow's image, for code that could make much of a small difference."""
-        if (short := self._shortened(is_exact=True)) is not self:
+        if (short := self.shortened(is_exact=True)) is not self:
             return short.by_pillow()
         image = self.flipped(self._after(self.steps))
         return image.copy() if image is self.resize_made.get(self.steps) else image
