@@ -78,14 +78,13 @@ def main(photos):
         work = resized(fb.workload(name, photos), SAMPLES)
         run = partial(one_pass, fb.pipelines.fast(work, threads=1))
         calls, turns = recorded(run), []
+        stages = {stage: [call for call, _ in calls[stage]] for stage in [*calls][:2]}
         for _ in range(TURNS):
-            stages = (seconds(*(call for call, _ in each)) for each in calls.values())
-            turns.append([seconds(run), replayed(run, calls), *stages])
-        with_gil, *shares = (statistics.median(t[at] / t[0] for t in turns) for at in range(1, 5))
+            alone = (seconds(*each) for each in stages.values())
+            turns.append([seconds(run), replayed(run, calls), *alone])
+        with_gil, *shares = (statistics.median(t[at] / t[0] for t in turns) for at in range(1, 4))
         samples = len(calls["reading"])
-        split = ", ".join(
-            f"{stage} {share:.0%}" for stage, share in zip(calls, shares, strict=True)
-        )
+        split = ", ".join(f"{stage} {part:.0%}" for stage, part in zip(stages, shares, strict=True))
         each_ms = 1000 * statistics.median(turn[0] for turn in turns) / samples
         print(f"     {name}: {each_ms:.2f} ms an image: {split}")
         targets.report(

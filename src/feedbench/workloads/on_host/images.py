@@ -49,13 +49,24 @@ class Images(Lowering):
         self.load_the_rest(part, [None] * len(part.ids))
 
     def load_the_rest(self, part: BatchPart, samples: Sequence[Array | None]) -> None:
-        rows, size = part.ids.tolist(), part.x.shape[1]
-        left: Sequence[int] = range(len(rows))
-        if not kernel.obstacle:
-            jobs = [*map(self._job, rows, part.draws, samples)]
-            left = kernel.native.render(jobs, part.x, size, size)
-        for at in left:
+        rows = part.ids.tolist()
+        for at in range(len(rows)) if kernel.obstacle else self._rendered(part, rows, samples):
             self._write(part.x[at], rows[at], part.draws[at], samples[at])
+
+    def _rendered(
+        self, part: BatchPart, rows: list[int], samples: Sequence[Array | None]
+    ) -> list[int]:
+        """Makes the samples with the kernel, and returns the places of those that it left."""
+        left, jobs, size = list[int](), list["kernel.Job"](), self._size
+        for end, (row, draws, cached) in enumerate(zip(rows, part.draws, samples, strict=True), 1):
+            jobs.append(job := self._job(row, draws, cached))
+            # What another decoder made may be large, so it is not held for the others.
+            if end == len(rows) or (cached is None and not isinstance(job[0], bytes)):
+                start = end - len(jobs)
+                undone = kernel.native.render(jobs, part.x[start:end], size, size)
+                left += (start + at for at in undone)
+                jobs = []
+        return left
 
     def _job(self, row: int, draws: Draws, cached: Array | None) -> "kernel.Job":
         image, height, width = (
