@@ -63,6 +63,11 @@ static void render_somehow(struct image image, int height, int width) {
     struct target target = {NULL, 1 + below(40), 1 + below(40), below(2), below(2), {1}, {0}};
     if (!below(4) && down.length >= 1 && across.length >= 1)
         target.height = (int)down.length, target.width = (int)across.length;
+    if (!below(8) && height >= 32 && width >= 32) { /* a plain crop, whose rows can be streamed */
+        down = (struct side){0, height, below(height - 31), 32};
+        across = (struct side){0, width, below(width - 31), 32};
+        target.height = target.width = 32;
+    }
     target.memory = malloc((size_t)(target.height * target.width) * (target.is_float ? 12 : 3));
     render(image, down, across, &target);
     free(target.memory);

@@ -129,9 +129,10 @@ def test_a_side_that_shrinks_too_much_to_be_accurate_is_given_back(height, given
     assert np.array_equal(out, pixels[:1])
 
 
-@given(st.integers(1, 40), st.integers(0, 9), st.booleans())
+@given(st.just(32) | st.integers(1, 39), st.integers(0, 9), st.booleans())
 def test_a_crop_is_copied_exactly(size, start, flip):
-    pixels, out = noise(size, 60, 70)[::-1, 5:55], np.empty((size, size, 3), np.uint8)
+    pixels = noise(size, 60, 70)[::-1, 5:55]
+    out = on_host.aligned_bytes(3 * size * size).reshape(size, size, 3)  # 32 wide, it is streamed
     job = pixels, (0, 60, start, size), (0, 50, 2 + start, size), flip
     assert not kernel.native.render([job], out, size, size)
     expected = pixels[start : start + size, 2 + start : 2 + start + size]

@@ -121,16 +121,22 @@ INLINE void copy_flipped(const uint8_t *row, size_t width, uint8_t *out) {
 }
 
 WITH_AVX2 void copy_rows(const uint8_t *pixels, ptrdiff_t stride, const struct target *target) {
-    enum { ROWS_AHEAD = 6, LINE = 64 };
-    size_t width = (size_t)target->width;
-    uint8_t *out = target->memory;
-    for (int y = 0; y < target->height; y++, out += 3 * width) {
+    enum { ROWS_AHEAD = 6, LINE = 64, LONGEST_STREAMED = 4096 };
+    size_t width = (size_t)target->width, size = 3 * width;
+    uint8_t *out = target->memory, flipped[LONGEST_STREAMED];
+    /* A batch outgrows the processor's caches, so it is quicker to write past them. */
+    bool is_streamed = ((uintptr_t)out | size) % sizeof(lanes) == 0 && size <= LONGEST_STREAMED;
+    for (int y = 0; y < target->height; y++, out += size) {
+        const uint8_t *row = pixels + y * stride;
         /* A cached image comes from main memory, and the processor does not fetch across pages. */
-        for (size_t at = 0; y + ROWS_AHEAD < target->height && at < 3 * width; at += LINE)
-            __builtin_prefetch(pixels + (y + ROWS_AHEAD) * stride + at);
+        for (size_t at = 0; y + ROWS_AHEAD < target->height && at < size; at += LINE)
+            __builtin_prefetch(row + ROWS_AHEAD * stride + at);
         if (target->is_flipped)
-            copy_flipped(pixels + y * stride, width, out);
-        else
-            memcpy(out, pixels + y * stride, 3 * width);
+            copy_flipped(row, width, is_streamed ? flipped : out), row = flipped;
+        else if (!is_streamed)
+            memcpy(out, row, size);
+        for (size_t at = 0; is_streamed && at < size; at += sizeof(lanes))
+            _mm256_stream_si256((lanes *)(out + at), _mm256_loadu_si256((const lanes *)(row + at)));
     }
+    _mm_sfence();
 }
