@@ -69,9 +69,10 @@ class Images(Lowering):
         return left
 
     def _job(self, row: int, draws: Draws, cached: Array | None) -> "kernel.Job":
-        image, height, width = (
-            self._for_kernel(row) if cached is None else (cached, *cached.shape[:2])
-        )
+        if cached is None:
+            image, height, width = self._for_kernel(row)
+        else:
+            image, height, width = cached, len(cached), cached.shape[1]
         if self._cuts_patches:
             top, left, height, width = geometry.patch(height, width, draws, geometry.PYTHON)
             return image, (top, height, top, height), (left, width, left, width), draws["flip"]
