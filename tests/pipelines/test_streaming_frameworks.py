@@ -227,14 +227,19 @@ def test_dali_gives_no_pass_that_is_out_of_line_after_a_failed_read(remote, monk
 
 
 @pytest.mark.parametrize("name", [*UNCACHED, "datasets_disk"])
-def test_a_pass_that_is_left_early_leaves_no_threads(name, remote):
-    before = loader_threads()
+def test_a_pass_that_is_left_early_leaves_no_threads(name, remote, monkeypatch):
+    before, threads, plain_read = loader_threads(), set(), shards.CountedFile.read
+
+    def noting_read(*arguments):  # since a quick stream may have ended by the first batch
+        threads.update(loader_threads() - before)
+        return plain_read(*arguments)
+
+    monkeypatch.setattr(shards.CountedFile, "read", noting_read)
     batches = iter(parse(name + SMALL).load()(replace(remote, seed=7)))
     next(batches)
-    threads = loader_threads() - before
     assert threads
     del batches
-    assert all_end(threads)
+    assert all_end(threads | (loader_threads() - before))
 
 
 LEAVES_EARLY = """
