@@ -23,7 +23,7 @@ from trace_files import (
     write,
 )
 
-from feedbench.traces import kernels, load
+from feedbench.traces import convolutions, kernels, load
 from feedbench.traces.activity import WorkKind
 from feedbench.traces.recording import UNLINKED, Recording
 
@@ -186,7 +186,7 @@ def test_gaps_and_kernels_are_ranked(file):
     ],
 )
 def test_convolution_algorithms(name, algorithm):
-    assert kernels.convolution_algorithm(name) == algorithm
+    assert convolutions.algorithm_of(name) == algorithm
 
 
 def test_kinds_of_kernel():

@@ -8,7 +8,7 @@ import numpy as np
 
 from feedbench.commands.trace import rules
 from feedbench.commands.trace.result import Figures, TraceResult, share
-from feedbench.traces import collectives, kernels
+from feedbench.traces import collectives, convolutions, kernels
 from feedbench.traces.activity import Activity, Intervals, WorkKind
 from feedbench.traces.load import Trace
 
@@ -102,7 +102,7 @@ def _costs(gpu: Activity) -> list[Figures]:
     for place in np.argsort(-times, kind="stable"):
         if (kind := WorkKind(kinds[place])) != WorkKind.COPY:
             name = gpu.names[place]
-            algorithm = kernels.convolution_algorithm(name) if kind == WorkKind.COMPUTE else None
+            algorithm = convolutions.algorithm_of(name) if kind == WorkKind.COMPUTE else None
             cost: Figures = {"name": name, "kind": kind.name.lower(), "algorithm": algorithm}
             costs.append(cost | {"calls": int(calls[place]), "total_us": float(times[place])})
     return costs
