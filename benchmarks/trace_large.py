@@ -1,4 +1,7 @@
-"""Writes PyTorch traces of any size, whose idle time is known."""
+"""Writes PyTorch traces and Nsight exports of any size, whose idle time is known."""
+
+import sqlite3
+from contextlib import closing
 
 KERNEL_US, GAP_US, KERNELS_A_STEP = 30, 10, 1000
 IDLE_FRACTION = GAP_US / (KERNEL_US + GAP_US)
@@ -48,8 +51,29 @@ FORMS = {
 }
 
 
+NSIGHT = "Nsight's SQLite, with launches and operators"
+_BYTES_A_KERNEL = 116
+_EXPORT = f"""
+CREATE TABLE StringIds (id INTEGER PRIMARY KEY, value TEXT);
+INSERT INTO StringIds VALUES (1, 'add_kernel'), (2, 'cudaLaunchKernel_v7000');
+CREATE TEMP VIEW launches AS WITH RECURSIVE counted(n) AS
+  (SELECT 1 UNION ALL SELECT n + 1 FROM counted LIMIT {{kernels}})
+  SELECT n, n * {(KERNEL_US + GAP_US) * 1000} AS at, 1 << 48 | 1 << 24 AS process FROM counted;
+CREATE TABLE CUPTI_ACTIVITY_KIND_KERNEL AS SELECT at AS start, at + {KERNEL_US}000 AS end,
+  0 AS deviceId, n AS correlationId, process AS globalPid, 1 AS demangledName FROM launches;
+CREATE TABLE CUPTI_ACTIVITY_KIND_RUNTIME AS SELECT at - 7000 AS start, at - 3000 AS end,
+  process + 1 AS globalTid, n AS correlationId, 2 AS nameId FROM launches;
+CREATE TABLE NVTX_EVENTS AS SELECT at - 8000 AS start, at AS end, process + 1 AS globalTid,
+  'aten::add, op_id = ' || n AS text FROM launches;
+"""
+
+
 def write(path, form, size):
     """Returns the number of kernels."""
+    if form == NSIGHT:
+        with closing(sqlite3.connect(path)) as database:
+            database.executescript(_EXPORT.format(kernels=size // _BYTES_A_KERNEL))
+        return size // _BYTES_A_KERNEL
     period, text, kernels = KERNEL_US + GAP_US, FORMS[form].format, 0
     with path.open("w") as file:
         file.write('{"schemaVersion": 1, "traceEvents": [')

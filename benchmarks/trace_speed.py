@@ -100,7 +100,7 @@ def side_by_side(targets, trace, hta_python):
 
 def large(targets, form):
     with tempfile.TemporaryDirectory() as folder:
-        kernels = trace_large.write(trace := Path(folder, "trace.json"), form, GB)
+        kernels = trace_large.write(trace := Path(folder, "trace"), form, GB)
         ours = run(command_for(trace))
     if not ours:
         targets.report(f"1 GB, {form}", "failed", False)
@@ -121,7 +121,7 @@ def main():
         os.environ["PYTHONPYCACHEPREFIX"] = bytecode
         for trace in sorted(Path(sys.argv[1]).iterdir()) if sys.argv[1:] else ():
             side_by_side(targets, trace, sys.argv[2])
-        for form in trace_large.FORMS:
+        for form in (*trace_large.FORMS, trace_large.NSIGHT):
             large(targets, form)
     targets.exit()
 

@@ -178,6 +178,13 @@ def test_a_scripts_work_is_its_command_and_its_loader(diff, script, batch_size, 
     assert diff(old, new, "--max-regression", "10%")[0] == status
 
 
+def test_a_gpu_that_only_copies_is_not_compared(diff):
+    old, new = (BaseResult.load(RESULTS / "schema-1-trace.json") for _ in range(2))
+    unchanged = diff(old, new)
+    new.gpus.append(new.gpus[0] | {"device": 7, "kernels": [], "idle_fraction": 1.0})
+    assert diff(old, new) == unchanged
+
+
 def test_a_trace_of_other_kernels_is_other_work(diff):
     old, new = (BaseResult.load(RESULTS / "schema-1-trace.json") for _ in range(2))
     new.kernels = [each | {"name": f"other {each['name']}"} for each in new.kernels]

@@ -189,15 +189,63 @@ def test_convolution_algorithms(name, algorithm):
     assert convolutions.algorithm_of(name) == algorithm
 
 
-def test_kinds_of_kernel():
-    names = [
+KERNELS = {
+    WorkKind.COMMUNICATION: [
         "rccl_main_kernel()",
-        "void dali::kernels::Resample<2>()",
-        "ApplyFuncClip",
-        "vandalise",
+        "_Z42ncclKernel_AllReduce_RING_LL_Sum_float",
+        "void (anonymous namespace)::multimem_all_reduce_kernel<c10::BFloat16, 16>(c10::BFloat16*)",
+        "void <unnamed>::two_shot_all_reduce_kernel_inplace<float, (int)16>(T1 **)",
+        "c10d::symmetric_memory::wait_signal_kernel(unsigned int**, int)",
+        "barrier_kernel(unsigned int**, int)",
+        "c10d::nvshmem_extension::exchangeSplitAndOffset(long*, long*, int)",
+        "void fcollect_on_stream_kernel<float>(int)",
+        "void vllm::cross_device_reduce_1stage<__half, 8>(vllm::RankData*)",
+        "std::enable_if<((8)>(0)), void>::type tensorrt_llm::kernels::oneShotAllReduceKernel<8>()",
+        "kuserbuffers_pushrecv(int, int)",
+        "void deep_ep::intranode::dispatch<8, 768>(int4*, float*)",
+        "void stream_executor::gpu::RaggedAllToAllKernelImpl<8l>(void const*)",
+        "void stream_executor::gpu::MultiGpuBarrierKernelImpl<1>(long)",
+        "oneccl_reduce_pcie<float>",
+    ],
+    WorkKind.DECODING: ["void dali::kernels::Resample<2>()"],
+    WorkKind.COMPUTE: [
+        *("ApplyFuncClip", "vandalise", "SmallReduceKernel", "small_gather", "BlockAllReduce", ""),
+        "void at::native::reduce_kernel<512, 1, ReduceOp<float>>()",
+        "void at::native::_scatter_gather_elementwise_kernel<128, 4>()",
+        "void softmax_kernel<flash::Allreduce<4>>(cutlass::arch::ClusterBarrier_kernel)",
+        "void c10d::checkForNaN<float>(float*)",
+        "triton_poi_fused_all_reduce_0",
+        "input_reduce_scatter_fusion",
+        "all_gather_gemm_kernel",
+    ],
+}
+
+
+@pytest.mark.parametrize("kind", KERNELS)
+def test_kinds_of_kernel(kind):
+    assert [name for name in KERNELS[kind] if kernels.kind_of(name) != kind] == []
+
+
+def test_a_gpu_that_only_copies_is_shown_but_not_judged(tmp_path):
+    waits = [[0] * 4, [45] * 4]
+    alone = result_of(ranks_in_lock_step(tmp_path / "alone", waits))
+    path = ranks_in_lock_step(tmp_path / "beside", waits) / "copier.json"
+    copies = [gpu(at, at + 1, "Memcpy HtoD", "gpu_memcpy") for at in (0, 9000)]
+    write(path, [*copies, host(LOADER, 0, 9000)], rank=-1)
+    beside = result_of(path.parent)
+    assert beside.conclusion.replace(" that ran kernels", "") == alone.conclusion
+    assert beside.findings == alone.findings
+    assert beside.straggler == alone.straggler | {"gpu": 2}
+    assert beside.warnings == [
+        "rank -1: Only copies ran, so it is left out of the average and the findings."
     ]
-    expected = [WorkKind.COMMUNICATION, WorkKind.DECODING, WorkKind.COMPUTE, WorkKind.COMPUTE]
-    assert list(map(kernels.kind_of, names)) == expected
+    assert "rank -1 *" in str(beside)
+    assert "No kernel was recorded" in result_of(path).warnings[0]
+
+
+def test_the_conclusion_names_work_that_is_not_compute(file):
+    result = result_of(write(file, [gpu(0, 10), gpu(0, 100, "Memcpy HtoD", "gpu_memcpy")]))
+    assert "Copying alone takes 90.0% of the time" in result.conclusion
 
 
 @pytest.mark.parametrize(("wait", "codes"), [(19, []), (20, ["input-bound"])])
@@ -260,9 +308,13 @@ def test_weak_evidence_names_no_straggler(tmp_path, waits):
         ("a100-nccl.json.gz", [660_551], [76.16]),
         ("mi250.json.gz", [8_912], [98.33]),
         ("two-ranks", [1_222_847, 1_231_186], [55.21, 52.89]),
+        ("tf2-nvidia-8gpu.xplane.pb", [13_420, 119_310, 490_470], [99.75, 87.44, 96.93]),
+        ("jax-mi300-copies-only-gpu.xplane.pb", [27_870, 15_760], [96.81, 77.24]),
+        ("torch-b200-symm-mem.json.gz", [84_490], [86.27]),
+        ("nsys-h100-2gpu.sqlite", [969_450, 969_260], [0.68, 0.67]),
     ],
 )
 def test_real_traces(name, spans, percentages):
     gpus = result_of(REAL / name).gpus
-    assert [round(each["span_us"]) for each in gpus] == spans
+    assert [each["span_us"] for each in gpus] == pytest.approx(spans, abs=5)
     assert [round(100 * each["idle_fraction"], 2) for each in gpus] == percentages

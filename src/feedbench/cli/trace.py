@@ -11,6 +11,7 @@ EXAMPLES = """
 feedbench trace trace.json.gz
 feedbench trace traces-of-all-ranks/ --json idle.json
 feedbench trace tensorflow-logdir/ --every-step
+feedbench trace report.sqlite
 """
 
 
@@ -19,7 +20,8 @@ def trace(
         Path,
         Argument(
             metavar="PATH",
-            help="PyTorch's .json or .json.gz, TensorFlow's .xplane.pb, or a folder of them.",
+            help="PyTorch's .json or .json.gz, TensorFlow's or JAX's .xplane.pb, the .sqlite "
+            "export of Nsight Systems, or a folder of them.",
         ),
     ],
     every_step: Annotated[

@@ -29,11 +29,11 @@ class Straggler:
 def straggler(gpus: Sequence[Activity]) -> Straggler | str:
     """Returns the GPU that the others wait for, or a clause that says why none is named."""
     if len(gpus) == 1:
-        return "there is only one GPU"
+        return "only one GPU ran kernels"
     if len({(gpu.rank, gpu.device) for gpu in gpus}) < len(gpus):
         return "some ranks were recorded more than once. Put each recording in its own folder"
     if not all((gpu.kind == WorkKind.COMMUNICATION).any() for gpu in gpus):
-        return "not every GPU ran NCCL or RCCL kernels, and their lengths are the evidence"
+        return "not every GPU ran collectives, and their lengths are the evidence"
     rounds = _by_step(gpus) or _by_collective(gpus)
     if rounds is None:
         return "the GPUs share too few steps to compare"

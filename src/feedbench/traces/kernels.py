@@ -9,8 +9,22 @@ import numpy as np
 from feedbench.timing.timeline import Array
 from feedbench.traces.activity import Activity, Intervals, WorkKind
 
-# Patterns are in lower case and begin with a literal, which is many times faster on long names.
-_COMMUNICATION = tuple(re.compile(f"{word}(?<![a-z]{word})") for word in ("nccl", "rccl", "msccl"))
+# A kernel's own name ends where its template's arguments begin, which name its helpers and types.
+_OWN_NAME = re.compile(r"(?:std::enable_if<.*?>::type )?((?:<unnamed>|\(anon.*?\)|[^<(]+)*).*")
+_CAMELS_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
+# Each begins a word of the kernel's own name, when that is in snake case.
+_COMMUNICATION_WORDS = (
+    *("nccl", "rccl", "msccl", "one_?ccl", "nvshmem", "rocshmem", "deep_ep::", "hybrid_ep::"),
+    *("(?<!block_)(?<!warp_)all_?reduce", "all_?gather", "reduce_?scatter", "all_?to_?all"),
+    *("symmetric_memory::", "multimem", "(put|wait)_signal", "(barrier_kernel|kernel_barrier)"),
+    "on_stream_kernel",  # NVSHMEM's collectives
+    "cross_device_reduce",  # vLLM and SGLang
+    "k?userbuffers",  # Transformer Engine
+    "multi_gpu_barrier",  # XLA
+)
+_COMMUNICATION = re.compile(f"(?<![a-z])({'|'.join(_COMMUNICATION_WORDS)})")
+# A product may be fused with a collective. Inductor and XLA name a kernel after its neighbours.
+_FUSED = re.compile(r"(?<![a-z])(gemm|matmul)|^triton_[a-z]{3}_fused|^(loop|input)_\w*fusion")
 _DECODING = ("dali::", "n4dali", "nvjpeg", "nvimgcodec", "nvtiff", "rocjpeg")
 
 
@@ -75,7 +89,8 @@ def first_wait_us(activity: Activity) -> float:
 
 def kind_of(kernel: str) -> WorkKind:
     """Returns the kind of work that a kernel does, going by its name."""
-    kernel = kernel.lower()
-    if any(form.search(kernel) for form in _COMMUNICATION):
+    own = _CAMELS_HUMP.sub("_", _OWN_NAME.findall(kernel)[0]).lower()
+    if _COMMUNICATION.search(own) and not _FUSED.search(own):
         return WorkKind.COMMUNICATION
+    kernel = kernel.lower()
     return WorkKind.DECODING if any(word in kernel for word in _DECODING) else WorkKind.COMPUTE

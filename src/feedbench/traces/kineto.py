@@ -4,8 +4,8 @@ import re
 from functools import lru_cache, partial
 from typing import IO, Any
 
-from feedbench.traces import trace_json
-from feedbench.traces.recording import LOADER_MARK, UNLINKED, DamagedTrace, Recording
+from feedbench.traces import host, trace_json
+from feedbench.traces.recording import UNLINKED, DamagedTrace, Recording
 
 # Kineto's names, then its older ones, all in lower case. Its other GPU-side categories, such as
 # gpu_user_annotation and cuda_sync, are labels over time in which the GPU may do nothing.
@@ -15,20 +15,6 @@ _DRIVER = re.compile(r"(\w+_)?(runtime|driver)$")  # cuda_runtime, xpu_driver an
 _OPERATORS = {"cpu_op", "operator"}
 _MARKS = {*_OPERATORS, "user_annotation", "python_function"}
 
-_STEP = re.compile(r"ProfilerStep ?#(\d{1,18})$")
-_LOADER = re.compile(
-    r"enumerate\(Data(Loader|Pipe)\)#|DALI\w*Iterator|^IteratorGetNext|^QueueDequeue"
-    r"|(dali/plugin/.*|utils/data/dataloader)\.py\(\d+\): __next__$"  # from with_stack=True
-)
-# The roles of calls to the driver. A call has the first that it matches.
-_CALLS = {
-    "blocking call": re.compile(
-        r"Synchronize|^(cu|hip).*Memcpy(?!.*Async)|^(cuda|hip)Free$|^ur(EventWait|QueueFinish)$"
-    ),
-    "kernel launch": re.compile(r"^(cu|hip)\w*Launch\w*Kernel"),
-    "graph capture": re.compile(r"Stream(Begin|End)Capture"),
-    "call": re.compile(""),
-}
 _LOST_EVENTS = re.compile(r"exceeded max gpu buffer|dropped|stopped early", re.I)
 
 
@@ -59,7 +45,7 @@ def _record(recording: Recording, events: list[trace_json.Event]) -> None:
             continue
         start = round(event.ts * 1000)
         end = start + round(float(event.dur) * 1000)
-        if role == "operator":
+        if role == "operator":  # most events are, so they are spared the rest
             threads[event.pid, event.tid].operators.extend((start, end))
             continue
         link, device = (event.args.correlation, event.args.device) if event.args else (None, None)
@@ -70,36 +56,19 @@ def _record(recording: Recording, events: list[trace_json.Event]) -> None:
                 device = _device(device)
             name = recording.place(str(event.name), role == "copy")
             recording.work[device].extend((start, end, link, name))
-            continue
-        thread = threads[event.pid, event.tid]
-        if role in _CALLS:
-            thread.calls.extend((start, end, link))
-            if role == "blocking call":
-                thread.syncs.extend((start, end))
-            elif role == "kernel launch" and link != UNLINKED:
-                recording.kernel_launches.extend((start, link))
-            elif role == "graph capture":
-                recording.graph_captures.append(start)
-        elif role == "step":
-            thread.steps.extend((start, end, int(str(event.name).rpartition("#")[2])))
         else:
-            (recording.waits if role == "wait" else thread.loads).extend((start, end))
+            thread = threads[event.pid, event.tid]
+            host.add(recording, thread, role, str(event.name), start, end, link)
 
 
 @lru_cache(maxsize=1 << 14)
 def _role(category: str | None, name: str | int | None) -> str | None:
     category, name = str(category).lower(), str(name)
     if _DRIVER.match(category):
-        return next(role for role, names in _CALLS.items() if names.search(name))
+        return host.role_of_call(name)
     if category not in _MARKS:
         return _GPU_ROLES.get(category)
-    if _STEP.match(name):
-        return "step"
-    if name == LOADER_MARK:
-        return "wait"
-    if _LOADER.search(name):
-        return "load"
-    return "operator" if category in _OPERATORS else None
+    return host.role_of_range(name) or ("operator" if category in _OPERATORS else None)
 
 
 def _device(label: object) -> int:

@@ -1,37 +1,41 @@
 """Reads a profiler's trace, or a folder of them, into each GPU's Activity.
 
-A format is a module of this package with `read(file) -> Recording`, and an entry in `FORMATS`.
+A format is a module of this package with an entry in `FORMATS`. Its `read(file)` returns a
+Recording, or a list of them if a file can hold several processes.
 """
 
 import importlib
 import re
+import shlex
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 from isal import igzip, isal_zlib
 
 from feedbench.errors import FeedbenchError, first_few
-from feedbench.traces import linking
-from feedbench.traces.activity import Activity
+from feedbench.traces import folders, linking
+from feedbench.traces.activity import Activity, WorkKind
 from feedbench.traces.recording import DamagedTrace, NotATrace, Recording
-from feedbench.units import plural
 
 
 class TraceFormat(NamedTuple):
     module: str  # imported only when needed, so that JSON need not wait for protobuf
     suffix: str  # before any .gz
     description: str
+    magic: tuple[bytes, ...] = ()  # how its files begin, whatever their names
 
 
-# The first reads any file whose name fits no other. Of a folder's files, only those in the last
-# format that it holds are read: the JSON beside an .xplane.pb is only a view of the same events.
+# The first reads any file that fits no other. Of a folder's traces, only those in the last format
+# that it holds are read: the JSON beside an .xplane.pb is only a view of the same events.
 FORMATS = (
     TraceFormat(
         "kineto", ".json", "the .json or .json.gz file from torch.profiler's export_chrome_trace"
     ),
-    TraceFormat("xplane", ".xplane.pb", "the .xplane.pb file from TensorFlow's profiler"),
+    TraceFormat("xplane", ".xplane.pb", "the .xplane.pb file from TensorFlow's or JAX's profiler"),
+    TraceFormat("nsight", ".sqlite", "the .sqlite file from `nsys export`", (b"SQLite format 3",)),
 )
+_UNEXPORTED = (".nsys-rep", ".qdrep")  # which only Nsight Systems can read
 
 _WHAT_IS_READ = f"Name {', '.join(f.description for f in FORMATS)}, or a folder that holds them."
 _RANK_IN_NAME = re.compile(r"rank[-_=]?(\d+)", re.I)
@@ -48,10 +52,16 @@ class Trace:
 
     gpus: list[Activity] = field(default_factory=list)  # by rank and then device
     files: list[str] = field(default_factory=list)  # with or without GPU events
-    numbered: dict[str, int] = field(default_factory=dict)  # ranks given to files that state none
+    processes: int = 0
+    numbered: list[str] = field(default_factory=list)  # clauses on the ranks that no file states
     world_size: int | None = None
     warnings: list[str] = field(default_factory=list)
     lost_events: bool = False  # some GPU work is missing from a file, so idle time is overstated
+
+    @property
+    def working(self) -> list[Activity]:
+        """The GPUs that ran kernels, or all if none did. One that only copies is not training."""
+        return [gpu for gpu in self.gpus if (gpu.kind != WorkKind.COPY).any()] or self.gpus
 
 
 def load(path: Path) -> Trace:
@@ -71,98 +81,92 @@ def load(path: Path) -> Trace:
         raise NoGpuEvents(
             f"{path} has no GPU events: no kernel, copy or memset was recorded. Record it on a "
             "machine with a GPU; in PyTorch, with ProfilerActivity.CUDA among the activities; in "
-            "TensorFlow, with CUPTI installed, and name the .xplane.pb file."
+            "TensorFlow, with CUPTI installed, and name the .xplane.pb file; in Nsight Systems, "
+            "with --trace=cuda,nvtx."
         )
     trace.gpus.sort(key=lambda gpu: (gpu.rank, gpu.device))
     without = [name for name in trace.files if all(gpu.file != name for gpu in trace.gpus)]
     trace.warnings += [f"{name}: left out, since it has no GPU events." for name in without]
-    if trace.numbered and len(trace.files) > 1:
-        ranks = first_few([f"{rank} is {name}" for name, rank in trace.numbered.items()], 5)
-        trace.warnings.append(f"Ranks that no file states follow the order of names: {ranks}.")
+    if trace.numbered and trace.processes > 1:
+        ranks = first_few(trace.numbered, 5)
+        trace.warnings.append(f"Ranks that no file states are numbered in order: {ranks}.")
     return trace
 
 
 def _add_folder(trace: Trace, folder: Path) -> None:
     """Adds the folder's own traces or, if it has none, those in the folders under it."""
-    strays: list[str] = []
+    strays: list[Path] = []
+    suffixes = (*(each.suffix for each in FORMATS), *_UNEXPORTED)
     for pattern in ("*", "*/**/*"):
-        for file in _without_earlier_runs(_candidates(folder, pattern), trace.warnings):
-            try:
-                _add(trace, file, str(file.relative_to(folder)))
-            except NotATrace:
-                strays.append(str(file.relative_to(folder)))
-        if trace.files:
-            break
-    else:
-        raise FeedbenchError(f"There is no profiler trace in {folder}. {_WHAT_IS_READ}")
-    if strays:
-        trace.warnings.append(f"Not traces, so left out: {first_few(strays, 5)}.")
-
-
-def _candidates(folder: Path, pattern: str) -> list[Path]:
-    files = [
-        file
-        for file in sorted(folder.glob(pattern), key=_in_counting_order)
-        if not any(part.startswith(".") for part in file.relative_to(folder).parts)
-    ]
-    by_format = [
-        [file for file in files if _plain_name(file).endswith(each.suffix) and not file.is_dir()]
-        for each in FORMATS
-    ]
-    return next(filter(None, reversed(by_format)), [])
-
-
-def _without_earlier_runs(files: list[Path], warnings: list[str]) -> list[Path]:
-    """Keeps the latest recording of each TensorFlow logdir, which has them as profile/DATE."""
-    runs = [file.parent for file in files if _plain_name(file).endswith(".pb")]
-    latest = {run.parent: run for run in runs}  # a worker may have a logdir of its own
-    earlier = {run for run in runs if run.resolve().parent.name == "profile"} - {*latest.values()}
-    if earlier:
-        warnings.append(
-            f"Left out {plural(len(earlier), 'earlier recording')}; name one's folder to read it."
-        )
-    return [file for file in files if file.parent not in earlier]
-
-
-def _plain_name(file: Path) -> str:
-    return file.name.lower().removesuffix(".gz")
-
-
-def _in_counting_order(file: Path) -> list[str]:
-    return [re.sub(r"\d+", lambda digits: digits[0].zfill(20), part) for part in file.parts]
+        files = folders.listed(folder, pattern, suffixes)
+        for suffix in (each.suffix for each in reversed(FORMATS)):
+            chosen = [file for file in files if folders.plain_name(file).endswith(suffix)]
+            for file in folders.without_earlier_runs(chosen, trace.warnings):
+                try:
+                    _add(trace, file, str(file.relative_to(folder)))
+                except NotATrace:
+                    strays.append(file)
+            if trace.files:
+                rest = (file for file in files if not folders.is_beside(file, chosen, suffix))
+                others = [file for file in rest if file not in strays]
+                for why, left in (("Not traces", strays), (f"Not {suffix} files", others)):
+                    if names := [str(file.relative_to(folder)) for file in left]:
+                        trace.warnings.append(f"{why}, so left out: {first_few(names, 5)}.")
+                return
+    for report in folders.listed(folder, "**/*", _UNEXPORTED):
+        raise _unexported(report)
+    raise FeedbenchError(f"There is no profiler trace in {folder}. {_WHAT_IS_READ}")
 
 
 def _add(trace: Trace, path: Path, name: str) -> None:
-    recording = _recording(path)
-    if (rank := recording.rank) is None and (in_name := _RANK_IN_NAME.findall(name)):
-        rank = int(in_name[-1])
-    if rank is None:
-        rank = trace.numbered[name] = len(trace.files)
-    trace.gpus += linking.activities(recording, name, rank)
+    recordings = _recordings(path)
+    stated = [each.rank for each in recordings]
+    if stated == [None] and (in_name := _RANK_IN_NAME.findall(name)):
+        stated = [int(in_name[-1])]
+    elif stated == [None]:
+        trace.numbered.append(f"{trace.processes} is {name}")
+    elif None in stated:
+        ranks = f"{trace.processes} to {trace.processes + len(stated) - 1}"
+        ids = ", ".join(str(each.process) for each in recordings)
+        trace.numbered.append(f"{ranks} are processes {ids} of {name}")
+    for recording, rank in zip(recordings, stated, strict=True):
+        trace.gpus += linking.activities(recording, name, trace.processes if rank is None else rank)
+        trace.processes += 1
+        trace.world_size = recording.world_size or trace.world_size
     trace.files.append(name)
-    trace.world_size = recording.world_size or trace.world_size
-    trace.warnings += [f"{name}: {warning}." for warning in recording.warnings]
-    if recording.lost_events:
+    warnings = dict.fromkeys(warning for each in recordings for warning in each.warnings)
+    trace.warnings += [f"{name}: {warning}." for warning in warnings]
+    if any(each.lost_events for each in recordings):
         trace.lost_events = True
         trace.warnings.append(f"{name}: the profiler lost GPU events, so idle time is overstated.")
 
 
-def _recording(path: Path) -> Recording:
+def _recordings(path: Path) -> list[Recording]:
     # By the last extension alone, so that any .pb file that a user names is read as an XPlane.
-    extension = Path(_plain_name(path)).suffix or "."
-    chosen = next((each for each in FORMATS if each.suffix.endswith(extension)), FORMATS[0])
-    reader = importlib.import_module(f"feedbench.traces.{chosen.module}")
+    extension = Path(folders.plain_name(path)).suffix or "."
+    named = next((each for each in FORMATS if each.suffix.endswith(extension)), FORMATS[0])
     with path.open("rb") as raw:
+        if extension in _UNEXPORTED:
+            raise _unexported(path)
         try:
-            file: IO[bytes] = igzip.open(raw) if raw.peek(2).startswith(_GZIP_MAGIC) else raw
-            recording: Recording = reader.read(file)
-            return recording
+            file = igzip.open(raw) if raw.peek(2).startswith(_GZIP_MAGIC) else raw
+            chosen = next((each for each in FORMATS if file.peek(16).startswith(each.magic)), named)
+            read = importlib.import_module(f"feedbench.traces.{chosen.module}").read(file)
+            return read if isinstance(read, list) else [read]
         except DamagedTrace as error:
             raise _damaged(path, str(error)) from error
         except EOFError as error:
             raise _damaged(path, "its gzip stream stops before the end") from error
         except (igzip.BadGzipFile, isal_zlib.error) as error:  # type: ignore[misc]
             raise _damaged(path, "it does not decompress") from error
+
+
+def _unexported(report: Path) -> FeedbenchError:
+    source, export = (shlex.quote(str(each)) for each in (report, report.with_suffix(".sqlite")))
+    return FeedbenchError(
+        f"{report} is in a format that only Nsight Systems can read. Export it, and name the "
+        f"export: nsys export --type sqlite --output {export} {source}"
+    )
 
 
 def _damaged(path: Path, cause: str) -> FeedbenchError:

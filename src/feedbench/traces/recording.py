@@ -1,4 +1,4 @@
-"""A Recording is the events of one trace file that matter, whichever profiler wrote it.
+"""A Recording is the events of one process that matter, whichever profiler wrote them.
 
 A trace can hold millions, so they are kept as packed rows of integers. Times are nanoseconds.
 """
@@ -51,6 +51,7 @@ class ThreadEvents:
 class Recording:
     rank: int | None = None
     world_size: int | None = None
+    process: int | None = None  # its id, where a file can hold several
     origin: int = 0  # what its times count from
     device_names: dict[int, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from feedbench.commands.trace import tables
-from feedbench.commands.trace.result import Figures, TraceResult, label, share
+from feedbench.commands.trace.result import Figures, TraceResult, label, share, working
 from feedbench.report import about, charts
 from feedbench.report.finding import Finding
 from feedbench.report.page import Chart, Findings, Page, Paragraph, Section, plain_keys
@@ -25,7 +25,8 @@ _LEGEND = (
 
 
 def page(result: TraceResult, brief: bool, every_step: bool = False) -> Page:
-    legend = Paragraph(_LEGEND + ("" if every_step else _steps_left_out(result)))
+    star = "" if all(gpu["kernels"] for gpu in result.gpus) else " * marks a GPU with only copies."
+    legend = Paragraph(_LEGEND + star + ("" if every_step else _steps_left_out(result)))
     findings = _first_of_each_code(result.findings) if brief else result.findings
     return Page(
         "feedbench trace",
@@ -82,15 +83,18 @@ def _remarks(result: TraceResult) -> Iterator[str]:
             for one in result.convolutions
         )
         yield f"Convolutions: {', '.join(each)}."
-    if len(result.gpus) > 1 and not result.straggler:
+    if len(working(result.gpus)) > 1 and not result.straggler:
         yield f"Straggler: none among these, as {result.no_straggler_because}."
 
 
 def _drawn(result: TraceResult, most: int) -> tuple[list[tuple[str, Figures]], str]:
     """Returns the GPUs to draw with their labels, and a caption's remark if any is left out."""
-    gpus = charts.worst(result.gpus, most, lambda gpu: (gpu["loader_us"], gpu["idle_us"]))
+    gpus = charts.worst(
+        result.gpus, most, lambda gpu: (bool(gpu["kernels"]), gpu["loader_us"], gpu["idle_us"])
+    )
     remark = f" These are the {most} GPUs that wait most." if len(result.gpus) > most else ""
-    return [(label(gpu, result.gpus), gpu) for gpu in gpus], remark
+    names = (label(gpu, result.gpus) + ("" if gpu["kernels"] else " (copies only)") for gpu in gpus)
+    return list(zip(names, gpus, strict=True)), remark
 
 
 def _shares(result: TraceResult) -> Chart:

@@ -39,5 +39,10 @@ def label(gpu: Figures, gpus: list[Figures]) -> str:
     return rank if len(twins) == 1 else f"{rank} {device}"
 
 
+def working(gpus: list[Figures]) -> list[Figures]:
+    """Returns the GPUs that are judged, as `Trace.working` does."""
+    return [gpu for gpu in gpus if gpu["kernels"]] or gpus
+
+
 def share(part: float, whole: float) -> float:
     return part / whole if whole else 0.0

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from statistics import median
 
-from feedbench.commands.trace.result import Figures, label, share
+from feedbench.commands.trace.result import Figures, label, share, working
 from feedbench.report.finding import Finding
 from feedbench.timing.metrics import INPUT_BOUND_FROM
 from feedbench.traces.recording import LOADER_MARK
@@ -14,6 +14,11 @@ HOST_STATES = {
     "launch_us": "launching kernels",
     "sync_us": "synchronising",
     "other_us": "doing other work",
+}
+_NOT_COMPUTE = {
+    "copy_us": "Copying",
+    "communication_us": "Communication",
+    "decoding_us": "Decoding",
 }
 _INPUT_FIX = (
     "Make batches ahead of the step: add DataLoader workers, or parallel map and prefetch in "
@@ -32,7 +37,7 @@ _STRAGGLER_CAUSES = {
 
 
 def findings(gpus: list[Figures], straggler: Figures | None) -> Iterator[Finding]:
-    for gpu in filter(_is_input_bound, gpus):
+    for gpu in filter(_is_input_bound, working(gpus)):
         evidence = (
             f"{label(gpu, gpus)} ran none of the model for {gpu['input_wait_fraction']:.1%} of the "
             "time while its host was in the loader"
@@ -48,10 +53,11 @@ def _is_input_bound(gpu: Figures) -> bool:
 
 def _straggling(straggler: Figures, gpus: list[Figures]) -> Finding:
     gpu = gpus[straggler["gpu"]]
+    others = [each for each in working(gpus) if each is not gpu]
 
     def excess(key: str) -> float:
-        others = median(share(each[key], each["span_us"]) for each in gpus if each is not gpu)
-        return share(gpu[key], gpu["span_us"]) - others
+        usual = median(share(each[key], each["span_us"]) for each in others)
+        return share(gpu[key], gpu["span_us"]) - usual
 
     cause = max(_STRAGGLER_CAUSES, key=excess)
     doing, fix = _STRAGGLER_CAUSES[cause]
@@ -68,24 +74,33 @@ def _straggling(straggler: Figures, gpus: list[Figures]) -> Finding:
 
 
 def warnings(gpus: list[Figures]) -> Iterator[str]:
+    judged = working(gpus)
+
     def about(chosen: list[Figures], warning: str) -> Iterator[str]:
-        if len(chosen) == len(gpus):
+        if chosen == judged:
             yield warning
         elif chosen:
             yield f"{', '.join(label(gpu, gpus) for gpu in chosen)}: {warning}"
 
     yield from about(
-        [gpu for gpu in gpus if gpu["steps"][0]["step"] is None],
-        "No steps are marked, so the trace is read as one. Give torch.profiler a schedule and "
-        "call its step(), or use tf.profiler.experimental.Trace with step_num.",
+        [gpu for gpu in gpus if not gpu["kernels"]],
+        "Only copies ran, so it is left out of the average and the findings."
+        if judged[0]["kernels"]
+        else "No kernel was recorded, so the figures are those of copies alone.",
     )
     yield from about(
-        [gpu for gpu in gpus if gpu["input_wait_fraction"] is None],
+        [gpu for gpu in judged if gpu["steps"][0]["step"] is None],
+        "No steps are marked, so the trace is read as one. Give torch.profiler a schedule and "
+        "call its step(), give TensorFlow's or JAX's step range a step_num, or for Nsight "
+        'Systems wrap each in an NVTX range named "step N".',
+    )
+    yield from about(
+        [gpu for gpu in judged if gpu["input_wait_fraction"] is None],
         "No loader is marked on the training thread, so any wait for input is under the other "
         f'headings. Wrap the wait in a profiler range named "{LOADER_MARK}".',
     )
     yield from about(
-        [gpu for gpu in gpus if _waited_only_before(gpu)],
+        [gpu for gpu in judged if _waited_only_before(gpu)],
         "The loader took a long time before the first GPU event, which is outside the span. "
         "Record more steps to see whether that recurs.",
     )
@@ -97,16 +112,21 @@ def _waited_only_before(gpu: Figures) -> bool:
 
 
 def conclusion(gpus: list[Figures]) -> str:
-    whole = {key: sum(gpu[key] for gpu in gpus) for key in ("span_us", "idle_us", "compute_us")}
+    judged = working(gpus)
+    whole = {key: sum(gpu[key] for gpu in judged) for key in ("span_us", "idle_us", "compute_us")}
     idle = share(whole["idle_us"], whole["span_us"])
     no_compute = share(whole["span_us"] - whole["compute_us"], whole["span_us"])
-    subject = "The GPU is" if len(gpus) == 1 else "On average, a GPU is"
+    subject = "The GPU" if len(judged) == 1 else "On average, a GPU"
+    subject += " is" if len(judged) == len(gpus) else " that ran kernels is"
     figures = f"{subject} idle {idle:.1%} of the time and runs no compute for {no_compute:.1%}."
     if idle >= INPUT_BOUND_FROM:
-        states = {key: sum(gpu[key] for gpu in gpus) for key in HOST_STATES}
+        states = {key: sum(gpu[key] for gpu in judged) for key in HOST_STATES}
         most = max(states, key=states.__getitem__)
         part = share(states[most], whole["idle_us"])
         figures += f" For {part:.0%} of the idle time, the host is {HOST_STATES[most]}."
+    for key, doing in _NOT_COMPUTE.items():
+        if (part := share(sum(gpu[key] for gpu in judged), whole["span_us"])) >= INPUT_BOUND_FROM:
+            figures += f" {doing} alone takes {part:.1%} of the time."
     return f"{figures} {_about_input(gpus)}"
 
 
@@ -117,11 +137,12 @@ def _about_input(gpus: list[Figures]) -> str:
             return float(gpu["input_wait_fraction"])
         return share(gpu["idle_us"] + gpu["copy_us"] + gpu["decoding_us"], gpu["span_us"])
 
-    if bound := [gpu for gpu in gpus if _is_input_bound(gpu)]:
+    judged = working(gpus)
+    if bound := [gpu for gpu in judged if _is_input_bound(gpu)]:
         worst = max(bound, key=most_possible)
         where = f" on {label(worst, gpus)}" if len(gpus) > 1 else ""
         return f"Training waits for data {most_possible(worst):.1%} of the time{where}."
-    most = max(map(most_possible, gpus))
-    if most >= INPUT_BOUND_FROM or any(map(_waited_only_before, gpus)):
+    most = max(map(most_possible, judged))
+    if most >= INPUT_BOUND_FROM or any(map(_waited_only_before, judged)):
         return "This trace cannot tell whether training waits for data."
     return f"Training is not input-bound: the loader costs it at most {most:.1%} of the time."

@@ -19,8 +19,9 @@ def result(path: Path, reading: Trace) -> TraceResult:
     costs = [_costs(gpu) for gpu in reading.gpus]
     gpus = [_gpu(gpu, own) for gpu, own in zip(reading.gpus, costs, strict=True)]
     every_kernel = _ranked(cost for own in costs for cost in own)
-    found = collectives.straggler(reading.gpus)
-    straggler = None if isinstance(found, str) else vars(found)
+    found, straggler = collectives.straggler(reading.working), None
+    if not isinstance(found, str):
+        straggler = vars(found) | {"gpu": reading.gpus.index(reading.working[found.gpu])}
     return TraceResult(
         path=str(path),
         files=reading.files,

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from feedbench.commands.trace.result import Figures, TraceResult, label, share
+from feedbench.commands.trace.result import Figures, TraceResult, label, share, working
 from feedbench.commands.trace.rules import HOST_STATES
 from feedbench.report.table import Column, Line, Table
 from feedbench.units import number, time_text
@@ -11,7 +11,7 @@ from feedbench.units import number, time_text
 STEPS_SHOWN, GPUS_WITH_STEPS, _GAPS_SHOWN, _KERNELS_SHOWN = 8, 4, 5, 8
 _ON_THE_GPU = {"compute_us": "compute", "copy_us": "copies", "communication_us": "comm."}
 _ON_THE_HOST = {key: key.removesuffix("_us") for key in HOST_STATES}
-_NOISE_IN_NAMES = re.compile(r"^void |at::native::|\(anonymous namespace\)::")
+_NOISE_IN_NAMES = re.compile(r"^void |at::native::|\(anonymous namespace\)::|<unnamed>::")
 _LONGEST_NAME = 160  # those of kernels run to thousands of characters
 _Span = tuple[Figures, Figures]  # a GPU, and one of its steps or the GPU again for all of them
 
@@ -28,6 +28,9 @@ def times(result: TraceResult, every_step: bool) -> Table:
     def is_whole(span: _Span) -> bool:
         return span[0] is span[1]
 
+    def name(gpu: Figures) -> str:
+        return label(gpu, result.gpus) + ("" if gpu["kernels"] else " *")
+
     decodes = any(gpu["decoding_us"] for gpu in result.gpus)
     work = _ON_THE_GPU | ({"decoding_us": "decode"} if decodes else {})
     figures: list[Column[_Span]] = [
@@ -40,7 +43,7 @@ def times(result: TraceResult, every_step: bool) -> Table:
     ]
     return Table.of(
         [(gpu, step) for gpu in result.gpus for step in _steps(gpu, result, every_step)],
-        [("", lambda span: label(span[0], result.gpus) if is_whole(span) else "")],
+        [("", lambda span: name(span[0]) if is_whole(span) else "")],
         figures,
         keys=2,
         gap=2,
@@ -59,7 +62,7 @@ def _steps(gpu: Figures, result: TraceResult, every_step: bool) -> Iterator[Figu
 
 
 def gaps(result: TraceResult) -> Table:
-    found = [(gpu, gap) for gpu in result.gpus for gap in gpu["gaps"]]
+    found = [(gpu, gap) for gpu in working(result.gpus) for gap in gpu["gaps"]]
     found.sort(key=lambda pair: -pair[1]["duration_us"])
     rows = []
     for gpu, gap in found[:_GAPS_SHOWN]:

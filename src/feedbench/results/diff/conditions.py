@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from feedbench.commands.ceiling.result import CeilingResult
 from feedbench.commands.compare.result import Result
 from feedbench.commands.profile.result import ProfileResult
-from feedbench.commands.trace.result import TraceResult
+from feedbench.commands.trace.result import TraceResult, working
 from feedbench.commands.tune.result import Tuning
 from feedbench.commands.tune.script.result import ScriptTuning
 from feedbench.report.result import BaseResult
@@ -62,7 +62,7 @@ def _versions(result: BaseResult) -> Traits:
 
 def _machine(result: BaseResult) -> Traits:
     if isinstance(result, TraceResult):
-        return {"GPU": ", ".join(sorted({str(gpu["name"]) for gpu in result.gpus}))}
+        return {"GPU": ", ".join(sorted({str(gpu["name"]) for gpu in working(result.gpus)}))}
     machine = vars(result)["machine"]
     traits = {
         "CPU": machine["cpu"],

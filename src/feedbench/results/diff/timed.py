@@ -150,13 +150,14 @@ def _of_profile(result: ProfileResult) -> Iterator[TimedRow]:
 
 
 def _of_trace(result: TraceResult) -> Iterator[TimedRow]:
-    for gpu in result.gpus:
+    gpus = trace_result.working(result.gpus)
+    for gpu in gpus:
         spans_ms = [step["span_us"] / 1000 for step in gpu["steps"] if step["step"] is not None]
         rate = Figure(1000 * len(spans_ms) / sum(spans_ms)) if sum(spans_ms) else None
         place = gpu["rank"], gpu["device"]
         own = (each for each in result.findings if (each.rank, each.device) == place)
         yield TimedRow(
-            trace_result.label(gpu, result.gpus),
+            trace_result.label(gpu, gpus),
             rate=rate,
             idle=Figure(gpu["idle_fraction"]),
             findings=frozenset(each.code for each in own),

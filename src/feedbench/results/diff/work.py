@@ -12,7 +12,7 @@ from typing import Any
 from feedbench.commands.ceiling.result import CeilingResult
 from feedbench.commands.compare.result import Result
 from feedbench.commands.profile.result import ProfileResult
-from feedbench.commands.trace.result import TraceResult
+from feedbench.commands.trace.result import TraceResult, working
 from feedbench.commands.tune.result import Tuning
 from feedbench.commands.tune.script.result import ScriptTuning
 from feedbench.report.result import BaseResult
@@ -70,7 +70,7 @@ def _traits(result: BaseResult) -> Traits:
         case ProfileResult():
             return _of_script(result)
         case TraceResult():
-            return {"GPUs": len(result.gpus), "world size": result.world_size}
+            return {"GPUs": len(working(result.gpus)), "world size": result.world_size}
     return {}
 
 
