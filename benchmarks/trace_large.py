@@ -52,7 +52,8 @@ FORMS = {
 
 
 NSIGHT = "Nsight's SQLite, with launches and operators"
-_BYTES_A_KERNEL = 116
+# Padding makes each row as long as in a real export.
+_BYTES_A_KERNEL = 216
 _EXPORT = f"""
 CREATE TABLE StringIds (id INTEGER PRIMARY KEY, value TEXT);
 INSERT INTO StringIds VALUES (1, 'add_kernel'), (2, 'cudaLaunchKernel_v7000');
@@ -60,11 +61,12 @@ CREATE TEMP VIEW launches AS WITH RECURSIVE counted(n) AS
   (SELECT 1 UNION ALL SELECT n + 1 FROM counted LIMIT {{kernels}})
   SELECT n, n * {(KERNEL_US + GAP_US) * 1000} AS at, 1 << 48 | 1 << 24 AS process FROM counted;
 CREATE TABLE CUPTI_ACTIVITY_KIND_KERNEL AS SELECT at AS start, at + {KERNEL_US}000 AS end,
-  0 AS deviceId, n AS correlationId, process AS globalPid, 1 AS demangledName FROM launches;
+  0 AS deviceId, n AS correlationId, process AS globalPid, 1 AS demangledName,
+  zeroblob(62) AS padding FROM launches;
 CREATE TABLE CUPTI_ACTIVITY_KIND_RUNTIME AS SELECT at - 7000 AS start, at - 3000 AS end,
-  process + 1 AS globalTid, n AS correlationId, 2 AS nameId FROM launches;
+  process + 1 AS globalTid, n AS correlationId, 2 AS nameId, zeroblob(3) AS padding FROM launches;
 CREATE TABLE NVTX_EVENTS AS SELECT at - 8000 AS start, at AS end, process + 1 AS globalTid,
-  'aten::add, op_id = ' || n AS text FROM launches;
+  'aten::add, op_id = ' || n AS text, zeroblob(26) AS padding FROM launches;
 """
 
 

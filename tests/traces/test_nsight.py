@@ -65,6 +65,13 @@ def test_what_the_host_was_doing(file, row, state):
     assert (whole.idle_us, getattr(whole, state)) == (20, 20)
 
 
+def test_an_operator_that_launches_counts_whatever_it_holds(file):
+    spans = [(10, 30), (12, 14), (32, 36), (38, 45)]
+    rows = [nvtx("aten::add, op_id = 1", *span) for span in spans]
+    rows += [kernel(0, 10), call(20, 21, 1), call(40, 41, 2), kernel(50, 51, 1), kernel(51, 52, 2)]
+    assert steps_of(export(file, rows))[0].launch_us == 27
+
+
 @pytest.mark.parametrize("form", ["ProfilerStep#{}, op_id = 1", "iteration{}", "train_step_{}"])
 def test_steps_are_ranges_with_numbers(file, form):
     rows = [nvtx(form.format(n), 10 * n, 10 * n + 10) for n in (3, 4)]

@@ -53,7 +53,9 @@ def add(
         elif role == "graph capture":
             recording.graph_captures.append(start)
     elif role == "operator":
-        thread.operators.extend((start, end))
+        last = thread.operators[-2:]
+        if not (last and last[0] <= start and end <= last[1]):  # one inside another adds nothing
+            thread.operators.extend((start, end))
     elif role == "step":
         thread.steps.extend((start, end, int(_STEP_NUMBER.findall(name)[0])))
     else:

@@ -1,6 +1,6 @@
 """Links a Recording's GPU work to the calls, threads and steps that launched it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -29,6 +29,7 @@ def activities(recording: Recording, file: str, rank: int) -> list[Activity]:
     if not work:
         return []
     recording.lost_events |= _lacks_kernels(recording, work.values())
+    del recording.kernel_launches[:]
     numbers, marks = _steps(threads)
     step, computing, launching = _link(work, kinds, threads, marks)
     host = _host(threads, computing, launching, recording)
@@ -123,10 +124,8 @@ def _host(
     def joined(parts: Iterable[Array]) -> Intervals:
         whole = Intervals.of()
         for start, end in parts:
-            whole |= Intervals.of(
-                start + recording.origin, np.maximum(start, end) + recording.origin
-            )
-        return whole
+            whole |= Intervals.of(start, np.maximum(start, end))
+        return Intervals(whole.start + recording.origin, whole.end + recording.origin)
 
     training = [thread for thread in threads if thread.steps]
     if not training:
@@ -145,12 +144,13 @@ def _host(
     )
 
 
-def _launches(thread: ThreadEvents, launched: Array) -> tuple[Array, Array]:
-    """Returns the calls that queued GPU work, and the framework's operators that made them."""
-    calls, operators = columns(thread.calls, 3)[:2, launched], columns(thread.operators, 2)
-    times = np.sort(calls[0])
+def _launches(thread: ThreadEvents, launched: Array) -> Iterator[Array]:
+    """Yields the framework's operators that queued GPU work, and then the calls that did."""
+    calls, operators = columns(thread.calls, 3), columns(thread.operators, 2)
+    times = np.sort(calls[0, launched])
     calls_inside = np.searchsorted(times, operators[1]) > np.searchsorted(times, operators[0])
-    return calls, operators[:, calls_inside]
+    yield operators[:, calls_inside]
+    yield calls[:2, launched]
 
 
 def _lacks_kernels(recording: Recording, work: Iterable[Array]) -> bool:

@@ -59,8 +59,8 @@ class _Export:
 def read(file: IO[bytes]) -> list[Recording]:
     if not isinstance(file, io.BufferedReader) or not file.seekable():
         raise FeedbenchError(
-            "An SQLite export cannot be read through gzip or a pipe. Unpack it to a file, as with "
-            "`gunzip --keep`, and name that."
+            f"{file.name} is compressed or is a pipe, and SQLite reads only a plain file. Unpack "
+            "it, as with `gunzip --keep`, and name that file."
         )
     if not file.peek().startswith(b"SQLite format 3"):
         raise NotATrace("it is not an SQLite database")
