@@ -10,6 +10,7 @@ from itertools import pairwise
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+import nsight_files
 import pytest
 import shards
 import trace_files
@@ -127,6 +128,7 @@ def stand_ins(tmp_path_factory, photos, digits, clips):
     shards.write_tars(folder / "shards", 20, in_a_shard=5)
 
     trace_files.write(folder / "trace.json.gz", trace_files.training([30, 30, 30]))
+    nsight_files.export(folder / "report.sqlite", nsight_files.training([30, 30, 30]))
     trace_files.ranks_in_lock_step(folder / "traces-of-all-ranks", [[5, 5, 5], [50, 50, 50]])
     shutil.copytree(folder / "traces-of-all-ranks", folder / "tensorflow-logdir")
     (folder / "cache").mkdir()
