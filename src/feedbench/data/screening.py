@@ -1,7 +1,6 @@
 """Finds the samples that cannot be read, by reading them."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import islice, repeat
 
@@ -11,6 +10,7 @@ from feedbench.data import blocks, scanning
 from feedbench.data.found import Bad, BadSample
 from feedbench.data.rows import ArraySource
 from feedbench.data.source import Source
+from feedbench.data.storage.in_flight import Pool
 from feedbench.data.stored import StoredRows, rows_in_a_block
 from feedbench.errors import FeedbenchError
 from feedbench.machine.cores import usable_cores
@@ -34,7 +34,7 @@ def verdicts(source: Source, rows: Iterable[int]) -> Verdicts:
 
 
 def _of_samples(source: Source, remaining: Iterator[int]) -> Verdicts:
-    with ThreadPoolExecutor(usable_cores()) as pool:
+    with Pool(usable_cores()) as pool:
         for some in _chunks(source, remaining):
             held = source.prefetched(np.array(some))
             yield from zip(some, pool.map(_error_of, repeat(held), some), strict=True)

@@ -3,7 +3,6 @@
 import atexit
 import os
 import threading
-import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -11,6 +10,7 @@ from itertools import count
 from queue import SimpleQueue
 
 from feedbench.data.source import Array
+from feedbench.data.storage.in_flight import join_briefly
 from feedbench.errors import FeedbenchError
 
 Batch = dict[str, Array]
@@ -18,7 +18,6 @@ Task = Callable[[], None]
 BatchPlan = tuple[Batch, Sequence[Task]]  # an empty batch, and the tasks that together fill it
 
 _NAME = "feedbench-loader"
-_LAST_TASK_S = 2  # after which a thread is left to end by itself
 _pools: weakref.WeakSet["_ThreadPool"] = weakref.WeakSet()
 
 
@@ -103,9 +102,7 @@ class _ThreadPool:
             awaited.done.put(None)
         # The collector may call this in a loader's thread, which holds locks that these need.
         if threading.current_thread().name != _NAME:
-            deadline = time.monotonic() + _LAST_TASK_S
-            for thread in self._threads:
-                thread.join(max(0, deadline - time.monotonic()))
+            join_briefly(self._threads)
 
     def _work(self) -> None:
         while self._do_a_task():

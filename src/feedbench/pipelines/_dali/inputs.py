@@ -3,7 +3,7 @@
 import io
 import os
 import sys
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from feedbench.data.encoded import EncodedSource, FileSource
 from feedbench.data.jpeg import Jpeg
 from feedbench.data.pixels import PixelSource
 from feedbench.data.source import Array
+from feedbench.data.storage.in_flight import Pool
 from feedbench.pipelines._read_ahead import Reader
 from feedbench.pipelines._schedule import Schedule, Step
 from feedbench.workloads import on_dali, on_host, recipe, words
@@ -33,7 +34,7 @@ class Inputs:
     def __init__(self, work: Workload, threads: int, on_gpu: bool) -> None:
         self._work, self._operations, self._on_gpu = work, work.recipe.operations, on_gpu
         self._source: Any = work.source  # of the kind that `for_source` chose this class for
-        self._pool = ThreadPoolExecutor(threads)  # which starts no thread until it is used
+        self._pool = Pool(threads)  # which starts no thread until it is used
 
     def of(self, step: Step) -> list[Any]:
         batch = on_host.empty_batch(self._work, step.ids)

@@ -1,7 +1,7 @@
 """The DALI pipeline and its iterator. Ids and draws enter through `external_source`."""
 
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from itertools import chain, repeat
 from typing import Any
 
@@ -10,6 +10,7 @@ from nvidia.dali import Pipeline, fn, types
 from nvidia.dali.plugin.pytorch import DALIGenericIterator
 
 from feedbench.data.encoded import EncodedSource
+from feedbench.data.storage.in_flight import Pool
 from feedbench.errors import FeedbenchError
 from feedbench.pipelines import _callbacks
 from feedbench.pipelines._dali.inputs import Inputs, for_source
@@ -99,7 +100,7 @@ class _Feed:
         self._work, self._inputs, self._packed = schedule.work, inputs, packed
         self._steps, self._given = chain.from_iterable(repeat(schedule)), 0
         # DALI asks between steps, so real work in Python is done a batch ahead, in a thread.
-        self._thread = ThreadPoolExecutor(1, "feedbench-dali") if _is_slow(schedule) else None
+        self._thread = Pool(1) if _is_slow(schedule) else None
         self._next: Future[list[Any]] | None = None
 
     def next_batch(self) -> list[Any]:
