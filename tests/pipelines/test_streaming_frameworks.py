@@ -2,7 +2,9 @@
 
 import gc
 import io
+import signal
 import subprocess
+import sys
 import threading
 import time
 from dataclasses import replace
@@ -67,6 +69,11 @@ def unusual(odd_photos):
     return [
         *(path.read_bytes() for path in sorted(odd_photos.glob("*/*"))),
         *(jpeg, jpeg + b"trailing", jpeg[:-2] + bytes(20), jpeg[:20] + b"stray" + jpeg[20:]),
+        *(
+            jpeg.replace(marker, stray + marker, 1)
+            for marker in (b"\xff\xc0", b"\xff\xda", b"\xff\xd9")  # the frame, scan and end
+            for stray in (b"stray", b"\xff\xff", b"\xff\x00")
+        ),
         saved(image, "JPEG", progressive=True),
         saved(image, "MPO", save_all=True, append_images=[other]),
         saved(image, "PNG", save_all=True, append_images=[other]),
@@ -185,7 +192,7 @@ def test_any_image_in_parquet_is_the_reference(name, unusual, tmp_path):
     table = pa.table({"image": unusual, "label": np.arange(len(unusual)) % 3})
     pq.write_table(table, tmp_path / "train.parquet", row_group_size=6)
     work = fb.workload("resnet50", tmp_path, 5)
-    assert_reference(work, read(parse(name).load()(work)), 0, 4)
+    assert_reference(work, read(parse(name).load()(work)), 0, len(unusual) // 5)
 
 
 @pytest.mark.parametrize("name", UNCACHED)
@@ -263,6 +270,29 @@ def test_a_program_that_ends_in_a_pass_exits(local, warm_python, tmp_path):
     command = [*warm_python("tensorflow"), tmp_path / "early.py", local.source.origin]
     ran = subprocess.run(command, capture_output=True, text=True, timeout=60)
     assert ran.returncode == 0 and "Traceback" not in ran.stderr, ran.stderr
+
+
+STALLS = """
+import signal, sys, threading
+import feedbench as fb
+from feedbench.data.storage.file import File
+
+def stall(*_):
+    if first.acquire(blocking=False):
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+    threading.Event().wait()
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+batches = fb.pipelines.dali(fb.workload("alexnet", sys.argv[1], 4), shuffle_buffer=1)
+File.read, first = stall, threading.Lock()
+next(batches)
+"""
+
+
+def test_ctrl_c_ends_a_program_whose_dali_waits_on_a_stalled_read(local):
+    command = [sys.executable, "-c", STALLS, local.source.origin]
+    ran = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert ran.returncode == -signal.SIGINT, ran.stderr
 
 
 def test_a_scenario_reads_by_blocks_too(remote, tmp_path, monkeypatch):
