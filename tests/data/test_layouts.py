@@ -235,15 +235,42 @@ FEATURES = pd.DataFrame({"file": [*named("cat/{}.png")], "embedding": [[0.5, 1]]
         {"ids.bin": TOKENS},
         {"features.parquet": FEATURES.to_parquet()},
         {"train.txt": bytes(range(256))},
-        {"meta/train.txt": "cat/0\ndog/1\n"},
     ],
     ids=lambda files: min(files),
 )
 def test_class_folders_are_read_whole_whatever_lies_beside_them(others, tmp_path):
     source = read(tmp_path, (files := named("cat/{}.png", "dog/{}.png")) | others)
     assert listed(source, tmp_path) == {path: path[:3] for path in files}
-    has_a_note = "22 of the files, which are not in meta/train.txt" in str(source.found.notes)
-    assert has_a_note == ("meta/train.txt" in others)
+
+
+DISHES = named("images/hot dog/{}.png", "images/soup/{}.png", numbers=range(3))
+
+
+@pytest.mark.parametrize(
+    "lists",
+    [
+        {"meta/train.txt": "hot dog/0\nsoup/1\n", "meta/test.txt": "soup/0\n"},
+        {"train.txt": "images/hot dog/0.png 0\r\nimages\\soup\\1.png 1\r\n"},
+        {"train.txt": '"hot dog/0.png",0\nsoup/1.png;1\n'},
+        {"test.txt": "hot dog/1\nsoup/0\n", "val.txt": "hot dog/2\nsoup/2\n"},
+    ],
+)
+def test_a_list_gives_the_training_images_of_class_folders(lists, tmp_path):
+    source = read(tmp_path, DISHES | lists)
+    assert listed(source, tmp_path / "images") == {"hot dog/0.png": "hot dog", "soup/1.png": "soup"}
+    assert source.found.notes[0].startswith("Left out 4 of the files")
+    assert len(formats.read(tmp_path, Hints("class-folders"))) == 6
+
+
+def test_a_list_whose_names_are_in_several_classes_is_refused(tmp_path):
+    with pytest.raises(FeedbenchError, match=r"hot dog/1 or soup/1.* --format class-folders"):
+        read(tmp_path, DISHES | {"meta/train.txt": "1.png\n"})
+
+
+def test_the_list_of_a_held_out_folder_leaves_out_nothing(tmp_path):
+    files = named("train/cat/{}.png", "train/dog/{}.png", "val/cat/{}.png", "val/dog/{}.png")
+    assert len(read(tmp_path, files | {"val.txt": "cat/0.png 0\n", "val/val.txt": "cat/0\n"})) == 24
+    assert len(formats.read(tmp_path / "val")) == 24
 
 
 def test_classes_may_start_as_splits_do(tmp_path):

@@ -78,12 +78,9 @@ def read_listed(top: Listing, hints: Hints = NO_HINTS) -> FileSource:
     given = Labels(numbers, len(classes) or None, tuple(classes))
     source = clip_lists.labelled_files(paths, given, kind == "clips", str(top.path), found)
     for folder in walk.way if hints.format is None else ():
-        if split := split_lists.training_rows(folder.path, paths, hints):
-            rows, others = split
-            note = f"Also read {others}, since folders are read whole."
-            if left_out or kind == "clips":  # other folders are read whole, as torchvision does
-                source, note = source.take(np.array(rows)), f"Left out {others}."
-            return replace(source, found=source.found.noting([note]))
+        if split := split_lists.training_rows(folder, paths, len(classes) > 1, hints):
+            rows, note = split
+            return replace(source.take(np.array(rows)), found=source.found.noting([note]))
     return source
 
 
