@@ -170,29 +170,43 @@ def test_a_train_may_be_a_class_and_a_flat_folder_has_none(upload):
     "files",
     [
         {"labels.csv": b"file,label\n0.jpg,a\n"} | {f"{n}.jpg": image(n) for n in range(9)},
-        {f"{part}/{n}.jpg": image(n) for n in range(3) for part in ("images", "masks")},
-        classes("val/") | classes("test/"),
-        classes() | {f"{n}.jpg": image(n) for n in range(9)},
+        {"_classes.csv": b"file,label\n0.jpg,a\n"} | {f"{n}.jpg": image(n) for n in range(9)},
+        {"lists/a.csv": b"file,label\n0.jpg,a\n"} | {f"img/{n}.jpg": image(n) for n in range(9)},
+        {"meta/train.txt": b"ant/0\n"} | classes(),
     ],
+    ids=min,
 )
-def test_images_whose_labels_are_in_doubt_are_not_guessed_at(files, upload):
+def test_images_that_a_file_may_label_or_choose_are_not_guessed_at(files, upload):
     with pytest.raises(FeedbenchError, match=r"--format class-folders.* --download"):
         formats.read(upload(files))
+
+
+@pytest.mark.parametrize(
+    "files", [classes("val/") | classes("test/"), classes() | {f"{n}.jpg": b"" for n in range(9)}]
+)
+def test_a_prefix_is_refused_in_the_words_that_a_folder_is(files, upload, tmp_path):
+    with pytest.raises(FeedbenchError) as in_storage:
+        formats.read(url := upload(files))
+    with pytest.raises(FeedbenchError) as on_disk:
+        formats.read(tmp_path)
+    assert str(in_storage.value) == str(on_disk.value).replace(str(tmp_path), url)
 
 
 @pytest.mark.parametrize(
     ("files", "format"),
     [
         (classes("train2017/", [0]) | classes("extra/"), None),
+        ({f"{part}/{n}.jpg": image(n) for n in range(3) for part in ("images", "masks")}, None),
         (classes() | {f"ant/{n}_mask.png": image(n) for n in (0, 3)}, "class-folders"),
         (classes() | {f"zoo/{p}/1.jpg": image(1) for p in ("images", "masks")}, "class-folders"),
+        ({f"{n}{'-a' * (n % 2)}/x/y/{n}.jpg": image(n) for n in range(40)}, None),
     ],
 )
-def test_a_prefix_is_never_read_otherwise_than_its_copy(files, format, upload, tmp_path):
-    with pytest.raises(FeedbenchError, match="--download"):
-        formats.read(url := upload(files), Hints(format))
-    copy = formats.read(url, Hints(format, download=True))
-    assert copy.labels.tolist() == formats.read(tmp_path, Hints(format)).labels.tolist()
+def test_a_prefix_gives_what_its_folder_does(files, format, upload, tmp_path):
+    stored, local = (formats.read(place, Hints(format)) for place in (upload(files), tmp_path))
+    rows = np.arange(len(local))
+    assert (stored.fetch(rows), stored.labels.tolist()) == (local.fetch(rows), [*local.labels])
+    assert stored.found.class_names == local.found.class_names
 
 
 @pytest.mark.parametrize(("folder", "names"), [("JPEGImages", ()), ("img_a", ("img_a",))])

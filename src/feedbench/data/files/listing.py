@@ -4,10 +4,10 @@ import heapq
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
-from pathlib import Path
+from pathlib import Path, PosixPath
 
 from feedbench.errors import FeedbenchError, first_few
 
@@ -48,6 +48,12 @@ class SortedNames:
         return iter(heapq.merge(sorted(self._latest), *runs))
 
 
+class StoredFolder(PosixPath):
+    """Stands for a folder in object storage. `entries` yields its names, and which are folders."""
+
+    entries: Callable[[Path], Iterator[tuple[str, bool]]]
+
+
 @dataclass
 class Listing:
     path: Path
@@ -70,7 +76,7 @@ def of(folder: Path) -> Listing:
                 listed.folders.append(name)
             elif (lower := name.lower()).endswith(IMAGE_SUFFIXES):
                 listed.images.add(name)
-                if not (entry.is_symlink() or entry.is_file()):
+                if entry and not (entry.is_symlink() or entry.is_file()):
                     listed.pipes.append(name)
             elif lower.endswith(AUDIO_SUFFIXES):
                 listed.clips.add(name)
@@ -136,7 +142,10 @@ def some(names: Sequence[str], count: int | None = None) -> str:
     return first_few(names, 3, count)
 
 
-def _entries(folder: Path) -> Iterator[tuple[str, bool, os.DirEntry[str]]]:
+def _entries(folder: Path) -> Iterator[tuple[str, bool, os.DirEntry[str] | None]]:
+    if isinstance(folder, StoredFolder):
+        yield from ((name, is_folder, None) for name, is_folder in folder.entries(folder))
+        return
     with os.scandir(folder) as entries:
         for entry in entries:
             if (name := entry.name)[0] == "." or name.lower() in LITTER:

@@ -115,12 +115,12 @@ class Walk:
         if only and not folder.path.resolve().is_relative_to(only.resolve()):
             if (seen := listing.peek(only))[self.kind] <= loose:
                 return None
-            if is_no_class(only.name):
+            if _is_no_class(only.name):
                 return listing.of(only)
             if seen[f"loose {self.kind}"] > FEW_IMAGES:
                 return None
             inner = listing.of(only)
-            is_wrapper = not inner.samples(self.kind) or any(map(is_no_class, inner.folders))
+            is_wrapper = not inner.samples(self.kind) or any(map(_is_no_class, inner.folders))
             return inner if is_wrapper or self._has_classes(inner) else None
         training = [name for name in self.folders if listing.is_training(name)]
         training = [name for name in training if name.lower() == "train"] or training
@@ -155,11 +155,11 @@ def _starts_a_split(name: str, folders: list[str]) -> bool:
     """Returns True for train_v2/ beside test_v2/, but not for train_station/ beside test_tube/."""
     own, held_out = words(name), (["test"], ["validation"])
     others = [each[1:] for each in map(words, folders) if each[:1] in held_out]
-    is_paired = own[1:] in others or [] in others or (others and is_no_class(name))
+    is_paired = own[1:] in others or [] in others or (others and _is_no_class(name))
     return own[:1] == ["train"] and bool(is_paired)
 
 
-def is_no_class(name: str) -> bool:
+def _is_no_class(name: str) -> bool:
     rest = [word for word in words(name) if word not in masks.SPLITS]  # as in train_audio
     return listing.is_split(name) or name.lower() in _NOT_CLASSES or rest in (["audio"], ["wav"])
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from feedbench.data.files import listing
 from feedbench.data.found import Hints
 from feedbench.data.gathering import object_images, prefixes, shards
-from feedbench.data.gathering.sketch import InDoubt
+from feedbench.data.gathering.object_images import InDoubt
 from feedbench.data.readers.image_folder import CLASS_FOLDERS, FLAT
 from feedbench.data.recognition import doubtful_labels
 from feedbench.data.source import Data
@@ -35,7 +35,7 @@ def read(named: list[File] | Prefix, origin: str, hints: Hints) -> Data:
             notes.append(f"Passed over {listing.some([f'{n}/' for n in way[-1].folders])}.")
     elif way and (are_images or not hints.format):
         try:
-            source = object_images.read(way, origin, hints)
+            source, notes = object_images.read(way[0], origin, hints), []
         except InDoubt as doubt:
             settled = "" if are_images else f", or give --format {CLASS_FOLDERS} or {FLAT}"
             why = f"{doubt} (name the folder that holds only the samples{settled})"

@@ -1,25 +1,31 @@
-"""Reads images under a prefix where they are, in class folders or in one flat folder."""
+"""Reads images under a prefix where they are, as the same folder on a disk would be read."""
 
 from array import array
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from feedbench.data import limits, registry, states
+from feedbench.data import registry, split_lists, states
 from feedbench.data.compact import Paths, some_paths
-from feedbench.data.encoded import EncodedSource
-from feedbench.data.files import listing
-from feedbench.data.found import Hints, Metadata
-from feedbench.data.gathering.shards import is_image, may_be_data
-from feedbench.data.gathering.sketch import InDoubt, Sketch
-from feedbench.data.readers.image_folder import CLASS_FOLDERS, FLAT
+from feedbench.data.encoded import EncodedSource, FileSource
+from feedbench.data.files import labels, listing
+from feedbench.data.found import Hints
+from feedbench.data.gathering.object_tree import Tree
+from feedbench.data.readers import image_folder
 from feedbench.data.source import Array
-from feedbench.data.storage import in_flight, objects
+from feedbench.data.storage import in_flight
+from feedbench.data.storage.attempts import StorageError
 from feedbench.data.storage.objects import Prefix
 from feedbench.data.storage.remote import NotInPlace, RemoteFile
-from feedbench.units import plural
+from feedbench.errors import FeedbenchError
+
+
+class InDoubt(Exception):
+    """Is raised with the cause, for images that only a copy of the files could settle."""
 
 
 class _Object(NamedTuple):
@@ -71,60 +77,61 @@ class ObjectSource(EncodedSource):
         return True
 
 
-def read(way: Sequence[Prefix], origin: str, hints: Hints) -> ObjectSource | None:
-    """Returns the images under the last prefix of `way`, or None if it has none."""
-    root, keys, versions, sizes = way[-1], Paths(), Paths(), array("q")
-    counts, others = dict[str, int](), 0
-    loose = sum(map(is_image, root.files))
-    are_previews = root.folders and loose <= listing.FEW_IMAGES and hints.format != FLAT
-    is_flat = loose and hints.format != CLASS_FOLDERS and not are_previews
-    containers, sketch = registry.container_names(), Sketch(way, hints)
-    for name, files in [("", root.files)] if is_flat else _folders(root):
-        names = (file.name.lower() for file in files if may_be_data(file))
-        if not hints.format and any(map(containers.search, names)):
-            return None  # any images may only illustrate those
-        sketch.add(name, files)
-        for file in filter(is_image, files):
-            folder, _, last = file.location.removeprefix(root.url).rpartition("/")
-            keys.add(f"{folder}/", last)
-            versions.add("", file.version)
-            sizes.append(file.size)
-            counts[name] = counts.get(name, 0) + 1
-        others += len(files) - counts.get(name, 0)
-        if len(keys) > limits.OBJECTS:
-            raise NotInPlace(
-                f"{origin} has over {limits.OBJECTS:,} images, the limit for separate objects. "
-                "Name a part of it, or pack them into shards."
-            )
-    if not keys:
-        return None
-    if hints.sample_key or (hints.label_key or "none").lower() != "none":
-        raise InDoubt("its images take their labels from their folders, and have no keys")
-    if not (hints.format or is_flat) and others > len(keys):
-        raise InDoubt("most of its files are no images")
-    if is_flat and root.folders and (not hints.format or loose <= listing.FEW_IMAGES):
-        raise InDoubt("it has images both in folders and outside them")
-    passed = {"file": others, "folder": len(root.folders)} if is_flat else {"file": others + loose}
-    notes = [f"Passed over {plural(count, noun)}." for noun, count in passed.items() if count]
-    classes = {} if is_flat or hints.format == FLAT or hints.label_key else counts
-    sketch.require_agreement(tuple(classes))
-    each = [*classes.values()] or [len(keys)]
+def read(top: Prefix, origin: str, hints: Hints) -> ObjectSource | None:
+    """Returns the images under a prefix, or None if they are not its data."""
+    with in_flight.Pool() as pool:
+        tree = Tree(top, pool)
+        try:
+            source = image_folder.read_listed(listing.of(tree.path), hints)
+        except (StorageError, NotInPlace):
+            raise
+        except FeedbenchError as error:
+            if not _are_the_data(tree, tree.path, False, hints):
+                return None
+            raise FeedbenchError(tree.as_urls(str(error))) from None
+    root = Path(source.found.details.get("folder", tree.path))
+    if source.kind == "image" and _are_the_data(tree, root, (source.classes or 0) > 1, hints):
+        return _as_objects(source, tree, str(root), origin)
+    return None
+
+
+def _are_the_data(tree: Tree, root: Path, has_classes: bool, hints: Hints) -> bool:
+    """Returns whether the images are the data, or raises InDoubt if another file has a say."""
+    if hints.format or not tree.images:
+        return bool(tree.images)
+    others = [(folder, name) for folder, listed in tree.seen.items() for name in listed.others]
+    containers, wants_labels = registry.container_names(), not labels.unwanted(hints)
+    if any(containers.search(name.lower()) for _, name in others):
+        return False  # the images may only illustrate those
+    way = {root, *root.parents}
+    usual = {str(file).lower() for folder in way for file in split_lists.usual_files(folder)}
+    if lists := [name for at, name in others if f"{at}/{name}".lower() in usual]:
+        raise InDoubt(f"{listing.some(lists)} may say which images are for training")
+    # In another folder, a table may label images with no classes.
+    beside = [n for at, n in others if at in way or not (has_classes or n.endswith(".txt"))]
+    if beside and wants_labels:
+        raise InDoubt(f"{listing.some(beside)} may hold its labels")
+    if len(others) >= tree.images:
+        raise InDoubt("at most half of its files are images")
+    return True
+
+
+def _as_objects(source: FileSource, tree: Tree, root: str, origin: str) -> ObjectSource:
+    keys, versions, sizes = Paths(), Paths(), array("q")
+    objects_in = lru_cache(1)(tree.objects_in)  # a folder's images come together
+    for path in source.paths:
+        folder, _, name = path.rpartition("/")
+        version, size = objects_in(folder)[name]
+        keys.add(f"{folder.removeprefix(root)}/", name)
+        versions.add("", version)
+        sizes.append(size)
     return ObjectSource(
-        prefix=root.url,
+        prefix=tree.as_urls(root),
         keys=keys.settled(),
         versions=versions.settled(),
         sizes=np.array(sizes),
-        labels=np.repeat(np.arange(len(each), dtype=np.int64), each),
-        classes=len(classes) or None,
+        labels=source.labels,
+        classes=source.classes,
         origin=origin,
-        found=Metadata(CLASS_FOLDERS if classes else FLAT, tuple(classes), notes=tuple(notes)),
+        found=replace(source.found, details={}),
     )
-
-
-def _folders(root: Prefix) -> Iterator[tuple[str, list[RemoteFile]]]:
-    def listed(name: str) -> tuple[str, list[RemoteFile]]:
-        return name, list(objects.walk(objects.under(f"{root.url}/{name}")))
-
-    with in_flight.Pool() as pool:
-        for at in range(0, len(root.folders), in_flight.IN_FLIGHT):  # so that few wait in memory
-            yield from pool.map(listed, root.folders[at : at + in_flight.IN_FLIGHT])

@@ -1,14 +1,13 @@
-"""Finds where the data starts under a prefix."""
+"""Finds where the shards start under a prefix."""
 
 from feedbench.data import registry
 from feedbench.data.files import listing
 from feedbench.data.files.listing import FEW_IMAGES
-from feedbench.data.files.walking import is_no_class
 from feedbench.data.gathering.shards import is_image, may_be_data
 from feedbench.data.storage import objects
 from feedbench.data.storage.objects import Prefix
 
-_DEEPEST, _FEW_FOLDERS = 6, 8
+_DEEPEST = 6
 
 
 def way_down(top: Prefix) -> tuple[list[Prefix], list[str]]:
@@ -33,10 +32,4 @@ def _inner(prefix: Prefix) -> Prefix | None:
     if len(only := training or prefix.folders) != 1:
         return None
     inner = objects.under(f"{prefix.url}/{only[0]}")
-    loose, splits = sum(map(is_image, inner.files)), sum(map(listing.is_split, prefix.folders))
-    if len(prefix.folders) > 1:
-        # A train is also a thing to photograph, so the name alone does not make it a split.
-        is_class = loose and not (splits > 1 and len(prefix.folders) < _FEW_FOLDERS)
-    else:
-        is_class = loose and not is_no_class(only[0])
-    return None if is_class or (images > loose and not inner.folders) else inner
+    return inner if sum(map(is_image, inner.files)) <= 1 else None  # or it may be a class
