@@ -20,6 +20,7 @@ from feedbench.commands.compare.screen import Screen
 from feedbench.data import blocks
 from feedbench.data.columnar.row_groups import RowGroup
 from feedbench.data.found import Bad, BadSample
+from feedbench.data.storage import in_flight
 from feedbench.pipelines import _thread_pool
 from feedbench.pipelines._read_ahead import Reader, fetched
 from feedbench.pipelines._schedule import Schedule
@@ -220,7 +221,7 @@ def stalled(monkeypatch):
 
 
 def test_the_end_of_python_wakes_a_thread_that_waits_for_a_read(remote, stalled, monkeypatch):
-    monkeypatch.setattr(_thread_pool, "_LAST_TASK_S", 0)
+    monkeypatch.setattr(in_flight, "_LAST_TASK_S", 0)
     monkeypatch.setattr(_thread_pool, "_pools", set())  # or other tests' would be stopped too
     with ThreadPoolExecutor(1) as other:
         waiting = other.submit(next, fetched(remote.source, [[np.arange(4)]], Streaming(4, 1)))

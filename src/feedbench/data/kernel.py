@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from feedbench.data import _kernel as native
     from feedbench.data._kernel import Job as Job
+    from feedbench.data._kernel import Side as Side
 
 __all__ = ["native", "notes", "obstacle"]
 

@@ -18,6 +18,8 @@ from feedbench.workloads.on_host.resampling import Side, resampled
 from feedbench.workloads.workload import Workload
 
 Draws = Mapping[str, int]
+Operations = Sequence[recipe.Operation]
+Sides = tuple["kernel.Side", "kernel.Side"]
 Opened = tuple[int, int, Callable[[slice, slice], Array]]  # the height, the width, and a region
 _CROPS_AT_ONCE, _RESIZES_AT_ONCE, _MOST_DECODED, _FEWEST_TASKS = 32, 4, 8, 8
 
@@ -40,7 +42,9 @@ class Images(Lowering):
         images = map(self._opened, ids.tolist())
         if self._cuts_patches:
             return [region(slice(None), slice(None)) for _, _, region in images]
-        return [_window(image, self.work.recipe.before_cache, {}) for image in images]
+        before = self.work.recipe.before_cache
+        size = recipe.shape_after(before)[0]
+        return [self._resampled(image, before, {}, size) for image in images]
 
     def finish(self, part: BatchPart, samples: Samples) -> None:
         self.load_the_rest(part, list(samples))
@@ -73,17 +77,22 @@ class Images(Lowering):
             image, height, width = self._for_kernel(row)
         else:
             image, height, width = cached, len(cached), cached.shape[1]
+        if cached is None or self._cuts_patches:
+            down, across = self._sides(height, width, self.work.recipe.operations, draws)
+        else:
+            down = 0, height, draws["crop_top"], self._size
+            across = 0, width, draws["crop_left"], self._size
+        return image, down, across, draws["flip"]
+
+    def _sides(self, height: int, width: int, operations: Operations, draws: Draws) -> Sides:
+        """Returns what these operations keep of an image, down and across."""
         if self._cuts_patches:
             top, left, height, width = geometry.patch(height, width, draws, geometry.PYTHON)
-            return image, (top, height, top, height), (left, width, left, width), draws["flip"]
-        if cached is None:
-            kept = geometry.window(self.work.recipe.operations, height, width, draws)
-            down, across = height / kept.resized_height, width / kept.resized_width
-            top, left = kept.top * down, kept.left * across
-        else:
-            top, left, down, across = draws["crop_top"], draws["crop_left"], 1, 1
-        size, flip = self._size, draws["flip"]
-        return image, (0, height, top, size * down), (0, width, left, size * across), flip
+            return (top, height, top, height), (left, width, left, width)
+        kept = geometry.window(operations, height, width, draws)
+        down, across = height / kept.resized_height, width / kept.resized_width
+        top, left = kept.top * down, kept.left * across
+        return (0, height, top, kept.size * down), (0, width, left, kept.size * across)
 
     def _for_kernel(self, row: int) -> tuple[bytes | Array, int, int]:
         """Returns a JPEG that the kernel can decode, or else the image's pixels, and its size."""
@@ -97,10 +106,9 @@ class Images(Lowering):
 
     def _write(self, out: Array, row: int, draws: Draws, cached: Array | None) -> None:
         """Makes a sample without the kernel."""
-        if self._cuts_patches:
-            kept = _patch(self._opened(row) if cached is None else _whole(cached), len(out), draws)
-        elif cached is None:
-            kept = _window(self._opened(row), self.work.recipe.operations, draws)
+        if cached is None or self._cuts_patches:
+            image = self._opened(row) if cached is None else _whole(cached)
+            kept = self._resampled(image, self.work.recipe.operations, draws, len(out))
         else:
             top, left = draws["crop_top"], draws["crop_left"]
             kept = cached[top : top + len(out), left : left + len(out)]
@@ -108,6 +116,14 @@ class Images(Lowering):
             flipper()(out, kept)
         else:
             out[...] = kept
+
+    def _resampled(self, image: Opened, operations: Operations, draws: Draws, size: int) -> Array:
+        sides, near = [], []
+        for first, seen, start, length in self._sides(image[0], image[1], operations, draws):
+            sides.append(side := Side(seen, start - first, length, size))
+            reach = side.reach(Resampling.BILINEAR)
+            near.append(slice(first + reach.start, first + reach.stop))
+        return resampled(image[2](*near), sides[0], sides[1], Resampling.BILINEAR)
 
     def _opened(self, row: int, encoded: bytes | None = None) -> Opened:
         source = self.work.source
@@ -125,25 +141,6 @@ class Images(Lowering):
 
 def _whole(pixels: Array) -> Opened:
     return len(pixels), pixels.shape[1], lambda rows, columns: pixels[rows, columns]
-
-
-def _patch(image: Opened, size: int, draws: Draws) -> Array:
-    top, left, height, width = geometry.patch(image[0], image[1], draws, geometry.PYTHON)
-    patch = image[2](slice(top, top + height), slice(left, left + width))
-    return resized(patch, Side(height, 0, height, size), Side(width, 0, width, size))
-
-
-def _window(image: Opened, operations: Sequence[recipe.Operation], draws: Draws) -> Array:
-    height, width, region = image
-    kept = geometry.window(operations, height, width, draws)
-    down = Side.kept(height, kept.resized_height, slice(kept.top, kept.top + kept.size))
-    across = Side.kept(width, kept.resized_width, slice(kept.left, kept.left + kept.size))
-    rows, columns = down.reach(Resampling.BILINEAR), across.reach(Resampling.BILINEAR)
-    return resized(region(rows, columns), down, across)
-
-
-def resized(near: Array, down: Side, across: Side) -> Array:
-    return resampled(near, down, across, Resampling.BILINEAR)
 
 
 @cache
