@@ -73,15 +73,12 @@ def labelled_files(
     paths: Sequence[str], given: Labels, are_clips: bool, origin: str, found: Metadata
 ) -> FileSource:
     """Returns images or clips with their classes. A clip's class is a transcript of one token."""
-    numbers, edges = given.numbers, np.arange(len(paths) + 1)
-    tokens = numbers.astype(np.min_scalar_type(numbers.max(initial=0)))
-    return (ClipSource if are_clips else FileSource)(
-        paths=paths,
-        labels=Ragged(tokens, edges[:-1], edges[1:]) if are_clips else numbers,
-        classes=given.classes,
-        origin=origin,
-        found=replace(found, class_names=given.names, notes=(*found.notes, *given.notes)),
-    )
+    fields = given.fields(origin, found)
+    if are_clips:
+        tokens = given.numbers.astype(np.min_scalar_type(given.numbers.max(initial=0)))
+        edges = np.arange(len(paths) + 1)
+        fields["labels"] = Ragged(tokens, edges[:-1], edges[1:])
+    return (ClipSource if are_clips else FileSource)(paths=paths, **fields)
 
 
 def classes_of(data: Data) -> Array | None:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -153,9 +153,8 @@ class ClipSource(FileSource):
         return audio.header(sample)
 
 
-@dataclass(frozen=True)
-class _Range:
-    """Reads a record's image from object storage."""
+class Range(NamedTuple):
+    """Reads an image from object storage, which is all of an object or a part of one."""
 
     file: File
     offset: int
@@ -186,7 +185,7 @@ class RecordSource(EncodedSource):
         shard, offset, size, number, _ = self.spans[row].tolist()
         file, name = self.shards[shard], f"record {number:,} of {self.shard_names[shard]}"
         if file.is_remote:
-            return _Range(file, offset, size, name)
+            return Range(file, offset, size, name)
         return Span(file.location, offset, size, name)
 
     def fetch(self, rows: Array) -> list[bytes]:

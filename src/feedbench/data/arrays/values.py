@@ -19,7 +19,7 @@ def source(
     rows: Rows, labels: Labels, origin: str, found: Metadata, name_of: Callable[[int], str]
 ) -> ArraySource:
     """Returns a source without the rows that are unlabelled or were seen to be unreadable."""
-    whole, notes = rows.nbytes <= limits.HELD_BYTES, [*found.notes, *labels.notes]
+    whole, notes = rows.nbytes <= limits.HELD_BYTES, [*labels.notes]
     can_be_damaged = isinstance(rows, StoredRows) and not isinstance(rows, MappedRows)
     must_scan = rows.dtype != np.uint8 or (can_be_damaged and whole)
     low, high, unreadable = _scan(rows, whole) if must_scan else (0, 255, {})
@@ -38,14 +38,8 @@ def source(
     bad = (*found.bad, *(Bad(name_of(row), causes[row]) for row in sorted(causes)))
     if len(causes) == len(rows):
         raise nothing_readable(origin, bad)
-    every_row = ArraySource(
-        array=rows,
-        labels=labels.numbers,
-        classes=labels.classes,
-        full_scale=scale,
-        origin=origin,
-        found=replace(found, class_names=labels.names, bad=bad, notes=tuple(notes)),
-    )
+    fields = labels._replace(notes=tuple(notes)).fields(origin, replace(found, bad=bad))
+    every_row = ArraySource(array=rows, full_scale=scale, **fields)
     return every_row.take(np.delete(np.arange(len(rows)), list(causes))) if causes else every_row
 
 

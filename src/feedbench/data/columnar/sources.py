@@ -26,22 +26,12 @@ from feedbench.units import plural
 
 
 def read(
-    path: Path,
-    hints: Hints,
-    read_shards: Callable[[Sequence[File], str, Hints], Source],
-    is_shard: Callable[[Path], bool],
-    kind: str,
+    table_of: type[Table], is_shard: Callable[[Path], bool], kind: str, path: Path, hints: Hints
 ) -> Source:
     """Reads a file, the training shards of a folder, or those in a repository's data/."""
     is_a_repository = (path / "data").is_dir() and not choosing.files_in(path, is_shard)
     files, notes = choosing.shards(path / "data" if is_a_repository else path, is_shard, kind)
-    try:
-        shards = [*map(File.at, files)]
-    except OSError as error:
-        raise FeedbenchError(
-            f"Cannot open {error.filename}: {error.strerror}. Check the path."
-        ) from error
-    source = read_shards(shards, str(path), hints)
+    source = read_shards(table_of, [*map(File.at, files)], str(path), hints)
     return replace(source, found=source.found.noting(notes))
 
 
@@ -50,13 +40,11 @@ def is_named_as_metadata(file: Path) -> bool:
     return bool(words) or choosing.is_named_as_labels(file.name)
 
 
-def may_be_stray(
-    table_of: Callable[[list[File], str], Table], file: Path, has_images: bool
-) -> bool:
+def may_be_stray(table_of: type[Table], file: Path, has_images: bool) -> bool:
     """Returns whether a file is named as metadata, or is only about the images beside it."""
     try:
         if has_images:
-            table = table_of([File.at(file)], str(file))
+            table = table_of([File.at(file)], str(file), NO_HINTS)
             has_own = table.types[choice.samples(table, NO_HINTS)[0]] == "bytes"
             if listing.has_class_folders(file.parent) and not (has_own or labels_files(table)):
                 return True
@@ -76,8 +64,8 @@ def labels_files(table: Table) -> bool:
     return bool(says_more) and any(map(copies.search_from(file, listed[0]).locate, listed))
 
 
-def source(table: Table, hints: Hints) -> Source:
-    chosen, origin = choice.choose(table, hints), table.origin
+def read_shards(table_of: type[Table], files: Sequence[File], origin: str, hints: Hints) -> Source:
+    chosen = choice.choose(table := table_of(files, origin, hints), hints)
     table.damaged.clear()  # of the columns that were only looked at
     has_images = chosen.kind == "image" and table.types[chosen.sample] == "bytes"
     if make := table.images_in_place(chosen.sample) if has_images else None:
@@ -85,8 +73,8 @@ def source(table: Table, hints: Hints) -> Source:
     else:
         table.require_local("only images that are inside its files are read in place")
         write = partial(_write, table, chosen, hints)
-        files = [Path(file.location) for file in table.files]
-        folder, found = parsed.parse_once(files, table.format, hints, write)
+        local = [Path(file.location) for file in files]
+        folder, found = parsed.parse_once(local, table.format, hints, write)
         marks, table.starts = parsed.labels_in(folder), found.details["starts"]
     if not len(kept := np.flatnonzero(marks.numbers != MISSING)):
         raise nothing_readable(origin, found.bad)
@@ -106,8 +94,7 @@ def source(table: Table, hints: Hints) -> Source:
         if chosen.are_transcripts:
             return copies.transcribed(folder, table, kept, paths).source(Path(origin), found)
         return clip_lists.labelled_files(paths, marks, chosen.kind == "clip", origin, found)
-    found = replace(found, class_names=marks.names, notes=(*found.notes, *marks.notes))
-    return make(labels=marks.numbers, classes=marks.classes, origin=origin, found=found)
+    return make(**marks.fields(origin, found))
 
 
 def _some(rows: StoredRows, kept: Array) -> Rows:

@@ -8,6 +8,7 @@ from itertools import islice
 from typing import Any
 
 from feedbench.data.files.choosing import some
+from feedbench.data.found import Hints
 from feedbench.data.source import Source
 from feedbench.data.storage.file import File
 from feedbench.data.storage.remote import needs_download
@@ -24,8 +25,8 @@ class Table(ABC):
 
     format: str
 
-    def __init__(self, files: Sequence[File], origin: str) -> None:
-        self.files, self.origin = files, origin
+    def __init__(self, files: Sequence[File], origin: str, hints: Hints) -> None:
+        self.files, self.origin, self.hints = files, origin, hints
         self.types: dict[str, str] = {}  # "bytes", "text", "number", "list", "null" or "other"
         self.dtypes: dict[str, Any] = {}  # of the numbers in a list, where the file says
         self.features: dict[str, Any] = {}  # as Hugging Face describes the top columns

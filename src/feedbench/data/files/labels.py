@@ -3,13 +3,14 @@
 import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from feedbench.data import limits
 from feedbench.data.files.choosing import some
-from feedbench.data.found import Hints
+from feedbench.data.found import Hints, Metadata
 from feedbench.data.stored import Array, Rows, blocks
 from feedbench.errors import FeedbenchError
 
@@ -23,6 +24,11 @@ class Labels(NamedTuple):
     classes: int | None
     names: tuple[str, ...] = ()  # as stored, unless each class is stored as its number
     notes: tuple[str, ...] = ()
+
+    def fields(self, origin: str, found: Metadata) -> dict[str, Any]:
+        """Returns the fields that every Source has, for one with these labels."""
+        found = replace(found, class_names=self.names, notes=(*found.notes, *self.notes))
+        return {"labels": self.numbers, "classes": self.classes, "origin": origin, "found": found}
 
 
 def unwanted(hints: Hints) -> bool:

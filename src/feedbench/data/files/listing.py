@@ -4,7 +4,7 @@ import heapq
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path, PosixPath
@@ -48,10 +48,15 @@ class SortedNames:
         return iter(heapq.merge(sorted(self._latest), *runs))
 
 
-class StoredFolder(PosixPath):
-    """Stands for a folder in object storage. `entries` yields its names, and which are folders."""
+class _StoredFolder(PosixPath):
+    entries: Callable[[Path], Iterable[tuple[str, bool]]]
 
-    entries: Callable[[Path], Iterator[tuple[str, bool]]]
+
+def stored_folder(url: str, entries: Callable[[Path], Iterable[tuple[str, bool]]]) -> Path:
+    """Returns a path for a URL. `entries` lists each folder, and tells which names are folders."""
+    # The paths that are made from one keep only its class.
+    path: Path = type("Folder", (_StoredFolder,), {"entries": staticmethod(entries)})("/", url)
+    return path
 
 
 @dataclass
@@ -86,6 +91,14 @@ def of(folder: Path) -> Listing:
         raise unlistable(folder, error) from error
     listed.folders.sort()
     return listed
+
+
+def names_in(folder: Path) -> dict[str, bool]:
+    """Returns whether each name in a folder is a folder's, or nothing if it cannot be listed."""
+    try:
+        return {name: is_folder for name, is_folder, _ in _entries(folder)}
+    except OSError:
+        return {}
 
 
 def unlistable(folder: Path, error: OSError) -> FeedbenchError:
@@ -143,7 +156,7 @@ def some(names: Sequence[str], count: int | None = None) -> str:
 
 
 def _entries(folder: Path) -> Iterator[tuple[str, bool, os.DirEntry[str] | None]]:
-    if isinstance(folder, StoredFolder):
+    if isinstance(folder, _StoredFolder):
         yield from ((name, is_folder, None) for name, is_folder in folder.entries(folder))
         return
     with os.scandir(folder) as entries:

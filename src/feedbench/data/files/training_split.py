@@ -2,12 +2,12 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from feedbench.data.files import choosing
 from feedbench.data.files.choosing import unpacked_name
+from feedbench.data.files.listing import names_in
 from feedbench.data.found import Hints
 
 _HELD_OUT = ("validation", "test")
@@ -17,19 +17,6 @@ _SHARD = re.compile(r"(?i)tfrec|\.tar|\.tgz|\d-of-\d|\d\.(np|h|bin|parq|arrow|(n
 _DIGEST = re.compile(r"-[0-9a-f]{16}(?=\.parquet$)")  # Hugging Face once gave each split one
 _OF_COLUMNS = re.compile(r"\.(parquet|arrow|jsonl)")
 _MOST_LEVELS = 3
-Entries = Callable[[Path], Mapping[str, bool]]  # gives the names in a folder, and which are folders
-
-
-def _on_disk(folder: Path) -> Mapping[str, bool]:
-    try:
-        with os.scandir(folder) as entries:
-            return {each.name: _is_folder(each) for each in entries}
-    except OSError:
-        return {}
-
-
-def _is_folder(entry: os.DirEntry[str]) -> bool:
-    return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()  # noqa: PTH112 - it may loop
 
 
 def is_held_out(location: str) -> bool:
@@ -37,20 +24,18 @@ def is_held_out(location: str) -> bool:
     return choosing.split_of("/".join(location.split("/")[-_MOST_LEVELS:])) in _HELD_OUT
 
 
-def find(
-    path: Path, hints: Hints, keys_name_splits: bool = False, entries: Entries = _on_disk
-) -> tuple[Path, Hints] | None:
+def find(path: Path, hints: Hints, keys_name_splits: bool = False) -> tuple[Path, Hints] | None:
     """Returns the training split's path and hints, or None if `path` is one or has none."""
     own = hints
     if keys_name_splits:  # as in --sample-key x_test --label-key test_labels.txt
         keys = [key and _IN_A_KEY.sub(_train, key) for key in (hints.sample_key, hints.label_key)]
         hints = replace(hints, sample_key=keys[0], label_key=keys[1])
-    place = Path(os.path.abspath(path))  # noqa: PTH100 - a link's own name is the one that counts
+    place = type(path)(os.path.abspath(path))  # noqa: PTH100 - a link's own name counts
     for above in (place, *place.parents)[:_MOST_LEVELS]:
         if (split := choosing.split_of(above.name)) == "train":
             break
-        if split and (found := _counterparts(above.parent, above.name, entries)):
-            below = _below(_one(found, entries), place.relative_to(above).parts, entries)
+        if split and (found := _counterparts(above.parent, above.name)):
+            below = _below(_one(found), place.relative_to(above).parts)
             return (below, hints) if below else None
     return (path, hints) if hints.sample_key != own.sample_key else None
 
@@ -59,11 +44,11 @@ def _train(split: re.Match[str]) -> str:
     return "TRAIN" if split[0].isupper() else "Train" if split[0].istitle() else "train"
 
 
-def _counterparts(folder: Path, name: str, entries: Entries) -> list[Path]:
+def _counterparts(folder: Path, name: str) -> list[Path]:
     """Returns the training files or folders that are named like `name`."""
     # They have the same words, or else the same but for their numbers or for a suffix.
-    listed = entries(folder)
-    others = sorted(folder / each for each in listed if not each.startswith("."))
+    listed = names_in(folder)
+    others = sorted(folder / each for each in listed)
     is_folder = listed.get(name)
     others = [each for each in others if choosing.split_of(each.name) == "train"]
     others = [each for each in others if is_folder in (listed[each.name], None)]
@@ -93,22 +78,22 @@ def _words(name: str, with_numbers: bool) -> list[str]:
     return [word for at, word in enumerate(words) if at < after or not word.isdecimal()]
 
 
-def _one(found: list[Path], entries: Entries) -> Path:
+def _one(found: list[Path]) -> Path:
     """Returns the first path, or the folder of several files, where a reader gathers shards."""
     are_shards = (
-        len({*map(unpacked_name, found)}) > 1 and not entries(found[0].parent)[found[0].name]
+        len({*map(unpacked_name, found)}) > 1 and not names_in(found[0].parent)[found[0].name]
     )
     return found[0].parent if are_shards else found[0]
 
 
-def _below(place: Path, names: tuple[str, ...], entries: Entries) -> Path | None:
+def _below(place: Path, names: tuple[str, ...]) -> Path | None:
     """Follows the same names down from `place`. In place of one shard it returns their folder."""
     for name in names:
         if _SHARD.search(name):
             return place
-        if choosing.split_of(name) in _HELD_OUT and (found := _counterparts(place, name, entries)):
-            place = _one(found, entries)
-        elif name in entries(place):
+        if choosing.split_of(name) in _HELD_OUT and (found := _counterparts(place, name)):
+            place = _one(found)
+        elif name in names_in(place) or (name[0] == "." and os.path.lexists(place / name)):
             place /= name
         else:
             return None

@@ -11,7 +11,7 @@ import os
 import shutil
 import threading
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +19,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from feedbench import home
+from feedbench.data import states
 from feedbench.errors import FeedbenchError
 
 _LABEL, _HOLDS = "feedbench-copy.json", ".holds"
@@ -55,7 +56,8 @@ class Copy:
         if self.originals and "://" in self.originals[0]:  # only the store could tell
             return False
         try:
-            return bool(self.originals) and not self.folder.name.endswith(_state(self.originals))
+            state = _state(map(os.stat, self.originals))
+            return bool(self.originals) and not self.folder.name.endswith(state)
         except (OSError, UnicodeError) as error:  # this locale may have no spelling for a path
             return isinstance(error, FileNotFoundError | NotADirectoryError)
 
@@ -108,13 +110,7 @@ def once(files: Sequence[Path], how: str, write: Callable[[Path], None]) -> Path
     and unused are removed.
     """
     originals = [os.path.realpath(file) for file in files]
-    try:
-        state = _state(files)
-    except OSError as error:
-        raise FeedbenchError(
-            f"Cannot open {error.filename}: {error.strerror}. Check the path."
-        ) from error
-    return _kept(originals, state, how, write)
+    return _kept(originals, _state(states.stat(str(file)) for file in files), how, write)
 
 
 def of_objects(urls: list[str], state: str, how: str, write: Callable[[Path], None]) -> Path:
@@ -172,8 +168,8 @@ def _opened(holds: Path) -> int:
     return os.open(holds, os.O_RDWR | os.O_CREAT, 0o600)
 
 
-def _state(files: Sequence[str | Path]) -> str:
-    return _digest([(s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in map(os.stat, files)])
+def _state(stats: Iterable[os.stat_result]) -> str:
+    return _digest([(s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in stats])
 
 
 def _digest(value: object) -> str:

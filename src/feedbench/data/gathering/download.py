@@ -1,7 +1,6 @@
 """Copies objects to this host once, into a private copy that `cache clear` removes."""
 
 import shutil
-import threading
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -31,21 +30,18 @@ def copy(files: Sequence[File], base: str, origin: str) -> Path:
                 "Name a part of it, or set FEEDBENCH_HOME to a folder on a larger disk."
             )
 
-        ended, paths = threading.Event(), (folder / "files" / name for name in names)
+        paths = (folder / "files" / name for name in names)
         with in_flight.Pool() as pool:
-            try:
-                for at in range(0, len(files), _AT_ONCE):
-                    list(pool.map(partial(_fetch, ended), files[at : at + _AT_ONCE], paths))
-            finally:
-                ended.set()
+            for at in range(0, len(files), _AT_ONCE):
+                list(pool.map(partial(_fetch, pool), files[at : at + _AT_ONCE], paths))
 
     state = states.digest(file.state() for file in files)
     return unpacked.of_objects([origin], state, "download v1", write) / "files"
 
 
-def _fetch(ended: threading.Event, file: File, path: Path) -> None:
+def _fetch(pool: in_flight.Pool, file: File, path: Path) -> None:
     def write(offset: int, piece: bytes) -> None:
-        if ended.is_set():  # by an interrupt, or by another file's failure
+        if pool.is_over:  # by an interrupt, or by another file's failure
             raise FeedbenchError("The copy was given up.")
         try:
             target.seek(offset)

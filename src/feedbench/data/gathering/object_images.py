@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
 from feedbench.data import registry, split_lists, states
 from feedbench.data.compact import Paths, some_paths
-from feedbench.data.encoded import EncodedSource, FileSource
+from feedbench.data.encoded import EncodedSource, FileSource, Range
 from feedbench.data.files import labels, listing
 from feedbench.data.found import Hints
 from feedbench.data.gathering.object_tree import Tree
@@ -28,16 +28,6 @@ class InDoubt(Exception):
     """Is raised with the cause, for images that only a copy of the files could settle."""
 
 
-class _Object(NamedTuple):
-    file: RemoteFile
-
-    def __str__(self) -> str:
-        return self.file.location
-
-    def read(self) -> bytes:
-        return self.file.read(0, self.file.size)
-
-
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ObjectSource(EncodedSource):
     """Holds an image in each object."""
@@ -52,9 +42,9 @@ class ObjectSource(EncodedSource):
         sizes, labels = self.sizes[rows], self.labels[rows]
         return replace(self, keys=keys, versions=versions, sizes=sizes, labels=labels)
 
-    def sample(self, row: int) -> _Object:
-        url = self.prefix + self.keys[row]
-        return _Object(RemoteFile(url, int(self.sizes[row]), self.versions[row]))
+    def sample(self, row: int) -> Range:
+        url, size = self.prefix + self.keys[row], int(self.sizes[row])
+        return Range(RemoteFile(url, size, self.versions[row]), 0, size, url)
 
     def files(self) -> Sequence[str]:
         return []

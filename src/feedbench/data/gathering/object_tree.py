@@ -49,10 +49,8 @@ class Tree:
     """Lists each folder under `path` once, a little before it is asked for."""
 
     def __init__(self, top: Prefix, pool: Executor) -> None:
-        class Folder(listing.StoredFolder):  # the paths made from one keep only its class
-            entries = staticmethod(self._entries)
-
-        self.path, self._url, self._pool = Folder("/", top.url), top.url, pool
+        self.path = listing.stored_folder(top.url, self._entries)
+        self._url, self._pool = top.url, pool
         self.seen: dict[Path, _Folder] = {}  # those that were asked for
         self.images = 0  # in them
         self._listed: dict[Path, Future[_Folder]] = {self.path: pool.submit(_Folder.of, top)}

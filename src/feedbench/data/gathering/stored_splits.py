@@ -1,13 +1,12 @@
 """Numbers a held-out split in object storage as its training split is, or says why not."""
 
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 from feedbench.data import numbering, registry
-from feedbench.data.files import choosing, training_split
+from feedbench.data.files import choosing, listing, training_split
 from feedbench.data.found import Hints
 from feedbench.data.gathering import in_place, patterns, shards
 from feedbench.data.source import Data
@@ -42,16 +41,15 @@ def numbered(source: Data, named: list[File] | Prefix, hints: Hints) -> tuple[Da
 
 
 def _training_of(url: str, hints: Hints) -> tuple[str, Hints] | None:
-    scheme, _, key = url.partition("://")
-
     @cache
-    def entries(folder: Path) -> Mapping[str, bool]:
+    def entries(folder: Path) -> list[tuple[str, bool]]:
         with suppress(StorageError):  # often one may not list what is above one's own data
             if folder.name:
                 _, folders, files = objects.under(f"{scheme}:/{folder}")
-                return {file.name: False for file in files} | dict.fromkeys(folders, True)
-        return {}
+                return [(file.name, False) for file in files] + [(name, True) for name in folders]
+        return []
 
+    scheme, _, key = url.partition("://")
     keys_name_splits = registry.load(hints.format or "").keys_name_splits
-    found = training_split.find(Path("/", key), hints, keys_name_splits, entries)
+    found = training_split.find(listing.stored_folder(key, entries), hints, keys_name_splits)
     return (f"{scheme}:/{found[0]}", found[1]) if found else None

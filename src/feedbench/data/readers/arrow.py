@@ -13,23 +13,14 @@ from feedbench.data.columnar import copies, sources
 from feedbench.data.columnar.row_groups import in_words
 from feedbench.data.columnar.table import Maker, Table, flat
 from feedbench.data.files import streams
-from feedbench.data.found import NO_HINTS, Hints
+from feedbench.data.found import Hints
 from feedbench.data.registry import Format, Precedence
-from feedbench.data.source import Source
 from feedbench.data.storage.file import File
 
 _NAME = r"\.(arrows?|feather|ipc)$"
 _MARK = re.compile(rb"ARROW1\0\0|\xff{4}...\0[\x04-\x20]\0\0\0", re.DOTALL)  # a file, or a stream
 _AT_ONCE = 256  # rows
 _OFFSETS = {"binary": "i4", "large_binary": "i8"}
-
-
-def read(path: Path, hints: Hints = NO_HINTS) -> Source:
-    return sources.read(path, hints, read_shards, _is_shard, "Arrow files")
-
-
-def read_shards(files: Sequence[File], origin: str, hints: Hints) -> Source:
-    return sources.source(_Arrow(files, origin), hints)
 
 
 def _is_shard(file: Path) -> bool:
@@ -60,8 +51,8 @@ def _opened(file: File, fields: Sequence[int] = ()) -> Iterator[tuple[Any, Any, 
 class _Arrow(Table):
     format = "arrow"
 
-    def __init__(self, files: Sequence[File], origin: str) -> None:
-        super().__init__(files, origin)
+    def __init__(self, files: Sequence[File], origin: str, hints: Hints) -> None:
+        super().__init__(files, origin, hints)
         self.require_local("Arrow files are mapped into memory")
         self._schemas = []
         for file in files:
@@ -108,8 +99,8 @@ class _Arrow(Table):
 
 
 FORMAT = Format(
-    read=read,
-    read_shards=read_shards,
+    read=partial(sources.read, _Arrow, _is_shard, "Arrow files"),
+    read_shards=partial(sources.read_shards, _Arrow),
     precedence=Precedence.CONTAINER,
     matches_bytes=lambda file: bool(_MARK.match(file.start)),
     usual_name=_NAME,

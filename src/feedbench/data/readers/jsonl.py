@@ -5,6 +5,7 @@ import re
 from array import array
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -43,20 +44,16 @@ def read(path: Path, hints: Hints = NO_HINTS) -> Source:
 
     tests = (is_a_manifest, is_data) if path.is_dir() else ()
     accept = next((test for test in tests if choosing.files_in(path, test)), is_shard)
-    return sources.read(path, hints, read_shards, accept, "JSON Lines")
-
-
-def read_shards(files: Sequence[File], origin: str, hints: Hints) -> Source:
-    return sources.source(_JsonLines(files, origin, hints), hints)
+    return sources.read(_JsonLines, accept, "JSON Lines", path, hints)
 
 
 class _JsonLines(Table):
     format = "jsonl"
 
     def __init__(self, files: Sequence[File], origin: str, hints: Hints) -> None:
-        super().__init__(files, origin)
+        super().__init__(files, origin, hints)
         self.require_local("JSON Lines has no index of its rows")
-        self._hints, self._lines = hints, array("q")
+        self._lines = array("q")
         for _, row in islice(self._rows(start_only=True), _EARLY_ROWS):
             for name, cell in row.items():
                 if isinstance(cell, str) or self.types.get(name, "null") == "null":
@@ -87,7 +84,7 @@ class _JsonLines(Table):
             if not file.size:
                 self.starts[at + 1 : at + 2] = [count]
                 continue
-            text = decoding.text_of(Path(file.location), self._hints, start_only=start_only)
+            text = decoding.text_of(Path(file.location), self.hints, start_only=start_only)
             self.notes += [note for note in text.notes if not start_only and note not in self.notes]
             for number, line in text.lines():
                 if line.strip():
@@ -162,7 +159,7 @@ def _may_be_stray(file: Path, has_images: bool) -> bool:
 
 FORMAT = Format(
     read=read,
-    read_shards=read_shards,
+    read_shards=partial(sources.read_shards, _JsonLines),
     precedence=Precedence.MANIFEST,
     matches_text=_matches,
     may_be_stray=_may_be_stray,

@@ -1,6 +1,5 @@
 """Reads LibriSpeech's folders: clips, and a *.trans.txt with a line "NAME WORDS" for each."""
 
-import os
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
@@ -104,9 +103,8 @@ def _walk(folder: Path, seen: set[Path], notes: list[str]) -> Iterator[tuple[Pat
 
 def _entries(folder: Path) -> tuple[list[str], list[str]]:
     """Returns the names of a folder's folders and of its files, in order."""
-    folders = listing.of(folder).folders
-    names = {name for name in os.listdir(folder) if not name.startswith(".")}  # noqa: PTH208
-    return folders, sorted(names.difference(folders))
+    listed = listing.of(folder)
+    return listed.folders, sorted([*listed.clips, *listed.others])
 
 
 FORMAT = Format(

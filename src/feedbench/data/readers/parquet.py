@@ -14,9 +14,8 @@ from feedbench.data.columnar import sources
 from feedbench.data.columnar.row_groups import ParquetShard, ParquetSource, RowGroup
 from feedbench.data.columnar.table import Maker, Table, flat
 from feedbench.data.files import streams
-from feedbench.data.found import NO_HINTS, BadSample, Hints, nothing_readable
+from feedbench.data.found import BadSample, Hints, nothing_readable
 from feedbench.data.registry import Format, Precedence
-from feedbench.data.source import Source
 from feedbench.data.storage.file import File
 from feedbench.data.storage.in_flight import IN_FLIGHT, Pool
 
@@ -24,14 +23,6 @@ _NAME = r"\.(parquet|parq|pq)$"
 _MARK = b"PAR1\x15"  # the header of a page follows the magic number
 _EARLY_GROUPS = 8
 _BUFFER_BYTES, _BATCH_BYTES, _MOST_IN_A_BATCH = 1 << 18, 1 << 22, 4096
-
-
-def read(path: Path, hints: Hints = NO_HINTS) -> Source:
-    return sources.read(path, hints, read_shards, _is_shard, "Parquet files")
-
-
-def read_shards(files: Sequence[File], origin: str, hints: Hints) -> Source:
-    return sources.source(_Parquet(files, origin), hints)
 
 
 def _is_shard(file: Path) -> bool:
@@ -43,8 +34,8 @@ def _is_shard(file: Path) -> bool:
 class _Parquet(Table):
     format = "parquet"
 
-    def __init__(self, files: Sequence[File], origin: str) -> None:
-        super().__init__(files, origin)
+    def __init__(self, files: Sequence[File], origin: str, hints: Hints) -> None:
+        super().__init__(files, origin, hints)
         with Pool(IN_FLIGHT if files[0].is_remote else 1) as pool:
             readers = list(pool.map(ParquetShard.reader, shards := [*map(ParquetShard, files)]))
         self.describe([reader.schema_arrow for reader in readers])
@@ -111,8 +102,8 @@ class _Parquet(Table):
 
 
 FORMAT = Format(
-    read=read,
-    read_shards=read_shards,
+    read=partial(sources.read, _Parquet, _is_shard, "Parquet files"),
+    read_shards=partial(sources.read_shards, _Parquet),
     precedence=Precedence.CONTAINER,
     matches_bytes=lambda file: file.start.startswith(_MARK),
     usual_name=_NAME,

@@ -122,13 +122,11 @@ def source(
         return values.source(pixels, marks, origin, found, name_of)
     labelled = marks.numbers != labels.MISSING
     bad += [Bad(name_of(row), "it has no label") for row in np.flatnonzero(~labelled).tolist()]
+    found = Metadata(found.format, (), tuple(bad), notes, details)
     return RecordSource(
         shards=[shard.plain for shard in shards],
         shard_names=list(map(str, files)),
         spans=rows[labelled, :_CODE],
         feature=facts.get("feature"),
-        labels=marks.numbers[labelled],
-        classes=marks.classes,
-        origin=origin,
-        found=Metadata(found.format, marks.names, tuple(bad), notes + marks.notes, details),
+        **marks._replace(numbers=marks.numbers[labelled]).fields(origin, found),
     )

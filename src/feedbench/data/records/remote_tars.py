@@ -1,7 +1,6 @@
 """Lists the samples of tars in object storage, by hopping from one image's end to the next."""
 
 import re
-import threading
 from collections.abc import Generator, Sequence
 
 from feedbench.data import limits
@@ -41,9 +40,5 @@ def start(shards: Sequence[Shard], count: int) -> list[TarSample]:
 
 def samples(shards: Sequence[Shard]) -> Generator[list[TarSample | str], None, None]:
     """Yields each shard's samples. Closing it, or a failure, stops the requests."""
-    ended = threading.Event()
     with in_flight.Pool() as pool:
-        try:
-            yield from pool.map(lambda s: tar_file.samples(s, lambda _: ended.is_set()), shards)
-        finally:
-            ended.set()
+        yield from pool.map(lambda shard: tar_file.samples(shard, lambda _: pool.is_over), shards)

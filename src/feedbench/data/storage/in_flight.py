@@ -21,6 +21,7 @@ class Pool(Executor):
     def __init__(self, threads: int = IN_FLIGHT) -> None:
         self._most, self._threads = threads, list[threading.Thread]()
         self._waiting: SimpleQueue[Any] = SimpleQueue()
+        self.is_over = False  # with its block, so that a long call can give up
         weakref.finalize(self, _end, self._waiting, self._threads)
 
     def submit(self, call: Callable[..., Any], /, *arguments: Any) -> Future[Any]:  # type: ignore[override]
@@ -32,6 +33,7 @@ class Pool(Executor):
         return future
 
     def __exit__(self, kind: object, *_: object) -> None:
+        self.is_over = True
         self._waiting.put(None)
         for thread in () if kind is KeyboardInterrupt else self._threads:
             thread.join()

@@ -95,10 +95,5 @@ def write_texts(folder: Path, texts: Iterable[str | bytes]) -> int:
 def text_source(folder: Path, found: Metadata, origin: Path, notes: Sequence[str]) -> TextSource:
     """Returns the texts and labels that `write_texts` and `save_labels` put in `folder`."""
     labels = labels_in(folder)
-    return TextSource(
-        array=loaded_if_small(TextRows(str(folder / "texts"), len(labels.numbers))),
-        labels=labels.numbers,
-        classes=labels.classes,
-        origin=str(origin),
-        found=replace(found, class_names=labels.names, notes=(*notes, *found.notes, *labels.notes)),
-    )
+    texts = loaded_if_small(TextRows(str(folder / "texts"), len(labels.numbers)))
+    return TextSource(array=texts, **labels.fields(str(origin), found.noting(notes)))
