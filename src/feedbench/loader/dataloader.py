@@ -13,7 +13,6 @@ from feedbench.loader import in_accelerate, verdicts
 from feedbench.loader.draws import Generators
 from feedbench.loader.fetcher import Fetcher, Plan
 from feedbench.loader.gather import Gather
-from feedbench.loader.images.way import DECODES
 from feedbench.loader.iterators import InProcess, WithWorkers
 from feedbench.loader.verdicts import CACHE, GATHER, IMAGES, Verdict
 from feedbench.machine import launcher
@@ -73,9 +72,6 @@ class DataLoader(data.DataLoader[_Sample_co]):
             generator=generator,
             **keywords,
         )
-        self._begin(cache)
-
-    def _begin(self, cache: bool) -> None:
         self.cache, self._plan = cache, Plan(cache)
 
     def __iter__(self) -> Any:
@@ -108,7 +104,7 @@ class DataLoader(data.DataLoader[_Sample_co]):
                 return f"Call this after the first batch, since {cause}."
         if IMAGES in verdicts.used(found):
             found = {way: each for way, each in found.items() if way != GATHER}
-            if DECODES in found[IMAGES].text:
+            if found[IMAGES].decodes:
                 found.setdefault(CACHE, _COULD_CACHE)
         where = f"by {plural(self.num_workers, 'worker')}"
         if not self.num_workers:

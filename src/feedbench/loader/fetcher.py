@@ -14,8 +14,8 @@ from feedbench.loader.cache.keeper import Keeper
 from feedbench.loader.gather import Gather
 from feedbench.loader.handover import ArrivesAs, Segments
 from feedbench.loader.images.way import Images
-from feedbench.loader.in_flight.way import InFlight, is_unsafe
-from feedbench.loader.verdicts import GATHER, IMAGES, IN_FLIGHT, Verdicts
+from feedbench.loader.in_flight.way import InFlight
+from feedbench.loader.verdicts import GATHER, IMAGES, Verdicts, is_final, is_refused
 from feedbench.pipelines._host_batches import Buffers
 
 _SEQUENCES = (list, Sequence)  # the first is far quicker to check
@@ -40,14 +40,14 @@ class Plan:
 
 
 class Fetcher:
-    """Lasts as long as its process has the dataset, and so over a persistent worker's passes."""
+    """Makes the batches of one process. A persistent worker keeps it over all its passes."""
 
     def __init__(self, dataset: Any, collate_fn: Any, plan: Plan, inbox: str | None = None) -> None:
         self._dataset, self._inner, self._collate_fn = dataset, subsets.inner(dataset), collate_fn
         self._plan, self._told = plan, dict(plan.verdicts)
         worker = get_worker_info()
         self._segments = Segments(inbox) if worker and worker.dataset is dataset else None
-        is_ruled_out = GATHER in plan.verdicts and not plan.verdicts[GATHER].is_used
+        is_ruled_out = is_refused(plan.verdicts, GATHER)
         self._gather = None if is_ruled_out else Gather(dataset, collate_fn, plan.verdicts)
         # Any other collate_fn makes a batch of its own.
         lend = (self._segments or Buffers(1)).lend if collate_fn is default_collate else None
@@ -101,12 +101,9 @@ class Fetcher:
 def _with_news(name: str, news: Verdicts, batch: Any) -> Any:
     if plan := _plans.get(name):
         # A difference that one worker has found is not undone by another's passing its check.
-        if is_unsafe(plan.verdicts):
-            news.pop(IN_FLIGHT, None)
-        is_refused = IMAGES in plan.verdicts and not plan.verdicts[IMAGES].is_used
-        plan.verdicts |= {
-            way: each for way, each in news.items() if way != IMAGES or not is_refused
-        }
+        if is_refused(plan.verdicts, IMAGES):
+            news.pop(IMAGES, None)
+        plan.verdicts |= {way: news[way] for way in news if not is_final(plan.verdicts, way)}
     return batch
 
 

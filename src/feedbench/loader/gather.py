@@ -40,7 +40,7 @@ _FEWEST_ROWS = 3  # fewer are quicker to take one at a time
 
 
 class _Refused(Exception):
-    """Its text is a whole sentence on why there is no gather."""
+    """Says in a whole sentence why there is no gather."""
 
 
 class Gather:

@@ -36,7 +36,7 @@ if hasattr(os, "register_at_fork"):
 
 @dataclass(frozen=True)
 class ArrivesAs:
-    """Is unpickled as the result of a call."""
+    """A function call that is made as it is unpickled, and whose result takes its place."""
 
     function: Callable[..., Any]
     arguments: tuple[Any, ...]
@@ -73,7 +73,7 @@ class Segments:
     """A worker's shared memory."""
 
     def __init__(self, inbox: str | None) -> None:
-        """With no `inbox`, a segment is sent with each of its batches."""
+        # With no `inbox`, a segment is sent with each of its batches.
         self._inbox = inbox
         self._segments: list[_Segment] = []
 

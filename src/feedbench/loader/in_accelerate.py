@@ -2,11 +2,11 @@
 
 import functools
 import sys
-from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from importlib import import_module
-from importlib.machinery import ModuleSpec, PathFinder
 from typing import Any
+
+from feedbench.probe.imports import ImportWatch
 
 _MODULE = "accelerate.data_loader"
 _REBUILDERS = ("prepare_data_loader", "skip_first_batches")
@@ -15,9 +15,10 @@ _TORCHDATA = "torchdata.stateful_dataloader"
 
 def install(kind: type[Any]) -> None:
     """Makes Accelerate, now or once it is imported, give back a loader of this kind for one."""
-    if _MODULE not in sys.modules:
-        sys.meta_path.insert(0, _OnImport(functools.partial(install, kind)))
-        return
+    ImportWatch([_MODULE], lambda _: _wrap_rebuilders(kind))
+
+
+def _wrap_rebuilders(kind: type[Any]) -> None:
     for name in _REBUILDERS:
         if rebuild := getattr(sys.modules[_MODULE], name, None):
             keeping = _keeping(kind, rebuild)
@@ -26,28 +27,6 @@ def install(kind: type[Any]) -> None:
                     names = object.__getattribute__(module, "__dict__")  # wakes no lazy module
                     if names.get(name) is rebuild:
                         names[name] = keeping
-
-
-class _OnImport:
-    """An import finder that calls a function once Accelerate's module of loaders has run."""
-
-    def __init__(self, then: Callable[[], None]) -> None:
-        self._then = then
-
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name, path, target) if name == _MODULE else None
-        if spec:
-            source: Any = spec.loader
-            run = source.exec_module
-
-            def run_and_call(module: Any) -> None:
-                del source.exec_module
-                run(module)
-                sys.meta_path.remove(self)
-                self._then()
-
-            source.exec_module = run_and_call
-        return spec
 
 
 def _keeping(kind: Any, rebuild: Any) -> Any:

@@ -57,7 +57,7 @@ def _after(ready: deque[Any], later: Iterator[Any]) -> Iterator[Any]:
 
 @dataclass(frozen=True)
 class WorkerStart:
-    """Is a worker's `worker_init_fn`. It calls the user's, and then installs the Fetcher."""
+    """A `worker_init_fn` that calls the user's, and then installs the Fetcher."""
 
     users: Callable[[int], Any] | None
     plan: Plan

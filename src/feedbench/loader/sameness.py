@@ -13,7 +13,7 @@ _DEEPEST = 12
 
 
 class Differs(Exception):
-    """Its text says where two samples differ and how, as in "sample[0] has another shape"."""
+    """Says where two samples differ and how, as in "sample[0] has another shape"."""
 
 
 def require_same(made: Any, expected: Any, image_scale: float | None = None) -> float:

@@ -10,7 +10,7 @@ from feedbench.loader.iterators import WorkerStart
 
 
 class StatefulDataLoader(DataLoader[Any], torchdata.StatefulDataLoader):
-    """Its iterators are torchdata's own, so its checkpoints are too. They name each worker."""
+    """Keeps torchdata's own iterators, and so its checkpoints, which name each worker."""
 
     def state_dict(self) -> Any:
         if self.cache and self._iterator is None:  # torchdata then starts the next pass already

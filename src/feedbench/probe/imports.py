@@ -42,7 +42,7 @@ HOOKS: dict[str, tuple[str, ...]] = {
 
 
 class ImportWatch:
-    """An import finder that finds nothing, and only learns when a module has been run."""
+    """Calls `then` once each of some modules has been imported. As a finder it finds nothing."""
 
     def __init__(self, names: Iterable[str], then: Callable[[str], object]) -> None:
         self._awaited, self._then = set(names), then

@@ -18,7 +18,7 @@ from feedbench.loader.cache.survey import NothingToKeep, Survey
 from feedbench.loader.cache.surveyor import Surveyor
 from feedbench.loader.cache.terms import OUTDATED, Terms
 from feedbench.loader.gather import Gather
-from feedbench.loader.verdicts import CACHE, GATHER, IMAGES, Verdict, Verdicts
+from feedbench.loader.verdicts import CACHE, GATHER, IMAGES, Verdict, Verdicts, is_refused
 from feedbench.units import plural, sentence, size_text
 
 _TERMS_BYTES = 1 << 16
@@ -26,7 +26,7 @@ _by_dataset: dict[int, Hold] = {}  # so that a new loader for each epoch finds t
 
 
 class Keeper:
-    """Belongs to one loader. A worker has a copy, in which only the terms count."""
+    """Keeps the cache of one loader. A worker has a copy, in which only the terms count."""
 
     _survey: Survey | None = None
     _hold: Hold | None = None
@@ -83,7 +83,7 @@ class Keeper:
         last, terms = self._survey, self._terms
         if last and terms:
             for way in (CACHE,) if last.random_steps is None else (CACHE, IMAGES):
-                if way in verdicts and not verdicts[way].is_used:
+                if is_refused(verdicts, way):
                     raise NothingToKeep(verdicts[way].text)
             is_current = verdicts.get(CACHE) != OUTDATED and terms.entry.places.exists()
             if last.random_steps is not None and is_current:

@@ -35,7 +35,7 @@ _DEPTH, _LONG = 3, 4096
 
 
 class NothingToKeep(Exception):
-    """Its text says why, in whole sentences."""
+    """Says in whole sentences why nothing can be cached."""
 
 
 class Survey(NamedTuple):

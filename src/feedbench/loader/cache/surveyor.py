@@ -16,7 +16,7 @@ from feedbench.loader.cache.survey import NothingToKeep, Survey, survey
 
 
 class Surveyor:
-    """Has a process like a worker if the loader has workers, with the dataset as it is now."""
+    """Surveys the dataset as it is now, in a process like a worker if the loader has workers."""
 
     def __init__(self, loader: Any) -> None:
         self._dataset, self._timeout, self._pipe = loader.dataset, loader.timeout or None, None

@@ -5,13 +5,14 @@ Other threads pass straight through, and between batches both libraries are as t
 
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any
 
 from PIL import Image, ImageFile
 
 from feedbench.loader.images import compose
+from feedbench.loader.patches import Patch
 
 _COMPOSES = {
     "torchvision.transforms.transforms": "__call__",
@@ -25,37 +26,21 @@ class _Current(threading.local):
 
 
 current = _Current()
-_lock, _undo, _users = threading.Lock(), ExitStack(), 0
 
 
-@contextmanager
-def installed() -> Iterator[None]:
-    global _users
-    with _lock:
-        if not _users:
-            _install()
-        _users += 1
-    try:
-        yield
-    finally:
-        with _lock:
-            _users -= 1
-            if not _users:
-                _undo.close()
-
-
-def _install() -> None:
+@Patch
+def installed(undo: ExitStack) -> None:
     for name in ("convert", "crop", "resize"):
         if name not in vars(ImageFile.ImageFile):
             setattr(ImageFile.ImageFile, name, _lazily(name))
-            _undo.callback(delattr, ImageFile.ImageFile, name)
+            undo.callback(delattr, ImageFile.ImageFile, name)
     for module, name in _COMPOSES.items():
         if kind := getattr(sys.modules.get(module), "Compose", None):
-            _undo.callback(setattr, kind, name, original := getattr(kind, name))
+            undo.callback(setattr, kind, name, original := getattr(kind, name))
             setattr(kind, name, _joined(original))
     folder: Any = sys.modules.get(_FOLDER)
     if folder and getattr(load := folder.pil_loader, "__globals__", None) is vars(folder):
-        _undo.callback(setattr, folder, "pil_loader", load)
+        undo.callback(setattr, folder, "pil_loader", load)
         folder.pil_loader = lambda path: (current.maker and current.maker.at(path)) or load(path)
 
 

@@ -18,13 +18,11 @@ _FORMATS = ("JPEG", "PNG", "WEBP", "BMP")
 
 
 class LazyImage(Image.Image):
-    """Whatever it does not note goes through `load` or `im`, which make it an ordinary image."""
+    """An image that puts off its steps. Any other use calls `load`, which makes it ordinary."""
 
     def __init__(self, picture: Picture, info: Any, family: Any) -> None:
-        """`family` is the Fetch, which is told of this image and of each that is made from it.
-
-        With no `info`, that is read from the source when it is asked for.
-        """
+        # `family` is the Fetch, which is told of this image and of each that is made from it.
+        # With no `info`, that is read from the source when it is asked for.
         state = vars(self)
         state.update(_BLANK, _mode="RGB", _size=(picture.width, picture.height))
         self.picture, self._family = picture, family
@@ -114,7 +112,7 @@ class LazyImage(Image.Image):
 
 
 class LateLoad:
-    """Is the `load` of an opened image that a lazy one stands for.
+    """Replaces the `load` of an opened image that a lazy one stands for.
 
     Pillow would have loaded it by now, so it must still load after its `with`, and not decode anew.
     """

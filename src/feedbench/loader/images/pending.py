@@ -28,7 +28,7 @@ class Write:
 
 
 class Pending(torch.Tensor):
-    """It has no memory of its own, so not even a call that goes round both hooks reads too soon."""
+    """A tensor with no memory, so that not even a call that goes round both hooks reads early."""
 
     target: Any
     write: Write

@@ -90,7 +90,7 @@ class Resize(NamedTuple):
 
 @dataclass(frozen=True)
 class Picture:
-    """Flips commute with the steps, so they are kept apart and done last, while writing."""
+    """A source and its steps. Flips commute with those, so they are done last, while writing."""
 
     source: Source
     height: int

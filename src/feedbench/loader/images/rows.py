@@ -20,7 +20,7 @@ class Rows:
     """The memory of one batch: an array for the first image of each sample, and so on."""
 
     def __init__(self, size: int, lend: Lend, views: set[int]) -> None:
-        """Only these `views` get rows. It takes out those for which that proves a waste."""
+        # Only these `views` get rows. It takes out those for which that proves a waste.
         self._views = views
         self._size, self._lend, self._lock = size, lend, threading.Lock()
         self._arrays: dict[int, Array] = {}

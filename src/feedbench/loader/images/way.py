@@ -16,7 +16,7 @@ from feedbench.loader.images.fetch import Fetch
 from feedbench.loader.images.pending import Write
 from feedbench.loader.images.rows import Lend, Rows
 from feedbench.loader.sameness import Differs, require_same
-from feedbench.loader.verdicts import IMAGES, Verdict, Verdicts
+from feedbench.loader.verdicts import IMAGES, Verdict, Verdicts, is_refused
 from feedbench.units import plural
 
 _CHECKED, _LOOKED_AT = 4, 8  # samples
@@ -25,11 +25,11 @@ _NO_IMAGES = (
     "The first samples neither cut or resize a Pillow image, nor give one by itself to a "
     "torchvision Compose that converts it."
 )
-_NO_GAIN = (
+_NO_GAIN = Verdict(
+    False,
     "It would save nothing, since the images are small, or their resizing must be left to Pillow. "
-    "It gains most where a Compose crops, resizes and converts, and its result is returned as is."
+    "It gains most where a Compose crops, resizes and converts, and its result is returned as is.",
 )
-DECODES = "Only what is kept of each image is "
 _EXACT = (
     "Any resizing is left to Pillow, which is slower, since the Compose's result does not go "
     "unchanged into a tuple, list or dict. "
@@ -52,7 +52,7 @@ class Images:
         self._threads = ThreadPoolExecutor(max(1, self._helpers), "feedbench-loader")
         self._defers: bool | None = None  # until a sample has shown whether it may
         self._wants_whole = self._saves_work = False
-        self._is_exact = IMAGES in verdicts and _EXACT in verdicts[IMAGES].text
+        self._is_exact = IMAGES in verdicts and verdicts[IMAGES].is_exact
         self._views = set(range(_MOST_VIEWS))  # those that are worth a row of the batch
         self._looked_at = 0
         self._errors: list[float] = []  # of each sample that was checked
@@ -66,13 +66,13 @@ class Images:
 
     def end_vain_trial(self) -> bool:
         """Ends a trial that has met no image so far, and returns whether the trial is over."""
-        if IMAGES in self._verdicts and not self._verdicts[IMAGES].is_used:
+        if is_refused(self._verdicts, IMAGES):
             self.is_on_trial = False
         return not self.is_on_trial
 
     @contextmanager
     def batch(self, indices: Sequence[Any]) -> Iterator["Batch"]:
-        with hooks.installed():
+        with hooks.installed:
             yield Batch(self, indices, self._lend and Rows(len(indices), self._lend, self._views))
 
     def fetched(
@@ -149,12 +149,11 @@ class Images:
         self._as_written |= fetch.as_written
         self.is_on_trial = len(self._errors) < _CHECKED
         self._saves_work |= fetch.has_saved_work or bool(self.cache and fetch.sources)
-        text = self._described(fetch) if self._saves_work else _NO_GAIN
-        self._verdicts[IMAGES] = Verdict(self._saves_work, text)
+        self._verdicts[IMAGES] = self._in_use(fetch) if self._saves_work else _NO_GAIN
         return samples
 
-    def _described(self, fetch: Fetch) -> str:
-        text = DECODES if fetch.sources else "Each image is "
+    def _in_use(self, fetch: Fetch) -> Verdict:
+        text = "Only what is kept of each image is " if fetch.sources else "Each image is "
         done = ["decoded"] * bool(fetch.sources) + ["cut to size"] * fetch.has_framed
         *first, last = done + ["converted in one write"] * fetch.has_converted
         text += f"{', '.join(first)}{' and ' * bool(first)}{last}. "
@@ -166,7 +165,8 @@ class Images:
         text += "".join(f"{note} " for note in kernel.notes())
         checked, worst = plural(len(self._errors), "sample"), max(self._errors)
         like = f"came within {worst:.2f}/255 of" if worst else "equalled"
-        return f"{text}With the same draws, {checked} {like} the dataset's own."
+        text += f"With the same draws, {checked} {like} the dataset's own."
+        return Verdict(True, text, is_exact=self._is_exact, decodes=bool(fetch.sources))
 
 
 class Batch:

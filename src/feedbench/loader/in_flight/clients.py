@@ -2,11 +2,12 @@
 
 import functools
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any
 
 from feedbench.loader.in_flight.watch import Watch
+from feedbench.loader.patches import Patch
 
 _REQUESTS = (
     ("requests.sessions", "Session", "request"),
@@ -15,17 +16,14 @@ _REQUESTS = (
 )
 
 
-@contextmanager
-def unwatched() -> Iterator[None]:
-    """Other threads pass straight through, and afterwards the libraries are as they were."""
-    with ExitStack() as undo:
-        for module, owner, name in _REQUESTS:
-            kind = getattr(sys.modules.get(module), owner, None)
-            method = getattr(kind, name, None)
-            if method and not hasattr(method, "is_unwatched"):
-                setattr(kind, name, _unwatched(method))
-                undo.callback(setattr, kind, name, method)
-        yield
+@Patch
+def unwatched(undo: ExitStack) -> None:
+    """Wraps the clients that are imported. Other threads' requests pass straight through."""
+    for module, owner, name in _REQUESTS:
+        kind = getattr(sys.modules.get(module), owner, None)
+        if method := getattr(kind, name, None):
+            setattr(kind, name, _unwatched(method))
+            undo.callback(setattr, kind, name, method)
 
 
 def _unwatched(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -35,5 +33,4 @@ def _unwatched(method: Callable[..., Any]) -> Callable[..., Any]:
         watch = getattr(sys.gettrace(), "__self__", None)
         return watch.aside(call) if isinstance(watch, Watch) else call()
 
-    request.is_unwatched = True  # type: ignore[attr-defined]
     return request

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 from feedbench.loader.draws import Generators
-from feedbench.loader.in_flight import sharing, watch
+from feedbench.loader.in_flight import bytecode, sharing, watch
 from feedbench.loader.sameness import Differs, require_same
 
 Call = Callable[[], Any]
@@ -25,7 +25,7 @@ class _CalledOff(BaseException):
 
 
 class Pool:
-    """Its threads are daemons, so that a request which never ends cannot hold up the exit."""
+    """Runs jobs in daemon threads, so that a request which never ends cannot hold up the exit."""
 
     def __init__(self) -> None:
         self._jobs: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
@@ -125,7 +125,7 @@ class Ticket:
 def _catches_all(frame: FrameType) -> bool:
     return any(
         sharing.is_followed(each.f_globals.get("__name__") or "")
-        and watch.read(each.f_code).catches_all
+        and bytecode.read(each.f_code).catches_all
         for each, _ in traceback.walk_stack(frame)
     )
 
@@ -139,7 +139,7 @@ class Flight:
         settle: Call,
         most_steps: int,
     ) -> None:
-        """The first `checked` calls are made again in this thread, if they change nothing."""
+        # The first `checked` calls are made again in this thread, if they change nothing.
         self._calls, self._generators, self._checked = calls, generators, checked
         self._settle, self._patience_s, self._spoiled_by = settle, 0.0, ""
         self.tickets = [

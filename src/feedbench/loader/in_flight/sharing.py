@@ -63,6 +63,18 @@ def is_transform(module: str) -> bool:
     return module.startswith(_TRANSFORMS)
 
 
+def is_call_in_sight(callee: Any) -> bool:
+    """Returns whether a call will be followed or stopped, so that its name does not matter."""
+    if type(callee) is functools.partial:
+        return is_call_in_sight(callee.func)
+    if type(callee) in (types.FunctionType, CACHED) and "__wrapped__" in vars(callee):
+        return is_call_in_sight(callee.__wrapped__)
+    is_function = type(callee) is types.FunctionType
+    module = str(callee.__globals__.get("__name__") if is_function else type(callee).__module__)
+    is_python = is_function or type(attribute(type(callee), "__call__")) is types.FunctionType
+    return is_python and (is_followed(module) or is_transform(module))
+
+
 def unshareable_in(value: Any, depth: int = 0) -> Any:
     """Returns the value, or a part of it down to some depth, if threads cannot share that."""
     kind: Any = type(value)

@@ -43,7 +43,7 @@ def report(frame: FrameType) -> None:
 
 
 def stop_listening() -> None:
-    """Is called by a thread that parks or ends. After the last, the code runs at full speed."""
+    """Stops reporting this thread's steps. Once no thread listens, code runs at full speed."""
     with _lock:
         _listeners.discard(threading.get_ident())
         while _codes and not _listeners:

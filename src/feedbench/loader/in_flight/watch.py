@@ -4,8 +4,8 @@ It mirrors the top of the interpreter's stack, so it knows which object a step i
 counts as shared unless the sample is seen to have made it, and a change to an unknown one stops.
 """
 
-import dis
 import functools
+import gc
 import os
 import random
 import re
@@ -14,35 +14,23 @@ import threading
 import uuid
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import PurePath
 from traceback import walk_stack
-from types import CodeType, FrameType, FunctionType
-from typing import Any, NamedTuple
+from types import CodeType, FrameType
+from typing import Any
 
 import numpy as np
 import torch
 
 from feedbench.loader.in_flight import sharing, steps
+from feedbench.loader.in_flight.bytecode import CHANGES, DRAWS, TARGET_DEPTH, Step, read
 from feedbench.loader.in_flight.sharing import UNKNOWN
+from feedbench.loader.patches import Patch
 
-_DRAWS = re.compile(
-    r"(.*_)?(rand.*|seed|rng_state|fork_rng|shuffle|choices?|r?sample|rvs|dropout.*)"
-    r"|normal|poisson|bernoulli|multinomial|rrelu"
-)
-_CHANGES = re.compile(
-    r"(append|extend|pop|insort|heap|write|save|send|recv|execute|fetch|put|upload|truncate).*"
-    r"|add|insert|remove|discard|clear|update|sort|reverse|rotate|move_to_end|fill|copyto|paste"
-    r"|l?seek|acquire|dump|imwrite|tofile|rename|unlink|rmtree|move|copy2|copyfile|chdir|system"
-    r"|run|call|check_call|Popen|urlretrieve|get_file|download_file|download_to_filename|exec"
-    r"|set(default|attr|_.*)|delattr|__(set|del|i)(attr|item|add)__|.*into|[a-z0-9_]*[a-z0-9]_"
-)
-_OPENS = re.compile(r"open|File$")
-_WRITING_MODE = re.compile(r"[wax][bt+]*|r[bt]?\+b?")
 _LOADS = ("LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL", "LOAD_CONST", "LOAD_SMALL_INT")
-_STORES = ("STORE_", "DELETE_")
 _OPERATORS = ("BINARY_", "BUILD_", "FORMAT_", "COMPARE_OP", "UNARY_", "PUSH_NULL", "CONVERT_")
 _IDLE = ("PRECALL", "KW_NAMES", "NOP", "RESUME", "NOT_TAKEN")
-_TARGET_DEPTH = {"ATTR": 1, "SUBSCR": 2, "SLICE": 3}
 _ALONE = 3 if sys.version_info < (3, 13) else 2  # references to what only one variable holds
 _GLOBAL_GENERATORS = (random.random.__self__, np.random.rand.__self__)  # type: ignore[attr-defined]
 _GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
@@ -53,64 +41,20 @@ MOST_STEPS = 20_000  # a followed step is slow, so a long computation waits for 
 _passed: set[str] = set()  # modules whose code just runs
 
 
-class Step(NamedTuple):
-    name: str
-    value: Any
-    effect: int  # on the depth of the stack
-    changes: str  # ATTR, SUBSCR, SLICE, GLOBAL, DEREF or FILE, if a change begins here
+@Patch
+def collector_paused(undo: ExitStack) -> None:
+    """Pauses the garbage collector, which runs libraries' callbacks in whichever thread allocates.
 
-
-class Code(NamedTuple):
-    steps: dict[int, Step]  # by offset
-    entered: set[str]  # the variables after `with ... as`, whose value the block holds too
-    catches_all: bool  # with a bare `except`, or a `finally` that changes something
-
-
-@functools.lru_cache(4096)
-def read(code: CodeType) -> Code:
-    every = list(dis.get_instructions(code))
-    lines = {each.offset: each.positions and each.positions.lineno for each in every}
-    stored = {(lines[s.offset], s.opname[6:], s.argval) for s in every if s.opname[:6] == "STORE_"}
-    opens = [s.offset for s in every if s.opcode in dis.hasname and _OPENS.search(s.argval)]
-    known, entered, catches_all = {}, set(), "BaseException" in code.co_names
-    is_in_finally = False
-    is_entering = False  # from Python 3.14 on, `with` takes several steps
-    for each, after in zip(every, [*every[1:], every[-1]], strict=True):
-        name, value, kind = each.opname, each.argval, each.opname.partition("_")[2]
-        is_kept = kind in (*_TARGET_DEPTH, "GLOBAL", "DEREF")
-        # An update such as `self.count += 1` begins where it reads.
-        is_stored = is_kept and (lines[each.offset], kind, value) in stored
-        changes = kind if is_kept and (name.startswith(_STORES) or is_stored) else ""
-        if name == "BINARY_SUBSCR" or (name == "BINARY_OP" and each.argrepr == "[]"):
-            name, changes = "ITEM", ""
-        elif name == "BINARY_OP" and each.argrepr.endswith("="):
-            changes = "SUBSCR"  # whose target lies as deep
-        elif name == after.opname == "COPY" and value == after.argval == 2:
-            changes = "SUBSCR"
-        elif (
-            name == "LOAD_CONST" and opens and type(value) is str and _WRITING_MODE.fullmatch(value)
-        ):
-            changes = "FILE" if len(value) > 1 or each.offset > opens[0] else ""  # not a key
-        effect = dis.stack_effect(each.opcode, each.arg, jump=False)
-        known[each.offset] = Step(name, value, effect, changes)
-        catches_all |= (name, after.opname) == ("PUSH_EXC_INFO", "POP_TOP")
-        if name in ("PUSH_EXC_INFO", "WITH_EXCEPT_START", "CHECK_EXC_MATCH", "RERAISE"):
-            is_in_finally = name == "PUSH_EXC_INFO"
-        elif is_in_finally:
-            catches_all |= bool(changes or (type(value) is str and _CHANGES.fullmatch(value)))
-        is_entering = is_entering or (name == "LOAD_SPECIAL" and each.argrepr == "__enter__")
-        if name == "BEFORE_WITH" or (is_entering and name == "CALL"):
-            is_entering = False
-            entered.add(after.argval[0] if type(after.argval) is tuple else after.argval)
-    for each in reversed(every):  # a step with a long argument is announced at its prefix
-        if each.opname == "EXTENDED_ARG":
-            known[each.offset] = known.pop(each.offset + 2)
-    return Code(known, entered, catches_all)
+    A watch would take those for the sample's code, and to stop inside one can crash Python 3.11.
+    """
+    if gc.isenabled():
+        gc.disable()
+        undo.callback(gc.enable)
 
 
 class Watch:
     def __init__(self, stop: Callable[[FrameType, str], bool], most_steps: int = MOST_STEPS):
-        """`stop` is told where and why to stop, and returns whether to follow any further."""
+        # `stop` is told where and why to stop, and returns whether to follow any further.
         self.stop, self._is_on, self.steps = stop, True, 0
         self._most_steps = most_steps
         self.is_cut_short = False  # for having taken that many steps
@@ -258,7 +202,7 @@ class Watch:
             self._use(frame, _pop(stack, len(stack)))
 
     def _change(self, frame: FrameType, step: Step, stack: list[Any]) -> None:
-        if depth := _TARGET_DEPTH.get(step.changes):
+        if depth := TARGET_DEPTH.get(step.changes):
             target = stack[-depth] if len(stack) >= depth else UNKNOWN
             if self._is_own(target) or isinstance(target, (*sharing.CONSTANTS, tuple, PurePath)):
                 return
@@ -311,7 +255,7 @@ class Watch:
                     status == 429 or 500 <= status < 600
                 )
             value = sharing.attribute(owner, name)
-            may_draw = _DRAWS.fullmatch(name) and not isinstance(owner, _GENERATORS)
+            may_draw = DRAWS.fullmatch(name) and not isinstance(owner, _GENERATORS)
             is_suspect = may_draw or name.endswith("into")
             return (self._named if is_suspect else self._shared)(frame, value, name)
         value = self._noted(frame, functools.partial(sharing.attribute, owner, name))
@@ -336,7 +280,7 @@ class Watch:
         if (function is getattr or function is hasattr) and type(arguments[1]) is str:
             value = self._attribute(frame, *arguments[:2])
             return value if function is getattr else UNKNOWN
-        if not _is_in_sight(function):
+        if not sharing.is_call_in_sight(function):
             self._use(frame, [owner, *arguments])
         # Before Python 3.13, a function of an imported module lies where an owner would.
         if any(each is function or each is owner for each in (*_MAKE_GENERATORS, uuid.uuid4)):
@@ -354,10 +298,10 @@ class Watch:
     def _named(self, frame: FrameType, value: Any, name: str) -> Any:
         if type(value) is sharing.CACHED:
             self._cached.add(getattr(value.__wrapped__, "__code__", None))
-        if (value is UNKNOWN or callable(value)) and not _is_in_sight(value):
-            if _DRAWS.fullmatch(name):
+        if (value is UNKNOWN or callable(value)) and not sharing.is_call_in_sight(value):
+            if DRAWS.fullmatch(name):
                 self._halt(frame, f"draws a random number with `{name}`")
-            elif _CHANGES.fullmatch(name) or value is os.read:
+            elif CHANGES.fullmatch(name) or value is os.read:
                 self._has_hidden_effects |= value is os.read
                 self._halt(frame, f"may change something with `{name}`")
         return self._shared(frame, value, name)
@@ -391,18 +335,6 @@ class Watch:
 def _pop(stack: list[Any], count: int) -> list[Any]:
     taken = [stack.pop() if stack else UNKNOWN for _ in range(count)]
     return taken[::-1]
-
-
-def _is_in_sight(callee: Any) -> bool:
-    """Returns whether a call will be followed or stopped, so that its name does not matter."""
-    if type(callee) is functools.partial:
-        return _is_in_sight(callee.func)
-    if type(callee) in (FunctionType, sharing.CACHED) and "__wrapped__" in vars(callee):
-        return _is_in_sight(callee.__wrapped__)
-    is_function = type(callee) is FunctionType
-    module = str(callee.__globals__.get("__name__") if is_function else type(callee).__module__)
-    is_python = is_function or type(sharing.attribute(type(callee), "__call__")) is FunctionType
-    return is_python and (sharing.is_followed(module) or sharing.is_transform(module))
 
 
 def _is_refusal(error: BaseException) -> bool:

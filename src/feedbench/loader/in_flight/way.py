@@ -11,12 +11,12 @@ from typing import Any
 
 from feedbench.loader import subsets
 from feedbench.loader.draws import Generators
-from feedbench.loader.in_flight import clients, collector
+from feedbench.loader.in_flight import clients
 from feedbench.loader.in_flight.flight import Flight, Pool
 from feedbench.loader.in_flight.splitting import is_one_by_one
-from feedbench.loader.in_flight.watch import MOST_STEPS, Watch
+from feedbench.loader.in_flight.watch import MOST_STEPS, Watch, collector_paused
 from feedbench.loader.sameness import Differs
-from feedbench.loader.verdicts import IN_FLIGHT, Verdict, Verdicts
+from feedbench.loader.verdicts import IN_FLIGHT, Verdict, Verdicts, is_final
 from feedbench.probe import scheduler
 
 MOST_IN_FLIGHT = 64
@@ -28,12 +28,7 @@ _WAITS_BETWEEN_LOOKS, _MOST_POOR = 100, 3
 _FIRST_STEPS = 300  # that a sample is followed for, unless its request turns out to come later
 _AMPLE_S = 5.0  # of time saved, which pays for a slow request now and then, or for a wider flight
 _NO_WAIT = Verdict(False, "Its samples do not wait on storage.")
-_UNSAFE = "Threads are not safe for this dataset: "
 Get = Callable[[slice], Any]
-
-
-def is_unsafe(verdicts: Verdicts) -> bool:
-    return IN_FLIGHT in verdicts and verdicts[IN_FLIGHT].text.startswith(_UNSAFE)
 
 
 class _Stopwatch:
@@ -62,14 +57,14 @@ class _Stopwatch:
 
 class InFlight:
     def __init__(self, dataset: Any, verdicts: Verdicts, may_overlap: Callable[[], bool]) -> None:
-        """`may_overlap` is asked before each flight, since another way may be on trial."""
+        # `may_overlap` is asked before each flight, since another way may be on trial.
         self._dataset, self._verdicts, self._may_overlap = dataset, verdicts, may_overlap
         self._pool = Pool()
         self._is_trusted = IN_FLIGHT in verdicts and verdicts[IN_FLIGHT].is_used
         self._is_repeatable, self._poor = False, 0  # flights in a row
         self._wait_s, self._waits, self._quick = 0.0, 0, 0  # the last two count timed samples
         self._is_looking = verdicts.get(IN_FLIGHT) != _NO_WAIT
-        self._rests_until = math.inf if is_unsafe(verdicts) else 0.0
+        self._rests_until = math.inf if is_final(verdicts, IN_FLIGHT) else 0.0
         self._flies_until = 0.0
         self._alone_s = self._saved_s = 0.0  # a sample's time by itself; the flights' lead on that
         self._width, self._most_steps, self._left_parked = MOST_IN_FLIGHT, _FIRST_STEPS, 0
@@ -91,7 +86,7 @@ class InFlight:
         while place < count and self._is_looking:
             if count - place > 1 and time.monotonic() < self._flies_until and self._may_overlap():
                 size = math.ceil((count - place) / math.ceil((count - place) / self._width))
-                with clients.unwatched(), collector.paused():
+                with clients.unwatched, collector_paused:
                     parts = self._flown(get, range(place, place + size), settle)
             else:
                 parts = [self._timed(partial(get, slice(place, place + 1)))]
@@ -130,7 +125,7 @@ class InFlight:
         is_watched = is_typical and self._waits and not self._is_trusted
         watch = Watch(lambda *_: True) if is_watched else None
         stopwatch = _Stopwatch(of_all_threads=self._waits == 1)
-        with collector.paused() if watch else nullcontext():
+        with collector_paused if watch else nullcontext():
             samples = watch.run(call) if watch else call()
         if not (wait_s := stopwatch.wait_s()):
             self._quick += 1
@@ -143,7 +138,7 @@ class InFlight:
         if not is_typical:
             self._flies_until = 0.0
         elif watch and watch.bound_by:
-            self._refuse(f"{_UNSAFE}{watch.bound_by}.")
+            self._refuse_for_good(watch.bound_by)
         elif watch or self._is_trusted:
             self._is_repeatable = bool(watch and watch.is_repeatable())
             self._flies_until = time.monotonic() + max(1, _WAITS_BETWEEN_LOOKS * wait_s)
@@ -156,7 +151,12 @@ class InFlight:
 
     def _refuse(self, text: str) -> None:
         self._verdicts[IN_FLIGHT] = Verdict(False, text)
-        self._rest(math.inf if is_unsafe(self._verdicts) else _PAUSE_S)
+        self._rest(_PAUSE_S)
+
+    def _refuse_for_good(self, why: str) -> None:
+        text = f"Threads are not safe for this dataset: {why}."
+        self._verdicts[IN_FLIGHT] = Verdict(False, text, is_final=True)
+        self._rest(math.inf)
 
     def _flown(self, get: Get, places: range, settle: Callable[[], Any]) -> list[Any]:
         """Returns what `get` gives for each place, or for the first few if threads do harm."""
@@ -171,16 +171,16 @@ class InFlight:
             flight.take_turns()
             self._learn_from(flight, whole.wall_s(), turns.wait_s())
         except Differs as difference:
-            self._refuse(f"{_UNSAFE}{difference}.")
+            self._refuse_for_good(str(difference))
         except BaseException as error:
             flight.land() if isinstance(error, Exception) else flight.call_off()
             raise
         if not (left_parked := flight.land()):
             self._pool = pool
         self._left_parked += left_parked
-        if self._left_parked > _MOST_LEFT_PARKED and not is_unsafe(self._verdicts):
+        if self._left_parked > _MOST_LEFT_PARKED and not is_final(self._verdicts, IN_FLIGHT):
             why = "samples had to start again, which a bare `except` or a `finally` prevents"
-            self._refuse(f"{_UNSAFE}{why}.")
+            self._refuse_for_good(why)
         return flight.parts
 
     def _learn_from(self, flight: Flight, wall_s: float, wait_in_turns_s: float) -> None:
