@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from feedbench.probe import objects
+
 _DEPTH, _LONGEST_LIST = 4, 32
 _Access = tuple[Callable[[], Any], Callable[[Any], Any]]  # reads a state, and sets one
 
@@ -68,7 +70,4 @@ def _parts_of(value: Any) -> list[Any]:
         return list(value[:_LONGEST_LIST])
     if type(value) is dict:
         return list(islice(value.values(), _LONGEST_LIST))
-    try:
-        return list(object.__getattribute__(value, "__dict__").values())  # runs none of its code
-    except AttributeError:
-        return []
+    return list(objects.attributes(value).values())

@@ -10,10 +10,9 @@ give batches in *passes*. The recorder keeps totals, and saves them in a folder 
 from __future__ import annotations
 
 import os
+from importlib import import_module
 
-TYPE_CHECKING = False  # importing typing would slow every Python process that a command starts
-if TYPE_CHECKING:
-    from .imports import Attachment
+from .imports import Attachment, ImportWatch
 
 FOLDER = "FEEDBENCH_PROFILE_FOLDER"
 MAX_STEPS = "FEEDBENCH_PROFILE_MAX_STEPS"
@@ -34,18 +33,18 @@ class Stop(SystemExit):
 
 def attach() -> Attachment:
     """Starts to record this process, as the environment variables above say."""
-    from .imports import Attachment
-
     steps, deadline = os.environ.get(MAX_STEPS), os.environ.get(DEADLINE)
-    folder = os.environ[FOLDER]
-    os.close(os.open(os.path.join(folder, ATTACHED), os.O_CREAT | os.O_WRONLY, 0o600))
+    folder = _attached_to(FOLDER)
     return Attachment(folder, int(steps) if steps else None, float(deadline) if deadline else None)
 
 
 def take_turns() -> None:
-    """Lets `tune` feed this process's training loop."""
-    from . import imports
+    """Lets `tune` feed this process's training loop. None of profile's hooks run."""
+    folder = _attached_to(TURNS)
+    ImportWatch(["torch"], lambda _: import_module(".turns.session", __name__).install(folder))
 
-    folder = os.environ[TURNS]
+
+def _attached_to(variable: str) -> str:
+    folder = os.environ[variable]
     os.close(os.open(os.path.join(folder, ATTACHED), os.O_CREAT | os.O_WRONLY, 0o600))
-    imports.take_turns(folder)
+    return folder

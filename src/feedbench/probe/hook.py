@@ -75,8 +75,7 @@ class Hook:
             except BaseException as error:
                 if after and state is not None:
                     self.call(after, state, None, error)
-                if error.__traceback__:  # the script's tracebacks do not show this frame
-                    error.__traceback__ = error.__traceback__.tb_next
+                hide_frame(error)
                 raise
             if after and state is not None:
                 self.call(after, state, result, None)
@@ -104,6 +103,11 @@ class Hook:
                 delattr(owner, name)
             else:
                 setattr(owner, name, old)
+
+
+def hide_frame(error: BaseException) -> None:
+    """Keeps the wrapper that has caught an error out of the script's traceback."""
+    error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
 
 
 def _like_original(wrapper: Any) -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import sys
 
-TYPE_CHECKING = False
+TYPE_CHECKING = False  # importing typing would slow every Python process that a command starts
 if TYPE_CHECKING:
     from typing import Any, Callable, Iterable
 
@@ -19,6 +19,7 @@ HOOKS: dict[str, tuple[str, ...]] = {
         "torch.dataset_caches",
         "torch.batches",
         "torch.worker_state",
+        "torch.shared_files",
         "torch.replay",
         "torch.training",
         "torch.device_window",
@@ -82,7 +83,7 @@ class ImportWatch:
 
 
 class Attachment:
-    """Has a recorder and its hooks follow each framework's import."""
+    """Makes the recorder at a framework's first import, and installs that framework's hooks."""
 
     def __init__(self, folder: str, max_steps: int | None, deadline: float | None) -> None:
         self._settings = folder, max_steps, deadline
@@ -115,12 +116,3 @@ class Attachment:
 
     def _install(self, module: str, hook: Any) -> None:
         importlib.import_module(f".{module}", __package__).install(self.recorder, hook)
-
-
-def take_turns(folder: str) -> ImportWatch:
-    """Has `tune`'s hook, and no other, follow PyTorch's import."""
-
-    def install(_: str) -> None:
-        importlib.import_module(".turns.session", __package__).install(folder)
-
-    return ImportWatch(["torch"], install)

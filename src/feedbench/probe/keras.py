@@ -12,10 +12,10 @@ from typing import Any
 
 from .hook import Hook
 from .model.loop import FORWARD, UPDATE
+from .places import caller_of
 from .recorder import Recorder
 from .tensorflow import models
 from .tensorflow.feeds import feeds_of
-from .wrappers import caller_of
 
 
 def install(recorder: Recorder, hook: Hook) -> None:
@@ -30,7 +30,7 @@ def install(recorder: Recorder, hook: Hook) -> None:
 
 
 def _watch_calls(recorder: Recorder, hook: Hook, model: Any) -> None:
-    """Each of these methods returns NumPy's or Python's numbers, so it leaves no device busy."""
+    """Watches a model's methods for one batch. Each returns numbers, so leaves no device busy."""
 
     def enter(kind: str, *_: Any, **__: Any) -> str | None:
         loop = recorder.loop

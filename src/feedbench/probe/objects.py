@@ -6,8 +6,27 @@ Even `isinstance` may run a property, `__class__`, which makes a lazy proxy load
 from __future__ import annotations
 
 import sys
+import weakref
+from functools import partial
 from types import FrameType
 from typing import Any
+
+
+class ByIdentity:
+    """Maps objects to values as a WeakKeyDictionary does, though they may not be hashable."""
+
+    def __init__(self) -> None:
+        self.by_id: dict[int, Any] = {}
+        self._references: dict[int, Any] = {}
+
+    def get(self, key: Any) -> Any:
+        return self.by_id.get(id(key))
+
+    def put(self, key: Any, value: Any) -> None:
+        # A callback in Python would discard what a signal handler raised in it.
+        forgetting = (partial(each.pop, id(key)) for each in (self.by_id, self._references))
+        self._references[id(key)] = [weakref.ref(key, forget) for forget in forgetting]
+        self.by_id[id(key)] = value
 
 
 def attributes(value: Any) -> dict[str, Any]:

@@ -23,6 +23,7 @@ PROBE = os.path.dirname(os.path.abspath(__file__)) + os.sep
 _LOADER = os.path.join(os.sep + "feedbench", "loader", "")  # which may not be in site-packages
 _STANDARD = os.path.dirname(os.__file__) + os.sep
 _PLUMBING = ("torch.utils.data.dataloader", "torch.utils.data._utils.fetch", "contextlib")
+_WRAPPERS = ("jax.", "flax.", "equinox.", "haiku.", "tensorflow.", f"{__package__}.")
 _KEPT = 200
 _call = operator.methodcaller("__call__")
 
@@ -74,6 +75,15 @@ def callers() -> tuple[Site, ...]:
 def caller() -> Site | None:
     """Returns the user's innermost line that led here."""
     return next(iter(callers()), None)
+
+
+def caller_of(frame: FrameType) -> FrameType:
+    """Returns the frame that calls a model, beyond the libraries that only pass the call on. What
+    those do on the way, such as splitting a Flax module into arrays, makes no batch.
+    """
+    while frame.f_back and str(frame.f_globals.get("__name__")).startswith(_WRAPPERS):
+        frame = frame.f_back
+    return frame
 
 
 def definition(function: Any) -> Site | None:

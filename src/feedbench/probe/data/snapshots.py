@@ -61,6 +61,10 @@ def take(roots: dict[str, Any]) -> Snapshot:
     return nodes
 
 
+def of_loader(source: Any) -> Snapshot:
+    return take({"dataset": source.dataset, "collate_fn": source.collate_fn})
+
+
 def changes(before: Snapshot, after: Snapshot) -> Iterator[Path]:
     """Yields the paths at which the script's state differs from a copy that was made `before`."""
     for path, node in after.items():

@@ -18,11 +18,11 @@ from typing import Any, Hashable
 
 from .. import places
 from ..compiles import CompileCounter
-from ..hook import Hook
+from ..hook import Hook, hide_frame
 from ..loader import PAUSE_FROM_S
 from ..model.loop import BACKWARD, FORWARD, UPDATE
+from ..objects import ByIdentity
 from ..recorder import Recorder
-from ..wrappers import caller_of
 from .compiles import Recompiles
 from .outputs import Outputs
 from .programs import Program, Shape
@@ -62,9 +62,8 @@ class _Calls:
         self._recorder, self._hook, self._thread = recorder, hook, _Thread()
         self._is_eager = sys.modules["jax._src.core"].trace_state_clean
         self._recompiles = Recompiles(recorder, hook)
-        # By the Python function's id. JAX's own operations have None.
-        self._known: dict[int, _Jitted | None] = {}
-        self._lives: dict[int, Any] = {}
+        # A _Jitted for each Python function. JAX's own operations have None.
+        self._known = ByIdentity()
         self._programs: Any = weakref.WeakKeyDictionary()  # by jaxpr, or by what was lowered
         self._weights: set[frozenset[Shape]] = set()
         self._gradients, self._left = Outputs(), 0.0
@@ -88,7 +87,7 @@ class _Calls:
     # Jitted calls.
 
     def _watched(self, original: Any) -> Any:
-        hook, known = self._hook, self._known
+        hook, known = self._hook, self._known.by_id
 
         # It runs for every operation of jax.numpy, so it does without Hook.observe's calls.
         @functools.wraps(original)
@@ -102,8 +101,7 @@ class _Calls:
             except BaseException as error:
                 if call:
                     hook.call(self._end, call, None, False)
-                if error.__traceback__:  # the script's tracebacks do not show this frame
-                    error.__traceback__ = error.__traceback__.tb_next
+                hide_frame(error)
                 raise
             if call:
                 hook.call(self._end, call, result, True)
@@ -112,12 +110,10 @@ class _Calls:
         return __call__
 
     def _remember(self, python: Any, jitted: _Jitted | None) -> _Jitted | None:
-        key, known, lives = id(python), self._known, self._lives
         try:
-            lives[key] = weakref.ref(python, lambda _: (known.pop(key, 0), lives.pop(key, 0)))
+            self._known.put(python, jitted)
         except TypeError:
             return None
-        known[key] = jitted
         return jitted
 
     def _meet(self, function: Any, python: Any) -> _Jitted | None:
@@ -131,11 +127,11 @@ class _Calls:
 
     def _begin(self, function: Any, args: Any, kwargs: Any) -> _Call | None:
         python = getattr(function, "_fun", function)
-        jitted = self._known.get(id(python)) or self._meet(function, python)
+        jitted = self._known.by_id.get(id(python)) or self._meet(function, python)
         if jitted is None or not self._is_eager():
             return None
         call = self._thread.call = _Call()
-        call.jitted, call.function, call.caller = jitted, python, caller_of(sys._getframe(3))
+        call.jitted, call.function, call.caller = jitted, python, places.caller_of(sys._getframe(3))
         call.arguments = (*args, *kwargs.values()) if kwargs else args
         call.use = id(call.caller.f_code), call.caller.f_lasti
         for each in call.arguments:
@@ -231,7 +227,7 @@ class _Calls:
         loop = self._recorder.loop
         if loop.inside or not self._is_eager() or not self._recorder.may_step():
             return None
-        if loop.enter(caller := caller_of(sys._getframe()), True, ()):
+        if loop.enter(caller := places.caller_of(sys._getframe()), True, ()):
             loop.describe(caller)
         return True
 

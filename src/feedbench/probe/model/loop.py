@@ -33,7 +33,7 @@ _MOST_MARKS = 16  # that one forward pass is taken to lead to
 
 
 class Loop:
-    """Hooks tell it of each call to the model, and it tells the Clock of the input in between."""
+    """Takes the hooks' word of each model call, and tells the Clock of the input in between."""
 
     samples = 0  # the Sampler never has enough of it
 
@@ -44,7 +44,7 @@ class Loop:
         unfed_steps: Callable[[int], None],
         on_step: list[Callable[[Any], Any]],
     ) -> None:
-        """`unfed_steps` is told of the steps that no known loader fed, as the last one begins."""
+        # `unfed_steps` is told of the steps that no known loader fed, as the last one begins.
         self._clock, self._sampler, self._unfed_steps = clock, sampler, unfed_steps
         self.on_step = on_step  # each is given the arguments of a step's first call
         self.steps, self.dataflow, self.rests = Steps(), Dataflow(), Rests()

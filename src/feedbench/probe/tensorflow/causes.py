@@ -96,7 +96,7 @@ class Producers:
 
 
 class FeedGaps:
-    """Takes the Python before each training run with a `feed_dict` as the making of its batch."""
+    """Counts the time before each training run with a `feed_dict` as the making of its batch."""
 
     def __init__(self, loader: Loader, sampler: Sampler) -> None:
         self._loader, self._sampler = loader, sampler

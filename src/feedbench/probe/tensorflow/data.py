@@ -50,16 +50,16 @@ def install(recorder: Recorder, hook: Hook) -> None:
         recorder.end(feed.loader, began, OPENED)
         note_error(feed.loader, error)
         if error is None:
-            feeds.remember(_identity(result if iterator is None else iterator), feed)
+            feeds.by_resource.put(_identity(result if iterator is None else iterator), feed)
 
     def fetching(iterator: Any, *_: Any, **__: Any) -> Any:
         if thread.inside or not tf.executing_eagerly():
             return None
-        feed = feeds.of_resource(_identity(iterator))
+        feed = feeds.by_resource.get(_identity(iterator))
         if feed is None:  # it is older than the hook
             dataset = getattr(iterator, "_dataset", None)
             feed = feeds.of_dataset(iterator if dataset is None else dataset)
-            feeds.remember(_identity(iterator), feed)
+            feeds.by_resource.put(_identity(iterator), feed)
         return begin(feed, iterator)
 
     def fetched(gave: Callable[[Any], Any]) -> Any:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import threading
 import time
 import weakref
@@ -12,6 +11,7 @@ from .. import places
 from ..clock import BATCH, ENDED
 from ..facts.resources import MEMORY_CACHES, PARTS, MemoryCacheFacts
 from ..loader import Loader
+from ..objects import ByIdentity
 from ..recorder import Recorder
 from . import costs
 from .caches import CacheWatch, path_of
@@ -110,7 +110,7 @@ class Feeds:
         self.by_token: dict[str, tuple[Feed, Stage]] = {}
         self._by_dataset: Any = weakref.WeakKeyDictionary()
         self._by_loader: dict[Loader, Feed] = {}
-        self._by_resource: dict[int, tuple[Any, Feed]] = {}
+        self.by_resource = ByIdentity()  # since tensors cannot be hashed
         self._parts = Parts()
 
     def of_dataset(self, dataset: Any) -> Feed:
@@ -153,15 +153,6 @@ class Feeds:
         else:
             self.replica_trained = False
             self._recorder.trained()
-
-    def remember(self, resource: Any, feed: Feed) -> None:
-        # By id, since tensors cannot be hashed.
-        key, known = id(resource), self._by_resource
-        known[key] = weakref.ref(resource, functools.partial(known.pop, key)), feed
-
-    def of_resource(self, resource: Any) -> Feed | None:
-        known = self._by_resource.get(id(resource))
-        return known[1] if known else None
 
 
 def feeds_of(recorder: Recorder) -> Feeds:

@@ -13,10 +13,9 @@ from .. import places
 from ..clock import BATCH, ENDED
 from ..compiles import CompileCounter, Compiles
 from ..facts.compiles import TF_COMPILES
-from ..hook import Hook
+from ..hook import Hook, hide_frame
 from ..model.loop import BACKWARD, FORWARD, UPDATE
 from ..recorder import Recorder
-from ..wrappers import caller_of
 from . import graphs, models, stamps
 from .feeds import feeds_of, note_error
 
@@ -78,8 +77,7 @@ def install(recorder: Recorder, hook: Hook) -> None:
             try:
                 return original(function, *args, **kwargs)
             except BaseException as error:
-                if error.__traceback__:  # the script's tracebacks do not show this frame
-                    error.__traceback__ = error.__traceback__.tb_next
+                hide_frame(error)
                 raise
             finally:
                 thread.call = outer
@@ -95,7 +93,7 @@ def install(recorder: Recorder, hook: Hook) -> None:
         entered, booked_s = False, 0.0
         if traced.reads or traced.loops:
             inputs = *tensor_inputs, *captured_inputs
-            resource = next((each for each in inputs if feeds.of_resource(each)), None)
+            resource = next((each for each in inputs if feeds.by_resource.get(each)), None)
             feed = reader(traced, resource)
             began = feed and recorder.begin(feed.loader)
         elif traced.is_model and models.is_heeded(recorder):
@@ -108,7 +106,7 @@ def install(recorder: Recorder, hook: Hook) -> None:
         return traced, tensor_inputs, resource, feed, began, entered, times
 
     def enter(traced: Traced) -> bool:
-        caller = caller_of(sys._getframe())
+        caller = places.caller_of(sys._getframe())
         if str(caller.f_globals.get("__name__")).startswith(_KERAS_LOOPS):
             traced.is_model, recorder.loop.times_input = False, True  # all of it is tf.data's
             return False
@@ -118,7 +116,7 @@ def install(recorder: Recorder, hook: Hook) -> None:
     def reader(traced: Traced, resource: Any) -> Any:
         feed = None
         if traced.stamped and not traced.loops:
-            feed = feeds.of_resource(resource)
+            feed = feeds.by_resource.get(resource)
             if not totals:
                 totals.append(stamps.Totals())
         if not traced.announced:

@@ -17,7 +17,7 @@ from typing import Any
 from .. import places
 from ..clock import BATCH, ENDED, OPENED
 from ..facts import GRAPH_GROWTH
-from ..hook import Hook
+from ..hook import Hook, hide_frame
 from ..loader import Loader
 from ..recorder import Recorder
 from .causes import BETWEEN_RUNS, FeedGaps, Producers, explain_feed, explain_runners
@@ -72,8 +72,7 @@ class Sessions:
             except BaseException as error:
                 if state:
                     hook.call(self._end, error, *state)
-                if error.__traceback__:  # the script's tracebacks do not show this frame
-                    error.__traceback__ = error.__traceback__.tb_next
+                hide_frame(error)
                 raise
             if state:
                 hook.call(self._end, None, *state)
@@ -119,8 +118,7 @@ class Sessions:
             try:
                 return original(*args, **kwargs)
             except BaseException as error:
-                if error.__traceback__:
-                    error.__traceback__ = error.__traceback__.tb_next
+                hide_frame(error)
                 raise
             finally:
                 if thread.added_trace:
@@ -139,8 +137,7 @@ class Sessions:
             try:
                 array = original(*args, **kwargs)
             except BaseException as error:
-                if error.__traceback__:
-                    error.__traceback__ = error.__traceback__.tb_next
+                hide_frame(error)
                 raise
             if thread.began is not None and args:
                 seconds = time.monotonic() - began

@@ -11,6 +11,7 @@ import functools
 import sys
 from typing import Any, Iterator
 
+from .. import places
 from ..hook import Hook
 from ..recorder import Recorder
 
@@ -56,7 +57,7 @@ def install(recorder: Recorder, hook: Hook) -> None:
         opened_in_graph = source is not None and not hasattr(source, "_numpy")
         if "GPU" in iterator._iterator_resource.device:  # a stamp would wait for the device
             return None
-        if opened_in_graph or _is_exported(tf) or _is_for_a_device(sys._getframe()):
+        if opened_in_graph or _is_exported(tf) or _is_for_a_device():
             return None
         with _on_host(tf):
             began = tf.timestamp()
@@ -89,10 +90,7 @@ def _is_exported(tf: Any) -> bool:
     return bool(saving or control.GraphOrParentsInXlaContext(tf.compat.v1.get_default_graph()))
 
 
-def _is_for_a_device(frame: Any) -> bool:
+def _is_for_a_device() -> bool:
     """Tells whether a distributed iterator makes this read, as it does once for each replica."""
-    while frame is not None:
-        if frame.f_globals.get("__name__") == "tensorflow.python.distribute.input_lib":
-            return True
-        frame = frame.f_back
-    return False
+    stack = places.stack_of(sys._getframe())
+    return any(module == "tensorflow.python.distribute.input_lib" for _, _, module, _ in stack)

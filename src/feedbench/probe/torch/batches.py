@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 import sys
-from types import FrameType
 from typing import Any
 
 from .. import places
@@ -69,7 +68,7 @@ class Batches:
 
     def _look(self, looks: _Looks, batch: Any) -> None:
         found, position = fields.of(batch), looks.batches - looks.pass_began
-        if not position and looks.mixing and _is_shuffled_later(sys._getframe()):
+        if not position and looks.mixing and _is_shuffled_later():
             looks.mixing.due = set()
         mixing, padding = looks.mixing, looks.padding
         planned = padding.due, mixing and mixing.due
@@ -118,14 +117,12 @@ class ModelInput:
             self._recorder.loop.on_step.remove(self.step)
 
 
-def _is_shuffled_later(frame: FrameType | None) -> bool:
+def _is_shuffled_later() -> bool:
     """Tells whether a generator that shuffles takes the batches, as a WebLoader's may."""
-    while frame:
-        code = frame.f_code
+    for code, *_ in places.stack_of(sys._getframe()):
         shuffles = "shuffle" in code.co_name.lower() or not _DRAWS.isdisjoint(code.co_names)
         if shuffles and code.co_flags & inspect.CO_GENERATOR:
             return True
-        frame = frame.f_back
     return False
 
 

@@ -18,11 +18,12 @@ from ..data import samples
 from ..facts import LoaderFacts, Opening, PassTag
 from ..hook import Hook
 from ..loader import Loader
+from ..objects import ByIdentity
 from ..recorder import Recorder
 from . import settings, ways, workers
 from .endings import Endings
 from .fetch import index_number
-from .origins import ByIdentity, Origins
+from .origins import Origins
 
 _INDICES_KEPT, _BATCHES_SHOWN, _KEYS_KEPT = 2048, 512, 256
 

@@ -5,33 +5,13 @@ from __future__ import annotations
 import inspect
 import sys
 import time
-import weakref
-from functools import partial
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 from .. import objects, places
 from ..facts import Site
-from . import ways
 
 _LINES_KEPT, _FUNCTIONS_KEPT = 3, 3
-
-
-class ByIdentity:
-    """Maps objects to values as a WeakKeyDictionary does, though they may not be hashable."""
-
-    def __init__(self) -> None:
-        self.by_id: dict[int, Any] = {}
-        self._references: dict[int, Any] = {}
-
-    def get(self, key: Any) -> Any:
-        return self.by_id.get(id(key))
-
-    def put(self, key: Any, value: Any) -> None:
-        # A callback in Python would discard what a signal handler raised in it.
-        forgetting = (partial(each.pop, id(key)) for each in (self.by_id, self._references))
-        self._references[id(key)] = [weakref.ref(key, forget) for forget in forgetting]
-        self.by_id[id(key)] = value
 
 
 class Origin(NamedTuple):
@@ -43,7 +23,7 @@ class Origin(NamedTuple):
 
 class Origins:
     def __init__(self) -> None:
-        self._known = ByIdentity()
+        self._known = objects.ByIdentity()
 
     def setting(self, source: Any, name: str, value: Any) -> None:
         """Notes a DataLoader as it gets its `collate_fn`, which comes after its dataset. Not every
@@ -54,7 +34,7 @@ class Origins:
 
     def of(self, source: Any) -> Origin:
         """Returns where it was made, or else where it is being used."""
-        return self._known.get(source) or Origin(ways.callers()[:_LINES_KEPT], (), 0)
+        return self._known.get(source) or Origin(places.callers()[:_LINES_KEPT], (), 0)
 
     def _find(self, source: Any, collate: Any) -> Origin:
         lines: list[Site] = []

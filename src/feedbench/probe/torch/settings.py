@@ -10,8 +10,7 @@ from typing import Any, Callable, List
 
 from .. import handlers, places
 from ..facts import LoaderFacts
-from ..objects import attributes, variables
-from .origins import ByIdentity
+from ..objects import ByIdentity, attributes, variables
 
 _DRAWS = {"shuffle", "randperm", "permutation", "multinomial", "randint", "choice", "sample"}
 _SUBSET_INDICES = 32

@@ -13,7 +13,6 @@ from types import CodeType
 from typing import Any
 
 from .. import names, places
-from ..facts import Site
 from ..facts.costs import COLLATE, COLLECTING, DECODE, DECODERS_READ
 from ..facts.ways import ON_ITS_THREADS, WAYS, WaysFacts
 from ..loader import Loader
@@ -37,12 +36,6 @@ _STAGES = {
 
 def is_ours(source: Any) -> bool:
     return any(str(kind.__module__).startswith(_PACKAGE) for kind in type(source).__mro__)
-
-
-def callers() -> tuple[Site, ...]:
-    """Returns the user's lines that led here. A checkout of feedbench would pass for theirs."""
-    stack = (each for each in places.stack_of(sys._getframe()) if not _is_our_frame(each))
-    return tuple((x.co_filename, line) for x, line, *_ in stack if places.is_users(x.co_filename))
 
 
 def is_a_trial(source: Any) -> bool:
@@ -103,15 +96,13 @@ class Ways:
             else:
                 self._looking.at = state
 
-        module = sys.modules[f"{_PACKAGE}.fetcher"]
-        self._hook.observe(module.Fetcher, "_samples", looking, fetched)
-        self._hook.observe(
-            sys.modules[module.Images.__module__].Batch, "finished", looking, fetched
+        fetcher, images, cache = (
+            sys.modules[f"{_PACKAGE}.{name}"] for name in ("fetcher", "images.way", "cache.samples")
         )
-        self._hook.observe(
-            sys.modules[f"{_PACKAGE}.cache.samples"].KeptSamples, "samples", looking, fetched
-        )
-        self._hook.observe(module.Gather, "batch", looking, gathered)
+        self._hook.observe(fetcher.Fetcher, "_samples", looking, fetched)
+        self._hook.observe(images.Batch, "finished", looking, fetched)
+        self._hook.observe(cache.KeptSamples, "samples", looking, fetched)
+        self._hook.observe(fetcher.Gather, "batch", looking, gathered)
 
 
 class WaysTally(StageTally):

@@ -13,7 +13,6 @@ from ..facts.worker_state import MISSED_CHANGES, MissedChange
 from ..hook import Hook
 from ..loader import Loader
 from ..recorder import Recorder
-from . import shared_files
 from .loader import DataLoaders
 
 _ALWAYS_COMPARED = 4  # passes
@@ -25,7 +24,7 @@ class _Copy:
     """The state that one loader's workers were started with."""
 
     def __init__(self, source: Any) -> None:
-        self.source_id, self.snapshot = id(source), _snapshot(source)
+        self.source_id, self.snapshot = id(source), snapshots.of_loader(source)
         self.passes = 1
         self.next_look = 0.0
         self.harmless: set[Path] = set()
@@ -51,14 +50,10 @@ class Changes:
             self._copies[loader] = _Copy(source)
             return
         if began >= copy.next_look or copy.passes <= _ALWAYS_COMPARED:
-            if missed := _missed(loader, copy, _snapshot(source)):
+            if missed := _missed(loader, copy, snapshots.of_loader(source)):
                 self._missed[loader] = missed
             copy.next_look = began + (time.monotonic() - began) / _SHARE_OF_TIME
         copy.passes += 1
-
-
-def _snapshot(source: Any) -> Snapshot:
-    return snapshots.take({"dataset": source.dataset, "collate_fn": source.collate_fn})
 
 
 def _missed(loader: Loader, copy: _Copy, now: Snapshot) -> MissedChange | None:
@@ -137,5 +132,3 @@ def name_of(path: Path) -> str:
 def install(recorder: Recorder, hook: Hook) -> None:
     changes = Changes(recorder)
     recorder.shared[DataLoaders].on_opening.append(lambda *its: hook.call(changes.opening, *its))
-    files = recorder.hook("torch.shared_files")
-    files.call(shared_files.install, recorder, files)

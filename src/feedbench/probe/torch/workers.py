@@ -13,7 +13,7 @@ from typing import Any
 
 from ..facts import FETCHES, FetchFacts, PassTag
 from ..facts.costs import COSTS, CostFacts
-from ..hook import Hook
+from ..hook import Hook, hide_frame
 from ..loader import Loader
 from ..places import Tally
 from ..recorder import Recorder
@@ -177,8 +177,7 @@ def _with_stamped_indices(fetch: Any) -> Any:
         try:
             return fetch(self, self.__dict__.pop(STAMPED, possibly_batched_index))
         except BaseException as error:
-            if error.__traceback__:  # the script's tracebacks do not show this frame
-                error.__traceback__ = error.__traceback__.tb_next
+            hide_frame(error)
             raise
 
     return stamped

@@ -19,7 +19,7 @@ FEWEST_STEPS = 4
 
 
 class Stopwatch:
-    """It waits for the device only at the start, and at both ends of the steady steps."""
+    """Times a turn. It waits for the device only at the start, and around the steady steps."""
 
     def __init__(self, order: Order, steps: int, is_stream: bool) -> None:
         head, tail, _ = window(order, is_stream)

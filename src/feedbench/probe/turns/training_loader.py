@@ -45,7 +45,7 @@ def _size(source: Any) -> int | None:
 def describe(source: Any, origin: Origin) -> Loader:
     torch, kind, dataset = sys.modules["torch"], type(source), source.dataset
     is_sharded = type(dataset).__module__ == "datasets.iterable_dataset"
-    on_cuda, state = torch.cuda.is_initialized(), snapshot(source)
+    on_cuda, state = torch.cuda.is_initialized(), snapshots.of_loader(source)
     its, stock = (
         inspect.getfullargspec(inspect.unwrap(each.__init__))
         for each in (kind, torch.utils.data.DataLoader)
@@ -75,6 +75,12 @@ def describe(source: Any, origin: Origin) -> Loader:
     }
 
 
+def distributed() -> Any:
+    """Returns `torch.distributed` if the script has a process group, and else None."""
+    module = sys.modules["torch"].distributed
+    return module if module.is_available() and module.is_initialized() else None
+
+
 def await_device() -> None:
     for each in _accelerators():
         each.synchronize()
@@ -96,10 +102,6 @@ def _main_file() -> str | None:
     file = getattr(main, "__file__", None)
     is_first = not getattr(getattr(main, "__spec__", None), "parent", "")  # or its package was
     return file if file and is_first and places.is_users(file) else None
-
-
-def snapshot(source: Any) -> Snapshot:
-    return snapshots.take({"dataset": source.dataset, "collate_fn": source.collate_fn})
 
 
 def _held(state: Snapshot) -> str | None:
@@ -136,7 +138,7 @@ def is_twin(other: Any, source: Any, origins: Origins) -> bool:
 
 def is_odd(twin: Any, source: Any) -> bool:
     """Tells whether workers that suit the training loader could break its twin."""
-    state = snapshot(twin)
+    state = snapshots.of_loader(twin)
     is_bound = is_stream(twin) or _held(state) or _iterator(state)
     return bool(is_bound or twin.num_workers != source.num_workers)
 
