@@ -65,10 +65,13 @@ class Script:
         """Sends those signals in turn, and then SIGKILL, to all of its processes that are left."""
         # SIGKILL is repeated, since one may have forked meanwhile.
         for number in (*gently, *[signal.SIGKILL] * 10):
-            for pid in sorted(self._living()):
-                with suppress(OSError):
-                    os.kill(pid, number)
+            self.send(number)
             self.await_all(relay, BETWEEN_SIGNALS_S if number in gently else CHECK_S)
+
+    def send(self, number: int) -> None:
+        for pid in sorted(self._living()):
+            with suppress(OSError):
+                os.kill(pid, number)
 
     def await_all(self, relay: Relay, seconds: float) -> None:
         until = time.monotonic() + seconds

@@ -1,6 +1,7 @@
 """Reads the records that the probe saves, one for each process. Moments are time.monotonic's."""
 
 import json
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -41,6 +42,22 @@ class Place:
     function: str | None = None
     call: str | None = None  # the library function called there, or a stage of a dataset
     innermost: str | None = None
+
+    @property
+    def site(self) -> Site | None:
+        return (self.file, self.line) if self.file and self.line else None
+
+    def is_in(self, modules: tuple[str, ...]) -> bool:
+        return any((name or "").startswith(modules) for name in (self.call, self.innermost))
+
+
+def seconds_of(places: Iterable[Place]) -> float:
+    return sum(each.seconds for each in places)
+
+
+def share_of(places: Sequence[Place], holds: Callable[[Place], bool]) -> float:
+    """Returns the share of the seconds that fell at the places of which something holds."""
+    return seconds_of(filter(holds, places)) / (seconds_of(places) or 1)
 
 
 @dataclass(frozen=True)
@@ -95,7 +112,17 @@ class Loader(Times):
 
     @property
     def total_s(self) -> float:
-        return self.input_wait_s + self.step_s + self.pause_s + self.compile_s + self.between_s
+        return self.input_wait_s + self.step_s + self.other_s
+
+    @property
+    def is_read_by_a_thread(self) -> bool:
+        """Tells whether another thread than the training loop's takes most of its batches."""
+        return self.background_batches > self.batches
+
+    @property
+    def dataset_site(self) -> Site | None:
+        """Returns where the user's dataset makes a sample, or else where the loader is made."""
+        return self.facts["dataset_site"] or self.site
 
 
 @dataclass(frozen=True)
@@ -190,6 +217,10 @@ class Process:
         return ([each for each in used if each.evaluated < each.batches / 2] or used)[:1]
 
     @property
+    def slowest_loader(self) -> Loader:
+        return max(self.training, key=lambda each: each.input_wait_s)
+
+    @property
     def input_wait_s(self) -> float:
         return sum(loader.input_wait_s for loader in self.training)
 
@@ -203,9 +234,9 @@ class Process:
         if self.waiting:
             seconds, where = self.saved - self.waiting[1], str(self.loaders[self.waiting[0]])
         else:
-            seconds = sum(each.seconds for each in self.starved)
+            seconds = seconds_of(self.starved)
             top = max(self.starved, key=lambda each: each.seconds, default=Place(0))
-            where = site_text((top.file, top.line)) if top.file and top.line else "a library"
+            where = site_text(top.site) if top.site else "a library"
         usual_s = self.input_wait_s / max(1, self.timed_steps) if self.training else 0
         return (seconds, where) if seconds > _STUCK_FROM_S + 10 * usual_s else None
 

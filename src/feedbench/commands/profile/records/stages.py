@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any, Literal
 
-from feedbench.commands.profile.records.processes import Loader, Place, Process, Run
+from feedbench.commands.profile.records.processes import Loader, Place, Process, Run, share_of
 from feedbench.probe import stages
 from feedbench.probe.facts import LOOP, site_text
 from feedbench.probe.facts.costs import (
@@ -42,6 +42,10 @@ class Cost:
         measured = sum(each["measured"] for each in self.meters)
         return sum(each[total] for each in self.meters) / measured if measured else 0
 
+    def argument(self, name: str) -> str:
+        """Returns what the script calls one of DataLoader's arguments."""
+        return f"dataloader_{name}" if self.source and self.source["is_trainers"] else name
+
     @property
     def workers(self) -> int:
         return self.loader.facts.get("workers", 0)
@@ -50,14 +54,14 @@ class Cost:
     def wait_s(self) -> float:
         """Returns the script's wait, or that of the loop for the thread that reads this loader."""
         loader, process = self.loader, self.process
-        if loader.background_batches > loader.batches:
+        if loader.is_read_by_a_thread:
             return process.input_wait_s / loader.background_batches
         return (loader.wait_s + loader.edge_wait_s) / max(1, loader.batches - 1)
 
     @property
     def step_s(self) -> float:
         """Returns the time in which a batch must be made if the loop is not to wait."""
-        if self.loader.background_batches > self.loader.batches:
+        if self.loader.is_read_by_a_thread:
             return self.process.step_s / self.loader.background_batches
         is_training = self.loader in self.process.training
         seconds = self.process.step_s if is_training else self.loader.step_s
@@ -84,7 +88,7 @@ class Cost:
     def in_script(self) -> dict[str, float]:
         """Returns the seconds by stage of the script's own call to the loader."""
         seconds = self.wait_s
-        if self.loader.background_batches > self.loader.batches:
+        if self.loader.is_read_by_a_thread:
             seconds = self.of_a_fetch("wall_s") or seconds
         elif self.loader.batches > self.loader.passes:  # a pass's first batch is not sampled
             seconds = self.loader.wait_s / (self.loader.batches - self.loader.passes)
@@ -153,11 +157,12 @@ def is_in_the_loop(process: Process, loader: Loader) -> bool:
 
 def waits_on_threads(places: Sequence[Place]) -> bool:
     """Tells whether most of some time went to waiting for another thread or process."""
-    ends = [(each, each.innermost or each.function or "") for each in places]
-    waiting = [
-        x for x, name in ends if name.startswith(_WAITS_ON_THREADS) or name.endswith(".wait")
-    ]
-    return sum(each.seconds for each in waiting) > sum(each.seconds for each in places) / 2
+    return share_of(places, _is_waiting) > 1 / 2
+
+
+def _is_waiting(place: Place) -> bool:
+    name = place.innermost or place.function or ""
+    return name.startswith(_WAITS_ON_THREADS) or name.endswith(".wait")
 
 
 def behind_the_loop(process: Process) -> Loader | None:
@@ -186,7 +191,7 @@ def cores_for_8_gpus(run: Run, process: Process) -> float | None:
     behind = behind_the_loop(process)
     loaders = [each for each in (*process.training, behind) if each and each.kind != LOOP]
     each = [cost_of(run, process, one).cores_for_8_gpus for one in loaders]
-    if not behind and is_in_the_loop(process, max(process.training, key=lambda x: x.input_wait_s)):
+    if not behind and is_in_the_loop(process, process.slowest_loader):
         share, waits = process.loop_cpu_share, waits_on_threads(process.loop_input)
         own_s = None if share is None or waits else share * process.loop_wait_s
         # A loader that was too quick to be measured adds nothing to that.
@@ -213,10 +218,10 @@ def _stage_at(place: Place) -> str | None:
         return known
     if place.function and place.function != "<module>":
         name = place.function
-    elif place.call or not (place.file and place.line):
+    elif place.call or not place.site:
         name = place.call or ""
     else:
-        return site_text((place.file, place.line)).replace(DECODE, "...")  # a file's name is none
+        return site_text(place.site).replace(DECODE, "...")  # a file's name is none
     return DECODE if DECODE in name.lower() else name
 
 

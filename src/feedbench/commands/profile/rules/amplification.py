@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from feedbench.commands.profile.records import fetches
-from feedbench.commands.profile.records.processes import Loader, Place, Process, Run
+from feedbench.commands.profile.records.processes import Loader, Place, Process, Run, share_of
 from feedbench.commands.profile.rules import blame
 from feedbench.commands.profile.rules.outcomes import WORTH_REPORTING, Verdict, site_keys
 from feedbench.probe.facts import AMPLIFIED_FROM
@@ -65,5 +65,4 @@ def _of_loader(run: Run, process: Process, loader: Loader) -> Iterator[Finding]:
 def _reads_containers(places: list[Place], *, is_stream: bool) -> bool:
     # A stream reads a tar file from end to end, as WebDataset does, and needs all of it.
     kinds = tuple(each for each in _CONTAINERS if not (is_stream and each == "tarfile."))
-    inside = [x for x in places if any((n or "").startswith(kinds) for n in (x.call, x.innermost))]
-    return sum(x.seconds for x in inside) > _IN_CONTAINERS_FROM * sum(x.seconds for x in places)
+    return share_of(places, lambda each: each.is_in(kinds)) > _IN_CONTAINERS_FROM

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
-from feedbench.commands.profile.records.processes import Place
+from feedbench.commands.profile.records.processes import Place, seconds_of
 from feedbench.probe.facts import Site, site_text
 from feedbench.probe.facts.ways import ON_ITS_THREADS
 
@@ -26,35 +26,34 @@ class Blame:
 
 def of(places: Sequence[Place]) -> Blame:
     """Returns the costliest line, and the next if it matters."""
-    total = sum(each.seconds for each in places)
+    total = seconds_of(places)
     lines = _grouped([each for each in places if each.file or each.call], _line)
     if not lines or not total:
         return Blame()
-    named = [lines[0], *(each for each in lines[1:2] if _seconds(each) >= _WORTH_NAMING * total)]
-    top = lines[0][0]
-    costly = [each for each in _grouped(places, _call) if _seconds(each) >= _WORTH_NAMING * total]
+    named = [lines[0], *(each for each in lines[1:2] if seconds_of(each) >= _WORTH_NAMING * total)]
+    costly = [each for each in _grouped(places, _call) if seconds_of(each) >= _WORTH_NAMING * total]
     functions = {name for group in costly for each in group for name in (each.call, each.innermost)}
     return Blame(
         ", then ".join(_text(each, total) for each in named),
-        (top.file, top.line) if top.file and top.line else None,
+        lines[0][0].site,
         frozenset(filter(None, functions)),
-        _line_text(lines[0], total) if _seconds(lines[0]) >= _WORTH_NAMING * total else "",
+        _line_text(lines[0], total) if seconds_of(lines[0]) >= _WORTH_NAMING * total else "",
     )
 
 
 def _line_text(line: list[Place], total: float) -> str:
     first = line[0]
-    if not first.file or not first.line:
+    if not first.site:
         return _call_text(line, total)
-    where = site_text((first.file, first.line))
+    where = site_text(first.site)
     if first.function and first.function != "<module>":
         where = f"{first.function} at {where}"
-    return f"{where} ({_seconds(line) / total:.0%})"
+    return f"{where} ({seconds_of(line) / total:.0%})"
 
 
 def _text(line: list[Place], total: float) -> str:
     calls = [each for each in _grouped(line, _call) if each[0].call and each[0].file]
-    calls = [each for each in calls if _seconds(each) >= _WORTH_NAMING * _seconds(line)][:2]
+    calls = [each for each in calls if seconds_of(each) >= _WORTH_NAMING * seconds_of(line)][:2]
     names = [_call_text(each, total) for each in calls]
     return _line_text(line, total) + (f", which calls {' and '.join(names)}" if names else "")
 
@@ -66,9 +65,9 @@ def _call_text(group: list[Place], total: float) -> str:
     inner = _grouped(group, lambda each: each.innermost)[0]
     call, name = str(group[0].call), inner[0].innermost
     is_news = name and name != ON_ITS_THREADS and name.partition(".")[0] != call.partition(".")[0]
-    share = f"{_seconds(group) / total:.0%}"
-    if is_news and _seconds(inner) > _seconds(group) / 2:
-        inside = f"{_seconds(inner) / total:.0%}"
+    share = f"{seconds_of(group) / total:.0%}"
+    if is_news and seconds_of(inner) > seconds_of(group) / 2:
+        inside = f"{seconds_of(inner) / total:.0%}"
         share += f", in {name}" if inside == share else f", with {inside} in {name}"
     return f"{call} ({share})"
 
@@ -81,12 +80,8 @@ def _call(place: Place) -> Hashable:
     return place.call
 
 
-def _seconds(group: Sequence[Place]) -> float:
-    return sum(each.seconds for each in group)
-
-
 def _grouped(places: Sequence[Place], key: Callable[[Place], Hashable]) -> list[list[Place]]:
     groups = defaultdict(list)
     for place in places:
         groups[key(place)].append(place)
-    return sorted(groups.values(), key=_seconds, reverse=True)
+    return sorted(groups.values(), key=seconds_of, reverse=True)

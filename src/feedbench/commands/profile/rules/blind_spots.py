@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from feedbench.commands.profile.records.processes import Process, Run
+from feedbench.commands.profile.records.processes import Process, Run, seconds_of
 from feedbench.commands.profile.rules import blame
 from feedbench.commands.profile.rules.outcomes import NotChecked, Note, Verdict
 from feedbench.probe.facts import LOOP
@@ -31,7 +31,7 @@ def saw_all_input(process: Process) -> bool:
     """Tells whether no input can have gone untimed, other than by a model that was not seen."""
     if process.stuck or process.failures.keys() & {"sampler", "torch.training"}:
         return False
-    is_elsewhere = any(each.background_batches > each.batches for each in process.loaders)
+    is_elsewhere = any(each.is_read_by_a_thread for each in process.loaders)
     has_own = any(
         each.kind == LOOP and each.step_s > _MUCH * process.loop_s for each in process.training
     )
@@ -40,7 +40,7 @@ def saw_all_input(process: Process) -> bool:
 
 def after_the_loop(process: Process, least: float = _MUCH) -> str | None:
     """Returns a sentence on what followed the last step, if it took `least` of the loop's time."""
-    seconds, blamed = sum(x.seconds for x in process.after_loop), blame.of(process.after_loop).text
+    seconds, blamed = seconds_of(process.after_loop), blame.of(process.after_loop).text
     if seconds > max(1, least * process.loop_s) and blamed and not process.stuck:
         return f"After the last step that was timed, {time_text(seconds)} went to {blamed}."
     return None
@@ -87,5 +87,5 @@ def _of_rank(process: Process) -> Iterator[Verdict]:
     if after := after_the_loop(process):
         yield Note(after)
     for each in process.loaders:
-        if each.background_batches > each.batches:
+        if each.is_read_by_a_thread:
             yield NotChecked(f"the data of {each}, since another thread takes its batches")

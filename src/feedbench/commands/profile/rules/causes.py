@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from feedbench.commands.profile.records import fetches, stages
-from feedbench.commands.profile.records.processes import Loader, Place, Process, Run
+from feedbench.commands.profile.records.processes import Loader, Place, Process, Run, share_of
 from feedbench.machine import cores
 from feedbench.probe.facts.costs import COLLATE, COLLECTING, COSTS, HAND_OVER, READ, SlowFetch
 from feedbench.probe.facts.ways import WAYS
@@ -168,10 +168,6 @@ def _is_slow_to_start(loading: Loading) -> bool:
     return lost_s > (loader.wait_s + loader.edge_wait_s) / 2
 
 
-def _is_unmeasured(loading: Loading) -> bool:
-    return not loading.wall_s
-
-
 def has_slow_samples(loading: Loading) -> bool:
     if _pool_contends(loading):  # a thread then spins for another, whatever the sample
         return False
@@ -235,9 +231,8 @@ def _mostly_waits(loading: Loading) -> bool:
 
 def _has_helpers(loading: Loading) -> bool:
     """Tells whether other threads work for a fetch. A pool that only spins beside it does not."""
-    reads = [each for each in loading.places if (each.innermost or "").startswith(_READ_BY_POOLS)]
-    is_arrow = sum(x.seconds for x in reads) > sum(x.seconds for x in loading.places) / 2
-    return is_arrow or stages.waits_on_threads(loading.places)
+    arrow = share_of(loading.places, lambda x: (x.innermost or "").startswith(_READ_BY_POOLS))
+    return arrow > 1 / 2 or stages.waits_on_threads(loading.places)
 
 
 def _waits_for_fetches(loading: Loading) -> bool:
@@ -251,7 +246,7 @@ def _computes(loading: Loading) -> bool:
 # The first that holds is the cause.
 _CAUSES: list[tuple[str, Callable[[Loading], bool]]] = [
     ("epoch-start", _is_slow_to_start),
-    ("unknown", _is_unmeasured),
+    ("unknown", lambda x: not x.wall_s),
     ("idle-workers", _has_idle_workers),
     ("affinity", _is_pinned),
     ("oversubscription", _is_oversubscribed),

@@ -35,7 +35,7 @@ def rule(run: Run) -> Iterator[Verdict]:
                         "Copy the sample before changing it, with .copy() or .clone(), or use an "
                         "operation that makes a new one, such as x = x / 255 for x /= 255.",
                         "The loss will differ from earlier runs' from the second epoch on.",
-                        **site_keys(loader.facts["dataset_site"] or loader.site),
+                        **site_keys(loader.dataset_site),
                         rank=process.rank,
                     )
                     break

@@ -55,7 +55,7 @@ def _across_workers(epoch: Epoch) -> Iterator[Verdict]:
             "More workers would only add copies.",
             _SHORTER,
             process.loop_s * (1 - 1 / workers) if is_whole else None,
-            **site_keys(loader.facts["dataset_site"] or loader.site),
+            **site_keys(loader.dataset_site),
             rank=process.rank,
         )
 

@@ -4,8 +4,8 @@ import statistics
 from collections.abc import Iterator
 
 from feedbench.commands.profile.records import fetches, stages
-from feedbench.commands.profile.records.processes import Loader, Process, Run
-from feedbench.commands.profile.rules import advice, blame
+from feedbench.commands.profile.records.processes import Loader, Process, Run, seconds_of
+from feedbench.commands.profile.rules import blame, fixes
 from feedbench.commands.profile.rules.outcomes import WORTH_REPORTING, Verdict, site_keys
 from feedbench.report.finding import Finding
 from feedbench.timing.metrics import INPUT_BOUND_FROM
@@ -51,7 +51,7 @@ def _of_loader(run: Run, process: Process, loader: Loader) -> Iterator[Finding]:
         )
     elif loader.facts.get("worker_starts", 0) > 1:
         start_s = statistics.median([one["start_s"] for one in later] or [0])
-        seen_s = sum(one.seconds for one in seen.starting) / max(1, len(seen.passes))
+        seen_s = seconds_of(seen.starting) / max(1, len(seen.passes))
         if start_s > each / 2 or not blamed.text or seen_s < each / 2:
             where = "; the time goes to starting and ending the processes"
             # A busy host or a large script makes that slow, which must not hide a slow line.
@@ -74,10 +74,10 @@ def _of_loader(run: Run, process: Process, loader: Loader) -> Iterator[Finding]:
 
 
 def _against_restarts(run: Run, process: Process, loader: Loader) -> str:
-    source = stages.cost_of(run, process, loader).source
-    persistent = f"Set {advice.setting(source, 'persistent_workers')}=True"
-    if source and source["is_trainers"]:
+    cost = stages.cost_of(run, process, loader)
+    persistent = f"Set {cost.argument('persistent_workers')}=True"
+    if cost.source and cost.source["is_trainers"]:
         return f"{persistent} in TrainingArguments."
     if loader.passes >= loader.batches:
-        return f"A new iterator is made for every batch. {advice.ONE_ITERATOR}"
+        return f"A new iterator is made for every batch. {fixes.ONE_ITERATOR}"
     return f"{persistent}, and make the DataLoader once, outside the epoch loop."

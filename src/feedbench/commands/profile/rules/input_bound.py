@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from feedbench.commands.profile.records import stages
 from feedbench.commands.profile.records.processes import Loader, Place, Process, Run
-from feedbench.commands.profile.rules import advice, blame, device
+from feedbench.commands.profile.rules import advice, blame, device, fixes
 from feedbench.commands.profile.rules.causes import Loading
 from feedbench.commands.profile.rules.outcomes import Note, Verdict, site_keys
 from feedbench.probe.facts import LOOP, Cause
@@ -18,7 +18,7 @@ def rule(run: Run) -> Iterator[Verdict]:
         loop_s = process.loop_s
         is_bound = process.is_long_enough and process.input_wait_s >= INPUT_BOUND_FROM * loop_s
         if is_bound and not device.hides_the_wait(process) and not only_fills_a_cache(process):
-            yield _finding(run, process, _slowest(process))
+            yield _finding(run, process, process.slowest_loader)
         for loader in process.loaders:
             if loader not in process.training and loader.input_wait_s > INPUT_BOUND_FROM * loop_s:
                 text = _cause(run, process, loader).text
@@ -61,10 +61,6 @@ def _finding(run: Run, process: Process, loader: Loader) -> Finding:
     )
 
 
-def _slowest(process: Process) -> Loader:
-    return max(process.training, key=lambda each: each.input_wait_s)
-
-
 def _later_wait_share(loader: Loader) -> float | None:
     """Returns later passes' share of wait, if most of the wait was in the first."""
     wait_s = loader.input_wait_s - loader.first_pass_wait_s
@@ -79,7 +75,7 @@ def _has_cache(loader: Loader) -> bool:
 
 def only_fills_a_cache(process: Process) -> float | None:
     """Returns later epochs' share of wait, if the epoch that filled a cache had the rest."""
-    later = _later_wait_share(loader := _slowest(process))
+    later = _later_wait_share(loader := process.slowest_loader)
     return later if later is not None and later < INPUT_BOUND_FROM and _has_cache(loader) else None
 
 
@@ -102,7 +98,7 @@ def _of_loader(run: Run, process: Process, loader: Loader) -> Cause:
     blamed = blame.of(
         [x if x.function or not loader.cause else Place(x.seconds) for x in loader.stages]
     )
-    cause = loader.cause or advice.UNEXPLAINED
+    cause = loader.cause or fixes.UNEXPLAINED
     text = "; ".join(filter(None, [cause.text, blamed.clause("the time goes to")]))
     return cause._replace(text=text, site=cause.site or blamed.site)
 
@@ -114,7 +110,7 @@ def _of_unseen_threads(process: Process) -> Cause:
         blamed.site,
         "Give whatever makes the batches more threads or workers, if there are cores to spare, or "
         "do less for each batch.",
-        advice.UNEXPLAINED.side_effects,
+        fixes.UNEXPLAINED.side_effects,
     )
 
 
@@ -127,7 +123,7 @@ def _of_the_loop(run: Run, process: Process, loader: Loader) -> Cause:
         text = f"most of that is its own work on what {loader} gives, which no worker shares"
         fix = "Move that work into the loader, where it can run during the step"
     if loader.kind == "DataLoader":
-        workers = advice.setting(stages.cost_of(run, process, loader).source, "num_workers")
+        workers = stages.cost_of(run, process, loader).argument("num_workers")
         fix = "Move that work into the dataset or collate_fn, where workers do it during the step"
         fix += "" if loader.facts.get("workers") else f", and set {workers}"
     cores = stages.cores_for_8_gpus(run, process)

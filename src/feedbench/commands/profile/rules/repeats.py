@@ -67,7 +67,7 @@ def _of_loader(process: Process, loader: Loader, epochs: list[Epoch]) -> Iterato
             f"in {loader}, {text}",
             fix,
             _CHANGES_THE_LOSS,
-            **site_keys(loader.facts["dataset_site"] or loader.site),
+            **site_keys(loader.dataset_site),
             rank=process.rank,
         )
 
@@ -91,7 +91,7 @@ def _order(process: Process, loader: Loader, epochs: list[Epoch]) -> Iterator[Ve
         )
         what = f"the stream of {loader} has a random generator, yet gave the same samples in"
         fix = "Seed the stream's generator with the epoch as well, or do not seed it again."
-        site = facts["dataset_site"] or loader.site
+        site = loader.dataset_site
     else:
         same = [sameness.same_start(a.indices, b.indices) for a, b in pairwise(epochs)]
         shuffles = facts["shuffles"] and not sameness.is_sorted(epochs[0].indices)
@@ -163,7 +163,7 @@ def _across_ranks(first: Epoch, second: Epoch) -> Finding | None:
         f"from {_generator_text(alike)}, so their samples are augmented alike",
         fix,
         _CHANGES_THE_LOSS,
-        **site_keys(loader.facts["dataset_site"] or loader.site),
+        **site_keys(loader.dataset_site),
     )
 
 

@@ -34,6 +34,6 @@ def rule(run: Run) -> Iterator[Verdict]:
             "Open the file in each worker: in __iter__, in worker_init_fn, or on first use in a "
             "new process. Or read it with os.pread or mmap, which need no position.",
             "Earlier runs with several workers may have used wrong samples.",
-            **site_keys(uses[0]["site"] or loader.facts["dataset_site"] or loader.site),
+            **site_keys(uses[0]["site"] or loader.dataset_site),
             rank=script.rank,
         )

@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Iterator
 
-from feedbench.commands.profile.records.processes import Loader, Process, Run
+from feedbench.commands.profile.records.processes import Process, Run
 from feedbench.commands.profile.rules.causes import Loading
 from feedbench.commands.profile.rules.outcomes import NotChecked, Verdict, site_keys
 from feedbench.report.finding import Finding
@@ -38,18 +38,14 @@ def rule(run: Run) -> Iterator[Verdict]:
         ):
             yield Finding(
                 "straggler",
-                f"rank {process.rank} waits for {_slowest(process)} {share:.0%} of "
+                f"rank {process.rank} waits for {process.slowest_loader} {share:.0%} of "
                 f"the time and the others {others:.0%}; they wait for it inside their steps",
                 "Look at what differs there: its share of the data, its disk and its cores.",
                 "Sharing the data out anew changes which samples meet in a batch.",
                 (share - others) * process.loop_s,
-                **site_keys(_slowest(process).site),
+                **site_keys(process.slowest_loader.site),
                 rank=process.rank,
             )
-
-
-def _slowest(process: Process) -> Loader:
-    return max(process.training, key=lambda each: each.input_wait_s)
 
 
 def _is_alike(run: Run, process: Process) -> bool:
@@ -58,7 +54,7 @@ def _is_alike(run: Run, process: Process) -> bool:
     """
     paces = {}
     for rank in run.ranks:
-        loading = Loading(run, rank, _slowest(rank))
+        loading = Loading(run, rank, rank.slowest_loader)
         if not loading.wall_s or (rank is process and not loading.is_busy):
             return False
         paces[rank] = loading.wall_s / max(1, loading.active_workers)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from feedbench.commands.profile.records import fetches
-from feedbench.commands.profile.records.processes import Loader, Process, Run
+from feedbench.commands.profile.records.processes import Loader, Process, Run, seconds_of
 from feedbench.commands.profile.rules.outcomes import ENDS_THE_RUN, Verdict, site_keys
 from feedbench.probe.facts import ENDING, EXCHANGE_FAILED, INTERRUPTED, OTHER_ERROR
 from feedbench.report.finding import Finding
@@ -37,7 +37,7 @@ def rule(run: Run) -> Iterator[Verdict]:
                     "files, or end each epoch after a fixed number of steps. Or put the loop in "
                     "`with model.join():`.",
                     "A fixed number of steps leaves out or repeats some samples in each epoch.",
-                    **site_keys(loader.facts["dataset_site"] or loader.site),
+                    **site_keys(loader.dataset_site),
                 )
                 return
 
@@ -64,6 +64,6 @@ def _end(long: Process, loader: Loader, short: Process, emptied: Loader) -> str 
         return None
     if long.finished and _error(long) != INTERRUPTED:  # the script may have caught the error
         waits = (each for each in long.after_loop if (each.innermost or "").startswith(_EXCHANGES))
-        still_s = sum(each.seconds for each in waits)
+        still_s = seconds_of(waits)
     is_hung = still_s >= max(_HANG_FROM_S, _HANG_FROM_STEPS * long.mean_step_s)
     return f"then hung in its next step for {time_text(still_s)}" if is_hung else None
