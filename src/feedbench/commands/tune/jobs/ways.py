@@ -33,9 +33,6 @@ class WaysJob:
         for batch in loader:
             context.heartbeat.beat()
             samples += sample_count(batch)
-        stored = sum(each.samples.stat().st_size for each in _entries()) if self.cache else 0
+        entries = Store.at(None).entries() if self.cache else ()
+        stored = sum(x.samples.stat().st_size for x in entries if isinstance(x, MappedEntry))
         return Ways(loader.ways, stored / samples)
-
-
-def _entries() -> list[MappedEntry]:
-    return [each for each in Store.at(None).entries() if isinstance(each, MappedEntry)]

@@ -23,7 +23,7 @@ class Edit(NamedTuple):
 
 
 def of(variant: Variant, record: Record, cores: tuple[int, ...]) -> Edit:
-    """`cores` are those that feedbench was allowed, which a worker's affinity is reset to."""
+    """Returns the edit for a variant. Any reset of the workers' affinity is to these `cores`."""
     loader = record["loader"]
     made = fixes.changes(variant, Variant(*loader["own"]))
     allowed = "range(os.cpu_count())" if len(cores) == os.cpu_count() else str(list(cores))

@@ -28,6 +28,10 @@ def changed(variant: Variant, **settings: Any) -> Variant:
     return variant if variant.fast else variant._replace(cache=False)
 
 
+def pinned(variant: Variant, known: Known) -> Variant:
+    return changed(variant, pin=variant.pin or known.loader["can_pin"])
+
+
 def changes(variant: Variant, own: Variant) -> dict[str, Any]:
     return {name: new for name, new in variant._asdict().items() if new != getattr(own, name)}
 

@@ -62,6 +62,10 @@ class Known:
     def steps_a_pass(self) -> int | None:
         return self.record.get("longest_pass") or self.loader["batches"]
 
+    @property
+    def cores_a_rank(self) -> int:
+        return max(1, self.cores // self.ranks)
+
     def left_s(self) -> float:
         return self.deadline - monotonic()
 
@@ -87,6 +91,13 @@ class Known:
             and "seconds" in each.turn
             and (None if each.kind == CEILING else each.variant) == variant
         ]
+
+    def latest(self, variant: Variant) -> Turn:
+        turns = self.turns(variant)
+        return turns[-1].turn if turns else {}
+
+    def has_failed(self, variant: Variant) -> bool:
+        return any(each.variant == variant and "failure" in each.turn for each in self.taken)
 
     def step_s(self, variant: Variant | None, stage: Stage = "search") -> float:
         """Returns a step's share of the whole loop, or infinity if none was timed."""

@@ -5,8 +5,8 @@ import textwrap
 from collections.abc import Iterator
 from pathlib import PurePath
 
+from feedbench.commands.tune.script.proposals import NEAR_ENOUGH, WELL_FED
 from feedbench.commands.tune.script.result import ScriptTuning, Trial
-from feedbench.commands.tune.script.search import NEAR_ENOUGH, WELL_FED
 from feedbench.report import about, charts
 from feedbench.report.page import Block, Code, Page, Paragraph, Section, plain_keys
 from feedbench.report.table import Cell, Column, Table, Tone

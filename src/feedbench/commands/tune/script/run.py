@@ -11,6 +11,7 @@ from feedbench.commands.tune.script.known import MOST_RUNS, Known, Over
 from feedbench.commands.tune.script.result import Choice, ScriptTuning
 from feedbench.commands.tune.script.runs import Runs, allowed_cores
 from feedbench.commands.tune.script.search import Search
+from feedbench.commands.tune.script.timer import RUNS_TO_SEARCH
 from feedbench.jobs.run import CommandRun
 from feedbench.jobs.runner import Progress
 from feedbench.machine import cores, memory
@@ -58,6 +59,7 @@ class ScriptTuner(CommandRun[ScriptTuning]):
         if over and over.failure:  # so no variant was to blame for it
             known.taken = [each for each in known.taken if each.turn.get("failure") != over.failure]
         is_cut_short = search and search.is_cut_short
+        limit = "runs" if known.runs >= RUNS_TO_SEARCH else "budget"
         result = ScriptTuning(
             created=self.created,
             script=self._command,
@@ -70,7 +72,7 @@ class ScriptTuner(CommandRun[ScriptTuning]):
             loader=summary.loader(known) if known.record else None,
             machine=self._machine,
             run={
-                "stopped_by": over.reason if over else _limit(known) if is_cut_short else None,
+                "stopped_by": over.reason if over else limit if is_cut_short else None,
                 "failure": over.failure if over else None,
                 "runs": known.runs,
                 "most_runs": MOST_RUNS,
@@ -109,10 +111,6 @@ class ScriptTuner(CommandRun[ScriptTuning]):
         if known.turns(None):  # whose noise must not put it below a speed that was reached
             result.ceiling = max(result.gain, known.gain(None).value)
         result.notes = list(summary.notes(chosen, is_whole, known))
-
-
-def _limit(known: Known) -> str:
-    return "runs" if known.runs >= MOST_RUNS - 4 else "budget"
 
 
 def _buffer_bytes(own: Variant) -> int:

@@ -16,7 +16,7 @@ from feedbench.commands.profile.launch.signals import Relay
 from feedbench.commands.tune.script.known import MOST_RUNS, Known, Over
 from feedbench.jobs.processes import Watchdog
 from feedbench.machine import cores
-from feedbench.probe import turns
+from feedbench.probe import scheduler, turns
 from feedbench.probe.turns import CEILING, PASSES, Order, Record, Turn
 
 _POLL_S = 0.03
@@ -39,7 +39,7 @@ class _Run:
     def __init__(self, command: list[str], log: Path, wanted: str | None) -> None:
         self.began, self.orders, self._log = monotonic(), 0, log
         with ExitStack() as stack:
-            self._tree = tree = proc.Tree()
+            tree = proc.Tree()
             self.relay = stack.enter_context(Relay(tree.disown))
             self.folder, self.caches = home.new_temporary("feedbench-tune-"), home.new_scratch()
             mark = probe.TURNS, str(self.folder)
@@ -81,9 +81,7 @@ class _Run:
             while self.script.status() is None and monotonic() < until:
                 self.relay.wait(_POLL_S, self.script.pid)
             self.script.await_all(self.relay, min(1, max(0, until - monotonic())))
-            for pid in {*self._tree.members(), *filter(None, [self.script.pid])}:
-                with suppress(OSError):
-                    os.kill(pid, signal.SIGTERM)
+            self.script.send(signal.SIGTERM)
             self.script.await_all(self.relay, grace_s / 4)
             self.script.end(self.relay)
         if self.relay.heard & _INTERRUPTS:
@@ -91,7 +89,7 @@ class _Run:
 
 
 class Runs:
-    """What it learns of the script goes into `known`. It raises Over when it can do no more."""
+    """Runs the script, notes what it learns in `known`, and raises Over when it must stop."""
 
     def __init__(
         self, command: list[str], log: Path, known: Known, say: Callable[[str], None]
@@ -117,7 +115,7 @@ class Runs:
             raise Over("several-machines")
 
     def take(self, order: Order, title: str) -> Turn:
-        """Has an order carried out, in the present run if that lasts, and else in a new one."""
+        """Returns the turn for an order, from the present run if that lasts, or else a new one."""
         for _ in range(2):
             run = self._run or self._start()
             self._say(f"Run {self._known.runs}: {title}")
@@ -237,6 +235,4 @@ def _slowest(of_ranks: list[Turn]) -> Turn:
 
 
 def allowed_cores() -> tuple[int, ...]:
-    if hasattr(os, "sched_getaffinity"):
-        return tuple(sorted(os.sched_getaffinity(0)))
-    return tuple(range(cores.usable_cores()))
+    return tuple(scheduler.allowed_cores() or range(cores.usable_cores()))

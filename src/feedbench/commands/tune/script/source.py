@@ -52,7 +52,7 @@ class Source:
         self._edits.append((*self._span(node), text))
 
     def argument(self, call: ast.Call, name: str, places: list[str]) -> ast.expr | None:
-        """`places` names the arguments that may be given by position."""
+        """Returns a call's argument. `places` names those that may be given by position."""
         if name in places and any(isinstance(each, ast.Starred) for each in call.args):
             raise CannotEdit
         if name in places[: len(call.args)]:

@@ -6,7 +6,7 @@ from typing import Any
 from feedbench.commands.tune.script import fixes
 from feedbench.commands.tune.script.known import Gain, Known, Stage, Taken
 from feedbench.commands.tune.script.result import Trial
-from feedbench.commands.tune.script.search import WORTH_AN_EDIT
+from feedbench.commands.tune.script.timer import WORTH_AN_EDIT
 from feedbench.probe.turns import CEILING, PASSES, Variant
 from feedbench.units import plural, time_text
 
@@ -78,7 +78,7 @@ def not_tried(passed_over: list[Variant], known: Known) -> list[str]:
 
 
 def notes(chosen: Variant | None, is_whole: bool, known: Known) -> Iterator[str]:
-    """`is_whole` tells whether the gain comes from whole runs."""
+    """Yields what the gain leaves out or rests on. `is_whole` says that whole runs gave it."""
     fast = [each.turn for each in known.taken if "ways" in each.turn]
     if fast and not any(turn["ways"] for turn in fast):
         yield "fb.DataLoader has no faster way for this dataset. Its explain() says why."
