@@ -1,6 +1,8 @@
 import gc
 import os
+import shutil
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import object_store
@@ -33,13 +35,32 @@ os.register_at_fork(after_in_child=gc.freeze)
 
 # The files that take longest, in that order. They go first, so that the workers end together.
 LONGEST = [
-    *("nodes", "cache_command", "compare", "conformance", "notebooks", "models", "service"),
+    *(
+        "nodes",
+        "cache_command",
+        "compare",
+        "conformance",
+        "notebooks",
+        "models",
+        "opencl",
+        "service",
+    ),
     *("faults_signals", "faults_disks", "any_host", "safe_caches", "scaling"),
     *("faults", "speech", "project", "manual", "install", "profile_launchers"),
     *("profile_keras", "profile_jax"),
     *("profile_time", "profile_memory", "check", "profile_command", "one_model", "workloads"),
     *("profile_tensorflow", "own_workload", "storage", "ceiling", "fast", "fast_cache"),
 ]
+
+POCL = Path("/etc/OpenCL/vendors/pocl.icd")
+# The fixtures whose programs are not installed, with what to say of the tests that use them.
+ABSENT = {}
+if not object_store.MINIO:
+    ABSENT["s3"] = "The tests of S3 are deselected: `make minio` installs their server."
+if not POCL.exists():
+    ABSENT["pocl"] = (
+        "The tests of OpenCL are deselected: `apt install pocl-opencl-icd` adds a driver."
+    )
 
 
 def pytest_make_parametrize_id(val, argname):
@@ -88,8 +109,7 @@ def pytest_collection_modifyitems(config, items):
         pytest.exit("No NVIDIA GPU is visible. Check nvidia-smi and CUDA_VISIBLE_DEVICES.", 1)
     marks = {item: [mark.args for mark in item.iter_markers("gpu")] for item in items}
     beyond = [item for item in items if any(count > found for count, *_ in marks[item])]
-    if not object_store.MINIO:
-        beyond += [item for item in items if "s3" in item.fixturenames and item not in beyond]
+    beyond += [item for item in items if ABSENT.keys() & item.fixturenames and item not in beyond]
     config.hook.pytest_deselected(items=beyond)
     items[:] = [item for item in items if item not in beyond]
     for item in items:
@@ -100,8 +120,17 @@ def pytest_collection_modifyitems(config, items):
 
 
 def pytest_terminal_summary(terminalreporter, config):
-    if not object_store.MINIO and config.option.markexpr != "gpu":
-        terminalreporter.line("The tests of S3 are deselected: `make minio` installs their server.")
+    if config.option.markexpr != "gpu":
+        for notice in ABSENT.values():
+            terminalreporter.line(notice)
+
+
+@pytest.fixture(scope="session")
+def pocl(tmp_path_factory):
+    """Gives the variables under which a process finds PoCL, and no other OpenCL driver."""
+    shutil.copy(POCL, vendors := tmp_path_factory.mktemp("vendors"))
+    # Compiling each kernel again for its size would only make it run faster.
+    return {"OCL_ICD_VENDORS": f"{vendors}/", "POCL_WORK_GROUP_SPECIALIZATION": "0"}
 
 
 @pytest.fixture(scope="module")

@@ -63,7 +63,9 @@ DALI = Requirement(
     "DALI with PyTorch", ("torch", "nvidia.dali"), "nvidia-dali-cuda120 torch", "torch"
 )
 NO_FRAMEWORK = Requirement("NumPy", ("numpy",), "numpy")
+TINYGRAD = Requirement("tinygrad", ("tinygrad",), "'tinygrad>=0.14,<0.15'")
 PANDAS = Requirement("pandas", ("pandas",), "pandas")
 
 # The frameworks that models are built in, by the name that results give them.
 FOR_MODELS = {"tensorflow": TENSORFLOW, "torch": TORCH}
+FOR_CEILING = FOR_MODELS | {"tinygrad": TINYGRAD}  # which also times them on OpenCL

@@ -13,6 +13,7 @@ from feedbench.errors import require_duration
 EXAMPLES = """
 feedbench ceiling --workload alexnet,googlenet --layout nhwc,nchw
 feedbench ceiling --workload char-rnn --device cpu,cuda --batch-size 1,10,50
+feedbench ceiling --workload char-rnn --sequence-length 4 --device cpu,opencl
 feedbench ceiling --workload textcnn --sequence-length 5600
 feedbench ceiling --workload resnet50 --device cuda --json step.json
 """
@@ -24,9 +25,11 @@ def ceiling(
     *,
     workload: Annotated[str | None, options.workload("fcn5", "LIST")] = None,
     data: options.Data = None,
-    framework: Annotated[str | None, flag("LIST", "tensorflow, torch.", "both")] = None,
+    framework: Annotated[
+        str | None, flag("LIST", "tensorflow, torch. OpenCL always uses tinygrad.", "both")
+    ] = None,
     device: Annotated[
-        str | None, flag("LIST", "cpu, cuda, cuda:N.", "cpu, and cuda if there")
+        str | None, flag("LIST", "cpu, cuda, cuda:N, opencl, opencl:N.", "cpu, and cuda if there")
     ] = None,
     batch_size: Annotated[
         str | None, flag("LIST", "Such as 1,8,64.", "the workload's, or less on a slow CPU")
@@ -37,7 +40,9 @@ def ceiling(
     ] = None,
     compile: Annotated[str | None, flag("LIST", "on, off: XLA, or torch.compile.", "off")] = None,
     xla: Annotated[bool, Option("--xla", help="Compile TensorFlow's rows only.")] = False,
-    autotune: Annotated[str | None, flag("LIST", "on, off: cuDNN's search.", "on")] = None,
+    autotune: Annotated[
+        str | None, flag("LIST", "on, off: cuDNN's search.", "both, for convolutions")
+    ] = None,
     budget: Annotated[
         float | None,
         flag(

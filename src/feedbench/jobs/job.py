@@ -26,6 +26,7 @@ class Heartbeat(ctypes.Structure):
         ("_last_beat", ctypes.c_double),
         ("timing", ctypes.c_bool),  # whether it is being timed, and must be left alone
         ("is_in_loader", ctypes.c_bool),
+        ("_activity", ctypes.c_char * 64),
         ("unsaved_errno", ctypes.c_int),  # why an outcome is missing. This takes no room on disk.
     )
 
@@ -39,6 +40,16 @@ class Heartbeat(ctypes.Structure):
 
     def beat(self) -> None:
         self._last_beat = monotonic()
+
+    def tell(self, activity: str) -> None:
+        """Beats, and says what slow thing the job is doing, for the progress to show."""
+        self._activity = activity.encode()
+        self.beat()
+
+    def take_activity(self) -> str:
+        """Returns what the job has told since the last call, if anything."""
+        told, self._activity = self._activity, b""
+        return str(told.decode())
 
     def silent_s(self) -> float:
         return monotonic() - self._last_beat

@@ -29,7 +29,7 @@ _NOT_ALONE = (
     "Warning: another feedbench run was using this host at the same time, and each slows the "
     "other. For figures that you mean to keep, run one at a time."
 )
-_WATCH_S = 0.25
+_WATCH_S, _TELL_S = 0.25, 10
 _SUSPICIOUS_S = 2.0  # of silence, after which the log is read for a cause
 _LOG_TAIL_BYTES = 1 << 16
 _NO_SHARED_MEMORY = re.compile(
@@ -131,7 +131,7 @@ class Runner:
         began, folder = monotonic(), Path(tempfile.mkdtemp(dir=self.scratch))
         job.store(work, job.job_file(folder))
         try:
-            codes, peak = self._watch(server, folder, processes, stop_if_due)
+            codes, peak = self._watch(title, server, folder, processes, stop_if_due)
             outcomes: list[Outcome] = _outcomes(folder, codes)
         except (EOFError, ConnectionError) as error:
             server.close()
@@ -152,10 +152,10 @@ class Runner:
             self._servers.popitem()[1].close()
 
     def _watch(
-        self, server: Server, folder: Path, processes: int, stop_if: StopIf
+        self, title: str, server: Server, folder: Path, processes: int, stop_if: StopIf
     ) -> tuple[list[int | None], int]:
         """Starts the job, and returns its exit codes and its peak memory while untimed."""
-        heartbeat, peak = job.Heartbeat.of(folder), 0
+        heartbeat, peak, told_at = job.Heartbeat.of(folder), 0, -math.inf
         heartbeat.beat()
         server.connection.send((folder, processes))
         while not server.connection.poll(_WATCH_S):
@@ -165,6 +165,9 @@ class Runner:
             except Exception:
                 server.stop_job()
                 raise
+            if (activity := heartbeat.take_activity()) and monotonic() > told_at + _TELL_S:
+                self.progress(f"{title}: {activity}")
+                told_at = monotonic()
             # Reading PSS walks the page tables, which would disturb a timed step.
             if not heartbeat.timing:
                 peak = max(peak, memory.tree_bytes(server.process.pid))

@@ -11,7 +11,7 @@ from feedbench.machine import cores, disk, gpus, memory
 
 PACKAGES = (
     *("feedbench", "numpy", "pillow", "simplejpeg", "cykooz.resizer"),
-    *("tensorflow", "torch", "torchvision", "nvidia-dali-cuda120"),
+    *("tensorflow", "torch", "torchvision", "nvidia-dali-cuda120", "tinygrad"),
 )
 
 

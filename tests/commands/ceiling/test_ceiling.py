@@ -1,14 +1,13 @@
 """`feedbench ceiling`, as a command and on rows that are built here."""
 
 import json
-import os
 import signal
 import subprocess
-import sys
 from dataclasses import replace
 
 import pytest
 import warm
+from ceilings import COLD, built, command, ran
 from faults import PATIENCE_S
 from paths import RESULTS, SUPPORT
 from small import AMPLE_S
@@ -16,28 +15,12 @@ from typer.testing import CliRunner
 
 import feedbench as fb
 from feedbench.cli import app
-from feedbench.commands.ceiling import rules, sizing, step_from
+from feedbench.commands.ceiling import crossover, rules, sizing, step_from
 from feedbench.commands.ceiling.jobs.sizing import CostLine, StepCost
-from feedbench.commands.ceiling.rows import CeilingRow, FirstStep
+from feedbench.commands.ceiling.rows import FirstStep
 
 OWN = SUPPORT / "ceiling_workloads.py"
-COLD = [sys.executable, "-m", "feedbench"]
 STORED = RESULTS / "schema-1-ceiling.json"
-
-
-def command(folder, options, start):
-    return [*start, "ceiling", *options.split(), "--json", folder / "ceiling.json"]
-
-
-def ran(folder, options, start=COLD, **environment):
-    done = subprocess.run(
-        command(folder, options, start),
-        capture_output=True,
-        text=True,
-        timeout=PATIENCE_S,
-        env=os.environ | environment,
-    )
-    return done, step_from.load(folder / "ceiling.json")
 
 
 @pytest.fixture(scope="module")
@@ -130,13 +113,6 @@ def test_a_batch_is_fitted_to_time_and_memory():
     assert "about 5 GB" in sizing.refusal(trial.at(400), 1000, 3e9)
 
 
-def built(device, batch_size, ms, framework="torch", **others):
-    on_cpu = device == "cpu"
-    place = ("char-rnn", [50], framework, device, batch_size, "float32" if on_cpu else "tf32")
-    name = "Xeon" if on_cpu else "K80"
-    return CeilingRow(*place, status="ok", device_name=name, total_ms=ms, **others)
-
-
 @pytest.mark.parametrize(
     ("gpu_ms", "start", "words"),
     [
@@ -151,13 +127,13 @@ def test_a_device_beats_the_cpu_from_where_it_goes_on_winning(gpu_ms, start, wor
     rows = [built("cpu", size, 10 * size) for size in (1, 8, 64)]
     rows += [built("cuda:0", size, ms) for size, ms in zip((1, 8, 64), gpu_ms, strict=True)]
     rows += [built("cpu", 8, 9000, compiled=True), built("cpu", 64, 0.1, "tensorflow")]
-    (compared,) = rules.against_cpu(rows)
-    assert compared["beats_cpu_from"] == start and words in rules.crossover_sentence(compared)
+    (compared,) = crossover.against_cpu(rows)
+    assert compared["beats_cpu_from"] == start and words in next(crossover.sentences(rows))
 
 
 def test_unlike_batch_sizes_are_not_compared():
-    (compared,) = rules.against_cpu([built("cpu", 4, 90), built("cuda:0", 64, 9)])
-    assert "different batch sizes" in rules.crossover_sentence(compared)
+    (sentence,) = crossover.sentences([built("cpu", 4, 90), built("cuda:0", 64, 9)])
+    assert "different batch sizes" in sentence
 
 
 def test_a_slow_first_step_is_put_down_to_its_largest_part():
@@ -249,6 +225,9 @@ def test_each_switch_runs_on_the_gpu(framework, options, tmp_path):
             row.extra_memory_bytes > 0 and row.first_step.input_s and (row.layers or row.compiled)
         )
         assert row.first_loss == pytest.approx(result.rows[0].first_loss, rel=0.05)
+        for layer in (each for each in row.layers if each.layer.startswith("Conv")):
+            assert layer.convolution.forward and layer.convolution.backward, layer
+    assert bool(result.autotuning) == ("char-rnn" not in options)
 
 
 @pytest.mark.gpu(1, "torch")

@@ -1,9 +1,10 @@
-"""Makes the Page of a `ceiling` run: the steps, the first steps and the slowest layers."""
+"""Makes the Page of a `ceiling` run: its steps, first steps, layers and convolutions."""
 
 import statistics
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
+from feedbench.commands.ceiling import convolution_tables
 from feedbench.commands.ceiling.result import CeilingResult
 from feedbench.commands.ceiling.rows import CeilingRow, LayerTime
 from feedbench.report import about, charts
@@ -12,6 +13,10 @@ from feedbench.report.table import Column, Table, Tone
 from feedbench.units import number, three_digits
 
 _LAYERS_SHOWN = 5
+_CACHED = (
+    "kernels were already compiled, which shortened its first step. To time a cold one, delete "
+    "`kernels` in feedbench's home"
+)
 _COLOURS = {
     "build": charts.GREY,
     "compile, autotune": charts.ORANGE,
@@ -43,7 +48,7 @@ _FIRST_STEP: list[Column[CeilingRow]] = [
 def page(result: CeilingResult, brief: bool) -> Page:
     measured = [row for row in result.rows if row.status == "ok"]
     workloads = ",".join(dict.fromkeys(row.workload for row in result.rows))
-    devices = dict.fromkeys(f"{row.device}: {row.device_name}." for row in measured)
+    devices = dict.fromkeys(map(_device, measured))
     firsts = _table([row for row in measured if row.first_step], _FIRST_STEP)
     rebuilt = ["ceiling", "--workload", workloads]
     return Page(
@@ -53,6 +58,7 @@ def page(result: CeilingResult, brief: bool) -> Page:
             Section("Throughput", [*_charts(measured), _table(result.rows, _STEP)], is_key=True),
             Section("The first step, in seconds", [firsts], in_terminal="titled"),
             Section("Slowest layers", list(_layers(measured))),
+            Section("Convolutions", list(convolution_tables.blocks(measured))),
         ],
         setting=["The model alone, on a batch that is already in place.", *devices],
         findings=Findings([(result.rows[each.row].label, each) for each in result.findings]),
@@ -60,6 +66,11 @@ def page(result: CeilingResult, brief: bool) -> Page:
         about=about.section(result.machine, result.command_line, rebuilt, result.created),
         records=[_record(row) for row in result.rows],
     )
+
+
+def _device(row: CeilingRow) -> str:
+    really = " This is the CPU itself, not a GPU." if row.opencl_type == "cpu" else ""
+    return f"{row.device}: {row.device_name}.{really}"
 
 
 def _table(rows: Sequence[CeilingRow], figures: Sequence[Column[CeilingRow]]) -> Table:
@@ -100,12 +111,15 @@ def _notes(result: CeilingResult) -> Iterator[str]:
     """Yields each note once, with the rows that it is about."""
     labels = defaultdict(list)
     for row in result.rows:
-        for note in [*(f"{row.status}: {reason}" for reason in row.reasons), *row.notes]:
+        notes = [*(f"{row.status}: {reason}" for reason in row.reasons), *row.notes]
+        if row.kernels and row.kernels.cached:
+            notes.append(_CACHED)
+        for note in notes:
             labels[note.rstrip(".")].append(row.label)
     for note, rows in labels.items():
         others = f" (and {len(rows) - 1} more)" if rows[1:] else ""
         yield f"{rows[0]}{others}: {note}{'' if note.endswith('?') else '.'}"
-    on_cpu = [row for row in result.rows if row.status == "ok" and not row.on_gpu]
+    on_cpu = [row for row in result.rows if (row.status, row.device) == ("ok", "cpu")]
     if on_cpu and all(row.extra_memory_bytes is None for row in on_cpu):
         yield "Without Linux's counters, extra memory on a CPU is not measured."
 
@@ -130,4 +144,5 @@ def _charts(rows: Sequence[CeilingRow]) -> Iterator[Block]:
 def _record(row: CeilingRow) -> Record:
     first = row.first_step and vars(row.first_step)
     joined = {"reasons": "; ".join(row.reasons), "notes": "; ".join(row.notes)}
-    return plain_keys(vars(row) | {"first_step": first} | joined)
+    kernels = row.kernels and vars(row.kernels)
+    return plain_keys(vars(row) | {"first_step": first, "kernels": kernels} | joined)

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 
+from feedbench.commands.ceiling import opencl
 from feedbench.commands.ceiling.rows import CeilingRow
 from feedbench.errors import FeedbenchError, unknown_name
-from feedbench.frameworks import FOR_MODELS
+from feedbench.frameworks import FOR_CEILING, FOR_MODELS
 from feedbench.jobs.pythons import Python
 from feedbench.models import layers, sites
 from feedbench.units import plural
@@ -64,9 +65,10 @@ def items(text: str | None, flag: str) -> list[str]:
 def _devices(text: str | None) -> list[str]:
     named = []
     for name in items(text and text.lower(), "--device"):
-        if not (found := re.fullmatch(r"cpu|cuda(?::([0-9]{1,4}))?", name)):
-            raise unknown_name("device", name, ("cpu", "cuda", "cuda:N"))
-        named.append(name if name == "cpu" else f"cuda:{int(found[1] or 0)}")
+        if not (found := re.fullmatch(r"cpu|(cuda|opencl)(?::([0-9]{1,4}))?", name)):
+            raise unknown_name("device", name, ("cpu", "cuda", "cuda:N", "opencl", "opencl:N"))
+        is_numbered = found[2] or name == "cuda"
+        named.append(f"{found[1]}:{int(found[2] or 0)}" if is_numbered else name)
     return list(dict.fromkeys(named))
 
 
@@ -85,25 +87,32 @@ def rows_for(work: Workload, choices: Choices, gpus: int) -> Iterator[CeilingRow
             f"{work.name} has no model to time. Give define_workload a torch_model or a "
             "tensorflow_model."
         )
-    layouts: Sequence[str | None] = choices.layouts if _has_layout(work) else ()
-    for framework, device in product(
-        choices.frameworks or work.model.frameworks,
-        choices.devices or (["cuda:0", "cpu"] if gpus else ["cpu"]),
-    ):
+    devices = choices.devices or (["cuda:0", "cpu"] if gpus else ["cpu"])
+    on_opencl = [device for device in devices if device.startswith("opencl")]
+    others = [device for device in devices if device not in on_opencl]
+    named, sizes = (
+        (work.name, list(work.model.input_shape)),
+        choices.batch_sizes or [work.batch_size],
+    )
+    layouts: Sequence[str | None] = choices.layouts if _has_convolutions(work) else ()
+    for framework, device in product(choices.frameworks or work.model.frameworks, others):
         on_gpu = device != "cpu"
-        tunings: Sequence[bool | None] = (choices.autotune or [True]) if on_gpu else [None]
+        tunings: Sequence[bool | None] = [None]
+        if on_gpu:
+            tunings = choices.autotune or ([True, False] if _has_convolutions(work) else [True])
         for layout, precision, compiled, autotune, size in product(
             layouts or [None],
             choices.precisions or ["tf32" if on_gpu else "float32"],
             choices.compiled or [choices.xla and framework == "tensorflow"],
             tunings,
-            choices.batch_sizes or [work.batch_size],
+            sizes,
         ):
-            place = (work.name, list(work.model.input_shape), framework, device)
-            yield CeilingRow(*place, size, precision, layout, compiled, autotune)
+            yield CeilingRow(*named, framework, device, size, precision, layout, compiled, autotune)
+    for device, precision, size in product(on_opencl, choices.precisions or ["float32"], sizes):
+        yield CeilingRow(*named, "tinygrad", device, size, precision)
 
 
-def _has_layout(work: Workload) -> bool:
+def _has_convolutions(work: Workload) -> bool:
     leaves = sites.leaves(sites.sites(work.model))
     return any(isinstance(site.layer, layers.Conv) for site in leaves)
 
@@ -113,22 +122,26 @@ def unused(works: Sequence[Workload], choices: Choices, rows: Sequence[CeilingRo
     warnings = [
         f"--layout does not apply to {work.name}: it is for the named models' convolutions."
         for work in works
-        if choices.layouts and not _has_layout(work)
+        if choices.layouts and not _has_convolutions(work)
     ]
-    if choices.autotune and not any(row.on_gpu for row in rows):
-        warnings.append("--autotune does not apply to a CPU: it is cuDNN's.")
+    if choices.autotune and not any(row.on_cuda for row in rows):
+        warnings.append("--autotune applies only to cuda: it is cuDNN's.")
+    if (choices.layouts or any(choices.compiled)) and any(row.on_opencl for row in rows):
+        warnings.append("--layout and --compile do not apply to OpenCL: tinygrad decides those.")
     if choices.xla and not any(row.compiled for row in rows):
-        warnings.append("--xla does not apply to PyTorch. For torch.compile, use --compile on.")
+        warnings.append("--xla applies only to TensorFlow. For torch.compile, use --compile on.")
     return warnings
 
 
 def obstacle(row: CeilingRow, work: Workload, python: Python, gpus: int) -> str | None:
     """Returns why the row cannot run, as far as is known without starting it."""
+    if row.on_opencl:
+        return opencl.obstacle(row, work) or python.lack(FOR_CEILING[row.framework])
     if row.framework not in work.model.frameworks:
         return f"{work.name} has no {row.framework}_model"
     if advice := python.lack(FOR_MODELS[row.framework]):
         return advice
-    if row.on_gpu and row.gpu_index >= gpus:
+    if row.on_gpu and row.device_index >= gpus:
         shown = plural(gpus, "GPU") if gpus else "no GPU"
         return f"this machine shows {shown}. Check nvidia-smi and CUDA_VISIBLE_DEVICES"
     if not row.on_gpu and row.precision == "tf32":

@@ -1,6 +1,6 @@
 """A CeilingResult is one run of `ceiling`. Its attributes are the keys of its JSON file."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from feedbench.commands.ceiling.rows import CeilingRow
@@ -20,4 +20,5 @@ class CeilingResult(BaseResult):
     findings: list[Finding]
     warnings: list[str]
     conclusion: str
+    autotuning: list[dict[str, Any]] = field(default_factory=list)
     command: str = "ceiling"

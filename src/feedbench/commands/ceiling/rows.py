@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from feedbench.frameworks import FOR_MODELS
+from feedbench.frameworks import FOR_CEILING
+from feedbench.traces.convolutions import Passes
 
 
 @dataclass
@@ -21,10 +22,27 @@ class FirstStep:
 
 
 @dataclass
+class Convolution(Passes):
+    """How a GPU runs one convolution."""
+
+    extra_memory_bytes: int  # beyond its inputs, weights and results
+
+
+@dataclass
+class Kernels:
+    """The kernels of one step on an OpenCL device."""
+
+    count: int
+    ms: float  # by the device's clock, without the gaps between them
+    cached: int  # how many distinct ones the first step did not have to compile
+
+
+@dataclass
 class LayerTime:
     layer: str
     count: int
     ms: float  # forward and backward, of all `count` together
+    convolution: Convolution | None = None
 
 
 @dataclass
@@ -34,7 +52,7 @@ class CeilingRow:
     workload: str
     input_shape: list[int | None]
     framework: str
-    device: str  # cpu or cuda:N
+    device: str  # cpu, cuda:N or opencl:N; or opencl, until its device is known
     batch_size: int
     precision: str
     layout: str | None = None
@@ -45,6 +63,8 @@ class CeilingRow:
     reasons: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     device_name: str | None = None
+    opencl_platform: str | None = None
+    opencl_type: str | None = None  # cpu, gpu or accelerator
     steps: int | None = None
     total_ms: float | None = None
     rounds_ms: list[float] = field(default_factory=list)
@@ -53,24 +73,41 @@ class CeilingRow:
     samples_per_s: float | None = None
     extra_memory_bytes: int | None = None
     first_loss: float | None = None
+    check_loss: float | None = None
+    reference_loss: float | None = None
     first_step: FirstStep | None = None
+    kernels: Kernels | None = None
     layers: list[LayerTime] = field(default_factory=list)  # slowest first
 
     @property
     def on_gpu(self) -> bool:
-        return self.device != "cpu"
+        return "cpu" not in (self.device, self.opencl_type)
+
+    @property
+    def on_cuda(self) -> bool:
+        return self.device_kind == "cuda"
+
+    @property
+    def on_opencl(self) -> bool:
+        return self.device_kind == "opencl"
+
+    @property
+    def step_ms(self) -> float:
+        """The `total_ms` of a row that was measured."""
+        assert self.total_ms is not None
+        return self.total_ms
 
     @property
     def device_kind(self) -> str:
         return self.device.partition(":")[0]
 
     @property
-    def gpu_index(self) -> int:
+    def device_index(self) -> int:
         return int(self.device.partition(":")[2])
 
     @property
     def framework_title(self) -> str:
-        return FOR_MODELS[self.framework].title
+        return FOR_CEILING[self.framework].title
 
     @property
     def compiler(self) -> str:
@@ -79,7 +116,7 @@ class CeilingRow:
     @property
     def switches(self) -> list[str]:
         """The names of the switches that differ from how `compare` runs the model."""
-        usual_precision = "tf32" if self.on_gpu else "float32"
+        usual_precision = "tf32" if self.on_cuda else "float32"
         chosen = (
             self.layout and self.layout.upper(),
             self.precision != usual_precision and self.precision,

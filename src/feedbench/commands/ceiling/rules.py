@@ -1,15 +1,11 @@
-"""The findings and the conclusion of `ceiling`: slow first steps, and when a GPU beats the CPU."""
+"""The conclusion of `ceiling`, and its findings about slow first steps."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from itertools import takewhile
-from typing import Any
 
+from feedbench.commands.ceiling import autotuning, crossover
 from feedbench.commands.ceiling.rows import CeilingRow, FirstStep
-from feedbench.frameworks import FOR_MODELS
 from feedbench.report.finding import Finding
 from feedbench.timing.metrics import INPUT_BOUND_FROM
-from feedbench.timing.significance import is_tie
 from feedbench.units import three_digits, time_text
 
 _SLOW_BY_S, _SLOW_BY_TIMES = 1.0, 5.0
@@ -54,6 +50,8 @@ def _title(row: CeilingRow, part: str) -> str:
     if part != "compile":
         titles = {"build": "building the model", "input": "getting the first batch"}
         return titles.get(part, "the model's own work, which every later step repeats")
+    if row.on_opencl:
+        return "generating and compiling kernels"
     causes = [f"compiling with {row.compiler}"] * row.compiled + ["autotuning"] * bool(row.autotune)
     return " and ".join(causes if row.compiled else [*causes, "setting up kernels"])
 
@@ -73,14 +71,14 @@ def _fix(row: CeilingRow, first: FirstStep, rows: Sequence[CeilingRow]) -> str:
     if part == "build":
         return "This is paid once a process. Build the model once, outside the loop."
     once = "This is paid once for each input shape, so keep shapes few."
+    if row.on_opencl:
+        return f"{once} Compiled kernels are kept, so a later run only generates them again."
+    if (other := autotuning.untuned(row, rows)) and (without := other.first_step):
+        return (
+            f"{once} Without autotuning, that part took {time_text(without.compile_s)} and "
+            f"later steps {time_text(without.step_s)}."
+        )
     if row.autotune:
-        for other in rows:
-            if other.label == replace(row, autotune=False).label and other.first_step:
-                without = other.first_step
-                return (
-                    f"{once} Without autotuning, that part took {time_text(without.compile_s)} and "
-                    f"later steps {time_text(without.step_s)}."
-                )
         return f"{once} --autotune on,off shows what autotuning costs and gains."
     return f"{once} For a short run, do not compile." if row.compiled else once
 
@@ -100,8 +98,8 @@ def conclude(rows: Sequence[CeilingRow]) -> str:
             # A GPU's first step is the one that people ask about.
             slowest = max(firsts, key=lambda row: (row.on_gpu, _first_step_s(row)))
             verdicts.append(verdict(slowest))
-    lines += map(crossover_sentence, against_cpu(rows))
-    if not any(row.on_gpu for row in measured):
+    lines += [*crossover.sentences(rows), *autotuning.sentences(rows)]
+    if all(row.device == "cpu" for row in measured):
         verdicts.append(
             "No GPU was measured. There, a first step also pays for cuDNN's autotuning."
         )
@@ -110,71 +108,3 @@ def conclude(rows: Sequence[CeilingRow]) -> str:
 
 def _first_step_s(row: CeilingRow) -> float:
     return row.first_step.total_s if row.first_step else 0
-
-
-def against_cpu(rows: Sequence[CeilingRow]) -> list[dict[str, Any]]:
-    """Sets each GPU against the CPU, for each model and framework.
-
-    At each batch size, each side has its fastest row.
-    """
-    fastest: dict[tuple[str, str, str], dict[int, CeilingRow]] = {}
-    for row in (row for row in rows if row.status == "ok"):
-        sizes = fastest.setdefault((row.workload, row.framework, row.device), {})
-        sizes[row.batch_size] = min(row, sizes.get(row.batch_size, row), key=_ms)
-    return [
-        _compared(sizes, cpu)
-        for (workload, framework, device), sizes in fastest.items()
-        if device != "cpu" and (cpu := fastest.get((workload, framework, "cpu")))
-    ]
-
-
-def crossover_sentence(compared: dict[str, Any]) -> str:
-    """Says from what batch size a GPU beats the CPU, given an entry of `against_cpu`."""
-    sizes, start = compared["by_batch_size"], compared["beats_cpu_from"]
-    subject = (
-        f"For {compared['workload']} in {FOR_MODELS[compared['framework']].title}, "
-        f"{compared['device']} ({compared['device_name']})"
-    )
-    if not sizes:
-        return (
-            f"{subject} and the CPU ran at different batch sizes. To compare them, give "
-            "--batch-size one that the CPU can take."
-        )
-    detail = "; ".join(f"{_outcome(each)} at {each['batch_size']:,}" for each in sizes)
-    if start == sizes[0]["batch_size"]:
-        verdict = "beats the CPU" + (" at every batch size tried" if sizes[1:] else "")
-    elif start:
-        verdict = f"beats the CPU from batch {start:,}"
-    elif any(each["outcome"] == "faster" for each in sizes):
-        verdict = "beats the CPU at some batch sizes, but not at the largest"
-    else:
-        return f"{subject} does not beat the CPU: {detail}. Try a larger --batch-size."
-    return f"{subject} {verdict}: {detail}."
-
-
-def _compared(gpu: dict[int, CeilingRow], cpu: dict[int, CeilingRow]) -> dict[str, Any]:
-    sizes = []
-    for size in sorted(gpu.keys() & cpu.keys()):
-        speedup = _ms(cpu[size]) / _ms(gpu[size])
-        tied = is_tie(*(row.rounds_ms or [_ms(row)] for row in (gpu[size], cpu[size])))
-        outcome = "tie" if tied else "faster" if speedup > 1 else "slower"
-        sizes.append({"batch_size": size, "speedup": speedup, "outcome": outcome})
-    wins = list(takewhile(lambda each: each["outcome"] == "faster", reversed(sizes)))
-    row = next(iter(gpu.values()))
-    return {
-        **{key: getattr(row, key) for key in ("workload", "framework", "device", "device_name")},
-        "beats_cpu_from": wins[-1]["batch_size"] if wins else None,
-        "by_batch_size": sizes,
-    }
-
-
-def _outcome(size: dict[str, Any]) -> str:
-    if size["outcome"] == "tie":
-        return "a tie"
-    speedup = size["speedup"]
-    return f"{speedup:,.1f} times as fast" if speedup > 1 else f"{1 / speedup:,.1f} times as slow"
-
-
-def _ms(row: CeilingRow) -> float:
-    assert row.total_ms is not None
-    return row.total_ms

@@ -9,12 +9,15 @@ from pathlib import Path
 from time import monotonic
 
 from feedbench import machine
-from feedbench.commands.ceiling import request, rules
+from feedbench.commands.ceiling import autotuning, crossover, opencl, request, rules
+from feedbench.commands.ceiling.jobs.reference import ReferenceJob
 from feedbench.commands.ceiling.jobs.row import RowJob
 from feedbench.commands.ceiling.result import CeilingResult
 from feedbench.commands.ceiling.rows import CeilingRow
 from feedbench.commands.ceiling.sizing import Sizer
 from feedbench.devices import cuda_access
+from feedbench.devices.opencl import OpenClDevice
+from feedbench.frameworks import TORCH
 from feedbench.jobs import job
 from feedbench.jobs.pythons import Python, described
 from feedbench.jobs.run import CommandRun
@@ -52,7 +55,7 @@ class CeilingRun(CommandRun[CeilingResult]):
         self._waiting: dict[int, Workload] = {}  # for each row that is still to run, by its number
         for work in works:
             for row in request.rows_for(work, choices, gpus):
-                if not (cause := request.obstacle(row, work, pythons[row.framework], gpus)):
+                if not (cause := request.obstacle(row, work, self._python(row), gpus)):
                     self._waiting[len(self._rows)] = work
                 self._rows.append(replace(row, reasons=[cause or "the run was stopped first"]))
         self._leave_out_frameworks_without_cuda()
@@ -76,21 +79,41 @@ class CeilingRun(CommandRun[CeilingResult]):
                 "pythons": described(self._pythons),
             },
             rows=rows,
-            against_cpu=rules.against_cpu(rows),
+            against_cpu=crossover.against_cpu(rows),
+            autotuning=autotuning.entries(rows),
             findings=rules.findings(rows),
             warnings=self._warnings,
             conclusion=rules.conclude(rows),
         )
 
     def _leave_out_frameworks_without_cuda(self) -> None:
-        on_gpu = {n: self._rows[n] for n in self._waiting if self._rows[n].on_gpu}
+        on_gpu = {n: self._rows[n] for n in self._waiting if self._rows[n].on_cuda}
         used = {row.framework: self._pythons[row.framework] for row in on_gpu.values()}
-        first = min((row.gpu_index for row in on_gpu.values()), default=0)
+        first = min((row.device_index for row in on_gpu.values()), default=0)
         obstacles = cuda_access.obstacles(self._machine["gpus"], 1, used, first)
         for number, row in on_gpu.items():
             if cause := obstacles.get(row.framework):
                 row.reasons = [cause]
                 del self._waiting[number]
+
+    def _find_opencl_devices(self, runner: Runner) -> None:
+        """Puts each OpenCL row on its device, or gives it the reason why there is none."""
+        if not (numbers := [n for n in self._waiting if self._rows[n].on_opencl]):
+            return
+        server, devices = self._server(self._rows[numbers[0]]), list[OpenClDevice]()
+        for number in numbers:
+            row = self._rows[number]
+            try:
+                if not devices:
+                    listing = runner.run("Looking for OpenCL devices", opencl.DevicesJob(), server)
+                    (devices,) = listing.outcomes
+                self._rows[number] = opencl.placed(row, devices)
+            except (job.Unsupported, OutOfTime, JobFailed) as cause:
+                self._rows[number] = _unmeasured(row, cause)
+                del self._waiting[number]
+        used = {self._rows[number].device for number in numbers if number in self._waiting}
+        if 0 < len(used) < len(devices):
+            self._warnings.append(f"The OpenCL devices are {opencl.roll(devices)}.")
 
     def _seconds_left(self) -> float:
         return max(0, self.began + self._budget_s - monotonic())
@@ -106,12 +129,13 @@ class CeilingRun(CommandRun[CeilingResult]):
             if self._waiting:  # now, since an import would disturb a timed step
                 progress("Importing the frameworks")
                 runner.prepare([self._server(self._rows[number]) for number in self._waiting])
+            self._find_opencl_devices(runner)
             for work, numbers in groupby(list(self._waiting), key=self._waiting.get):
                 self._measure_workload(list(numbers), runner.store(work, "work"), runner)
                 runner.warn_unless_alone(self._warnings)
 
     def _measure_workload(self, numbers: list[int], stored: Path, runner: Runner) -> None:
-        on_cpu = [self._rows[number] for number in numbers if not self._rows[number].on_gpu]
+        on_cpu = [self._rows[number] for number in numbers if self._rows[number].device == "cpu"]
         sizer = Sizer(on_cpu, stored, partial(self._run_job, runner), min(self._share_s(), _ROW_S))
         for number in numbers:
             self._rows[number] = self._outcome(self._rows[number], stored, runner, sizer)
@@ -119,18 +143,32 @@ class CeilingRun(CommandRun[CeilingResult]):
             self.save()
 
     def _outcome(self, row: CeilingRow, file: Path, runner: Runner, sizer: Sizer) -> CeilingRow:
-        row = replace(row, reasons=[])
+        row = replace(row, reasons=[], notes=[])
         try:
-            if not row.on_gpu:
+            if row.device == "cpu":
                 row = sizer.shrunk(row) if self._may_shrink else row
                 sizer.require_room(row, self._seconds_left() if self._is_strict else self._budget_s)
-            row = self._run_job(runner, row.label, row, RowJob(row, file, self._share_s()))
-        except (job.Unsupported, OutOfTime) as cause:
-            return replace(row, reasons=[str(cause)])
-        except JobFailed as failure:
-            return replace(row, status="failed", reasons=[str(failure)])
+            elif not row.on_gpu and self._may_shrink:
+                row = sizer.like_the_cpu(row)
+            losses = self._reference_losses(row, file, runner) if row.on_opencl else ()
+            work = RowJob(row, file, self._share_s(), self._is_strict, losses)
+            row = self._run_job(runner, row.label, row, work)
+        except (job.Unsupported, OutOfTime, JobFailed) as cause:
+            return _unmeasured(row, cause)
         cores = plural(self._machine["usable_cores"], "core")
         return replace(row, device_name=row.device_name or f"{self._machine['cpu']}, {cores}")
+
+    def _reference_losses(self, row: CeilingRow, file: Path, runner: Runner) -> Sequence[float]:
+        """Returns PyTorch's first losses, or else none, with a note in the row that says why."""
+        on_cpu = replace(row, framework="torch", device="cpu")
+        if not (cause := self._python(on_cpu).lack(TORCH)):
+            title = f"Working out {row.workload}'s losses in PyTorch"
+            try:
+                return self._run_job(runner, title, on_cpu, ReferenceJob(file, row.batch_size))
+            except JobFailed as failure:
+                cause = f"in PyTorch, {failure}"
+        row.notes.append(f"its loss was not checked: {cause}")
+        return ()
 
     def _run_job(
         self, runner: Runner, title: str, row: CeilingRow, work: job.Job[Outcome]
@@ -152,8 +190,20 @@ class CeilingRun(CommandRun[CeilingResult]):
                 raise JobFailed(f"memory ran out. Use a smaller --batch-size. {failure}") from None
             raise
 
+    def _python(self, row: CeilingRow) -> Python:
+        return self._pythons[None if row.on_opencl else row.framework]
+
     def _server(self, row: CeilingRow) -> ServerSpec:
-        # PyTorch's compiler may ask CUDA about its devices on import, which a fork cannot follow.
-        own = [] if row.on_gpu else [f"{__package__}.jobs.in_{row.framework}"]
-        modules = (RowJob.__module__, row.framework, *own)
-        return ServerSpec(self._pythons[row.framework].executable, modules, row.on_gpu)
+        modules = [RowJob.__module__]
+        if not row.on_opencl:  # a job tells tinygrad where its cache is before importing it
+            modules.append(row.framework)
+        if row.device == "cpu":
+            # PyTorch's compiler may ask CUDA about its devices on import, which no fork can follow.
+            modules.append(f"{__package__}.jobs.in_{row.framework}")
+        # Hiding NVIDIA's GPUs from CUDA would hide them from OpenCL too.
+        return ServerSpec(self._python(row).executable, tuple(modules), row.device != "cpu")
+
+
+def _unmeasured(row: CeilingRow, cause: Exception) -> CeilingRow:
+    status = "failed" if isinstance(cause, JobFailed) else "skipped"
+    return replace(row, status=status, reasons=[str(cause)])

@@ -44,6 +44,13 @@ class Sizer:
         note = f"smaller than the usual {usual:,}, at which {cause}"
         return replace(row, batch_size=self._fitting_size, notes=[note])
 
+    def like_the_cpu(self, row: CeilingRow) -> CeilingRow:
+        """Returns a row on an OpenCL device that is the CPU, at the CPU's own rows' batch size."""
+        if row.batch_size <= _NEEDS_NO_TRIAL or self._fitting_size in (0, row.batch_size):
+            return row
+        note = f"smaller than the usual {row.batch_size:,}, as on the CPU"
+        return replace(row, batch_size=self._fitting_size, notes=[note])
+
     def require_room(self, row: CeilingRow, seconds: float) -> None:
         """Raises Unsupported if the row would outrun the memory or these seconds."""
         if row.batch_size > _NEEDS_NO_TRIAL:

@@ -8,7 +8,7 @@ from pathlib import Path
 from feedbench.commands.ceiling.result import CeilingResult
 from feedbench.commands.ceiling.rows import CeilingRow
 from feedbench.errors import FeedbenchError
-from feedbench.frameworks import FOR_MODELS
+from feedbench.frameworks import FOR_CEILING
 from feedbench.models.sites import shape_text
 from feedbench.report import stored
 
@@ -19,7 +19,7 @@ def load(path: str | os.PathLike[str]) -> CeilingResult:
     with stored.damage_named(path):
         for number, row in enumerate(result.rows):
             has_time = row.status != "ok" or (row.total_ms or 0) > 0
-            if not has_time or row.batch_size < 1 or row.framework not in FOR_MODELS:
+            if not has_time or row.batch_size < 1 or row.framework not in FOR_CEILING:
                 raise ValueError(f"row {number} is impossible")
     return result
 
@@ -34,7 +34,8 @@ def step_for(
 ) -> tuple[float, str]:
     """Returns the step time in ms that best fits a run of workload `name`, and where it comes from.
 
-    It prefers a GPU, then the nearest batch size, then the fewest switches, then the shortest step.
+    It prefers a GPU, then an OpenCL device that is the CPU. After that come the nearest batch size,
+    the fewest switches and the shortest step.
     """
     rows = [row for row in load(path).rows if row.status == "ok"]
 
@@ -68,16 +69,15 @@ def step_for(
 
     def rank(row: CeilingRow) -> tuple[object, ...]:
         distance = abs(math.log(row.batch_size / batch_size))
-        return not row.on_gpu, distance, len(row.switches), row.total_ms
+        return not row.on_gpu, row.device == "cpu", distance, len(row.switches), row.total_ms
 
     row = min(rows, key=rank)
-    assert row.total_ms is not None
     device = row.device_name if row.on_gpu else f"a CPU, {row.device_name},"
     switches = f" with {', '.join(row.switches)}" if row.switches else ""
     origin = f"measured on {device} in {row.framework_title}{switches}, from {Path(path).name}"
     if row.batch_size == batch_size:
-        return row.total_ms, origin
+        return row.step_ms, origin
     return (
-        row.total_ms * batch_size / row.batch_size,
+        row.step_ms * batch_size / row.batch_size,
         f"assumed: scaled from {row.total_ms:.4g} ms at batch {row.batch_size:,}, {origin}",
     )

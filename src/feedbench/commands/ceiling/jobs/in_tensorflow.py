@@ -17,12 +17,13 @@ from feedbench.jobs.job import Unsupported
 from feedbench.models import sites
 from feedbench.models.in_tensorflow import Towers
 from feedbench.models.in_tensorflow.networks import KerasNetwork, Network
-from feedbench.models.layers import Model
+from feedbench.models.layers import Conv, Model
 from feedbench.workloads.workload import Workload
 
 
 class TensorFlowStep:
     input_pipeline = "feed_dict"
+    profiler = with_tensorflow.TensorFlowProfiler(uses_session=False)
 
     def __init__(self, row: CeilingRow, x_dtype: Any) -> None:
         if row.autotune is not None:
@@ -113,7 +114,8 @@ def _calls_of_layers(
         nonlocal has_learned
         apply, title = partial(network.apply, site, samples=samples), sites.title(site)
         alone = partial(_alone, apply, x, own, has_learned, device)
-        layer_calls.append(LayerCall(title, (title, tuple(x.shape), has_learned), alone))
+        key = title, tuple(x.shape), has_learned
+        layer_calls.append(LayerCall(title, key, alone, isinstance(site.layer, Conv)))
         has_learned |= bool(own)
         return apply(x, own)
 
@@ -144,22 +146,28 @@ def _calls_of_keras(network: KerasNetwork, x: Any, device: str) -> list[LayerCal
         weights = [tf.identity(each.value) for each in layer.trainable_variables]
         shape = sites.shape_text(tf.nest.flatten(given)[0].shape[1:])
         alone = partial(_alone, partial(apply, layer, *rest), given, weights, has_learned, device)
-        layer_calls.append(LayerCall(f"{layer.name} on {shape}", (layer.name, shape), alone))
+        title, is_convolution = f"{layer.name} on {shape}", hasattr(layer, "kernel_size")
+        layer_calls.append(LayerCall(title, title, alone, is_convolution))
         has_learned |= bool(weights)
     return layer_calls
 
 
 def _alone(
-    apply: Callable[[Any, Any], Any], x: Any, weights: Any, wants_input: bool, device: str
-) -> Callable[[], None]:
-    """Returns a function that runs one layer forward and backward.
+    apply: Callable[[Any, Any], Any],
+    x: Any,
+    weights: Any,
+    wants_input: bool,
+    device: str,
+    backward: bool,
+) -> Callable[[], object]:
+    """Returns a function that runs one layer forward, and backward too if asked.
 
     A step takes no gradient for an input that comes before every weight, hence `wants_input`.
     """
 
     @tf.function(autograph=False)
-    def both_ways(x: Any, weights: Any, seeds: Any) -> Any:
-        wanted = tensors_in([x if wants_input else [], weights], _is_float)
+    def results(x: Any, weights: Any, seeds: Any) -> Any:
+        wanted = tensors_in([x if wants_input else [], weights] if backward else [], _is_float)
         with tf.device(device):
             with tf.GradientTape() as tape:
                 tape.watch(wanted)
@@ -170,9 +178,10 @@ def _alone(
         values = [tf.convert_to_tensor(each) for each in weights]
         seeds = [tf.ones_like(each) for each in tensors_in(apply(x, values), _is_float)]
 
-    def run() -> None:
-        both_ways(x, values, seeds)
+    def run() -> object:
+        held = results(x, values, seeds)
         tf.test.experimental.sync_devices()
+        return held
 
     return run
 

@@ -20,12 +20,13 @@ from feedbench.devices import with_torch
 from feedbench.jobs.job import Unsupported
 from feedbench.models import sites
 from feedbench.models.in_torch import Leaf, Replica
-from feedbench.models.layers import Model
+from feedbench.models.layers import Conv, Model
 from feedbench.workloads.workload import Workload
 
 
 class TorchStep:
     input_pipeline = "dataloader:workers=0"
+    profiler = with_torch.TorchProfiler()
 
     def __init__(self, row: CeilingRow, folder: Path) -> None:
         self._device = with_torch.start(row.device_kind, 0, 1, folder)
@@ -91,12 +92,17 @@ class TorchStep:
         for module, arguments, keywords in calls:
             given = tensors_in(arguments, torch.is_tensor)
             if isinstance(module, Leaf):
-                title = sites.title(module.site)
+                title, is_convolution = (
+                    sites.title(module.site),
+                    isinstance(module.site.layer, Conv),
+                )
             else:
+                is_convolution = isinstance(module, torch.nn.modules.conv._ConvNd)
                 name = f"{type(module).__name__} {names[module]}".strip()
                 title = f"{name} on {sites.shape_text(given[0].shape[1:])}" if given else name
             key = (title, *((each.shape, each.requires_grad) for each in given))
-            yield LayerCall(title, key, partial(self._alone, module, arguments, keywords))
+            alone = partial(self._alone, module, arguments, keywords)
+            yield LayerCall(title, key, alone, is_convolution)
 
     def first_input_s(self, work: Workload) -> float:
         loader = pipelines.dataloader(work, world=1, workers=0)
@@ -105,7 +111,9 @@ class TorchStep:
         self._finish()
         return monotonic() - began
 
-    def _alone(self, module: Any, arguments: Any, keywords: Any) -> Callable[[], None]:
+    def _alone(
+        self, module: Any, arguments: Any, keywords: Any, backward: bool
+    ) -> Callable[[], object]:
         inputs = [
             each.detach().requires_grad_(each.requires_grad) if torch.is_tensor(each) else each
             for each in arguments
@@ -113,16 +121,18 @@ class TorchStep:
         wanted = tensors_in([inputs, list(module.parameters())], _needs_gradient)
         seeds: list[Any] = []
 
-        def both_ways() -> None:
+        def run() -> object:
             first = inputs[0].clone() if getattr(module, "inplace", False) else inputs[0]
             with self._replica.precision():
                 outputs = tensors_in(module(first, *inputs[1:], **keywords), _needs_gradient)
-            if outputs and wanted:
+            gradients = ()
+            if backward and outputs and wanted:
                 seeds[:] = seeds or map(torch.ones_like, outputs)
-                torch.autograd.grad(outputs, wanted, seeds, allow_unused=True)
+                gradients = torch.autograd.grad(outputs, wanted, seeds, allow_unused=True)
             self._finish()
+            return outputs, gradients
 
-        return both_ways
+        return run
 
     def _finish(self) -> None:
         if self._on_gpu:

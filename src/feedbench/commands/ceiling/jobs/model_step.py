@@ -1,12 +1,16 @@
 """A ModelStep is one model on one device with its batch in place, in a process of its own."""
 
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
+import numpy as np
+
 from feedbench.data.source import Array
+from feedbench.devices.loop import Profiler
 from feedbench.models.layers import Model
-from feedbench.workloads.workload import Workload
+from feedbench.workloads.layout import synthetic_batches
+from feedbench.workloads.workload import Workload, resized
 
 
 @dataclass(frozen=True)
@@ -15,7 +19,9 @@ class LayerCall:
 
     title: str
     key: Hashable
-    prepared: Callable[[], Callable[[], object]]  # gives its forward and backward pass
+    # Gives a function that runs it forward, and backward too if asked, and returns the results.
+    prepared: Callable[[bool], Callable[[], object]]
+    is_convolution: bool = False
 
 
 class ModelStep(Protocol):
@@ -48,6 +54,25 @@ class ModelStep(Protocol):
 
     def first_input_s(self, work: Workload) -> float:
         """Returns the time from asking a real pipeline for a batch until it is on the device."""
+
+
+class CudaStep(ModelStep, Protocol):
+    """A ModelStep whose framework can record the kernels that it runs."""
+
+    @property
+    def profiler(self) -> Profiler: ...
+
+
+def at_batch_size(work: Workload, batch_size: int) -> Workload:
+    """Returns the workload at this batch size, tiled if the source is smaller than a batch."""
+    return replace(resized(work, max(len(work), batch_size)), batch_size=batch_size)
+
+
+def batch_for(work: Workload, batch_size: int) -> dict[str, Array]:
+    """Returns a batch. Where lengths vary, its padded length is nearest an epoch's mean."""
+    batches = synthetic_batches(at_batch_size(work, batch_size), 0, 1)
+    sizes = np.array([batch["x"].size for batch in batches])
+    return batches[int(np.argmin(abs(sizes - sizes.mean())))]
 
 
 def tensors_in(value: Any, is_tensor: Callable[[Any], bool]) -> list[Any]:

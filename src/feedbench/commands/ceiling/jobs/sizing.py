@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from feedbench.commands.ceiling.jobs.model_step import batch_for
 from feedbench.commands.ceiling.jobs.timer import StepTimer
 from feedbench.commands.ceiling.rows import CeilingRow
 from feedbench.jobs import job
@@ -57,7 +58,7 @@ class SizingJob:
 
 
 def _cost(timer: StepTimer, batch_size: int) -> StepCost:
-    timer.model_step.place(timer.batch(batch_size))
+    timer.model_step.place(batch_for(timer.work, batch_size))
     first_s = timer.seconds(timer.model_step.step)
     step_s = min(first_s, *timer.repeated(timer.model_step.step, 1, _SHORT_S))
     return StepCost(batch_size, step_s, (timer.memory() or (0, 0))[1])

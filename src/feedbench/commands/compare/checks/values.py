@@ -7,12 +7,12 @@ import numpy as np
 from feedbench.commands.compare.checks import Problem
 from feedbench.commands.compare.checks.ids import range_problem
 from feedbench.data.source import Array
+from feedbench.models.losses import difference
 from feedbench.workloads import layout, recipe
 from feedbench.workloads.reference import IMAGE_TOLERANCE
 from feedbench.workloads.workload import Workload, targets
 
 MFCC_TOLERANCE = 0.01  # mean absolute error of each clip
-LOSS_TOLERANCE = 1e-3  # relative
 
 Batch = Mapping[str, Array]
 
@@ -66,10 +66,8 @@ def content_problem(work: Workload, batch: Batch, epoch: int) -> tuple[Problem |
 
 
 def loss_problem(losses: list[float], reference: list[float]) -> Problem | None:
-    for step, (loss, expected) in enumerate(zip(losses, reference, strict=True), start=1):
-        if not abs(loss - expected) <= LOSS_TOLERANCE * abs(expected):
-            return Problem(f"the loss at step {step} is {loss:.5g}, not {expected:.5g}")
-    return None
+    found = difference(losses, reference)
+    return Problem(found) if found else None
 
 
 def _tolerance(work: Workload) -> tuple[float, str]:
