@@ -99,7 +99,9 @@ def rows_for(work: Workload, choices: Choices, gpus: int) -> Iterator[CeilingRow
         on_gpu = device != "cpu"
         tunings: Sequence[bool | None] = [None]
         if on_gpu:
-            tunings = choices.autotune or ([True, False] if _has_convolutions(work) else [True])
+            tunings = choices.autotune or (
+                [True, False] if gpus and _has_convolutions(work) else [True]
+            )
         for layout, precision, compiled, autotune, size in product(
             layouts or [None],
             choices.precisions or ["tf32" if on_gpu else "float32"],

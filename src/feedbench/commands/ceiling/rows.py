@@ -63,8 +63,6 @@ class CeilingRow:
     reasons: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     device_name: str | None = None
-    opencl_platform: str | None = None
-    opencl_type: str | None = None  # cpu, gpu or accelerator
     steps: int | None = None
     total_ms: float | None = None
     rounds_ms: list[float] = field(default_factory=list)
@@ -73,11 +71,15 @@ class CeilingRow:
     samples_per_s: float | None = None
     extra_memory_bytes: int | None = None
     first_loss: float | None = None
+    first_step: FirstStep | None = None
+    layers: list[LayerTime] = field(default_factory=list)  # slowest first
+
+    # These are only for OpenCL.
+    opencl_platform: str | None = None
+    opencl_type: str | None = None  # cpu, gpu or accelerator
     check_loss: float | None = None
     reference_loss: float | None = None
-    first_step: FirstStep | None = None
     kernels: Kernels | None = None
-    layers: list[LayerTime] = field(default_factory=list)  # slowest first
 
     @property
     def on_gpu(self) -> bool:
