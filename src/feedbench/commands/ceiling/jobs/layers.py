@@ -10,6 +10,7 @@ from feedbench.jobs.job import Unsupported
 from feedbench.traces import convolutions, load
 
 _SPAN_S, _SHORT_S = 0.01, 0.03
+_COMPILED_FROM = 2  # times a later run
 
 
 def timed(timer: StepTimer, calls: Sequence[LayerCall]) -> list[LayerTime]:
@@ -29,6 +30,8 @@ def _least_s(timer: StepTimer, call: Callable[[], object]) -> float:
     """Returns a call's shortest time. With so few runs, one disturbance would decide a mean."""
     first_s, second_s = timer.repeated(call, 2, 0)
     timer.allow_for_compiling(first_s, second_s)
+    if first_s > _COMPILED_FROM * second_s:  # so it was no run to go by
+        first_s = timer.seconds(call)
     least_s = min(first_s, second_s)
     return min(least_s, *timer.repeated(call, 3, _SPAN_S)) if least_s < _SHORT_S else least_s
 
