@@ -13,7 +13,7 @@ from feedbench.data.source import Array
 from feedbench.errors import FeedbenchError
 
 REHEARSALS, REHEARSAL_S = 4, 2.0  # the most passes, and their time, before a cache is filled
-_DRAWS = re.compile(
+RANDOM_NAMES = re.compile(
     r"(?<![a-z])rand|urandom|rng|shuffle|choice|uuid|secrets|dropout|bernoulli|multinomial"
     r"|\.(normal_?|uniform_?|sample|generator)$",
     re.IGNORECASE,
@@ -31,7 +31,7 @@ def may_draw(reach: Reach) -> bool:
 
     That is only a reason to look closer: code may draw from a seed that its sample decides.
     """
-    return any(map(_DRAWS.search, reach.names))
+    return any(map(RANDOM_NAMES.search, reach.names))
 
 
 def if_repeatable(make: Callable[[], Array], suspect: bool, cleared: list[None]) -> Array | None:

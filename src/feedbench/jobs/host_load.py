@@ -1,4 +1,4 @@
-"""Tells whether other programs took cores from a run, which makes every pipeline look slower."""
+"""Tells whether other programs took cores from a run, which makes all that it times look slower."""
 
 import os
 from time import monotonic
@@ -16,7 +16,7 @@ class HostLoad:
     def __init__(self) -> None:
         self._began, self._others_s = monotonic(), _others_cpu_s()
 
-    def warnings(self) -> list[str]:
+    def warnings(self, timed: str = "the pipelines") -> list[str]:
         """Returns a warning if they used much. Call it only once the jobs have ended.
 
         A process's CPU time counts as the run's own only from its end.
@@ -28,7 +28,7 @@ class HostLoad:
         if taken < _NOTABLE_SHARE * usable:
             return []
         return [
-            f"Other programs used about {taken:.1f} of the {usable} cores, so the pipelines look "
+            f"Other programs used about {taken:.1f} of the {usable} cores, so {timed} look "
             "slower than they are. Run again on a quiet host."
         ]
 

@@ -18,6 +18,7 @@ from feedbench.cli import app
 from feedbench.commands.ceiling import crossover, rules, sizing, step_from
 from feedbench.commands.ceiling.jobs.sizing import CostLine, StepCost
 from feedbench.commands.ceiling.rows import FirstStep
+from feedbench.jobs import host_load
 
 OWN = SUPPORT / "ceiling_workloads.py"
 STORED = RESULTS / "schema-1-ceiling.json"
@@ -101,6 +102,14 @@ def test_a_slow_cpu_gets_a_smaller_batch_and_a_missing_compiler_is_named(tmp_pat
 def test_bad_usage_is_refused_with_its_cause(options, cause):
     done = CliRunner().invoke(app, ["ceiling", *options.split()])
     assert done.exit_code == 2 and cause in done.output
+
+
+def test_a_host_that_others_use_is_reported(monkeypatch, tmp_path):
+    monkeypatch.setattr(host_load, "monotonic", iter([0, 10]).__next__)
+    monkeypatch.setattr(host_load, "_others_cpu_s", iter([0, 10_000]).__next__)
+    path = str(tmp_path / "busy.json")
+    done = CliRunner().invoke(app, ["ceiling", "--device", "cuda:99", "--json", path])
+    assert "Other programs used" in done.output and step_from.load(path).run["host_was_busy"]
 
 
 def test_a_batch_is_fitted_to_time_and_memory():

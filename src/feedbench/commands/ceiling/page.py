@@ -14,8 +14,8 @@ from feedbench.units import number, three_digits
 
 _LAYERS_SHOWN = 5
 _CACHED = (
-    "kernels were already compiled, which shortened its first step. To time a cold one, delete "
-    "`kernels` in feedbench's home"
+    "it found compiled kernels in the cache, which shortened its first step. To time a cold one, "
+    "delete `kernels` in feedbench's home"
 )
 _COLOURS = {
     "build": charts.GREY,

@@ -19,6 +19,7 @@ from feedbench.devices import cuda_access
 from feedbench.devices.opencl import OpenClDevice
 from feedbench.frameworks import TORCH
 from feedbench.jobs import job
+from feedbench.jobs.host_load import HostLoad
 from feedbench.jobs.pythons import Python, described
 from feedbench.jobs.run import CommandRun
 from feedbench.jobs.runner import JobFailed, Outcome, OutOfTime, Progress, Runner, opened
@@ -60,6 +61,7 @@ class CeilingRun(CommandRun[CeilingResult]):
                 self._rows.append(replace(row, reasons=[cause or "the run was stopped first"]))
         self._leave_out_frameworks_without_cuda()
         self._warnings = request.unused(works, choices, self._rows)
+        self._crowding: list[str] = []
         super().__init__(began)
 
     def has_failed(self, result: CeilingResult) -> bool:
@@ -73,6 +75,7 @@ class CeilingRun(CommandRun[CeilingResult]):
             machine=self._machine,
             run={
                 "finished": not self._waiting,
+                "host_was_busy": bool(self._crowding),
                 "elapsed_s": monotonic() - self.began,
                 "budget_s": self._budget_s,
                 "log": str(self.log),
@@ -82,7 +85,7 @@ class CeilingRun(CommandRun[CeilingResult]):
             against_cpu=crossover.against_cpu(rows),
             autotuning=autotuning.entries(rows),
             findings=rules.findings(rows),
-            warnings=self._warnings,
+            warnings=self._warnings + self._crowding,
             conclusion=rules.conclude(rows),
         )
 
@@ -123,6 +126,7 @@ class CeilingRun(CommandRun[CeilingResult]):
         return self._seconds_left() / len(self._waiting) if self._is_strict else self._budget_s
 
     def _measure(self, progress: Progress) -> None:
+        load = HostLoad()
         with opened(self.log, self._timeout_s, progress) as runner:
             if self._is_strict:
                 runner.deadline = self.began + self._budget_s
@@ -133,6 +137,7 @@ class CeilingRun(CommandRun[CeilingResult]):
             for work, numbers in groupby(list(self._waiting), key=self._waiting.get):
                 self._measure_workload(list(numbers), runner.store(work, "work"), runner)
                 runner.warn_unless_alone(self._warnings)
+        self._crowding = load.warnings("the steps, a CPU's above all,")
 
     def _measure_workload(self, numbers: list[int], stored: Path, runner: Runner) -> None:
         on_cpu = [self._rows[number] for number in numbers if self._rows[number].device == "cpu"]

@@ -160,7 +160,7 @@ def _in_common(sizes: list[tuple[int, int]]) -> object:
 def _of_samples(dataset: Any, rows: list[int], generators: Generators) -> Survey:
     parts = dict(_parts(dataset, "", _DEPTH))
     code = Reach(*parts.values(), getattr(type(dataset), "__getitems__", None), skim=True)
-    if name := next(filter(randomness._DRAWS.search, sorted(code.names)), None):
+    if name := next(filter(randomness.RANDOM_NAMES.search, sorted(code.names)), None):
         raise NothingToKeep(
             f"The dataset may draw random numbers, since it uses {name}, and a cache would keep "
             "one draw. Move what is random into collate_fn or the training loop."

@@ -26,7 +26,7 @@ def warnings(old: BaseResult, new: BaseResult) -> Iterator[str]:
     for age, result in (("old", old), ("new", new)):
         if isinstance(result, Result | CeilingResult) and not result.run["finished"]:
             yield f"The {age} run did not finish."
-        if isinstance(result, Result) and result.run.get("host_was_busy"):
+        if isinstance(result, Result | CeilingResult) and result.run.get("host_was_busy"):
             yield f"Other programs took cores from the {age} run, so its figures are too low."
         if isinstance(result, Tuning | ScriptTuning) and result.run["stopped_by"]:
             yield f"The {age} search was cut short, so a better setting may not have been tried."
