@@ -1,4 +1,4 @@
-"""`feedbench trace` against HolisticTraceAnalysis (HTA), and its memory on traces of 1 GB.
+"""`feedbench trace` against HolisticTraceAnalysis (HTA), and its memory on large traces.
 
 python benchmarks/trace_speed.py TRACES HTA_PYTHON
 
@@ -19,7 +19,7 @@ from typing import NamedTuple
 import trace_large
 from targets import Targets
 
-TURNS, TIMES_AS_FAST, GB = 7, 3, 10**9
+TURNS, TIMES_AS_FAST, GB, MOST_BYTES = 7, 3, 10**9, 300 * 10**6
 
 # Each is given a trace and a file for its answer, and prints the seconds it took after importing.
 # HTA prints no report, so that time leaves ours out too. The whole process is the real command.
@@ -98,17 +98,18 @@ def side_by_side(targets, trace, hta_python):
     targets.report(f"{trace.name}, memory", figure, mine < other)
 
 
-def large(targets, form):
+def large(targets, form, size):
+    title = f"{size / GB:g} GB, {form}"
     with tempfile.TemporaryDirectory() as folder:
-        kernels = trace_large.write(trace := Path(folder, "trace"), form, GB)
+        kernels = trace_large.write(trace := Path(folder, "trace"), form, size)
         ours = run(command_for(trace))
     if not ours:
-        targets.report(f"1 GB, {form}", "failed", False)
+        targets.report(title, "failed", False)
         return
     is_right = abs(ours.idle[0] - trace_large.IDLE_FRACTION) < 1e-4
     figure = f"{ours.peak_bytes / 1e6:.0f} MB, {ours.whole_s:.1f} s, {kernels:,} kernels"
     figure += f", idle {ours.idle[0]:.2%} of {trace_large.IDLE_FRACTION:.2%} planted"
-    targets.report(f"1 GB, {form}", figure, ours.peak_bytes < GB and is_right)
+    targets.report(title, figure, ours.peak_bytes < MOST_BYTES and is_right)
 
 
 def main():
@@ -122,7 +123,9 @@ def main():
         for trace in sorted(Path(sys.argv[1]).iterdir()) if sys.argv[1:] else ():
             side_by_side(targets, trace, sys.argv[2])
         for form in (*trace_large.FORMS, trace_large.NSIGHT):
-            large(targets, form)
+            large(targets, form, GB)
+        for size in (GB // 10, 4 * GB):
+            large(targets, trace_large.NSIGHT, size)
     targets.exit()
 
 

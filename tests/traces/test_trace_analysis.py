@@ -81,7 +81,7 @@ def test_steps_follow_a_host_that_runs_ahead(file):
     events += [step(8, 20, 40), host(LOADER, 21, 29), call(30, 31, 2), gpu(60, 90, link=2)]
     (activity,) = load.load(write(file, [*events, step(9, 40, 41)])).gpus
     assert activity.steps == (7, 8)
-    assert (activity.edges() / 1000).tolist() == [30, 60, 90]
+    assert (activity.edges / 1000).tolist() == [30, 60, 90]
 
 
 def test_each_gpu_has_the_steps_that_it_worked_in(file):
@@ -89,14 +89,14 @@ def test_each_gpu_has_the_steps_that_it_worked_in(file):
     events += [gpu(10 * number, 10 * number + 5, device=1) for number in range(3)]
     gpus = load.load(write(file, [*events, gpu(11, 13), gpu(21, 24)])).gpus
     assert [(each.device, each.steps) for each in gpus] == [(0, (1, 2)), (1, (0, 1, 2))]
-    assert [(each.edges()[1:] / 1000).tolist() for each in gpus] == [[13, 24], [5, 15, 25]]
+    assert [(each.edges[1:] / 1000).tolist() for each in gpus] == [[13, 24], [5, 15, 25]]
 
 
 def test_a_format_takes_one_module_and_one_entry(tmp_path, monkeypatch):
-    def read(file):
-        recording = Recording()
+    def read(file, spool):
+        recording = Recording(spool)
         for start, end in np.loadtxt(file, int):
-            recording.work[0].extend((start, end, UNLINKED, recording.place("gemm", False)))
+            recording.work[0].append((start, end, UNLINKED, recording.place("gemm", False)))
         return recording
 
     monkeypatch.setitem(sys.modules, "feedbench.traces.spans", SimpleNamespace(read=read))

@@ -1,5 +1,6 @@
 """An Activity is what a profiler saw of one GPU and its host, in the host's nanoseconds."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Self
@@ -8,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from feedbench.timing.timeline import Array
+from feedbench.traces.spool import HIGHEST, LOWEST, Rows, windows
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +26,14 @@ class Intervals:
     def of(cls, start: ArrayLike = (), end: ArrayLike = ()) -> Self:
         """Returns the time that any of these intervals covers. They may overlap, in any order."""
         return cls._merged(np.array(start, np.int64), np.array(end, np.int64))
+
+    @classmethod
+    def within(cls, rows: Rows, low: int = LOWEST, high: int = HIGHEST) -> Self:
+        """Returns the time covered by those rows that reach into this window."""
+        whole = cls.of()
+        for start, end, *_ in rows.blocks(low, high):
+            whole |= cls.of(start, end)
+        return whole
 
     @classmethod
     def _merged(cls, start: Array, end: Array) -> Self:
@@ -53,6 +63,22 @@ class Intervals:
         return np.diff(np.where(last < 0, 0, before))
 
 
+def shares(layers: Sequence[Rows], edges: Array) -> Array:
+    """Returns each layer's time from each of the rising `edges` to the next.
+
+    A layer is rows of start and end. It gets only the time that those before it left.
+    """
+    totals = np.zeros((len(layers), len(edges) - 1), np.int64)
+    for low, high in windows(layers):
+        inside, covered = edges.clip(low, high), Intervals.of()
+        if inside[0] == inside[-1]:
+            continue
+        for total, layer in zip(totals, layers, strict=True):
+            covered |= Intervals.within(layer, inside[0], inside[-1])
+            total += covered.between(inside)
+    return np.diff(totals, axis=0, prepend=0)
+
+
 class WorkKind(IntEnum):
     """A WorkKind is a kind of GPU work. Where several run at once, the first here gets the time."""
 
@@ -66,9 +92,9 @@ class WorkKind(IntEnum):
 class HostTime:
     """HostTime is when the training threads loaded, synchronised or launched, which may overlap."""
 
-    loader: Intervals
-    sync: Intervals
-    launch: Intervals
+    loader: Rows  # start, end, as are the rest
+    sync: Rows
+    launch: Rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,24 +105,17 @@ class Activity:
     device_name: str | None
     host: HostTime
 
-    # One for each kernel, copy and memset, in no order. There is at least one.
-    start: Array
-    end: Array
-    kind: Array
-    name: Array  # its place in `names`
-    step: Array  # the place in `steps` of the step that launched it
+    # Each kernel, copy and memset, in no order: start, end, place in `names`, and the number of the
+    # step that launched it, or 0 if none is marked. There is at least one.
+    work: Rows
+    running: dict[WorkKind, Rows]  # when work of each kind ran: start, end
     names: tuple[str, ...]
+    kinds: tuple[WorkKind, ...]  # of each name
 
     # One for each step that launched any of it. A trace with no marks is one step, numbered None.
     steps: tuple[int | None, ...]
+    edges: Array  # when the first work began, and then when each step's work had all ended
 
-    def running(self, kind: WorkKind) -> Intervals:
-        """Returns the time in which any work of this kind ran."""
-        chosen = self.kind == kind
-        return Intervals.of(self.start[chosen], self.end[chosen])
-
-    def edges(self) -> Array:
-        """Returns when the first work began, and then when each step's work had all ended."""
-        edges = np.full(len(self.steps) + 1, self.start.min())
-        np.maximum.at(edges[1:], self.step, self.end)
-        return np.maximum.accumulate(edges)
+    @property
+    def ran_kernels(self) -> bool:
+        return any(rows for kind, rows in self.running.items() if kind != WorkKind.COPY)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from feedbench.timing.timeline import Array
-from feedbench.traces.activity import Activity, WorkKind
+from feedbench.traces.activity import Activity, Intervals, WorkKind, shares
 
 _LEAST_SHARE = 0.05  # of the time: a smaller wait is not worth a finding
 _LEAST_STEADINESS = 0.5  # net wait over gross: at 0.5, three parts in four point one way
@@ -32,7 +32,7 @@ def straggler(gpus: Sequence[Activity]) -> Straggler | str:
         return "only one GPU ran kernels"
     if len({(gpu.rank, gpu.device) for gpu in gpus}) < len(gpus):
         return "some ranks were recorded more than once. Put each recording in its own folder"
-    if not all((gpu.kind == WorkKind.COMMUNICATION).any() for gpu in gpus):
+    if not all(gpu.running[WorkKind.COMMUNICATION] for gpu in gpus):
         return "not every GPU ran collectives, and their lengths are the evidence"
     rounds = _by_step(gpus) or _by_collective(gpus)
     if rounds is None:
@@ -66,8 +66,8 @@ def _by_step(gpus: Sequence[Activity]) -> tuple[Array, Array] | None:
 def _steps(gpu: Activity) -> dict[tuple[int | None, int], tuple[int, int]]:
     """Returns each step's time in collectives and its length, under a key that ranks share."""
     seen: Counter[int | None] = Counter()  # a loop may number its steps afresh in each epoch
-    steps, waits = {}, gpu.running(WorkKind.COMMUNICATION).between(gpu.edges())
-    for number, wait, span in zip(gpu.steps, waits, np.diff(gpu.edges()), strict=True):
+    steps, (waits,) = {}, shares([gpu.running[WorkKind.COMMUNICATION]], gpu.edges)
+    for number, wait, span in zip(gpu.steps, waits, np.diff(gpu.edges), strict=True):
         seen[number] += 1
         steps[number, seen[number]] = wait, span
     return steps
@@ -77,8 +77,8 @@ def _by_collective(gpus: Sequence[Activity]) -> tuple[Array, Array] | None:
     """Returns what `_by_step` does, taking the Nth collective to be the same one on every rank."""
     if any(gpu.steps != gpus[0].steps for gpu in gpus):
         return None
-    each = [gpu.running(WorkKind.COMMUNICATION) for gpu in gpus]
+    each = [Intervals.within(gpu.running[WorkKind.COMMUNICATION]) for gpu in gpus]
     if len({len(collectives) for collectives in each}) > 1 or len(each[0]) < 3:
         return None
-    spans = [np.diff(c.end, prepend=gpu.start.min()) for gpu, c in zip(gpus, each, strict=True)]
+    spans = [np.diff(c.end, prepend=gpu.edges[0]) for gpu, c in zip(gpus, each, strict=True)]
     return np.array([c.end - c.start for c in each]), np.median(spans, axis=0)

@@ -45,18 +45,18 @@ def add(
 ) -> None:
     """Adds an event whose role is "operator", or one that the functions above return."""
     if role in _CALLS:
-        thread.calls.extend((start, end, link))
+        thread.calls.append((start, end, link))
         if role == "blocking call":
-            thread.syncs.extend((start, end))
+            thread.syncs.append((start, end))
         elif role == "kernel launch" and link != UNLINKED:
-            recording.kernel_launches.extend((start, link))
+            recording.kernel_launches.append((start, link))
         elif role == "graph capture":
             recording.graph_captures.append(start)
     elif role == "operator":
-        last = thread.operators[-2:]
+        last = thread.operators.held[-2:]
         if not (last and last[0] <= start and end <= last[1]):  # one inside another adds nothing
-            thread.operators.extend((start, end))
+            thread.operators.append((start, end))
     elif role == "step":
-        thread.steps.extend((start, end, int(_STEP_NUMBER.findall(name)[0])))
+        thread.steps.append((start, end, int(_STEP_NUMBER.findall(name)[0])))
     else:
-        (recording.waits if role == "wait" else thread.loads).extend((start, end))
+        (recording.waits if role == "wait" else thread.loads).append((start, end))

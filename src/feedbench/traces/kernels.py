@@ -7,7 +7,8 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from feedbench.timing.timeline import Array
-from feedbench.traces.activity import Activity, Intervals, WorkKind
+from feedbench.traces.activity import Activity, WorkKind, shares
+from feedbench.traces.spool import LOWEST
 
 # A kernel's own name ends where its template's arguments begin, which name its helpers and types.
 _OWN_NAME = re.compile(r"(?:std::enable_if<.*?>::type )?((?:<unnamed>|\(anon.*?\)|[^<(]+)*).*")
@@ -49,7 +50,7 @@ class Breakdown:
 
 def by_step(activity: Activity) -> list[Breakdown]:
     """Breaks down each step, from the end of the last one's GPU work to the end of its own."""
-    return between(activity, activity.edges())
+    return between(activity, activity.edges)
 
 
 def total(breakdowns: Iterable[Breakdown]) -> Breakdown:
@@ -61,14 +62,10 @@ def total(breakdowns: Iterable[Breakdown]) -> Breakdown:
 
 def between(activity: Activity, edges: Array) -> list[Breakdown]:
     """Breaks down the time from each of the rising `edges` to the next."""
-    # Each layer gets only the time that those before it left, so nothing is counted twice.
-    covered, left, shares = Intervals.of(), np.diff(edges), []
-    for layer in (*WorkKind, activity.host.loader, activity.host.sync, activity.host.launch):
-        covered |= activity.running(layer) if isinstance(layer, WorkKind) else layer
-        still_left = np.diff(edges) - covered.between(edges)
-        shares.append(left - still_left)
-        left = still_left
-    compute, communication, decoding, copy, loader, sync, launch = shares
+    host = activity.host
+    layers = shares([*activity.running.values(), host.loader, host.sync, host.launch], edges)
+    compute, communication, decoding, copy, loader, sync, launch = layers
+    left = np.diff(edges) - layers.sum(axis=0)
     idle = loader + sync + launch + left
     columns = (np.diff(edges), compute, copy, decoding, communication, idle, loader, launch, sync)
     return [Breakdown(*row) for row in (np.column_stack([*columns, left]) / 1000).tolist()]
@@ -76,15 +73,13 @@ def between(activity: Activity, edges: Array) -> list[Breakdown]:
 
 def input_wait_us(activity: Activity) -> float:
     """Returns the time in the loader while the GPU was idle, decoding or copying."""
-    span, model = activity.edges()[[0, -1]], activity.running(WorkKind.COMPUTE)
-    model |= activity.running(WorkKind.COMMUNICATION)
-    return float(((model | activity.host.loader).between(span) - model.between(span))[0] / 1000)
+    model = (activity.running[kind] for kind in (WorkKind.COMPUTE, WorkKind.COMMUNICATION))
+    return float(shares([*model, activity.host.loader], activity.edges[[0, -1]])[-1, 0] / 1000)
 
 
 def first_wait_us(activity: Activity) -> float:
     """Returns the time in the loader before the GPU's first work, which is in no step's span."""
-    loader, first = activity.host.loader, activity.start.min()
-    return float((loader.end.clip(max=first) - loader.start).clip(0).sum() / 1000)
+    return float(shares([activity.host.loader], np.array([LOWEST, activity.edges[0]]))[0, 0] / 1000)
 
 
 def kind_of(kernel: str) -> WorkKind:

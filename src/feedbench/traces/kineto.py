@@ -6,6 +6,7 @@ from typing import IO, Any
 
 from feedbench.traces import host, trace_json
 from feedbench.traces.recording import UNLINKED, DamagedTrace, Recording
+from feedbench.traces.spool import Spool
 
 # Kineto's names, then its older ones, all in lower case. Its other GPU-side categories, such as
 # gpu_user_annotation and cuda_sync, are labels over time in which the GPU may do nothing.
@@ -18,8 +19,8 @@ _MARKS = {*_OPERATORS, "user_annotation", "python_function"}
 _LOST_EVENTS = re.compile(r"exceeded max gpu buffer|dropped|stopped early", re.I)
 
 
-def read(file: IO[bytes]) -> Recording:
-    recording = Recording()
+def read(file: IO[bytes], spool: Spool) -> Recording:
+    recording = Recording(spool)
     try:
         document = trace_json.stream(file, partial(_record, recording))
     except (ValueError, TypeError, ArithmeticError) as error:
@@ -46,7 +47,7 @@ def _record(recording: Recording, events: list[trace_json.Event]) -> None:
         start = round(event.ts * 1000)
         end = start + round(float(event.dur) * 1000)
         if role == "operator":  # most events are, so they are spared the rest
-            threads[event.pid, event.tid].operators.extend((start, end))
+            threads[event.pid, event.tid].operators.append((start, end))
             continue
         link, device = (event.args.correlation, event.args.device) if event.args else (None, None)
         link = UNLINKED if link is None else int(link)
@@ -55,10 +56,11 @@ def _record(recording: Recording, events: list[trace_json.Event]) -> None:
             if type(device) is not int:
                 device = _device(device)
             name = recording.place(str(event.name), role == "copy")
-            recording.work[device].extend((start, end, link, name))
+            recording.work[device].append((start, end, link, name))
         else:
             thread = threads[event.pid, event.tid]
             host.add(recording, thread, role, str(event.name), start, end, link)
+    recording.spool.make_room()
 
 
 @lru_cache(maxsize=1 << 14)

@@ -1,12 +1,14 @@
 """Links a Recording's GPU work to the calls, threads and steps that launched it."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
 from feedbench.timing.timeline import Array
 from feedbench.traces.activity import Activity, HostTime, Intervals, WorkKind
-from feedbench.traces.recording import UNLINKED, Recording, Rows, ThreadEvents, columns
+from feedbench.traces.recording import UNLINKED, Recording, ThreadEvents
+from feedbench.traces.spool import HIGHEST, LOWEST, Rows
 from feedbench.units import plural
 
 _TOLERATED_SHARE = 0.01  # a launch that fails also runs nothing
@@ -16,27 +18,38 @@ _HOUR_NS = 3600 * 10**9
 _TRAINING_SHARE = 0.2
 
 
+@dataclass
+class _Thread:
+    events: ThreadEvents
+    launches: Rows  # the calls that queued GPU work: start, end
+    kernels: int = 0  # how many of compute it launched
+
+
 def activities(recording: Recording, file: str, rank: int) -> list[Activity]:
-    """Returns an Activity for each GPU that did work, and empties the recording to save memory."""
-    threads = list(recording.threads.values())
-    recording.threads.clear()
-    kinds = np.array(recording.kinds, np.int8)
+    """Returns an Activity for each GPU that did work."""
+    spool, origin = recording.spool, recording.origin
     work = {
         device: timed
         for device in sorted(recording.work)
-        if (timed := _timed(recording.work.pop(device), recording.warnings)).size
+        if (timed := _timed(recording.work[device], recording.warnings))
     }
-    if not work:
-        return []
-    recording.lost_events |= _lacks_kernels(recording, work.values())
-    del recording.kernel_launches[:]
-    numbers, marks = _steps(threads)
-    step, computing, launching = _link(work, kinds, threads, marks)
-    host = _host(threads, computing, launching, recording)
-    found = []
-    for device, (start, end, _, name) in work.items():
-        used = np.bincount(step[device], minlength=1) > 0
-        steps = tuple(numbers[place] for place in np.flatnonzero(used)) if numbers else (None,)
+    recording.lost_events |= _lacks_kernels(recording, [*work.values()])
+    threads = [_Thread(events, Rows(spool, 2)) for events in recording.threads.values()]
+    numbers, marks = _steps(recording.threads.values())
+    host = HostTime(Rows(spool, 2), Rows(spool, 2), Rows(spool, 2))
+    kinds, found = np.array(recording.kinds, np.int8), []
+    for device, rows in work.items():
+        linked, running = Rows(spool, 4), {kind: Rows(spool, 2) for kind in WorkKind}
+        first, ends = HIGHEST, np.full(len(marks) or 1, LOWEST)
+        for start, end, link, name in rows.blocks():
+            launched = _link(start, link, kinds[name] == WorkKind.COMPUTE, threads)
+            step = np.searchsorted(marks[1:], launched, "right")
+            first = min(first, start.min())
+            np.maximum.at(ends, step, end)
+            linked.extend(start + origin, end + origin, name, np.array(numbers or [0])[step])
+            for kind, layer in running.items():
+                _cover(layer, start[chosen := kinds[name] == kind], end[chosen], origin)
+        used = np.flatnonzero(ends > LOWEST)
         found.append(
             Activity(
                 file=file,
@@ -44,40 +57,43 @@ def activities(recording: Recording, file: str, rank: int) -> list[Activity]:
                 device=device,
                 device_name=recording.device_names.get(device),
                 host=host,
-                start=start + recording.origin,
-                end=end + recording.origin,
-                kind=kinds[name],
-                name=name.astype(np.int32),
-                step=(used.cumsum(dtype=np.int32) - 1)[step[device]],
+                work=linked,
+                running=running,
                 names=tuple(recording.names),
-                steps=steps,
+                kinds=tuple(recording.kinds),
+                steps=tuple(numbers[place] for place in used) if numbers else (None,),
+                edges=np.maximum.accumulate(np.append(first, ends[used])) + origin,
             )
         )
+    _fill(host, threads, recording)
     return found
 
 
-def _timed(rows: Rows, warnings: list[str]) -> Array:
-    """Returns a GPU's work in columns, without the events whose time was lost.
+def _timed(work: Rows, warnings: list[str]) -> Rows:
+    """Returns a GPU's work without the events whose time was lost.
 
     CUPTI leaves a time at 0 where it lost it, and one such event would stretch the span.
     """
-    work = columns(rows, 4)
-    start, end = work[:2]
-    lost = end < start
-    if start.max() > _HOUR_NS and start.min(where=start != 0, initial=start.max()) > _HOUR_NS:
-        lost |= start == 0
-    if not lost.any():
+    first = min(start.min(where=start != 0, initial=HIGHEST) for start, *_ in work.blocks())
+
+    def is_lost(start: Array, end: Array, *_: Array) -> Array:
+        return np.asarray((end < start) | ((start == 0) & (_HOUR_NS < first < HIGHEST)))
+
+    if not (lost := sum(int(is_lost(*block).sum()) for block in work.blocks())):
         return work
-    warnings.append(f"left out {plural(int(lost.sum()), 'GPU event')} with no valid time")
-    return work[:, ~lost]
+    warnings.append(f"left out {plural(lost, 'GPU event')} with no valid time")
+    timed = Rows(work.spool, 4)
+    for block in work.blocks():
+        timed.extend(*block[:, ~is_lost(*block)])
+    return timed
 
 
-def _steps(threads: list[ThreadEvents]) -> tuple[list[int], Array]:
+def _steps(threads: Iterable[ThreadEvents]) -> tuple[list[int], Array]:
     """Returns the number and the start of each marked step, in order of time."""
     numbers: list[int] = []
     starts, until = [], 0
     for start, end, number in sorted(
-        mark for thread in threads for mark in columns(thread.steps, 3).T.tolist()
+        mark for thread in threads for block in thread.steps.blocks() for mark in block.T.tolist()
     ):
         if not (numbers and number == numbers[-1] and start < until):  # or it is marked twice
             numbers.append(number)
@@ -86,90 +102,69 @@ def _steps(threads: list[ThreadEvents]) -> tuple[list[int], Array]:
     return numbers, np.array(starts, np.int64)
 
 
-def _link(
-    work: dict[int, Array], kinds: Array, threads: list[ThreadEvents], marks: Array
-) -> tuple[dict[int, Array], list[int], list[Array]]:
-    """Returns each GPU event's step, and each thread's count of kernels and its launching calls."""
-
-    def step_at(times: Array) -> Array:
-        return np.searchsorted(marks[1:], times, "right").astype(np.int32)
-
-    steps, computing = {}, [0] * len(threads)
-    launching = [np.zeros(len(thread.calls) // 3, bool) for thread in threads]
-    for device, (start, _, correlation, name) in work.items():
-        step = steps[device] = step_at(start)  # which stands where the launch was not recorded
-        for number, thread in enumerate(threads):
-            called, _, ids = columns(thread.calls, 3)
-            if not len(ids):
-                continue
-            call, ours = _looked_up(correlation, ids)
-            ours &= correlation != UNLINKED
-            call = call[ours]
-            step[ours] = step_at(called[call])
-            launching[number][call] = True
-            computing[number] += int((ours & (kinds[name] == WorkKind.COMPUTE)).sum())
-    return steps, computing, launching
+def _link(start: Array, link: Array, is_compute: Array, threads: list[_Thread]) -> Array:
+    """Returns when each GPU event was launched, and credits it to the thread that did so."""
+    launched = start.copy()  # which stands where the launch was not recorded
+    linked = np.flatnonzero(link != UNLINKED)
+    for thread in (each for each in threads if each.events.calls):
+        (called, returned, _), ours = thread.events.calls.looked_up(link[linked], 2)
+        launched[linked[ours]] = called[ours]
+        thread.launches.extend(called[ours], returned[ours])
+        thread.kernels += int(is_compute[linked[ours]].sum())
+    return launched
 
 
-def _looked_up(ids: Array, among: Array) -> tuple[Array, Array]:
-    """Returns each id's place in `among`, and whether it is there at all."""
-    order = np.argsort(among, kind="stable")
-    places = order.take(np.searchsorted(among, ids, sorter=order), mode="clip")
-    return places, among[places] == ids
+def _cover(layer: Rows, start: Array, end: Array, origin: int) -> None:
+    if len(start):
+        merged = Intervals.of(start, np.maximum(start, end))
+        layer.extend(merged.start + origin, merged.end + origin)
 
 
-def _host(
-    threads: list[ThreadEvents], computing: list[int], launching: list[Array], recording: Recording
-) -> HostTime:
-    def joined(parts: Iterable[Array]) -> Intervals:
-        whole = Intervals.of()
-        for start, end in parts:
-            whole |= Intervals.of(start, np.maximum(start, end))
-        return Intervals(whole.start + recording.origin, whole.end + recording.origin)
-
-    training = [thread for thread in threads if thread.steps]
+def _fill(host: HostTime, threads: list[_Thread], recording: Recording) -> None:
+    training = [thread for thread in threads if thread.events.steps]
     if not training:
-        enough = _TRAINING_SHARE * max(computing, default=0)
-        counts = zip(threads, computing, strict=True)
-        training = [thread for thread, count in counts if thread.is_main or count >= enough]
-    driving = [
-        (thread, launched)
-        for thread, count, launched in zip(threads, computing, launching, strict=True)
-        if count or thread.steps
-    ]
-    return HostTime(
-        loader=joined(columns(rows, 2) for rows in (recording.waits, *(t.loads for t in training))),
-        sync=joined(columns(thread.syncs, 2) for thread, _ in driving),
-        launch=joined(part for each in driving for part in _launches(*each)),
-    )
+        enough = _TRAINING_SHARE * max((thread.kernels for thread in threads), default=0)
+        training = [each for each in threads if each.events.is_main or each.kernels >= enough]
+    driving = [thread for thread in threads if thread.kernels or thread.events.steps]
+    for layer, parts in (
+        (host.loader, [recording.waits.blocks(), *(t.events.loads.blocks() for t in training)]),
+        (host.sync, [thread.events.syncs.blocks() for thread in driving]),
+        (host.launch, [_launching(thread) for thread in driving]),
+    ):
+        for start, end in (block for part in parts for block in part):
+            _cover(layer, start, end, recording.origin)
 
 
-def _launches(thread: ThreadEvents, launched: Array) -> Iterator[Array]:
+def _launching(thread: _Thread) -> Iterator[Array]:
     """Yields the framework's operators that queued GPU work, and then the calls that did."""
-    calls, operators = columns(thread.calls, 3), columns(thread.operators, 2)
-    times = np.sort(calls[0, launched])
-    calls_inside = np.searchsorted(times, operators[1]) > np.searchsorted(times, operators[0])
-    yield operators[:, calls_inside]
-    yield calls[:2, launched]
+    for operators in thread.events.operators.blocks():
+        (start, end), has_call = operators, np.zeros(operators.shape[1], bool)
+        for called, _ in thread.launches.blocks(start.min(), end.max(), 0, 0):
+            times = np.sort(called)
+            has_call |= np.searchsorted(times, end) > np.searchsorted(times, start)
+        yield operators[:, has_call]
+    yield from thread.launches.blocks()
 
 
-def _lacks_kernels(recording: Recording, work: Iterable[Array]) -> bool:
+def _lacks_kernels(recording: Recording, work: list[Rows]) -> bool:
     """Returns whether the profiler silently lost kernels, going by launches that ran nothing.
 
     `work` is each GPU's, in the columns of `Recording.work`.
     """
-    called, ids = columns(recording.kernel_launches, 2)
-    has_run, last_end, longest_delay = np.zeros(len(ids), bool), 0, 0
-    for _, end, links, _ in work:
-        event, found = _looked_up(ids, links)
-        has_run |= found
-        last_end = max(last_end, end.max())
-        longest_delay = max(longest_delay, (end[event] - called)[found].max(initial=0))
-    if not has_run.any():
-        return False
+    launches = Rows(recording.spool, 2)  # start, and whether it ran anything
+    since, until, longest_delay = HIGHEST, LOWEST, 0
+    for called, ids in recording.kernel_launches.blocks():
+        has_run = np.zeros(len(ids), bool)
+        for (_, end, _, _), found in (rows.looked_up(ids, 2) for rows in work):
+            has_run |= found
+            longest_delay = (end - called)[found].max(initial=longest_delay)
+        since, until = called[has_run].min(initial=since), called[has_run].max(initial=until)
+        launches.extend(called, has_run)
     # A kernel that ran outside the recording is left out of it, and one stream may lag the others.
-    until = min(called[has_run].max(), last_end - longest_delay)
-    expected = (called >= called[has_run].min()) & (called <= until)
-    if captures := recording.graph_captures:  # in which a launch only adds to the graph
-        expected &= (called < min(captures)) | (called > max(captures))
-    return bool((expected & ~has_run).sum() > _TOLERATED_SHARE * expected.sum())
+    last_end = max((block[1].max() for rows in work for block in rows.blocks()), default=0)
+    expected = lost = 0
+    for called, ran in launches.blocks(since, min(until, last_end - longest_delay), 0, 0):
+        if captures := recording.graph_captures:  # in which a launch only adds to the graph
+            ran = ran[(called < min(captures)) | (called > max(captures))]
+        expected, lost = expected + len(ran), lost + int((ran == 0).sum())
+    return lost > _TOLERATED_SHARE * expected

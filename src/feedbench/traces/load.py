@@ -1,7 +1,7 @@
 """Reads a profiler's trace, or a folder of them, into each GPU's Activity.
 
-A format is a module of this package with an entry in `FORMATS`. Its `read(file)` returns a
-Recording, or a list of them if a file can hold several processes.
+A format is a module of this package with an entry in `FORMATS`. Its `read(file, spool)` returns
+a Recording, or a list of them if a file can hold several processes.
 """
 
 import importlib
@@ -15,8 +15,9 @@ from isal import igzip, isal_zlib
 
 from feedbench.errors import FeedbenchError, first_few
 from feedbench.traces import folders, linking
-from feedbench.traces.activity import Activity, WorkKind
+from feedbench.traces.activity import Activity
 from feedbench.traces.recording import DamagedTrace, NotATrace, Recording
+from feedbench.traces.spool import Spool
 
 
 class TraceFormat(NamedTuple):
@@ -57,11 +58,12 @@ class Trace:
     world_size: int | None = None
     warnings: list[str] = field(default_factory=list)
     lost_events: bool = False  # some GPU work is missing from a file, so idle time is overstated
+    spool: Spool = field(default_factory=Spool)
 
     @property
     def working(self) -> list[Activity]:
         """The GPUs that ran kernels, or all if none did. One that only copies is not training."""
-        return [gpu for gpu in self.gpus if (gpu.kind != WorkKind.COPY).any()] or self.gpus
+        return [gpu for gpu in self.gpus if gpu.ran_kernels] or self.gpus
 
 
 def load(path: Path) -> Trace:
@@ -119,7 +121,7 @@ def _add_folder(trace: Trace, folder: Path) -> None:
 
 
 def _add(trace: Trace, path: Path, name: str) -> None:
-    recordings = _recordings(path)
+    recordings = _recordings(path, trace.spool)
     stated = [each.rank for each in recordings]
     if stated == [None] and (in_name := _RANK_IN_NAME.findall(name)):
         stated = [int(in_name[-1])]
@@ -141,7 +143,7 @@ def _add(trace: Trace, path: Path, name: str) -> None:
         trace.warnings.append(f"{name}: the profiler lost GPU events, so idle time is overstated.")
 
 
-def _recordings(path: Path) -> list[Recording]:
+def _recordings(path: Path, spool: Spool) -> list[Recording]:
     # By the last extension alone, so that any .pb file that a user names is read as an XPlane.
     extension = Path(folders.plain_name(path)).suffix or "."
     named = next((each for each in FORMATS if each.suffix.endswith(extension)), FORMATS[0])
@@ -151,7 +153,7 @@ def _recordings(path: Path) -> list[Recording]:
         try:
             file = igzip.open(raw) if raw.peek(2).startswith(_GZIP_MAGIC) else raw
             chosen = next((each for each in FORMATS if file.peek(16).startswith(each.magic)), named)
-            read = importlib.import_module(f"feedbench.traces.{chosen.module}").read(file)
+            read = importlib.import_module(f"feedbench.traces.{chosen.module}").read(file, spool)
             return read if isinstance(read, list) else [read]
         except DamagedTrace as error:
             raise _damaged(path, str(error)) from error

@@ -6,9 +6,8 @@ An export has only the tables for which there were events, and their columns var
 import io
 import re
 import sqlite3
-from array import array
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterator
 from contextlib import closing
 from functools import lru_cache, partial
 from pathlib import Path
@@ -19,11 +18,13 @@ import numpy as np
 from feedbench.errors import FeedbenchError, first_few
 from feedbench.traces import host
 from feedbench.traces.activity import WorkKind
-from feedbench.traces.recording import UNLINKED, DamagedTrace, NotATrace, Recording, Rows, columns
+from feedbench.traces.recording import UNLINKED, DamagedTrace, NotATrace, Recording
+from feedbench.traces.spool import Rows, Spool
 
 # A global id packs a machine, a process and a thread. The last two take this many bits each.
 _ID_BITS = 24
 _ID_MASK = (1 << _ID_BITS) - 1
+_ROWS_AT_ONCE = 1 << 12
 _WORK = ("start", "end", "correlationId", "globalPid", "deviceId")
 _COPIES = {1: "Memcpy HtoD", 2: "Memcpy DtoH", 8: "Memcpy DtoD", 10: "Memcpy PtoP"}  # by copyKind
 _TORCHS_DETAILS = re.compile(r", (?:seq|op_id|sizes) = ")  # which emit_nvtx adds to each name
@@ -36,27 +37,29 @@ _Use = tuple[int, int]  # a process's global id without its thread, and its own 
 
 
 class _Export:
-    def __init__(self, database: sqlite3.Connection) -> None:
+    def __init__(self, database: sqlite3.Connection, spool: Spool) -> None:
         database.text_factory = partial(str, errors="replace")
-        self._database = database
+        self._database, self.spool = database, spool
         self.string = lru_cache(maxsize=1 << 14)(self._string)
 
     def columns_of(self, table: str) -> set[str]:
         return {name for _, name, *_ in self._database.execute(f"PRAGMA table_info({table})")}
 
-    def rows(self, table: str, *wanted: str) -> Iterable[Any]:
-        """Returns a table's rows, with None for a column that it lacks. No table has no rows."""
-        if not (present := self.columns_of(table)):
-            return ()
-        chosen = ", ".join(f'"{name}"' if name in present else "NULL" for name in wanted)
-        return self._database.execute(f"SELECT {chosen} FROM {table}")
+    def rows(self, table: str, *wanted: str) -> Iterator[Any]:
+        """Yields a table's rows, with None for a column that it lacks. No table has no rows."""
+        if present := self.columns_of(table):
+            chosen = ", ".join(f'"{name}"' if name in present else "NULL" for name in wanted)
+            cursor = self._database.execute(f"SELECT {chosen} FROM {table}")
+            while some := cursor.fetchmany(_ROWS_AT_ONCE):
+                yield from some
+                self.spool.make_room()
 
     def _string(self, id: int | None) -> str:
         found = self._database.execute("SELECT value FROM StringIds WHERE id = ?", [id]).fetchone()
         return str(found[0]) if found else "unnamed"
 
 
-def read(file: IO[bytes]) -> list[Recording]:
+def read(file: IO[bytes], spool: Spool) -> list[Recording]:
     if not isinstance(file, io.BufferedReader) or not file.seekable():
         raise FeedbenchError(
             f"{file.name} is compressed or is a pipe, and SQLite reads only a plain file. Unpack "
@@ -70,7 +73,7 @@ def read(file: IO[bytes]) -> list[Recording]:
         with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro&immutable=1", uri=True)) as database:
             if path.stat().st_size % database.execute("PRAGMA page_size").fetchone()[0]:
                 raise DamagedTrace("it stops in the middle of a page")
-            return _recordings(_Export(database))
+            return _recordings(_Export(database, spool))
     except sqlite3.Error as error:
         raise DamagedTrace(f"SQLite reports: {error}") from error
     except (TypeError, ValueError, OverflowError) as error:
@@ -80,13 +83,14 @@ def read(file: IO[bytes]) -> list[Recording]:
 def _recordings(export: _Export) -> list[Recording]:
     if not export.columns_of("StringIds"):
         raise NotATrace("it is an SQLite database that Nsight Systems did not export")
-    whole = Recording()
+    whole = Recording(export.spool)
     work = _work(export, whole)
     recordings = _by_owner(export, work, whole)
     _add_calls(export, recordings)
     _add_ranges(export, recordings)
     for guest in recordings.keys() & {process for process, _ in work}:
-        del recordings[guest].kernel_launches[:]  # or those on another's GPU would seem lost
+        # Its launches on another's GPU would seem lost.
+        recordings[guest].kernel_launches = Rows(export.spool, 2)
     said = export.rows("DIAGNOSTIC_EVENT", "text")
     whole.lost_events = any(_LOST_EVENTS.search(str(text)) for (text,) in said)
     for process, recording in recordings.items():
@@ -99,7 +103,7 @@ def _recordings(export: _Export) -> list[Recording]:
 
 def _work(export: _Export, whole: Recording) -> dict[_Use, Rows]:
     """Returns the rows that `Recording.work` holds, and adds their names to `whole`."""
-    work: dict[_Use, Rows] = defaultdict(lambda: array("q"))
+    work: dict[_Use, Rows] = defaultdict(lambda: Rows(export.spool, 4))
     for table, column, name_of in (
         ("KERNEL", "demangledName", export.string),
         ("GRAPH_TRACE", "graphId", "CUDA graph {}".format),
@@ -112,7 +116,7 @@ def _work(export: _Export, whole: Recording) -> dict[_Use, Rows]:
             if (place := places.get(key)) is None:
                 place = places[key] = whole.place(name_of(key), table.startswith("MEM"))
             use = (process or 0) >> _ID_BITS, int(device)
-            work[use].extend((start, end, link or UNLINKED, place))
+            work[use].append((start, end, link or UNLINKED, place))
         if places and table == "GRAPH_TRACE":
             whole.warnings.append(
                 "each CUDA graph counts as compute throughout, which hides its gaps and "
@@ -129,8 +133,8 @@ def _by_owner(export: _Export, work: dict[_Use, Rows], whole: Recording) -> dict
     """
 
     def kernel_time(use: _Use) -> int:
-        start, end, _, name = columns(work[use], 4)
-        return int((end - start).sum(where=(np.array(whole.kinds) != WorkKind.COPY)[name]))
+        is_kernel, blocks = np.array(whole.kinds) != WorkKind.COPY, work[use].blocks()
+        return sum(int((end - start)[is_kernel[name]].sum()) for start, end, _, name in blocks)
 
     # CUDA_VISIBLE_DEVICES gives each process its own numbers. A GPU's MIG slices differ in UUID.
     numbered = export.rows("TARGET_INFO_CUDA_DEVICE", "pid", "cudaId", "gpuId", "uuid")
@@ -148,14 +152,14 @@ def _by_owner(export: _Export, work: dict[_Use, Rows], whole: Recording) -> dict
         )
     recordings: dict[int, Recording] = {}
     for (gpu, _), ((owner, device), *guests) in users.items():
-        fresh = Recording(process=owner & _ID_MASK, names=whole.names, kinds=whole.kinds)
-        recording = recordings.setdefault(owner, fresh)
+        recording = recordings.setdefault(owner, Recording(export.spool))
+        recording.process = owner & _ID_MASK
+        recording.names, recording.kinds = whole.names, whole.kinds
         recording.work[device] = work.pop((owner, device))
         if name := names.get(gpu, only_model):
             recording.device_names[device] = str(name)
-        for guest in guests:
-            columns(work[guest], 4)[2] = UNLINKED
-            recording.work[device].extend(work[guest])
+        for start, end, link, place in (rows for guest in guests for rows in work[guest].blocks()):
+            recording.work[device].extend(start, end, np.full_like(link, UNLINKED), place)
         if guests:
             others = first_few([str(process & _ID_MASK) for process, _ in guests], 5)
             whole.warnings.append(

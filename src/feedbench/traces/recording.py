@@ -1,24 +1,17 @@
 """A Recording is the events of one process that matter, whichever profiler wrote them.
 
-A trace can hold millions, so they are kept as packed rows of integers. Times are nanoseconds.
+A trace can hold millions, so they are rows of integers in a Spool. Times are nanoseconds.
 """
 
-from array import array
 from collections import defaultdict
 from collections.abc import Hashable
-from dataclasses import dataclass, field
-from typing import TypeAlias
 
-import numpy as np
-
-from feedbench.timing.timeline import Array
 from feedbench.traces import kernels
 from feedbench.traces.activity import WorkKind
+from feedbench.traces.spool import Rows, Spool
 
 LOADER_MARK = "feedbench.loader"
 UNLINKED = -1  # in place of a correlation id
-
-Rows: TypeAlias = "array[int]"
 
 
 class NotATrace(Exception):
@@ -29,44 +22,35 @@ class DamagedTrace(Exception):
     """A reader's file is cut short or corrupt. The message is a clause that says how."""
 
 
-def _rows() -> Rows:
-    return array("q")
-
-
-def columns(rows: Rows, width: int) -> Array:
-    return np.frombuffer(rows, np.int64).reshape(-1, width).T
-
-
-@dataclass
 class ThreadEvents:
-    steps: Rows = field(default_factory=_rows)  # start, end, number
-    calls: Rows = field(default_factory=_rows)  # of the GPU's driver: start, end, correlation id
-    syncs: Rows = field(default_factory=_rows)  # start, end, as are the rest
-    operators: Rows = field(default_factory=_rows)
-    loads: Rows = field(default_factory=_rows)
-    is_main: bool = False
+    def __init__(self, spool: Spool) -> None:
+        self.steps = Rows(spool, 3)  # start, end, number
+        self.calls = Rows(spool, 3)  # of the GPU's driver: start, end, correlation id
+        self.syncs = Rows(spool, 2)  # start, end, as are the rest
+        self.operators = Rows(spool, 2)
+        self.loads = Rows(spool, 2)
+        self.is_main = False
 
 
-@dataclass
 class Recording:
-    rank: int | None = None
-    world_size: int | None = None
-    process: int | None = None  # its id, where a file can hold several
-    origin: int = 0  # what its times count from
-    device_names: dict[int, str] = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)
-    lost_events: bool = False
-    threads: defaultdict[Hashable, ThreadEvents] = field(
-        default_factory=lambda: defaultdict(ThreadEvents)
-    )
-    # Waits for input that hold the step up whichever thread they are on: start, end.
-    waits: Rows = field(default_factory=_rows)
-    kernel_launches: Rows = field(default_factory=_rows)  # start, correlation id
-    graph_captures: Rows = field(default_factory=_rows)  # when each began, and when it ended
-    # For each device: start, end, correlation id, place in `names`.
-    work: defaultdict[int, Rows] = field(default_factory=lambda: defaultdict(_rows))
-    names: dict[str, int] = field(default_factory=dict)
-    kinds: list[WorkKind] = field(default_factory=list)  # of each name
+    def __init__(self, spool: Spool) -> None:
+        self.spool = spool
+        self.rank: int | None = None
+        self.world_size: int | None = None
+        self.process: int | None = None  # its id, where a file can hold several
+        self.origin = 0  # what its times count from
+        self.device_names: dict[int, str] = {}
+        self.warnings: list[str] = []
+        self.lost_events = False
+        self.threads: dict[Hashable, ThreadEvents] = defaultdict(lambda: ThreadEvents(spool))
+        # Waits for input that hold the step up whichever thread they are on: start, end.
+        self.waits = Rows(spool, 2)
+        self.kernel_launches = Rows(spool, 2)  # start, correlation id
+        self.graph_captures: list[int] = []  # when each began, and when it ended
+        # For each device: start, end, correlation id, place in `names`.
+        self.work: dict[int, Rows] = defaultdict(lambda: Rows(spool, 4))
+        self.names: dict[str, int] = {}
+        self.kinds: list[WorkKind] = []  # of each name
 
     def place(self, name: str, is_copy: bool) -> int:
         """Returns the place in `names` of a kernel or a copy, and adds it if it is new."""

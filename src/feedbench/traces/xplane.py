@@ -8,6 +8,7 @@ from google.protobuf.message import DecodeError
 
 from feedbench import protos
 from feedbench.traces.recording import LOADER_MARK, UNLINKED, DamagedTrace, NotATrace, Recording
+from feedbench.traces.spool import Spool
 
 # The parts of xplane.proto that are read. Text is read as bytes, since a name need not be UTF-8.
 _MESSAGES: protos.Messages = {
@@ -131,7 +132,7 @@ class _InputWaits:
                 yield wait.start, wait.end
 
 
-def read(file: IO[bytes]) -> Recording:
+def read(file: IO[bytes], spool: Spool) -> Recording:
     contents = file.read()
     try:
         space = _SPACE.FromString(contents)
@@ -143,7 +144,7 @@ def read(file: IO[bytes]) -> Recording:
     if not any(plane.name.startswith(("/host:", "/device:")) for plane in planes):
         raise NotATrace("it has no host or device" if contents else "it is empty")
 
-    recording, waits = Recording(), _InputWaits()
+    recording, waits = Recording(spool), _InputWaits()
     reported = [_text(each).rstrip(". ") for each in (*space.errors, *space.warnings)]
     recording.warnings += [f"the profiler reported: {each}" for each in reported]
     recording.lost_events = any(_LOST_EVENTS in each for each in reported)
@@ -157,7 +158,7 @@ def read(file: IO[bytes]) -> Recording:
                 _record_thread(recording, waits, plane, line)
     stepping = {key for key, thread in recording.threads.items() if thread.steps}
     for wait in waits.of_training(stepping):
-        recording.waits.extend(wait)
+        recording.waits.append(wait)
     return recording
 
 
@@ -178,7 +179,7 @@ def _record_gpu(recording: Recording, plane: _Plane, device: int) -> None:
                     continue
                 is_copy = name.lower().startswith(("memcpy", "memset", "unifiedmemory"))
             place = recording.place(name, is_copy)
-            recording.work[device].extend((*_times(line, event), _link(stats), place))
+            recording.work[device].append((*_times(line, event), _link(stats), place))
 
 
 def _record_thread(recording: Recording, waits: _InputWaits, plane: _Plane, line: Any) -> None:
@@ -186,15 +187,15 @@ def _record_thread(recording: Recording, waits: _InputWaits, plane: _Plane, line
     for event in line.events:
         name, stats, span = plane.name_of(event), plane.stats_of(event), _times(line, event)
         if "Synchronize" in name:
-            thread.syncs.extend(span)
+            thread.syncs.append(span)
         elif "correlation_id" in stats:
-            thread.calls.extend((*span, _link(stats)))
+            thread.calls.append((*span, _link(stats)))
         elif isinstance(number := stats.get("step_num"), int):
-            thread.steps.extend((*span, number))
+            thread.steps.append((*span, number))
         elif name == LOADER_MARK:
-            recording.waits.extend(span)
+            recording.waits.append(span)
         elif _OPERATOR.match(name):
-            thread.operators.extend(span)
+            thread.operators.append(span)
         waits.see(line, name, stats, span)
 
 

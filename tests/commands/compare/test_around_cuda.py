@@ -66,6 +66,8 @@ def test_pytorchs_window_is_read_step_by_step(tmp_path, digits):
         events += [call(at, at + 1, link), gpu(at + 2, at + 12, link=link)]
     write(tmp_path / "trace.json", events)
     assert_two_steps_count(tmp_path, digits)
+    write(tmp_path / "trace.json", [*events, gpu(at, at + 1, "Memset", "gpu_memset", device=1)])
+    assert_two_steps_count(tmp_path, digits)  # a GPU with only copies is not one of the replicas
     lossy = {"traceEvents": events, "WARNING": ["Exceeded max GPU buffer count"]}
     (tmp_path / "trace.json").write_text(json.dumps(lossy))
     with pytest.raises(fb.FeedbenchError, match="lost some of the GPU's events"):

@@ -22,6 +22,7 @@ from feedbench.probe.tensorflow.device_window import TensorFlowWindowProfiler
 from feedbench.probe.torch.device_window import TorchWindowProfiler
 from feedbench.traces import xplane
 from feedbench.traces.recording import LOADER_MARK
+from feedbench.traces.spool import Spool
 
 ENOUGH = 70  # steps for the whole window
 TEARDOWN, LAZY = "TEARDOWN_CUPTI", "DISABLE_CUPTI_LAZY_REINIT"
@@ -46,8 +47,8 @@ def seen(monkeypatch):
         seen.update(run=run, window=window, names=[event.get("name", "") for event in events])
         for file in Path(window["folder"]).rglob("*.xplane.pb") if "folder" in window else ():
             with file.open("rb") as opened:
-                threads = xplane.read(opened).threads.values()
-            seen["marks"] = {number for thread in threads for number in thread.steps[2::3]}
+                threads = xplane.read(opened, Spool()).threads.values()
+            seen["marks"] = {n for each in threads for *_, ns in each.steps.blocks() for n in ns}
         seen["figures"] = device.figures(run.ranks[0])
 
     add_rule(monkeypatch, look)

@@ -11,6 +11,7 @@ from feedbench.commands.trace.result import Figures, TraceResult, share
 from feedbench.traces import collectives, convolutions, kernels
 from feedbench.traces.activity import Activity, Intervals, WorkKind
 from feedbench.traces.load import Trace
+from feedbench.traces.spool import windows
 
 _GAPS_KEPT, _KERNELS_KEPT, _SLICES = 10, 20, 100
 
@@ -39,7 +40,7 @@ def result(path: Path, reading: Trace) -> TraceResult:
 
 def _gpu(gpu: Activity, costs: list[Figures]) -> Figures:
     steps = kernels.by_step(gpu)
-    whole, has_loader = kernels.total(steps), bool(len(gpu.host.loader))
+    whole, has_loader = kernels.total(steps), bool(gpu.host.loader)
     return {
         "rank": gpu.rank,
         "device": gpu.device,
@@ -60,7 +61,7 @@ def _gpu(gpu: Activity, costs: list[Figures]) -> Figures:
 
 
 def _timeline(gpu: Activity) -> Figures:
-    first, last = gpu.edges()[[0, -1]]
+    first, last = gpu.edges[[0, -1]]
     edges = first + np.linspace(0, last - first, _SLICES + 1).astype(np.int64)
     slices = [vars(each) for each in kernels.between(gpu, edges)]
     return {key: [each[key] for each in slices] for key in slices[0]}
@@ -75,33 +76,42 @@ def _times(time: kernels.Breakdown) -> Figures:
 
 
 def _longest_gaps(gpu: Activity) -> list[Figures]:
-    busy, steps = Intervals.of(gpu.start, gpu.end), gpu.edges()
-    if len(busy) < 2:
+    spans, steps = np.empty((0, 2), np.int64), gpu.edges
+    reached = steps[0]
+    for window in windows([gpu.work]):
+        busy = Intervals.of(steps[:1], [reached]) | Intervals.within(gpu.work, *window)
+        spans = np.vstack([spans, np.column_stack([busy.end[:-1], busy.start[1:]])])
+        spans = spans[np.sort(np.argsort(spans[:, 0] - spans[:, 1], kind="stable")[:_GAPS_KEPT])]
+        reached = busy.end[-1]
+    if not len(spans):
         return []
-    chosen = np.sort(np.argsort(busy.end[:-1] - busy.start[1:], kind="stable")[:_GAPS_KEPT])
-    spans = np.column_stack([busy.end[chosen], busy.start[chosen + 1]])
+    (_, _, after, _), _ = gpu.work.looked_up(spans[:, 0], 1)
+    (_, _, before, _), _ = gpu.work.looked_up(spans[:, 1], 0)
+    times = kernels.between(gpu, spans.ravel())[::2]
     gaps: list[Figures] = [
         {
             "duration_us": time.span_us,
             "at_us": float((start - steps[0]) / 1000),  # from the GPU's first work
             "step": gpu.steps[np.searchsorted(steps, end) - 1],
             **{key: getattr(time, key) for key in rules.HOST_STATES},
-            "after": gpu.names[gpu.name[(gpu.end == start).argmax()]],
-            "before": gpu.names[gpu.name[(gpu.start == end).argmax()]],
+            "after": gpu.names[last],
+            "before": gpu.names[following],
         }
-        for (start, end), time in zip(spans, kernels.between(gpu, spans.ravel())[::2], strict=True)
+        for (start, end), time, last, following in zip(spans, times, after, before, strict=True)
     ]
     return sorted(gaps, key=lambda gap: -gap["duration_us"])
 
 
 def _costs(gpu: Activity) -> list[Figures]:
     """Returns each kernel's total time, the longest first. Kernels that overlap count in full."""
-    calls, times = np.bincount(gpu.name), np.bincount(gpu.name, gpu.end - gpu.start) / 1000
-    kinds = np.full(len(calls), WorkKind.COPY)
-    kinds[gpu.name] = gpu.kind
+    calls, times = np.zeros((2, len(gpu.names)))
+    for start, end, places, _ in gpu.work.blocks():
+        calls += np.bincount(places, minlength=len(calls))
+        times += np.bincount(places, end - start, len(calls))
+    times /= 1000
     costs: list[Figures] = []
     for place in np.argsort(-times, kind="stable"):
-        if (kind := WorkKind(kinds[place])) != WorkKind.COPY:
+        if calls[place] and (kind := gpu.kinds[place]) != WorkKind.COPY:
             name = gpu.names[place]
             algorithm = convolutions.algorithm_of(name) if kind == WorkKind.COMPUTE else None
             cost: Figures = {"name": name, "kind": kind.name.lower(), "algorithm": algorithm}

@@ -137,7 +137,7 @@ def profiled(trace: Path, ids: list[list[Array]], work: Workload) -> Profiled:
         raise FeedbenchError("no kernel was recorded. Check that CUPTI is installed") from error
     if reading.lost_events:
         raise FeedbenchError("the profiler lost some of the GPU's events")
-    by_gpu = [kernels.by_step(each) for each in reading.gpus]
+    by_gpu = [kernels.by_step(each) for each in reading.working]
     if [len(steps) for steps in by_gpu] != [len(ids)] * len(ids[0]):
         raise FeedbenchError(f"the trace does not hold {len(ids)} steps for each GPU")
     load = sum(layout.load(work, batch) for step in ids[1:] for batch in step)
