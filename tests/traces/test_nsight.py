@@ -58,6 +58,7 @@ def test_every_kind_of_work_counts(file):
         (call(10, 30, 2, "cudaMemcpy_ptds_v7000"), "sync_us"),
         (call(10, 30, 2, "cudaStreamSynchronize_ptsz_v7000"), "sync_us"),
         (call(10, 30, 2, "cudaFreeAsync_v11020"), "other_us"),
+        (call(10, 30, 2, "cudaGraphAddMemcpyNode_v10000"), "other_us"),
     ],
 )
 def test_what_the_host_was_doing(file, row, state):
@@ -77,6 +78,24 @@ def test_steps_are_ranges_with_numbers(file, form):
     rows = [nvtx(form.format(n), 10 * n, 10 * n + 10) for n in (3, 4)]
     rows += [nvtx("layer 1", 30, 31), kernel(31, 35), kernel(42, 44)]
     assert load.load(export(file, rows)).gpus[0].steps == (3, 4)
+
+
+@pytest.mark.parametrize("first_end", [100, None], ids=["cut short", "marks"])
+def test_a_step_needs_no_end(file, first_end):
+    rows = [nvtx("step 1", 0, first_end), call(0, 1, 1), kernel(1, 100, 1)]
+    rows += [nvtx("step 2", 100, None), call(150, 151, 2), kernel(151, 160, 2)]
+    result = result_of(export(file, rows))
+    assert [(each["step"], each["span_us"]) for each in result.gpus[0]["steps"]] == [
+        (1, 99),
+        (2, 60),
+    ]
+    assert "before the first marked step" not in str(result.warnings)
+
+
+@pytest.mark.parametrize(("at", "warns"), [(-500, True), (-5, False), (305, False), (900, True)])
+def test_much_time_outside_the_steps_gets_a_warning(file, at, warns):
+    rows = [*training([0] * 3), call(at, at, 9), kernel(at, at + 1, 9)]
+    assert ("--capture-range" in str(result_of(export(file, rows)).warnings)) is warns
 
 
 def test_processes_have_their_own_ids_and_numbers_for_gpus(file):
@@ -117,11 +136,12 @@ def test_a_launch_on_anothers_gpu_is_not_lost(file):
     ("text", "lost"),
     [
         ("Number of incomplete CUPTI events dropped: 21.", True),
+        ("Number of incomplete CUPTI events dropped: 1.", False),
         ("Not all CUDA events might have been collected.", False),
     ],
 )
 def test_it_may_say_that_it_lost_events(file, text, lost):
-    rows = [kernel(0, 1), ("DIAGNOSTIC_EVENT", {"text": text})]
+    rows = [*(kernel(n, n + 1) for n in range(200)), ("DIAGNOSTIC_EVENT", {"text": text})]
     assert load.load(export(file, rows)).lost_events is lost
 
 

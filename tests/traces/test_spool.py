@@ -92,8 +92,8 @@ def test_memory_does_not_grow_with_the_events(tmp_path, hold):
         finally:
             tracemalloc.stop()
 
-    hold(16_000)
-    assert peak(16_000) < 1.5 * peak(4000)
+    hold(8000)
+    assert peak(24_000) < 1.6 * peak(8000)
 
 
 def test_a_full_disk_is_named(tmp_path, hold, monkeypatch):

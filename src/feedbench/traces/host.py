@@ -14,7 +14,8 @@ _LOADER = re.compile(
 # A call to the driver has the first role that it matches. Nsight ends a name with its version.
 _CALLS = {
     "blocking call": re.compile(
-        r"Synchronize|^(cu|hip).*Memcpy(?!.*Async)|^(cuda|hip)Free($|_)|^ur(EventWait|QueueFinish)$"
+        r"Synchronize|^(cu|hip)(?!.*(Async|Graph)).*Memcpy|^(cuda|hip)Free($|_)"
+        r"|^ur(EventWait|QueueFinish)$"
     ),
     "kernel launch": re.compile(r"^(cu|hip)\w*Launch\w*Kernel"),
     "graph capture": re.compile(r"Stream(Begin|End)Capture"),

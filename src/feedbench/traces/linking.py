@@ -7,11 +7,11 @@ import numpy as np
 
 from feedbench.timing.timeline import Array
 from feedbench.traces.activity import Activity, HostTime, Intervals, WorkKind
-from feedbench.traces.recording import UNLINKED, Recording, ThreadEvents
+from feedbench.traces.recording import TOLERATED_LOSS, UNLINKED, Recording, ThreadEvents
 from feedbench.traces.spool import HIGHEST, LOWEST, Rows
 from feedbench.units import plural
 
-_TOLERATED_SHARE = 0.01  # a launch that fails also runs nothing
+_MOST_UNMARKED = 0.1  # of the time
 _HOUR_NS = 3600 * 10**9
 # With no step marks, the main thread trains, and so does any that launches this share of what the
 # busiest one does. A thread that only prepares batches launches far less.
@@ -35,7 +35,7 @@ def activities(recording: Recording, file: str, rank: int) -> list[Activity]:
     }
     recording.lost_events |= _lacks_kernels(recording, [*work.values()])
     threads = [_Thread(events, Rows(spool, 2)) for events in recording.threads.values()]
-    numbers, marks = _steps(recording.threads.values())
+    numbers, marks, until = _steps(recording.threads.values())
     host = HostTime(Rows(spool, 2), Rows(spool, 2), Rows(spool, 2))
     kinds, found = np.array(recording.kinds, np.int8), []
     for device, rows in work.items():
@@ -66,6 +66,8 @@ def activities(recording: Recording, file: str, rank: int) -> list[Activity]:
             )
         )
     _fill(host, threads, recording)
+    if numbers:
+        _warn_if_unmarked(threads, marks[0], until, recording.warnings)
     return found
 
 
@@ -88,8 +90,8 @@ def _timed(work: Rows, warnings: list[str]) -> Rows:
     return timed
 
 
-def _steps(threads: Iterable[ThreadEvents]) -> tuple[list[int], Array]:
-    """Returns the number and the start of each marked step, in order of time."""
+def _steps(threads: Iterable[ThreadEvents]) -> tuple[list[int], Array, int]:
+    """Returns the number and the start of each marked step in order, and the last one's end."""
     numbers: list[int] = []
     starts, until = [], 0
     for start, end, number in sorted(
@@ -99,7 +101,20 @@ def _steps(threads: Iterable[ThreadEvents]) -> tuple[list[int], Array]:
             numbers.append(number)
             starts.append(start)
             until = end
-    return numbers, np.array(starts, np.int64)
+    return numbers, np.array(starts, np.int64), until
+
+
+def _warn_if_unmarked(threads: list[_Thread], since: int, until: int, warnings: list[str]) -> None:
+    """Warns if launches go on long before the steps or after, as where a whole run is recorded."""
+    blocks = (block for thread in threads for block in thread.launches.blocks())
+    if times := [int(each) for start, _ in blocks for each in (start.min(), start.max())]:
+        first, last = min(times), max(times)
+        if max(0, since - first) + max(0, last - until) > _MOST_UNMARKED * (last - first):
+            warnings.append(
+                f"over {_MOST_UNMARKED:.0%} of the time is before the first marked step or after "
+                "the last, and counts in those two and in the totals. Record only steady steps, as "
+                "with nsys --capture-range=cudaProfilerApi"
+            )
 
 
 def _link(start: Array, link: Array, is_compute: Array, threads: list[_Thread]) -> Array:
@@ -167,4 +182,4 @@ def _lacks_kernels(recording: Recording, work: list[Rows]) -> bool:
         if captures := recording.graph_captures:  # in which a launch only adds to the graph
             ran = ran[(called < min(captures)) | (called > max(captures))]
         expected, lost = expected + len(ran), lost + int((ran == 0).sum())
-    return lost > _TOLERATED_SHARE * expected
+    return lost > TOLERATED_LOSS * expected

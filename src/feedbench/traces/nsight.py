@@ -18,8 +18,8 @@ import numpy as np
 from feedbench.errors import FeedbenchError, first_few
 from feedbench.traces import host
 from feedbench.traces.activity import WorkKind
-from feedbench.traces.recording import UNLINKED, DamagedTrace, NotATrace, Recording
-from feedbench.traces.spool import Rows, Spool
+from feedbench.traces.recording import TOLERATED_LOSS, UNLINKED, DamagedTrace, NotATrace, Recording
+from feedbench.traces.spool import HIGHEST, Rows, Spool
 
 # A global id packs a machine, a process and a thread. The last two take this many bits each.
 _ID_BITS = 24
@@ -31,7 +31,7 @@ _TORCHS_DETAILS = re.compile(r", (?:seq|op_id|sizes) = ")  # which emit_nvtx add
 _OPERATOR = re.compile(r"[a-z_]\w*::")
 _STEP = re.compile(r"(train(ing)?[ _]?)?(step|iter|iteration)[ _#:=-]*\d{1,18}$", re.I)
 # Sound recordings often say "Not all CUDA events might have been collected", so that is no sign.
-_LOST_EVENTS = re.compile(r"CUPTI (events )?dropped:? *[1-9]")
+_DROPPED = re.compile(r"CUPTI (?:events )?dropped:? *(\d+)")
 
 _Use = tuple[int, int]  # a process's global id without its thread, and its own number for a GPU
 
@@ -85,14 +85,15 @@ def _recordings(export: _Export) -> list[Recording]:
         raise NotATrace("it is an SQLite database that Nsight Systems did not export")
     whole = Recording(export.spool)
     work = _work(export, whole)
+    said = export.rows("DIAGNOSTIC_EVENT", "text")
+    dropped = sum(int(count) for (text,) in said for count in _DROPPED.findall(str(text)))
+    whole.lost_events = dropped > TOLERATED_LOSS * sum(map(len, work.values()))
     recordings = _by_owner(export, work, whole)
     _add_calls(export, recordings)
     _add_ranges(export, recordings)
     for guest in recordings.keys() & {process for process, _ in work}:
         # Its launches on another's GPU would seem lost.
         recordings[guest].kernel_launches = Rows(export.spool, 2)
-    said = export.rows("DIAGNOSTIC_EVENT", "text")
-    whole.lost_events = any(_LOST_EVENTS.search(str(text)) for (text,) in said)
     for process, recording in recordings.items():
         recording.warnings, recording.lost_events = whole.warnings, whole.lost_events
         for id, thread in recording.threads.items():
@@ -181,10 +182,13 @@ def _add_calls(export: _Export, recordings: dict[int, Recording]) -> None:
 def _add_ranges(export: _Export, recordings: dict[int, Recording]) -> None:
     wanted = ("start", "end", "globalTid", "text", "textId")
     for start, end, thread, text, text_id in export.rows("NVTX_EVENTS", *wanted):
-        # A mark has no end, and nor has a range that the recording cut short.
-        if end is not None and thread and (recording := recordings.get(thread >> _ID_BITS)):
+        if thread and (recording := recordings.get(thread >> _ID_BITS)):
             name, *details = _TORCHS_DETAILS.split(text or export.string(text_id), 1)
-            if role := _role(name, bool(details)):
+            role = _role(name, bool(details))
+            # A mark has no end, and nor has a range that the recording cut short.
+            if role == "step" and end is None:
+                end = HIGHEST
+            if role and end is not None:
                 host.add(recording, recording.threads[thread], role, name, start, end)
 
 

@@ -12,6 +12,7 @@ from feedbench.traces.spool import Rows, Spool
 
 LOADER_MARK = "feedbench.loader"
 UNLINKED = -1  # in place of a correlation id
+TOLERATED_LOSS = 0.01  # of the GPU's events: a launch can fail, and stopping cuts some short
 
 
 class NotATrace(Exception):

@@ -90,9 +90,9 @@ def warnings(gpus: list[Figures]) -> Iterator[str]:
     )
     yield from about(
         [gpu for gpu in judged if gpu["steps"][0]["step"] is None],
-        "No steps are marked, so the trace is read as one. Give torch.profiler a schedule and "
-        "call its step(), give TensorFlow's or JAX's step range a step_num, or for Nsight "
-        'Systems wrap each in an NVTX range named "step N".',
+        "No steps are marked, so the trace is read as one, with any start-up. Give torch.profiler "
+        "a schedule and call its step(), give TensorFlow's or JAX's step range a step_num, or for "
+        'Nsight Systems wrap each in an NVTX range named "step N".',
     )
     yield from about(
         [gpu for gpu in judged if gpu["input_wait_fraction"] is None],
