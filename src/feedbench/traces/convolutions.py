@@ -54,11 +54,11 @@ def algorithm_of(kernel: str) -> str | None:
 
 def kernels_by_step(activity: Activity) -> defaultdict[int | None, KernelTimes]:
     """Returns the computing kernels that each marked step launched."""
-    launched, lengths = defaultdict(list), activity.end - activity.start
-    for place in activity.start.argsort(kind="stable"):
-        if activity.kind[place] == WorkKind.COMPUTE:
-            kernel = activity.names[activity.name[place]], int(lengths[place])
-            launched[activity.steps[activity.step[place]]].append(kernel)
+    launched, is_marked = defaultdict(list), activity.steps != (None,)
+    work = (row for block in activity.work.blocks() for row in block.T.tolist())
+    for start, end, name, step in sorted(work, key=lambda row: row[0]):
+        if activity.kinds[name] == WorkKind.COMPUTE:
+            launched[step if is_marked else None].append((activity.names[name], end - start))
     return launched
 
 
