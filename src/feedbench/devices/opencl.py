@@ -1,15 +1,12 @@
 """Lists the OpenCL devices, and makes one of them tinygrad's. Only a job may load their drivers."""
 
 import ctypes
+import importlib
 import os
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from feedbench import home
-
-# OpenCL promises a kernel only 1,024 bytes of arguments, and tinygrad would fuse beyond that.
-_MOST_BUFFERS = 24
 
 
 @dataclass(frozen=True)
@@ -24,30 +21,39 @@ def listed() -> list[OpenClDevice]:
     return [device for device, _ in _found()]
 
 
-def kernel_cache() -> Path:
-    return home.folder("kernels")
-
-
 def start(index: int) -> OpenClDevice:
-    """Makes a device tinygrad's default, and returns what its driver says of it.
-
-    It must come before tinygrad is imported, which is when the place of the cache is read.
-    """
-    os.environ["CACHEDB"] = str(kernel_cache() / "tinygrad.db")
-    os.environ["POCL_CACHE_DIR"] = str(kernel_cache() / "pocl")
-    os.environ["NO_COLOR"] = "1"
-    from tinygrad import Context
+    """Makes a device tinygrad's default, and returns what its driver says of it."""
+    described, handle = _found()[index]
     from tinygrad.runtime.ops_cl import CLDevice
 
-    described, handle = _found()[index]
     CLDevice.device_ids = (type(handle) * 1)(handle)  # tinygrad looks only at the first platform
-    # Its pool of compiling processes would outlive a job, which ends without running exit hooks.
-    settings = {"PARALLEL": 0, "MAX_KERNEL_BUFFERS": _MOST_BUFFERS}
-    Context(DEV="CL", JIT=1, DEFAULT_FLOAT="float32", **settings).__enter__()
     return described
 
 
+def _import_tinygrad() -> None:
+    """Imports tinygrad with these settings, and none of the user's.
+
+    It reads variables as common as DEBUG and IMAGE, which would break it or change its times.
+    """
+    from unittest.mock import patch
+
+    cache = home.folder("kernels")
+    os.environ["POCL_CACHE_DIR"] = str(cache / "pocl")
+    settings = {
+        "DEV": "CL",
+        "CACHEDB": str(cache / "tinygrad.db"),
+        "NO_COLOR": "1",
+        # Its pool of compiling processes would outlive a job, which runs no exit hooks.
+        "PARALLEL": "0",
+        # OpenCL promises a kernel only 1,024 bytes of arguments, and it would fuse beyond that.
+        "MAX_KERNEL_BUFFERS": "24",
+    }
+    with patch.dict(os.environ, settings, clear=True):
+        importlib.import_module("tinygrad")
+
+
 def _found() -> list[tuple[OpenClDevice, Any]]:
+    _import_tinygrad()
     from tinygrad.runtime.autogen import opencl as cl
 
     try:

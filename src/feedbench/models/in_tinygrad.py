@@ -30,6 +30,7 @@ class Replica:
         self._drops = Tensor.zeros(1).contiguous()
         # Whatever is first made inside a captured step would be made anew by every step.
         Tensor.realize(*nn.state.get_parameters(self._optimizer), self._drops, Tensor.rand(1))
+        self.set_dropout(False)  # which compiles a kernel, so that no timed step does
 
     def set_dropout(self, is_on: bool) -> None:
         """Turns dropout on or off. It starts off, when its kernels run but drop nothing."""

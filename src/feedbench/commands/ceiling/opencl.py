@@ -10,7 +10,8 @@ from feedbench.workloads.workload import Workload
 
 _NO_DRIVER = (
     "no OpenCL driver shows a device. Install your GPU's: it comes with NVIDIA's driver and AMD's "
-    "ROCm, and Intel's is intel-opencl-icd. For the CPU, install PoCL: apt install pocl-opencl-icd"
+    "ROCm, and Intel's is intel-opencl-icd. For the CPU, install PoCL: apt install "
+    "pocl-opencl-icd. If you have a driver, give the folder of its libOpenCL.so in OPENCL_PATH"
 )
 
 

@@ -1,12 +1,16 @@
 """Runs a model's step, and each of its layers alone, on an OpenCL device through tinygrad."""
 
+import sqlite3
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from pathlib import Path
+from pickle import UnpicklingError
 from time import monotonic
 from typing import Any
 
 import numpy as np
 from tinygrad import Context, Device, GlobalCounters
+from tinygrad.helpers import CACHEDB
 
 from feedbench import pipelines
 from feedbench.commands.ceiling.jobs.model_step import LayerCall
@@ -14,6 +18,7 @@ from feedbench.commands.ceiling.jobs.reference import CHECKED_STEPS
 from feedbench.commands.ceiling.rows import Kernels
 from feedbench.data.source import Array
 from feedbench.devices.opencl import OpenClDevice
+from feedbench.errors import FeedbenchError
 from feedbench.jobs.job import Heartbeat
 from feedbench.models import sites
 from feedbench.models.in_tinygrad import Replica, captured, placed
@@ -121,7 +126,12 @@ class TinygradStep:
     def _load(self, load_kernel: Callable[[str], bytes], source: str) -> bytes:
         self._loaded += 1
         self._heartbeat.beat()
-        return load_kernel(source)
+        try:
+            return load_kernel(source)
+        except (sqlite3.DatabaseError, UnpicklingError) as error:
+            raise FeedbenchError(
+                f"the cache of kernels is unusable: {error}. Delete {Path(CACHEDB).parent}"
+            ) from error
 
     def _compile(self, compile_kernel: Callable[[str], bytes], source: str) -> bytes:
         self._compiled += 1
