@@ -33,7 +33,8 @@ _PATTERNS = [(name, re.compile(form)) for name, forms in _ALGORITHMS.items() for
 _PRODUCT = re.compile(r"gem[mv]|nvjet")
 # Algorithms that leave their products to cuBLAS, between transforms of their own.
 _WITH_PRODUCTS = ("FFT", "Winograd", "explicit GEMM")
-_LAYOUT = re.compile(r"n(chw|hwc)to(folded)?n(chw|hwc)|transpose|tensortransform")
+# The last is in TensorFlow's own, such as SwapDimension1And2InTensor3UsingTiles.
+_LAYOUT = re.compile(r"n(chw|hwc)to(folded)?n(chw|hwc)|transpose|tensortransform|intensor3")
 
 
 @dataclass

@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from ceilings import built
+from nvml_stand_in import host_with
 from paths import RESULTS, ROOT
 from trace_files import call, gpu, step, write
 
@@ -16,6 +17,8 @@ import feedbench as fb
 from feedbench.commands.ceiling import autotuning, request, rules, step_from
 from feedbench.commands.ceiling.jobs import layers
 from feedbench.commands.ceiling.rows import Convolution, FirstStep, LayerTime
+from feedbench.commands.ceiling.run import CeilingRun
+from feedbench.jobs import pythons
 from feedbench.jobs.job import Unsupported
 from feedbench.models import catalog
 from feedbench.report import markdown
@@ -43,6 +46,11 @@ BIAS = "void at::native::reduce_kernel<512, 1>()"
 def test_each_pass_is_named_by_its_own_kernels(forward, backward, named):
     found = convolutions.passes([(k, 5) for k in forward], [(k, 5) for k in forward + backward])
     assert (found.forward, found.backward) == named
+
+
+def test_tensorflows_own_transposes_count_as_layout():
+    swap = "void tensorflow::functor::SwapDimension1And2InTensor3UsingTiles<unsigned int, 256>()"
+    assert convolutions.passes([], [(swap, 3), (FPROP, 1)]).layout_fraction == 0.75
 
 
 if RESNET.exists():
@@ -175,3 +183,20 @@ def test_the_report_has_each_algorithm_and_what_changed(tmp_path):
 def test_by_default_convolutions_run_with_autotuning_and_without(name, tunings):
     choices = request.Choices(["torch"], ["cuda:0"], [], [], [], [], [], xla=False)
     assert [row.autotune for row in request.rows_for(fb.workload(name), choices, 1)] == tunings
+
+
+@pytest.mark.parametrize("tunings", [[True, False], [False, True], [True]])
+def test_neither_row_of_a_pair_pays_for_a_cold_start(tunings, monkeypatch):
+    tuned = []
+
+    def run_job(self, runner, title, row, work):
+        tuned.append(work.row.autotune)
+        return work.row
+
+    monkeypatch.setattr(CeilingRun, "_run_job", run_job)
+    monkeypatch.setattr("feedbench.jobs.runner.Runner.prepare", lambda *_: None)
+    monkeypatch.setattr("feedbench.devices.cuda_access.obstacles", lambda *_: {})
+    choices = request.Choices(["torch"], ["cuda:0"], [], [], [], [], tunings, xla=False)
+    with host_with(1):
+        CeilingRun([fb.workload("textcnn")], choices, pythons.chosen({}), None, 60, 0).run()
+    assert tuned == [False] * (len(tunings) - 1) + tunings

@@ -32,9 +32,10 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def measured(folder, pocl, warm_python):
-    """PoCL is told to show two devices, and the second is the usual one."""
+    """PoCL shows two devices, the usual one second. tinygrad must not heed the other variables."""
     options = f"{RNN} --framework torch --device cpu,opencl:1,opencl:7"
-    return ran(folder, options, warm.FEEDBENCH, **pocl, POCL_DEVICES="basic pthread")
+    strays = {"DEBUG": "true", "IMAGE": "ubuntu:24.04", "DEV": "CPU", "JIT": "0"}
+    return ran(folder, options, warm.FEEDBENCH, **pocl, **strays, POCL_DEVICES="basic pthread")
 
 
 def test_an_opencl_row_has_the_usual_figures_and_pytorchs_loss(measured):
@@ -77,6 +78,17 @@ def test_a_second_run_compiles_nothing_and_a_wrong_loss_fails_it(measured, pocl,
     done = CliRunner().invoke(app, f"ceiling {RNN} --device opencl".split(), env=pocl)
     assert done.exit_code == 1 and "compiling kernel" not in done.output
     assert "failed: the loss at step 2 is" in " ".join(done.output.split())
+
+
+def test_a_damaged_cache_is_named_and_a_device_runs_once(pocl, tmp_path, warm_python):
+    (tmp_path / "kernels").mkdir()
+    (tmp_path / "kernels" / "tinygrad.db").write_bytes(b"cut short" * 100)
+    options = f"{RNN} --device opencl,opencl:0"
+    damaged, again = ran(tmp_path, options, warm.FEEDBENCH, **pocl, FEEDBENCH_HOME=str(tmp_path))[
+        1
+    ].rows
+    assert damaged.status == "failed" and f"Delete {tmp_path / 'kernels'}" in damaged.reasons[0]
+    assert again.status == "skipped" and "--device opencl is opencl:0" in again.reasons[0]
 
 
 def test_with_no_driver_the_reason_says_what_to_install(tmp_path):
@@ -159,28 +171,44 @@ def on_opencl(batch_size, ms, **others):
 def test_opencl_meets_the_fastest_framework_at_each_batch_size():
     rows = [built("cpu", 1, 2), built("cpu", 1, 9, "tensorflow"), on_opencl(1, 6)]
     rows += [built("cpu", 64, 90), built("cpu", 64, 40, "tensorflow"), on_opencl(64, 20)]
+    rows += [replace(built("cpu", 64, 5), precision="bfloat16")]
     (compared,) = crossover.against_cpu(rows)
     rivals = [(each["cpu_framework"], each["speedup"]) for each in compared["by_batch_size"]]
     assert (compared["beats_cpu_from"], rivals) == (64, [("torch", 1 / 3), ("tensorflow", 2)])
 
 
 @pytest.mark.parametrize(
-    ("embedding_ms", "kernels_ms", "words"),
+    ("layers_ms", "kernels_ms", "words"),
     [
-        (1, 90, ["100% of it in Lstm", "is not to blame", "themselves are slow"]),
-        (11, 90, ["80% of it in Lstm", "partly to blame: it has 20%"]),
-        (61, 30, ["60% of it in Embedding", "is to blame", "30% of it: the rest goes to launch"]),
+        ((1, 54, 54), 90, ["100% of it in Lstm", "is not to blame", "themselves are slow"]),
+        ((21, 44, 44), 90, ["80% of it in Lstm", "partly to blame: it has 20%"]),
+        ((61, 24, 24), 30, ["60% of it in Embedding", "is to blame", "30% of it: the rest goes"]),
+        ((4, 4, 4), 90, ["No layer accounts for 97%", "is not to blame: it has 3%"]),
     ],
 )
-def test_a_loss_to_the_cpu_is_put_down_to_layers_and_launches(embedding_ms, kernels_ms, words):
+def test_a_loss_to_the_cpu_is_put_down_to_layers_and_launches(layers_ms, kernels_ms, words):
     def timed(*ms):
         titles = ("Embedding 65x64 on 50", "Lstm 128 on 64", "Lstm 128 on 128")
         return [LayerTime(title, 1, each) for title, each in zip(titles, ms, strict=True)]
 
     kernels = Kernels(800, kernels_ms, 0)
-    slow = on_opencl(50, 100, layers=timed(embedding_ms, 24, 24), kernels=kernels)
+    slow = on_opencl(50, 100, layers=timed(*layers_ms), kernels=kernels)
     verdict, causes = crossover.sentences([built("cpu", 50, 10, layers=timed(1, 4, 4)), slow])
     assert "10.0 times as slow" in verdict and all(each in causes for each in words)
+
+
+@pytest.mark.parametrize(
+    ("rounds_ms", "words"),
+    [
+        ([65, 70, 75, 80, 611], "does not beat the CPU in PyTorch: 10.0 times as slow"),
+        ([20, 20, 20, 20, 821], "too unsteady to tell (10.0 times as slow)"),
+        ([1, 1, 1, 1, 41], "does not clearly beat"),
+    ],
+)
+def test_a_stalled_round_does_not_make_a_tie(rounds_ms, words):
+    cpu = built("cpu", 50, 18, rounds_ms=[10, 18, 18, 20, 24])
+    row = on_opencl(50, np.mean(rounds_ms), rounds_ms=rounds_ms)
+    assert words in next(crossover.sentences([cpu, row]))
 
 
 def test_a_step_comes_from_a_gpu_before_opencl_on_the_cpu(tmp_path):

@@ -1,7 +1,7 @@
 """Sets each autotuned row against the same row without, to show what autotuning did and cost."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -16,6 +16,12 @@ def untuned(row: CeilingRow, rows: Sequence[CeilingRow]) -> CeilingRow | None:
         return None
     label = replace(row, autotune=False).label
     return next((other for other in rows if other.label == label and other.first_step), None)
+
+
+def leads_a_pair(row: CeilingRow, later: Iterable[CeilingRow]) -> bool:
+    """Returns whether a row that is still to run differs from this one only in autotuning."""
+    label = replace(row, autotune=not row.autotune).label
+    return row.on_cuda and any(other.label == label for other in later)
 
 
 def changed(tuned: CeilingRow, without: CeilingRow) -> list[tuple[LayerTime, LayerTime]]:
@@ -70,7 +76,6 @@ def _account(tuned: CeilingRow, without: CeilingRow) -> Iterator[str]:
     memory = (
         f", with {size_text(abs(added))} {'more' if added > 0 else 'less'} memory" if added else ""
     )
-    speed = "no faster" if effect["outcome"] == "tie" else outcome_text(tuned, without)
-    yield f"Later steps are {speed}{memory}."
+    yield f"Later steps are {outcome_text(tuned, without, tie='no faster')}{memory}."
     if steps := effect["repaid_after_steps"]:
         yield f"That repays it in {plural(steps, 'step')}, for each input shape."

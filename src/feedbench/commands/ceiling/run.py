@@ -110,7 +110,9 @@ class CeilingRun(CommandRun[CeilingResult]):
                 if not devices:
                     listing = runner.run("Looking for OpenCL devices", opencl.DevicesJob(), server)
                     (devices,) = listing.outcomes
-                self._rows[number] = opencl.placed(row, devices)
+                if (placed := opencl.placed(row, devices)) in self._rows:
+                    raise job.Unsupported(f"--device opencl is {placed.device}, which has its row")
+                self._rows[number] = placed
             except (job.Unsupported, OutOfTime, JobFailed) as cause:
                 self._rows[number] = _unmeasured(row, cause)
                 del self._waiting[number]
@@ -155,6 +157,10 @@ class CeilingRun(CommandRun[CeilingResult]):
                 sizer.require_room(row, self._seconds_left() if self._is_strict else self._budget_s)
             elif not row.on_gpu and self._may_shrink:
                 row = sizer.like_the_cpu(row)
+            if autotuning.leads_a_pair(row, (self._rows[number] for number in self._waiting)):
+                # Or it alone would read cuDNN from disk and fill the driver's cache of kernels.
+                trial = RowJob(replace(row, autotune=False, compiled=False), file, 0, True)
+                self._run_job(runner, f"Warming up for {row.label}", row, trial)
             losses = self._reference_losses(row, file, runner) if row.on_opencl else ()
             work = RowJob(row, file, self._share_s(), self._is_strict, losses)
             row = self._run_job(runner, row.label, row, work)
