@@ -150,7 +150,7 @@ def _layers_to_blame(row: CeilingRow, cpu: CeilingRow) -> Iterator[str]:
 
 
 def _launches(row: CeilingRow) -> Iterator[str]:
-    if row.kernels and row.kernels.ms:  # a driver without a clock gives 0
+    if row.kernels and row.kernels.ms:
         share = min(1, row.kernels.ms / min(_rounds_ms(row)))  # each at its least disturbed
         count = plural(row.kernels.count, "kernel")
         ran = f"A step launches {count}, which run for {share:.0%} of it"

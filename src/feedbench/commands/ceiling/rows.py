@@ -33,7 +33,7 @@ class Kernels:
     """The kernels of one step on an OpenCL device."""
 
     count: int
-    ms: float  # by the device's clock, without the gaps between them
+    ms: float | None  # by the device's clock if it has one, without the gaps between them
     cached: int  # how many distinct ones the first step did not have to compile
 
 

@@ -25,6 +25,8 @@ from feedbench.models.in_tinygrad import Replica, captured, placed
 from feedbench.models.layers import Model
 from feedbench.workloads.workload import Workload
 
+_SHORTEST_S = 1e-7  # of any real kernel. A driver with no clock, as Mesa's may be, reports 1 ns.
+
 
 class TinygradStep:
     input_pipeline = "fast"
@@ -80,7 +82,8 @@ class TinygradStep:
             with Context(DEBUG=2):  # which reads each kernel's time from the device
                 self.step()
             times_s.append(GlobalCounters.time_sum_s)
-        return Kernels(GlobalCounters.kernel_count, 1000 * min(times_s), cached)
+        count, ran_s = GlobalCounters.kernel_count, min(times_s)
+        return Kernels(count, 1000 * ran_s if ran_s > count * _SHORTEST_S else None, cached)
 
     def layer_calls(self) -> Iterable[LayerCall]:
         calls: list[LayerCall] = []
