@@ -243,7 +243,7 @@ def test_class_folders_are_read_whole_whatever_lies_beside_them(others, tmp_path
     assert listed(source, tmp_path) == {path: path[:3] for path in files}
 
 
-DISHES = named("images/hot dog/{}.png", "images/soup/{}.png", numbers=range(3))
+DISHES = named("images/hot dog/{}.png", "images/soup/{}.png", numbers=range(2))
 
 
 @pytest.mark.parametrize(
@@ -251,15 +251,49 @@ DISHES = named("images/hot dog/{}.png", "images/soup/{}.png", numbers=range(3))
     [
         {"meta/train.txt": "hot dog/0\nsoup/1\n", "meta/test.txt": "soup/0\n"},
         {"train.txt": "images/hot dog/0.png 0\r\nimages\\soup\\1.png 1\r\n"},
+        {"train.txt": "\ufeffC:\\My Data\\hot dog\\0.png 0 1\n./soup//1.png\n"},
         {"train.txt": '"hot dog/0.png",0\nsoup/1.png;1\n'},
-        {"test.txt": "hot dog/1\nsoup/0\n", "val.txt": "hot dog/2\nsoup/2\n"},
+        {"ImageSets/train.txt": "1 hot dog/0.png\n0\t1\tsoup/1.png\n"},
+        {"test.txt": "hot dog/1\n", "val_list.txt": "soup/0\n"},
     ],
 )
 def test_a_list_gives_the_training_images_of_class_folders(lists, tmp_path):
     source = read(tmp_path, DISHES | lists)
     assert listed(source, tmp_path / "images") == {"hot dog/0.png": "hot dog", "soup/1.png": "soup"}
-    assert source.found.notes[0].startswith("Left out 4 of the files")
-    assert len(formats.read(tmp_path, Hints("class-folders"))) == 6
+    assert source.found.notes[0].startswith("Left out 2 of the files")
+    assert len(formats.read(tmp_path, Hints("class-folders"))) == 4
+
+
+@pytest.mark.parametrize(
+    ("layout", "lines", "held_out"),
+    [
+        (["cat/images/{}.png", "dog/images/{}.png"], "cat/images/0.png", ["cat/images/0.png"]),
+        (["cat/{}.png", "dog/{}.png", "test/{}.png"], "test/0.png", ["test/0.png"]),
+        (["train/cat/{}.png", "train/dog/{}.png"], "val/cat/0.png", []),
+        (["train/images/{}.png"], "val/images/0.png", []),
+        (["{}.png"], "./0.png", ["0.png"]),
+    ],
+)
+def test_a_list_holds_out_only_the_files_that_it_names(layout, lines, held_out, tmp_path):
+    source = read(tmp_path, (files := named(*layout)) | {"val.txt": lines})
+    assert {*files} - {*listed(source, tmp_path)} == {*held_out}
+
+
+@pytest.mark.parametrize(
+    ("lines", "absent"), [("soup/0.png\n", "3 of the 4 files"), ("soup/0\nsoup/1\n", "hot dog/")]
+)
+def test_a_list_that_may_be_stale_is_refused(lines, absent, tmp_path):
+    with pytest.raises(FeedbenchError, match=f"leaves out {absent}, .* --format class-folders"):
+        read(tmp_path, DISHES | {"train.txt": lines})
+    (tmp_path / "test.txt").write_text("hot dog/0\nhot dog/1\n")
+    assert len(formats.read(tmp_path)) == len(lines.split())
+
+
+@pytest.mark.parametrize("name", ["labels/train1.txt", "train_test_split.txt", "train.txt"])
+def test_a_list_that_is_not_followed_gets_a_note(name, tmp_path):
+    source = read(tmp_path, DISHES | {name: "soup/gone.png\n"})
+    assert len(source) == 4
+    assert source.found.notes[0].startswith(f"Read every file, though {name} may hold some out.")
 
 
 def test_a_list_whose_names_are_in_several_classes_is_refused(tmp_path):

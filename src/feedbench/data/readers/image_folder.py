@@ -77,10 +77,10 @@ def read_listed(top: Listing, hints: Hints = NO_HINTS) -> FileSource:
     )
     given = Labels(numbers, len(classes) or None, tuple(classes))
     source = clip_lists.labelled_files(paths, given, kind == "clips", str(top.path), found)
-    for folder in walk.way if hints.format is None else ():
-        if split := split_lists.training_rows(folder, paths, len(classes) > 1, hints):
-            rows, note = split
-            return replace(source.take(np.array(rows)), found=source.found.noting([note]))
+    if hints.format is None:
+        rows, notes = split_lists.training_rows(walk, source, bool(left_out), hints)
+        source = replace(source, found=source.found.noting(notes))
+        return source if rows is None else source.take(rows)
     return source
 
 
