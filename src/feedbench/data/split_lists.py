@@ -136,6 +136,6 @@ def _require_the_rest(source: FileSource, listed: Array, file: Path) -> None:
 
 def _other_lists(top: Listing) -> Iterator[Path]:
     """Yields the files that are named like lists of splits, such as labels/train1.txt."""
-    folders = [top.path / name for name in top.folders if name.lower() in _FOLDERS_OF_LISTS]
-    for folder, names in [(top.path, top.others), *((x, listing.names_in(x)) for x in folders)]:
-        yield from (folder / name for name in names if _LIKE_A_LIST.fullmatch(name))
+    yield from (top.path / name for name in top.others if _LIKE_A_LIST.fullmatch(name))
+    for folder in (top.path / name for name in top.folders if name.lower() in _FOLDERS_OF_LISTS):
+        yield from (folder / x for x in listing.names_in(folder) if _LIKE_A_LIST.fullmatch(x))
