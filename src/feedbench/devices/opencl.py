@@ -39,6 +39,8 @@ def _import_tinygrad() -> None:
 
     cache = home.folder("kernels")
     os.environ["POCL_CACHE_DIR"] = str(cache / "pocl")
+    # As both frameworks do on a CPU, where denormals slow a step several times.
+    os.environ["POCL_EXTRA_BUILD_FLAGS"] = "-cl-denorms-are-zero"
     settings = {
         "DEV": "CL",
         "CACHEDB": str(cache / "tinygrad.db"),

@@ -21,6 +21,7 @@ from feedbench.commands.ceiling.rows import Kernels, LayerTime
 from feedbench.commands.ceiling.run import CeilingRun
 from feedbench.devices.opencl import OpenClDevice
 from feedbench.models import layers
+from feedbench.models.losses import difference
 
 RNN = "--workload char-rnn --sequence-length 2 --batch-size 2"
 
@@ -217,3 +218,18 @@ def test_a_step_comes_from_a_gpu_before_opencl_on_the_cpu(tmp_path):
     for count, expected in ((1, 1), (2, 3), (3, 7)):
         replace(stored, rows=rows[:count]).save(path)
         assert step_from.step_for(path, "char-rnn", (50,), 50, None, False)[0] == expected
+
+
+def test_diff_warns_when_one_number_was_another_device(tmp_path):
+    stored, files = step_from.load(RESULTS / "schema-1-ceiling.json"), []
+    for name in ("Arc", "Radeon"):
+        row = replace(on_opencl(50, 5, opencl_platform="Mesa", samples_per_s=1e4), device_name=name)
+        replace(stored, rows=[row], findings=[]).save(file := tmp_path / f"{name}.json")
+        files.append(str(file))
+    warned = " ".join(CliRunner().invoke(app, ["diff", *files]).output.split())
+    assert "The machine differs" in warned and "opencl:0 was Arc" in warned
+
+
+def test_a_loss_near_zero_may_differ_by_its_rounding():
+    assert difference([6.9, 2.4e-7], [6.9, 1.2e-7], floor=1e-5) is None
+    assert "at step 2" in difference([6.9, 0.0102], [6.9, 0.0101], floor=1e-5)

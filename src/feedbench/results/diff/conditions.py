@@ -73,6 +73,8 @@ def _machine(result: BaseResult) -> Traits:
     }
     if isinstance(result, Result):
         traits["hosts"] = len(set(result.run.get("hosts", []))) or 1
+    if isinstance(result, CeilingResult):
+        traits |= {row.device: row.device_name for row in result.rows if row.opencl_platform}
     if isinstance(result, ProfileResult):
         names = {str(rank["device"]["name"]) for rank in result.ranks if rank["device"]}
         traits["GPU in use"] = ", ".join(sorted(names))

@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 _WARM_S, _STEPS_S, _FORWARD_S, _LONG_STEP_S = 0.2, 1.0, 0.4, 0.5
 _ROUNDS, _UNSTEADY = 5, 1.5
 _STEPS_FOR_PARTS, _STEPS_FOR_LAYERS = 7, 4  # about how long they take
+# A small batch is learnt in a step or two, and its loss is then only float32's rounding.
+_ROUNDING = 1e-5
 _LONGEST_CAUSE = 200
 
 
@@ -46,7 +48,7 @@ class RowJob:
         )
         losses = _time_steps(row, timer)
         if expected := self.reference_losses:
-            if found := difference(losses[: len(expected)], expected):
+            if found := difference(losses[: len(expected)], expected, _ROUNDING):
                 raise FeedbenchError(
                     f"{found} as in PyTorch, so its time is left out. Try another OpenCL driver"
                 )
