@@ -75,7 +75,7 @@ def test_the_opencl_step_serves_compare(measured, folder):
 
 def test_a_second_run_compiles_nothing_and_a_wrong_loss_fails_it(measured, pocl, monkeypatch):
     first = measured[1].rows[1].first_loss
-    monkeypatch.setattr(CeilingRun, "_reference_losses", lambda *_: [first, first, first])
+    monkeypatch.setattr(CeilingRun, "_reference_losses", lambda *_: [first, first])
     done = CliRunner().invoke(app, f"ceiling {RNN} --device opencl".split(), env=pocl)
     assert done.exit_code == 1 and "compiling kernel" not in done.output
     assert "failed: the loss at step 2 is" in " ".join(done.output.split())

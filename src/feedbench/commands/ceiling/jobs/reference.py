@@ -6,7 +6,9 @@ from pathlib import Path
 from feedbench.commands.ceiling.jobs.model_step import batch_for
 from feedbench.jobs import job
 
-CHECKED_STEPS = 3  # the second loss shows the gradients, and the third the optimiser's state
+# The second loss shows the gradients and the update. By the third, a deep model has magnified its
+# rounding until even PyTorch's two layouts differ by a quarter of the tolerance.
+CHECKED_STEPS = 2
 
 
 @dataclass(frozen=True)

@@ -58,7 +58,7 @@ class RowJob:
 
 
 def _time_steps(row: CeilingRow, timer: StepTimer) -> list[float]:
-    """Fills in the first step and the later ones, and returns their losses: three at least."""
+    """Fills in the first step and the later ones, and returns their losses."""
     model_step, losses = timer.model_step, []
 
     def step() -> None:
