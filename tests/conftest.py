@@ -1,6 +1,7 @@
 import gc
 import os
 import shutil
+from ctypes.util import find_library
 from functools import cache
 from pathlib import Path
 
@@ -57,7 +58,7 @@ POCL = Path("/etc/OpenCL/vendors/pocl.icd")
 ABSENT = {}
 if not object_store.MINIO:
     ABSENT["s3"] = "The tests of S3 are deselected: `make minio` installs their server."
-if not POCL.exists():
+if not (POCL.exists() and find_library("pocl")):  # removing the package leaves that file
     ABSENT["pocl"] = (
         "The tests of OpenCL are deselected: `apt install pocl-opencl-icd` adds a driver."
     )

@@ -42,10 +42,8 @@ class RowJob:
 
     def run(self, context: job.Context) -> CeilingRow:
         context.heartbeat.timing = True
-        row, timer = (
-            self.row,
-            StepTimer(self.row, self.stored, context, self.seconds, self.is_strict),
-        )
+        row = self.row
+        timer = StepTimer(row, self.stored, context, self.seconds, self.is_strict)
         losses = _time_steps(row, timer)
         if expected := self.reference_losses:
             if found := difference(losses[: len(expected)], expected, _ROUNDING):
