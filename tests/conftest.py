@@ -58,9 +58,11 @@ POCL = Path("/etc/OpenCL/vendors/pocl.icd")
 ABSENT = {}
 if not object_store.MINIO:
     ABSENT["s3"] = "The tests of S3 are deselected: `make minio` installs their server."
-if not (POCL.exists() and find_library("pocl")):  # removing the package leaves that file
+# Removing PoCL's package leaves its .icd file behind.
+if not (POCL.exists() and find_library("pocl") and find_library("OpenCL")):
     ABSENT["pocl"] = (
-        "The tests of OpenCL are deselected: `apt install pocl-opencl-icd` adds a driver."
+        "The tests of OpenCL are deselected: `apt install pocl-opencl-icd ocl-icd-libopencl1` "
+        "installs their driver."
     )
 
 

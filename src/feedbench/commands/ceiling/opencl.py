@@ -11,7 +11,8 @@ from feedbench.workloads.workload import Workload
 _NO_DRIVER = (
     "no OpenCL driver shows a device. Install your GPU's: it comes with NVIDIA's driver and AMD's "
     "ROCm, and Intel's is intel-opencl-icd. For the CPU, install PoCL: apt install "
-    "pocl-opencl-icd. If you have a driver, give the folder of its libOpenCL.so in OPENCL_PATH"
+    "pocl-opencl-icd. Each needs libOpenCL.so too: install ocl-icd-libopencl1, or give its folder "
+    "in OPENCL_PATH"
 )
 
 
