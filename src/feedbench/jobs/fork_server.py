@@ -28,9 +28,8 @@ from feedbench.jobs import job, processes
 _POLL_S = 0.05
 _GRACE_S = 1.0
 _LONGEST_CAUSE = 400
-_FROM_A_GRAPH = re.compile(
-    r"assertion failed: \[(.*)\] \[\[\{\{node Assert\}\}"
-)  # a FeedbenchError
+# How a FeedbenchError comes out of a graph.
+_FROM_A_GRAPH = re.compile(r"assertion failed: \[(.*)\] \[\[\{\{node Assert\}\}")
 _TENSORFLOW_PREAMBLE = re.compile(
     r"\{\{function_node [^}]*\}\} |Error in user-defined function .*? with iterator: \S+ "
 )

@@ -1,6 +1,6 @@
 """Builds and trains a Model in tinygrad, on its default device."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ from tinygrad import Context, Tensor, TinyJit, nn
 from feedbench.data.source import Array
 from feedbench.models import layers
 from feedbench.models.layers import Model
-from feedbench.models.sites import Site, initial_weights, leaves, pair, sites
+from feedbench.models.sites import Site, initial_weights, padding_before, sites
 
 Apply = Callable[[Site, Any, Sequence[Any], int], Any]  # a site, its input, weights and samples
 
@@ -21,7 +21,10 @@ class Replica:
 
     def __init__(self, model: Model) -> None:
         self._model, self._sites = model, sites(model)
-        self.weights = [placed(array) for array in _arranged(model)]
+        self.weights = [
+            placed(array.transpose(3, 2, 0, 1) if array.ndim == 4 else array)
+            for array in initial_weights(model)
+        ]
         if model.optimizer == "adam":
             self._optimizer = nn.optim.Adam(self.weights, model.learning_rate)
         else:
@@ -82,9 +85,8 @@ class Replica:
                 mean, variance = x.mean((0, 2, 3)), x.var((0, 2, 3), correction=0)
                 return x.batchnorm(*weights, mean, (variance + epsilon).rsqrt())
             case layers.MaxPool(size, stride, same):
-                sides = zip(site.shape, pair(size), strict=False)
-                before = [(window - 1 - (side - 1) % stride) // 2 for side, window in sides]
-                return x.max_pool2d(size, stride, padding=before if same else 0, ceil_mode=same)
+                before = padding_before(site.shape, size, stride) if same else 0
+                return x.max_pool2d(size, stride, padding=before, ceil_mode=same)
             case layers.GlobalAverage():
                 return x.mean((2, 3))
             case layers.Dense():
@@ -109,14 +111,6 @@ def captured(call: Callable[[], Any]) -> Any:
 
 def placed(array: Array) -> Any:
     return Tensor(array.copy()).realize()
-
-
-def _arranged(model: Model) -> Iterator[Array]:
-    initial = iter(initial_weights(model))
-    for site in leaves(sites(model)):
-        for _ in site.weights:
-            array = next(initial)
-            yield array.transpose(3, 2, 0, 1) if array.ndim == 4 else array
 
 
 def _lstm(x: Any, kernel: Any, bias: Any, units: int, samples: int) -> Any:

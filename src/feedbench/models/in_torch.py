@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from feedbench.models import layers, own
 from feedbench.models.layers import Model
-from feedbench.models.sites import Site, initial_weights, pair, sites
+from feedbench.models.sites import Site, initial_weights, padding_before, sites
 
 
 class Replica:
@@ -135,9 +135,8 @@ class Leaf(nn.Module):
                 scale, shift = self.weights
                 return functional.batch_norm(x, None, None, scale, shift, True, eps=epsilon)
             case layers.MaxPool(size, stride, same):
-                sides = zip(self.site.shape, pair(size), strict=False)
-                before = [(window - 1 - (side - 1) % stride) // 2 for side, window in sides]
-                return functional.max_pool2d(x, size, stride, before if same else 0, ceil_mode=same)
+                before = padding_before(self.site.shape, size, stride) if same else 0
+                return functional.max_pool2d(x, size, stride, before, ceil_mode=same)
             case layers.GlobalAverage():
                 return functional.adaptive_avg_pool2d(x, 1).flatten(1)
             case layers.Dense():

@@ -87,6 +87,12 @@ def pair(size: KernelSize) -> tuple[int, int]:
     return (size, size) if isinstance(size, int) else size
 
 
+def padding_before(shape: Shape, size: KernelSize, stride: int) -> list[int]:
+    """Returns what TensorFlow's SAME padding puts above an image and to its left."""
+    sides = zip(shape, pair(size), strict=False)
+    return [(window - 1 - (side - 1) % stride) // 2 for side, window in sides]
+
+
 def _placed(path: Sequence[Layer], shape: Shape, gain: float) -> tuple[tuple[Site, ...], Shape]:
     """Returns the sites of a path that takes this shape, and the shape that leaves it."""
     placed = []

@@ -16,7 +16,6 @@ from feedbench.commands.ceiling.result import CeilingResult
 from feedbench.commands.ceiling.rows import CeilingRow
 from feedbench.commands.ceiling.sizing import Sizer
 from feedbench.devices import cuda_access
-from feedbench.devices.opencl import OpenClDevice
 from feedbench.frameworks import TORCH
 from feedbench.jobs import job
 from feedbench.jobs.host_load import HostLoad
@@ -96,29 +95,34 @@ class CeilingRun(CommandRun[CeilingResult]):
         obstacles = cuda_access.obstacles(self._machine["gpus"], 1, used, first)
         for number, row in on_gpu.items():
             if cause := obstacles.get(row.framework):
-                row.reasons = [cause]
-                del self._waiting[number]
+                self._give_up(number, job.Unsupported(cause))
 
     def _find_opencl_devices(self, runner: Runner) -> None:
         """Puts each OpenCL row on its device, or gives it the reason why there is none."""
         if not (numbers := [n for n in self._waiting if self._rows[n].on_opencl]):
             return
-        server, devices = self._server(self._rows[numbers[0]]), list[OpenClDevice]()
+        try:
+            server = self._server(self._rows[numbers[0]])
+            listing = runner.run("Looking for OpenCL devices", opencl.DevicesJob(), server)
+        except (OutOfTime, JobFailed) as cause:
+            for number in numbers:
+                self._give_up(number, cause)
+            return
+        (devices,) = listing.outcomes
         for number in numbers:
-            row = self._rows[number]
             try:
-                if not devices:
-                    listing = runner.run("Looking for OpenCL devices", opencl.DevicesJob(), server)
-                    (devices,) = listing.outcomes
-                if (placed := opencl.placed(row, devices)) in self._rows:
+                if (placed := opencl.placed(self._rows[number], devices)) in self._rows:
                     raise job.Unsupported(f"--device opencl is {placed.device}, which has its row")
                 self._rows[number] = placed
-            except (job.Unsupported, OutOfTime, JobFailed) as cause:
-                self._rows[number] = _unmeasured(row, cause)
-                del self._waiting[number]
+            except job.Unsupported as cause:
+                self._give_up(number, cause)
         used = {self._rows[number].device for number in numbers if number in self._waiting}
         if 0 < len(used) < len(devices):
             self._warnings.append(f"The OpenCL devices are {opencl.roll(devices)}.")
+
+    def _give_up(self, number: int, cause: Exception) -> None:
+        self._rows[number] = _unmeasured(self._rows[number], cause)
+        del self._waiting[number]
 
     def _seconds_left(self) -> float:
         return max(0, self.began + self._budget_s - monotonic())

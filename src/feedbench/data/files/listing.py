@@ -127,6 +127,12 @@ def peek(top: Path, **patterns: re.Pattern[str]) -> Counter[str]:
     return seen
 
 
+def training_among(folders: Iterable[str]) -> list[str]:
+    """Returns the folders that are named as training splits. A plain train/ beats the others."""
+    training = [name for name in folders if is_training(name)]
+    return [name for name in training if name.lower() == "train"] or training
+
+
 def has_class_folders(folder: Path) -> bool:
     """Returns whether several of a folder's folders have images, and more than a few in all."""
     names = [name for name in of(folder).folders[:_PEEK_FOLDERS] if not is_split(name)]

@@ -122,8 +122,7 @@ class Walk:
             inner = listing.of(only)
             is_wrapper = not inner.samples(self.kind) or any(map(_is_no_class, inner.folders))
             return inner if is_wrapper or self._has_classes(inner) else None
-        training = [name for name in self.folders if listing.is_training(name)]
-        training = [name for name in training if name.lower() == "train"] or training
+        training = listing.training_among(self.folders)
         first = [name for name in filled if _starts_a_split(name, filled)]
         are_sets = first and not (training or self._are_classes) and len(filled) < _FOLDERS_SEEN
         training = first if are_sets else training

@@ -66,9 +66,7 @@ def _inner(prefix: Prefix) -> Prefix | None:
     names = (file.name.lower() for file in prefix.files if may_be_data(file))
     if images > listing.FEW_IMAGES or any(map(containers.search, names)):
         return None
-    training = [name for name in prefix.folders if listing.is_training(name)]
-    training = [name for name in training if name.lower() == "train"] or training
-    if len(only := training or prefix.folders) != 1:
+    if len(only := listing.training_among(prefix.folders) or prefix.folders) != 1:
         return None
     inner = objects.under(f"{prefix.url}/{only[0]}")
     return inner if sum(map(is_image, inner.files)) <= 1 else None  # or it may be a class

@@ -1,7 +1,7 @@
 """Runs a model's step, and each of its layers alone, in TensorFlow."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from functools import partial
 from time import monotonic
 from typing import Any
@@ -9,15 +9,15 @@ from typing import Any
 import tensorflow as tf
 
 from feedbench import pipelines
-from feedbench.commands.ceiling.jobs.model_step import LayerCall, tensors_in
+from feedbench.commands.ceiling.jobs.model_step import LayerCall, calls_of_sites, tensors_in
 from feedbench.commands.ceiling.rows import CeilingRow
 from feedbench.data.source import Array
 from feedbench.devices import with_tensorflow
 from feedbench.jobs.job import Unsupported
 from feedbench.models import sites
 from feedbench.models.in_tensorflow import Towers
-from feedbench.models.in_tensorflow.networks import KerasNetwork, Network
-from feedbench.models.layers import Conv, Model
+from feedbench.models.in_tensorflow.networks import KerasNetwork
+from feedbench.models.layers import Model
 from feedbench.workloads.workload import Workload
 
 
@@ -88,7 +88,10 @@ class TensorFlowStep:
         with tf.device(self._device):
             if isinstance(network, KerasNetwork):
                 return _calls_of_keras(network, x, self._device)
-            return _calls_of_layers(network, self._towers.each[0].weights, x, self._device)
+            weights, alone = self._towers.each[0].weights, partial(_alone, self._device)
+            return calls_of_sites(
+                lambda apply: network.through(apply, x, weights), network.apply, alone
+            )
 
     def first_input_s(self, work: Workload) -> float:
         with tf.Graph().as_default() as graph:
@@ -103,24 +106,6 @@ class TensorFlowStep:
 
 def _gpu() -> dict[str, Any]:
     return dict(tf.config.experimental.get_device_details(tf.config.get_visible_devices("GPU")[0]))
-
-
-def _calls_of_layers(
-    network: Network, weights: Sequence[Any], x: Any, device: str
-) -> list[LayerCall]:
-    layer_calls, has_learned = [], False
-
-    def noted(site: sites.Site, x: Any, own: Sequence[Any], samples: int) -> Any:
-        nonlocal has_learned
-        apply, title = partial(network.apply, site, samples=samples), sites.title(site)
-        alone = partial(_alone, apply, x, own, has_learned, device)
-        key = title, tuple(x.shape), has_learned
-        layer_calls.append(LayerCall(title, key, alone, isinstance(site.layer, Conv)))
-        has_learned |= bool(own)
-        return apply(x, own)
-
-    network.through(noted, x, weights)
-    return layer_calls
 
 
 def _calls_of_keras(network: KerasNetwork, x: Any, device: str) -> list[LayerCall]:
@@ -145,7 +130,7 @@ def _calls_of_keras(network: KerasNetwork, x: Any, device: str) -> list[LayerCal
     for layer, given, *rest in calls:
         weights = [tf.identity(each.value) for each in layer.trainable_variables]
         shape = sites.shape_text(tf.nest.flatten(given)[0].shape[1:])
-        alone = partial(_alone, partial(apply, layer, *rest), given, weights, has_learned, device)
+        alone = partial(_alone, device, partial(apply, layer, *rest), given, weights, has_learned)
         title, is_convolution = f"{layer.name} on {shape}", hasattr(layer, "kernel_size")
         layer_calls.append(LayerCall(title, title, alone, is_convolution))
         has_learned |= bool(weights)
@@ -153,11 +138,11 @@ def _calls_of_keras(network: KerasNetwork, x: Any, device: str) -> list[LayerCal
 
 
 def _alone(
+    device: str,
     apply: Callable[[Any, Any], Any],
     x: Any,
     weights: Any,
     wants_input: bool,
-    device: str,
     backward: bool,
 ) -> Callable[[], object]:
     """Returns a function that runs one layer forward, and backward too if asked.

@@ -13,14 +13,13 @@ from tinygrad import Context, Device, GlobalCounters
 from tinygrad.helpers import CACHEDB
 
 from feedbench import pipelines
-from feedbench.commands.ceiling.jobs.model_step import LayerCall
+from feedbench.commands.ceiling.jobs.model_step import LayerCall, calls_of_sites
 from feedbench.commands.ceiling.jobs.reference import CHECKED_STEPS
 from feedbench.commands.ceiling.rows import Kernels
 from feedbench.data.source import Array
 from feedbench.devices.opencl import OpenClDevice
 from feedbench.errors import FeedbenchError
 from feedbench.jobs.job import Heartbeat
-from feedbench.models import sites
 from feedbench.models.in_tinygrad import Replica, captured, placed
 from feedbench.models.layers import Model
 from feedbench.workloads.workload import Workload
@@ -86,19 +85,8 @@ class TinygradStep:
         return Kernels(count, 1000 * ran_s if ran_s > count * _SHORTEST_S else None, cached)
 
     def layer_calls(self) -> Iterable[LayerCall]:
-        calls: list[LayerCall] = []
-        has_learned = False
-
-        def noted(site: sites.Site, x: Any, weights: Sequence[Any], samples: int) -> Any:
-            nonlocal has_learned
-            apply, title = partial(self._replica.apply, site, samples=samples), sites.title(site)
-            alone = partial(self._alone, apply, x, weights, has_learned)
-            calls.append(LayerCall(title, (title, x.shape, has_learned), alone))
-            has_learned |= bool(weights)
-            return apply(x, weights)
-
-        self._replica.through(noted, self._batch["x"])
-        return calls
+        through = partial(self._replica.through, x=self._batch["x"])
+        return calls_of_sites(through, self._replica.apply, self._alone)
 
     def first_input_s(self, work: Workload) -> float:
         loader = pipelines.fast(work, world=1)

@@ -1,14 +1,16 @@
 """A ModelStep is one model on one device with its batch in place, in a process of its own."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
 
 from feedbench.data.source import Array
 from feedbench.devices.loop import Profiler
-from feedbench.models.layers import Model
+from feedbench.models import sites
+from feedbench.models.layers import Conv, Model
 from feedbench.workloads.layout import synthetic_batches
 from feedbench.workloads.workload import Workload, resized
 
@@ -61,6 +63,32 @@ class CudaStep(ModelStep, Protocol):
 
     @property
     def profiler(self) -> Profiler: ...
+
+
+def calls_of_sites(
+    through: Callable[[Callable[..., Any]], object],
+    apply: Callable[..., Any],
+    alone: Callable[..., Callable[[], object]],
+) -> list[LayerCall]:
+    """Returns the calls of a named model's layers. `through` runs it with a stand-in for `apply`.
+
+    `alone` is given a layer's function, input and weights, whether a step wants the input's
+    gradient, and whether to run backward.
+    """
+    calls: list[LayerCall] = []
+    has_learned = False
+
+    def noted(site: sites.Site, x: Any, weights: Sequence[Any], samples: int) -> Any:
+        nonlocal has_learned
+        layer, title = partial(apply, site, samples=samples), sites.title(site)
+        prepared = partial(alone, layer, x, weights, has_learned)
+        key = title, tuple(x.shape), has_learned
+        calls.append(LayerCall(title, key, prepared, isinstance(site.layer, Conv)))
+        has_learned |= bool(weights)
+        return layer(x, weights)
+
+    through(noted)
+    return calls
 
 
 def at_batch_size(work: Workload, batch_size: int) -> Workload:
